@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-old-bubblewrap test-unprivileged lint setup clean
+
+demo: setup
+	@$(BIN)/fumehood demo
+
+test: setup
+	$(BIN)/pytest -n auto
+
+test-old-bubblewrap test-unprivileged: setup
+	sh scripts/$@.sh
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	PYTHONPATH=.venv/types $(BIN)/lint-imports --no-cache
+
+setup: .venv/installed
+	@sh scripts/system-packages.sh
+
+.venv/installed: pyproject.toml
+	@sh scripts/system-packages.sh $(PYTHON)
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@# The folders install as fumehood.<folder>; this link shows them so to mypy and editors.
+	mkdir -p .venv/types && ln -sfn ../.. .venv/types/fumehood
+	touch $@
+
+clean:
+	rm -rf .venv build dist *.egg-info .hypothesis .mypy_cache .pytest_cache .ruff_cache

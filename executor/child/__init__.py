@@ -1,0 +1,1 @@
+"""Code that runs in the sandbox. Every call imports it afresh, so it imports little."""

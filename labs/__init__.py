@@ -1,0 +1,1 @@
+"""Probes, the demo and the doctor. Internal."""

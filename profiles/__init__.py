@@ -1,0 +1,1 @@
+"""What a child may touch, and how each platform enforces it. Internal."""

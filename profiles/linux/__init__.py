@@ -1,0 +1,1 @@
+"""The Linux backend: bubblewrap outside; seccomp, Landlock and limits inside."""

@@ -1,0 +1,1 @@
+"""Safe paths, hidden files and protected files. Internal."""
