@@ -1,0 +1,26 @@
+"""Keeps text from models and tools as text: one line, with nothing that a terminal acts on."""
+
+import json
+import re
+
+# Controls, line separators, lone surrogates, and characters that reorder or hide their neighbours.
+_UNSAFE = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\xad\u061c\u180e\u200b-\u200f\u2028-\u202e\u2060-\u206f\ufeff"
+    r"\ud800-\udfff\U000e0000-\U000e007f]"
+)
+
+
+def visible(text: str) -> str:
+    """The text with every unsafe character written as its JSON escape."""
+    return _UNSAFE.sub(
+        lambda found: json.dumps(found[0]).strip('"').replace("\x7f", r"\u007f"), text
+    )
+
+
+def json_line(value: object) -> str:
+    """JSON that is safe to print and keeps other scripts readable."""
+    return visible(json.dumps(value, ensure_ascii=False, allow_nan=False))
+
+
+def shorten(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 3] + "..."
