@@ -1,0 +1,100 @@
+"""One walk over a folder that children write: what to hide, and what the host trusts in it.
+
+Whatever is found may have been left by a child. It is only ever used to take access away.
+"""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from fumehood.workspace import git
+from fumehood.workspace.hiding import HideRules
+from fumehood.workspace.paths import relative_to
+
+# Deeper than this, a path could not be given to the kernel in one piece.
+_LONGEST_FOLDER_PATH = 3500
+
+
+@dataclass
+class Survey:
+    hidden: list[str] = field(default_factory=list)
+    sockets: list[str] = field(default_factory=list)
+    # What git trusts, whether or not it exists.
+    trusted: list[str] = field(default_factory=list)
+    # Folders that cannot be listed, so that anything might be in them.
+    opaque: list[str] = field(default_factory=list)
+
+
+def survey(root: str, rules: HideRules | None) -> Survey:
+    """Walk `root`, following no link and entering no hidden folder."""
+    found = Survey()
+    pending = [root] if os.path.isdir(root) else []
+    while pending:
+        folder = pending.pop()
+        entries = _list(folder)
+        if entries is None:
+            found.opaque.append(folder)
+            continue
+        if git.is_git_folder(folder, entries):
+            with contextlib.suppress(OSError):  # It is being removed.
+                found.trusted.extend(git.trusted_paths(folder))
+        for name, entry in entries.items():
+            is_folder = entry.is_dir(follow_symlinks=False)
+            if rules and rules.hides(entry.path[len(root) + 1 :], is_folder=is_folder):
+                found.hidden.append(entry.path)
+            elif is_folder:
+                if name != "objects" or os.path.basename(folder) != ".git":
+                    pending.append(entry.path)
+            elif name == ".git":
+                found.trusted.append(entry.path)
+            elif not entry.is_file(follow_symlinks=False):
+                _note_special(entry, root, rules, found)
+    return found
+
+
+def _list(folder: str) -> dict[str, os.DirEntry[str]] | None:
+    if len(os.fsencode(folder)) > _LONGEST_FOLDER_PATH:
+        return None
+    try:
+        with os.scandir(folder) as entries:
+            listed = {entry.name: entry for entry in entries}
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except OSError:
+        return None
+    return listed if not listed or os.access(folder, os.X_OK) else None
+
+
+def _note_special(
+    entry: os.DirEntry[str], root: str, rules: HideRules | None, found: Survey
+) -> None:
+    with contextlib.suppress(OSError):
+        if not entry.is_symlink():
+            if stat.S_ISSOCK(entry.stat(follow_symlinks=False).st_mode):
+                found.sockets.append(entry.path)
+        elif rules and entry.is_dir() and rules.hides(entry.path[len(root) + 1 :], is_folder=True):
+            found.hidden.append(entry.path)
+
+
+def real_paths_within(paths: Iterable[str], roots: Iterable[str]) -> list[str]:
+    """Where these paths lead, if that exists and lies strictly inside one of the roots."""
+    roots = list(roots)
+    found = []
+    for path in paths:
+        with contextlib.suppress(OSError, RecursionError):
+            real = os.path.realpath(path, strict=True)
+            if any(relative_to(root, real) not in (None, ".") for root in roots):
+                found.append(real)
+    return found
+
+
+def fingerprints(paths: Iterable[str]) -> dict[str, tuple[int, int]]:
+    """For each path that exists, values that change if it is replaced or written."""
+    found = {}
+    for path in paths:
+        with contextlib.suppress(OSError):
+            status = os.lstat(path)
+            found[os.path.normpath(path)] = (status.st_ino, status.st_ctime_ns)
+    return found
