@@ -1,0 +1,126 @@
+"""The interface that every platform's sandbox implements."""
+
+import sys
+import threading
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Protocol
+
+from fumehood.profiles.profile import Profile
+
+BACKENDS = ("auto", "bubblewrap", "seatbelt", "directory")
+
+Limit = Literal["time", "cpu", "memory", "processes", "output", "disk"]
+
+
+class SandboxError(Exception):
+    """The sandbox did not start, so nothing ran. The message gives the cause and the fix."""
+
+
+@dataclass(frozen=True)
+class Enforcement:
+    """The isolation in force. `layers` is empty when no child was started."""
+
+    backend: str
+    level: Literal["kernel", "directory-only"]
+    layers: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Usage:
+    wall_seconds: float
+    cpu_seconds: float
+    peak_memory_bytes: int
+
+
+@dataclass(frozen=True)
+class Job:
+    argv: tuple[str, ...]
+    # Bytes to feed, or a host descriptor to copy from. The child never holds the descriptor itself.
+    stdin: bytes | int = b""
+    # Pass output on to the host's own stdout and stderr instead of keeping it.
+    stream: bool = False
+    # Give the child a descriptor 3 for its answer, apart from what it prints.
+    wants_reply: bool = False
+    observe: bool = False
+    cancel: threading.Event | None = None
+
+
+class Output(NamedTuple):
+    """One stream: its start, its end (where errors are explained) and its true size."""
+
+    kept: bytes = b""
+    tail: bytes = b""
+    size: int = 0
+    truncated: bool = False
+
+
+class Attempt(NamedTuple):
+    """Something that the child tried and could not do."""
+
+    operation: str
+    target: str
+    errno: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    enforcement: Enforcement
+    exit_code: int
+    killed: bool
+    usage: Usage
+    stdout: Output
+    stderr: Output
+    reply: Output = field(default_factory=Output)
+    limit: Limit | None = None
+    # Why the program itself could not be started (exit 126 or 127).
+    start_error: str | None = None
+    observed: tuple[Attempt, ...] = ()
+
+
+class Backend(Protocol):
+    @property
+    def enforcement(self) -> Enforcement:
+        """The backend's name and level, before any layer is applied."""
+
+    @property
+    def scratch(self) -> tuple[str, ...]:
+        """Paths where the child sees private, writable space instead of the host's."""
+
+    def system_paths(self) -> list[str]:
+        """What any program needs to read on this platform."""
+
+    def describe(self, profile: Profile) -> str:
+        """The platform's own form of a profile, for people to read."""
+
+    def run(self, profile: Profile, job: Job) -> Outcome:
+        """Run the job until its whole tree is gone, or raise SandboxError before it starts."""
+
+
+class _Unavailable:
+    """Stands where there is no sandbox: calls can be checked and logged, and none can run."""
+
+    scratch: tuple[str, ...] = ()
+
+    def __init__(self, name: str) -> None:
+        self.enforcement = Enforcement("none", "kernel")
+        wanted = f"a backend for {sys.platform}" if name == "auto" else f"the {name} backend"
+        self._reason = f"this version lacks {wanted}; it runs on Linux or WSL2, with bubblewrap"
+
+    def system_paths(self) -> list[str]:
+        raise SandboxError(self._reason)
+
+    def describe(self, profile: Profile) -> str:
+        raise SandboxError(self._reason)
+
+    def run(self, profile: Profile, job: Job) -> Outcome:
+        raise SandboxError(self._reason)
+
+
+def select_backend(name: str) -> Backend:
+    """The backend of this name. There is no fallback to a weaker one."""
+    if name in ("auto", "bubblewrap") and sys.platform == "linux":
+        from fumehood.profiles.linux.backend import Bubblewrap
+
+        return Bubblewrap()
+    return _Unavailable(name)

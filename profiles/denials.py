@@ -1,0 +1,173 @@
+"""Decides which of a child's failures the sandbox caused, and what would grant each.
+
+A child's messages are its own to invent, so what is read from them is labelled `inferred`.
+"""
+
+import errno
+import os
+import re
+import shlex
+import stat
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from fumehood.profiles.backend import Attempt, Outcome
+from fumehood.profiles.profile import Profile, within, within_any
+
+_MOST_DENIALS = 50
+_MOST_LINES = 200
+_LONGEST_LINE = 5000
+
+_FILE_ERRORS = {
+    "read-only file system": errno.EROFS,
+    "permission denied": errno.EACCES,
+    "device or resource busy": errno.EBUSY,
+    "resource busy or locked": errno.EBUSY,
+    "no such file": errno.ENOENT,
+    "directory nonexistent": errno.ENOENT,
+    "can't cd to": errno.ENOENT,
+}
+_NO_ROUTE = re.compile(
+    r"network is unreachable|ENETUNREACH|name resolution|name or service not known|"
+    r"could not resolve|unable to resolve|getaddrinfo (?:EAI_AGAIN|ENOTFOUND)|dns error",
+    re.IGNORECASE,
+)
+_REFUSED = re.compile(r"connection refused|ECONNREFUSED|(?:couldn't|failed to) connect", re.I)
+_WRITING = re.compile(r"\b(create|touch|write|writing|mkdir|remove|move|tee|nonexistent)\b", re.I)
+_QUOTED = re.compile(r"['\"\u2018`]([^'\"\u2018\u2019`]+)['\"\u2019]")
+_HOST = re.compile(r"(?:resolve host:?|host=|EAI_AGAIN|ENOTFOUND|://) ?'?([\w.-]+)")
+_PORT = re.compile(r"(?<![\w.])\d{2,5}(?![\w.])")
+# Programs look here for tuning and cope without it. Reporting it would bury the real denials.
+_ROUTINE_READS = ("/dev", "/etc", "/proc", "/run", "/sys", "/var/run")
+
+
+@dataclass(frozen=True)
+class Denial:
+    operation: str
+    target: str
+    source: Literal["observed", "inferred"]
+    remedy: str | None
+
+
+def find_denials(
+    profile: Profile, scratch: Sequence[str], argv: Sequence[str], outcome: Outcome
+) -> list[Denial]:
+    """What was observed, then whatever else the child's messages show."""
+    judge = _Judge(profile, scratch)
+    found: dict[str, Denial] = {}
+    for attempt in outcome.observed:
+        routine = attempt.operation != "write" and within_any(attempt.target, _ROUTINE_READS)
+        if not routine and (denial := judge.denial(attempt, "observed")):
+            found.setdefault(f"{denial.operation} {denial.target}", denial)
+    seen = {denial.target for denial in found.values()}
+    saw_connection = any(denial.operation == "connect" for denial in found.values())
+
+    # Errors reach stdout through `2>&1` and through test runners, but so does any file's text.
+    said = outcome.stderr.tail + b"\n" + (outcome.stdout.tail if outcome.exit_code else b"")
+    lines = [*os.fsdecode(said).splitlines(), outcome.start_error or ""]
+    for attempt in _attempts_in(lines, argv, profile.workspace):
+        if attempt.operation == "connect" and saw_connection:
+            continue
+        if (denial := judge.denial(attempt, "inferred")) and denial.target not in seen:
+            found.setdefault(f"{denial.operation} {denial.target}", denial)
+    return list(found.values())[:_MOST_DENIALS]
+
+
+def _attempts_in(lines: Sequence[str], argv: Sequence[str], workspace: str) -> Iterator[Attempt]:
+    """Everything that an error message may be about. The judge discards the wrong guesses."""
+    for line in [line[:_LONGEST_LINE] for line in dict.fromkeys(lines)][-_MOST_LINES:]:
+        if _NO_ROUTE.search(line):
+            host = _HOST.search(line)
+            yield Attempt("connect", host[1] if host else "network", errno.ENETUNREACH)
+        elif _REFUSED.search(line):
+            ports = _PORT.findall(line) + _PORT.findall(" ".join(argv)[:_LONGEST_LINE])
+            for port in ports[:20]:
+                yield Attempt("connect", f"127.0.0.1:{port}", errno.ECONNREFUSED)
+        for phrase, number in _FILE_ERRORS.items():
+            if phrase in line.lower():
+                writes = number in (errno.EROFS, errno.EBUSY) or _WRITING.search(line)
+                names = _names_in(line)
+                for name in names[:4]:
+                    path = os.path.realpath(os.path.join(workspace, name))
+                    yield Attempt("write" if writes else "read", path, number)
+                break
+
+
+def _names_in(line: str) -> list[str]:
+    """The paths in a message: quoted, or else the field that stands beside the error's text."""
+    line = line.replace("\0", "").replace("can't", "cannot")
+    if quoted := _QUOTED.findall(line):
+        return quoted
+    fields = [field.strip() for field in line.split(": ")]
+    for index, field in enumerate(fields):
+        if any(phrase in field.lower() for phrase in _FILE_ERRORS) and index:
+            # zsh puts the path after the error; everything else puts it before.
+            beside = fields[index + 1] if index + 1 < len(fields) else fields[index - 1]
+            return [re.sub(r"^(?:cannot|could not|unable to|failed to) [a-z ]+ ", "", beside)]
+    return re.findall(r"cd to (.+)", line)
+
+
+class _Judge:
+    """Compares a failed attempt with the profile, and with what the host would have allowed."""
+
+    def __init__(self, profile: Profile, scratch: Sequence[str]) -> None:
+        self._profile = profile
+        self._scratch = scratch
+        self._ports: set[int] | None = None
+
+    def denial(self, attempt: Attempt, source: Literal["observed", "inferred"]) -> Denial | None:
+        operation, target, number = attempt
+        if operation == "connect":
+            return Denial(operation, target, source, None) if self._was_cut_off(attempt) else None
+        access = self._profile.access(target)
+        if access == "hidden":
+            return Denial(operation, target, source, self._unhide(target))
+        if operation == "read":
+            denied = access == "none" and number == errno.ENOENT and os.access(target, os.R_OK)
+        elif number == errno.EBUSY:
+            guarded = (*self._profile.hidden, *self._profile.protected)
+            pinned = any(within(entry.path, target) for entry in guarded)
+            return Denial(operation, target, source, None) if pinned else None
+        else:
+            denied = access != "write" and self._host_could_write(target, number)
+        return Denial(operation, target, source, self._grant(operation, target)) if denied else None
+
+    def _host_could_write(self, path: str, number: int) -> bool:
+        folder = os.path.dirname(path)
+        if number == errno.EROFS:
+            return True
+        private = folder in self._scratch or not os.path.isdir(folder)
+        return number == errno.ENOENT and not private and self._profile.access(folder) == "none"
+
+    def _was_cut_off(self, attempt: Attempt) -> bool:
+        if attempt.errno == errno.ENETUNREACH:
+            return True
+        if attempt.errno == errno.ECONNREFUSED:
+            return int(attempt.target.rpartition(":")[2]) in self._host_ports()
+        return os.path.exists(attempt.target) and stat.S_ISSOCK(os.stat(attempt.target).st_mode)
+
+    def _host_ports(self) -> set[int]:
+        if self._ports is None:
+            import psutil
+
+            open_here = psutil.net_connections()
+            self._ports = {each.laddr.port for each in open_here if each.laddr and not each.raddr}
+        return self._ports
+
+    def _unhide(self, path: str) -> str | None:
+        entry = next(entry for entry in self._profile.hidden if within(path, entry.path))
+        if not within(entry.path, self._profile.workspace):
+            return None
+        relative = os.path.relpath(entry.path, self._profile.workspace)
+        return f"--hide {shlex.quote('!/' + relative)}"
+
+    def _grant(self, operation: str, path: str) -> str | None:
+        profile = self._profile
+        if profile.access(path) == "protected" or within_any(path, ("/dev", "/proc", "/sys")):
+            return None
+        if within(path, profile.workspace):
+            return f'permissions.filesystem = "{operation}"'
+        while not os.path.exists(path):
+            path = os.path.dirname(path)
+        return f"--{operation} {shlex.quote(path)}" if path != os.sep else None

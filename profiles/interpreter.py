@@ -1,0 +1,37 @@
+"""How a child runs one of fumehood's own modules."""
+
+import os
+import site
+import sys
+
+# The folder that holds our packages side by side, in a checkout and in site-packages alike.
+_PACKAGE_ROOT = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+_BOOTSTRAP = """import sys
+sys.modules["fumehood"] = package = type(sys)("fumehood")
+package.__path__ = [sys.argv.pop(1)]
+__import__(sys.argv.pop(1), fromlist=["main"]).main()"""
+
+
+def module_command(module: str, *, with_packages: bool = False) -> tuple[str, ...]:
+    """The command that calls `main` in one of our modules.
+
+    Isolated mode keeps the working folder, which children write, off the import path.
+    """
+    start = [sys.executable, "-I"] if with_packages else [base_executable(), "-I", "-S"]
+    return (*start, "-B", "-X", "utf8", "-c", _BOOTSTRAP, _PACKAGE_ROOT, module)
+
+
+def base_executable() -> str:
+    return os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+
+
+def package_folders(*names: str) -> list[str]:
+    return [os.path.join(_PACKAGE_ROOT, name) for name in names]
+
+
+def library_folders() -> list[str]:
+    """Where this interpreter keeps the standard library and installed packages."""
+    folders = [os.path.dirname(os.__file__), *site.getsitepackages()]
+    if site.ENABLE_USER_SITE:
+        folders.append(site.getusersitepackages())
+    return [os.path.realpath(folder) for folder in folders if os.path.isdir(folder)]

@@ -1,0 +1,149 @@
+"""Turns a profile into bubblewrap's arguments. Pure: it neither reads nor runs anything.
+
+bubblewrap applies mounts in order, so they are sorted from the outside in.
+"""
+
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from fumehood.profiles.linux.system import SCRATCH
+from fumehood.profiles.profile import Entry, Profile, outermost, within, within_any
+
+# Room above the scratch limit, so that passing the limit can be seen and named.
+_SCRATCH_MARGIN = 1 << 16
+
+
+class Host(NamedTuple):
+    """The facts about a machine that shape the arguments."""
+
+    flags: Collection[str]
+    is_root: bool
+    # Stand-ins for files in /etc: {path: the descriptor that holds its text}.
+    files: Mapping[str, int]
+    private_proc_files: Sequence[str] = ()
+
+
+class _Mount(NamedTuple):
+    path: str
+    arguments: tuple[str, ...]
+    # An empty folder, made read-only once the mounts beneath it are in place.
+    sealed: bool = False
+
+
+def bubblewrap_arguments(profile: Profile, host: Host) -> list[str]:
+    arguments = ["--unshare-all", "--unshare-user", "--die-with-parent", "--new-session"]
+    arguments += ["--as-pid-1", "--hostname", "fumehood", "--cap-drop", "ALL"]
+    if host.is_root:
+        # For our own first process, which seals the device nodes and then drops both.
+        arguments += ["--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SETPCAP"]
+    if "--disable-userns" in host.flags:
+        arguments.append("--disable-userns")
+    arguments += ["--dev", "/dev", "--proc", "/proc"]
+    for path in host.private_proc_files:
+        arguments += ["--ro-bind", os.devnull, path]
+
+    mounts = sorted(_mounts(profile, host), key=lambda mount: mount.path.split("/"))
+    for mount in mounts:
+        arguments += mount.arguments
+    # Left writable, these would take a stray write in silence and throw it away.
+    for path in (*(mount.path for mount in mounts if mount.sealed), "/proc", "/dev", "/"):
+        arguments += ["--remount-ro", path]
+    return [*arguments, "--chdir", profile.workspace]
+
+
+def private_scratch(profile: Profile) -> list[str]:
+    """The scratch folders that the host has not replaced with a grant of its own."""
+    granted = (profile.workspace, *profile.read, *profile.write)
+    return [path for path in SCRATCH if path not in granted]
+
+
+def pinned_folders(profile: Profile) -> list[str]:
+    """The writable folders above hidden and protected paths, deepest first.
+
+    Renaming one would move its contents out from under the rule that guards them.
+    """
+    roots = outermost(profile.write)
+    guarded = [entry.path for entry in (*profile.hidden, *profile.protected)]
+    folders: set[str] = set()
+    for path in (*guarded, *profile.write):
+        while (path := os.path.dirname(path)) not in folders:
+            if path in roots or not within_any(path, roots):
+                break
+            folders.add(path)
+    return sorted(folders, reverse=True)
+
+
+def _mounts(profile: Profile, host: Host) -> Iterator[_Mount]:
+    """Where two mounts share a path, the later one is what the child sees."""
+    scratch = private_scratch(profile)
+    size = str(profile.limits.scratch + _SCRATCH_MARGIN)
+    for path in scratch:
+        sized = ("--size", size) if "--size" in host.flags else ()
+        yield _Mount(path, (*sized, "--perms", "0700", "--tmpfs", path))
+
+    read = _needed_read_mounts(profile)
+    bound = [*read, *profile.write]
+    links = [link for link in profile.links if not within_any(link[0], bound)]
+    placed = [profile.workspace, *bound, *(path for path, _ in links)]
+    empty = _folders_leading_through(scratch, placed) - set(bound)
+    if profile.workspace not in bound:
+        empty.add(profile.workspace)
+    for path in empty:
+        yield _Mount(path, ("--tmpfs", path), sealed=True)
+
+    for path, descriptor in host.files.items():
+        if not within_any(path, bound):
+            yield _Mount(path, ("--perms", "0644", "--file", str(descriptor), path))
+    for path, target in links:
+        yield _Mount(path, ("--symlink", target, path))
+    for path in read:
+        yield _Mount(path, ("--ro-bind", path, path))
+    yield from _writable_mounts(profile)
+    for path, _, _ in profile.write_files:
+        yield _Mount(path, ("--bind", path, path))
+    for path, _, _ in profile.protected:
+        yield _Mount(path, ("--ro-bind", path, path))
+    yield from map(_mask, profile.hidden)
+
+
+def _needed_read_mounts(profile: Profile) -> list[str]:
+    """The readable paths that no other mount already shows."""
+    inside = [path for path in profile.read if within(path, profile.workspace)]
+    outside = [path for path in profile.read if not within(path, profile.workspace)]
+    needed = (*outermost(outside), *outermost(inside))
+    return [path for path in needed if not within_any(path, profile.write)]
+
+
+def _folders_leading_through(scratch: Sequence[str], paths: Sequence[str]) -> set[str]:
+    """For /tmp/a/b/workspace, /tmp/a: it looks like the host's folder, so it must refuse writes."""
+    return {
+        os.path.join(root, os.path.relpath(path, root).split("/")[0])
+        for root in scratch
+        for path in paths
+        if within(os.path.dirname(path), root) and os.path.dirname(path) != root
+    }
+
+
+def _writable_mounts(profile: Profile) -> Iterator[_Mount]:
+    """Bind each writable path, with its pinned folders made impossible to rename.
+
+    The kernel refuses to rename a folder that is a mount point anywhere in the namespace. So the
+    pins are mounted on a first view of the path, and a second view covers them. The child never
+    crosses a pin, and moving a file out of a pinned folder stays a plain rename.
+    """
+    pins = pinned_folders(profile)
+    roots = outermost(profile.write)
+    for path in profile.write:
+        beneath = [pin for pin in pins if within(pin, path)] if path in roots else []
+        if beneath:
+            yield _Mount(path, ("--ro-bind", path, path))
+            yield from (_Mount(path, ("--tmpfs", pin)) for pin in beneath)
+        yield _Mount(path, ("--bind", path, path))
+
+
+def _mask(entry: Entry) -> _Mount:
+    if entry.is_folder:
+        return _Mount(entry.path, ("--perms", "0000", "--tmpfs", entry.path), sealed=True)
+    # bubblewrap binds with `nodev`, so opening the device fails with EACCES.
+    return _Mount(entry.path, ("--ro-bind", os.devnull, entry.path))

@@ -1,0 +1,118 @@
+"""Memory and process limits through a cgroup, where we may create one beneath our own.
+
+Only beneath our own: a cgroup elsewhere would escape the limits that were set on this process.
+"""
+
+import contextlib
+import itertools
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from fumehood.profiles.backend import Limit
+from fumehood.profiles.profile import Limits
+
+_NAME = re.compile(r"fumehood-(\d+)-(\d+)-\d+")
+_serial = itertools.count()
+
+
+class Parents(NamedTuple):
+    """Where new cgroups go. Version 2 has one folder for both controllers."""
+
+    memory: Path
+    pids: Path
+
+    @property
+    def unified(self) -> bool:
+        return self.memory == self.pids
+
+
+def find_parents(membership: str, root: Path) -> Parents | None:
+    """Our own cgroups, given the text of /proc/self/cgroup, if they can take limited children."""
+    fields = (line.split(":", 2) for line in membership.splitlines())
+    own = {entry[1]: entry[2].lstrip("/") for entry in fields if len(entry) == 3}
+    if "memory" in own and "pids" in own:
+        parents = Parents(root / "memory" / own["memory"], root / "pids" / own["pids"])
+    else:
+        folder = root / own.get("", "")
+        try:
+            enabled = (folder / "cgroup.subtree_control").read_text().split()
+        except OSError:
+            return None
+        if not {"memory", "pids"} <= set(enabled):
+            return None
+        parents = Parents(folder, folder)
+    return parents if all(os.access(folder, os.W_OK) for folder in parents) else None
+
+
+def delegated_parents() -> Parents | None:
+    try:
+        parents = find_parents(Path("/proc/self/cgroup").read_text(), Path("/sys/fs/cgroup"))
+        for folder in set(parents or ()):
+            _remove_abandoned(folder)
+    except OSError:
+        return None
+    return parents
+
+
+def _pid_namespace() -> int:
+    return os.stat("/proc/self/ns/pid").st_ino
+
+
+def _remove_abandoned(parent: Path) -> None:
+    """A killed supervisor leaves its empty cgroups behind."""
+    for name in os.listdir(parent):
+        match = _NAME.fullmatch(name)
+        if match and int(match[1]) == _pid_namespace() and not os.path.exists(f"/proc/{match[2]}"):
+            with contextlib.suppress(OSError):
+                (parent / name).rmdir()
+
+
+class Cgroup(contextlib.ExitStack):
+    """One call's cgroup. The tool joins it by writing 0 to each of `descriptors`."""
+
+    def __init__(self, parents: Parents, limits: Limits) -> None:
+        super().__init__()
+        name = f"fumehood-{_pid_namespace()}-{os.getpid()}-{next(_serial)}"
+        self._memory, self._pids = parents.memory / name, parents.pids / name
+        self._unified = parents.unified
+        self.descriptors: list[int] = []
+        try:
+            for folder in {self._memory, self._pids}:
+                folder.mkdir()
+                self.callback(self._remove, folder)
+                members = folder / ("cgroup.procs" if self._unified else "tasks")
+                self.descriptors.append(os.open(members, os.O_WRONLY))
+                self.callback(os.close, self.descriptors[-1])
+            self._apply(limits)
+        except OSError:
+            self.close()
+            raise
+
+    def breach(self) -> Limit | None:
+        """The limit at which the kernel has refused a fork or killed a process, if any."""
+        if _counter(self._pids / "pids.events", "max"):
+            return "processes"
+        events = "memory.events" if self._unified else "memory.oom_control"
+        return "memory" if _counter(self._memory / events, "oom_kill") else None
+
+    def _apply(self, limits: Limits) -> None:
+        (self._pids / "pids.max").write_text(str(limits.processes))
+        if self._unified:
+            memory, swap, swap_limit = "memory.max", "memory.swap.max", 0
+        else:
+            memory, swap = "memory.limit_in_bytes", "memory.memsw.limit_in_bytes"
+            swap_limit = limits.memory  # Version 1 counts memory and swap together.
+        (self._memory / memory).write_text(str(limits.memory))
+        if (self._memory / swap).exists():
+            (self._memory / swap).write_text(str(swap_limit))
+
+    @staticmethod
+    def _remove(folder: Path) -> None:
+        with contextlib.suppress(OSError):  # Still emptying: a later supervisor removes it.
+            folder.rmdir()
+
+
+def _counter(file: Path, name: str) -> int:
+    return int(dict(map(str.split, file.read_text().splitlines())).get(name, 0))

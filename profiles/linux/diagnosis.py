@@ -1,0 +1,61 @@
+"""Names the cause and the fix when bubblewrap cannot start."""
+
+import os
+from typing import NamedTuple
+
+NOT_INSTALLED = (
+    "bubblewrap (bwrap) is not on PATH. Install it: `apt install bubblewrap`, "
+    "`dnf install bubblewrap` or `pacman -S bubblewrap`"
+)
+TOO_OLD = "this bubblewrap is too old: install version 0.6 or later"
+_WSL1 = "WSL1 has no namespaces. Use WSL2: `wsl --set-version DISTRIBUTION 2`"
+_APPARMOR = (
+    "AppArmor restricts user namespaces, as on Ubuntu 24.04. Give bwrap its own profile: install "
+    "apparmor-profiles, copy /usr/share/apparmor/extra-profiles/bwrap-userns-restrict into "
+    "/etc/apparmor.d/ and load it with `apparmor_parser -r`"
+)
+_MASKED_PROC = (
+    "a container masks parts of /proc, so a private /proc cannot be mounted. Start it with "
+    "`--security-opt systempaths=unconfined` (Docker) or `--security-opt unmask=ALL` (Podman)"
+)
+_CONTAINER = (
+    "this container forbids namespaces or mounts. Start it with `--security-opt "
+    "seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`"
+)
+_NO_NAMESPACES = (
+    "user namespaces are switched off or used up. Raise the sysctl user.max_user_namespaces and, "
+    "where it exists, set kernel.unprivileged_userns_clone=1. In a container or another sandbox, "
+    "allow namespaces there"
+)
+
+
+class Machine(NamedTuple):
+    kernel_release: str
+    in_container: bool
+
+    @classmethod
+    def here(cls) -> "Machine":
+        markers = ("/.dockerenv", "/run/.containerenv")
+        return cls(os.uname().release, any(map(os.path.exists, markers)))
+
+
+def diagnose(message: str, machine: Machine) -> str:
+    """One line: the likely cause, its fix and bubblewrap's own words."""
+    said = " ".join(message.split())[-400:] or "nothing"
+    cause = _cause(said.lower(), machine)
+    return f"{cause or 'the sandbox could not be set up'} (bwrap said: {said})"
+
+
+def _cause(said: str, machine: Machine) -> str | None:
+    # WSL1 reports "4.4.0-19041-Microsoft"; WSL2 spells it in lower case.
+    if "Microsoft" in machine.kernel_release:
+        return _WSL1
+    if "unknown option" in said:
+        return TOO_OLD
+    if "rtm_newaddr" in said or "uid map" in said:
+        return _APPARMOR
+    if "mount proc" in said:
+        return _MASKED_PROC
+    if "namespace" in said or "make / slave" in said or "pivot_root" in said:
+        return _CONTAINER if machine.in_container else _NO_NAMESPACES
+    return None

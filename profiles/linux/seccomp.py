@@ -1,0 +1,154 @@
+"""The system calls that a child may make, compiled to BPF for the sandbox to load.
+
+Three filters stack, and the kernel takes the strictest answer. A call that no list names gets
+ENOSYS, as on an older kernel, so libraries fall back and new kernel surface stays closed.
+"""
+
+import errno
+import functools
+import os
+import socket
+import stat
+import termios
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from fumehood.profiles.backend import SandboxError
+from fumehood.profiles.linux.observer import WATCHED_CALLS
+
+_FILES = """
+    access chdir chmod chown close close_range copy_file_range creat dup dup2 dup3 faccessat
+    faccessat2 fadvise64 fallocate fchdir fchmod fchmodat fchown fchownat fcntl fdatasync fgetxattr
+    flistxattr flock fremovexattr fsetxattr fstat fstatfs fsync ftruncate futimesat getcwd getdents
+    getdents64 getxattr inotify_add_watch inotify_init inotify_init1 inotify_rm_watch ioctl lchown
+    lgetxattr link linkat listxattr llistxattr lremovexattr lseek lsetxattr lstat mkdir mkdirat
+    mknod mknodat newfstatat open openat pipe pipe2 pread64 preadv preadv2 pwrite64 pwritev pwritev2
+    read readahead readlink readlinkat readv removexattr rename renameat renameat2 rmdir sendfile
+    setxattr splice stat statfs statx symlink symlinkat sync sync_file_range syncfs tee truncate
+    umask unlink unlinkat utime utimensat utimes write writev
+"""
+_MEMORY = """
+    brk get_mempolicy madvise map_shadow_stack mbind membarrier memfd_create mincore mlock mlock2
+    mlockall mmap mprotect mremap mseal msync munlock munlockall munmap pkey_alloc pkey_free
+    pkey_mprotect set_mempolicy
+"""
+_PROCESSES = """
+    arch_prctl capget capset clone execve execveat exit exit_group fork get_robust_list getcpu
+    getegid geteuid getgid getgroups getpgid getpgrp getpid getppid getpriority getrandom getresgid
+    getresuid getrlimit getrusage getsid gettid getuid ioprio_get ioprio_set landlock_add_rule
+    landlock_create_ruleset landlock_restrict_self pidfd_open prctl prlimit64 riscv_flush_icache
+    riscv_hwprobe rseq sched_get_priority_max sched_get_priority_min sched_getaffinity sched_getattr
+    sched_getparam sched_getscheduler sched_rr_get_interval sched_setaffinity sched_setattr
+    sched_setparam sched_setscheduler sched_yield seccomp set_robust_list set_tid_address setfsgid
+    setfsuid setgid setgroups setpgid setpriority setregid setresgid setresuid setreuid setrlimit
+    setsid setuid sysinfo times uname vfork wait4 waitid
+"""
+_SIGNALS_AND_WAITING = """
+    alarm clock_getres clock_gettime clock_nanosleep epoll_create epoll_create1 epoll_ctl
+    epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 futex futex_waitv getitimer gettimeofday
+    kill nanosleep pause pidfd_send_signal poll ppoll pselect6 restart_syscall rt_sigaction
+    rt_sigpending rt_sigprocmask rt_sigqueueinfo rt_sigreturn rt_sigsuspend rt_sigtimedwait
+    rt_tgsigqueueinfo select setitimer sigaltstack signalfd signalfd4 tgkill time timer_create
+    timer_delete timer_getoverrun timer_gettime timer_settime timerfd_create timerfd_gettime
+    timerfd_settime tkill
+"""
+# These act within the sandbox's own network and IPC namespaces.
+_COMMUNICATION = """
+    accept accept4 bind connect getpeername getsockname getsockopt listen mq_getsetattr mq_notify
+    mq_open mq_timedreceive mq_timedsend mq_unlink msgctl msgget msgrcv msgsnd recvfrom recvmmsg
+    recvmsg semctl semget semop semtimedop sendmmsg sendmsg sendto setsockopt shmat shmctl shmdt
+    shmget shutdown
+"""
+_ALLOWED = (_FILES + _MEMORY + _PROCESSES + _SIGNALS_AND_WAITING + _COMMUNICATION).split()
+# Unlisted, these would be refused anyway. EPERM tells the user that it is deliberate.
+_FORBIDDEN_NAMES = """
+    add_key bpf chroot io_uring_enter io_uring_register io_uring_setup keyctl mount perf_event_open
+    pivot_root process_vm_readv process_vm_writev ptrace request_key setns umount2 unshare
+    userfaultfd
+"""
+# CLONE_NEWNS, then CLONE_NEWCGROUP to CLONE_NEWNET. clone3 hides its flags, so it is not allowed.
+_NAMESPACE_FLAGS = (0x20000, *(1 << bit for bit in range(25, 31)))
+# The kernel reads 32 bits of these arguments, so a rule on all 64 could be dodged.
+_LOW_HALF = 0xFFFFFFFF
+_MODE_ARGUMENT = {"chmod": 1, "fchmod": 1, "fchmodat": 2, "creat": 1, "mknod": 1, "mknodat": 2}
+_OPEN_FLAGS_ARGUMENT = {"open": 1, "openat": 2}
+
+# A system call and its conditions, each (argument, mask, value).
+_Rule = tuple[str, *tuple[tuple[int, int, int], ...]]
+
+
+@functools.cache
+def confining_filters() -> tuple[bytes, ...]:
+    library = _library()
+    return (
+        _compile(library.ERRNO(errno.ENOSYS), library.ALLOW, _allowed()),
+        _compile(library.ALLOW, library.ERRNO(errno.EPERM), _forbidden()),
+    )
+
+
+@functools.cache
+def observing_filter() -> tuple[bytes, dict[int, str]]:
+    """The filter for `--explain`, and the names of the calls that it reports, by number."""
+    library = _library()
+    numbers = {_number(name): name for name in WATCHED_CALLS}
+    return _compile(library.ALLOW, library.NOTIFY, [(name,) for name in WATCHED_CALLS]), numbers
+
+
+def seccomp_call_number() -> int:
+    return _number("seccomp")
+
+
+def _allowed() -> Iterator[_Rule]:
+    yield from ((name,) for name in _ALLOWED)
+    # Not every family obeys the network namespace: vsock reaches the hypervisor.
+    for family in (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6):
+        yield "socket", (0, _LOW_HALF, family)
+    yield "socket", (0, _LOW_HALF, socket.AF_NETLINK), (2, _LOW_HALF, socket.NETLINK_ROUTE)
+    yield "socketpair", (0, _LOW_HALF, socket.AF_UNIX)
+
+
+def _forbidden() -> Iterator[_Rule]:
+    yield from ((name,) for name in _FORBIDDEN_NAMES.split())
+    for flag in _NAMESPACE_FLAGS:
+        yield "clone", (0, flag, flag)
+    for request in (termios.TIOCSTI, termios.TIOCLINUX):
+        yield "ioctl", (1, _LOW_HALF, request)
+    # Process 1 is ours, and must stay able to end the others.
+    for name in ("prlimit64", "sched_setaffinity", "sched_setattr", "sched_setscheduler"):
+        yield name, (0, _LOW_HALF, 1)
+    # A set-user-ID file left in the workspace would lend the user's identity to anyone.
+    for name, mode in _MODE_ARGUMENT.items():
+        yield name, (mode, stat.S_ISUID, stat.S_ISUID)
+    for name, flags in _OPEN_FLAGS_ARGUMENT.items():
+        for creating in (os.O_CREAT, os.O_TMPFILE):
+            yield name, (flags, creating, creating), (flags + 1, stat.S_ISUID, stat.S_ISUID)
+
+
+def _compile(default: int, action: int, rules: Iterable[_Rule]) -> bytes:
+    library = _library()
+    program = library.SyscallFilter(default)
+    # The rules name native calls only, so the 32-bit and x32 entry points end the process.
+    program.set_attr(library.Attr.ACT_BADARCH, library.KILL_PROCESS)
+    for name, *conditions in rules:
+        if (number := _number(name)) >= 0:  # Not every architecture has every call.
+            tests = [library.Arg(index, library.MASKED_EQ, *bits) for index, *bits in conditions]
+            program.add_rule(action, number, *tests)
+    with open(os.memfd_create("filter"), "w+b") as file:
+        program.export_bpf(file)
+        file.seek(0)
+        return file.read()
+
+
+def _number(name: str) -> int:
+    library = _library()
+    return int(library.resolve_syscall(library.Arch.NATIVE, name))
+
+
+def _library() -> Any:
+    try:
+        import pyseccomp
+    except (OSError, RuntimeError) as error:
+        raise SandboxError(
+            "libseccomp is missing: install libseccomp2 (Debian, Ubuntu) or libseccomp (others)"
+        ) from error
+    return pyseccomp

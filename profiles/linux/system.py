@@ -1,0 +1,53 @@
+"""The parts of a Linux system that a child sees, and the stand-ins for the rest."""
+
+import glob
+import os
+
+HOME = "/run/home"
+SCRATCH = ("/tmp", "/dev/shm", HOME)
+USER = "sandbox"
+
+_PROGRAMS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/gnu/store")
+# Never all of /etc: a child started by root could read shadow files and service keys.
+_CONFIGURATION = (
+    "alternatives",
+    "crypto-policies",
+    "debian_version",
+    "fonts",
+    "java*",
+    "ld.so.cache",
+    "localtime",
+    "mime.types",
+    "os-release",
+    "pki/ca-trust",
+    "protocols",
+    "python3*",
+    "services",
+    "ssl/certs",
+    "ssl/openssl.cnf",
+    "terminfo",
+)
+
+
+def system_paths() -> list[str]:
+    found = (path for name in _CONFIGURATION for path in glob.glob(f"/etc/{name}"))
+    return [*_PROGRAMS, *found]
+
+
+def stand_in_files() -> dict[str, str]:
+    """Enough of /etc for `id` and `localhost`, with none of the host's users or hosts."""
+    uid, gid = os.getuid(), os.getgid()
+    return {
+        "/etc/passwd": f"{USER}:x:{uid}:{gid}:{USER}:{HOME}:/bin/sh\n",
+        "/etc/group": f"{USER}:x:{gid}:\n",
+        "/etc/hosts": "127.0.0.1 localhost fumehood\n::1 localhost\n",
+        "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+    }
+
+
+def private_proc_files() -> list[str]:
+    """Files in a fresh /proc that still describe the host: its keys and, to root, its memory."""
+    names = ["keys"]
+    if os.getuid() == 0:
+        names += ["kpagecgroup", "kpagecount", "kpageflags", "timer_list", "vmallocinfo"]
+    return [path for name in names if os.path.exists(path := f"/proc/{name}")]

@@ -1,0 +1,100 @@
+"""What one child may touch: plain data that every backend enforces in its own way."""
+
+import os
+import stat
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+MIB = 1 << 20
+GIB = 1 << 30
+
+Access = Literal["none", "hidden", "protected", "read", "write"]
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Ceilings on a whole process tree. None means no ceiling."""
+
+    seconds: float | None = 60
+    cpu_seconds: float | None = None
+    memory: int = 2 * GIB
+    processes: int = 256
+    file_size: int = GIB
+    scratch: int = 512 * MIB
+    kept_output: int | None = MIB
+
+    @property
+    def output_ceiling(self) -> int | None:
+        """How much one stream may carry before the child is killed."""
+        return None if self.kept_output is None else max(GIB, self.kept_output)
+
+
+class Entry(NamedTuple):
+    """A path in a place that children can write, and what stood there when the host looked.
+
+    A concurrent child may swap it for a link, so the backend confirms the inode before a tool runs.
+    """
+
+    path: str
+    inode: int
+    is_folder: bool
+
+    @classmethod
+    def at(cls, path: str) -> "Entry":
+        status = os.lstat(path)
+        return cls(path, status.st_ino, stat.S_ISDIR(status.st_mode))
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Every path is absolute and free of links. Anything that is not listed is out of reach."""
+
+    workspace: str
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    # Single files that stay writable in a read-only workspace.
+    write_files: tuple[Entry, ...] = ()
+    # (link, target) pairs through which programs are found.
+    links: tuple[tuple[str, str], ...] = ()
+    hidden: tuple[Entry, ...] = ()
+    protected: tuple[Entry, ...] = ()
+    # Unix sockets seen in the workspace, for kernels that cannot tell whose they are.
+    sockets: tuple[Entry, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    # Files for the private home folder, by relative path.
+    home_files: Mapping[str, str] = field(default_factory=dict)
+    limits: Limits = Limits()
+    # Everywhere that any child of this supervisor can write, this one or another.
+    untrusted: tuple[str, ...] = ()
+
+    def access(self, path: str) -> Access:
+        """What the child may do with a host path. The most specific grant decides."""
+        if within_any(path, (entry.path for entry in self.hidden)):
+            return "hidden"
+        if within_any(path, (entry.path for entry in self.protected)):
+            return "protected"
+        grants: dict[str, Access] = {self.workspace: "none"}
+        grants.update(dict.fromkeys(self.read, "read"))
+        grants.update(dict.fromkeys(self.write, "write"))
+        grants.update({entry.path: "write" for entry in self.write_files})
+        covering = [root for root in grants if within(path, root)]
+        return grants[max(covering, key=len)] if covering else "none"
+
+
+def within(path: str, folder: str) -> bool:
+    """Whether `path` is `folder` or lies beneath it. Both must be normalised."""
+    return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
+
+
+def within_any(path: str, folders: Iterable[str]) -> bool:
+    return any(within(path, folder) for folder in folders)
+
+
+def outermost(paths: Iterable[str]) -> list[str]:
+    """The paths that no other one contains."""
+    kept: list[str] = []
+    for path in sorted(set(paths), key=lambda path: path.split(os.sep)):
+        if not kept or not within(path, kept[-1]):
+            kept.append(path)
+    return kept

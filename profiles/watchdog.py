@@ -1,0 +1,126 @@
+"""Ends a process tree when it passes a limit that the kernel does not end it for."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fumehood.profiles.backend import Limit
+from fumehood.profiles.profile import Limits
+
+_INTERVAL = 0.02
+# Sampling may take this share of one core, however many processes the machine runs.
+_SAMPLING_SHARE = 0.05
+_LONGEST_INTERVAL = 0.25
+_GRACE = 2.0
+
+
+class Sample(NamedTuple):
+    cpu_seconds: float = 0
+    memory: int = 0
+    tasks: int = 0
+
+
+def exceeded(sample: Sample, limits: Limits) -> Limit | None:
+    if sample.tasks > limits.processes:
+        return "processes"
+    if sample.memory > limits.memory:
+        return "memory"
+    if limits.cpu_seconds is not None and sample.cpu_seconds > limits.cpu_seconds:
+        return "cpu"
+    return None
+
+
+class TreeMeter:
+    """Measures a process's descendants, less the first, which is the sandbox's own."""
+
+    def __init__(self, pid: int, memory_limit: int) -> None:
+        self._pid = pid
+        self._memory_limit = memory_limit
+
+    def __call__(self) -> Sample:
+        import psutil
+
+        cpu_seconds, memory, tasks = 0.0, 0, 0
+        try:
+            tree = psutil.Process(self._pid).children(recursive=True)
+        except psutil.Error:
+            return Sample()
+        for index, process in enumerate(tree):
+            with contextlib.suppress(psutil.Error), process.oneshot():
+                times = process.cpu_times()
+                cpu_seconds += times.children_user + times.children_system
+                if index:
+                    cpu_seconds += times.user + times.system
+                    memory += process.memory_info().rss
+                    tasks += process.num_threads()
+        if memory > self._memory_limit:
+            # Resident sizes count shared pages once a process. The dearer measure does not.
+            for process in tree[1:]:
+                with contextlib.suppress(psutil.Error):
+                    full = process.memory_full_info()
+                    memory -= full.rss - full.pss
+        return Sample(cpu_seconds, memory, tasks)
+
+
+class Watchdog(threading.Thread):
+    """Runs beside the pump, which may be blocked on a slow reader when the deadline comes."""
+
+    def __init__(
+        self,
+        limits: Limits,
+        measure: Callable[[], Sample],
+        kernel_breach: Callable[[], Limit | None],
+        stop: Callable[[], None],
+        kill: Callable[[], None],
+        cancel: threading.Event | None,
+    ) -> None:
+        super().__init__(name="fumehood-watchdog", daemon=True)
+        self.limit: Limit | None = None
+        self.peak = Sample()
+        self._limits = limits
+        self._measure = measure
+        self._kernel_breach = kernel_breach
+        self._stop_tree = stop
+        self._kill_tree = kill
+        self._cancel = cancel
+        self._finished = threading.Event()
+        self.stopping = False
+
+    def end(self, limit: Limit | None) -> None:
+        if not self.stopping:
+            self.limit, self.stopping = limit, True
+            self._stop_tree()
+
+    def finish(self) -> None:
+        self._finished.set()
+        self.join()
+
+    def run(self) -> None:
+        try:
+            self._watch()
+        finally:
+            # Reached on an error here too: a tree that nobody watches must not go on.
+            if not self._finished.wait(_GRACE):
+                self._kill_tree()
+
+    def _watch(self) -> None:
+        seconds = self._limits.seconds
+        deadline = float("inf") if seconds is None else time.monotonic() + seconds
+        interval = 2 * _INTERVAL  # The sandbox is still starting.
+        while not self.stopping:
+            if self._finished.wait(max(0, min(interval, deadline - time.monotonic()))):
+                return
+            if self._cancel is not None and self._cancel.is_set():
+                self.end(None)
+            elif time.monotonic() >= deadline:
+                self.end("time")
+            else:
+                before = time.thread_time()
+                sample = self._measure()
+                self.peak = Sample._make(map(max, self.peak, sample))
+                if limit := self._kernel_breach() or exceeded(sample, self._limits):
+                    self.end(limit)
+                cost = time.thread_time() - before
+                interval = min(max(_INTERVAL, cost / _SAMPLING_SHARE), _LONGEST_INTERVAL)
