@@ -1,0 +1,61 @@
+"""Runs one Python tool in the sandbox: a JSON request on stdin, a JSON reply on descriptor 3.
+
+The tool shares this process and could forge the reply, so the supervisor treats it as the tool's.
+"""
+
+import json
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_REPLY_DESCRIPTOR = 3
+
+
+def main() -> None:
+    os.set_inheritable(_REPLY_DESCRIPTOR, False)
+    request = json.loads(sys.stdin.buffer.read())
+    try:
+        value = _run_builtin(request) if "builtin" in request else _run_function(request)
+        reply, status = _encode({"value": value}), 0
+    except BaseException as error:
+        if "builtin" in request:
+            print(error, file=sys.stderr)
+        else:
+            import traceback
+
+            traceback.print_exc()
+        reply, status = _encode({"error": f"{type(error).__name__}: {error}"[:2000]}), 1
+    with open(_REPLY_DESCRIPTOR, "wb") as pipe:
+        pipe.write(reply)
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)  # A thread that the tool left running must not hold the call open.
+
+
+def _run_builtin(request: "dict[str, Any]") -> object:
+    from fumehood.executor.child.builtins import Builtins
+
+    return getattr(Builtins(**request["options"]), request["builtin"])(**request["arguments"])
+
+
+def _run_function(request: "dict[str, Any]") -> object:
+    from fumehood.executor.child.functions import call
+
+    return call(request)
+
+
+def _encode(reply: "dict[str, object]") -> bytes:
+    text = json.dumps(reply, ensure_ascii=False, allow_nan=False, default=_as_json)
+    return text.encode(errors="replace")
+
+
+def _as_json(value: object) -> object:
+    import pydantic_core
+
+    try:
+        return pydantic_core.to_jsonable_python(value)
+    except pydantic_core.PydanticSerializationError:
+        raise TypeError(f"the tool returned a {type(value).__name__}, which is not JSON") from None

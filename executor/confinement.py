@@ -1,0 +1,186 @@
+"""Builds each call's profile from the tool's permissions and the workspace as it is now."""
+
+import contextlib
+import functools
+import os
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from fumehood.executor.checks import Place
+from fumehood.executor.grounds import Grounds
+from fumehood.executor.policy import Filesystem, Sandbox
+from fumehood.executor.result import Alert
+from fumehood.executor.settings import limits_of
+from fumehood.profiles.backend import Backend, SandboxError
+from fumehood.profiles.environment import child_environment
+from fumehood.profiles.interpreter import package_folders
+from fumehood.profiles.profile import Entry, Profile, outermost, within, within_any
+from fumehood.profiles.programs import Programs
+from fumehood.workspace import git
+from fumehood.workspace.hiding import HideRules
+from fumehood.workspace.paths import locate
+from fumehood.workspace.survey import Survey, fingerprints, real_paths_within, survey
+
+MOST_GUARDED_PATHS = 1000
+_MOST_ALERTS = 100
+# Lets git commit where the repository names nobody. The host's own settings stay out of reach.
+_GIT_CONFIG = "[user]\n\tname = fumehood\n\temail = fumehood@localhost\n"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Needs:
+    """What one call is entitled to."""
+
+    filesystem: Filesystem
+    # For `append`: the only files that may be written.
+    files: tuple[str, ...] = ()
+    # Code that the child must import, beyond the launcher.
+    code: tuple[str, ...] = ()
+    streaming: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    profile: Profile
+    # What the host trusts in the writable places, as it stood before the call.
+    trusted_before: dict[str, tuple[int, int]] = field(default_factory=dict)
+
+
+class Confinement:
+    def __init__(self, grounds: Grounds, sandbox: Sandbox, backend: Backend) -> None:
+        self.grounds = grounds
+        self._sandbox = sandbox
+        self._backend = backend
+        self._hiding = HideRules(sandbox.hide)
+        self._host = dict(os.environ)
+
+    @functools.cached_property
+    def _programs(self) -> Programs:
+        return Programs(self._backend.system_paths(), self._host, self.grounds.untrusted)
+
+    def look(self, path: str) -> Place:
+        """What the path layer needs to know about a path from a model."""
+        location = locate(self.grounds.workspace, path)
+        if location.relative in (None, "."):
+            return Place(location)
+        assert location.relative is not None
+        spelled = os.path.relpath(
+            os.path.join(self.grounds.workspace, path), self.grounds.workspace
+        )
+        names = (location.relative, spelled)
+        is_folder = location.kind == "folder"
+        return Place(
+            location,
+            hidden=any(self._hiding.hides_or_lies_in_hidden(n, is_folder=is_folder) for n in names),
+            protected=any(map(git.is_trusted_by_git, names))
+            or within_any(location.real, self.grounds.trusted),
+        )
+
+    def plan(self, needs: Needs) -> Plan:
+        """Raises SandboxError if the workspace cannot be guarded."""
+        grounds, programs = self.grounds, self._programs
+        workspace = grounds.workspace
+        write = grounds.untrusted if needs.filesystem == "write" else ()
+        read = [*programs.read, *grounds.read, *package_folders("profiles"), *needs.code]
+        # A tool without the workspace still needs the interpreter, which may lie in it.
+        read += real_paths_within({sys.prefix, sys.base_prefix}, grounds.untrusted)
+        if needs.filesystem != "none":
+            read += grounds.untrusted
+            read += filter(None, [git.main_git_folder(workspace, grounds.untrusted)])
+
+        found = self._survey(write, shows_workspace=needs.filesystem != "none")
+        hidden = real_paths_within([*found.hidden, *found.opaque], grounds.untrusted)
+        hidden += real_paths_within(grounds.audit_files, read)
+        if needs.filesystem == "none":
+            hidden = [path for path in hidden if not within(path, workspace)]
+        hidden = outermost(hidden)
+        trusted = [*found.trusted, *grounds.trusted]
+        protected = [
+            path
+            for path in outermost(real_paths_within(trusted, write))
+            if not within_any(path, hidden)
+        ]
+        if len(hidden) + len(protected) > MOST_GUARDED_PATHS:
+            raise SandboxError(
+                f"the workspace has {len(hidden)} separate paths to hide and {len(protected)} to "
+                f"protect, and the limit is {MOST_GUARDED_PATHS} together; hide whole folders "
+                "instead of scattered files"
+            )
+        if workspace in found.opaque:
+            raise SandboxError(f"the workspace {workspace} cannot be listed; check its permissions")
+        profile = Profile(
+            workspace,
+            read=tuple(sorted(set(read))),
+            write=write,
+            write_files=_entries(needs.files),
+            links=tuple(sorted({**programs.links, **dict(grounds.links)}.items())),
+            hidden=_entries(hidden),
+            protected=_entries(protected),
+            sockets=_entries(found.sockets),
+            env={**programs.env, **child_environment(self._host, self._sandbox.env)},
+            home_files=_git_settings(workspace, hidden),
+            limits=limits_of(self._sandbox, streaming=needs.streaming),
+            untrusted=grounds.untrusted,
+        )
+        return Plan(profile, fingerprints(trusted) if write else {})
+
+    def alerts(self, plan: Plan) -> list[Alert]:
+        """What the call added to the things that the host runs or trusts.
+
+        A path that does not exist cannot be mounted over without creating it, and neither can a
+        link, so these cannot be prevented.
+        """
+        if not plan.profile.write:
+            return []
+        found = self._survey(plan.profile.write, shows_workspace=True)
+        already_hidden = {entry.path for entry in plan.profile.hidden}
+        suspects = [*found.trusted, *self.grounds.trusted, *set(found.opaque) - already_hidden]
+        guarded = [entry.path for entry in plan.profile.protected]
+        alerts = []
+        for path, fingerprint in sorted(fingerprints(suspects).items()):
+            if plan.trusted_before.get(path) == fingerprint or within_any(path, guarded):
+                continue
+            if within_any(path, plan.profile.write):
+                alerts.append(self._alert(path, plan, opaque=path in found.opaque))
+        return alerts[:_MOST_ALERTS]
+
+    def _alert(self, path: str, plan: Plan, *, opaque: bool) -> Alert:
+        workspace = self.grounds.workspace
+        shown = os.path.relpath(path, workspace) if within(path, workspace) else path
+        if opaque:
+            message = f"the call left {shown} impossible to list, so its contents are unchecked"
+            return Alert("unreadable_folder", shown, message)
+        change = "changed" if path in plan.trusted_before else "created"
+        message = (
+            f"the call {change} {shown}, which can make git or Python run code outside the "
+            "sandbox; read it before you use them here"
+        )
+        return Alert(f"trusted_path_{change}", shown, message)
+
+    def _survey(self, write: Sequence[str], *, shows_workspace: bool) -> Survey:
+        workspace = self.grounds.workspace
+        found = survey(workspace, self._hiding) if shows_workspace else Survey()
+        for root in outermost(path for path in write if not within(path, workspace)):
+            other = survey(root, None)
+            found.trusted += other.trusted
+            found.sockets += other.sockets
+            found.opaque += other.opaque
+        return found
+
+
+def _entries(paths: Iterable[str]) -> tuple[Entry, ...]:
+    entries = []
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            entries.append(Entry.at(path))
+    return tuple(entries)
+
+
+def _git_settings(workspace: str, hidden: Sequence[str]) -> dict[str, str]:
+    """Git settings for the private home. `git add -A` would stop at a file that it cannot read."""
+    names = (os.path.relpath(path, workspace) for path in hidden if within(path, workspace))
+    patterns = (re.sub(r"([][*?\\ ])", r"\\\1", name).replace("\n", "?") for name in names)
+    ignored = "".join(f"**/{pattern}\n" for pattern in patterns)
+    return {".config/git/config": _GIT_CONFIG, ".config/git/ignore": ignored}

@@ -1,0 +1,126 @@
+"""The host's side of the boundary: the places that it grants, and the files that it trusts.
+
+All of it is settled when a supervisor starts, before any of its children has run.
+"""
+
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from fumehood.executor.errors import ConfigurationError
+from fumehood.executor.functions import local_modules
+from fumehood.executor.policy import Sandbox
+from fumehood.profiles.interpreter import library_folders, package_folders
+from fumehood.profiles.profile import within, within_any
+from fumehood.profiles.programs import UntrustedLinkError, resolve
+
+_OUR_PACKAGES = ("adapters", "audit", "cli", "executor", "labs", "profiles", "workspace")
+# A grant on these would cover the sandbox's own, or hand over the kernel's settings.
+_KERNEL_FOLDERS = ("/dev", "/proc", "/sys")
+
+
+@dataclass(frozen=True)
+class Grounds:
+    workspace: str
+    read: tuple[str, ...]
+    write: tuple[str, ...]
+    links: tuple[tuple[str, str], ...]
+    # What the host will run or believe later: code, the interpreter and the policy.
+    trusted: tuple[str, ...]
+    audit_files: tuple[str, ...]
+
+    @property
+    def untrusted(self) -> tuple[str, ...]:
+        return (self.workspace, *self.write)
+
+
+def settle_grounds(
+    workspace: str, sandbox: Sandbox, audit_files: Sequence[str], sources: Iterable[str]
+) -> Grounds:
+    workspace = resolve_workspace(workspace)
+    writable = [workspace, *map(os.path.realpath, sandbox.write)]
+    links: dict[str, str] = {}
+    read = [_granted("read", path, writable, links) for path in sandbox.read]
+    write = [_granted("write", path, writable, links) for path in sandbox.write]
+    for path in audit_files:
+        _check_out_of_reach(path, writable)
+    trusted = [*sources, *_host_code(), *(path for path in read if path not in writable)]
+    return Grounds(
+        workspace,
+        tuple(read),
+        tuple(path for path in dict.fromkeys(write) if path != workspace),
+        tuple(links.items()),
+        tuple(
+            path
+            for path in dict.fromkeys(trusted)
+            if within_any(path, writable) or within_any(os.path.realpath(path), writable)
+        ),
+        tuple(map(os.path.realpath, audit_files)),
+    )
+
+
+def resolve_workspace(given: str) -> str:
+    real = os.path.realpath(given)
+    if not os.path.isdir(real) or not given:
+        problem = "is not a folder" if os.path.exists(given) else "does not exist"
+        raise ConfigurationError(f"workspace {given or repr(given)} {problem}")
+    if within(os.path.realpath(os.path.expanduser("~")), real):
+        raise ConfigurationError(
+            f"workspace {real} is or holds your home folder; choose a folder for the work alone"
+        )
+    if real == os.sep or _is_kernel_folder(real):
+        raise ConfigurationError(f"workspace {real} is the system's own; choose another folder")
+    return real
+
+
+def importable_from(grounds: Grounds) -> list[str]:
+    """The folders on this process's import path that a child can write."""
+    folders = (os.path.realpath(folder) for folder in sys.path if isinstance(folder, str))
+    return [
+        folder
+        for folder in dict.fromkeys(folders)
+        if within_any(folder, grounds.untrusted)
+        and not within_any(folder, map(os.path.realpath, grounds.trusted))
+    ]
+
+
+def _is_kernel_folder(path: str) -> bool:
+    return within_any(path, _KERNEL_FOLDERS) and not path.startswith("/dev/shm/")
+
+
+def _granted(kind: str, path: str, writable: Sequence[str], links: dict[str, str]) -> str:
+    real = _resolved(f"{kind} path", path, writable, links)
+    if not os.path.exists(real):
+        raise ConfigurationError(f"{kind} path {path} does not exist")
+    if real == os.sep or _is_kernel_folder(real):
+        raise ConfigurationError(f"{kind} path {path} cannot be granted; name a narrower one")
+    return real
+
+
+def _resolved(what: str, path: str, writable: Sequence[str], links: dict[str, str]) -> str:
+    try:
+        real, found = resolve(path, writable)
+    except UntrustedLinkError as error:
+        raise ConfigurationError(
+            f"{what} {path} goes through {error}, a link that a tool could have written; "
+            "name its target instead"
+        ) from None
+    links.update(found)
+    return real
+
+
+def _check_out_of_reach(path: str, writable: Sequence[str]) -> None:
+    if within_any(_resolved("audit log", path, writable, {}), writable):
+        raise ConfigurationError(
+            f"audit log {path} lies where tools can write; keep it outside the workspace "
+            "and the writable paths"
+        )
+
+
+def _host_code() -> list[str]:
+    files = [os.path.abspath(str(module.__file__)) for module in local_modules()]
+    # Python prefers a cached .pyc to its source.
+    caches = [os.path.join(os.path.dirname(file), "__pycache__") for file in files]
+    interpreter = [sys.prefix, sys.base_prefix, *library_folders()]
+    return [*files, *caches, *interpreter, *package_folders(*_OUR_PACKAGES)]

@@ -1,0 +1,145 @@
+"""Turns an approved call into a job for a backend, and the job's outcome into a result's fields."""
+
+import binascii
+import json
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from fumehood.executor import templates
+from fumehood.executor.checks import Verdict
+from fumehood.executor.confinement import Needs
+from fumehood.executor.sizes import format_size
+from fumehood.executor.tools import Builtin, Command, FileFunction, PickledFunction
+from fumehood.profiles.backend import Job, Outcome, Output
+from fumehood.profiles.interpreter import module_command, package_folders
+from fumehood.profiles.profile import Limits, within_any
+
+_WORKER = "fumehood.executor.child.worker"
+_DEEPEST_VALUE = 200
+
+
+def job_for(
+    verdict: Verdict, arguments: Mapping[str, Any], limits: Limits, untrusted: tuple[str, ...]
+) -> tuple[Job, Needs]:
+    tool = verdict.tool
+    assert tool is not None
+    code = package_folders("executor", "workspace")
+    request: dict[str, Any] = {"arguments": arguments}
+    match tool.implementation:
+        case Command(template):
+            code = []
+            job = Job(
+                templates.render(template, templates.with_defaults(tool.parameters, arguments))
+            )
+        case Builtin(name):
+            values = templates.with_defaults(tool.parameters, arguments)
+            resolved = {
+                key: verdict.places[path].location.relative
+                for key in tool.paths
+                if isinstance(path := values.get(key), str)
+            }
+            options = {"may_replace": verdict.replaces_file, "largest_reply": limits.kept_output}
+            request = {"builtin": name, "options": options, "arguments": values | resolved}
+            job = _worker_job(request, with_packages=False)
+        case FileFunction(file, name):
+            code.append(os.path.realpath(file))
+            request |= {"file": code[-1], "name": name}
+            request["import_path"] = _import_path([os.path.dirname(code[-1])], untrusted)
+            job = _worker_job(request, with_packages=True)
+        case PickledFunction(pickled):
+            request["pickled"] = binascii.b2a_base64(pickled).decode()
+            request["import_path"] = _import_path([], untrusted)
+            job = _worker_job(request, with_packages=True)
+        case None:
+            raise AssertionError("a tool without code is rejected before this point")
+    appended = (place.location.real for place in verdict.places.values())
+    files = tuple(dict.fromkeys(appended)) if tool.filesystem == "append" else ()
+    return job, Needs(filesystem=tool.filesystem, files=files, code=tuple(code))
+
+
+def _worker_job(request: Mapping[str, Any], *, with_packages: bool) -> Job:
+    command = module_command(_WORKER, with_packages=with_packages)
+    return Job(command, stdin=json.dumps(request).encode(), wants_reply=True)
+
+
+def _import_path(extra: list[str], untrusted: tuple[str, ...]) -> list[str]:
+    """The host's import path, less what children write. The child sees only the granted parts."""
+    folders = (os.path.realpath(folder) for folder in (*extra, *sys.path))
+    return [folder for folder in folders if not within_any(folder, untrusted)]
+
+
+def result_fields(job: Job, outcome: Outcome, limits: Limits) -> dict[str, Any]:
+    status = "killed" if outcome.killed else "failed" if outcome.exit_code else "executed"
+    fields: dict[str, Any] = {
+        "status": status,
+        "exit_code": outcome.exit_code,
+        "stdout": _text(outcome.stdout),
+        "stderr": _text(outcome.stderr),
+        "truncated": outcome.stdout.truncated or outcome.stderr.truncated,
+        "stdout_bytes": outcome.stdout.size,
+        "stderr_bytes": outcome.stderr.size,
+        "limit": outcome.limit,
+        "usage": outcome.usage,
+        "enforcement": outcome.enforcement,
+        "error": outcome.start_error,
+    }
+    if job.wants_reply and not outcome.killed:
+        fields |= _reply_fields(outcome, limits)
+    if outcome.limit:
+        fields["error"] = _limit_message(outcome.limit, limits)
+    elif outcome.killed:
+        fields["error"] = f"ended by signal {outcome.exit_code - 128}"
+    return fields
+
+
+def _text(output: Output) -> str:
+    return output.kept.decode(errors="replace")
+
+
+def _reply_fields(outcome: Outcome, limits: Limits) -> dict[str, Any]:
+    if outcome.reply.truncated:
+        error = (
+            f"the tool returned {format_size(outcome.reply.size)}, above the output limit of "
+            f"{format_size(limits.kept_output or 0)}"
+        )
+        return {"status": "failed", "limit": "output", "truncated": True, "error": error}
+    try:
+        reply = json.loads(outcome.reply.kept.decode())
+        # Written back out once, so that no NaN or lone surrogate reaches the log or the caller.
+        json.dumps(reply, allow_nan=False, ensure_ascii=False).encode()
+    except (ValueError, RecursionError):
+        reply = None
+    match reply:
+        case {"value": value} if outcome.exit_code == 0 and _nests_within(value, _DEEPEST_VALUE):
+            return {"value": value}
+        case {"error": str(error)}:
+            return {"status": "failed", "error": error}
+    return {"status": "failed", "error": outcome.start_error or "the tool gave no usable reply"}
+
+
+def _nests_within(value: object, depth: int) -> bool:
+    level = [value]
+    for _ in range(depth):
+        containers = (each for each in level if isinstance(each, list | dict))
+        level = [
+            child
+            for each in containers
+            for child in (each.values() if isinstance(each, dict) else each)
+        ]
+        if not level:
+            return True
+    return False
+
+
+def _limit_message(limit: str, limits: Limits) -> str:
+    return {
+        "time": f"reached the time limit of {limits.seconds or 0:g} s (--timeout)",
+        "cpu": f"reached the CPU limit of {limits.cpu_seconds or 0:g} s (--cpu)",
+        "memory": f"reached the memory limit of {format_size(limits.memory)} (--memory)",
+        "processes": f"reached the limit of {limits.processes} processes and threads (--processes)",
+        "output": f"wrote more than {format_size(limits.output_ceiling or 0)} of output",
+        "disk": f"reached the limit of {format_size(limits.file_size)} a file (--file-size) "
+        f"or {format_size(limits.scratch)} of scratch space (--scratch)",
+    }[limit]

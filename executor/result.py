@@ -1,0 +1,74 @@
+"""What the caller gets back for every call, whatever its fate."""
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal
+
+from fumehood.audit.text import json_line
+from fumehood.profiles.backend import Enforcement, Limit, Usage
+from fumehood.profiles.denials import Denial
+
+Status = Literal[
+    "executed", "failed", "killed", "rejected", "sandbox_error", "allowed", "needs_approval"
+]
+Layer = Literal[
+    "proposal",
+    "registry",
+    "schema",
+    "permission",
+    "path",
+    "content",
+    "rules",
+    "grant",
+    "rate",
+    "approval",
+]
+
+
+@dataclass(frozen=True)
+class Finding:
+    layer: Layer
+    code: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Alert:
+    """Something that the child did within its rights, and that the host should look at."""
+
+    code: str
+    path: str
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """docs/results.md describes each field."""
+
+    call_id: str
+    provider_call_id: str | None = None
+    session_id: str
+    tool: str
+    status: Status
+    findings: list[Finding] = field(default_factory=list)
+    error: str | None = None
+    value: Any = None
+    exit_code: int | None = None
+    stdout: str = ""
+    stderr: str = ""
+    truncated: bool = False
+    stdout_bytes: int = 0
+    stderr_bytes: int = 0
+    limit: Limit | None = None
+    usage: Usage | None = None
+    enforcement: Enforcement
+    denials: list[Denial] = field(default_factory=list)
+    warnings: list[Alert] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields as plain JSON types."""
+        # The value is JSON already, and may be too large to copy for nothing.
+        return {**asdict(replace(self, value=None)), "value": self.value}
+
+    def to_json(self) -> str:
+        """One line of JSON that is safe to print."""
+        return json_line(self.to_dict())
