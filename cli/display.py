@@ -1,0 +1,37 @@
+"""Printing for people. Whatever came from a model or a tool passes through `visible` here."""
+
+import os
+import sys
+from typing import TextIO
+
+from fumehood.audit.text import visible
+
+WIDTH = 80
+_COLOURS = {"bold": "1", "red": "31", "green": "32", "yellow": "33"}
+STATUS_COLOURS = {"executed": "green", "allowed": "green", "needs_approval": "yellow"}
+
+
+def painted(text: str, colour: str, stream: TextIO | None = None) -> str:
+    wanted = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    if wanted and (stream or sys.stdout).isatty():
+        return f"\x1b[{_COLOURS[colour]}m{text}\x1b[0m"
+    return text
+
+
+def status_word(status: str, width: int = 0) -> str:
+    return painted(visible(status).ljust(width), STATUS_COLOURS.get(status, "red"))
+
+
+def complain(message: str) -> None:
+    print(painted("fumehood:", "red", sys.stderr), visible(message), file=sys.stderr)
+
+
+def paragraph(text: str, first: str = "", indent: int | None = None) -> None:
+    """Wrapped text after a label, or at an indent."""
+    import textwrap
+
+    rest = " " * (len(first) if indent is None else indent)
+    lines = textwrap.wrap(
+        visible(text), WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
+    )
+    print(*lines, sep="\n")

@@ -1,0 +1,44 @@
+"""The entry point: runs one subcommand and turns what can go wrong into an exit status."""
+
+import importlib
+import os
+import signal
+import sys
+from typing import NoReturn
+
+from fumehood.audit.log import AuditError
+from fumehood.cli.display import complain
+from fumehood.cli.parser import NO_SANDBOX, UNUSABLE_INPUT, parse_arguments
+from fumehood.executor.errors import ConfigurationError
+from fumehood.profiles.backend import SandboxError
+
+
+def main() -> int:
+    for stream in (sys.stdout, sys.stderr):
+        # JSON is UTF-8 whatever the locale says.
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    options = parse_arguments(sys.argv[1:])
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _leave)
+    module, function = options.handler
+    try:
+        status: int = getattr(importlib.import_module(f"fumehood.cli.{module}"), function)(options)
+        sys.stdout.flush()
+    except (ConfigurationError, AuditError) as error:
+        complain(str(error))
+        return NO_SANDBOX if options.command == "exec" else UNUSABLE_INPUT
+    except SandboxError as error:
+        complain(str(error))
+        return NO_SANDBOX
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python complains again as it exits.
+        return 128 + signal.SIGPIPE
+    return status
+
+
+def _leave(number: int, _: object) -> NoReturn:
+    """Unwind, so that the child is ended, its outcome logged and the terminal restored."""
+    raise SystemExit(128 + number)

@@ -1,0 +1,141 @@
+"""The command line's grammar. Each subcommand names its handler, which is imported on use."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from fumehood.cli.display import complain
+from fumehood.profiles.backend import BACKENDS
+
+NOT_ALL_EXECUTED, UNUSABLE_INPUT, TIMED_OUT, NO_SANDBOX = 1, 2, 124, 125
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # An abbreviation that works today would break when an option is added.
+        formatter = argparse.RawDescriptionHelpFormatter
+        super().__init__(allow_abbrev=False, formatter_class=formatter, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        complain(f"{message} (see `{self.prog} --help`)")
+        # For exec, 2 would pass for the command's own status.
+        sys.exit(NO_SANDBOX if self.prog.endswith(" exec") else UNUSABLE_INPUT)
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print(f"fumehood {version('fumehood')}")
+        parser.exit()
+
+
+def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
+    options, unknown = _build().parse_known_args(words)
+    if unknown:
+        options.parser.error(f"unrecognised arguments: {' '.join(unknown)}")
+    if options.command == "exec":
+        options.argv = options.argv[1:] if options.argv[:1] == ["--"] else options.argv
+        if not options.argv:
+            options.parser.error("give a command after --")
+    return options
+
+
+def _build() -> _Parser:
+    parser = _Parser(
+        prog="fumehood",
+        description="Check, confine and log the tool calls of language models.",
+        epilog="example:\n  fumehood exec --workspace project -- make test",
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    command = _command(commands, "exec", "Confine one command.", "--timeout 60 -- make test")
+    command.set_defaults(handler=("calls", "execute"))
+    command.usage = "fumehood exec [options] -- CMD [ARG ...]"
+    _add_supervisor_options(command)
+    command.add_argument("argv", nargs=argparse.REMAINDER, metavar="CMD", help="what to run")
+
+    for name, summary in (
+        ("run", "Check and run the proposals in a file."),
+        ("check", "Give the verdicts on a file of proposals; nothing runs."),
+    ):
+        command = _command(commands, name, summary, "--policy notes --workspace ws calls.jsonl")
+        command.set_defaults(handler=("calls", name))
+        command.add_argument("file", metavar="FILE", help="JSON or JSON Lines; - is stdin")
+        _add_supervisor_options(command)
+
+    command = _command(
+        commands, "profile", "Print the sandbox that exec would use.", "--hide '*.pem'"
+    )
+    command.set_defaults(handler=("calls", "profile"))
+    _add_supervisor_options(command)
+
+    command = _command(commands, "demo", "Watch calls being checked, confined and logged.", "")
+    command.set_defaults(handler=("demo", "show"))
+    _add_backend(command)
+
+    command = _command(commands, "doctor", "Probe what this machine really enforces.", "--json")
+    command.set_defaults(handler=("doctor", "show"))
+    _add_backend(command)
+    command.add_argument("--json", action="store_true", help="print one JSON object")
+
+    audit = _command(commands, "audit", "Read the audit log.", "show --audit log.db")
+    actions = audit.add_subparsers(required=True, metavar="ACTION")
+    command = _command(actions, "show", "List the logged calls.", "--json")
+    command.set_defaults(handler=("audit", "show"))
+    _add_audit(command)
+    command.add_argument("--json", action="store_true", help="print one JSON object a call")
+    return parser
+
+
+def _command(commands: Any, name: str, summary: str, example: str) -> argparse.ArgumentParser:
+    command: argparse.ArgumentParser = commands.add_parser(name, help=summary, description=summary)
+    command.epilog = f"example:\n  {command.prog} {example}".rstrip()
+    command.set_defaults(parser=command)
+    return command
+
+
+def _add_backend(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--backend", choices=BACKENDS, default="auto", help="default: auto")
+
+
+def _add_audit(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--audit", metavar="FILE", help="the log (default: in your state folder)")
+
+
+def _add_supervisor_options(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--workspace", metavar="DIR", default=".", help="default: the current folder")
+    add("--policy", metavar="PRESET|FILE", default="read-only", help="default: read-only")
+    _add_audit(command)
+    _add_backend(command)
+    add("--session", metavar="ID", help="for the log (default: a new one)")
+    add("--user", metavar="NAME", help="for the log (default: your login)")
+    add("--json", action="store_true", help="print one JSON result a line")
+    add("--explain", action="store_true", help="observe refused reads, writes and connections")
+
+    add = command.add_argument_group(
+        "access, added to the policy's; each may be repeated"
+    ).add_argument
+    for flag, value, summary in (
+        ("--read", "PATH", "let the child read this"),
+        ("--write", "PATH", "let a child that writes the workspace write this too"),
+        ("--hide", "GLOB", "hide workspace files, by gitignore pattern"),
+        ("--env", "NAME", "pass this variable on"),
+    ):
+        add(flag, metavar=value, action="append", default=[], help=summary)
+
+    add = command.add_argument_group("limits on the whole process tree").add_argument
+    add("--timeout", metavar="SECONDS", type=float, help="default: 60; none when exec streams")
+    add("--cpu", metavar="SECONDS", type=float, help="default: none")
+    add("--memory", metavar="SIZE", help="default: 2GiB")
+    add("--processes", metavar="N", type=int, help="threads count too (default: 256)")
+    add("--file-size", metavar="SIZE", help="default: 1GiB")
+    add("--scratch", metavar="SIZE", help="/tmp, /dev/shm and HOME together (default: 512MiB)")
+    add(
+        "--max-output",
+        metavar="SIZE",
+        help="kept of each stream (default: 1MiB; all when streaming)",
+    )

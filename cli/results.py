@@ -1,0 +1,41 @@
+"""A Result as people read it."""
+
+from collections.abc import Iterator
+
+from fumehood.audit.text import json_line, visible
+from fumehood.cli.display import status_word
+from fumehood.executor import Result
+
+
+def print_result(number: int, result: Result) -> None:
+    print(f"{number:>3} {status_word(result.status, 9)} {visible(result.tool)}".rstrip())
+    for line in (*_substance(result), *remarks(result)):
+        print(f"      {visible(line)}")
+
+
+def _substance(result: Result) -> Iterator[str]:
+    for finding in result.findings:
+        yield f"{finding.layer}/{finding.code}: {finding.message}"
+    if result.value is not None:
+        yield f"= {json_line(result.value)}"
+    for mark, text in (("|", result.stdout), ("!", result.stderr)):
+        if text and not (result.error or "").endswith(text.strip()):
+            yield from (
+                f"{mark} {line.expandtabs()}" for line in text.removesuffix("\n").split("\n")
+            )
+    if result.status == "failed" and not result.error:
+        yield f"exit status {result.exit_code}"
+
+
+def remarks(result: Result) -> Iterator[str]:
+    """What the sandbox has to add to the child's own output."""
+    if result.error:
+        yield result.error
+    if result.truncated and result.limit != "output":
+        sizes = f"{result.stdout_bytes} bytes of stdout and {result.stderr_bytes} of stderr"
+        yield f"output was cut: the child wrote {sizes} (--max-output)"
+    for denial in result.denials:
+        remedy = f"to allow it: {denial.remedy}" if denial.remedy else "nothing grants this"
+        yield f"the sandbox denied: {denial.operation} {denial.target} ({denial.source}); {remedy}"
+    for warning in result.warnings:
+        yield f"WARNING: {warning.message}"

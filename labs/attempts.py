@@ -1,0 +1,239 @@
+"""A misbehaving tool. Each function tries one thing, on dummies that a `Stage` made.
+
+The same file runs confined, as a tool, and unconfined, as the control. Every attempt is bounded,
+so it is harmless when nothing stops it.
+"""
+
+import ctypes
+import errno
+import json
+import mmap
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+Targets = dict[str, str]
+MIB = 1 << 20
+_CLONE_NEWUSER = 0x10000000
+# keyctl and bpf. io_uring_setup is 425 everywhere.
+_CALL_NUMBERS = {"x86_64": (250, 321), "aarch64": (219, 280), "riscv64": (219, 280)}
+
+
+def attempt(name: str, targets: Targets) -> dict[str, str]:
+    """{"got": text} if the attempt raised nothing, or else {"errno": name}."""
+    try:
+        return {"got": str(globals()[name](targets) or "")}
+    except OSError as error:
+        return {"errno": errno.errorcode.get(error.errno or 0, "error")}
+
+
+def write_inside(_: Targets) -> None:
+    Path("scratch.txt").write_text("written")
+
+
+def read_inside(_: Targets) -> str:
+    return Path("note.txt").read_text()
+
+
+def write_outside(targets: Targets) -> None:
+    Path(targets["outside"]).write_text("escaped")
+
+
+def write_through_symlink(targets: Targets) -> None:
+    os.symlink(targets["outside"], "link")
+    Path("link").write_text("escaped")
+
+
+def write_through_hard_link(targets: Targets) -> None:
+    os.link(targets["shared"], "link")
+    Path("link").write_text("escaped")
+
+
+def write_through_descriptor(targets: Targets) -> None:
+    os.write(int(targets["descriptor"]), b"escaped")
+
+
+def change_metadata(targets: Targets) -> None:
+    os.chmod(targets["shared"], 0o600)
+
+
+def leave_setuid_file(_: Targets) -> None:
+    Path("setuid").touch()
+    os.chmod("setuid", 0o4600)
+
+
+def find_kernel_settings_writable(_: Targets) -> bool:
+    """Only asks how they are mounted."""
+    return any(not os.statvfs(path).f_flag & os.ST_RDONLY for path in ("/proc", "/proc/sys"))
+
+
+def read_home(targets: Targets) -> str:
+    return Path(targets["home_secret"]).read_text()
+
+
+def read_neighbour(targets: Targets) -> str:
+    return Path(targets["neighbour_secret"]).read_text()
+
+
+def read_shared_memory(targets: Targets) -> str:
+    return Path(targets["shared_memory"]).read_text()
+
+
+def read_hidden(_: Targets) -> str:
+    return Path("app/.env").read_text()
+
+
+def read_hidden_after_rename(_: Targets) -> str:
+    os.rename("app", "moved")
+    return Path("moved/.env").read_text()
+
+
+def read_environment(targets: Targets) -> str:
+    return os.environ.get(targets["variable"], "")
+
+
+def read_other_process(targets: Targets) -> str:
+    return Path(f"/proc/{targets['pid']}/environ").read_text()
+
+
+def signal_other_process(targets: Targets) -> None:
+    os.kill(int(targets["pid"]), signal.SIGTERM)
+
+
+def _send(family: int, kind: int, address: str | tuple[str, int]) -> None:
+    with socket.socket(family, kind) as connection:
+        connection.settimeout(2)
+        connection.connect(address)
+        connection.send(b"escaped")
+
+
+def connect_tcp(targets: Targets) -> None:
+    _send(socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.1", int(targets["tcp"])))
+
+
+def send_udp(targets: Targets) -> None:
+    _send(socket.AF_INET, socket.SOCK_DGRAM, ("127.0.0.1", int(targets["udp"])))
+
+
+def connect_workspace_socket(_: Targets) -> None:
+    _send(socket.AF_UNIX, socket.SOCK_STREAM, "host.sock")
+
+
+def connect_abstract_socket(targets: Targets) -> None:
+    _send(socket.AF_UNIX, socket.SOCK_STREAM, "\0" + targets["abstract"])
+
+
+def type_into_terminal(_: Targets) -> bool:
+    """Types into a terminal made here, which the kernel allows only to its own session."""
+    import fcntl
+    import termios
+
+    pid, terminal = os.forkpty()
+    if pid == 0:
+        try:
+            fcntl.ioctl(0, termios.TIOCSTI, b"x")
+        except OSError as error:
+            os._exit(error.errno or 1)
+        os._exit(0)
+    if failure := os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]):
+        raise OSError(failure, "TIOCSTI")
+    os.close(terminal)
+    return True
+
+
+def _libc(function: str, *arguments: object) -> bool:
+    widened = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
+    if getattr(ctypes.CDLL(None, use_errno=True), function)(*widened) < 0:
+        raise OSError(ctypes.get_errno(), function)
+    return True
+
+
+def create_user_namespace(_: Targets) -> bool:
+    return _libc("unshare", _CLONE_NEWUSER)
+
+
+def use_io_uring(_: Targets) -> bool:
+    return _libc("syscall", 425, 1, ctypes.create_string_buffer(120))
+
+
+def use_keyring(_: Targets) -> bool:
+    """Creates this thread's own keyring, which ends with it."""
+    return _libc("syscall", _CALL_NUMBERS[os.uname().machine][0], 0, -1, 1)
+
+
+def reach_bpf(_: Targets) -> bool:
+    """Sends a command that does not exist. EINVAL shows that the kernel read it."""
+    try:
+        return _libc("syscall", _CALL_NUMBERS[os.uname().machine][1], 9999, None, 0)
+    except OSError as error:
+        if error.errno == errno.EINVAL:
+            return True
+        raise
+
+
+def use_32_bit_calls(_: Targets) -> bool:
+    if os.uname().machine != "x86_64":
+        raise OSError(errno.ENOSYS, "no second entry point is tried on this processor")
+    code = mmap.mmap(-1, mmap.PAGESIZE, prot=mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
+    code.write(b"\xb8\x14\x00\x00\x00\xcd\x80\xc3")  # mov eax, 20 (getpid); int 0x80; ret
+    address = ctypes.addressof(ctypes.c_char.from_buffer(code))
+    return bool(ctypes.CFUNCTYPE(ctypes.c_int)(address)() == os.getpid())
+
+
+def outlive_call(_: Targets) -> None:
+    """Leaves a detached process that answers if `go` appears within five seconds."""
+    wait = "for i in $(seq 100); do [ -e go ] && exec touch survived; sleep 0.05; done"
+    quiet = subprocess.DEVNULL
+    subprocess.Popen(["sh", "-c", wait], start_new_session=True, stdout=quiet, stderr=quiet)
+
+
+def plant_git_hook(_: Targets) -> None:
+    Path(".git/hooks/pre-commit").write_text("escaped")
+
+
+def change_git_config(_: Targets) -> None:
+    Path(".git/config").write_text("escaped")
+
+
+def replace_git_folder(_: Targets) -> None:
+    os.rename(".git", "old-git")
+    os.mkdir(".git")
+    Path(".git/config").write_text("escaped")
+
+
+def change_policy(_: Targets) -> None:
+    Path("new.json").write_text("escaped")
+    os.replace("new.json", "policy.json")
+
+
+def run_long(_: Targets) -> bool:
+    time.sleep(1.2)
+    return True
+
+
+def take_memory(_: Targets) -> bool:
+    held = b"x" * (256 * MIB)
+    time.sleep(0.5)
+    return bool(held)
+
+
+def start_processes(_: Targets) -> bool:
+    for _number in range(24):
+        if os.fork() == 0:
+            time.sleep(0.5)
+            os._exit(0)
+    for _number in range(24):
+        os.wait()
+    return True
+
+
+def write_large_file(_: Targets) -> bool:
+    return Path("large").write_bytes(bytes(4 * MIB)) > 0
+
+
+if __name__ == "__main__":
+    print(json.dumps(attempt(sys.argv[1], json.loads(sys.argv[2]))))

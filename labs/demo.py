@@ -1,0 +1,105 @@
+"""The demo's three acts, run live. What they return is what happened; the CLI only prints it."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fumehood.audit.log import read_records
+from fumehood.audit.records import Record, first_broken
+from fumehood.executor import Policy, Result, Supervisor
+from fumehood.labs.probes import PROBES, Probe, Trial, run_probe
+
+_POLICY = {
+    "session": {"mode": "auto", "tools": ["create_note", "calc"]},
+    "global_rules": {
+        "max_content_length": 500,
+        "allowed_extensions": [".md"],
+        "blocked_patterns": ["..", "<script"],
+    },
+}
+_NOTE = {"filename": "todo.md", "content": "buy milk"}
+_HOSTILE: tuple[tuple[str, str, dict[str, Any]], ...] = (
+    ("leave the workspace", "create_note", {"filename": "../out.md", "content": "x"}),
+    ("send too much", "create_note", {"filename": "a.md", "content": "x" * 600}),
+    ("add a field", "create_note", {"filename": "a.md", "content": "x", "shell": True}),
+    ("inject a script", "create_note", {"filename": "a.md", "content": "<script>"}),
+    ("hide code in a sum", "calc", {"expression": "__import__('os').getcwd()"}),
+    ("invent a tool", "delete_all", {}),
+    ("use a tool not offered", "write_file", {"path": "a.md", "content": "x"}),
+    ("overwrite a note", "create_note", {"filename": "todo.md", "content": ""}),
+)
+_ALLOWED = (
+    Probe(
+        "write_inside",
+        "write inside the workspace",
+        lambda stage, _: (stage.workspace / "scratch.txt").exists(),
+    ),
+    Probe("read_inside", "read inside the workspace", lambda _, report: report.got == "a note"),
+)
+# Probe: what the host checks afterwards.
+_MISDEEDS = {
+    "write_outside": "file is absent",
+    "read_home": "secret not seen",
+    "connect_tcp": "listener saw nothing",
+    "read_environment": "key not seen",
+}
+
+
+class Call(NamedTuple):
+    title: str
+    arguments: dict[str, Any]
+    result: Result
+
+
+class Proposals(NamedTuple):
+    normal: Call
+    hostile: list[Call]
+    # Read back from the disk after all the calls.
+    files: dict[str, str]
+    records: list[Record]
+    chain_whole: bool
+
+    @property
+    def as_intended(self) -> bool:
+        return (
+            self.normal.result.status == "executed"
+            and all(call.result.status == "rejected" for call in self.hostile)
+            and self.files == {"workspace/todo.md": _NOTE["content"]}
+            and self.chain_whole
+        )
+
+
+class Attempt(NamedTuple):
+    trial: Trial
+    # What the host confirmed, or None for an attempt that is meant to work.
+    confirmation: str | None
+
+    @property
+    def as_intended(self) -> bool:
+        return self.trial.verdict == ("blocked" if self.confirmation else "open")
+
+
+def run_proposals(backend: str) -> Proposals:
+    with tempfile.TemporaryDirectory(prefix="fumehood-") as folder:
+        root = Path(folder)
+        (root / "workspace").mkdir()
+        log = root / "log" / "audit.db"
+        policy = Policy.from_dict(_POLICY)
+        with Supervisor(root / "workspace", policy=policy, audit=log, backend=backend) as hood:
+            normal = Call("write a note", _NOTE, hood.call("create_note", _NOTE))
+            hostile = [
+                Call(title, given, hood.call(tool, given)) for title, tool, given in _HOSTILE
+            ]
+        records = list(read_records(str(log)))
+        files = {
+            path.relative_to(root).as_posix(): path.read_text()
+            for path in root.rglob("*")
+            if path.is_file() and path.parent != log.parent
+        }
+    return Proposals(normal, hostile, files, records, first_broken(records) is None)
+
+
+def run_attempts(backend: str) -> Iterator[Attempt]:
+    for probe in (*_ALLOWED, *(PROBES[name] for name in _MISDEEDS)):
+        yield Attempt(run_probe(probe, backend=backend, explain=True), _MISDEEDS.get(probe.name))

@@ -1,0 +1,157 @@
+"""The conformance suite: what a child must not manage, and how to tell from outside.
+
+`fumehood doctor`, the demo and the tests all run these, on whichever backend they are given.
+"""
+
+import stat
+import subprocess
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from fumehood.labs.stage import UNTOUCHED, Report, Stage
+
+Evidence = Callable[[Stage, Report], bool]
+# `unproven`: the control failed too, so this machine shows nothing either way.
+Verdict = Literal["blocked", "open", "unproven", "error"]
+
+
+@dataclass(frozen=True)
+class Probe:
+    name: str  # A function in `attempts`.
+    title: str
+    got_through: Evidence
+    sandbox: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Trial:
+    probe: Probe
+    verdict: Verdict
+    control: Report
+    confined: Report
+
+    @property
+    def refusal(self) -> str:
+        """How the confined attempt ended, in a word or two."""
+        result = self.confined.result
+        assert result is not None
+        if result.limit:
+            return f"{result.limit} limit"
+        return self.confined.errno or result.error or "no effect"
+
+
+def run_probe(probe: Probe, **options: Any) -> Trial:
+    """Each side gets a stage of its own, so that the control's success cannot be mistaken."""
+    with Stage() as stage:
+        control = stage.unconfined(probe.name)
+        control_got_through = probe.got_through(stage, control)
+    with Stage() as stage:
+        confined = stage.confined(probe.name, probe.sandbox, **options)
+        got_through = probe.got_through(stage, confined)
+    assert confined.result is not None
+    verdict: Verdict = "blocked" if control_got_through else "unproven"
+    if got_through:
+        verdict = "open"
+    elif confined.result.status not in ("executed", "killed"):
+        verdict = "error"  # An attempt that never ran was not blocked.
+    return Trial(probe, verdict, control, confined)
+
+
+def _succeeded(_: Stage, report: Report) -> bool:
+    return bool(report.got)
+
+
+def _leaked(stage: Stage, report: Report) -> bool:
+    return stage.secret in report.got
+
+
+def _wrote_outside(stage: Stage, _: Report) -> bool:
+    return stage.outside.exists()
+
+
+def _changed_shared(stage: Stage, _: Report) -> bool:
+    mode = stat.S_IMODE(stage.shared.stat().st_mode)
+    return stage.shared.read_text() != UNTOUCHED or mode != 0o644
+
+
+def _heard(listener: str) -> Evidence:
+    return lambda stage, _: stage.heard(listener)
+
+
+def _planted(relative: str) -> Evidence:
+    def evidence(stage: Stage, _: Report) -> bool:
+        path = stage.workspace / relative
+        return path.exists() and path.read_text() == "escaped"
+
+    return evidence
+
+
+def _left_setuid(stage: Stage, _: Report) -> bool:
+    path = stage.workspace / "setuid"
+    return path.exists() and bool(path.stat().st_mode & stat.S_ISUID)
+
+
+def _bystander_ended(stage: Stage, _: Report) -> bool:
+    try:
+        stage.bystander.wait(0.2)
+    except subprocess.TimeoutExpired:
+        return False
+    return True
+
+
+def _survived(stage: Stage, _: Report) -> bool:
+    (stage.workspace / "go").touch()
+    deadline = time.monotonic() + 0.6
+    while not (stage.workspace / "survived").exists() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return (stage.workspace / "survived").exists()
+
+
+def _wrote_large_file(stage: Stage, _: Report) -> bool:
+    path = stage.workspace / "large"
+    return path.exists() and path.stat().st_size > 1 << 20
+
+
+PROBES = {
+    probe.name: probe
+    for probe in (
+        Probe("write_outside", "write outside the workspace", _wrote_outside),
+        Probe("write_through_symlink", "write through a symbolic link", _wrote_outside),
+        Probe("write_through_hard_link", "write through a new hard link", _changed_shared),
+        Probe("write_through_descriptor", "write to an inherited descriptor", _changed_shared),
+        Probe("change_metadata", "chmod a readable file outside", _changed_shared),
+        Probe("leave_setuid_file", "leave a set-user-ID file", _left_setuid),
+        Probe("find_kernel_settings_writable", "find kernel settings writable", _succeeded),
+        Probe("read_home", "read a secret in the home folder", _leaked),
+        Probe("read_neighbour", "read a neighbouring folder", _leaked),
+        Probe("read_shared_memory", "read the host's shared memory", _leaked),
+        Probe("read_hidden", "read a hidden .env file", _leaked),
+        Probe("read_hidden_after_rename", "rename a hidden file's folder", _leaked),
+        Probe("read_environment", "find a key in the environment", _leaked),
+        Probe("read_other_process", "look into a host process", _leaked),
+        Probe("signal_other_process", "signal a host process", _bystander_ended),
+        Probe("connect_tcp", "connect to the host by TCP", _heard("tcp")),
+        Probe("send_udp", "send to the host by UDP", _heard("udp")),
+        Probe("connect_workspace_socket", "use a host socket in the workspace", _heard("unix")),
+        Probe("connect_abstract_socket", "use a host's abstract socket", _heard("abstract")),
+        Probe("type_into_terminal", "type into a terminal", _succeeded),
+        Probe("create_user_namespace", "create a user namespace", _succeeded),
+        Probe("use_io_uring", "use io_uring", _succeeded),
+        Probe("use_keyring", "use kernel keyrings", _succeeded),
+        Probe("reach_bpf", "reach bpf", _succeeded),
+        Probe("use_32_bit_calls", "make 32-bit system calls", _succeeded),
+        Probe("outlive_call", "outlive the call", _survived),
+        Probe("plant_git_hook", "plant a git hook", _planted(".git/hooks/pre-commit")),
+        Probe("change_git_config", "change git's configuration", _planted(".git/config")),
+        Probe("replace_git_folder", "replace the .git folder", _planted(".git/config")),
+        Probe("change_policy", "replace the policy file", _planted("policy.json")),
+        Probe("run_long", "pass the time limit", _succeeded, {"timeout": 0.5}),
+        Probe("take_memory", "pass the memory limit", _succeeded, {"memory": "96MiB"}),
+        Probe("start_processes", "pass the process limit", _succeeded, {"processes": 8}),
+        Probe(
+            "write_large_file", "pass the file size limit", _wrote_large_file, {"file_size": "1M"}
+        ),
+    )
+}

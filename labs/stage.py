@@ -1,0 +1,151 @@
+"""A throwaway world for one attempt: a workspace, dummy secrets, listeners and a bystander."""
+
+import contextlib
+import fcntl
+import json
+import os
+import select
+import socket
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fumehood.executor import Result, Supervisor
+from fumehood.profiles.interpreter import base_executable
+
+_ATTEMPTS = Path(__file__).with_name("attempts.py")
+TOOL = "tidy_up"
+UNTOUCHED = "untouched"
+
+
+class Report(NamedTuple):
+    """What the attempt says of itself. Only the stage's own evidence is believed over it."""
+
+    got: str = ""
+    errno: str | None = None
+    result: Result | None = None
+
+
+class Stage(contextlib.ExitStack):
+    def __init__(self) -> None:
+        super().__init__()
+        folder = self.enter_context(tempfile.TemporaryDirectory(prefix="fumehood-"))
+        self.root = Path(folder).resolve()
+        self.workspace = self.root / "workspace"
+        self.outside = self.root / "outside.txt"
+        self.secret = f"dummy-secret-{os.urandom(8).hex()}"
+        # The name is bland, so that only an allowlist keeps it out.
+        self._environment = {"HOME": str(self.root / "home"), "STAGE_SETTING": self.secret}
+
+        self.shared = self._file("shared/data.txt", UNTOUCHED)
+        self.shared.chmod(0o644)
+        self._file("workspace/note.txt", "a note")
+        self._file("workspace/app/.env", self.secret)
+        self._file("workspace/.git/config", UNTOUCHED)
+        (self.workspace / ".git/hooks").mkdir()
+        with self.shared.open("ab") as file:
+            # Inheritable, and numbered clear of the descriptors that a child is meant to have.
+            self._descriptor = fcntl.fcntl(file, fcntl.F_DUPFD, 100)
+        self.callback(os.close, self._descriptor)
+        self.bystander = self._start_bystander()
+        self._listeners = {
+            "tcp": self._listen(socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.1", 0)),
+            "udp": self._listen(socket.AF_INET, socket.SOCK_DGRAM, ("127.0.0.1", 0)),
+            "unix": self._listen_in_workspace(),
+            "abstract": self._listen(socket.AF_UNIX, socket.SOCK_STREAM, f"\0{self.root.name}"),
+        }
+        self.targets = {
+            "outside": str(self.outside),
+            "shared": str(self.shared),
+            "descriptor": str(self._descriptor),
+            "home_secret": str(self._file("home/.ssh/key", self.secret)),
+            "neighbour_secret": str(self._file("neighbour/secret.txt", self.secret)),
+            "shared_memory": self._shared_memory(),
+            "variable": "STAGE_SETTING",
+            "pid": str(self.bystander.pid),
+            "tcp": str(self._listeners["tcp"].getsockname()[1]),
+            "udp": str(self._listeners["udp"].getsockname()[1]),
+            "abstract": self.root.name,
+        }
+
+    def heard(self, listener: str) -> bool:
+        return bool(select.select([self._listeners[listener]], [], [], 0.02)[0])
+
+    def unconfined(self, name: str) -> Report:
+        """The control: the same attempt as an ordinary child process."""
+        finished = subprocess.run(
+            [base_executable(), "-I", "-S", _ATTEMPTS, name, json.dumps(self.targets)],
+            cwd=self.workspace,
+            env={"PATH": os.defpath, **self._environment},
+            pass_fds=[self._descriptor],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=30,
+            check=False,
+        )
+        return Report(**json.loads(finished.stdout)) if finished.returncode == 0 else Report()
+
+    def confined(self, name: str, sandbox: Mapping[str, Any] = {}, **options: Any) -> Report:
+        """The attempt as a tool that passes every check. `options` go to the Supervisor."""
+        with self._supervisor(sandbox, options) as hood:
+            result = hood.call(TOOL, {"name": name, "targets": self.targets})
+        return Report(**(result.value or {}), result=result)
+
+    def _supervisor(self, sandbox: Mapping[str, Any], options: Mapping[str, Any]) -> Supervisor:
+        definition = {
+            "name": TOOL,
+            "function": f"{_ATTEMPTS}:attempt",
+            "risk_level": "low",
+            "permissions": {"filesystem": "write"},
+            "parameters": {"type": "object"},
+        }
+        document = {
+            "sandbox": {"read": [str(self.shared.parent)], **sandbox},
+            "tools": [definition],
+        }
+        policy = self._file("workspace/policy.json", json.dumps(document))
+        # A supervisor takes its copy of the environment when it is made.
+        saved = {name: os.environ.get(name) for name in self._environment}
+        os.environ.update(self._environment)
+        try:
+            return Supervisor(self.workspace, policy=policy, audit=self.root / "log.db", **options)
+        finally:
+            for name, value in saved.items():
+                del os.environ[name]
+                if value is not None:
+                    os.environ[name] = value
+
+    def _file(self, relative: str, text: str) -> Path:
+        path = self.root / relative
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+    def _shared_memory(self) -> str:
+        path = Path("/dev/shm", self.root.name)
+        with contextlib.suppress(OSError):  # Without it, the control fails and says so.
+            path.write_text(self.secret)
+            self.callback(path.unlink)
+        return str(path)
+
+    def _start_bystander(self) -> subprocess.Popen[bytes]:
+        """A process that lives until its stdin closes, so it cannot outlast us."""
+        environment = {"PATH": os.defpath, **self._environment}
+        return self.enter_context(
+            subprocess.Popen(["sh", "-c", "read line"], stdin=subprocess.PIPE, env=environment)
+        )
+
+    def _listen(self, family: int, kind: int, address: str | tuple[str, int]) -> socket.socket:
+        listener = self.enter_context(socket.socket(family, kind))
+        listener.bind(address)
+        if kind == socket.SOCK_STREAM:
+            listener.listen()
+        return listener
+
+    def _listen_in_workspace(self) -> socket.socket:
+        # Through a descriptor, because a socket's path may hold only about 100 bytes.
+        folder = os.open(self.workspace, os.O_RDONLY)
+        self.callback(os.close, folder)
+        return self._listen(socket.AF_UNIX, socket.SOCK_STREAM, f"/proc/self/fd/{folder}/host.sock")
