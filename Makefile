@@ -20,6 +20,8 @@ lint: .venv/installed
 
 setup: .venv/installed
 	@sh scripts/system-packages.sh
+	@# A child cannot write Python's cache, and would compile its modules on every call.
+	@$(BIN)/python -m compileall -q executor profiles workspace
 
 .venv/installed: pyproject.toml
 	@sh scripts/system-packages.sh $(PYTHON)

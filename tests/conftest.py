@@ -1,0 +1,60 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from fumehood.executor import Policy, Supervisor
+
+# Seeded, and with no deadline: speed belongs in the benchmarks.
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--backend", default="auto", help="the backend that the tests confine with")
+
+
+@pytest.fixture(scope="session")
+def backend(request):
+    return request.config.getoption("--backend")
+
+
+@pytest.fixture(autouse=True)
+def own_state_folder(tmp_path, monkeypatch):
+    """No test writes to the user's real log."""
+    monkeypatch.setenv("XDG_STATE_HOME", os.fspath(tmp_path / "state"))
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    (tmp_path / "ws").mkdir()
+    return (tmp_path / "ws").resolve()
+
+
+@pytest.fixture
+def log(tmp_path):
+    return tmp_path / "log" / "audit.db"
+
+
+@pytest.fixture
+def supervisor(workspace, log, backend):
+    """Makes supervisors. `policy` may be a document; `sandbox` is short for that one table."""
+    made = []
+
+    def make(policy="notes", *, sandbox=None, folder=workspace, **options):
+        if sandbox is not None:
+            policy = {"sandbox": sandbox}
+        if isinstance(policy, dict):
+            policy = Policy.from_dict(policy)
+        options = {"audit": log, "backend": backend, **options}
+        made.append(Supervisor(folder, policy=policy, **options))
+        return made[-1]
+
+    yield make
+    for hood in made:
+        hood.close()
+
+
+@pytest.fixture
+def hood(supervisor):
+    return supervisor()

@@ -1,0 +1,91 @@
+"""Helpers that the tests share."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from fumehood.audit.log import read_records
+from fumehood.audit.records import calls
+
+CASES = Path(__file__).with_name("cases")
+FUMEHOOD = str(Path(sys.executable).with_name("fumehood"))
+SECRET = "dummy-secret-0123456789"
+
+
+def need(*programs):
+    """Skip for want of a program, except in CI, where a test that cannot run fails."""
+    for program in programs:
+        if shutil.which(program) is None:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+
+
+def sh(hood, line, **options):
+    return hood.exec(["sh", "-c", line], **options)
+
+
+def python(hood, code, *arguments):
+    return hood.exec([sys.executable, "-c", code, *arguments])
+
+
+def output(result):
+    """The stdout of a call that must have worked."""
+    assert result.status == "executed", result
+    return result.stdout
+
+
+def codes(result):
+    return [finding.code for finding in result.findings]
+
+
+def logged_calls(log):
+    return list(calls(read_records(str(log))))
+
+
+def listing(folder):
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*"))
+
+
+def write(path, text="", mode=None):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+    if mode is not None:
+        path.chmod(mode)
+    return path
+
+
+def git(folder, *words):
+    """Git on the host, with none of the user's settings."""
+    env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
+    identity = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
+    return subprocess.run(
+        ["git", *identity, *map(str, words)],
+        cwd=folder,
+        env=env,
+        check=True,
+        capture_output=True,
+        text=True,
+    ).stdout
+
+
+def cli(*words, **options):
+    options = {"capture_output": True, "encoding": "utf-8", "timeout": 120, **options}
+    if "input" not in options:
+        options.setdefault("stdin", subprocess.DEVNULL)
+    return subprocess.run([FUMEHOOD, *map(str, words)], check=False, **options)
+
+
+def json_lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
