@@ -46,10 +46,10 @@ def trusted_paths(git_folder: str) -> Iterator[str]:
                 configs.append(os.path.join(os.path.dirname(config), named))
                 yield configs[-1]
     for folder in hook_folders:
-        # A hook is often a link to a script in the working tree.
+        # Each one by name, as a hook is often a link to a script in the working tree.
         if os.path.isdir(folder) and os.access(folder, os.R_OK):
             with os.scandir(folder) as hooks:
-                yield from [hook.path for hook in hooks if hook.is_symlink()]
+                yield from [hook.path for hook in hooks if not hook.name.endswith(".sample")]
 
 
 def main_git_folder(workspace: str, untrusted: Sequence[str]) -> str | None:

@@ -1,0 +1,161 @@
+"""Every job here ends by itself, so a broken limit fails a test and harms nothing."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from fumehood.profiles import profile
+from support import FUMEHOOD, eventually, logged_calls, need, output, python, sh
+
+HEARTBEAT = "for i in $(seq 400); do echo >> beat; sleep 0.05; done"
+
+
+@pytest.fixture(params=["as delegated", "without a cgroup"])
+def limited(request, supervisor):
+    def make(**sandbox):
+        hood = supervisor(sandbox=sandbox)
+        if request.param == "without a cgroup":
+            hood._backend.cgroup_parents = None
+        return hood
+
+    return make
+
+
+def has_stopped(file):
+    before = file.stat().st_size
+    time.sleep(0.3)
+    return file.stat().st_size == before
+
+
+def test_result_says_which_limiter_is_in_force(limited):
+    hood = limited()
+    layers = sh(hood, "true").enforcement.layers
+    assert layers[:2] == ["bubblewrap", "seccomp"]
+    assert ("cgroup" in layers) != ("psutil" in layers)
+    assert ("cgroup" in layers) == (hood._backend.cgroup_parents is not None)
+
+
+def test_timeout_keeps_output_and_leaves_no_survivor(supervisor, workspace):
+    line = f"trap '' TERM; echo partial; setsid sh -c '{HEARTBEAT}' & sleep 20; echo late"
+    result = sh(supervisor(sandbox={"timeout": 2}), line)
+    assert (result.status, result.limit, result.stdout) == ("killed", "time", "partial\n")
+    assert result.usage.wall_seconds >= 2
+    assert has_stopped(workspace / "beat")
+
+
+def test_stuck_computation_times_out_and_the_next_call_works(supervisor):
+    hood = supervisor(sandbox={"timeout": 2})
+    assert python(hood, "sum(range(3 * 10**9))").limit == "time"
+    assert output(sh(hood, "echo next")) == "next\n"
+
+
+def test_background_child_does_not_hold_the_call_open(hood, workspace):
+    output(sh(hood, f"echo > beat; sh -c '{HEARTBEAT}' &"))
+    assert (workspace / "beat").stat().st_size < 400
+    assert has_stopped(workspace / "beat")
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+def test_nothing_outlives_the_supervisor(workspace, log, number):
+    line = f"setsid sh -c '{HEARTBEAT}' & sleep 20"
+    command = [FUMEHOOD, "exec", "--workspace", workspace, "--audit", log, "--", "sh", "-c", line]
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        eventually(lambda: (workspace / "beat").exists() and not has_stopped(workspace / "beat"))
+        process.send_signal(number)
+    eventually(lambda: has_stopped(workspace / "beat"), seconds=5)
+    (call,) = logged_calls(log)
+    assert call["status"] == ("interrupted" if number == signal.SIGKILL else "killed")
+    assert process.returncode == (-number if number == signal.SIGKILL else 128 + number)
+
+
+def test_cpu_is_summed_over_the_tree(limited):
+    burn = f"{sys.executable} -c 'import time\nwhile time.process_time() < 0.7: pass'"
+    result = sh(limited(cpu=1), f"{burn}; {burn}; {burn}; {burn}; echo done")
+    assert (result.status, result.limit, result.stdout) == ("killed", "cpu", "")
+    assert result.usage.cpu_seconds >= 1
+
+
+def test_memory_is_summed_over_the_tree(limited):
+    hold = f"{sys.executable} -c 'import time; x = b\"x\" * (70 << 20); time.sleep(3)'"
+    line = f"{hold} & a=$!; {hold} & b=$!; {hold} && wait $a && wait $b && echo done"
+    result = sh(limited(memory="128MiB"), line)
+    assert (result.limit, result.stdout) == ("memory", "")
+    assert result.usage.peak_memory_bytes > 32 << 20
+
+
+def test_one_hungry_process_fails_alone(limited):
+    code = "import time; x = b'x' * (512 << 20); time.sleep(1); print('done')"
+    result = python(limited(memory="128MiB"), code)
+    assert (result.status, result.limit, result.stdout) == ("killed", "memory", "")
+    assert output(python(limited(), code)) == "done\n"
+
+
+def test_shared_pages_count_once(limited):
+    code = (
+        "import os, time; x = b'x' * (60 << 20)\n"
+        "for _ in range(6):\n"
+        "    if not os.fork(): break\n"
+        "time.sleep(0.5)"
+    )
+    output(python(limited(memory="200MiB"), code))
+
+
+def test_process_limit(limited):
+    line = "for i in $(seq 40); do sleep 2 & done; wait; echo done"
+    result = sh(limited(processes=10), line)
+    assert (result.limit, result.stdout) == ("processes", "")
+    assert output(sh(limited(processes=41), line)) == "done\n"
+
+
+@pytest.mark.parametrize("command", [["node", "-e", "0"], ["java", "-version"]])
+def test_big_runtimes_start_under_the_default_limits(limited, command):
+    need(command[0])
+    output(limited().exec(command))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "head -c 3000000 /dev/zero > big",
+        f"{sys.executable} -c \"open('big', 'wb').write(bytes(3000000))\"",
+    ],
+)
+def test_file_size_limit(supervisor, workspace, line):
+    assert sh(supervisor(sandbox={"file_size": "1MiB"}), line).limit == "disk"
+    assert (workspace / "big").stat().st_size == 1 << 20
+
+
+@pytest.mark.parametrize("places", ["/tmp/a /tmp/b", "/tmp/a /dev/shm/b", "$HOME/a /tmp/b"])
+def test_scratch_limit_covers_all_scratch_together(supervisor, places):
+    line = f"for f in {places}; do head -c 3000000 /dev/zero > $f || exit; done; sleep 1"
+    assert sh(supervisor(sandbox={"scratch": "4MiB"}), line).limit == "disk"
+    output(sh(supervisor(sandbox={"scratch": "8MiB"}), line))
+
+
+def test_output_is_cut_and_counted(supervisor):
+    result = sh(supervisor(sandbox={"max_output": 1000}), "head -c 50000 /dev/zero; echo e >&2")
+    assert (result.status, result.truncated, result.limit) == ("executed", True, None)
+    assert (len(result.stdout), result.stdout_bytes, result.stderr_bytes) == (1000, 50000, 2)
+    exact = sh(supervisor(sandbox={"max_output": 1000}), "head -c 1000 /dev/zero")
+    assert not exact.truncated
+
+
+def test_flood_is_killed_at_the_ceiling_and_the_log_stays_small(hood, log):
+    result = sh(hood, f"yes | head -c {2 * profile.GIB}")
+    assert (result.status, result.limit, len(result.stdout)) == ("killed", "output", profile.MIB)
+    assert profile.GIB < result.stdout_bytes < 2 * profile.GIB
+    assert sum(os.path.getsize(file) for file in log.parent.iterdir()) < profile.MIB
+
+
+def test_signal_is_told_from_an_exit_status(hood):
+    by_signal, by_status = sh(hood, "kill -9 $$"), sh(hood, "exit 137")
+    assert (by_signal.status, by_signal.exit_code, by_signal.limit) == ("killed", 137, None)
+    assert (by_status.status, by_status.exit_code) == ("failed", 137)
