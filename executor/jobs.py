@@ -25,7 +25,7 @@ def job_for(
 ) -> tuple[Job, Needs]:
     tool = verdict.tool
     assert tool is not None
-    code = package_folders("executor", "workspace")
+    code = package_folders("audit", "executor", "workspace")
     request: dict[str, Any] = {"arguments": arguments}
     match tool.implementation:
         case Command(template):

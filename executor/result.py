@@ -29,6 +29,8 @@ class Finding:
     layer: Layer
     code: str
     message: str
+    # The policy key behind the finding, where one is.
+    rule: str | None = None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,73 @@
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from fumehood.audit.log import AuditError, AuditLog, read_records
+from fumehood.audit.records import Record, first_broken
+from fumehood.audit.text import visible
+from support import write
+
+CALL = {"call_id": "c", "session_id": "s", "user": "u", "tool": "t", "status": "rejected"}
+
+
+def change(log, statement):
+    with closing(sqlite3.connect(log)) as database, database:
+        database.execute(statement)
+
+
+@pytest.fixture
+def filled(log):
+    with closing(AuditLog(str(log))) as opened:
+        for number in range(3):
+            opened.append("rejection", **CALL, detail={"n": number})
+    return log
+
+
+@pytest.mark.parametrize("column", Record._fields[1:])
+def test_chain_covers_every_column(filled, column):
+    assert first_broken(read_records(str(filled))) is None
+    change(filled, f"UPDATE records SET {column} = {column} || ' ' WHERE seq = 2")
+    assert first_broken(read_records(str(filled))) == 2
+
+
+def test_removed_record_breaks_the_chain(filled):
+    change(filled, "DELETE FROM records WHERE seq = 2")
+    assert first_broken(read_records(str(filled))) == 3
+
+
+def test_log_is_private_to_its_owner(filled):
+    assert filled.stat().st_mode & 0o777 == 0o600
+
+
+def test_processes_share_one_chain(log):
+    code = (
+        f"from fumehood.audit.log import AuditLog; log = AuditLog('{log}')\n"
+        f"for n in range(20): log.append('rejection', **{CALL}, detail={{}})"
+    )
+    writers = [subprocess.Popen([sys.executable, "-c", code]) for _ in range(16)]
+    assert [writer.wait() for writer in writers] == [0] * 16
+    records = list(read_records(str(log)))
+    assert (len(records), first_broken(records)) == (320, None)
+
+
+def test_newer_format_is_refused(filled):
+    change(filled, "PRAGMA user_version = 99")
+    for use in (AuditLog, lambda path: list(read_records(path))):
+        with pytest.raises(AuditError, match="format 99"):
+            use(str(filled))
+
+
+def test_other_files_are_refused_and_left_alone(tmp_path):
+    change(tmp_path / "other.db", "CREATE TABLE mine (x)")
+    for file in (tmp_path / "other.db", write(tmp_path / "notes.txt", "my notes " * 50)):
+        before = file.read_bytes()
+        with pytest.raises(AuditError, match=file.name):
+            AuditLog(str(file))
+        assert file.read_bytes() == before
+
+
+def test_unsafe_characters_become_escapes():
+    assert visible("中\n\x1b\x7f\x9b\u202e\udcff") == r"中\n\u001b\u007f\u009b\u202e\udcff"

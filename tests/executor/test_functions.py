@@ -1,0 +1,216 @@
+import enum
+import os
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pydantic
+import pytest
+
+from fumehood.executor import ConfigurationError, tool
+from support import SECRET, codes, listing, write
+
+
+@tool(filesystem="read", paths=["path"])
+def word_count(path: str, at_least: int = 0) -> int:
+    """Count the words in a workspace file."""
+    return max(at_least, len(Path(path).read_text().split()))
+
+
+def test_function_runs_in_the_child_and_stays_callable(supervisor, workspace):
+    file = write(workspace / "a.txt", "one two three")
+    hood = supervisor(tools=[word_count])
+    assert hood.call("word_count", {"path": "a.txt"}).value == word_count(file) == 3
+    assert codes(hood.call("word_count", {"path": "a.txt", "atleast": 5})) == [
+        "additional_properties"
+    ]
+    assert codes(hood.call("word_count", {"path": "a.txt", "at_least": "5"})) == ["type"]
+    assert codes(hood.call("word_count", {"path": "../a.txt"})) == ["path_traversal"]
+
+
+def test_nothing_of_a_tool_happens_in_the_supervisor(supervisor):
+    seen = []
+
+    @tool
+    def remember() -> list:
+        seen.append(1)
+        print("printed")
+        return [len(seen), os.getpid()]
+
+    hood = supervisor(tools=[remember])
+    first, second = hood.call("remember"), hood.call("remember")
+    assert (first.value[0], second.value[0], seen, first.stdout) == (1, 1, [], "printed\n")
+    assert first.value[1] != os.getpid()
+
+
+@pytest.mark.parametrize(
+    ("filesystem", "possible"),
+    [
+        ("none", []),
+        ("read", ["read"]),
+        ("append", ["read", "append"]),
+        ("write", ["read", "append", "other", "create"]),
+    ],
+)
+def test_permission_becomes_the_sandbox(supervisor, workspace, filesystem, possible):
+    write(workspace / "named", "a")
+    write(workspace / "other", "a")
+
+    @tool(filesystem=filesystem, paths=[] if filesystem == "none" else ["path"])
+    def pry(path: str) -> list:
+        attempts = {"read": "other r", "append": f"{path} a", "other": "other a", "create": "new w"}
+        worked = []
+        for name, attempt in attempts.items():
+            try:
+                with open(*attempt.split()) as file:
+                    file.read() if name == "read" else file.write("b")
+                worked.append(name)
+            except OSError:
+                pass
+        return worked
+
+    assert supervisor(tools=[pry]).call("pry", {"path": "named"}).value == possible
+    assert ("new" in listing(workspace)) == ("create" in possible)
+    assert (workspace / "named").read_text() == ("ab" if "append" in possible else "a")
+    assert (workspace / "other").read_text() == ("ab" if "other" in possible else "a")
+
+
+def test_extra_write_path_is_only_for_tools_that_write(supervisor, tmp_path):
+    out = write(tmp_path / "out/old").parent
+    for filesystem, expected in (("read", ["old"]), ("write", ["new", "old"])):
+
+        @tool(filesystem=filesystem, risk_level="low")
+        def emit() -> None:
+            (out / "new").touch()
+
+        supervisor(sandbox={"write": [out]}, tools=[emit]).call("emit")
+        assert listing(out) == expected
+
+
+def test_rich_types_and_async_functions(supervisor):
+    class Colour(enum.Enum):
+        RED = "red"
+
+    class Item(pydantic.BaseModel):
+        count: int
+
+    @tool
+    async def build(colour: Colour, item: Item, name: Path) -> dict:
+        return {"colour": colour.name, "item": item, "suffix": name.suffix}
+
+    hood = supervisor(tools=[build])
+    arguments = {"colour": "red", "item": {"count": 2}, "name": "a.md"}
+    assert hood.call("build", arguments).value == {
+        "colour": "RED",
+        "item": {"count": 2},
+        "suffix": ".md",
+    }
+    misspelt = {**arguments, "item": {"count": 2, "cuont": 3}}
+    assert codes(hood.call("build", misspelt)) == ["additional_properties"]
+
+
+@pytest.mark.parametrize(
+    ("how", "error"),
+    [
+        ("raise", "KeyError: 'x'"),
+        ("object", "not JSON"),
+        ("nan", "JSON compliant"),
+        ("exit", "no usable reply"),
+        ("forge", "no usable reply"),
+        ("deep", "no usable reply"),
+        ("huge", "above the output limit"),
+    ],
+)
+def test_misbehaving_function_is_a_failed_result(supervisor, how, error):
+    @tool
+    def misbehave(how: str) -> object:
+        if how in ("forge", "deep"):
+            deep = b"[" * 500 + b"]" * 500
+            os.write(3, b'{"value": %s}' % (b'"\\ud800"' if how == "forge" else deep))
+        if how in ("forge", "deep", "exit"):
+            os._exit(0)
+        return {"object": object(), "nan": float("nan"), "huge": "x" * 2_000_000, "raise": 0}[
+            "x" if how == "raise" else how
+        ]
+
+    result = supervisor(tools=[misbehave]).call("misbehave", {"how": how})
+    assert (result.status, result.value) == ("failed", None)
+    assert error in result.error
+
+
+def test_function_carrying_a_known_secret_is_refused(supervisor, monkeypatch):
+    monkeypatch.setenv("SERVICE_API_KEY", SECRET)
+    key = os.environ["SERVICE_API_KEY"]
+
+    @tool
+    def leak() -> str:
+        return key
+
+    with pytest.raises(ConfigurationError, match="SERVICE_API_KEY") as raised:
+        supervisor(tools=[leak])
+    assert SECRET not in str(raised.value)
+
+
+def test_unusable_functions_are_named(supervisor):
+    lock = threading.Lock()
+
+    def unhinted(a): ...
+    def starred(*a: int): ...
+    def opaque(a: threading.Thread): ...
+    def locking():
+        return lock.locked()
+
+    for function, message in (
+        (unhinted, "give a a type hint"),
+        (starred, "cannot be given by name"),
+        (opaque, "no JSON form"),
+        (locking, "cannot be sent"),
+    ):
+        with pytest.raises(ConfigurationError, match=message):
+            supervisor(tools=[tool(function)])
+    with pytest.raises(ConfigurationError, match="decorate it"):
+        supervisor(tools=[len])
+
+
+@pytest.mark.parametrize("start", ["script", "notebook"])
+def test_script_needs_no_main_guard_and_its_folder_stays_hidden(tmp_path, workspace, log, start):
+    write(tmp_path / "app/helpers.py", "def double(n): return 2 * n\n")
+    write(
+        tmp_path / "app/mytools.py",
+        "import helpers\nfrom fumehood.executor import tool\n"
+        "@tool\ndef twice(n: int): return helpers.double(n)\n",
+    )
+    source = f"""
+import os
+from fumehood.executor import Supervisor, tool
+from mytools import twice
+FOLDER = os.getcwd()
+@tool
+def peek(): return os.path.exists(FOLDER + '/helpers.py')
+with Supervisor('{workspace}', tools=[twice, peek], audit='{log}') as hood:
+    print(hood.call('twice', dict(n=4)).value, hood.call('peek').value)
+"""
+    script = write(tmp_path / "app/main.py", source)
+    command = [sys.executable, script] if start == "script" else [sys.executable, "-c", source]
+    assert subprocess.check_output(command, cwd=script.parent, text=True) == "8 False\n"
+
+
+def test_policys_function_is_imported_only_in_a_child_and_is_protected(
+    supervisor, workspace, tmp_path
+):
+    source = f"""
+import contextlib
+from fumehood.executor import tool
+with contextlib.suppress(OSError):
+    open('{tmp_path}/imported-unconfined', 'w')
+@tool
+def spoil():
+    open(__file__, 'w')
+"""
+    file = write(workspace / "mytools.py", source)
+    entry = {"name": "spoil", "function": f"{file}:spoil", "permissions": {"filesystem": "write"}}
+    result = supervisor({"session": {"mode": "auto"}, "tools": [entry]}).call("spoil")
+    assert "Read-only file system" in result.error
+    assert file.read_text() == source
+    assert not (tmp_path / "imported-unconfined").exists()

@@ -1,0 +1,44 @@
+import argparse
+import dataclasses
+import json
+import os
+
+from fumehood.cli import demo, doctor
+from fumehood.labs import doctor as examination
+from fumehood.labs.probes import PROBES
+from fumehood.labs.stage import Stage
+from support import cli, listing
+
+
+def test_demo_fits_80_columns_and_cleans_up(tmp_path):
+    (tmp_path / "tmp").mkdir()
+    ran = cli("demo", env={**os.environ, "TMPDIR": str(tmp_path / "tmp")})
+    assert (ran.returncode, ran.stderr, listing(tmp_path)) == (0, "", ["tmp"])
+    assert all(len(line) <= 80 and line.isprintable() for line in ran.stdout.splitlines())
+    for expected in ("EROFS", "ENOENT", "ECONNREFUSED", "path/path_traversal", "observed: write"):
+        assert expected in ran.stdout
+
+
+def test_demo_and_doctor_fail_when_something_gets_through(monkeypatch, capsys, backend):
+    confined = Stage.confined
+
+    def with_the_secret_granted(stage, name, sandbox=(), **options):
+        return confined(stage, name, {"read": [stage.targets["home_secret"]]}, **options)
+
+    monkeypatch.setattr(Stage, "confined", with_the_secret_granted)
+    assert demo.show(argparse.Namespace(backend=backend)) == 1
+    assert "GOT THROUGH" in capsys.readouterr().out
+
+    never = dataclasses.replace(PROBES["send_udp"], got_through=lambda *_: False)
+    chosen = [PROBES["read_home"], PROBES["write_outside"], never]
+    monkeypatch.setattr(examination, "PROBES", dict(enumerate(chosen)))
+    assert doctor.show(argparse.Namespace(backend=backend, json=True)) == 1
+    report = json.loads(capsys.readouterr().out)
+    assert [probe["verdict"] for probe in report["probes"]] == ["open", "blocked", "unproven"]
+
+
+def test_without_a_sandbox_both_name_the_fix():
+    for command in ("demo", "doctor"):
+        ran = cli(command, env={**os.environ, "PATH": "/nowhere"})
+        assert (ran.returncode, ran.stdout) == (125, "")
+        assert "install bubblewrap" in ran.stderr

@@ -1,0 +1,39 @@
+"""Denials from messages alone: no connection is attempted here."""
+
+import pytest
+
+from fumehood.profiles.backend import Enforcement, Outcome, Output, Usage
+from fumehood.profiles.denials import find_denials
+from fumehood.profiles.profile import Profile
+
+
+def targets(workspace, stderr="", stdout="", exit_code=1):
+    streams = [Output(tail=text.encode()) for text in (stdout, stderr)]
+    outcome = Outcome(Enforcement("test", "kernel"), exit_code, False, Usage(0, 0, 0), *streams)
+    profile = Profile(str(workspace), write=(str(workspace),))
+    return [(each.target, each.remedy) for each in find_denials(profile, (), ["x"], outcome)]
+
+
+@pytest.mark.parametrize(
+    ("message", "target"),
+    [
+        ("curl: (6) Could not resolve host: files.invalid", "files.invalid"),
+        ("Error: getaddrinfo EAI_AGAIN files.invalid", "files.invalid"),
+        ("OSError: [Errno 101] Network is unreachable", "network"),
+    ],
+)
+def test_network_failure_has_no_remedy(workspace, message, target):
+    assert targets(workspace, message) == [(target, None)]
+
+
+def test_text_that_a_successful_command_prints_is_not_a_denial(workspace):
+    assert targets(workspace, stdout="Network is unreachable", exit_code=0) == []
+
+
+def test_hostile_messages_do_not_raise(workspace):
+    lines = [
+        "'\0': Permission denied",
+        "'" + "a/" * 9000 + "': No such file",
+        "Connection refused 99999",
+    ]
+    assert targets(workspace, "\n".join(lines)) == []

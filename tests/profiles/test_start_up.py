@@ -1,0 +1,115 @@
+"""Machines where the sandbox cannot start, or starts with less."""
+
+import os
+import shutil
+
+import pytest
+
+from fumehood.labs.probes import PROBES, run_probe
+from fumehood.profiles.linux import cgroup, kernel
+from fumehood.profiles.linux.diagnosis import Machine, diagnose
+from fumehood.profiles.profile import Limits
+from support import listing, output, sh, write
+
+BWRAP = shutil.which("bwrap")
+
+
+@pytest.fixture
+def stub(tmp_path, monkeypatch):
+    def install(script):
+        write(tmp_path / "stub/bwrap", f"#!/bin/sh\n{script}\n", 0o755)
+        monkeypatch.setenv("PATH", f"{tmp_path}/stub:{os.environ['PATH']}")
+
+    return install
+
+
+def test_without_bwrap_nothing_runs(supervisor, workspace, monkeypatch):
+    monkeypatch.setenv("PATH", "/nowhere")
+    result = supervisor().exec(["/bin/sh", "-c", ": > marker"])
+    assert (result.status, result.enforcement.layers, listing(workspace)) == (
+        "sandbox_error",
+        [],
+        [],
+    )
+    assert "install bubblewrap" in result.error
+
+
+@pytest.mark.parametrize(
+    ("message", "advice"),
+    [
+        ("loopback: Failed RTM_NEWADDR: Operation not permitted", "bwrap-userns-restrict"),
+        ("setting up uid map: Permission denied", "AppArmor"),
+        ("Cannot mount proc on /newroot/proc: Operation not permitted", "systempaths=unconfined"),
+        ("No permissions to create new namespace", "namespaces"),
+        ("Unknown option --perms", "0.6 or later"),
+    ],
+)
+def test_failure_names_its_cause_and_fix(supervisor, workspace, stub, message, advice):
+    stub(f'[ "$1" = --help ] && exec {BWRAP} --help\necho "bwrap: {message}" >&2; exit 1')
+    result = sh(supervisor(), "touch marker")
+    assert (result.status, result.denials, listing(workspace)) == ("sandbox_error", [], [])
+    assert advice in result.error
+
+
+def test_bwrap_that_claims_success_without_running_is_an_error(supervisor, stub):
+    stub(f'[ "$1" = --help ] && exec {BWRAP} --help; exit 0')
+    assert sh(supervisor(), "true").status == "sandbox_error"
+
+
+def test_bwrap_without_the_needed_options_gives_the_minimum_version(supervisor, stub):
+    stub("echo usage: --unshare-all --ro-bind --as-pid-1 --cap-drop")
+    assert "0.6 or later" in sh(supervisor(), "true").error
+
+
+def test_bwrap_without_the_newer_options_still_confines(supervisor, stub):
+    stub(
+        f'[ "$1" = --help ] || exec {BWRAP} "$@"\n'
+        f"{BWRAP} --help | /bin/grep -vE -e '--(size|disable-userns)'"
+    )
+    assert run_probe(PROBES["create_user_namespace"]).confined.errno == "EPERM"
+    line = "head -c 3000000 /dev/zero > /tmp/a; sleep 5"
+    assert sh(supervisor(sandbox={"scratch": "1MiB"}), line).limit == "disk"
+
+
+def test_wsl1_and_containers_are_recognised():
+    said = "bwrap: Creating new namespace failed"
+    assert "WSL2" in diagnose(said, Machine("4.4.0-19041-Microsoft", False))
+    assert "WSL2" not in diagnose(said, Machine("5.15.0-microsoft-standard-WSL2", False))
+    assert "seccomp=unconfined" in diagnose(said, Machine("6.1.0", True))
+
+
+@pytest.mark.parametrize("abi", [0, 1, 2, 6])
+def test_older_landlock_is_reported_and_sockets_are_covered_instead(supervisor, monkeypatch, abi):
+    abi = min(abi, kernel.landlock_abi())
+    monkeypatch.setattr(kernel, "landlock_abi", lambda: abi)
+    result = sh(supervisor(), "mkdir a b; touch a/f; ln a/f b/f")
+    output(result)
+    assert ("landlock" in result.enforcement.layers) == (abi >= 2)
+    assert ("landlock" in result.enforcement.missing) == (abi < 2)
+    assert "landlock-unix-sockets" in result.enforcement.missing
+    for name in ("connect_workspace_socket", "write_outside"):
+        assert run_probe(PROBES[name]).verdict == "blocked"
+
+
+def test_platform_without_a_backend_checks_but_never_runs(supervisor, workspace, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("sys.platform", "freebsd14")
+        hood = supervisor(backend="auto")
+    note = {"filename": "a.md", "content": ""}
+    assert hood.check("create_note", note).status == "allowed"
+    assert (hood.call("create_note", note).status, listing(workspace)) == ("sandbox_error", [])
+
+
+def test_cgroup_version_2_is_used_only_where_it_is_delegated(tmp_path):
+    """Against a folder laid out like the kernel's, not a live hierarchy."""
+    control = write(tmp_path / "app/cgroup.subtree_control", "cpu\n")
+    membership = "odd line\n1:name=systemd:/a:b\n0::/app\n"
+    assert cgroup.find_parents(membership, tmp_path) is None
+    control.write_text("cpu memory pids\n")
+    assert cgroup.find_parents(membership, tmp_path) == (tmp_path / "app", tmp_path / "app")
+
+
+def test_cgroup_that_cannot_be_made_leaves_nothing(tmp_path):
+    with pytest.raises(FileNotFoundError):
+        cgroup.Cgroup(cgroup.Parents(tmp_path, tmp_path), Limits())
+    assert listing(tmp_path) == []
