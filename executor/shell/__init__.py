@@ -1,0 +1,1 @@
+"""Which programs a bash line runs, and whether the policy admits them. Nothing here runs one."""

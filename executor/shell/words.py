@@ -1,0 +1,149 @@
+"""A word of a command, as far as it can be known before the line runs."""
+
+import re
+from dataclasses import dataclass, field
+
+from fumehood.audit.text import shorten
+
+# Stands for text that only running the line would reveal. No real word can hold it.
+HOLE = "\0"
+# Among a word's inputs: a value that the line produces itself, such as a command's output.
+PRODUCED = "(produced)"
+NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+
+_NUMBER = re.compile(r"(?:-?[0-9\0]+)?")
+_NUMBER_RANGE = re.compile(r"\{[0-9]+\.\.[0-9]+\}")
+_ESCAPE = re.compile(
+    r"\\(?:([0-7]{1,3})|(x[0-9a-fA-F]{1,2}|u[0-9a-fA-F]{1,4}|U[0-9a-fA-F]{1,8})|(.))", re.DOTALL
+)
+_ESCAPED = dict(zip("abeEfnrtv\\'\"?", "\a\b\x1b\x1b\f\n\r\t\v\\'\"?", strict=True))
+
+
+class UnreadableError(Exception):
+    """The rest of a line or a command cannot be followed. The message says why."""
+
+
+@dataclass(frozen=True, slots=True)
+class Word:
+    # Without its quotes, and with a HOLE for each expansion.
+    text: str
+    source: str
+    # The variables that fill the holes, or PRODUCED.
+    inputs: frozenset[str] = frozenset()
+    # It may become any number of words, each of which fits `text`: a glob, or braces.
+    multiplies: bool = False
+    # It may become any words at all: an expansion outside quotes.
+    splits: bool = False
+
+    @property
+    def computed(self) -> bool:
+        return HOLE in self.text
+
+    @property
+    def single(self) -> bool:
+        return not (self.multiplies or self.splits)
+
+    @property
+    def numeric(self) -> bool:
+        if self.inputs or self.multiplies:
+            return bool(_NUMBER_RANGE.fullmatch(self.source))
+        return bool(_NUMBER.fullmatch(self.text))
+
+    @property
+    def could_be_option(self) -> bool:
+        return self.splits or self.text.startswith(("-", HOLE))
+
+    @property
+    def written(self) -> str:
+        """The text if every expansion is empty."""
+        return self.text.replace(HOLE, "")
+
+    @property
+    def base_name(self) -> str:
+        """Of a program. Folded, because on macOS `GIT` finds git."""
+        return self.text.rpartition("/")[2].casefold()
+
+    @property
+    def shown(self) -> str:
+        return quoted(self.source)
+
+    def could_be(self, text: str) -> bool:
+        if not self.computed:
+            return text == self.text
+        start, end = self.text.partition(HOLE)[0], self.text.rpartition(HOLE)[2]
+        return self.splits or (text.startswith(start) and text.endswith(end))
+
+    def with_text(self, text: str) -> "Word":
+        return Word(text, self.source, self.inputs, self.multiplies, self.splits)
+
+    def filled_at(self, placeholder: str) -> "Word":
+        """The word once find or xargs has put its input in place of `placeholder`."""
+        if placeholder not in self.text:
+            return self
+        text = self.text.replace(placeholder, HOLE)
+        return Word(text, self.source, self.inputs | {PRODUCED}, self.multiplies, self.splits)
+
+
+@dataclass
+class Draft:
+    """A word being read."""
+
+    parts: list[str] = field(default_factory=list)
+    inputs: set[str] = field(default_factory=set)
+    splits: bool = False
+    # The indexes of the parts in which globs and braces count.
+    _unquoted: set[int] = field(default_factory=set)
+
+    def add_unquoted(self, text: str) -> None:
+        self._unquoted.add(len(self.parts))
+        self.parts.append(text)
+
+    def add_hole(self, inputs: set[str], *, splits: bool) -> None:
+        self.parts.append(HOLE)
+        self.inputs |= inputs
+        self.splits |= splits
+
+    def finish(self, source: str) -> Word:
+        text = "".join(self.parts)
+        bare = "".join(
+            part if index in self._unquoted else " " * len(part)
+            for index, part in enumerate(self.parts)
+        )
+        spans = [(at, at) for mark in "*?" for at in (bare.find(mark), bare.rfind(mark)) if at >= 0]
+        if 0 <= (start := bare.find("[")) < (end := bare.rfind("]")):
+            spans.append((start, end))
+        start, end = bare.find("{"), bare.rfind("}")
+        if 0 <= start < end and ("," in bare[start:end] or ".." in bare[start:end]):
+            spans.append((start, end))
+            self.inputs.add(PRODUCED)
+        if spans:
+            # One hole from the first pattern to the last: only a word's two ends are compared.
+            text = text[: min(spans)[0]] + HOLE + text[max(end for _, end in spans) + 1 :]
+        return Word(text, source, frozenset(self.inputs), bool(spans), self.splits)
+
+
+# What xargs, read and their kind take from their input.
+INPUT = Word(HOLE, "(input)", frozenset({PRODUCED}), splits=True)
+
+
+def literal(text: str) -> Word:
+    return Word(text, text)
+
+
+def quoted(text: str) -> str:
+    return repr(shorten(text, 100))
+
+
+def decode_escapes(body: str) -> str:
+    """The value of $'body'. Bash ends it at a NUL."""
+    return _ESCAPE.sub(_decode_escape, body).partition("\0")[0]
+
+
+def _decode_escape(match: re.Match[str]) -> str:
+    octal, hexadecimal, other = match.groups()
+    if other == "c" or match.string.startswith("\\x{", match.start()):
+        raise UnreadableError("the escapes \\c and \\x{ are not followed")
+    if other:
+        return _ESCAPED.get(other, match[0])
+    code = int(octal, 8) & 0xFF if octal else int(hexadecimal[1:], 16)
+    return chr(min(code, 0x10FFFF))
