@@ -1,0 +1,119 @@
+"""The policy that `fumehood policy init` writes."""
+
+from fumehood.executor.errors import ConfigurationError
+
+STARTER = r"""# A fumehood policy. As it stands, a model can read the workspace and change nothing.
+#
+#   fumehood check --policy FILE calls.jsonl    try it; nothing runs
+#   fumehood policy diff read-only FILE         see what your edits allow
+#
+# A line with no space after its # is an example: delete the # to use it.
+# Relative paths start from this file's folder. An unknown key is an error.
+
+[session]
+# read-only   tools that can change files are refused
+# confirm     tools that can change files ask first
+# auto        only high-risk calls ask; a terminal can then delete workspace files unasked
+# With no mode, only low-risk tools run unasked.
+mode = "read-only"
+
+# The tools that a model may call. Without this key: those defined under [[tools]] below.
+# The other built-ins are create_note, append_checklist, write_file and run_terminal.
+tools = ["read_file", "read_note", "list_files", "search_docs", "calc"]
+
+# Rules for run_terminal. They are guardrails; the sandbox is the boundary.
+# Every program in a line must be listed here. Default: any program.
+#programs = ["cat", "git", "grep", "ls", "wc"]
+# Regular expressions (RE2) that refuse a line.
+#deny = ['\b(curl|wget|nc)\b']
+# Commands to refuse by program and subcommand, however the line spells them.
+#deny_commands = ["git push"]
+
+# At most this many calls of a tool in this many seconds. Default: no limit.
+#rate_limits = { calc = { calls = 10, seconds = 60 } }
+# Seconds to wait for an approval. No answer means no.
+#approval_timeout = 300
+# Flag instruction-like text in results. It is a weak first sieve, and off by default.
+#scan = true
+
+[sandbox]
+# Paths outside the workspace that tools may read. They must exist.
+#read = ["/usr/share"]
+# Paths that a tool with write permission may change, beside the workspace. They must exist.
+#write = ["output"]
+# Workspace files to hide, as gitignore patterns; the last match wins.
+# .env files are hidden already.
+#hide = ["secrets/", "*.pem", "!public.pem"]
+# Names of environment variables to pass on to tools.
+#env = ["TZ"]
+
+# Limits on one call's whole process tree. The values shown are the defaults.
+# Seconds on the clock.
+#timeout = 60
+#memory = "2GiB"
+# Threads count too.
+#processes = 256
+# The largest file that a call may write.
+#file_size = "1GiB"
+# /tmp, /dev/shm and HOME together.
+#scratch = "512MiB"
+# How much is kept of stdout, and of stderr.
+#max_output = "1MiB"
+# Seconds of processor time. Default: no limit.
+#cpu = 30
+
+[global_rules]
+# The most characters in any text argument that is not a path. Default: no limit.
+#max_content_length = 10000
+# The endings that a path argument may have. Default: any.
+#allowed_extensions = [".md", ".txt"]
+# Plain text, in any case, that no argument may contain.
+#blocked_patterns = ["<script"]
+# Keep a text copy of the audit log, under this name, beside the database.
+#audit_log = "audit.log"
+
+# Tools of your own. Add each name to session.tools above to enable it.
+
+# A program. No shell is involved, and {path} stays one argument.
+#[[tools]]
+#name = "line_count"
+#description = "Count the lines of a workspace file."
+#command = ["wc", "-l", "--", "{path}"]
+# The arguments that are paths, and so must stay inside the workspace.
+#paths = ["path"]
+# low | medium (the default) | high (always asks) | forbidden (never runs)
+#risk_level = "low"
+# filesystem is none (the default), read, append or write, and becomes the tool's sandbox.
+# network and scope have no other values.
+#permissions = { filesystem = "read", network = "none", scope = "sandbox_only" }
+# A JSON Schema for the arguments.
+#[tools.parameters]
+#type = "object"
+#properties = { path = { type = "string", maxLength = 200 } }
+#required = ["path"]
+#additionalProperties = false
+
+# A Python function. Its file must exist, and is only ever imported in the sandbox.
+#[[tools]]
+#name = "today"
+#description = "Give today's date."
+#function = "mytools.py:today"
+
+# With neither a command nor a function, an entry adjusts the built-in of its name.
+#[[tools]]
+#name = "run_terminal"
+#permissions = { filesystem = "read" }
+"""
+
+
+def write_starter(path: str) -> None:
+    """Creates the file. Whatever is there already, even a dangling link, is left alone."""
+    if path.lower().endswith(".json"):
+        raise ConfigurationError(f"{path}: the starter is TOML; choose a name such as policy.toml")
+    try:
+        with open(path, "x", encoding="utf-8") as file:
+            file.write(STARTER)
+    except FileExistsError:
+        raise ConfigurationError(f"{path}: already exists; choose another name") from None
+    except OSError as error:
+        raise ConfigurationError(f"{path}: cannot write the policy: {error.strerror}") from None
