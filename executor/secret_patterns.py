@@ -1,0 +1,213 @@
+"""Finds secrets by their shape or by the name that they are given.
+
+A pattern is compiled only once a text holds its cue. To stay linear, a repeat that can be followed
+by a failure is bounded or stops at the next place where its own pattern could start.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    kind: str = ""
+
+
+# Kind, prefixes, and what follows the prefix.
+_KEY_FORMATS = (
+    ("api_key", "sk-", r"[\w-]{20,}"),
+    ("api_key", "gsk_ xai- pplx-", r"[A-Za-z0-9]{32,}"),
+    ("aws_key", "AKIA ASIA", r"[A-Z0-9]{16,}"),
+    ("github_token", "ghp_ gho_ ghu_ ghs_ ghr_ github_pat_", r"\w{20,}"),
+    ("gitlab_token", "glpat-", r"[\w-]{20,}"),
+    ("google_key", "AIza ya29. GOCSPX-", r"[\w-]{28,}"),
+    ("huggingface_token", "hf_", r"[A-Za-z0-9]{30,}"),
+    ("jwt", "eyJ", r"(?:(?!eyJ)[\w-]){8,2048}\.[\w-]{8,}(?:\.[\w-]*){0,3}"),
+    ("npm_token", "npm_", r"[A-Za-z0-9]{30,}"),
+    ("pypi_token", "pypi-Ag", r"[\w-]{30,}"),
+    ("slack_token", "xox", r"[abeprs]-[\w-]{10,}"),
+    ("slack_token", "hooks.slack.com/services/", r"[\w/]{20,}"),
+    ("stripe_key", "sk_live_ sk_test_ rk_live_ whsec_", r"[A-Za-z0-9]{16,}"),
+)
+_PREFIXES = [(each, kind, rest) for kind, row, rest in _KEY_FORMATS for each in row.split()]
+
+_KEY_LABEL = r"[a-z0-9 ]{0,20}private key(?: block)?-----"
+_PRIVATE_KEY = (
+    rf"(?s)(-----begin {_KEY_LABEL}(?:"
+    # A quote straight after the first line is a program that names the line, not a key.
+    rf"""(?!["'])(?:(?!-----begin).){{0,16384}}?-----end {_KEY_LABEL}"""
+    # No last line: base64, with room between for headers, line numbers or quotes; then bare lines.
+    r"|(?=.{0,120}?[a-z0-9+/]{40}|(?:\r?\n|\\n)[\w+/=-])(?:.{0,120}?[a-z0-9+/=]{40,})*"
+    r"""(?:(?:\r?\n|(?:\\r)?\\n)[\w+/=-]++(?![^\r\n\\"']))*"""
+    r"))"
+)
+_HEADER_COLON = r"""\\?["']?\]?[ \t]{0,8}[:=][ \t]{0,8}\\?["']?"""
+# Kind, cue, and a pattern over lower-case text whose group is the secret.
+_CONTEXTS = (
+    ("private_key", "private key", _PRIVATE_KEY),
+    ("password", "://", r"""://[^\s:/"<>]{0,256}+:([^\s/"<>]{1,2048})@"""),
+    ("password", "curl ", r""" (?:-u ?|--user[ =])["']?[\w.@-]{0,256}+:([^\s"';|]+)"""),
+    (
+        "authorization",
+        "authorization",
+        rf"authorization{_HEADER_COLON}(?:bearer|basic|token|bot|apikey|negotiate|ntlm) {{1,8}}"
+        r"([\w.~+/=-]+)",
+    ),
+    ("authorization", "bearer ", r"bearer ((?=[a-z._-]{0,64}\d)[\w.~+/=-]{16,})"),
+)
+_STRICT_CONTEXTS = (
+    *_CONTEXTS,
+    ("cookie", "cookie", rf"""cookie{_HEADER_COLON}([\w.-]{{1,256}}+=[^\r\n"'\\]+)"""),
+)
+KINDS = frozenset(kind for kind, _, _ in (*_KEY_FORMATS, *_STRICT_CONTEXTS))
+
+# A name counts by its ending, which leaves max_tokens and password_file alone.
+_NAME_CUES = ("pass", "pwd", "secret", "token", "key", "credential", "auth", "_pat")
+_CREDENTIAL_NAME = (
+    r"(pass(?:word|wd|phrase)|_pass|_pwd|_pat|_auth|secret(?:_key_base)?|token|credentials?"
+    r"|authorization|key)"
+)
+_SECRET_KEY_OWNER = r"(?:api|access|secret|private|signing|encryption|account|master|auth)[_-]?\Z"
+# These often name things that are no secret, so their values must look the part.
+_AMBIGUOUS = ("token", "credential", "credentials", "authorization", "key", "_auth", "_pat")
+_ASSIGNMENT = _CREDENTIAL_NAME + (
+    r"""(?:(?:\\?["']\]?)?([ \t]{0,32}(?::=|=>|=(?!=)|:(?!:))[ \t]{0,32})|( )(?=[^\s-]))"""
+)
+_QUOTED = (
+    r"""[bru]?(?:"{3}|'{3}|(?=\\?["']))"""
+    r"""(?:"((?:[^"\\\n]|\\.)*)|'([^'\n]*)|\\"((?:(?!\\")[^\n])*)|([^"'\n]*))"""
+)
+# Ends where a shell, a query string or an escaped line would go on to something else.
+_BARE = r"""(?:(?![&,][\w.-]{1,64}=|&&|\\[nr"])[^\s"'`;|])+"""
+_CALL_OR_INDEX = r"[A-Za-z_][\w.]*+[(\[]|[(\[{]"
+_PLACEHOLDER = (
+    r"(?i:true|false|null|none|nil|undefined|bearer|basic|token)|[\W_]*+|\$[A-Z_][A-Z_\d]*+"
+    r"|\$[a-z_]++|\$[({].*|\{.*\}|<.*>|(?:%(?:\(\w++\))?[sr]:?){1,2}|%\w++%"
+)
+# What follows a quote that closes a prompt such as "Password: " rather than opening a value.
+_AFTER_A_STRING = r"[\s),;\]]|\.format\(|\+[\w.]++\+?\Z"
+_VARIABLE = r"[A-Za-z_]++\d?\.[A-Za-z_][\w.]*+|[A-Za-z_.-]++"
+
+
+@cache
+def compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.ASCII)
+
+
+def find(text: str, strict: bool) -> Iterator[Span]:
+    for prefix, kind, rest in _PREFIXES:
+        if prefix in text:
+            yield from (Span(*key.span(), kind) for key in _key_format(prefix, rest).finditer(text))
+    lowered = _lowered(text)
+    for kind, cue, pattern in _STRICT_CONTEXTS if strict else _CONTEXTS:
+        if cue in lowered:
+            for found in compiled(pattern).finditer(lowered):
+                if not _is_placeholder(text[found.start(1) : found.end(1)]):
+                    yield Span(*found.span(1), kind)
+    if _has_name_cue(lowered):
+        yield from _assignments(text, lowered, strict)
+
+
+def credential_word(name: str, strict: bool) -> str | None:
+    """The ending that makes this the name of a credential, if it has one."""
+    name = "_" + name[-64:]
+    lowered = _lowered(name)
+    found = _has_name_cue(lowered) and compiled(_CREDENTIAL_NAME + r"\Z").search(lowered)
+    return _word(name, lowered, found, strict) if found else None
+
+
+def is_credential(word: str, literal: str, strict: bool) -> bool:
+    """Whether to hide a literal value whose name ends in this word."""
+    if _is_placeholder(literal):
+        return False
+    if strict or word not in _AMBIGUOUS:
+        return True
+    if word == "authorization":
+        literal = literal.rpartition(" ")[2]
+    has_digit = compiled(r"\d").search(literal)
+    return " " not in literal and len(literal) >= (8 if has_digit else 20)
+
+
+@cache
+def _key_format(prefix: str, rest: str) -> re.Pattern[str]:
+    # The prefix starts a word, or follows an escape or a colour code. Looking back only after it
+    # lets the engine search for it as a literal.
+    start = re.escape(prefix)
+    escapes = (r"\\[nrt]", r"%[0-9A-F]{2}", r"[\[\d]m")
+    after_escape = "|".join(f"(?<={escape}{start})" for escape in escapes)
+    return compiled(f"{start}(?:(?<![A-Za-z0-9]{start})|{after_escape}){rest}")
+
+
+def _lowered(text: str) -> str:
+    # Not str.lower, which can change the length and so move every index.
+    return text.encode("ascii", "replace").lower().decode("ascii")
+
+
+def _has_name_cue(lowered: str) -> bool:
+    return any(map(lowered.__contains__, _NAME_CUES))
+
+
+def _is_placeholder(value: str) -> bool:
+    return value.isascii() and compiled(_PLACEHOLDER).fullmatch(value) is not None
+
+
+def _word(text: str, lowered: str, name: re.Match[str], strict: bool) -> str | None:
+    word, (start, end) = name[1], name.span(1)
+    before = lowered[max(0, start - 16) : start]
+    if word == "key" and compiled(_SECRET_KEY_OWNER).search(before):
+        return "secret"
+    if word in ("key", "_pat"):
+        # In lower case these are mostly a mapping's key and a pattern.
+        return word if text.endswith(("_KEY", "_PAT"), 0, end) else None
+    # A model needs these to ask for the next page.
+    is_cursor = word == "token" and before.rstrip("_-").endswith(("page", "next", "continuation"))
+    return None if is_cursor and not strict else word
+
+
+def _assignments(text: str, lowered: str, strict: bool) -> Iterator[Span]:
+    position = 0
+    while name := compiled(_ASSIGNMENT).search(lowered, position):
+        position = name.end()
+        word = _word(text, lowered, name, strict)
+        if word is None:
+            continue
+        stem = lowered[max(0, name.start() - 32) : name.start()]
+        is_flag = "--" in stem and compiled(r"--(?!no-)[\w-]*+\Z").search(stem) is not None
+        if name[3] and not is_flag:
+            continue
+        if quoted := compiled(_QUOTED).match(text, position):
+            start, end = quoted.span(quoted.lastindex or 0)
+            value = text[start:end]
+            is_text = not compiled(_AFTER_A_STRING).match(value)
+            # The scheme of a header stays, where another pattern takes what follows it.
+            is_header = word == "authorization" and " " in value
+            if is_text and not is_header and is_credential(word, value, strict):
+                yield Span(start, end)
+                position = end
+            continue
+        is_variable = text[name.start() : name.end(1)].isupper()
+        is_literal = is_flag or (name[2] == "=" and (is_variable or "?" in stem))
+        if not is_literal and compiled(_CALL_OR_INDEX).match(text, position):
+            continue
+        if bare := compiled(_BARE).match(text, position):
+            position = bare.end()
+            value = bare[0] if _is_placeholder(bare[0]) else bare[0].rstrip(",:)]}")
+            ends_line = text[bare.start() + len(value) : position + 1] in ("", "\r", "\n")
+            if name[3] and value.isupper() and value.replace("_", "").isalpha():
+                continue  # A usage message: --password PASSWORD.
+            is_data = is_literal or strict or _is_data(value, name[2], ends_line)
+            if is_data and is_credential(word, value, strict):
+                yield Span(bare.start(), bare.start() + len(value))
+
+
+def _is_data(value: str, separator: str, ends_line: bool) -> bool:
+    """Tells `password: swordfish` in a settings file from `password=password` in a program."""
+    if len(value) < 6 or value == "string":
+        return False
+    if not compiled(_VARIABLE).fullmatch(value):
+        return True
+    is_word = value.isalpha() and value.islower() and not _has_name_cue(value)
+    return ends_line and ("-" in value or (is_word and not separator.startswith(" ")))
