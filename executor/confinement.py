@@ -21,7 +21,13 @@ from fumehood.profiles.programs import Programs
 from fumehood.workspace import git
 from fumehood.workspace.hiding import HideRules
 from fumehood.workspace.paths import locate
-from fumehood.workspace.survey import Survey, fingerprints, real_paths_within, survey
+from fumehood.workspace.survey import (
+    Survey,
+    fingerprints,
+    locked_folders_above,
+    real_paths_within,
+    survey,
+)
 
 MOST_GUARDED_PATHS = 1000
 _MOST_ALERTS = 100
@@ -90,26 +96,23 @@ class Confinement:
             read += grounds.untrusted
             read += filter(None, [git.main_git_folder(workspace, grounds.untrusted)])
 
-        found = self._survey(write, shows_workspace=needs.filesystem != "none")
-        hidden = real_paths_within([*found.hidden, *found.opaque], grounds.untrusted)
-        hidden += real_paths_within(grounds.audit_files, read)
+        shown = [workspace]
         if needs.filesystem == "none":
-            hidden = [path for path in hidden if not within(path, workspace)]
-        hidden = outermost(hidden)
-        trusted = [*found.trusted, *grounds.trusted]
-        protected = [
-            path
-            for path in outermost(real_paths_within(trusted, write))
-            if not within_any(path, hidden)
-        ]
-        if len(hidden) + len(protected) > MOST_GUARDED_PATHS:
-            raise SandboxError(
-                f"the workspace has {len(hidden)} separate paths to hide and {len(protected)} to "
-                f"protect, and the limit is {MOST_GUARDED_PATHS} together; hide whole folders "
-                "instead of scattered files"
-            )
+            shown = [path for path in grounds.read if within(path, workspace)]
+        found = self._survey(write, shows_workspace=bool(shown))
         if workspace in found.opaque:
             raise SandboxError(f"the workspace {workspace} cannot be listed; check its permissions")
+        trusted = [*found.trusted, *grounds.trusted]
+        hidden, protected = _guards(
+            [
+                path
+                for path in real_paths_within([*found.hidden, *found.opaque], grounds.untrusted)
+                if within_any(path, shown) or not within(path, workspace)
+            ]
+            + real_paths_within(grounds.audit_files, read),
+            real_paths_within(trusted, write),
+            grounds.untrusted,
+        )
         profile = Profile(
             workspace,
             read=tuple(sorted(set(read))),
@@ -125,6 +128,10 @@ class Confinement:
             untrusted=grounds.untrusted,
         )
         return Plan(profile, fingerprints(trusted) if write else {})
+
+    def describe(self) -> str:
+        """The sandbox of a command that may write, in the platform's own terms."""
+        return self._backend.describe(self.plan(Needs(filesystem="write")).profile)
 
     def alerts(self, plan: Plan) -> list[Alert]:
         """What the call added to the things that the host runs or trusts.
@@ -168,6 +175,21 @@ class Confinement:
             found.sockets += other.sockets
             found.opaque += other.opaque
         return found
+
+
+def _guards(
+    hidden: Sequence[str], protected: Sequence[str], roots: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """The fewest paths that cover what must be hidden and what must be protected."""
+    hidden, protected = outermost(hidden), outermost(protected)
+    if len(hidden) + len(protected) > MOST_GUARDED_PATHS:
+        raise SandboxError(
+            f"the workspace has {len(hidden)} separate paths to hide and {len(protected)} to "
+            f"protect, and the limit is {MOST_GUARDED_PATHS} together; hide whole folders "
+            "instead of scattered files"
+        )
+    hidden = outermost([*hidden, *locked_folders_above([*hidden, *protected], roots)])
+    return hidden, [path for path in protected if not within_any(path, hidden)]
 
 
 def _entries(paths: Iterable[str]) -> tuple[Entry, ...]:

@@ -89,7 +89,10 @@ def _attempts_in(lines: Sequence[str], argv: Sequence[str], workspace: str) -> I
                 writes = number in (errno.EROFS, errno.EBUSY) or _WRITING.search(line)
                 names = _names_in(line)
                 for name in names[:4]:
-                    path = os.path.realpath(os.path.join(workspace, name))
+                    try:
+                        path = os.path.realpath(os.path.join(workspace, name))
+                    except (OSError, RecursionError):  # The child made a chain of links.
+                        continue
                     yield Attempt("write" if writes else "read", path, number)
                 break
 

@@ -11,6 +11,7 @@ from fumehood.workspace.paths import relative_to
 TRUSTED_NAMES = ("commondir", "config", "config.worktree", "gitdir", "hooks")
 _LONGEST_CONFIG = 1 << 20
 _MOST_INCLUDES = 10
+_MOST_SETTINGS = 100
 _PATH_SETTING = re.compile(r'^[ \t]*(hookspath|path)[ \t]*=[ \t]*"?([^"\n;#]+)', re.I | re.M)
 
 
@@ -37,7 +38,7 @@ def trusted_paths(git_folder: str) -> Iterator[str]:
     hook_folders = [os.path.join(git_folder, "hooks")]
     configs = [os.path.join(git_folder, name) for name in ("config", "config.worktree")]
     for config in configs:
-        for key, value in _PATH_SETTING.findall(_read_small(config)):
+        for key, value in _PATH_SETTING.findall(_read_small(config))[:_MOST_SETTINGS]:
             named = os.path.expanduser(value.strip().replace("\0", ""))
             if key.lower() == "hookspath":
                 hook_folders.append(os.path.join(os.path.dirname(git_folder), named))

@@ -90,6 +90,26 @@ def real_paths_within(paths: Iterable[str], roots: Iterable[str]) -> list[str]:
     return found
 
 
+def locked_folders_above(paths: Iterable[str], roots: Iterable[str]) -> list[str]:
+    """Folders that root walks through by privilege alone. The sandbox has none, so it cannot."""
+    if not hasattr(os, "getuid") or os.getuid() != 0:
+        return []
+    roots = list(roots)
+    folders: set[str] = set()
+    for path in paths:
+        while (path := os.path.dirname(path)) not in folders:
+            if all(relative_to(root, path) in (None, ".") for root in roots):
+                break
+            folders.add(path)
+    locked = []
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            status = os.lstat(folder)
+            if not status.st_mode & (stat.S_IXUSR if status.st_uid == 0 else stat.S_IXOTH):
+                locked.append(folder)
+    return locked
+
+
 def fingerprints(paths: Iterable[str]) -> dict[str, tuple[int, int]]:
     """For each path that exists, values that change if it is replaced or written."""
     found = {}

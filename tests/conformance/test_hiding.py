@@ -66,8 +66,26 @@ def test_files_still_move_in_and_out_of_a_folder_that_holds_a_hidden_one(hood, w
 def test_locking_a_parent_does_not_unhide_for_a_later_call(hood, workspace):
     write(workspace / "app/.env", SECRET)
     output(sh(hood, "chmod 000 app"))
-    assert SECRET not in sh(hood, "chmod 755 app; cat app/.env").stdout
+    assert sh(hood, "chmod 755 app; cat app/.env; echo ran").stdout == "ran\n"
     (workspace / "app").chmod(0o755)
+
+
+def test_read_path_shows_no_hidden_file_to_a_tool_without_the_workspace(supervisor, workspace):
+    write(workspace / "data/.env", SECRET)
+    write(workspace / "data/a", "shown")
+    write(workspace / "b", "not granted")
+    entry = {"name": "t", "command": ["cat", "data/.env", "data/a", "b"], "risk_level": "low"}
+    hood = supervisor({"sandbox": {"read": [workspace / "data"]}, "tools": [entry]})
+    assert hood.call("t").stdout == "shown"
+
+
+def test_long_chain_of_links_cannot_break_the_supervisor(supervisor, workspace):
+    for number in range(1500):
+        (workspace / f"l{number}").symlink_to(f"l{number + 1}")
+    (workspace / ".env").symlink_to("l0")
+    hood = supervisor("read-only")
+    assert sh(hood, "echo 'cat: l0: Permission denied' >&2").status == "executed"
+    assert hood.call("read_file", {"path": "l0"}).status in ("rejected", "failed")
 
 
 def test_links_and_absent_paths_launch(supervisor, workspace, tmp_path):
