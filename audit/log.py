@@ -9,7 +9,15 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
-from fumehood.audit.records import FIRST_LINK, FORMAT_VERSION, Kind, Record, chain_hash, text_line
+from fumehood.audit.records import (
+    FIRST_LINK,
+    FORMAT_VERSION,
+    Kind,
+    Record,
+    chain_hash,
+    frees_key,
+    text_line,
+)
 from fumehood.audit.text import json_line, visible
 
 _APPLICATION_ID = int.from_bytes(b"fume")
@@ -25,9 +33,11 @@ _SCHEMA = (
         tool TEXT NOT NULL,
         status TEXT NOT NULL,
         detail TEXT NOT NULL,
+        retry_key TEXT NOT NULL,
         hash TEXT NOT NULL
     )""",
     "CREATE INDEX records_by_session ON records (session_id)",
+    "CREATE INDEX records_by_retry_key ON records (retry_key) WHERE retry_key != ''",
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
@@ -35,6 +45,10 @@ _SCHEMA = (
 
 class AuditError(Exception):
     """The log cannot be read or written. The message names the file and the cause."""
+
+
+class KeyTakenError(Exception):
+    """Another call has begun under this idempotency key."""
 
 
 def default_path() -> str:
@@ -79,23 +93,37 @@ class AuditLog:
         tool: str,
         status: str,
         detail: Mapping[str, object],
+        retry_key: str = "",
     ) -> Record:
         columns = [visible(text) for text in (call_id, session_id, user, tool, status)]
-        columns.append(json_line(detail))
+        columns += json_line(detail), retry_key
         with self._lock, _reported(self.path), self._transaction():
+            # Within the transaction, so that of two callers with one key only one can start.
+            if kind == "intent" and retry_key and not frees_key(self._latest(retry_key)):
+                raise KeyTakenError
             last = "SELECT seq, hash FROM records ORDER BY seq DESC LIMIT 1"
             seq, previous = self._connection.execute(last).fetchone() or (0, FIRST_LINK)
             now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
             record = Record._make((seq + 1, now, kind, *columns, ""))
             record = record._replace(hash=chain_hash(previous, record))
-            self._connection.execute("INSERT INTO records VALUES (?,?,?,?,?,?,?,?,?,?)", record)
+            self._connection.execute("INSERT INTO records VALUES (?,?,?,?,?,?,?,?,?,?,?)", record)
             if self._text_copy:
                 _append_line(self._text_copy, text_line(record))
         return record
 
+    def latest(self, retry_key: str) -> Record | None:
+        with self._lock, _reported(self.path):
+            return self._latest(retry_key)
+
     def close(self) -> None:
         with self._lock:
             self._connection.close()
+
+    def _latest(self, retry_key: str) -> Record | None:
+        # The second condition lets SQLite use the partial index.
+        query = "SELECT * FROM records WHERE retry_key = ? AND retry_key != '' ORDER BY seq DESC"
+        row = self._connection.execute(f"{query} LIMIT 1", [retry_key]).fetchone()
+        return row and Record._make(row)
 
     def _prepare(self) -> None:
         with self._transaction():

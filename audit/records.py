@@ -10,7 +10,7 @@ from fumehood.audit.text import json_line, shorten, visible
 FORMAT_VERSION = 1
 FIRST_LINK = "0" * 64
 
-Kind = Literal["intent", "outcome", "rejection"]
+Kind = Literal["intent", "outcome", "rejection", "replay", "change"]
 
 
 class Record(NamedTuple):
@@ -23,6 +23,7 @@ class Record(NamedTuple):
     tool: str
     status: str
     detail: str  # A JSON object.
+    retry_key: str  # The digest of an idempotency key, or empty.
     hash: str
 
 
@@ -43,6 +44,11 @@ def first_broken(records: Iterable[Record]) -> int | None:
             return record.seq
         previous = record.hash
     return None
+
+
+def frees_key(latest: Record | None) -> bool:
+    """Whether a call may start under an idempotency key: no earlier one ever ran under it."""
+    return latest is None or latest.status == "sandbox_error"
 
 
 def calls(records: Iterable[Record]) -> Iterator[dict[str, Any]]:

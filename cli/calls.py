@@ -3,12 +3,14 @@
 import argparse
 import contextlib
 import dataclasses
+import json
 import os
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import TextIO
 
+from fumehood.audit.text import visible
 from fumehood.cli.display import complain
 from fumehood.cli.parser import NO_SANDBOX, NOT_ALL_EXECUTED, TIMED_OUT, UNUSABLE_INPUT
 from fumehood.cli.results import print_result, remarks
@@ -17,6 +19,7 @@ from fumehood.executor.policy import Sandbox
 from fumehood.executor.proposal_file import read_proposals
 from fumehood.executor.proposals import Proposal
 from fumehood.executor.settings import with_overrides
+from fumehood.executor.terminal_approver import has_terminal
 
 
 def execute(options: argparse.Namespace) -> int:
@@ -33,19 +36,30 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def run(options: argparse.Namespace) -> int:
-    with _supervisor(options) as hood, _proposals(options.file) as proposals:
-        hood._require_code()
+    with _supervisor(options) as hood, open_proposals(options.file) as proposals:
+        hood._pipeline.registry.require_code()
         return _report((result for each in proposals for result in hood.submit(each)), options)
 
 
 def check(options: argparse.Namespace) -> int:
-    with _supervisor(options) as hood, _proposals(options.file) as proposals:
+    with _supervisor(options) as hood, open_proposals(options.file) as proposals:
         return _report(hood._check_in_order(proposals), options)
+
+
+def tools(options: argparse.Namespace) -> int:
+    from fumehood.executor.registry import Registry
+    from fumehood.executor.wire_definitions import definitions
+
+    policy = Policy.load(options.policy)
+    shown = definitions(options.format, Registry(policy._document, policy._name, ()).offered())
+    text = shown if isinstance(shown, str) else json.dumps(shown, indent=2, ensure_ascii=False)
+    print(*map(visible, text.split("\n")), sep="\n")
+    return 0
 
 
 def profile(options: argparse.Namespace) -> int:
     with _supervisor(options) as hood:
-        print(hood._describe_sandbox())
+        print(hood._pipeline.confinement.describe())
     return 0
 
 
@@ -57,6 +71,7 @@ def _supervisor(options: argparse.Namespace) -> Supervisor:
             options.workspace,
             policy=with_overrides(Policy.load(options.policy), Sandbox(**settings)),  # type: ignore[arg-type]
             audit=options.audit,
+            approver="terminal" if _asks_at_terminal(options) else None,
             backend=options.backend,
             session=options.session,
             user=options.user,
@@ -65,6 +80,18 @@ def _supervisor(options: argparse.Namespace) -> Supervisor:
     for warning in raised:
         complain(f"WARNING: {warning.message}")
     return hood
+
+
+def _asks_at_terminal(options: argparse.Namespace) -> bool:
+    if options.command != "run" or options.approver == "none":
+        return False
+    if options.approver is None:
+        # A program that captures all our output is not expecting a question.
+        watched = any(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
+        return watched and not options.json and has_terminal()
+    if not has_terminal():
+        complain("--approver terminal: there is no terminal, so nothing can be approved")
+    return has_terminal()
 
 
 def _foreground_stdin() -> TextIO | None:
@@ -77,7 +104,7 @@ def _foreground_stdin() -> TextIO | None:
 
 
 @contextlib.contextmanager
-def _proposals(path: str) -> Iterator[Iterator[Proposal]]:
+def open_proposals(path: str) -> Iterator[Iterator[Proposal]]:
     if path == "-":
         yield read_proposals(sys.stdin.buffer, "stdin")
         return

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from fumehood.cli.display import complain
+from fumehood.executor.wire_definitions import FORMATS
 from fumehood.profiles.backend import BACKENDS
 
 NOT_ALL_EXECUTED, UNUSABLE_INPUT, TIMED_OUT, NO_SANDBOX = 1, 2, 124, 125
@@ -81,6 +82,17 @@ def _build() -> _Parser:
     _add_backend(command)
     command.add_argument("--json", action="store_true", help="print one JSON object")
 
+    command = _command(
+        commands,
+        "tools",
+        "Print tool definitions for a provider.",
+        "--policy notes --format openai",
+    )
+    command.set_defaults(handler=("calls", "tools"))
+    _add_policy(command)
+    command.add_argument("--format", choices=FORMATS, default="plain", help="default: plain")
+
+    _add_policy_commands(commands)
     audit = _command(commands, "audit", "Read the audit log.", "show --audit log.db")
     actions = audit.add_subparsers(required=True, metavar="ACTION")
     command = _command(actions, "show", "List the logged calls.", "--json")
@@ -88,6 +100,23 @@ def _build() -> _Parser:
     _add_audit(command)
     command.add_argument("--json", action="store_true", help="print one JSON object a call")
     return parser
+
+
+def _add_policy_commands(commands: Any) -> None:
+    policy = _command(commands, "policy", "Write and compare policies.", "init policy.toml")
+    actions = policy.add_subparsers(required=True, metavar="ACTION")
+    command = _command(actions, "init", "Write a commented starter policy.", "policy.toml")
+    command.set_defaults(handler=("policy", "init"))
+    command.add_argument("file", nargs="?", metavar="FILE", help="a new file (default: stdout)")
+
+    command = _command(actions, "diff", "Say what B allows that A does not.", "notes policy.toml")
+    command.set_defaults(handler=("policy", "diff"))
+    add = command.add_argument
+    add("a", metavar="A", help="a preset or file")
+    add("b", metavar="B", help="a preset or file")
+    add("--proposals", metavar="FILE", help="also list the verdicts that change; - is stdin")
+    add("--workspace", metavar="DIR", help="for the verdicts (default: an empty folder)")
+    add("--json", action="store_true", help="print one JSON object")
 
 
 def _command(commands: Any, name: str, summary: str, example: str) -> argparse.ArgumentParser:
@@ -101,6 +130,11 @@ def _add_backend(command: argparse.ArgumentParser) -> None:
     command.add_argument("--backend", choices=BACKENDS, default="auto", help="default: auto")
 
 
+def _add_policy(command: argparse.ArgumentParser) -> None:
+    summary = "read-only (the default), notes, analysis, batch, coding, or a TOML or JSON file"
+    command.add_argument("--policy", metavar="PRESET|FILE", default="read-only", help=summary)
+
+
 def _add_audit(command: argparse.ArgumentParser) -> None:
     command.add_argument("--audit", metavar="FILE", help="the log (default: in your state folder)")
 
@@ -108,12 +142,17 @@ def _add_audit(command: argparse.ArgumentParser) -> None:
 def _add_supervisor_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("--workspace", metavar="DIR", default=".", help="default: the current folder")
-    add("--policy", metavar="PRESET|FILE", default="read-only", help="default: read-only")
+    _add_policy(command)
     _add_audit(command)
     _add_backend(command)
     add("--session", metavar="ID", help="for the log (default: a new one)")
     add("--user", metavar="NAME", help="for the log (default: your login)")
     add("--json", action="store_true", help="print one JSON result a line")
+    add(
+        "--approver",
+        choices=("terminal", "none"),
+        help="who is asked (default: terminal, or none with --json or without a terminal)",
+    )
     add("--explain", action="store_true", help="observe refused reads, writes and connections")
 
     add = command.add_argument_group(

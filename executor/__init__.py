@@ -5,16 +5,27 @@ The names in `__all__` are the whole public interface. Everything else in fumeho
 
 TYPE_CHECKING = False  # Names load on use: every sandboxed call imports this package too.
 if TYPE_CHECKING:
+    from fumehood.executor.approval import ApprovalRequest, Decision
     from fumehood.executor.errors import ConfigurationError
     from fumehood.executor.functions import tool
     from fumehood.executor.policy import Policy
     from fumehood.executor.result import Result
     from fumehood.executor.supervisor import Supervisor
 
-__all__ = ["ConfigurationError", "Policy", "Result", "Supervisor", "tool"]
+__all__ = [
+    "ApprovalRequest",
+    "ConfigurationError",
+    "Decision",
+    "Policy",
+    "Result",
+    "Supervisor",
+    "tool",
+]
 
 _MODULES = {
+    "ApprovalRequest": "approval",
     "ConfigurationError": "errors",
+    "Decision": "approval",
     "Policy": "policy",
     "Result": "result",
     "Supervisor": "supervisor",

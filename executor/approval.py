@@ -1,32 +1,182 @@
-"""Asks the host whether a call may run. Anything but a plain yes is a no."""
+"""Asks the host whether a call may run. Anything but a plain yes, in time, is a no."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+import contextvars
+import copy
+import json
+import queue
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from fumehood.audit.text import json_line, shorten, visible
+from fumehood.executor.builtin_tools import TERMINAL
+from fumehood.executor.checks import Verdict
 from fumehood.executor.policy import Risk
+from fumehood.executor.proposals import Proposal
 from fumehood.executor.result import Finding
 
+if TYPE_CHECKING:
+    import asyncio
 
-@dataclass(frozen=True)
+_POLL_SECONDS = 0.05
+
+
+@dataclass(frozen=True, kw_only=True)
 class ApprovalRequest:
     tool: str
     # A copy: changing it does not change what runs.
     arguments: dict[str, Any]
     risk_level: Risk
     reason: str
+    # What `Decision(remember=True)` would cover. None if the call is irreversible.
+    scope: str | None
+    # The whole request, safe to print, with known secrets masked.
+    text: str
+    # Seconds until silence counts as no.
+    timeout: float
 
 
-Approver = Callable[[ApprovalRequest], bool]
+@dataclass(frozen=True)
+class Decision:
+    """An approver's answer, where True or False says too little."""
+
+    approved: bool
+    # Passed on to the model with a refusal.
+    reason: str = field(default="", kw_only=True)
+    # Do not ask again in this session for calls within the request's scope.
+    remember: bool = field(default=False, kw_only=True)
 
 
-def ask(approver: Approver | None, request: ApprovalRequest) -> Finding | None:
-    """None if the call is approved."""
-    if approver is None:
-        message = f"the call needs approval ({request.reason}), and there is nobody to ask"
-        return Finding("approval", "no_approver", message)
-    try:
-        approved = approver(request) is True
-    except Exception as error:
-        return Finding("approval", "approver_error", f"the approver raised {type(error).__name__}")
-    return None if approved else Finding("approval", "denied", "the approver refused the call")
+Approver = Callable[[ApprovalRequest], bool | Decision | Awaitable[bool | Decision]]
+
+
+class Caller(NamedTuple):
+    """How the host's own task reaches a call that is under way."""
+
+    cancel: threading.Event
+    loop: "asyncio.AbstractEventLoop | None" = None
+
+
+class Answer(NamedTuple):
+    refusal: Finding | None
+    # For the log: who was asked, and what they said.
+    record: dict[str, str | None]
+
+
+class Approvals:
+    def __init__(self, approver: Approver | None, timeout: float, secrets: Iterable[str]) -> None:
+        self._approver = approver
+        name: str = getattr(approver, "__name__", type(approver).__name__)
+        self._name = None if approver is None else name
+        self._timeout = timeout
+        self._secrets = sorted((json_line(each)[1:-1] for each in secrets), key=len, reverse=True)
+        self._remembered: set[str] = set()
+
+    def forget(self) -> None:
+        self._remembered = set()
+
+    def covers(self, proposal: Proposal, verdict: Verdict) -> bool:
+        return bool(self._remembered) and _scope(proposal, verdict)[0] in self._remembered
+
+    def ask(self, proposal: Proposal, verdict: Verdict, caller: Caller) -> Answer:
+        def refusal(code: str, message: str) -> Answer:
+            finding = Finding("approval", code, message, verdict.rule)
+            return Answer(finding, {"approver": self._name, "answer": code})
+
+        if self.covers(proposal, verdict):
+            return Answer(None, {"approver": self._name, "answer": "remembered"})
+        if self._approver is None:
+            reason = verdict.approval_reason
+            return refusal(
+                "no_approver", f"the call needs approval ({reason}); nobody can be asked"
+            )
+        remembered = self._remembered  # An answer given under one mode does not outlast it.
+        key, scope = _scope(proposal, verdict)
+        request = self._request(proposal, verdict, scope)
+        answer = _answer_in_time(self._approver, request, caller)
+        if isinstance(answer, TimeoutError):
+            return refusal("approval_timeout", "no approval came in time")
+        decision = Decision(answer) if isinstance(answer, bool) else answer
+        if not isinstance(decision, Decision):
+            kind = type(answer).__name__
+            fault = f"raised {kind}" if isinstance(answer, BaseException) else f"returned a {kind}"
+            return refusal("approver_error", f"the approver {fault}, which counts as no")
+        if decision.approved is not True:
+            reason = f": {shorten(str(decision.reason), 2000)}" if decision.reason else ""
+            return refusal("approval_denied", f"the approver refused the call{reason}")
+        if decision.remember and key:
+            remembered.add(key)
+            return Answer(None, {"approver": self._name, "answer": "session", "scope": scope})
+        return Answer(None, {"approver": self._name, "answer": "once"})
+
+    def _mask(self, text: str) -> str:
+        """Known values only: masking what merely looks secret would let a model hide a command."""
+        for secret in self._secrets:
+            text = text.replace(secret, "[REDACTED]")
+        return text
+
+    def _request(self, proposal: Proposal, verdict: Verdict, scope: str | None) -> ApprovalRequest:
+        reason = verdict.approval_reason or ""
+        lines = [f"{proposal.tool} ({verdict.risk_level} risk): {reason}"]
+        for name, value in proposal.arguments.items():
+            lines.append(f"  {json_line(name)[1:-1]} = {json_line(value)}")
+        for path, place in verdict.places.items():
+            if path != place.location.relative:
+                lines.append(f"  {json_line(path)} is {json_line(place.location.relative)}")
+        return ApprovalRequest(
+            tool=proposal.tool,
+            arguments=copy.deepcopy(proposal.arguments),
+            risk_level=verdict.risk_level,
+            reason=reason,
+            scope=scope and self._mask(scope),
+            text=self._mask("\n".join(map(visible, lines))),
+            timeout=self._timeout,
+        )
+
+
+def _scope(proposal: Proposal, verdict: Verdict) -> tuple[str | None, str | None]:
+    """What approving for the session covers: a key for comparing, and the same in words."""
+    if verdict.risk_level == "high" or verdict.tool is None:
+        return None, None
+    # Resolved, so that re-pointing a link leaves the scope.
+    files = [place.location.relative for place in verdict.places.values()]
+    if verdict.tool.builtin and files:
+        return json.dumps([proposal.tool, files]), f"{proposal.tool} on {json_line(files[0])}"
+    what = "this command line" if verdict.tool.builtin == TERMINAL else "these arguments"
+    key = json.dumps([proposal.tool, files, proposal.arguments], sort_keys=True)
+    return key, f"{proposal.tool} with exactly {what}"
+
+
+def _answer_in_time(approver: Approver, request: ApprovalRequest, caller: Caller) -> object:
+    """What the approver returned or raised. It gets a thread, so that silence blocks nobody."""
+    answers: queue.SimpleQueue[object] = queue.SimpleQueue()
+
+    def consult() -> None:
+        try:
+            answer = approver(request)
+            answers.put(
+                _awaited(answer, request, caller) if isinstance(answer, Awaitable) else answer
+            )
+        except BaseException as error:
+            answers.put(error)
+
+    deadline = time.monotonic() + request.timeout
+    threading.Thread(target=contextvars.copy_context().run, args=[consult], daemon=True).start()
+    while (left := deadline - time.monotonic()) > 0 and not caller.cancel.is_set():
+        try:
+            return answers.get(timeout=min(left, _POLL_SECONDS))
+        except queue.Empty:
+            continue
+    return TimeoutError()
+
+
+def _awaited(answer: Awaitable[object], request: ApprovalRequest, caller: Caller) -> object:
+    """On the caller's own event loop if there is one, since the approver's objects live there."""
+    import asyncio
+
+    bounded = asyncio.wait_for(answer, request.timeout)
+    if caller.loop is None:
+        return asyncio.run(bounded)
+    return asyncio.run_coroutine_threadsafe(bounded, caller.loop).result()

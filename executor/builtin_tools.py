@@ -5,6 +5,7 @@ from fumehood.executor.tools import Builtin, Tool
 
 # Built-ins that replace a whole file, which is irreversible if the file exists.
 REPLACING = ("create_note", "write_file")
+TERMINAL = "run_terminal"
 
 _NOTE_NAME = {
     "type": "string",
@@ -71,6 +72,13 @@ BUILTINS = {
             "Find the lines of the workspace's text files that contain a phrase, ignoring case.",
             "read",
             q={"type": "string", "minLength": 1},
+        ),
+        _builtin(
+            TERMINAL,
+            "Run a bash command line in the workspace, in a sandbox without network access.",
+            "write",
+            "medium",
+            cmd={"type": "string", "minLength": 1},
         ),
     )
 }

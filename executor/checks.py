@@ -5,22 +5,35 @@ Every layer speaks even if an earlier one has objected, so that defence in depth
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 from fumehood.audit.text import shorten
 from fumehood.executor import templates
-from fumehood.executor.builtin_tools import REPLACING
+from fumehood.executor.builtin_tools import REPLACING, TERMINAL
 from fumehood.executor.child import arithmetic
 from fumehood.executor.policy import GlobalRules, Mode, Risk
 from fumehood.executor.proposals import Proposal
 from fumehood.executor.registry import Registry
 from fumehood.executor.result import Finding
+from fumehood.executor.shell.rules import LineVerdict, TerminalRules
 from fumehood.executor.tools import Command, Tool
 from fumehood.workspace.paths import Location, is_device_name, malformed
 
 _MOST_PATHS = 1000
 _MOST_FINDINGS_A_LAYER = 20
+# The policy key behind each code. Any other code comes from a rule that no policy can change.
+_POLICY_KEYS = {
+    "blocked_pattern": "global_rules.blocked_patterns",
+    "content_too_long": "global_rules.max_content_length",
+    "extension_not_allowed": "global_rules.allowed_extensions",
+    "forbidden_tool": "tools.{}.risk_level",
+    "hidden_path": "sandbox.hide",
+    "read_only_mode": "session.mode",
+    "tool_not_allowed": "session.tools",
+    "unknown_tool": "session.tools",
+}
 
 
 @dataclass(frozen=True)
@@ -37,6 +50,7 @@ class Rules:
     registry: Registry
     mode: Mode | None
     global_rules: GlobalRules
+    terminal: TerminalRules
 
 
 @dataclass(frozen=True)
@@ -49,16 +63,18 @@ class Verdict:
     # Why a person must approve the call, if one must.
     approval_reason: str | None = None
     replaces_file: bool = False
+    # The rule that lets the call run unasked, or that makes it need approval.
+    rule: str = "session.mode"
 
 
 def judge(proposal: Proposal, rules: Rules, look: Callable[[str], Place]) -> Verdict:
     if proposal.problem:
-        return Verdict([proposal.problem])
+        return Verdict([_with_rule(proposal.problem, "")])
     tool = rules.registry.tools.get(proposal.tool)
     if tool is None:
         offered = ", ".join(rules.registry.enabled) or "none"
         message = f"there is no tool {_quoted(proposal.tool)}; the tools are: {offered}"
-        return Verdict([Finding("registry", "unknown_tool", message)])
+        return Verdict([_with_rule(Finding("registry", "unknown_tool", message), "")])
 
     arguments = templates.with_defaults(tool.parameters, proposal.arguments)
     paths = list(_path_values(tool, arguments))
@@ -67,32 +83,57 @@ def judge(proposal: Proposal, rules: Rules, look: Callable[[str], Place]) -> Ver
         for _, path in paths[:_MOST_PATHS]
         if isinstance(path, str) and not malformed(path)
     }
+    line = _judge_line(tool, arguments, rules.terminal)
     layers = (
         rules.registry.schema(tool).findings(proposal.arguments),
         _permission(tool, rules),
         _paths(tool, paths, places, rules.global_rules),
         _content(tool, proposal.arguments, rules.global_rules),
+        line.findings,
     )
     findings = [
-        finding
+        _with_rule(finding, tool.name)
         for layer in layers
-        for finding, _ in zip(layer, range(_MOST_FINDINGS_A_LAYER), strict=False)
+        for finding in islice(layer, _MOST_FINDINGS_A_LAYER)
     ]
     replaced = [path for path, place in places.items() if place.location.kind == "file"]
     if tool.builtin in REPLACING and replaced:
-        reason = f"overwriting {_quoted(replaced[0])} cannot be undone"
-        return Verdict(findings, tool, places, "high", reason, replaces_file=True)
-    return Verdict(findings, tool, places, tool.risk_level, _approval_reason(tool, rules.mode))
+        loss = f"overwriting {_quoted(replaced[0])} cannot be undone"
+        return Verdict(findings, tool, places, "high", loss, True, "built-in: overwriting")
+    reason, rule = _need_for_approval(tool, rules.mode, line.doubt)
+    return Verdict(findings, tool, places, tool.risk_level, reason, rule=rule)
 
 
-def _approval_reason(tool: Tool, mode: Mode | None) -> str | None:
+def _with_rule(finding: Finding, tool: str) -> Finding:
+    key = "tools.{}.parameters" if finding.layer == "schema" else _POLICY_KEYS.get(finding.code)
+    rule = finding.rule or (key.format(tool) if key else f"built-in: {finding.code}")
+    return replace(finding, rule=rule)
+
+
+def _need_for_approval(tool: Tool, mode: Mode | None, doubt: str | None) -> tuple[str | None, str]:
+    """Why a person must be asked, if one must, and the rule that says so either way."""
+    risk = f"tools.{tool.name}.risk_level"
     if tool.risk_level == "high":
-        return f"{tool.name} is a high-risk tool"
-    if mode is None and tool.risk_level != "low":
-        return "the policy sets no mode, so only low-risk tools run unasked"
+        return f"{tool.name} is a high-risk tool", risk
+    if doubt:
+        return f"the rules cannot judge this line: {doubt}", "built-in: doubtful_line"
+    if tool.builtin == TERMINAL and mode != "auto":
+        return "a terminal runs unasked only in auto mode", "session.mode"
+    if mode is None:
+        reason = "the policy sets no mode, so only low-risk tools run unasked"
+        return None if tool.risk_level == "low" else reason, risk
     if mode == "confirm" and tool.writes:
-        return f"{tool.name} can change files, and the mode is confirm"
-    return None
+        return f"{tool.name} can change files, and the mode is confirm", "session.mode"
+    return None, "session.mode"
+
+
+def _judge_line(tool: Tool, arguments: Mapping[str, Any], rules: TerminalRules) -> LineVerdict:
+    if tool.builtin != TERMINAL:
+        return LineVerdict([])
+    line = arguments.get("cmd")
+    if problem := templates.unfit_for_argv(line) if isinstance(line, str) else "must be a string":
+        return LineVerdict([Finding("rules", "invalid_argument", f"cmd {problem}")])
+    return rules.judge(str(line))
 
 
 def _permission(tool: Tool, rules: Rules) -> Iterator[Finding]:
@@ -102,8 +143,8 @@ def _permission(tool: Tool, rules: Rules) -> Iterator[Finding]:
         yield Finding("permission", "tool_not_allowed", message)
     if tool.risk_level == "forbidden":
         yield Finding("permission", "forbidden_tool", f"{tool.name} is forbidden by the policy")
-    if rules.mode == "read-only" and tool.writes:
-        message = f"{tool.name} can change files, and this session is read-only"
+    if rules.mode == "read-only" and (tool.writes or tool.builtin == TERMINAL):
+        message = f"{tool.name} is not a reading tool, and this session is read-only"
         yield Finding("permission", "read_only_mode", message)
 
 

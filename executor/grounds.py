@@ -3,8 +3,11 @@
 All of it is settled when a supervisor starts, before any of its children has run.
 """
 
+import contextlib
+import importlib
 import os
 import sys
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -18,6 +21,13 @@ from fumehood.profiles.programs import UntrustedLinkError, resolve
 _OUR_PACKAGES = ("adapters", "audit", "cli", "executor", "labs", "profiles", "workspace")
 # A grant on these would cover the sandbox's own, or hand over the kernel's settings.
 _KERNEL_FOLDERS = ("/dev", "/proc", "/sys")
+_LATE_IMPORTS = (
+    *("asyncio", "base64", "concurrent.futures.thread", "difflib", "urllib.parse"),
+    *("jsonschema_rs", "psutil", "pyseccomp", "re2", "tree_sitter", "tree_sitter_bash"),
+    "fumehood.executor.provenance",
+    "fumehood.executor.shell.analysis",
+    "fumehood.executor.wire_replies",
+)
 
 
 @dataclass(frozen=True)
@@ -74,15 +84,27 @@ def resolve_workspace(given: str) -> str:
     return real
 
 
-def importable_from(grounds: Grounds) -> list[str]:
-    """The folders on this process's import path that a child can write."""
-    folders = (os.path.realpath(folder) for folder in sys.path if isinstance(folder, str))
-    return [
-        folder
-        for folder in dict.fromkeys(folders)
-        if within_any(folder, grounds.untrusted)
-        and not within_any(folder, map(os.path.realpath, grounds.trusted))
-    ]
+def guard_imports(grounds: Grounds) -> None:
+    """A child that can write to a folder on the import path could plant a module for us to load."""
+    trusted = [os.path.realpath(path) for path in grounds.trusted]
+    for folder in (os.path.realpath(folder) for folder in sys.path if isinstance(folder, str)):
+        if within_any(folder, grounds.untrusted) and not within_any(folder, trusted):
+            _import_everything_now()
+            warnings.warn(
+                f"tools can write to {folder}, which is on this program's import path, so a tool "
+                "could plant a module there for it to import; use a separate workspace, or "
+                "`python -P`",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+            return
+
+
+def _import_everything_now() -> None:
+    """Run the imports that fumehood otherwise leaves until first use, before any child runs."""
+    for name in _LATE_IMPORTS:
+        with contextlib.suppress(ImportError, OSError, RuntimeError):  # Reported when it is needed.
+            importlib.import_module(name)
 
 
 def _is_kernel_folder(path: str) -> bool:

@@ -1,15 +1,20 @@
 """Turns an approved call into a job for a backend, and the job's outcome into a result's fields."""
 
 import binascii
+import codecs
 import json
 import os
 import sys
 from collections.abc import Mapping
 from typing import Any
 
+from fumehood.audit.text import shorten
 from fumehood.executor import templates
+from fumehood.executor.builtin_tools import TERMINAL
 from fumehood.executor.checks import Verdict
 from fumehood.executor.confinement import Needs
+from fumehood.executor.redaction import Redactor
+from fumehood.executor.schema import measure
 from fumehood.executor.sizes import format_size
 from fumehood.executor.tools import Builtin, Command, FileFunction, PickledFunction
 from fumehood.profiles.backend import Job, Outcome, Output
@@ -17,7 +22,8 @@ from fumehood.profiles.interpreter import module_command, package_folders
 from fumehood.profiles.profile import Limits, within_any
 
 _WORKER = "fumehood.executor.child.worker"
-_DEEPEST_VALUE = 200
+_DEEPEST_VALUE = 128
+_LONGEST_ERROR = 2000
 
 
 def job_for(
@@ -33,6 +39,9 @@ def job_for(
             job = Job(
                 templates.render(template, templates.with_defaults(tool.parameters, arguments))
             )
+        case Builtin(name) if name == TERMINAL:
+            code = []
+            job = Job(("bash", "--noprofile", "--norc", "-c", "--", arguments["cmd"]))
         case Builtin(name):
             values = templates.with_defaults(tool.parameters, arguments)
             resolved = {
@@ -70,13 +79,13 @@ def _import_path(extra: list[str], untrusted: tuple[str, ...]) -> list[str]:
     return [folder for folder in folders if not within_any(folder, untrusted)]
 
 
-def result_fields(job: Job, outcome: Outcome, limits: Limits) -> dict[str, Any]:
+def result_fields(job: Job, outcome: Outcome, limits: Limits, redactor: Redactor) -> dict[str, Any]:
     status = "killed" if outcome.killed else "failed" if outcome.exit_code else "executed"
     fields: dict[str, Any] = {
         "status": status,
         "exit_code": outcome.exit_code,
-        "stdout": _text(outcome.stdout),
-        "stderr": _text(outcome.stderr),
+        "stdout": _text(outcome.stdout, redactor),
+        "stderr": _text(outcome.stderr, redactor),
         "truncated": outcome.stdout.truncated or outcome.stderr.truncated,
         "stdout_bytes": outcome.stdout.size,
         "stderr_bytes": outcome.stderr.size,
@@ -91,11 +100,16 @@ def result_fields(job: Job, outcome: Outcome, limits: Limits) -> dict[str, Any]:
         fields["error"] = _limit_message(outcome.limit, limits)
     elif outcome.killed:
         fields["error"] = f"ended by signal {outcome.exit_code - 128}"
+    fields["value"] = redactor.json(fields.get("value"))
+    fields["error"] = fields["error"] and shorten(redactor.text(fields["error"]), _LONGEST_ERROR)
     return fields
 
 
-def _text(output: Output) -> str:
-    return output.kept.decode(errors="replace")
+def _text(output: Output, redactor: Redactor) -> str:
+    """Redacted before it is cut, so that no half of a secret is left at the end."""
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    kept = decoder.decode(output.kept, final=not output.truncated)
+    return redactor.text(kept + decoder.decode(output.past_the_cut), keep=len(kept))
 
 
 def _reply_fields(outcome: Outcome, limits: Limits) -> dict[str, Any]:
@@ -112,25 +126,11 @@ def _reply_fields(outcome: Outcome, limits: Limits) -> dict[str, Any]:
     except (ValueError, RecursionError):
         reply = None
     match reply:
-        case {"value": value} if outcome.exit_code == 0 and _nests_within(value, _DEEPEST_VALUE):
+        case {"value": value} if outcome.exit_code == 0 and measure(value)[1] <= _DEEPEST_VALUE:
             return {"value": value}
         case {"error": str(error)}:
             return {"status": "failed", "error": error}
     return {"status": "failed", "error": outcome.start_error or "the tool gave no usable reply"}
-
-
-def _nests_within(value: object, depth: int) -> bool:
-    level = [value]
-    for _ in range(depth):
-        containers = (each for each in level if isinstance(each, list | dict))
-        level = [
-            child
-            for each in containers
-            for child in (each.values() if isinstance(each, dict) else each)
-        ]
-        if not level:
-            return True
-    return False
 
 
 def _limit_message(limit: str, limits: Limits) -> str:

@@ -16,9 +16,21 @@ class _Table:
 
 
 @dataclass(frozen=True, kw_only=True)
+class RateLimit(_Table):
+    calls: int
+    seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class Session(_Table):
     mode: Mode | None = None
     tools: tuple[str, ...] | None = None
+    programs: tuple[str, ...] | None = None
+    deny: tuple[str, ...] = ()
+    deny_commands: tuple[str, ...] = ()
+    rate_limits: dict[str, RateLimit] = field(default_factory=dict)
+    approval_timeout: float = 300
+    scan: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

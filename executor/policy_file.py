@@ -11,12 +11,15 @@ from typing import Any
 import pydantic
 
 from fumehood.executor.errors import ConfigurationError, suggestion
-from fumehood.executor.policy import Document, GlobalRules, ToolEntry
+from fumehood.executor.policy import Document, GlobalRules, Session, ToolEntry
 from fumehood.executor.presets import PRESETS
 from fumehood.executor.settings import anchored, check_sandbox
+from fumehood.executor.shell.rules import TerminalRules
 from fumehood.executor.strict_json import JsonError, parse_json
 
 _LARGEST_POLICY = 8 << 20
+_LONGEST_WAIT = 7 * 24 * 3600
+_MOST_CALLS = 1_000_000
 _ADAPTER = pydantic.TypeAdapter(Document)
 
 
@@ -49,6 +52,7 @@ def validate_document(data: object, name: str, folder: str) -> Document:
         # As JSON, where strict mode takes a table for a dataclass yet never "5" for 5.
         document = _ADAPTER.validate_json(json.dumps(data, allow_nan=False, default=_path_text))
         check_sandbox(document.sandbox, "sandbox.{}".format)
+        _check_session(document.session)
         _check_rules(document.global_rules)
     except pydantic.ValidationError as error:
         raise ConfigurationError(f"{name}: {_explain(error.errors()[0])}") from None
@@ -72,6 +76,20 @@ def _with_function_anchored(entry: ToolEntry, folder: str) -> ToolEntry:
         return entry
     function = os.path.join(folder, os.path.expanduser(entry.function))
     return dataclasses.replace(entry, function=function)
+
+
+def _check_session(session: Session) -> None:
+    try:
+        TerminalRules(session.programs, session.deny, session.deny_commands)
+    except ValueError as error:
+        raise ValueError(f"session.{error}") from None
+    if not 0 < session.approval_timeout <= _LONGEST_WAIT:
+        raise ValueError("session.approval_timeout: must be above zero, and at most a week")
+    for tool, limit in session.rate_limits.items():
+        if not 0 < limit.calls <= _MOST_CALLS or limit.seconds <= 0:
+            raise ValueError(
+                f"session.rate_limits.{tool}: needs 1 to {_MOST_CALLS} calls, and seconds above 0"
+            )
 
 
 def _check_rules(rules: GlobalRules) -> None:
@@ -109,6 +127,6 @@ def _explain(problem: Mapping[str, Any]) -> str:
 def _keys_at(location: Sequence[str | int]) -> list[str]:
     table: Any = Document
     for part in location:
-        is_index = isinstance(part, int)
-        table = typing.get_args(table)[0] if is_index else table.__annotations__[part]
+        members = filter(dataclasses.is_dataclass, typing.get_args(table))
+        table = next(members, None) or table.__annotations__[part]
     return [field.name for field in dataclasses.fields(table)]

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from fumehood.executor import templates
@@ -10,7 +10,7 @@ from fumehood.executor.builtin_tools import BUILTINS
 from fumehood.executor.errors import ConfigurationError, suggestion
 from fumehood.executor.policy import Document, ToolEntry
 from fumehood.executor.schema import Schema
-from fumehood.executor.tools import Command, FileFunction, Implementation, Tool
+from fumehood.executor.tools import Command, FileFunction, Implementation, PickledFunction, Tool
 
 _TOOL_NAME = re.compile(r"[\w.:-]{1,128}")
 _NO_ARGUMENTS = {"type": "object", "properties": {}, "additionalProperties": False}
@@ -19,6 +19,7 @@ _NO_ARGUMENTS = {"type": "object", "properties": {}, "additionalProperties": Fal
 class Registry:
     def __init__(self, document: Document, policy_name: str, functions: Iterable[Tool]) -> None:
         """Raises ConfigurationError for a tool that could not be enforced as it is written."""
+        self._policy_name = policy_name
         self._schemas: dict[str, Schema] = {}
         defined: dict[str, Tool] = {}
         for index, entry in enumerate(document.tools):
@@ -36,9 +37,32 @@ class Registry:
                 raise ConfigurationError(f"tool {function.name}: {error}") from None
             self.enabled[function.name] = None
         self.tools = {**BUILTINS, **defined}
-        for name in self.enabled.keys() - self.tools.keys():
-            hint = suggestion(name, self.tools)
-            raise ConfigurationError(f"{policy_name}: session.tools: no tool {name!r}; {hint}")
+        for key, names in (("tools", self.enabled), ("rate_limits", document.session.rate_limits)):
+            for name in names.keys() - self.tools.keys():
+                hint = suggestion(name, self.tools)
+                raise ConfigurationError(f"{policy_name}: session.{key}: no tool {name!r}; {hint}")
+
+    def offered(self) -> list[Tool]:
+        """The tools that a model should be told about."""
+        tools = (self.tools[name] for name in self.enabled)
+        return [tool for tool in tools if tool.risk_level != "forbidden"]
+
+    def source_files(self) -> Iterator[str]:
+        for tool in self.tools.values():
+            match tool.implementation:
+                case FileFunction(file):
+                    yield file
+                case PickledFunction(_, sources):
+                    yield from sources
+
+    def require_code(self) -> None:
+        """For a caller that means to run things: refuse tools that can only be checked."""
+        for tool in self.offered():
+            if tool.implementation is None:
+                raise ConfigurationError(
+                    f"{self._policy_name}: tool {tool.name} has no command or function, and no "
+                    "built-in has its name and parameters; it can be checked but not run"
+                )
 
     def schema(self, tool: Tool) -> Schema:
         if tool.name not in self._schemas:

@@ -1,6 +1,7 @@
 """What the caller gets back for every call, whatever its fate."""
 
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Literal
 
 from fumehood.audit.text import json_line
@@ -38,7 +39,7 @@ class Alert:
     """Something that the child did within its rights, and that the host should look at."""
 
     code: str
-    path: str
+    path: str | None
     message: str
 
 
@@ -52,6 +53,7 @@ class Result:
     tool: str
     status: Status
     findings: list[Finding] = field(default_factory=list)
+    rule: str | None = None
     error: str | None = None
     value: Any = None
     exit_code: int | None = None
@@ -65,12 +67,31 @@ class Result:
     enforcement: Enforcement
     denials: list[Denial] = field(default_factory=list)
     warnings: list[Alert] = field(default_factory=list)
+    replayed: bool = False
+    _format: str = field(default="plain", repr=False, compare=False)
+
+    def reply(self) -> Any:
+        """The message to send back to the model, in the format that the call came in."""
+        from fumehood.executor.replies import reply_to
+
+        return reply_to(self)
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain JSON types."""
         # The value is JSON already, and may be too large to copy for nothing.
-        return {**asdict(replace(self, value=None)), "value": self.value}
+        plain = {**asdict(replace(self, value=None)), "value": self.value}
+        del plain["_format"]
+        return plain
 
     def to_json(self) -> str:
         """One line of JSON that is safe to print."""
         return json_line(self.to_dict())
+
+    @classmethod
+    def _from_dict(cls, plain: Mapping[str, Any]) -> "Result":
+        known = {each.name: plain[each.name] for each in fields(cls) if each.name in plain}
+        for name, kind in (("findings", Finding), ("denials", Denial), ("warnings", Alert)):
+            known[name] = [kind(**each) for each in known[name]]
+        known["usage"] = known["usage"] and Usage(**known["usage"])
+        known["enforcement"] = Enforcement(**known["enforcement"])
+        return cls(**known)

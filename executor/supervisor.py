@@ -1,85 +1,61 @@
-"""The one path from a proposal to a result: checks, approval, log, confined child, log."""
+"""The public face. Every method hands over to the one pipeline."""
 
-import copy
-import getpass
 import os
 import threading
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import IO, Any, Self, TypeVar
+from datetime import datetime, timedelta
+from typing import IO, Any, Literal, Self, TypeVar, get_args
 
-from fumehood.audit.log import database_files, default_path
-from fumehood.audit.text import shorten
-from fumehood.executor.approval import ApprovalRequest, Approver, ask
-from fumehood.executor.builtin_tools import REPLACING
-from fumehood.executor.checks import Place, Rules, Verdict, judge
-from fumehood.executor.confinement import Confinement, Needs
+from fumehood.executor.approval import Approver, Caller
 from fumehood.executor.errors import ConfigurationError, suggestion
-from fumehood.executor.functions import function_tool
-from fumehood.executor.grounds import Grounds, importable_from, settle_grounds
-from fumehood.executor.jobs import job_for
-from fumehood.executor.policy import Policy
+from fumehood.executor.grant_terms import read_terms
+from fumehood.executor.grants import Grant
+from fumehood.executor.pipeline import Pipeline
+from fumehood.executor.policy import Mode, Policy
 from fumehood.executor.proposals import Proposal, parse_proposals, proposal_for
-from fumehood.executor.registry import Registry
-from fumehood.executor.result import Finding, Result, Status
-from fumehood.executor.runner import Runner
-from fumehood.executor.settings import limits_of
+from fumehood.executor.result import Result
 from fumehood.executor.templates import unfit_for_argv
-from fumehood.executor.tools import FileFunction, PickledFunction
-from fumehood.profiles.backend import BACKENDS, Job, select_backend
-from fumehood.profiles.environment import secret_variables
+from fumehood.executor.wire_definitions import definitions
 
 _T = TypeVar("_T")
 _Path = str | os.PathLike[str]
+_Arguments = Mapping[str, Any] | None
 _Stdin = str | bytes | IO[Any] | None
-# What the supervisor imports only when it first needs it.
-_LATE_IMPORTS = ("asyncio", "difflib", "jsonschema_rs", "psutil")
 
 
 class Supervisor:
     """Checks tool calls against a policy, runs them in a sandbox and logs them.
 
     A rejected or failed call is a `Result`. Only the host's own mistakes raise, as
-    `ConfigurationError`.
+    `ConfigurationError`. Threads and asyncio tasks may share one supervisor.
     """
 
     def __init__(
         self,
         workspace: _Path = ".",
-        *,
         policy: _Path | Policy = "read-only",
+        *,
         tools: Iterable[Callable[..., Any]] = (),
         audit: _Path | None = None,
-        approver: Approver | None = None,
+        approver: Approver | Literal["terminal"] | None = None,
+        secrets: Iterable[str] = (),
         backend: str = "auto",
         session: str | None = None,
         user: str | None = None,
         explain: bool = False,
     ) -> None:
-        if backend not in BACKENDS:
-            raise ConfigurationError(f"no backend {backend!r}; {suggestion(backend, BACKENDS)}")
-        self._policy = policy if isinstance(policy, Policy) else Policy.load(policy)
-        self._approver = approver
-        self._session = session or _new_id()
-        self._explain = explain
-        self._backend = select_backend(backend)
-
-        document = self._policy._document
-        secrets = secret_variables(os.environ)
-        functions = [function_tool(function, secrets) for function in tools]
-        registry = Registry(document, self._policy._name, functions)
-        self._rules = Rules(registry, document.session.mode, document.global_rules)
-
-        log = os.path.abspath(default_path() if audit is None else audit)
-        text_copy = _text_copy(log, document.global_rules.audit_log)
-        audit_files = [*database_files(log), *filter(None, [text_copy])]
-        grounds = settle_grounds(
-            os.fspath(workspace), document.sandbox, audit_files, self._sources()
+        self._pipeline = Pipeline(
+            os.fspath(workspace),
+            policy if isinstance(policy, Policy) else Policy.load(policy),
+            functions=tools,
+            audit=None if audit is None else os.fspath(audit),
+            approver=_approver(approver),
+            secrets=_secrets(secrets),
+            backend=backend,
+            session=session,
+            user=user,
+            explain=explain,
         )
-        _guard_imports(grounds)
-        self._confinement = Confinement(grounds, document.sandbox, self._backend)
-        self._runner = Runner(self._backend, self._confinement, log, text_copy, user or _login())
 
     def __enter__(self) -> Self:
         return self
@@ -88,176 +64,135 @@ class Supervisor:
         self.close()
 
     def close(self) -> None:
-        self._runner.close()
+        self._pipeline.close()
 
-    def check(self, tool: str, arguments: Mapping[str, Any] | None = None) -> Result:
+    def tools(self, format: str = "plain") -> Any:
+        """The session's tool definitions, as a provider takes them."""
+        return definitions(format, self._pipeline.registry.offered())
+
+    def check(self, tool: str, arguments: _Arguments = None) -> Result:
         """The verdict alone: nothing runs, nobody is asked and nothing is logged."""
         return next(self._check_in_order([_proposal(tool, arguments)]))
 
-    def call(self, tool: str, arguments: Mapping[str, Any] | None = None) -> Result:
-        """Check one call and, if it passes, run it."""
-        return self._handle(_proposal(tool, arguments), None)
+    def call(
+        self, tool: str, arguments: _Arguments = None, *, idempotency_key: str | None = None
+    ) -> Result:
+        """Check one call and, if it passes, run it. Under one key it runs at most once."""
+        return self._pipeline.handle(_proposal(tool, arguments), _caller(), idempotency_key)
 
     def submit(self, message: object) -> list[Result]:
         """Check and run each call in a model's message, in order."""
-        return [self._handle(proposal, None) for proposal in parse_proposals(message)]
+        return [self._pipeline.handle(each, _caller()) for each in parse_proposals(message)]
 
     def exec(self, argv: Sequence[_Path], *, stdin: _Stdin = None, stream: bool = False) -> Result:
         """Run the host's own command, confined and logged. It may write the workspace.
 
         With `stream`, output goes to this process's stdout and stderr instead of the result.
         """
-        return self._exec(argv, stdin, stream, None)
+        return self._pipeline.execute(_words(argv), _input(stdin), stream, _caller())
 
-    async def acall(self, tool: str, arguments: Mapping[str, Any] | None = None) -> Result:
+    async def acall(
+        self, tool: str, arguments: _Arguments = None, *, idempotency_key: str | None = None
+    ) -> Result:
         """`call` for asyncio. Cancelling it kills the child."""
         proposal = _proposal(tool, arguments)
-        return await _in_thread(lambda cancel: self._handle(proposal, cancel))
+        return await _in_thread(
+            lambda caller: self._pipeline.handle(proposal, caller, idempotency_key)
+        )
 
     async def asubmit(self, message: object) -> list[Result]:
         """`submit` for asyncio."""
         proposals = parse_proposals(message)
         return await _in_thread(
-            lambda cancel: [self._handle(each, cancel) for each in proposals if not cancel.is_set()]
+            lambda caller: [
+                self._pipeline.handle(each, caller)
+                for each in proposals
+                if not caller.cancel.is_set()
+            ]
         )
 
     async def aexec(
         self, argv: Sequence[_Path], *, stdin: _Stdin = None, stream: bool = False
     ) -> Result:
         """`exec` for asyncio."""
-        return await _in_thread(lambda cancel: self._exec(argv, stdin, stream, cancel))
-
-    def _handle(self, proposal: Proposal, cancel: threading.Event | None) -> Result:
-        verdict = judge(proposal, self._rules, self._confinement.look)
-        findings = verdict.findings or self._last_objection(proposal, verdict)
-        context = self._context(proposal)
-        if findings:
-            return self._runner.refuse(self._result(proposal, "rejected", findings), context)
-        limits = limits_of(self._policy._document.sandbox, streaming=False)
-        untrusted = self._confinement.grounds.untrusted
-        job, needs = job_for(verdict, proposal.arguments, limits, untrusted)
-        job = replace(job, observe=self._explain, cancel=cancel)
-        return self._runner.run(self._result(proposal, "allowed", []), context, job, needs)
-
-    def _last_objection(self, proposal: Proposal, verdict: Verdict) -> list[Finding]:
-        assert verdict.tool is not None
-        if verdict.tool.implementation is None:
-            message = f"{proposal.tool} has no command or function, so it can only be checked"
-            return [Finding("registry", "no_implementation", message)]
-        if verdict.approval_reason is None:
-            return []
-        arguments = copy.deepcopy(proposal.arguments)
-        request = ApprovalRequest(
-            proposal.tool, arguments, verdict.risk_level, verdict.approval_reason
+        words, source = _words(argv), _input(stdin)
+        return await _in_thread(
+            lambda caller: self._pipeline.execute(words, source, stream, caller)
         )
-        refusal = ask(self._approver, request)
-        return [refusal] if refusal else []
 
-    def _exec(
-        self, argv: Sequence[_Path], stdin: _Stdin, stream: bool, cancel: threading.Event | None
-    ) -> Result:
-        words = _command_words(argv)
-        proposal = Proposal("exec", {"argv": list(words)})
-        job = Job(words, _input(stdin), stream=stream, observe=self._explain, cancel=cancel)
-        needs = Needs(filesystem="write", streaming=stream)
-        call = self._result(proposal, "allowed", [])
-        return self._runner.run(call, {**self._context(proposal), "origin": "host"}, job, needs)
+    def set_mode(self, mode: Mode) -> None:
+        """Change the mode. It is logged, and approvals given for the session lapse."""
+        if mode not in get_args(Mode):
+            raise ConfigurationError(f"no mode {mode!r}; {suggestion(str(mode), get_args(Mode))}")
+        self._pipeline.set_mode(mode)
+
+    def grant(
+        self,
+        tool: str,
+        *,
+        equals: Mapping[str, Any] | None = None,
+        one_of: Mapping[str, Sequence[Any]] | None = None,
+        at_least: Mapping[str, float] | None = None,
+        at_most: Mapping[str, float] | None = None,
+        returned_by: Mapping[str, str | tuple[str, str]] | None = None,
+        user: str | None = None,
+        uses: int | None = None,
+        not_before: datetime | None = None,
+        expires: datetime | timedelta | None = None,
+    ) -> Grant:
+        """Narrow a tool to one task. From now on it runs only where one of its grants covers it.
+
+        The mappings are keyed by argument. `returned_by` names the tool, or (tool, key), whose
+        result in this session must have held the value.
+        """
+        try:
+            terms = read_terms(
+                self._pipeline.registry.tools,
+                tool,
+                equals=equals or {},
+                one_of=one_of or {},
+                at_least=at_least or {},
+                at_most=at_most or {},
+                returned_by=returned_by or {},
+                user=user,
+                uses=uses,
+                not_before=not_before,
+                expires=expires,
+            )
+        except ValueError as error:
+            raise ConfigurationError(f"grant: {error}") from None
+        return self._pipeline.grant(tool, terms)
 
     def _check_in_order(self, proposals: Iterable[Proposal]) -> Iterator[Result]:
-        """Verdicts as a run would give them: a file that a built-in would create then exists."""
-        created: set[str] = set()
-
-        def look(path: str) -> Place:
-            place = self._confinement.look(path)
-            if place.location.real not in created:
-                return place
-            return replace(place, location=place.location._replace(kind="file"))
-
-        for proposal in proposals:
-            verdict = judge(proposal, self._rules, look)
-            if verdict.findings:
-                yield self._result(proposal, "rejected", verdict.findings)
-            elif verdict.approval_reason:
-                needed = Finding("approval", "approval_required", verdict.approval_reason)
-                yield self._result(proposal, "needs_approval", [needed])
-            else:
-                if verdict.tool and verdict.tool.builtin in REPLACING:
-                    created.update(place.location.real for place in verdict.places.values())
-                yield self._result(proposal, "allowed", [])
-
-    def _require_code(self) -> None:
-        """For a caller that means to run things: refuse tools that can only be checked."""
-        for name in self._rules.registry.enabled:
-            tool = self._rules.registry.tools[name]
-            if tool.implementation is None and tool.risk_level != "forbidden":
-                raise ConfigurationError(
-                    f"{self._policy._name}: tool {name} has no command or function, and no "
-                    "built-in has its name and parameters; it can be checked but not run"
-                )
-
-    def _describe_sandbox(self) -> str:
-        return self._backend.describe(self._confinement.plan(Needs(filesystem="write")).profile)
-
-    def _result(self, proposal: Proposal, status: Status, findings: list[Finding]) -> Result:
-        return Result(
-            call_id=_new_id(),
-            provider_call_id=proposal.provider_call_id,
-            session_id=self._session,
-            tool=shorten(proposal.tool, 200),
-            status=status,
-            findings=findings,
-            enforcement=copy.deepcopy(self._backend.enforcement),
-        )
-
-    def _context(self, proposal: Proposal) -> dict[str, Any]:
-        """What the log keeps about a call beside its result."""
-        return {
-            "origin": "model",
-            "arguments": proposal.arguments,
-            **({} if proposal.raw is None else {"raw": proposal.raw}),
-            "workspace": self._confinement.grounds.workspace,
-            "policy": self._policy._file or self._policy._name,
-            "mode": self._rules.mode,
-        }
-
-    def _sources(self) -> Iterator[str]:
-        """The files that decide what runs: the policy and the tools' code."""
-        if self._policy._file:
-            yield self._policy._file
-        for tool in self._rules.registry.tools.values():
-            match tool.implementation:
-                case FileFunction(file):
-                    yield file
-                case PickledFunction(_, sources):
-                    yield from sources
+        return self._pipeline.preview(proposals)
 
 
-def _new_id() -> str:
-    return os.urandom(8).hex()
+def _approver(approver: Approver | str | None) -> Approver | None:
+    if approver == "terminal":
+        from fumehood.executor.terminal_approver import terminal
+
+        return terminal
+    if approver is None or callable(approver):
+        return approver
+    raise ConfigurationError("approver must be a function, 'terminal' or None")
 
 
-def _login() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A container's user may have no name.
-        return f"uid {os.getuid()}"
+def _secrets(secrets: Iterable[str]) -> list[str]:
+    values = list(secrets)
+    if isinstance(secrets, str | Mapping) or not all(isinstance(each, str) for each in values):
+        raise ConfigurationError("secrets must be a list of the secret strings themselves")
+    return [value for value in values if value.strip()]
 
 
-def _proposal(tool: str, arguments: Mapping[str, Any] | None) -> Proposal:
-    is_mapping = isinstance(arguments, Mapping)
-    return proposal_for(
-        tool, dict(arguments or {}) if is_mapping or arguments is None else arguments
-    )
+def _caller() -> Caller:
+    return Caller(threading.Event())
 
 
-def _text_copy(log: str, name: str | None) -> str | None:
-    path = os.path.join(os.path.dirname(log), name) if name else None
-    if path in database_files(log):
-        raise ConfigurationError(f"global_rules.audit_log: {name} is the database's own name")
-    return path
+def _proposal(tool: str, arguments: _Arguments) -> Proposal:
+    return proposal_for(tool, {} if arguments is None else arguments)
 
 
-def _command_words(argv: Sequence[_Path]) -> tuple[str, ...]:
+def _words(argv: Sequence[_Path]) -> tuple[str, ...]:
     if isinstance(argv, str | bytes):
         raise ConfigurationError("exec takes a list of words; for a line, use ['sh', '-c', line]")
     words = tuple(map(os.fsdecode, argv))
@@ -275,27 +210,20 @@ def _input(stdin: _Stdin) -> bytes | int:
     return stdin.encode() if isinstance(stdin, str) else stdin.fileno()
 
 
-def _guard_imports(grounds: Grounds) -> None:
-    """A child that can write to a folder on the import path could plant a module for us to load."""
-    if folders := importable_from(grounds):
-        for name in _LATE_IMPORTS:
-            __import__(name)
-        warnings.warn(
-            f"tools can write to {folders[0]}, which is on this program's import path, so a tool "
-            "could plant a module there for it to import; use a separate workspace, or `python -P`",
-            RuntimeWarning,
-            stacklevel=3,
-        )
-
-
-async def _in_thread(work: Callable[[threading.Event], _T]) -> _T:
+async def _in_thread(work: Callable[[Caller], _T]) -> _T:
+    """A thread a call: in a shared pool, calls that wait for approval would block the rest."""
     import asyncio
+    import contextvars
+    from concurrent.futures import ThreadPoolExecutor
 
-    cancel = threading.Event()
-    task = asyncio.ensure_future(asyncio.to_thread(work, cancel))
+    loop = asyncio.get_running_loop()
+    caller = Caller(threading.Event(), loop)
+    thread = ThreadPoolExecutor(1, "fumehood-call")
+    task = loop.run_in_executor(thread, contextvars.copy_context().run, work, caller)
+    thread.shutdown(wait=False)
     try:
         return await asyncio.shield(task)
     except asyncio.CancelledError:
-        cancel.set()
+        caller.cancel.set()
         await asyncio.wait([task])  # Until the tree is gone and the outcome is logged.
         raise

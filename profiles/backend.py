@@ -43,6 +43,8 @@ class Job:
     # Give the child a descriptor 3 for its answer, apart from what it prints.
     wants_reply: bool = False
     observe: bool = False
+    # Bytes to keep past the point where output is cut, for whoever must see what was split.
+    lookahead: int = 0
     cancel: threading.Event | None = None
 
 
@@ -53,6 +55,7 @@ class Output(NamedTuple):
     tail: bytes = b""
     size: int = 0
     truncated: bool = False
+    past_the_cut: bytes = b""
 
 
 class Attempt(NamedTuple):

@@ -24,15 +24,16 @@ _TAIL = 1 << 14
 class Sink:
     """Takes one stream: keeps or forwards its start, remembers its end and counts it all."""
 
-    def __init__(self, keep: int | None, forward_to: int | None = None) -> None:
+    def __init__(self, keep: int | None, forward_to: int | None = None, lookahead: int = 0) -> None:
         self.size = 0
         self._keep = sys.maxsize if keep is None else keep
         self._forward_to = forward_to
+        self._lookahead = lookahead if forward_to is None else 0
         self._kept = bytearray()
         self._tail = b""
 
     def feed(self, chunk: bytes) -> None:
-        wanted = chunk[: max(0, self._keep - self.size)]
+        wanted = chunk[: max(0, self._keep + self._lookahead - self.size)]
         self.size += len(chunk)
         self._tail = (self._tail + chunk[-_TAIL:])[-_TAIL:]
         if self._forward_to is None:
@@ -43,7 +44,8 @@ class Sink:
             wanted = wanted[os.write(self._forward_to, wanted) :]
 
     def output(self) -> Output:
-        return Output(bytes(self._kept), self._tail, self.size, self.size > self._keep)
+        kept, past_the_cut = bytes(self._kept[: self._keep]), bytes(self._kept[self._keep :])
+        return Output(kept, self._tail, self.size, self.size > self._keep, past_the_cut)
 
 
 class Streams(contextlib.ExitStack):
@@ -51,8 +53,8 @@ class Streams(contextlib.ExitStack):
 
     def __init__(self, job: Job, limits: Limits) -> None:
         super().__init__()
-        self.stdout = Sink(limits.kept_output, 1 if job.stream else None)
-        self.stderr = Sink(limits.kept_output, 2 if job.stream else None)
+        self.stdout = Sink(limits.kept_output, 1 if job.stream else None, job.lookahead)
+        self.stderr = Sink(limits.kept_output, 2 if job.stream else None, job.lookahead)
         self.reply = Sink(limits.kept_output)
         self._ceiling = limits.output_ceiling
         self._readers: dict[int, Callable[[bytes], None]] = {}

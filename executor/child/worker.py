@@ -27,7 +27,7 @@ def main() -> None:
             import traceback
 
             traceback.print_exc()
-        reply, status = _encode({"error": f"{type(error).__name__}: {error}"[:2000]}), 1
+        reply, status = _encode({"error": f"{type(error).__name__}: {error}"}), 1
     with open(_REPLY_DESCRIPTOR, "wb") as pipe:
         pipe.write(reply)
     sys.stdout.flush()

@@ -19,7 +19,7 @@ def limited(request, supervisor):
     def make(**sandbox):
         hood = supervisor(sandbox=sandbox)
         if request.param == "without a cgroup":
-            hood._backend.cgroup_parents = None
+            hood._pipeline.backend.cgroup_parents = None
         return hood
 
     return make
@@ -36,7 +36,7 @@ def test_result_says_which_limiter_is_in_force(limited):
     layers = sh(hood, "true").enforcement.layers
     assert layers[:2] == ["bubblewrap", "seccomp"]
     assert ("cgroup" in layers) != ("psutil" in layers)
-    assert ("cgroup" in layers) == (hood._backend.cgroup_parents is not None)
+    assert ("cgroup" in layers) == (hood._pipeline.backend.cgroup_parents is not None)
 
 
 def test_timeout_keeps_output_and_leaves_no_survivor(supervisor, workspace):

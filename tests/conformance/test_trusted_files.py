@@ -154,16 +154,16 @@ def test_grant_through_a_link_in_the_workspace_is_refused(supervisor, workspace,
 def test_path_swapped_for_a_link_during_start_up_runs_nothing(hood, workspace, tmp_path):
     """Plays a concurrent child, between the survey and the mounts."""
     write(workspace / ".git/hooks/sample")
-    profile = hood._confinement.plan(Needs(filesystem="write")).profile
+    profile = hood._pipeline.confinement.plan(Needs(filesystem="write")).profile
     job = Job(("touch", "ran"))
     (workspace / ".git/hooks").rename(workspace / "elsewhere")
     (workspace / ".git/hooks").symlink_to("../elsewhere")
     with pytest.raises(SandboxError):
-        hood._backend.run(profile, job)
+        hood._pipeline.backend.run(profile, job)
     assert not (workspace / "ran").exists()
     (workspace / ".git/hooks").unlink()
     (workspace / "elsewhere").rename(workspace / ".git/hooks")
-    assert hood._backend.run(profile, job).exit_code == 0
+    assert hood._pipeline.backend.run(profile, job).exit_code == 0
 
 
 def test_hosts_script_and_modules_in_the_workspace_are_protected(workspace, log):

@@ -16,7 +16,8 @@ NOTE = {"filename": "a.md", "content": "text"}
 
 
 def test_public_names_are_pinned():
-    assert executor.__all__ == ["ConfigurationError", "Policy", "Result", "Supervisor", "tool"]
+    names = "ApprovalRequest ConfigurationError Decision Policy Result Supervisor tool"
+    assert executor.__all__ == names.split()
     assert all(getattr(executor, name).__name__ == name for name in executor.__all__)
 
 

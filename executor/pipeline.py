@@ -1,0 +1,240 @@
+"""The one path from a proposal to a result: checks, approval, log, confined child, log."""
+
+import getpass
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from fumehood.audit.log import AuditError, KeyTakenError, database_files, default_path
+from fumehood.audit.text import shorten
+from fumehood.executor.approval import Approvals, Approver, Caller
+from fumehood.executor.checks import Rules
+from fumehood.executor.confinement import Confinement, Needs
+from fumehood.executor.errors import ConfigurationError, suggestion
+from fumehood.executor.functions import function_tool
+from fumehood.executor.gate import Gate
+from fumehood.executor.grant_terms import as_logged
+from fumehood.executor.grants import Grant, Terms
+from fumehood.executor.grounds import guard_imports, settle_grounds
+from fumehood.executor.jobs import job_for
+from fumehood.executor.journal import Journal
+from fumehood.executor.policy import Mode, Policy
+from fumehood.executor.proposals import Proposal
+from fumehood.executor.redaction import Redactor
+from fumehood.executor.registry import Registry
+from fumehood.executor.result import Finding, Result, Status
+from fumehood.executor.retries import Retry, earlier_attempt, one_at_a_time
+from fumehood.executor.runner import Runner
+from fumehood.executor.settings import limits_of
+from fumehood.executor.shell.rules import TerminalRules
+from fumehood.profiles.backend import BACKENDS, Job, select_backend
+from fumehood.profiles.environment import secret_variables
+
+
+class Pipeline:
+    def __init__(
+        self,
+        workspace: str,
+        policy: Policy,
+        *,
+        functions: Iterable[Callable[..., Any]],
+        audit: str | None,
+        approver: Approver | None,
+        secrets: Sequence[str],
+        backend: str,
+        session: str | None,
+        user: str | None,
+        explain: bool,
+    ) -> None:
+        if backend not in BACKENDS:
+            raise ConfigurationError(f"no backend {backend!r}; {suggestion(backend, BACKENDS)}")
+        document, settings = policy._document, policy._document.session
+        self.backend = select_backend(backend)
+        self._policy = policy
+        self._session = session or _new_id()
+        self._user = user or _login()
+        self._limits = limits_of(document.sandbox, streaming=False)
+
+        known = {f"secrets[{index}]": value for index, value in enumerate(secrets)}
+        known |= secret_variables(os.environ)
+        self._redactor = Redactor(known.values())
+        tools = [function_tool(function, known) for function in functions]
+        self.registry = Registry(document, policy._name, tools)
+
+        log = os.path.abspath(default_path() if audit is None else audit)
+        text_copy = _text_copy(log, document.global_rules.audit_log)
+        grounds = settle_grounds(
+            workspace,
+            document.sandbox,
+            audit_files=[*database_files(log), *filter(None, [text_copy])],
+            sources=[*filter(None, [policy._file]), *self.registry.source_files()],
+        )
+        guard_imports(grounds)
+        self.confinement = Confinement(grounds, document.sandbox, self.backend)
+        self._journal = Journal(log, text_copy, self._user, self._redactor)
+        self._runner = Runner(
+            self.backend,
+            self.confinement,
+            self._journal,
+            self._redactor,
+            explain=explain,
+            scan=settings.scan,
+        )
+        terminal = TerminalRules(settings.programs, settings.deny, settings.deny_commands)
+        self._gate = Gate(
+            Rules(self.registry, settings.mode, document.global_rules, terminal),
+            self.confinement.look,
+            Approvals(approver, settings.approval_timeout, known.values()),
+            settings.rate_limits,
+            self._user,
+        )
+
+    def close(self) -> None:
+        self._journal.close()
+
+    def set_mode(self, mode: Mode) -> None:
+        change = {"from": self._gate.rules.mode, "to": mode}
+        self._journal.change(_new_id(), self._session, "set_mode", change)
+        self._gate.set_mode(mode)
+
+    def grant(self, tool: str, terms: Terms) -> Grant:
+        grant_id = _new_id()
+        self._journal.change(grant_id, self._session, "grant", {"tool": tool, **as_logged(terms)})
+        return self._gate.add_grant(tool, f"grant {grant_id}", terms)
+
+    def preview(self, proposals: Iterable[Proposal]) -> Iterator[Result]:
+        for proposal, verdict in self._gate.preview(proposals):
+            if verdict.findings:
+                yield self._result(proposal, "rejected", verdict.findings)
+            elif verdict.approval_reason:
+                needed = Finding(
+                    "approval", "approval_required", verdict.approval_reason, verdict.rule
+                )
+                yield self._result(proposal, "needs_approval", [needed])
+            else:
+                yield self._result(proposal, "allowed", rule=verdict.rule)
+
+    def handle(self, proposal: Proposal, caller: Caller, key: str | None = None) -> Result:
+        if key is not None and not (isinstance(key, str) and key):
+            raise ConfigurationError("idempotency_key must be a string that is not empty")
+        if key is None or proposal.problem or proposal.tool not in self.registry.enabled:
+            result = self._admit_and_run(proposal, caller, None)
+        else:
+            retry = Retry.of(key, proposal, self.confinement.grounds.workspace, self._user)
+            with one_at_a_time(retry):
+                result = self._run_at_most_once(proposal, caller, retry)
+        self._gate.note_returned(result)
+        return result
+
+    def execute(
+        self, words: tuple[str, ...], stdin: bytes | int, stream: bool, caller: Caller
+    ) -> Result:
+        proposal = Proposal("exec", {"argv": list(words)})
+        return self._runner.run(
+            self._result(proposal, "allowed", rule="built-in: host_command"),
+            {**self._context(proposal), "origin": "host"},
+            Job(words, stdin, stream=stream, cancel=caller.cancel),
+            Needs(filesystem="write", streaming=stream),
+        )
+
+    def _admit_and_run(self, proposal: Proposal, caller: Caller, retry: Retry | None) -> Result:
+        context = self._context(proposal)
+        try:
+            verdict, noted = self._gate.admit(proposal, caller)
+        except (KeyboardInterrupt, SystemExit):
+            stopped = Finding(
+                "approval", "interrupted", "the supervisor was stopped before a decision"
+            )
+            self._journal.conclude(
+                "rejection", self._result(proposal, "rejected", [stopped]), context
+            )
+            raise
+        context |= noted
+        if verdict.findings:
+            rejection = self._result(proposal, "rejected", verdict.findings)
+            return self._journal.conclude("rejection", rejection, context)
+        untrusted = self.confinement.grounds.untrusted
+        job, needs = job_for(verdict, proposal.arguments, self._limits, untrusted)
+        return self._runner.run(
+            self._result(proposal, "allowed", rule=verdict.rule),
+            context | (retry.noted() if retry else {}),
+            replace(job, cancel=caller.cancel),
+            needs,
+            retry.key if retry else "",
+        )
+
+    def _run_at_most_once(self, proposal: Proposal, caller: Caller, retry: Retry) -> Result:
+        """The key is looked up before the checks, which the first attempt may have used up."""
+        while True:
+            try:
+                earlier = earlier_attempt(
+                    self._journal, retry, self._limits.seconds or 0, caller.cancel
+                )
+                if earlier is None:
+                    return self._admit_and_run(proposal, caller, retry)
+                break
+            except KeyTakenError:
+                continue  # Another process started first.
+            except AuditError as error:
+                return replace(
+                    self._result(proposal, "sandbox_error"), error=f"nothing ran: {error}"
+                )
+        context = self._context(proposal)
+        if isinstance(earlier, Finding):
+            rejection = self._result(proposal, "rejected", [earlier])
+            return self._journal.conclude("rejection", rejection, context)
+        self._journal.replay(self._result(proposal, "allowed"), earlier.call_id, context)
+        return earlier
+
+    def _result(
+        self,
+        proposal: Proposal,
+        status: Status,
+        findings: Sequence[Finding] = (),
+        rule: str | None = None,
+    ) -> Result:
+        redact = self._redactor.text
+        return Result(
+            call_id=_new_id(),
+            provider_call_id=proposal.provider_call_id,
+            session_id=self._session,
+            tool=shorten(
+                proposal.tool if proposal.tool in self.registry.tools else redact(proposal.tool),
+                200,
+            ),
+            status=status,
+            findings=[replace(finding, message=redact(finding.message)) for finding in findings],
+            rule=findings[0].rule if findings else rule,
+            enforcement=replace(self.backend.enforcement, layers=[], missing=[]),
+            _format=proposal.format,
+        )
+
+    def _context(self, proposal: Proposal) -> dict[str, Any]:
+        """What the log keeps about a call beside its result."""
+        return {
+            "origin": "model",
+            "arguments": proposal.arguments,
+            **({} if proposal.raw is None else {"raw": proposal.raw}),
+            "workspace": self.confinement.grounds.workspace,
+            "policy": self._policy._file or self._policy._name,
+            "mode": self._gate.rules.mode,
+        }
+
+
+def _new_id() -> str:
+    return os.urandom(8).hex()
+
+
+def _login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return f"uid {os.getuid()}"
+
+
+def _text_copy(log: str, name: str | None) -> str | None:
+    path = os.path.join(os.path.dirname(log), name) if name else None
+    if path in database_files(log):
+        raise ConfigurationError(f"global_rules.audit_log: {name} is the database's own name")
+    return path
