@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from fumehood.cli import audit_options
 from fumehood.cli.display import complain
 from fumehood.executor.wire_definitions import FORMATS
 from fumehood.profiles.backend import BACKENDS
@@ -92,14 +93,38 @@ def _build() -> _Parser:
     _add_policy(command)
     command.add_argument("--format", choices=FORMATS, default="plain", help="default: plain")
 
+    command = _command(
+        commands,
+        "compare",
+        "Show which layer and platform stops what.",
+        "--format html > page.html",
+    )
+    command.set_defaults(handler=("compare", "show"))
+    add = command.add_argument
+    add("reports", nargs="*", metavar="REPORT", help="merge these files from `doctor --json`")
+    add(
+        "--format",
+        choices=("text", "markdown", "json", "html"),
+        default="text",
+        help="default: text",
+    )
+    add("--json", dest="format", action="store_const", const="json", help="short for --format json")
+    add("--output", metavar="FILE", help="write here instead of stdout")
+    _add_backend(command)
+
     _add_policy_commands(commands)
+    _add_audit_commands(commands)
+    return parser
+
+
+def _add_audit_commands(commands: Any) -> None:
     audit = _command(commands, "audit", "Read the audit log.", "show --audit log.db")
     actions = audit.add_subparsers(required=True, metavar="ACTION")
-    command = _command(actions, "show", "List the logged calls.", "--json")
-    command.set_defaults(handler=("audit", "show"))
-    _add_audit(command)
-    command.add_argument("--json", action="store_true", help="print one JSON object a call")
-    return parser
+    for name, (summary, example, add_options) in audit_options.ACTIONS.items():
+        command = _command(actions, name, summary, example)
+        command.set_defaults(handler=("audit", name))
+        _add_audit(command)
+        add_options(command)
 
 
 def _add_policy_commands(commands: Any) -> None:

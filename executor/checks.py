@@ -51,6 +51,12 @@ class Rules:
     mode: Mode | None
     global_rules: GlobalRules
     terminal: TerminalRules
+    dry_run: bool = False
+
+    @property
+    def staged(self) -> bool:
+        """Whether writes land on a copy, so that there is nothing to approve beforehand."""
+        return self.dry_run or self.mode == "review"
 
 
 @dataclass(frozen=True)
@@ -97,11 +103,12 @@ def judge(proposal: Proposal, rules: Rules, look: Callable[[str], Place]) -> Ver
         for finding in islice(layer, _MOST_FINDINGS_A_LAYER)
     ]
     replaced = [path for path, place in places.items() if place.location.kind == "file"]
-    if tool.builtin in REPLACING and replaced:
+    replaces = tool.builtin in REPLACING and bool(replaced)
+    if replaces and not rules.staged:
         loss = f"overwriting {_quoted(replaced[0])} cannot be undone"
         return Verdict(findings, tool, places, "high", loss, True, "built-in: overwriting")
-    reason, rule = _need_for_approval(tool, rules.mode, line.doubt)
-    return Verdict(findings, tool, places, tool.risk_level, reason, rule=rule)
+    reason, rule = _need_for_approval(tool, rules, line.doubt)
+    return Verdict(findings, tool, places, tool.risk_level, reason, replaces, rule)
 
 
 def _with_rule(finding: Finding, tool: str) -> Finding:
@@ -110,13 +117,15 @@ def _with_rule(finding: Finding, tool: str) -> Finding:
     return replace(finding, rule=rule)
 
 
-def _need_for_approval(tool: Tool, mode: Mode | None, doubt: str | None) -> tuple[str | None, str]:
+def _need_for_approval(tool: Tool, rules: Rules, doubt: str | None) -> tuple[str | None, str]:
     """Why a person must be asked, if one must, and the rule that says so either way."""
-    risk = f"tools.{tool.name}.risk_level"
+    mode, risk = rules.mode, f"tools.{tool.name}.risk_level"
     if tool.risk_level == "high":
         return f"{tool.name} is a high-risk tool", risk
     if doubt:
         return f"the rules cannot judge this line: {doubt}", "built-in: doubtful_line"
+    if rules.staged and tool.writes and mode is not None:
+        return None, "built-in: dry_run" if rules.dry_run else "session.mode"
     if tool.builtin == TERMINAL and mode != "auto":
         return "a terminal runs unasked only in auto mode", "session.mode"
     if mode is None:

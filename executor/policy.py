@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
-Mode = Literal["read-only", "confirm", "auto"]
+Mode = Literal["read-only", "confirm", "review", "auto"]
 Filesystem = Literal["none", "read", "append", "write"]
 Risk = Literal["low", "medium", "high", "forbidden"]
 
@@ -31,6 +31,8 @@ class Session(_Table):
     rate_limits: dict[str, RateLimit] = field(default_factory=dict)
     approval_timeout: float = 300
     scan: bool = False
+    require_kernel: bool = False
+    effects: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -90,6 +90,10 @@ class Backend(Protocol):
     def scratch(self) -> tuple[str, ...]:
         """Paths where the child sees private, writable space instead of the host's."""
 
+    @property
+    def can_mount(self) -> bool:
+        """Whether a profile's `stand_ins` and `overlay` are honoured."""
+
     def system_paths(self) -> list[str]:
         """What any program needs to read on this platform."""
 
@@ -104,6 +108,7 @@ class _Unavailable:
     """Stands where there is no sandbox: calls can be checked and logged, and none can run."""
 
     scratch: tuple[str, ...] = ()
+    can_mount = False
 
     def __init__(self, name: str) -> None:
         self.enforcement = Enforcement("none", "kernel")

@@ -35,6 +35,7 @@ _MOST_ARGUMENTS = 8_900
 class Bubblewrap:
     enforcement = Enforcement("bubblewrap", "kernel")
     scratch: tuple[str, ...] = system.SCRATCH
+    can_mount = True
 
     def __init__(self) -> None:
         abi = kernel.landlock_abi()

@@ -1,0 +1,1 @@
+"""The macOS backend: a Seatbelt profile under sandbox-exec."""
