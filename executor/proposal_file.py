@@ -1,4 +1,4 @@
-"""Reads proposals from a file or pipe, one at a time, so that memory stays flat."""
+"""Reads proposals from a file or pipe, one document at a time, so that memory stays flat."""
 
 import io
 import itertools
@@ -7,78 +7,56 @@ from dataclasses import replace
 from typing import BinaryIO, TextIO
 
 from fumehood.executor.errors import ConfigurationError
-from fumehood.executor.proposals import Proposal, parse_proposals, unreadable
-from fumehood.executor.strict_json import LARGEST_PROPOSAL
+from fumehood.executor.proposals import Proposal, calls_in_piece, unreadable
+from fumehood.executor.strict_json import LARGEST_DOCUMENT
+from fumehood.executor.wire_lines import Piece, pieces
+from fumehood.executor.wire_messages import is_model_output
 
 
 def read_proposals(file: BinaryIO, name: str) -> Iterator[Proposal]:
-    """JSON Lines, or one JSON document over several lines. A bad line spoils only itself."""
+    """JSON, JSON Lines or a model's text. A bad line spoils only itself."""
     # Bytes that are not UTF-8 become surrogates, so that the line can be refused by itself.
     text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
-    lines = _numbered_lines(text)
-    first = next(((number, line) for number, line in lines if line.strip()), None)
-    if first is None:
-        return
-    if "\0" in first[1][:4]:
-        raise ConfigurationError(f"{name}: this looks like UTF-16; save it as UTF-8")
-    lines = itertools.chain([first], lines)
-    if _is_unfinished(first[1]):
-        ahead = list(_up_to_limit(lines))
-        document = "\n" * (first[0] - 1) + "".join(line for _, line in ahead)
-        proposals = _parse(document, name)
-        # Unless the rest is JSON Lines after a broken first line.
-        if not _is_broken(proposals) or not any(map(_stands_alone, (each for _, each in ahead))):
-            if _is_broken(proposals) and proposals[0].problem:
-                raise ConfigurationError(proposals[0].problem.message)
-            yield from proposals
-            ahead = []
-        lines = itertools.chain(ahead, lines)
-    for number, line in lines:
-        if line.strip():
-            yield from _parse(line.rstrip("\n"), f"{name}, line {number}")
+    first: Piece | None = None
+    accounted_for = False
+    for piece in pieces(_lines(text, name), may_read_ahead=file.seekable()):
+        first = first or piece
+        for line, proposal in _checked_calls(piece):
+            accounted_for = True
+            yield _located(proposal, f"{name}, line {line}")
+        accounted_for = accounted_for or any(map(_needs_no_call, piece.values or []))
+    if first and not accounted_for:
+        message = f"{name}: holds no tool call and no message from a model"
+        yield unreadable("no_proposal", message, first.text)
 
 
-def _numbered_lines(text: TextIO) -> Iterator[tuple[int, str]]:
+def _lines(text: TextIO, name: str) -> Iterator[str]:
     """A line past the size limit is cut just beyond it, and its remainder is skipped."""
     for number in itertools.count(1):
-        line = piece = text.readline(LARGEST_PROPOSAL + 2)
+        line = rest = text.readline(LARGEST_DOCUMENT + 2)
         if not line:
             return
-        yield number, line
-        while piece and not piece.endswith("\n"):
-            piece = text.readline(1 << 16)
+        if number == 1 and "\0" in line[:4]:
+            raise ConfigurationError(f"{name}: this looks like UTF-16; save it as UTF-8")
+        yield line
+        while rest and not rest.endswith("\n"):
+            rest = text.readline(1 << 16)
 
 
-def _up_to_limit(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
-    size = 0
-    for number, line in lines:
-        yield number, line
-        if (size := size + len(line)) > LARGEST_PROPOSAL:
-            return
-
-
-def _is_unfinished(line: str) -> bool:
-    """Whether this may be the start of a document that goes on below."""
-    return line.rstrip().endswith(("{", "[", ",", ":")) or (
-        line.lstrip().startswith("[") and not line.rstrip().endswith("]")
-    )
-
-
-def _stands_alone(line: str) -> bool:
-    return line.startswith("{") and line.rstrip().endswith("}")
-
-
-def _is_broken(proposals: list[Proposal]) -> bool:
-    problem = proposals[0].problem if len(proposals) == 1 else None
-    return problem is not None and problem.code in ("invalid_json", "too_large")
-
-
-def _parse(text: str, place: str) -> list[Proposal]:
+def _checked_calls(piece: Piece) -> Iterator[tuple[int, Proposal]]:
     try:
-        text.encode()
-    except UnicodeEncodeError:
-        return [unreadable("invalid_encoding", f"{place}: not UTF-8; save it as UTF-8", text)]
-    return [_located(proposal, place) for proposal in parse_proposals(text)]
+        piece.text.encode()
+    except UnicodeEncodeError as error:
+        line = piece.line + piece.text.count("\n", 0, error.start)
+        yield line, unreadable("invalid_encoding", "not UTF-8; save it as UTF-8", piece.text)
+    else:
+        yield from calls_in_piece(piece)
+
+
+def _needs_no_call(value: object) -> bool:
+    if isinstance(value, list):
+        return not value or any(map(is_model_output, value))
+    return is_model_output(value)
 
 
 def _located(proposal: Proposal, place: str) -> Proposal:

@@ -1,65 +1,57 @@
 """Turns what a model said into proposals. Pure, and it never repairs anything."""
 
-from dataclasses import dataclass, field
-from typing import Any
+import io
+import itertools
+from collections.abc import Iterator
 
-from fumehood.audit.text import shorten
-from fumehood.executor.result import Finding
-from fumehood.executor.strict_json import (
-    LARGEST_PROPOSAL,
-    JsonError,
-    parse_json,
-    plain_copy,
-    refuse_size,
-)
+from fumehood.executor.strict_json import JsonError, refuse_large_document
+from fumehood.executor.wire_calls import Proposal, proposal_for, unreadable
+from fumehood.executor.wire_lines import Piece, pieces, starts_as_json
+from fumehood.executor.wire_messages import calls_in, calls_in_fence
+from fumehood.executor.wire_text import calls_in_text
 
-_LONGEST_EXCERPT = 2000
+__all__ = ["Proposal", "calls_in_piece", "parse_proposals", "proposal_for", "unreadable"]
 
-
-@dataclass(frozen=True)
-class Proposal:
-    tool: str = ""
-    arguments: dict[str, Any] = field(default_factory=dict)
-    provider_call_id: str | None = None
-    # Set when the proposal could not be read. `raw` then holds its start, for the log.
-    problem: Finding | None = None
-    raw: str | None = None
-
-
-def unreadable(code: str, message: str, raw: str, tool: object = "") -> Proposal:
-    return Proposal(
-        tool=shorten(tool, 200) if isinstance(tool, str) else "",
-        problem=Finding("proposal", code, message),
-        raw=shorten(raw, _LONGEST_EXCERPT),
-    )
-
-
-def proposal_for(tool: object, arguments: object) -> Proposal:
-    try:
-        name, copied = plain_copy(tool), plain_copy(arguments)
-    except JsonError as error:
-        return unreadable(error.code, str(error), "", tool)
-    if not isinstance(name, str):
-        return unreadable("invalid_proposal", "the tool's name must be a string", repr(name))
-    if not isinstance(copied, dict):
-        return unreadable("invalid_arguments", "arguments must be an object", repr(copied), name)
-    return Proposal(name, copied)
+MOST_PROPOSALS = 1_000_000
 
 
 def parse_proposals(message: object) -> list[Proposal]:
+    """The calls in a model's output, in any shape that docs/formats.md lists. Never raises."""
     if isinstance(message, Proposal):
         return [message]
+    found = _in_text(message) if isinstance(message, str | bytes) else calls_in(message)
+    proposals = list(itertools.islice(found, MOST_PROPOSALS + 1))
+    if len(proposals) > MOST_PROPOSALS:
+        return [unreadable("too_large", f"more than {MOST_PROPOSALS:,} proposals at once", "")]
+    return proposals
+
+
+def calls_in_piece(piece: Piece) -> Iterator[tuple[int, Proposal]]:
+    """Each proposal, with the line where its document, tag or fence begins."""
     try:
-        if isinstance(message, str) and len(message) > LARGEST_PROPOSAL:
-            refuse_size()
-        value = parse_json(message) if isinstance(message, str) else plain_copy(message)
+        refuse_large_document(piece.text)
+        if piece.error:
+            raise piece.error
     except JsonError as error:
-        return [unreadable(error.code, str(error), message if isinstance(message, str) else "")]
-    return [_plain_call(call) for call in (value if isinstance(value, list) else [value])]
+        yield piece.line, unreadable(error.code, str(error), piece.text.rstrip("\n"))
+        return
+    if piece.values is None:
+        yield from calls_in_text(piece.text, calls_in_fence, piece.line)
+    else:
+        yield from ((piece.line, call) for value in piece.values for call in calls_in(value))
 
 
-def _plain_call(call: object) -> Proposal:
-    if not isinstance(call, dict) or set(call) != {"tool", "arguments"}:
-        expected = 'a proposal is {"tool": NAME, "arguments": {...}} and nothing else'
-        return unreadable("invalid_proposal", expected, repr(call))
-    return proposal_for(call["tool"], call["arguments"])
+def _in_text(message: str | bytes) -> Iterator[Proposal]:
+    try:
+        refuse_large_document(message)
+        text = message.decode() if isinstance(message, bytes) else message
+    except JsonError as error:
+        yield unreadable(error.code, str(error), "")
+        return
+    except UnicodeDecodeError as error:
+        yield unreadable("invalid_encoding", f"not UTF-8 at byte {error.start}", "")
+        return
+    text = text.removeprefix("\ufeff")
+    lines = io.StringIO(text, newline=None)
+    for piece in pieces(lines, may_read_ahead=True) if starts_as_json(text) else [Piece(1, text)]:
+        yield from (proposal for _, proposal in calls_in_piece(piece))
