@@ -104,31 +104,27 @@ class Backend(Protocol):
         """Run the job until its whole tree is gone, or raise SandboxError before it starts."""
 
 
-class _Unavailable:
-    """Stands where there is no sandbox: calls can be checked and logged, and none can run."""
-
-    scratch: tuple[str, ...] = ()
-    can_mount = False
-
-    def __init__(self, name: str) -> None:
-        self.enforcement = Enforcement("none", "kernel")
-        wanted = f"a backend for {sys.platform}" if name == "auto" else f"the {name} backend"
-        self._reason = f"this version lacks {wanted}; it runs on Linux or WSL2, with bubblewrap"
-
-    def system_paths(self) -> list[str]:
-        raise SandboxError(self._reason)
-
-    def describe(self, profile: Profile) -> str:
-        raise SandboxError(self._reason)
-
-    def run(self, profile: Profile, job: Job) -> Outcome:
-        raise SandboxError(self._reason)
-
-
 def select_backend(name: str) -> Backend:
     """The backend of this name. There is no fallback to a weaker one."""
-    if name in ("auto", "bubblewrap") and sys.platform == "linux":
+    platform = sys.platform
+    if name == "auto":
+        name = {"darwin": "seatbelt", "win32": "directory"}.get(platform, "bubblewrap")
+    if name == "directory" and platform == "win32":
+        from fumehood.profiles.windows.backend import WindowsDirectory
+
+        return WindowsDirectory()
+    if name == "directory":
+        from fumehood.profiles.directory import Directory
+
+        return Directory()
+    if name == "bubblewrap" and platform == "linux":
         from fumehood.profiles.linux.backend import Bubblewrap
 
         return Bubblewrap()
-    return _Unavailable(name)
+    if name == "seatbelt" and platform == "darwin":
+        from fumehood.profiles.macos.backend import Seatbelt
+
+        return Seatbelt()
+    from fumehood.profiles.foreign import Foreign
+
+    return Foreign(name)

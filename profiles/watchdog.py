@@ -1,13 +1,17 @@
 """Ends a process tree when it passes a limit that the kernel does not end it for."""
 
 import contextlib
+import sys
 import threading
 import time
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from fumehood.profiles.backend import Limit
 from fumehood.profiles.profile import Limits
+
+if TYPE_CHECKING:
+    from psutil import Process
 
 _INTERVAL = 0.02
 # Sampling may take this share of one core, however many processes the machine runs.
@@ -42,26 +46,33 @@ class TreeMeter:
     def __call__(self) -> Sample:
         import psutil
 
-        cpu_seconds, memory, tasks = 0.0, 0, 0
         try:
             tree = psutil.Process(self._pid).children(recursive=True)
         except psutil.Error:
             return Sample()
-        for index, process in enumerate(tree):
-            with contextlib.suppress(psutil.Error), process.oneshot():
-                times = process.cpu_times()
-                cpu_seconds += times.children_user + times.children_system
-                if index:
-                    cpu_seconds += times.user + times.system
-                    memory += process.memory_info().rss
-                    tasks += process.num_threads()
-        if memory > self._memory_limit:
-            # Resident sizes count shared pages once a process. The dearer measure does not.
-            for process in tree[1:]:
-                with contextlib.suppress(psutil.Error):
-                    full = process.memory_full_info()
-                    memory -= full.rss - full.pss
-        return Sample(cpu_seconds, memory, tasks)
+        return measure(tree[:1], tree[1:], self._memory_limit)
+
+
+def measure(ours: "Sequence[Process]", tools: "Sequence[Process]", memory_limit: int) -> Sample:
+    """What the tool's processes use. Our own count only for the children that they have reaped."""
+    import psutil
+
+    cpu_seconds, memory, tasks = 0.0, 0, 0
+    for index, process in enumerate((*ours, *tools)):
+        with contextlib.suppress(psutil.Error), process.oneshot():
+            times = process.cpu_times()
+            cpu_seconds += times.children_user + times.children_system
+            if index >= len(ours):
+                cpu_seconds += times.user + times.system
+                memory += process.memory_info().rss
+                tasks += process.num_threads()
+    if sys.platform == "linux" and memory > memory_limit:
+        # Resident sizes count shared pages once a process. Linux's dearer measure does not.
+        for process in tools:
+            with contextlib.suppress(psutil.Error):
+                full = process.memory_full_info()
+                memory -= full.rss - full.pss
+    return Sample(cpu_seconds, memory, tasks)
 
 
 class Watchdog(threading.Thread):

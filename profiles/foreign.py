@@ -1,0 +1,36 @@
+"""Another platform's backend: its profile can be read here, and nothing can run under it."""
+
+import shlex
+import sys
+
+from fumehood.profiles.backend import Enforcement, Job, Outcome, SandboxError
+from fumehood.profiles.linux import system as linux
+from fumehood.profiles.linux.arguments import Host, bubblewrap_arguments
+from fumehood.profiles.macos import rules
+from fumehood.profiles.macos import system as macos
+from fumehood.profiles.profile import Profile
+
+_HOMES = {"bubblewrap": "Linux or WSL2", "seatbelt": "macOS"}
+
+
+class Foreign:
+    enforcement = Enforcement("none", "kernel")
+    scratch: tuple[str, ...] = ()
+    can_mount = False
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._reason = f"the {name} backend runs on {_HOMES[name]}, and this is {sys.platform}"
+
+    def system_paths(self) -> list[str]:
+        return macos.system_paths() if self._name == "seatbelt" else linux.system_paths()
+
+    def describe(self, profile: Profile) -> str:
+        if self._name == "seatbelt":
+            return rules.describe(profile)
+        host = Host(flags={"--disable-userns", "--size"}, is_root=False, files={})
+        words = map(shlex.quote, bubblewrap_arguments(profile, host))
+        return "bwrap" + "".join(f"\n  {w}" if w.startswith("--") else f" {w}" for w in words)
+
+    def run(self, profile: Profile, job: Job) -> Outcome:
+        raise SandboxError(self._reason)

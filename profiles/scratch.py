@@ -1,0 +1,84 @@
+"""A job's private folders, on the host's disk, for backends that cannot mount their own."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fumehood.profiles.backend import SandboxError
+from fumehood.profiles.profile import Profile, within_any
+
+# An empty file is not free, and counting it bounds the walk.
+_BYTES_PER_ENTRY = 1024
+
+
+class Scratch(NamedTuple):
+    home: str
+    tmp: str
+    # The working folder of a tool that is not granted the workspace.
+    empty: str
+
+    @classmethod
+    def under(cls, root: str) -> "Scratch":
+        return cls(*(os.path.join(root, name) for name in cls._fields))
+
+    def holds_more_than(self, limit: int) -> bool:
+        used, pending = 0, list(self)
+        while pending:
+            with contextlib.suppress(OSError), os.scandir(pending.pop()) as entries:
+                for entry in entries:
+                    used += _BYTES_PER_ENTRY + entry.stat(follow_symlinks=False).st_blocks * 512
+                    if used > limit:
+                        return True
+                    if entry.is_dir(follow_symlinks=False):
+                        pending.append(entry.path)
+        return False
+
+
+@contextlib.contextmanager
+def private_scratch(profile: Profile) -> Iterator[Scratch]:
+    with private_folder(profile) as root:
+        scratch = Scratch.under(root)
+        try:
+            for folder in scratch:
+                os.mkdir(folder, 0o700)
+            for name, text in profile.home_files.items():
+                path = os.path.join(scratch.home, name)
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                with open(path, "wb") as file:
+                    file.write(os.fsencode(text))
+        except OSError as error:
+            raise SandboxError(f"the private home folder could not be made: {error}") from error
+        yield scratch
+
+
+@contextlib.contextmanager
+def private_folder(profile: Profile) -> Iterator[str]:
+    """A new folder, clear of the workspace and of wherever another child may write."""
+    # The usual folder on macOS is so deep that a socket's path in it would pass 104 bytes.
+    first = "/tmp" if sys.platform == "darwin" else tempfile.gettempdir()
+    for parent in map(os.path.realpath, (first, tempfile.gettempdir(), "/tmp", "/var/tmp")):
+        if not within_any(parent, (profile.workspace, *profile.untrusted)):
+            with contextlib.suppress(OSError):
+                root = tempfile.mkdtemp(prefix="fumehood-", dir=parent)
+                break
+    else:
+        raise SandboxError("there is no temporary folder outside the writable paths; set TMPDIR")
+    try:
+        yield root
+    finally:
+        _remove(root)
+
+
+def _remove(root: str) -> None:
+    try:
+        shutil.rmtree(root)
+    except (OSError, RecursionError):
+        # The child locked a folder or nested them deeply. Neither program follows a link inside.
+        for command in (("/bin/chmod", "-R", "u+rwx"), ("/bin/rm", "-rf")):
+            with contextlib.suppress(OSError):
+                subprocess.run([*command, root], env={}, stderr=subprocess.DEVNULL, check=False)
