@@ -8,12 +8,12 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
-from typing import TextIO
+from typing import Any, TextIO
 
 from fumehood.audit.text import visible
 from fumehood.cli.display import complain
 from fumehood.cli.parser import NO_SANDBOX, NOT_ALL_EXECUTED, TIMED_OUT, UNUSABLE_INPUT
-from fumehood.cli.results import print_result, remarks
+from fumehood.cli.results import changes, print_result, remarks
 from fumehood.executor import ConfigurationError, Policy, Result, Supervisor
 from fumehood.executor.policy import Sandbox
 from fumehood.executor.proposal_file import read_proposals
@@ -30,7 +30,15 @@ def execute(options: argparse.Namespace) -> int:
     if not options.json or result.status == "sandbox_error":
         for remark in remarks(result):
             complain(remark)
-    if result.exit_code is None:
+    if result.dry_run and not options.json and result.exit_code is not None:
+        complain(
+            "dry run, so nothing was changed. The command would have:"
+            if result.effects
+            else "dry run: the command changes no file"
+        )
+        for line in changes(result):
+            print(visible(line), file=sys.stderr)
+    if result.exit_code is None or (result.exit_code == 0 and result.status != "executed"):
         return NO_SANDBOX
     return TIMED_OUT if result.limit == "time" else result.exit_code
 
@@ -44,6 +52,27 @@ def run(options: argparse.Namespace) -> int:
 def check(options: argparse.Namespace) -> int:
     with _supervisor(options) as hood, open_proposals(options.file) as proposals:
         return _report(hood._check_in_order(proposals), options)
+
+
+def undo(options: argparse.Namespace) -> int:
+    from fumehood.executor.pipeline import audit_paths
+    from fumehood.executor.undo import workspace_to_undo
+
+    # The default log serves every project, so it is not searched for someone else's last call.
+    workspace = options.workspace or workspace_to_undo(
+        audit_paths(options.audit)[1], options.call_id, anywhere=options.audit is not None
+    )
+    with Supervisor(
+        workspace, audit=options.audit, session=options.session, user=options.user
+    ) as hood:
+        result = hood.undo(options.call_id)
+    if options.json:
+        print(result.to_json())
+    elif result.value:
+        print(f"Undid call {result.value}:", *map(visible, changes(result)), sep="\n  ")
+    for remark in (*(finding.message for finding in result.findings), *remarks(result)):
+        complain(remark)
+    return 0 if result.status == "executed" else NOT_ALL_EXECUTED
 
 
 def tools(options: argparse.Namespace) -> int:
@@ -64,18 +93,24 @@ def profile(options: argparse.Namespace) -> int:
 
 
 def _supervisor(options: argparse.Namespace) -> Supervisor:
-    given = {field.name: getattr(options, field.name) for field in dataclasses.fields(Sandbox)}
-    settings = {key: tuple(each) if isinstance(each, list) else each for key, each in given.items()}
+    settings: dict[str, Any] = {}
+    for field in dataclasses.fields(Sandbox):
+        value = getattr(options, field.name)
+        settings[field.name] = tuple(value) if isinstance(value, list) else value
     with warnings.catch_warnings(record=True) as raised:
         hood = Supervisor(
             options.workspace,
-            policy=with_overrides(Policy.load(options.policy), Sandbox(**settings)),  # type: ignore[arg-type]
+            policy=with_overrides(
+                Policy.load(options.policy), Sandbox(**settings), effects=options.effects
+            ),
             audit=options.audit,
             approver="terminal" if _asks_at_terminal(options) else None,
             backend=options.backend,
             session=options.session,
             user=options.user,
             explain=options.explain,
+            dry_run=options.dry_run,
+            keep_undo=options.keep_undo,
         )
     for warning in raised:
         complain(f"WARNING: {warning.message}")

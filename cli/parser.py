@@ -112,6 +112,15 @@ def _build() -> _Parser:
     add("--output", metavar="FILE", help="write here instead of stdout")
     _add_backend(command)
 
+    command = _command(commands, "undo", "Take back a call made with --keep-undo.", "")
+    command.set_defaults(handler=("calls", "undo"))
+    add = command.add_argument
+    add("call_id", nargs="?", metavar="CALL_ID", help="default: the last such call")
+    add("--workspace", metavar="DIR", help="default: the call's, or the current folder")
+    _add_audit(command)
+    _add_identity(command)
+    add("--json", action="store_true", help="print one JSON result")
+
     _add_policy_commands(commands)
     _add_audit_commands(commands)
     return parser
@@ -160,6 +169,11 @@ def _add_policy(command: argparse.ArgumentParser) -> None:
     command.add_argument("--policy", metavar="PRESET|FILE", default="read-only", help=summary)
 
 
+def _add_identity(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--session", metavar="ID", help="for the log (default: a new one)")
+    command.add_argument("--user", metavar="NAME", help="for the log (default: your login)")
+
+
 def _add_audit(command: argparse.ArgumentParser) -> None:
     command.add_argument("--audit", metavar="FILE", help="the log (default: in your state folder)")
 
@@ -170,14 +184,16 @@ def _add_supervisor_options(command: argparse.ArgumentParser) -> None:
     _add_policy(command)
     _add_audit(command)
     _add_backend(command)
-    add("--session", metavar="ID", help="for the log (default: a new one)")
-    add("--user", metavar="NAME", help="for the log (default: your login)")
+    _add_identity(command)
     add("--json", action="store_true", help="print one JSON result a line")
     add(
         "--approver",
         choices=("terminal", "none"),
         help="who is asked (default: terminal, or none with --json or without a terminal)",
     )
+    add("--dry-run", action="store_true", help="run on a view of the workspace and show the diff")
+    add("--keep-undo", action="store_true", help="keep what `fumehood undo` needs")
+    add("--no-effects", dest="effects", action="store_false", help="do not list changed files")
     add("--explain", action="store_true", help="observe refused reads, writes and connections")
 
     add = command.add_argument_group(

@@ -6,10 +6,13 @@ from fumehood.audit.text import json_line, visible
 from fumehood.cli.display import status_word
 from fumehood.executor import Result
 
+_MOST_LISTED = 50
+
 
 def print_result(number: int, result: Result) -> None:
-    print(f"{number:>3} {status_word(result.status, 9)} {visible(result.tool)}".rstrip())
-    for line in (*_substance(result), *remarks(result)):
+    note = " (dry run: nothing was changed)" if result.dry_run else ""
+    print(f"{number:>3} {status_word(result.status, 9)} {visible(result.tool)}{note}".rstrip())
+    for line in (*_substance(result), *changes(result), *remarks(result)):
         print(f"      {visible(line)}")
 
 
@@ -25,6 +28,15 @@ def _substance(result: Result) -> Iterator[str]:
             )
     if result.status == "failed" and not result.error:
         yield f"exit status {result.exit_code}"
+
+
+def changes(result: Result) -> Iterator[str]:
+    effects = result.effects or []
+    yield from (f"{effect.change} {effect.path}" for effect in effects[:_MOST_LISTED])
+    if len(effects) > _MOST_LISTED:
+        yield f"and {len(effects) - _MOST_LISTED} more (--json lists them)"
+    if result.dry_run and result.diff:
+        yield from result.diff.expandtabs().split("\n")[:-1]
 
 
 def remarks(result: Result) -> Iterator[str]:

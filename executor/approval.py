@@ -7,7 +7,7 @@ import queue
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fumehood.audit.text import json_line, shorten, visible
@@ -15,7 +15,7 @@ from fumehood.executor.builtin_tools import TERMINAL
 from fumehood.executor.checks import Verdict
 from fumehood.executor.policy import Risk
 from fumehood.executor.proposals import Proposal
-from fumehood.executor.result import Finding
+from fumehood.executor.result import Effect, Finding
 
 if TYPE_CHECKING:
     import asyncio
@@ -36,6 +36,9 @@ class ApprovalRequest:
     text: str
     # Seconds until silence counts as no.
     timeout: float
+    # In review mode, what the call has changed in its staged copy. Otherwise None.
+    effects: list[Effect] | None = None
+    diff: str | None = None
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,14 @@ class Caller(NamedTuple):
     loop: "asyncio.AbstractEventLoop | None" = None
 
 
+class Staged(NamedTuple):
+    """Changes that wait for a review."""
+
+    reason: str
+    effects: list[Effect]
+    diff: str
+
+
 class Answer(NamedTuple):
     refusal: Finding | None
     # For the log: who was asked, and what they said.
@@ -80,7 +91,14 @@ class Approvals:
     def covers(self, proposal: Proposal, verdict: Verdict) -> bool:
         return bool(self._remembered) and _scope(proposal, verdict)[0] in self._remembered
 
-    def ask(self, proposal: Proposal, verdict: Verdict, caller: Caller) -> Answer:
+    def ask(
+        self, proposal: Proposal, verdict: Verdict, caller: Caller, staged: Staged | None = None
+    ) -> Answer:
+        if staged:  # Each diff is its own question, so no answer is remembered.
+            verdict = replace(
+                verdict, risk_level="high", approval_reason=staged.reason, rule="session.mode"
+            )
+
         def refusal(code: str, message: str) -> Answer:
             finding = Finding("approval", code, message, verdict.rule)
             return Answer(finding, {"approver": self._name, "answer": code})
@@ -94,7 +112,7 @@ class Approvals:
             )
         remembered = self._remembered  # An answer given under one mode does not outlast it.
         key, scope = _scope(proposal, verdict)
-        request = self._request(proposal, verdict, scope)
+        request = self._request(proposal, verdict, scope, staged)
         answer = _answer_in_time(self._approver, request, caller)
         if isinstance(answer, TimeoutError):
             return refusal("approval_timeout", "no approval came in time")
@@ -117,7 +135,9 @@ class Approvals:
             text = text.replace(secret, "[REDACTED]")
         return text
 
-    def _request(self, proposal: Proposal, verdict: Verdict, scope: str | None) -> ApprovalRequest:
+    def _request(
+        self, proposal: Proposal, verdict: Verdict, scope: str | None, staged: Staged | None
+    ) -> ApprovalRequest:
         reason = verdict.approval_reason or ""
         lines = [f"{proposal.tool} ({verdict.risk_level} risk): {reason}"]
         for name, value in proposal.arguments.items():
@@ -125,6 +145,9 @@ class Approvals:
         for path, place in verdict.places.items():
             if path != place.location.relative:
                 lines.append(f"  {json_line(path)} is {json_line(place.location.relative)}")
+        if staged:
+            lines += (f"  {effect.change} {json_line(effect.path)}" for effect in staged.effects)
+            lines += (f"  | {line.expandtabs()}" for line in staged.diff.split("\n")[:-1])
         return ApprovalRequest(
             tool=proposal.tool,
             arguments=copy.deepcopy(proposal.arguments),
@@ -133,6 +156,8 @@ class Approvals:
             scope=scope and self._mask(scope),
             text=self._mask("\n".join(map(visible, lines))),
             timeout=self._timeout,
+            effects=list(staged.effects) if staged else None,
+            diff=staged.diff if staged else None,
         )
 
 

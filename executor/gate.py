@@ -29,7 +29,7 @@ class Gate:
     ) -> None:
         self.rules = rules
         self._look = look
-        self._approvals = approvals
+        self.approvals = approvals
         self._grants = Grants(user)
         self._rates = Rates(rate_limits)
         # Held to read or spend grants and rates, and never while someone is being asked.
@@ -38,7 +38,7 @@ class Gate:
     def set_mode(self, mode: Mode) -> None:
         with self._lock:
             self.rules = replace(self.rules, mode=mode)
-            self._approvals.forget()
+            self.approvals.forget()
 
     def add_grant(self, tool: str, name: str, terms: Terms) -> Grant:
         with self._lock:
@@ -61,18 +61,20 @@ class Gate:
 
         for proposal in proposals:
             verdict = self._judge(proposal, self.rules, look)
-            if verdict.approval_reason and self._approvals.covers(proposal, verdict):
+            if verdict.approval_reason and self.approvals.covers(proposal, verdict):
                 verdict = replace(verdict, approval_reason=None)
             if not verdict.findings and verdict.tool and verdict.tool.builtin in REPLACING:
                 created.update(place.location.real for place in verdict.places.values())
             yield proposal, verdict
 
-    def admit(self, proposal: Proposal, caller: Caller) -> tuple[Verdict, dict[str, Any]]:
+    def admit(
+        self, proposal: Proposal, rules: Rules, caller: Caller
+    ) -> tuple[Verdict, dict[str, Any]]:
         """The final verdict, and who approved and what granted, for the log.
 
-        A call without findings has been counted against its grant and its rate.
+        `rules` are those in force when the call arrived. A call without findings has been
+        counted against its grant and its rate.
         """
-        rules = self.rules
         verdict = self._judge(proposal, rules, self._look)
         noted: dict[str, Any] = {}
         if verdict.findings or verdict.tool is None:
@@ -82,7 +84,7 @@ class Gate:
             finding = Finding("registry", "no_implementation", message, f"tools.{proposal.tool}")
             return replace(verdict, findings=[finding]), noted
         if verdict.approval_reason:
-            refusal, noted["approval"] = self._approvals.ask(proposal, verdict, caller)
+            refusal, noted["approval"] = self.approvals.ask(proposal, verdict, caller)
             if refusal:
                 return replace(verdict, findings=[refusal]), noted
 

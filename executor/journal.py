@@ -1,6 +1,7 @@
 """What the supervisor writes to the audit log. Everything is redacted, strictly, on its way in."""
 
 import contextlib
+import os
 import threading
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -19,8 +20,12 @@ _COLUMNS = ("call_id", "session_id", "tool", "status")
 # The fields that can hold a model's or a tool's words. The rest are ours.
 _FOREIGN = (
     *("arguments", "raw", "provider_call_id", "findings", "approval"),
-    *("value", "stdout", "stderr", "error", "denials", "warnings"),
+    *("value", "stdout", "stderr", "error", "denials", "warnings", "effects", "diff"),
 )
+
+
+def new_id() -> str:
+    return os.urandom(8).hex()
 
 
 class Journal:
@@ -41,7 +46,7 @@ class Journal:
 
     def intent(self, call: Result, context: Mapping[str, Any], key: str = "") -> None:
         """Raises AuditError, or KeyTakenError if another call has begun under this key."""
-        known = {"rule": call.rule, "provider_call_id": call.provider_call_id}
+        known = {name: getattr(call, name) for name in ("rule", "provider_call_id", "dry_run")}
         detail = {**context, **known, "enforcement": asdict(call.enforcement)}
         self._append("intent", call.call_id, call.session_id, call.tool, "started", detail, key)
 
@@ -69,9 +74,11 @@ class Journal:
                 "replay", retry.call_id, retry.session_id, retry.tool, "replayed", detail, ""
             )
 
-    def change(self, event_id: str, session: str, name: str, arguments: Mapping[str, Any]) -> None:
-        """A change that the host makes to the rules. It must not take effect unrecorded."""
-        detail = {"origin": "host", "arguments": arguments}
+    def change(
+        self, event_id: str, session: str, name: str, arguments: Mapping[str, Any], **more: object
+    ) -> None:
+        """A change that the host makes. It must not take effect unrecorded."""
+        detail = {"origin": "host", "arguments": arguments, **more}
         try:
             self._append("change", event_id, session, name, "applied", detail, "")
         except AuditError as error:
@@ -85,7 +92,8 @@ class Journal:
             seen = text[: _LOGGED_OUTPUT + LOOKAHEAD]
             return self._redactor.text(seen, strict=True, keep=_LOGGED_OUTPUT)
 
-        clipped = {**fields, "stdout": start(fields["stdout"]), "stderr": start(fields["stderr"])}
+        texts = (name for name in ("stdout", "stderr", "diff") if fields[name])
+        clipped = fields | {name: start(fields[name]) for name in texts}
         if len(json_line(fields["value"])) > _LOGGED_OUTPUT:
             value = json_line(self._redactor.json(fields["value"], strict=True))
             clipped |= {"value": None, "value_start": shorten(value, _LOGGED_OUTPUT)}

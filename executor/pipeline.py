@@ -8,9 +8,10 @@ from typing import Any
 
 from fumehood.audit.log import AuditError, KeyTakenError, database_files, default_path
 from fumehood.audit.text import shorten
-from fumehood.executor.approval import Approvals, Approver, Caller
+from fumehood.executor.approval import Approvals, Approver, Caller, Staged
 from fumehood.executor.checks import Rules
 from fumehood.executor.confinement import Confinement, Needs
+from fumehood.executor.effects import Writers
 from fumehood.executor.errors import ConfigurationError, suggestion
 from fumehood.executor.functions import function_tool
 from fumehood.executor.gate import Gate
@@ -18,18 +19,19 @@ from fumehood.executor.grant_terms import as_logged
 from fumehood.executor.grants import Grant, Terms
 from fumehood.executor.grounds import guard_imports, settle_grounds
 from fumehood.executor.jobs import job_for
-from fumehood.executor.journal import Journal
+from fumehood.executor.journal import Journal, new_id
 from fumehood.executor.policy import Mode, Policy
 from fumehood.executor.proposals import Proposal
 from fumehood.executor.redaction import Redactor
 from fumehood.executor.registry import Registry
 from fumehood.executor.result import Finding, Result, Status
 from fumehood.executor.retries import Retry, earlier_attempt, one_at_a_time
-from fumehood.executor.runner import Runner
+from fumehood.executor.runner import Order, Runner
 from fumehood.executor.settings import limits_of
 from fumehood.executor.shell.rules import TerminalRules
 from fumehood.profiles.backend import BACKENDS, Job, select_backend
 from fumehood.profiles.environment import secret_variables
+from fumehood.profiles.profile import within
 
 
 class Pipeline:
@@ -46,13 +48,15 @@ class Pipeline:
         session: str | None,
         user: str | None,
         explain: bool,
+        dry_run: bool,
+        keep_undo: bool,
     ) -> None:
         if backend not in BACKENDS:
             raise ConfigurationError(f"no backend {backend!r}; {suggestion(backend, BACKENDS)}")
         document, settings = policy._document, policy._document.session
         self.backend = select_backend(backend)
         self._policy = policy
-        self._session = session or _new_id()
+        self._session = session or new_id()
         self._user = user or _login()
         self._limits = limits_of(document.sandbox, streaming=False)
 
@@ -62,28 +66,34 @@ class Pipeline:
         tools = [function_tool(function, known) for function in functions]
         self.registry = Registry(document, policy._name, tools)
 
-        log = os.path.abspath(default_path() if audit is None else audit)
+        log, store = audit_paths(audit)
         text_copy = _text_copy(log, document.global_rules.audit_log)
         grounds = settle_grounds(
             workspace,
             document.sandbox,
-            audit_files=[*database_files(log), *filter(None, [text_copy])],
+            audit_files=[*database_files(log), store, *filter(None, [text_copy])],
             sources=[*filter(None, [policy._file]), *self.registry.source_files()],
         )
         guard_imports(grounds)
         self.confinement = Confinement(grounds, document.sandbox, self.backend)
         self._journal = Journal(log, text_copy, self._user, self._redactor)
         self._runner = Runner(
-            self.backend,
-            self.confinement,
-            self._journal,
-            self._redactor,
+            backend=self.backend,
+            confinement=self.confinement,
+            journal=self._journal,
+            redactor=self._redactor,
+            settings=settings,
+            store=store,
             explain=explain,
-            scan=settings.scan,
+            dry_run=dry_run,
+            keep_undo=keep_undo,
+            writers=Writers(),
         )
+        if dry_run or keep_undo or settings.mode == "review":
+            self._require_staging()
         terminal = TerminalRules(settings.programs, settings.deny, settings.deny_commands)
         self._gate = Gate(
-            Rules(self.registry, settings.mode, document.global_rules, terminal),
+            Rules(self.registry, settings.mode, document.global_rules, terminal, dry_run),
             self.confinement.look,
             Approvals(approver, settings.approval_timeout, known.values()),
             settings.rate_limits,
@@ -94,14 +104,23 @@ class Pipeline:
         self._journal.close()
 
     def set_mode(self, mode: Mode) -> None:
+        if mode == "review":
+            self._require_staging()
         change = {"from": self._gate.rules.mode, "to": mode}
-        self._journal.change(_new_id(), self._session, "set_mode", change)
+        self._journal.change(new_id(), self._session, "set_mode", change)
         self._gate.set_mode(mode)
 
     def grant(self, tool: str, terms: Terms) -> Grant:
-        grant_id = _new_id()
+        grant_id = new_id()
         self._journal.change(grant_id, self._session, "grant", {"tool": tool, **as_logged(terms)})
         return self._gate.add_grant(tool, f"grant {grant_id}", terms)
+
+    def undo(self, call_id: str | None) -> Result:
+        from fumehood.executor.undo import undo
+
+        blank = self._result(Proposal("undo"), "allowed")
+        workspace = self.confinement.grounds.workspace
+        return undo(self._runner.store, self._journal, blank, workspace, call_id)
 
     def preview(self, proposals: Iterable[Proposal]) -> Iterator[Result]:
         for proposal, verdict in self._gate.preview(proposals):
@@ -118,7 +137,9 @@ class Pipeline:
     def handle(self, proposal: Proposal, caller: Caller, key: str | None = None) -> Result:
         if key is not None and not (isinstance(key, str) and key):
             raise ConfigurationError("idempotency_key must be a string that is not empty")
-        if key is None or proposal.problem or proposal.tool not in self.registry.enabled:
+        # A dry run has no effect to repeat, and must not use up the real call's key.
+        keyed = key is not None and not self._runner.dry_run
+        if not (key and keyed) or proposal.problem or proposal.tool not in self.registry.enabled:
             result = self._admit_and_run(proposal, caller, None)
         else:
             retry = Retry.of(key, proposal, self.confinement.grounds.workspace, self._user)
@@ -131,38 +152,62 @@ class Pipeline:
         self, words: tuple[str, ...], stdin: bytes | int, stream: bool, caller: Caller
     ) -> Result:
         proposal = Proposal("exec", {"argv": list(words)})
-        return self._runner.run(
+        order = Order(
             self._result(proposal, "allowed", rule="built-in: host_command"),
             {**self._context(proposal), "origin": "host"},
             Job(words, stdin, stream=stream, cancel=caller.cancel),
             Needs(filesystem="write", streaming=stream),
         )
+        return self._runner.run(order, {})
 
     def _admit_and_run(self, proposal: Proposal, caller: Caller, retry: Retry | None) -> Result:
+        rules = self._gate.rules
         context = self._context(proposal)
         try:
-            verdict, noted = self._gate.admit(proposal, caller)
+            verdict, admitted = self._gate.admit(proposal, rules, caller)
         except (KeyboardInterrupt, SystemExit):
-            stopped = Finding(
-                "approval", "interrupted", "the supervisor was stopped before a decision"
-            )
-            self._journal.conclude(
-                "rejection", self._result(proposal, "rejected", [stopped]), context
-            )
+            stopped = Finding("approval", "interrupted", "the host stopped before deciding")
+            self._reject(proposal, [stopped], context)
             raise
-        context |= noted
         if verdict.findings:
-            rejection = self._result(proposal, "rejected", verdict.findings)
-            return self._journal.conclude("rejection", rejection, context)
+            return self._reject(proposal, verdict.findings, context | admitted)
+        noted = retry.noted() if retry else {}
+
+        def review(staged: Staged) -> Finding | None:
+            refusal, noted["approval"] = self._gate.approvals.ask(proposal, verdict, caller, staged)
+            return refusal
+
         untrusted = self.confinement.grounds.untrusted
         job, needs = job_for(verdict, proposal.arguments, self._limits, untrusted)
-        return self._runner.run(
+        order = Order(
             self._result(proposal, "allowed", rule=verdict.rule),
-            context | (retry.noted() if retry else {}),
+            context | admitted | noted,
             replace(job, cancel=caller.cancel),
             needs,
             retry.key if retry else "",
+            review if rules.mode == "review" else None,
         )
+        return self._runner.run(order, noted)
+
+    def _reject(
+        self, proposal: Proposal, findings: Sequence[Finding], context: dict[str, Any]
+    ) -> Result:
+        rejection = self._result(proposal, "rejected", findings)
+        return self._journal.conclude("rejection", rejection, context)
+
+    def _require_staging(self) -> None:
+        grounds = self.confinement.grounds
+        if self.backend.enforcement.level != "kernel":
+            raise ConfigurationError(
+                "directory-only mode cannot promise a dry run, a review or an undo, "
+                "because a tool can write anywhere"
+            )
+        for path in grounds.write:
+            if not within(path, grounds.workspace):
+                raise ConfigurationError(
+                    f"a dry run, a review and undo cover the workspace alone, and {path} is "
+                    "writable too; remove that write path"
+                )
 
     def _run_at_most_once(self, proposal: Proposal, caller: Caller, retry: Retry) -> Result:
         """The key is looked up before the checks, which the first attempt may have used up."""
@@ -182,8 +227,7 @@ class Pipeline:
                 )
         context = self._context(proposal)
         if isinstance(earlier, Finding):
-            rejection = self._result(proposal, "rejected", [earlier])
-            return self._journal.conclude("rejection", rejection, context)
+            return self._reject(proposal, [earlier], context)
         self._journal.replay(self._result(proposal, "allowed"), earlier.call_id, context)
         return earlier
 
@@ -196,7 +240,7 @@ class Pipeline:
     ) -> Result:
         redact = self._redactor.text
         return Result(
-            call_id=_new_id(),
+            call_id=new_id(),
             provider_call_id=proposal.provider_call_id,
             session_id=self._session,
             tool=shorten(
@@ -222,8 +266,10 @@ class Pipeline:
         }
 
 
-def _new_id() -> str:
-    return os.urandom(8).hex()
+def audit_paths(audit: str | None) -> tuple[str, str]:
+    """The log, and the folder beside it for stages and undo data."""
+    log = os.path.abspath(default_path() if audit is None else audit)
+    return log, os.path.realpath(f"{log}.undo")
 
 
 def _login() -> str:

@@ -36,7 +36,7 @@ _Rule = Callable[[str, Any, Any], Iterable[Change]]
 
 # From the one that allows least. An unset mode goes by risk and not by writing, so it can be
 # ranked against auto alone.
-_MODE_ORDERS = (("read-only", "confirm", "auto"), (None, "auto"))
+_MODE_ORDERS = (("read-only", "confirm", "review", "auto"), (None, "auto"))
 _RISK_ORDER = ("forbidden", "high", "medium", "low")
 _FILESYSTEM_ORDER = ("none", "read", "append", "write")
 
@@ -173,7 +173,7 @@ def _definition_changes(
         [_FILESYSTEM_ORDER], f"{key}.permissions.filesystem", old.filesystem, new.filesystem
     )
     # In these modes a tool that stops writing has less access, yet starts to run unasked.
-    gated = all(each.session.mode in ("read-only", "confirm") for each in documents)
+    gated = all(each.session.mode in ("read-only", "confirm", "review") for each in documents)
     yield from undirected(access) if gated and old.writes != new.writes else access
 
     paths = listed(f"{key}.paths", old.paths, new.paths, allows=False)
@@ -229,6 +229,7 @@ def _precedence(patterns: Sequence[str], among: set[str]) -> list[set[str]]:
 _allowing, _forbidding = partial(listed, allows=True), partial(listed, allows=False)
 _RULES: dict[str, _Rule] = {
     "session.mode": partial(_ordered, _MODE_ORDERS),
+    "session.require_kernel": partial(_ordered, [(True, False)]),
     "session.programs": _allowing,
     "session.deny": _forbidding,
     "session.deny_commands": _forbidding,

@@ -13,6 +13,7 @@ STARTER = r"""# A fumehood policy. As it stands, a model can read the workspace 
 [session]
 # read-only   tools that can change files are refused
 # confirm     tools that can change files ask first
+# review      they run on a copy, and changes to existing files ask first
 # auto        only high-risk calls ask; a terminal can then delete workspace files unasked
 # With no mode, only low-risk tools run unasked.
 mode = "read-only"
@@ -35,6 +36,10 @@ tools = ["read_file", "read_note", "list_files", "search_docs", "calc"]
 #approval_timeout = 300
 # Flag instruction-like text in results. It is a weak first sieve, and off by default.
 #scan = true
+# Run nothing in directory-only mode, which is the default on Windows.
+#require_kernel = true
+# Do not list the files that each call changes. It saves time in a large workspace.
+#effects = false
 
 [sandbox]
 # Paths outside the workspace that tools may read. They must exist.

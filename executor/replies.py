@@ -13,7 +13,7 @@ def reply_to(result: Result) -> dict[str, Any] | str:
 
     if result._format == "plain":
         fields = result.to_dict()
-        for name in ("value", "stdout", "stderr", "error"):
+        for name in ("value", "stdout", "stderr", "error", "diff"):
             if fields[name] and not isinstance(fields[name], int | float):
                 fields[name] = _marked(_as_text(fields[name]), result)
         return fields
@@ -48,7 +48,7 @@ def tool_text(result: Result) -> str:
 def _lines(result: Result) -> Iterator[str]:
     match result.status:
         case "rejected" | "needs_approval":
-            yield "The call did not run:"
+            yield "The call's changes were discarded:" if result.usage else "The call did not run:"
             yield from (visible(f"- {each.code}: {each.message}") for each in result.findings)
             return
         case "sandbox_error":
@@ -62,6 +62,8 @@ def _lines(result: Result) -> Iterator[str]:
                 f"its {result.limit} limit" if result.limit else f"exit status {result.exit_code}"
             )
             yield f"The call {'failed' if result.status == 'failed' else 'was killed'} ({cause})."
+    if result.dry_run:
+        yield "This was a dry run: no file was changed."
     if result.denials:
         yield "The sandbox denied some access. That is the host's boundary, not a fault to repair."
     if result.truncated:

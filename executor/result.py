@@ -43,6 +43,17 @@ class Alert:
     message: str
 
 
+@dataclass(frozen=True)
+class Effect:
+    path: str
+    change: Literal["created", "modified", "deleted"]
+    sha256: str | None
+
+    @classmethod
+    def of(cls, path: str, existed: bool, exists: bool, sha256: str | None) -> "Effect":
+        return cls(path, "deleted" if not exists else "modified" if existed else "created", sha256)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Result:
     """docs/results.md describes each field."""
@@ -66,6 +77,9 @@ class Result:
     usage: Usage | None = None
     enforcement: Enforcement
     denials: list[Denial] = field(default_factory=list)
+    effects: list[Effect] | None = field(default_factory=list)
+    diff: str | None = None
+    dry_run: bool = False
     warnings: list[Alert] = field(default_factory=list)
     replayed: bool = False
     _format: str = field(default="plain", repr=False, compare=False)
@@ -92,6 +106,7 @@ class Result:
         known = {each.name: plain[each.name] for each in fields(cls) if each.name in plain}
         for name, kind in (("findings", Finding), ("denials", Denial), ("warnings", Alert)):
             known[name] = [kind(**each) for each in known[name]]
+        known["effects"] = known["effects"] and [Effect(**each) for each in known["effects"]]
         known["usage"] = known["usage"] and Usage(**known["usage"])
         known["enforcement"] = Enforcement(**known["enforcement"])
         return cls(**known)

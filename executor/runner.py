@@ -1,80 +1,164 @@
-"""The acting half of a call: log the intent, run the child, log the outcome."""
+"""The acting half of a call: log the intent, run the child, see what it did, log the outcome."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+import functools
+import os
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fumehood.audit.log import AuditError
-from fumehood.executor.confinement import Confinement, Needs
+from fumehood.executor.approval import Staged
+from fumehood.executor.confinement import Confinement, Needs, Plan
+from fumehood.executor.effects import Watch, Writers
 from fumehood.executor.jobs import result_fields
 from fumehood.executor.journal import Journal
+from fumehood.executor.policy import Session
 from fumehood.executor.redaction import LOOKAHEAD, Redactor
 from fumehood.executor.replies import tool_text
-from fumehood.executor.result import Alert, Result
-from fumehood.profiles.backend import Backend, Job, SandboxError
+from fumehood.executor.result import Alert, Finding, Result
+from fumehood.profiles.backend import Backend, Job, Outcome, SandboxError
 from fumehood.profiles.denials import find_denials
+from fumehood.profiles.profile import Profile
 
 
+@dataclass(frozen=True)
+class Order:
+    """One admitted call. `call` is its result so far."""
+
+    call: Result
+    context: Mapping[str, Any]
+    job: Job
+    needs: Needs
+    retry_key: str = ""
+    # In review mode: asks about the staged changes, and returns a refusal or None.
+    review: Callable[[Staged], Finding | None] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Runner:
-    def __init__(
-        self,
-        backend: Backend,
-        confinement: Confinement,
-        journal: Journal,
-        redactor: Redactor,
-        *,
-        explain: bool,
-        scan: bool,
-    ) -> None:
-        self._backend = backend
-        self._confinement = confinement
-        self._journal = journal
-        self._redactor = redactor
-        self._explain = explain
-        self._scan = scan
+    backend: Backend
+    confinement: Confinement
+    journal: Journal
+    redactor: Redactor
+    settings: Session
+    # The folder for stages and undo data.
+    store: str
+    explain: bool
+    dry_run: bool
+    keep_undo: bool
+    writers: Writers
 
-    def run(
-        self, call: Result, context: Mapping[str, Any], job: Job, needs: Needs, key: str = ""
-    ) -> Result:
+    def run(self, order: Order, noted: Mapping[str, Any]) -> Result:
+        """`noted` goes into the outcome record, and a review may add to it meanwhile."""
+        call = replace(order.call, dry_run=self.dry_run)
         try:
-            self._journal.intent(call, context, key)
+            self.journal.intent(call, order.context, order.retry_key)
         except AuditError as error:
             return replace(call, status="sandbox_error", error=f"nothing ran: {error}")
-        carried = {"retry": context["retry"]} if key else {}
         try:
-            result = self._confined(
-                call, replace(job, observe=self._explain, lookahead=LOOKAHEAD), needs
-            )
+            result = self._redacted(self._confined(call, order))
         except SandboxError as error:
             result = replace(call, status="sandbox_error", error=str(error))
         except BaseException as error:
             reason = f"the supervisor was interrupted ({type(error).__name__})"
-            self._journal.conclude(
-                "outcome", replace(call, status="killed", error=reason), carried, key
-            )
+            stopped = replace(call, status="killed", error=reason, effects=None)
+            self.journal.conclude("outcome", stopped, noted, order.retry_key)
             raise
-        return self._journal.conclude("outcome", result, carried, key)
+        return self.journal.conclude("outcome", result, noted, order.retry_key)
 
-    def _confined(self, call: Result, job: Job, needs: Needs) -> Result:
-        plan = self._confinement.plan(needs)
-        outcome = self._backend.run(plan.profile, job)
-        redact = self._redactor.text
-        denials = find_denials(plan.profile, self._backend.scratch, job.argv, outcome)
+    def _confined(self, call: Result, order: Order) -> Result:
+        self._check_isolation()
+        job = replace(order.job, observe=self.explain, lookahead=LOOKAHEAD)
+
+        def as_result(profile: Profile, outcome: Outcome) -> Result:
+            fields = result_fields(job, outcome, profile.limits, self.redactor)
+            denials = find_denials(profile, self.backend.scratch, job.argv, outcome)
+            return replace(call, **fields, denials=denials)
+
+        if order.needs.filesystem in ("none", "read"):
+            profile = self.confinement.plan(order.needs).profile
+            return as_result(profile, self.backend.run(profile, job))
+        recovered = self._recover(call)
+        plan = self.confinement.plan(order.needs)
+        if self.dry_run or self.keep_undo or order.review:
+            from fumehood.executor.staged_calls import Fate, StagedCalls
+
+            staged = StagedCalls(self.backend, self.store, self.confinement.grounds.trusted)
+            fate = Fate(self.dry_run, self.keep_undo, order.review)
+            result = staged.run(plan, job, fate, as_result)
+        else:
+            result = self._watched(plan, job, as_result)
+        return replace(
+            result, warnings=[*recovered, *self.confinement.alerts(plan), *result.warnings]
+        )
+
+    def _watched(
+        self, plan: Plan, job: Job, as_result: Callable[[Profile, Outcome], Result]
+    ) -> Result:
+        if not self.settings.effects:
+            return replace(
+                as_result(plan.profile, self.backend.run(plan.profile, job)), effects=None
+            )
+        with self.writers.writing() as overlapped:
+            watch = Watch(plan.profile)
+            outcome = self.backend.run(plan.profile, job)
+            effects, alerts = watch.effects()
+        if overlapped.is_set():
+            message = "another writing call ran meanwhile, so some effects may be that call's"
+            alerts.append(Alert("overlapping_calls", None, message))
+        return replace(as_result(plan.profile, outcome), effects=effects, warnings=alerts)
+
+    def _check_isolation(self) -> None:
+        if self.backend.enforcement.level == "kernel":
+            return
+        if self.settings.require_kernel:
+            raise SandboxError(
+                "the policy sets require_kernel and the mode is directory-only; "
+                "on Windows, WSL2 gives the Linux sandbox"
+            )
+        _announce_directory_only()
+
+    def _recover(self, call: Result) -> list[Alert]:
+        """Nothing writes to a workspace that a crash left half changed. A dry run leaves it be."""
+        if self.dry_run or not os.path.isdir(self.store):
+            return []
+        from fumehood.executor.undo import recover
+
+        return recover(
+            self.store, self.journal, call.session_id, self.confinement.grounds.workspace
+        )
+
+    def _redacted(self, result: Result) -> Result:
+        """Output was redacted as it was cut. These are the other words of the tool's choosing."""
+
+        def redact(text: Any) -> Any:
+            return text and self.redactor.text(text)
+
         result = replace(
-            call,
-            **result_fields(job, outcome, plan.profile.limits, self._redactor),
+            result,
+            diff=redact(result.diff),
+            findings=[replace(each, message=redact(each.message)) for each in result.findings],
+            effects=result.effects and [replace(e, path=redact(e.path)) for e in result.effects],
             denials=[
-                replace(
-                    each, target=redact(each.target), remedy=each.remedy and redact(each.remedy)
-                )
-                for each in denials
+                replace(each, target=redact(each.target), remedy=redact(each.remedy))
+                for each in result.denials
             ],
             warnings=[
-                replace(each, path=each.path and redact(each.path), message=redact(each.message))
-                for each in self._confinement.alerts(plan)
+                replace(each, path=redact(each.path), message=redact(each.message))
+                for each in result.warnings
             ],
         )
-        return _scanned(result) if self._scan else result
+        return _scanned(result) if self.settings.scan else result
+
+
+@functools.cache
+def _announce_directory_only() -> None:
+    print(
+        "fumehood: directory-only mode: the network and files outside the workspace are not "
+        "blocked. On Windows, WSL2 gives the Linux sandbox.",
+        file=sys.stderr,
+    )
 
 
 def _scanned(result: Result) -> Result:
@@ -83,6 +167,5 @@ def _scanned(result: Result) -> Result:
     if not (patterns := scan(tool_text(result))):
         return result
     message = f"the result holds text that reads like instructions ({', '.join(patterns)})"
-    return replace(
-        result, warnings=[*result.warnings, Alert("instruction_like_text", None, message)]
-    )
+    alert = Alert("instruction_like_text", None, message)
+    return replace(result, warnings=[*result.warnings, alert])

@@ -74,7 +74,7 @@ def anchored(sandbox: Sandbox, folder: str) -> Sandbox:
     return dataclasses.replace(sandbox, read=absolute(sandbox.read), write=absolute(sandbox.write))
 
 
-def with_overrides(policy: Policy, flags: Sandbox) -> Policy:
+def with_overrides(policy: Policy, flags: Sandbox, *, effects: bool = True) -> Policy:
     """The policy under the command line's flags: lists are added to, and limits are replaced."""
     try:
         check_sandbox(flags, lambda name: f"--{name.replace('_', '-')}")
@@ -84,6 +84,9 @@ def with_overrides(policy: Policy, flags: Sandbox) -> Policy:
     changes = {name: getattr(base, name) + getattr(flags, name) for name in _LISTS}
     changes |= {name: value for name in _LIMITS if (value := getattr(flags, name)) is not None}
     document = dataclasses.replace(policy._document, sandbox=dataclasses.replace(base, **changes))
+    if not effects:
+        session = dataclasses.replace(document.session, effects=False)
+        document = dataclasses.replace(document, session=session)
     return dataclasses.replace(policy, _document=document)
 
 

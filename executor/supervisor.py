@@ -43,6 +43,8 @@ class Supervisor:
         session: str | None = None,
         user: str | None = None,
         explain: bool = False,
+        dry_run: bool = False,
+        keep_undo: bool = False,
     ) -> None:
         self._pipeline = Pipeline(
             os.fspath(workspace),
@@ -55,6 +57,8 @@ class Supervisor:
             session=session,
             user=user,
             explain=explain,
+            dry_run=dry_run,
+            keep_undo=keep_undo,
         )
 
     def __enter__(self) -> Self:
@@ -119,6 +123,10 @@ class Supervisor:
         return await _in_thread(
             lambda caller: self._pipeline.execute(words, source, stream, caller)
         )
+
+    def undo(self, call_id: str | None = None) -> Result:
+        """Take back a call made with `keep_undo`: by default, the last one in this workspace."""
+        return self._pipeline.undo(call_id)
 
     def set_mode(self, mode: Mode) -> None:
         """Change the mode. It is logged, and approvals given for the session lapse."""

@@ -101,7 +101,7 @@ def _mounts(profile: Profile, host: Host) -> Iterator[_Mount]:
         yield _Mount(path, ("--ro-bind", path, path))
     yield from _writable_mounts(profile)
     for path, _, _ in profile.write_files:
-        yield _Mount(path, ("--bind", path, path))
+        yield _Mount(path, ("--bind", profile.stand_ins.get(path, path), path))
     for path, _, _ in profile.protected:
         yield _Mount(path, ("--ro-bind", path, path))
     yield from map(_mask, profile.hidden)
@@ -132,14 +132,20 @@ def _writable_mounts(profile: Profile) -> Iterator[_Mount]:
     pins are mounted on a first view of the path, and a second view covers them. The child never
     crosses a pin, and moving a file out of a pinned folder stays a plain rename.
     """
+    if profile.overlay:
+        # No pins: overlayfs renames no folder of the lower layer.
+        path = profile.workspace
+        yield _Mount(path, ("--overlay-src", path, "--overlay", *profile.overlay, path))
+        return
     pins = pinned_folders(profile)
     roots = outermost(profile.write)
     for path in profile.write:
+        source = profile.stand_ins.get(path, path)
         beneath = [pin for pin in pins if within(pin, path)] if path in roots else []
         if beneath:
-            yield _Mount(path, ("--ro-bind", path, path))
+            yield _Mount(path, ("--ro-bind", source, path))
             yield from (_Mount(path, ("--tmpfs", pin)) for pin in beneath)
-        yield _Mount(path, ("--bind", path, path))
+        yield _Mount(path, ("--bind", source, path))
 
 
 def _mask(entry: Entry) -> _Mount:

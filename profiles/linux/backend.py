@@ -55,6 +55,8 @@ class Bubblewrap:
         program = find_trusted_program("bwrap", profile.untrusted)
         if program is None:
             raise SandboxError(diagnosis.NOT_INSTALLED)
+        if profile.overlay and "--overlay" not in _flags(program):
+            raise SandboxError("this bubblewrap has no overlays")
         if self.landlock_abi < kernel.LANDLOCK_UNIX_SOCKET_ABI:
             profile = _with_sockets_hidden(profile)
         with contextlib.ExitStack() as cleanup:

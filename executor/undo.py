@@ -1,0 +1,85 @@
+"""Takes back a call that kept undo data, and finishes what a crash left half done."""
+
+import os
+from dataclasses import asdict, replace
+
+from fumehood.executor.effects import capped
+from fumehood.executor.errors import ConfigurationError
+from fumehood.executor.journal import Journal, new_id
+from fumehood.executor.result import Alert, Effect, Finding, Result
+from fumehood.executor.staged_calls import effects_of
+from fumehood.profiles.backend import SandboxError
+from fumehood.workspace.nodes import Change
+from fumehood.workspace.staging import StagingError
+from fumehood.workspace.store import Store
+
+
+def recover(store: str, journal: Journal, session: str, workspace: str) -> list[Alert]:
+    """Raises SandboxError if the workspace cannot be put back."""
+    try:
+        recovered = Store(store).recover(workspace)
+    except (OSError, StagingError) as error:
+        raise SandboxError(f"an interrupted change could not be rolled back: {error}") from error
+    alerts = []
+    for call, left in recovered:
+        message = f"call {call.call_id} was cut short while changing files, and is now rolled back"
+        if left:
+            message += f", except {', '.join(left[:5])}, changed since; see {call.folder}"
+        alerts.append(Alert("recovered", None, message))
+        arguments = {"call_id": call.call_id, "left": left}
+        journal.change(new_id(), session, "recover", arguments, workspace=workspace)
+    return alerts
+
+
+def workspace_to_undo(store: str, call_id: str | None, *, anywhere: bool) -> str:
+    """The named call's workspace; or the current folder, unless only another has anything."""
+    here = os.path.realpath(os.curdir)
+    try:
+        calls = [each for each in Store(store).known() if call_id in (None, each.call_id)]
+    except (OSError, StagingError) as error:
+        raise ConfigurationError(str(error)) from error
+    if not calls:
+        raise ConfigurationError(_nothing_kept(call_id))
+    if call_id or (anywhere and all(each.workspace != here for each in calls)):
+        return calls[-1].workspace
+    return here
+
+
+def undo(
+    store: str, journal: Journal, blank: Result, workspace: str, call_id: str | None
+) -> Result:
+    """Fills in `blank`. If any of the call's files has changed since, nothing is touched."""
+    effects: list[Effect] = []
+
+    def refusal(code: str, message: str) -> Result:
+        finding = Finding("path", code, message, f"built-in: {code}")
+        return replace(blank, status="rejected", findings=[finding], rule=finding.rule)
+
+    def announce(changes: list[Change]) -> None:
+        effects.extend(capped(effects_of(changes))[0])
+        logged = {"workspace": workspace, "effects": list(map(asdict, effects))}
+        journal.change(blank.call_id, blank.session_id, "undo", {"call_id": call.call_id}, **logged)
+
+    try:
+        # Whoever asks again after a crash means that undo, and not the one before it.
+        if os.path.isdir(store) and (
+            alerts := recover(store, journal, blank.session_id, workspace)
+        ):
+            return replace(blank, status="executed", effects=None, warnings=alerts)
+        calls = [each for each in Store(store).known() if each.workspace == workspace]
+        if not (calls := [each for each in calls if call_id in (None, each.call_id)]):
+            return refusal("nothing_to_undo", f"in {workspace}, {_nothing_kept(call_id)}")
+        call = calls[-1]
+        Store(store).undo(call, announce)
+    except StagingError as error:
+        if not effects:
+            return refusal("undo_conflict", str(error))
+        return replace(blank, status="failed", error=str(error), effects=None)
+    except (OSError, SandboxError) as error:
+        return replace(blank, status="failed", error=f"the undo stopped: {error}", effects=None)
+    return replace(blank, status="executed", value=call.call_id, effects=effects)
+
+
+def _nothing_kept(call_id: str | None) -> str:
+    what = f"call {call_id} has no undo data" if call_id else "there is nothing to undo"
+    return f"{what}: only calls made with --keep-undo keep it, for 7 days"

@@ -1,0 +1,113 @@
+"""A place for a call's writes that is not the workspace, and what they would change there."""
+
+import contextlib
+import os
+import shutil
+import stat
+from collections.abc import Collection
+
+from fumehood.workspace import nodes
+from fumehood.workspace.nodes import Change, Node
+from fumehood.workspace.snapshot import Snapshot, Stamp, ancestors, differences, snapshot
+
+# Of a copied workspace, and of one call's changes, old and new together.
+LARGEST_STAGE = 1 << 30
+
+
+class StagingError(Exception):
+    """Changes cannot be staged, applied or undone. The workspace is as it was."""
+
+
+class Stage:
+    """`view` holds an overlay's upper layer or, after `copy`, the files themselves."""
+
+    def __init__(self, workspace: str, before: Snapshot, folder: str) -> None:
+        self.workspace = workspace
+        self.view, self.work = os.path.join(folder, "view"), os.path.join(folder, "work")
+        self._before = before
+        self._copied: Snapshot | None = None
+        os.mkdir(self.view, 0o700)
+        os.mkdir(self.work, 0o700)
+
+    def copy(self, hidden: Collection[str]) -> None:
+        """Fill the view from the snapshot. Hidden files, and what is no file, become empty ones."""
+        stamps = self._before.stamps
+        if sum(stamp.size for path, stamp in stamps.items() if path not in hidden) > LARGEST_STAGE:
+            raise StagingError("without overlayfs the workspace is copied, and it is above 1 GiB")
+        for path, stamp in stamps.items():
+            target = os.path.join(self.view, path)
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            if stamp.is_folder:
+                os.mkdir(target, stamp.mode & 0o777 | stat.S_IRWXU)
+            elif stat.S_ISLNK(stamp.mode):
+                link = nodes.node_at(self.workspace, path, 0)
+                os.symlink(link.content if link else path, target)
+            else:
+                self._copy_file(path, stamp, target, empty=path in hidden)
+        self._copied = snapshot(self.view)
+
+    def _copy_file(self, path: str, stamp: Stamp, target: str, *, empty: bool) -> None:
+        with open(target, "xb") as copy, contextlib.suppress(PermissionError, FileNotFoundError):
+            if stat.S_ISREG(stamp.mode) and not empty:
+                with nodes.open_file(self.workspace, path) as original:
+                    shutil.copyfileobj(original, copy)
+        os.chmod(target, stamp.mode & 0o777)
+        os.utime(target, ns=(stamp.modified, stamp.modified))
+
+    def changes(self) -> list[Change]:
+        """What applying the stage would do. Sockets and FIFOs are neither made nor removed."""
+        after = snapshot(self.view, unlock=True)
+        if after.unreadable:
+            raise StagingError("the call nested folders too deeply for its changes to be read")
+        if self._copied is None:
+            touched = self._touched_in_overlay(after)
+        else:
+            touched = {path: after.stamps.get(path) for path in differences(self._copied, after)}
+        stamps = (*touched.values(), *map(self._before.stamps.get, touched))
+        if sum(stamp.size for stamp in stamps if stamp) > LARGEST_STAGE:
+            raise StagingError("the call's changes, old and new together, are above 1 GiB")
+        changes = (self._change(path, touched[path]) for path in sorted(touched))
+        return [change for change in changes if _matters(change)]
+
+    def _touched_in_overlay(self, upper: Snapshot) -> dict[str, Stamp | None]:
+        """A character device marks a deletion, and an opaque folder replaces the one beneath."""
+        touched = {
+            path: None if stat.S_ISCHR(stamp.mode) else stamp
+            for path, stamp in upper.stamps.items()
+        }
+        covering = {
+            path
+            for path, stamp in touched.items()
+            if stamp is None or not stamp.is_folder or self._is_opaque(path)
+        }
+        for path in self._before.stamps if covering else ():
+            if path not in touched and not covering.isdisjoint(ancestors(path)):
+                touched[path] = None
+        return touched
+
+    def _is_opaque(self, folder: str) -> bool:
+        path = os.path.join(self.view, folder)
+        marked = "user.overlay.opaque" in os.listxattr(path, follow_symlinks=False)
+        return marked and os.getxattr(path, "user.overlay.opaque", follow_symlinks=False) == b"y"
+
+    def _change(self, path: str, staged: Stamp | None) -> Change:
+        new: Node | None = None
+        if staged and stat.S_ISREG(staged.mode):
+            os.chmod(os.path.join(self.view, path), stat.S_IRUSR)  # The tool may have locked it.
+            new = Node("file", staged.mode & 0o777, nodes.sha256(self.view, path, LARGEST_STAGE))
+        elif staged and staged.is_folder:
+            new = Node("folder", staged.mode & 0o777 | stat.S_IRWXU)
+        elif staged:
+            new = nodes.node_at(self.view, path, 0)
+        old = nodes.node_at(self.workspace, path, LARGEST_STAGE)
+        change = Change(path, old, new)
+        # Read after the node, so that an unchanged stamp vouches for what was just hashed.
+        now = Stamp.of(os.lstat(os.path.join(self.workspace, path))) if old else None
+        if _matters(change) and now != self._before.stamps.get(path):
+            raise StagingError(f"{path} changed in the workspace while the call ran")
+        return change
+
+
+def _matters(change: Change) -> bool:
+    kinds = [node.kind if node else None for node in (change.old, change.new)]
+    return change.old != change.new and "other" not in kinds and kinds != ["folder", "folder"]

@@ -1,0 +1,201 @@
+"""Applies changes to a workspace so that a crash loses nothing, and takes them back.
+
+One call's folder holds a copy of each file that it replaces, and a plan. The plan's name is the
+state: `pending.json` must be rolled back by whoever finds it, and `applied.json` can be undone.
+The copies and the plan are on disk before the workspace is touched.
+"""
+
+import contextlib
+import errno
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from fumehood.workspace import nodes
+from fumehood.workspace.nodes import Change, Node
+from fumehood.workspace.staging import LARGEST_STAGE, StagingError
+
+FORMAT_VERSION = 1
+PENDING, APPLIED = "pending.json", "applied.json"
+
+
+@dataclass(frozen=True)
+class Transaction:
+    folder: str
+    workspace: str
+    time: float
+    changes: list[Change]
+
+    @property
+    def call_id(self) -> str:
+        return os.path.basename(self.folder)
+
+    @classmethod
+    def load(cls, folder: str, state: str) -> "Transaction":
+        path = os.path.join(folder, state)
+        try:
+            with open(path, encoding="utf-8") as file:
+                plan = json.load(file)
+            if plan["format"] != FORMAT_VERSION:
+                raise StagingError(f"{path} has format {plan['format']}; upgrade fumehood")
+            changes = [
+                Change(name, old and Node(*old), new and Node(*new))
+                for name, old, new in plan["changes"]
+            ]
+            return cls(folder, plan["workspace"], plan["time"], changes)
+        except (ValueError, LookupError, TypeError) as error:
+            raise StagingError(f"{path} is damaged: {error}") from None
+
+    @classmethod
+    def apply(cls, folder: str, workspace: str, changes: list[Change], view: str) -> None:
+        """Bring the changes over from `view`, all of them or none."""
+        self = cls(folder, workspace, time.time(), changes)
+        self._refuse_conflicts(changes)
+        try:
+            self._save()
+            self._perform(changes, lambda change: nodes.open_file(view, change.path))
+        except (OSError, StagingError) as error:
+            self.roll_back()
+            raise StagingError(f"the changes could not be applied: {error}") from error
+        self._mark(PENDING, APPLIED)
+
+    def undo(self, announce: Callable[[list[Change]], None]) -> None:
+        backwards = [change.reversed() for change in self.changes]
+        self._refuse_conflicts(backwards)
+        announce(backwards)
+        self._mark(APPLIED, PENDING)
+        if kept := self.roll_back():
+            raise StagingError(f"{kept[0]} changed during the undo; the rest was undone")
+
+    def roll_back(self) -> list[str]:
+        """Restore whatever is as this call left it. Returns the paths that someone else changed.
+
+        Their copies then stay in the folder, which nothing removes until it is old.
+        """
+        for folder in {change.path.rpartition("/")[0] for change in self.changes}:
+            with contextlib.suppress(OSError):
+                nodes.remove(self.workspace, os.path.join(folder, self._temporary))
+        backwards, foreign = [], []
+        for change in self.changes:
+            now = self._node(change.path)
+            if _same(now, change.old):
+                continue
+            if _same(now, change.new) or (now is None and change.clears_first):
+                backwards.append(Change(change.path, now, change.old))
+            else:
+                foreign.append(change.path)
+        self._perform(backwards, self._saved_copy)
+        if foreign:
+            self._mark(PENDING, "conflicted.json")
+        else:
+            self.discard()
+        return foreign
+
+    def discard(self) -> None:
+        for state in (PENDING, APPLIED):  # The plan first: it must never outlive its copies.
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(os.path.join(self.folder, state))
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    @property
+    def _temporary(self) -> str:
+        return f".fumehood-{self.call_id}"
+
+    def _node(self, path: str) -> Node | None:
+        try:
+            return nodes.node_at(self.workspace, path, LARGEST_STAGE)
+        except OSError:
+            return Node("other")  # Whatever it is, it is not what we left.
+
+    def _refuse_conflicts(self, changes: Sequence[Change]) -> None:
+        """Looks at everything before anything is touched."""
+        paths = {change.path for change in changes}
+        for change in changes:
+            parent = change.path.rpartition("/")[0]
+            changed = not _same(self._node(change.path), change.old)
+            if parent and parent not in paths:
+                changed = changed or not _same(self._node(parent), Node("folder"))
+            if not changed and change.new and change.old and change.old.kind == "folder":
+                inside = os.listdir(os.path.join(self.workspace, change.path))
+                changed = any(f"{change.path}/{name}" not in paths for name in inside)
+            if changed:
+                raise StagingError(f"{change.path} has changed since, and would be overwritten")
+
+    def _save(self) -> None:
+        os.mkdir(self.folder, 0o700)
+        for change in self.changes:
+            if change.old and change.old.kind == "file":
+                with nodes.open_file(self.workspace, change.path) as original:
+                    self._write(change.old.content, original)
+                if (
+                    nodes.sha256(self.folder, change.old.content, LARGEST_STAGE)
+                    != change.old.content
+                ):
+                    raise StagingError(f"{change.path} is being changed")
+        plan = {"format": FORMAT_VERSION, "workspace": self.workspace, "time": self.time}
+        self._write("draft", json.dumps({**plan, "changes": self.changes}).encode())
+        self._mark("draft", PENDING)
+        _sync_folder(os.path.dirname(self.folder))
+
+    def _write(self, name: str, source: BinaryIO | bytes) -> None:
+        with open(os.path.join(self.folder, name), "wb") as file:
+            if isinstance(source, bytes):
+                file.write(source)
+            else:
+                shutil.copyfileobj(source, file)
+            file.flush()
+            os.fsync(file.fileno())
+
+    def _saved_copy(self, change: Change) -> BinaryIO:
+        assert change.new is not None
+        return nodes.open_file(self.folder, change.new.content)
+
+    def _mark(self, old: str, new: str) -> None:
+        with contextlib.suppress(FileNotFoundError):  # Nothing was saved, so nothing was touched.
+            os.rename(os.path.join(self.folder, old), os.path.join(self.folder, new))
+            _sync_folder(self.folder)
+
+    def _perform(self, changes: Sequence[Change], content: Callable[[Change], BinaryIO]) -> None:
+        """Removals from the inside out, then the rest from the outside in."""
+        ordered = sorted(changes, key=lambda change: change.path.split("/"))
+        for change in reversed(ordered):
+            if change.clears_first:
+                self._clear(change)
+        for change in ordered:
+            if change.new is None:
+                continue
+            self._expect(change.path, None if change.clears_first else change.old)
+            with content(change) if change.new.kind == "file" else contextlib.nullcontext() as file:
+                nodes.put(self.workspace, change.path, change.new, file, self._temporary)
+
+    def _clear(self, change: Change) -> None:
+        assert change.old is not None
+        self._expect(change.path, change.old)
+        try:
+            nodes.remove(self.workspace, change.path, is_folder=change.old.kind == "folder")
+        except OSError as error:
+            # A folder that has gained someone else's files simply stays.
+            if change.new or error.errno != errno.ENOTEMPTY:
+                raise
+
+    def _expect(self, path: str, node: Node | None) -> None:
+        if not _same(self._node(path), node):
+            raise StagingError(f"{path} is being changed")
+
+
+def _same(first: Node | None, second: Node | None) -> bool:
+    if first and second and first.kind == second.kind == "folder":
+        return True
+    return first == second
+
+
+def _sync_folder(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
