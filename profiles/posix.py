@@ -5,6 +5,7 @@ import errno
 import marshal
 import math
 import os
+import pwd
 import resource
 import signal
 import socket
@@ -84,7 +85,9 @@ def run_job(
         raise SandboxError(f"the {enforcement.backend} backend cannot mount a staged copy")
     limits, began = profile.limits, time.monotonic()
     folder = scratch.empty if profile.access(profile.workspace) == "none" else profile.workspace
-    env = {"HOME": scratch.home, "TMPDIR": scratch.tmp, "USER": "sandbox", "PWD": folder}
+    env = {"HOME": scratch.home, "TMPDIR": scratch.tmp, "PWD": folder}
+    with contextlib.suppress(KeyError):  # A container's user may have no name.
+        env["USER"] = pwd.getpwuid(os.getuid()).pw_name
     with contextlib.ExitStack() as cleanup:
         try:
             streams = cleanup.enter_context(Streams(job, limits))
