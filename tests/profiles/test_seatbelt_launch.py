@@ -1,0 +1,215 @@
+"""The launch path, against stand-ins for sandbox-exec and log. Modelled: no Mac takes part."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from fumehood.executor.confinement import Needs
+from fumehood.profiles.backend import Attempt, Job, SandboxError, select_backend
+from fumehood.profiles.interpreter import base_executable
+from fumehood.profiles.macos.unified_log import attempt_in
+from fumehood.profiles.profile import Profile
+from support import SECRET, cli, eventually, output, python, sh, write
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-ins are POSIX scripts")
+
+MODEL = Path(__file__).with_name("seatbelt_model.py")
+CONFINES_NOTHING = "words = sys.argv[sys.argv.index('--') + 1 :]; os.execv(words[0], words)"
+
+
+def modelled(*ignoring):
+    return f"runpy.run_path({str(MODEL)!r})['stand_in'](sys.argv[1:], {ignoring})"
+
+
+def script(path, body):
+    header = f"#!{base_executable()} -IB\nimport json, os, runpy, sys, time\n"
+    return str(write(path, header + body, 0o755))
+
+
+@pytest.fixture
+def under(supervisor, tmp_path, monkeypatch):
+    """Makes a supervisor whose sandbox-exec is a script with this body."""
+    from fumehood.profiles.macos.backend import Seatbelt
+
+    def make(body, log="", **options):
+        backend = Seatbelt(
+            sandbox_exec=script(tmp_path / "sandbox-exec", body),
+            log=script(tmp_path / "log-program", log),
+        )
+        monkeypatch.setattr("fumehood.executor.pipeline.select_backend", lambda _: backend)
+        return supervisor(**options)
+
+    return make
+
+
+def refusal(hood, workspace):
+    result = sh(hood, ": > ran")
+    assert (result.status, (workspace / "ran").exists()) == ("sandbox_error", False)
+    return result.error
+
+
+def test_call_runs_once_the_canaries_are_stopped(under, workspace, tmp_path):
+    hood = under(f"print(file=open({str(tmp_path / 'launches')!r}, 'a'), flush=True)\n{modelled()}")
+    result = sh(hood, ": > ran")
+    assert (result.status, (workspace / "ran").exists()) == ("executed", True)
+    assert {"seatbelt", "best-effort-tree-kill"} <= set(result.enforcement.layers)
+    assert hood.call("calc", {"expression": "2+3*4"}).value == 14
+    assert (tmp_path / "launches").read_text() == "\n" * 3  # The canaries ran only once.
+
+
+def test_stand_in_that_confines_nothing_is_refused_every_time(under, workspace):
+    hood = under(CONFINES_NOTHING)
+    assert refusal(hood, workspace).count("(got through)") == 10
+    assert "canary" in refusal(hood, workspace)
+
+
+@pytest.mark.parametrize(
+    ("unchecked", "canary"),
+    [
+        ("file-write-data", "write outside the workspace"),
+        ("file-read-data", "read a secret outside"),
+        ("network-outbound", "connect by TCP"),
+        ("file-link", "link to a hidden file"),
+        ("file-write-unlink", "rename a hidden file's folder"),
+    ],
+)
+def test_one_gap_is_enough_to_refuse(under, workspace, unchecked, canary):
+    assert f"{canary} (got through)" in refusal(under(modelled(unchecked)), workspace)
+
+
+def test_profile_that_denies_the_controls_proves_nothing(under, workspace):
+    denies_writes = "sys.argv[2] += '(deny file-write-data (subpath \"/\"))'\n"
+    assert "did not finish" in refusal(under(denies_writes + modelled()), workspace)
+
+
+@pytest.mark.parametrize(
+    ("status", "cause"), [(65, "did not accept"), (71, "does not nest"), (0, "did not start")]
+)
+def test_handshake_tells_a_failed_start_from_the_tools_own_exit(under, workspace, status, cause):
+    error = refusal(under(f"print('its words', file=sys.stderr); sys.exit({status})"), workspace)
+    assert cause in error
+    assert "its words" in error
+    result = sh(under(modelled()), f"exit {status}")
+    assert (result.exit_code, result.error) == (status, None)
+
+
+def test_missing_sandbox_exec_runs_nothing(under, workspace, tmp_path):
+    hood = under(modelled())
+    (tmp_path / "sandbox-exec").unlink()
+    assert "could not be started" in refusal(hood, workspace)
+
+
+@pytest.mark.parametrize("explain", [False, True])
+@pytest.mark.parametrize("name", [".env", ".git/config"])
+def test_rule_that_misses_its_path_runs_nothing(under, workspace, name, explain):
+    """Plays a system that spells an accent otherwise than the rule does."""
+    write(workspace / "café" / name, SECRET)
+    output(sh(under(modelled(), explain=explain), "true"))
+    respelled = "sys.argv = [word.replace('\\xe9', 'e\\u0301') for word in sys.argv]\n"
+    assert "has no effect" in refusal(under(respelled + modelled(), explain=explain), workspace)
+
+
+def test_path_moved_since_the_survey_runs_nothing(under, workspace):
+    write(workspace / "app/.env", SECRET)
+    pipeline = under(modelled())._pipeline
+    profile = pipeline.confinement.plan(Needs(filesystem="write")).profile
+    (workspace / "app").rename(workspace / "moved")
+    (workspace / "app").symlink_to("moved")
+    with pytest.raises(SandboxError, match="changed while"):
+        pipeline.backend.run(profile, Job(("true",)))
+    (workspace / "app").unlink()
+    (workspace / "moved").rename(workspace / "app")
+    assert pipeline.backend.run(profile, Job(("true",))).exit_code == 0
+
+
+def test_hostile_workspace_name_reaches_the_rules_whole(under, tmp_path):
+    folder = tmp_path / '")) (allow default)\n; -Dx=\\'
+    write(folder / ".env", SECRET)
+    write(folder / "note", "shown")
+    hood = under(modelled(), folder=folder)
+    assert output(python(hood, "print(open('note').read())")) == "shown\n"
+    assert python(hood, "print(open('.env').read())").stdout == ""
+
+
+def entry(message, pid=0):
+    return json.dumps({"processID": pid, "eventMessage": message}).encode()
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        (entry("Sandbox: cat(7) deny(1) file-read-data /a b\ntag"), ("read", "/a b")),
+        (entry("Sandbox: sh(7) deny(1) file-write-create /a\ntag"), ("write", "/a")),
+        (entry("Sandbox: nc(7) deny(1) network-outbound remote:*:80\ntag"), ("connect", "*:80")),
+        (entry("Sandbox: sh(7) deny(1) sysctl-read kern.bootargs\ntag"), None),
+        (entry("Sandbox: cat(7) deny(1) file-read-data /a\nother"), None),
+        (entry("Sandbox: cat(7) deny(1) file-read-data /a\ntag", pid=7), None),
+        (b"Filtering the log data", None),
+    ],
+)
+def test_only_the_kernels_entries_for_this_call_count(line, expected):
+    attempt = attempt_in(line, "tag")
+    assert (attempt[:2] if isinstance(attempt, Attempt) else None) == expected
+
+
+def test_logged_denial_reaches_the_result(under, tmp_path):
+    secret = write(tmp_path / "neighbour/secret", SECRET)
+    log = (
+        f"print(os.getpid(), file=open({str(tmp_path / 'pid')!r}, 'w'), flush=True)\n"
+        f"message = 'Sandbox: cat(7) deny(1) file-read-data {secret}\\n'\n"
+        "message += sys.argv[-1].split('\"')[1]\n"
+        "print(json.dumps({'processID': 0, 'eventMessage': message}), flush=True)\n"
+        "time.sleep(60)"
+    )
+    assert sh(under(modelled(), log), "true").denials == []
+    result = sh(under(modelled(), log, explain=True), "true")
+    assert [(each.target, each.source) for each in result.denials] == [(str(secret), "observed")]
+    assert result.enforcement.missing == []
+    import psutil
+
+    eventually(lambda: not psutil.pid_exists(int((tmp_path / "pid").read_text())))
+
+
+def test_call_runs_and_says_so_when_the_log_is_refused(under):
+    result = sh(under(modelled(), "sys.exit('Must be admin')", explain=True), "true")
+    assert (result.status, result.enforcement.missing) == ("executed", ["unified-log"])
+
+
+def test_no_setting_selects_a_stand_in(tmp_path, monkeypatch):
+    from fumehood.profiles.macos.backend import Seatbelt
+
+    script(tmp_path / "sandbox-exec", CONFINES_NOTHING)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "darwin")
+        chosen = [select_backend("auto"), select_backend("seatbelt")]
+    assert {(type(each), each._sandbox_exec) for each in chosen} == {
+        (Seatbelt, "/usr/bin/sandbox-exec")
+    }
+
+
+@pytest.mark.parametrize(
+    ("platform", "name", "shown"),
+    [
+        ("linux", "seatbelt", "(deny default"),
+        ("darwin", "bubblewrap", "--unshare-all"),
+        ("freebsd14", "auto", "--unshare-all"),
+    ],
+)
+def test_foreign_backend_describes_and_never_runs(workspace, monkeypatch, platform, name, shown):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", platform)
+        backend = select_backend(name)
+    profile = Profile(str(workspace), write=(str(workspace),))
+    assert shown in backend.describe(profile)
+    with pytest.raises(SandboxError, match="backend runs on"):
+        backend.run(profile, Job(("true",)))
+
+
+def test_profile_is_printed_on_any_platform(workspace, log):
+    shown = cli("profile", "--backend", "seatbelt", "--workspace", workspace, "--audit", log).stdout
+    assert "(deny default" in shown
+    assert f"={workspace}\n" in shown
