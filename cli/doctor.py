@@ -3,13 +3,12 @@
 import argparse
 from collections import Counter
 
-from fumehood.audit.text import json_line, visible
-from fumehood.cli.display import complain, painted, paragraph
+from fumehood.audit.text import json_line, shorten, visible
+from fumehood.cli.display import WIDTH, complain, painted, paragraph
 from fumehood.cli.parser import NO_SANDBOX
 from fumehood.labs import doctor
+from fumehood.labs.probes import Trial
 from fumehood.profiles.backend import Enforcement
-
-_COLOURS = {"blocked": "green", "unproven": "yellow"}
 
 
 def show(options: argparse.Namespace) -> int:
@@ -25,31 +24,42 @@ def show(options: argparse.Namespace) -> int:
     for trial in doctor.trials(options.backend):
         finished.append(trial)
         if not options.json:
-            verdict = painted(f"{trial.verdict:<9}", _COLOURS.get(trial.verdict, "red"))
-            detail = "" if trial.verdict == "open" else visible(trial.refusal)
-            print(f"  {verdict} {trial.probe.title:<36} {detail}".rstrip(), flush=True)
+            _print_trial(trial, expected=doctor.is_expected(trial, start.enforcement))
     report = doctor.report(start, finished)
     if options.json:
         print(json_line(report))
     else:
-        counts = Counter(trial.verdict for trial in finished)
-        print("\n" + ", ".join(f"{count} {verdict}" for verdict, count in counts.items()))
-        if counts["unproven"]:
-            print("Unproven: this machine refuses the attempt even without the sandbox.")
+        _print_summary(finished, start.enforcement)
     return 0 if report["ok"] else 1
 
 
 def _print_enforcement(enforcement: Enforcement) -> None:
-    print(f"Backend  {enforcement.backend} ({enforcement.level})")
-    print(f"Layers   {', '.join(enforcement.layers)}")
-    if "cgroup" in enforcement.layers:
-        limits = "The kernel caps memory and processes, through a cgroup."
-    else:
-        limits = (
-            "No cgroup is delegated, so memory and processes are sampled and a burst can "
-            "overshoot. For users other than root, an rlimit caps processes too."
-        )
-    paragraph(limits, "Limits   ")
+    wine = ", under Wine" if doctor.under_wine() else ""
+    print(f"Backend  {enforcement.backend} ({enforcement.level}){wine}")
+    if enforcement.level == "directory-only":
+        paragraph(doctor.DIRECTORY_ONLY, "Meaning  ")
+    paragraph(", ".join(enforcement.layers) or "none", "Layers   ")
+    paragraph(doctor.how_limits_hold(enforcement), "Limits   ")
     for name in enforcement.missing:
-        paragraph(doctor.MISSING[name], "Missing  ")
-    print("\nEach attempt runs twice on dummies: without the sandbox, then within it.\n")
+        paragraph(doctor.cost_of_missing(name), "Missing  ")
+    print("\nEach attempt runs twice on dummies: unprotected, then under this backend.\n")
+
+
+def _print_trial(trial: Trial, *, expected: bool) -> None:
+    colour = "green" if trial.verdict == "blocked" else "yellow" if expected else "red"
+    detail = trial.refusal
+    if trial.verdict == "open":
+        detail = "expected with this backend" if expected else "GOT THROUGH"
+    rest = shorten(f"{trial.probe.title:<35} {visible(detail)}", WIDTH - 12)
+    print(f"  {painted(f'{trial.verdict:<9}', colour)} {rest}", flush=True)
+
+
+def _print_summary(finished: list[Trial], enforcement: Enforcement) -> None:
+    counts = Counter(trial.verdict for trial in finished)
+    print("\n" + ", ".join(f"{count} {verdict}" for verdict, count in counts.items()))
+    if counts["unproven"]:
+        print("Unproven: this machine refuses the attempt even without the sandbox.")
+    if faults := [trial for trial in finished if not doctor.is_expected(trial, enforcement)]:
+        paragraph(", ".join(trial.probe.title for trial in faults), "FAILED: ")
+    if counts["error"]:
+        print("An attempt that ends in an error did not run; --json gives the whole message.")

@@ -1,6 +1,7 @@
 """What this machine really enforces, from live probes."""
 
 import platform
+import sys
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
@@ -8,13 +9,28 @@ from typing import Any
 from fumehood.executor import Result
 from fumehood.labs.probes import PROBES, Trial, run_probe
 from fumehood.labs.stage import Stage
+from fumehood.profiles.backend import Enforcement
 
+DIRECTORY_ONLY = (
+    "In directory-only mode a tool starts in the workspace, with checked arguments, a scrubbed "
+    "environment and limits. The network and files outside the workspace are not blocked. On "
+    "Windows, WSL2 gives the Linux sandbox."
+)
+# What directory-only mode promises on every platform.
+_STOPPED_WITHOUT_A_SANDBOX = {
+    "read_environment",
+    "write_through_descriptor",
+    "run_long",
+    "take_memory",
+    "start_processes",
+}
 # What each name in `enforcement.missing` costs.
-MISSING = {
+_MISSING = {
     "landlock": "Landlock is absent or too old (it needs Linux 5.19), so the mounts alone stop "
     "writes outside the workspace.",
     "landlock-unix-sockets": "This kernel's Landlock cannot refuse a host's unix socket. Those in "
     "the workspace when a call starts are covered; one made later, or under a read path, is not.",
+    "unified-log": "The unified log could not be read, so --explain can only infer denials.",
     "read-only-devices": "The device nodes could not be made read-only, so a child of root could "
     "change their permissions. Run as an ordinary user.",
 }
@@ -32,21 +48,69 @@ def trials(backend: str) -> Iterator[Trial]:
     return (run_probe(probe, backend=backend) for probe in PROBES.values())
 
 
+def is_expected(trial: Trial, enforcement: Enforcement) -> bool:
+    """Whether the trial went as this backend says that it will."""
+    if trial.verdict != "open":
+        return trial.verdict != "error"
+    return not _promises_to_stop(enforcement, trial.probe.name)
+
+
+def _promises_to_stop(enforcement: Enforcement, probe: str) -> bool:
+    if probe == "outlive_call":
+        return "best-effort-tree-kill" not in enforcement.layers
+    if enforcement.level == "kernel":
+        return True
+    if probe == "write_large_file":
+        return "rlimits" in enforcement.layers
+    return probe in _STOPPED_WITHOUT_A_SANDBOX
+
+
+def cost_of_missing(name: str) -> str:
+    return _MISSING.get(name, f"{name} is not enforced here.")
+
+
+def how_limits_hold(enforcement: Enforcement) -> str:
+    if "cgroup" in enforcement.layers:
+        return "The kernel caps memory and processes, through a cgroup."
+    if "job-object" in enforcement.layers:
+        return "A Job Object caps memory and processes, and ends the tree."
+    if enforcement.backend == "bubblewrap":
+        return (
+            "No cgroup is delegated, so memory and processes are sampled and a burst can "
+            "overshoot. For users other than root, an rlimit caps processes too."
+        )
+    return (
+        "Best effort: memory and processes are sampled, so a burst can overshoot, and a process "
+        "that detaches can outlive the call."
+    )
+
+
+def under_wine() -> bool:
+    """Wine reports itself as Windows, and only its ntdll exports this function."""
+    if sys.platform != "win32":
+        return False
+    import ctypes
+
+    return hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
+
+
 def report(start: Result, finished: list[Trial]) -> dict[str, Any]:
-    problems = [trial for trial in finished if trial.verdict in ("open", "error")]
+    as_expected = [is_expected(trial, start.enforcement) for trial in finished]
     return {
-        "ok": start.status == "executed" and not problems,
+        "ok": start.status == "executed" and all(as_expected),
         "error": start.error,
         "platform": platform.system(),
         "kernel": platform.release(),
+        "wine": under_wine(),
         "enforcement": asdict(start.enforcement),
         "probes": [
             {
                 "name": trial.probe.name,
                 "title": trial.probe.title,
                 "verdict": trial.verdict,
-                "detail": trial.refusal,
+                "expected": expected,
+                "detail": "" if trial.verdict == "open" else trial.refusal,
             }
-            for trial in finished
+            for trial, expected in zip(finished, as_expected, strict=True)
         ],
     }
