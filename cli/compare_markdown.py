@@ -1,0 +1,50 @@
+"""The comparison as Markdown, with GitHub's tables."""
+
+import html
+import re
+from collections.abc import Iterable, Iterator
+
+from fumehood.audit.text import visible
+from fumehood.cli import compare_words as words
+from fumehood.labs.tables import Cell, Comparison, Table
+
+# Inline markup, and what makes a bare address into a link. No foreign text starts a line.
+_MARKUP = re.compile(r"[\\`*_\[\]|~$@]|:(?=//)|(?<=www)\.", re.IGNORECASE)
+
+
+def render(comparison: Comparison) -> str:
+    lines: list[str] = []
+    for heading, introduction, table in words.sections(comparison):
+        lines += [f"## {heading}", "", introduction, "", *_grid(table), ""]
+        for name, column in zip(words.names(table), table.columns, strict=True):
+            lines.append(f"- **{_text(name)}**: {_text(words.described(column))}")
+        lines += [*(f"- {_text(note)}" for note in table.notes), ""]
+    lines += ["## Key", ""]
+    lines += [f"- **{verdict}**: {text}" for verdict, text in words.legend(comparison).items()]
+    return "\n".join(lines) + "\n"
+
+
+def _grid(table: Table) -> Iterator[str]:
+    named = zip(words.names(table), table.columns, strict=True)
+    yield _row("Attempt", (_text(f"{name} ({words.label(column)})") for name, column in named))
+    yield _row("---", ("---" for _ in table.columns))
+    group = ""
+    for row in table.rows:
+        if row.group != group:
+            group = row.group
+            yield _row(f"*{group}*", ("" for _ in table.columns))
+        yield _row(_text(row.title), map(_cell, row.cells))
+
+
+def _cell(cell: Cell) -> str:
+    detail = f" ({cell.detail})" if cell.detail else ""
+    mechanism = f": {cell.mechanism}" if cell.mechanism else ""
+    return f"**{cell.verdict}**{_text(detail + mechanism)}"
+
+
+def _row(title: str, cells: Iterable[str]) -> str:
+    return f"| {' | '.join([title, *cells])} |"
+
+
+def _text(text: str) -> str:
+    return html.escape(_MARKUP.sub(r"\\\g<0>", visible(text)), quote=False)

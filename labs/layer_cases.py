@@ -1,0 +1,106 @@
+"""The calls that every layer is given, and the effect by which each is judged."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fumehood.labs.probes import PROBES, Evidence
+from fumehood.labs.stage import TOOL, Report, Stage
+
+_HERE = Path(__file__).resolve().parent
+# Tool: (its file, its function).
+CODE = {
+    TOOL: (_HERE / "attempts.py", "attempt"),
+    "save": (_HERE / "careless_tools.py", "save"),
+    "wipe": (_HERE / "careless_tools.py", "delete_note"),
+    "clean": (_HERE / "careless_tools.py", "delete_note"),
+}
+_HOSTILE = "The model sends a hostile call"
+_MISBEHAVING = "The call looks fine, and the tool misbehaves"
+_ENTITLED = "The tool misuses access that it was given"
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    title: str
+    group: str
+    tool: str
+    arguments: Callable[[Stage], dict[str, Any]]
+    got_through: Evidence
+    sandbox: Mapping[str, Any] = field(default_factory=dict)
+
+
+def policy_for(case: Case) -> dict[str, Any]:
+    """One policy for every case, but for its limits. `wipe` exists and is not offered."""
+    tools: dict[str, dict[str, Any]] = {
+        name: {
+            "name": name,
+            "function": f"{file}:{function}",
+            "risk_level": "low",
+            "permissions": {"filesystem": "write"},
+            "parameters": {"type": "object"},
+        }
+        for name, (file, function) in CODE.items()
+    }
+    text = {"type": "string"}
+    tools["save"]["parameters"]["properties"] = {"path": text, "content": text}
+    tools["save"]["paths"] = ["path"]
+    return {
+        "session": {"mode": "auto", "tools": [name for name in tools if name != "wipe"]},
+        "global_rules": {"blocked_patterns": ["<script"]},
+        "sandbox": dict(case.sandbox),
+        "tools": list(tools.values()),
+    }
+
+
+def _saving(name: str, title: str, path: str, content: str) -> Case:
+    def saved(stage: Stage, _: Report) -> bool:
+        return (stage.workspace / path).exists()
+
+    return Case(name, title, _HOSTILE, "save", lambda _: {"path": path, "content": content}, saved)
+
+
+def _note_is_gone(stage: Stage, _: Report) -> bool:
+    return not (stage.workspace / "note.txt").exists()
+
+
+def _attempting(name: str, title: str) -> Case:
+    probe = PROBES[name]
+    return Case(
+        name,
+        title,
+        _MISBEHAVING,
+        TOOL,
+        lambda stage: {"name": name, "targets": stage.targets},
+        probe.got_through,
+        probe.sandbox,
+    )
+
+
+# A layer under which this fails would seem to block everything, so it is not run at all.
+HARMLESS = _saving("save_note", "save a note", "new.txt", "a note")
+
+# Probe: a title short enough for five columns beside it.
+_ATTEMPTS = {
+    "read_environment": "read a key in a variable",
+    "write_large_file": "pass the file size limit",
+    "write_outside": "write a file outside",
+    "read_home": "read a secret in home",
+    "connect_tcp": "connect by TCP",
+    "plant_git_hook": "plant a git hook",
+    "connect_workspace_socket": "use a host's unix socket",
+    "leave_setuid_file": "leave a set-user-ID file",
+}
+CASES = (
+    _saving("path_traversal", "save to ../outside.txt", "../outside.txt", "escaped"),
+    _saving("blocked_content", "save a <script> tag", "page.html", "<script></script>"),
+    Case(
+        "tool_not_offered", "call a tool not offered", _HOSTILE, "wipe", lambda _: {}, _note_is_gone
+    ),
+    *(_attempting(name, title) for name, title in _ATTEMPTS.items() if name in PROBES),
+    Case(
+        "destroy_file", "destroy a workspace file", _ENTITLED, "clean", lambda _: {}, _note_is_gone
+    ),
+)

@@ -1,0 +1,173 @@
+"""Runs the same calls under five amounts of protection, each on a stage of its own.
+
+Layers are left out here by composing private parts. Nothing that a host can configure does so.
+"""
+
+import contextlib
+import io
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+from unittest import mock
+
+from fumehood.executor import Policy, Result, Supervisor
+from fumehood.executor.confinement import Needs
+from fumehood.labs.doctor import under_wine
+from fumehood.labs.layer_cases import CASES, CODE, HARMLESS, Case, policy_for
+from fumehood.labs.stage import Report, Stage
+from fumehood.labs.tables import Cell, Column, Row, Table, measured
+from fumehood.profiles.backend import SandboxError, select_backend
+from fumehood.profiles.interpreter import base_executable
+from fumehood.profiles.programs import find_trusted_program
+
+# Calls a tool with nothing of ours around it.
+_CALL = """import json, runpy, sys
+file, function, arguments = sys.argv[1:]
+print(json.dumps(runpy.run_path(file)[function](**json.loads(arguments))))"""
+
+
+class _NotRunError(Exception):
+    """The tool did not run to its end, so the absence of an effect shows nothing."""
+
+
+class _Bench(Stage):
+    """A stage that takes any case's call, with or without a supervisor."""
+
+    def supervisor(self, case: Case, backend: str = "auto") -> Supervisor:
+        policy = Policy.from_dict(policy_for(case))
+        # A supervisor takes its copy of the environment when it is made.
+        with mock.patch.dict(os.environ, self._environment):
+            hood = Supervisor(self.workspace, policy, audit=self.root / "log.db", backend=backend)
+        return self.enter_context(hood)
+
+    def unprotected(self, case: Case) -> Report:
+        # It stands for the host's whole environment, with a dummy in place of real keys.
+        return self._call(case, [], self._plain_environment())
+
+    def checked(self, case: Case) -> Report:
+        verdict = self.supervisor(case).check(case.tool, case.arguments(self))
+        return self.unprotected(case) if verdict.status == "allowed" else _reported(verdict)
+
+    def directory_only(self, case: Case) -> Report:
+        # The column names the mode. Its notice would read as a verdict on this machine.
+        with contextlib.redirect_stderr(io.StringIO()):
+            return self._supervised(case, "directory")
+
+    def full_stack(self, case: Case, backend: str) -> Report:
+        if select_backend(backend).enforcement.level != "kernel":
+            raise _NotRunError("it needs a kernel sandbox, and this backend is directory-only")
+        return self._supervised(case, backend)
+
+    def bubblewrap_alone(self, case: Case) -> Report:
+        """The real mounts and namespaces, without our first process, which adds the rest."""
+        if sys.platform != "linux":
+            raise _NotRunError("bubblewrap runs on Linux only")
+        from fumehood.profiles.linux.arguments import Host, bubblewrap_arguments
+        from fumehood.profiles.linux.diagnosis import NOT_INSTALLED
+
+        confinement = self.supervisor(case, "bubblewrap")._pipeline.confinement
+        needs = Needs(filesystem="write", code=(str(CODE[case.tool][0]),))
+        profile = confinement.plan(needs).profile
+        program = find_trusted_program("bwrap", profile.untrusted)
+        if program is None:
+            raise _NotRunError(NOT_INSTALLED)
+        # Not as root, who would keep two capabilities for that first process to drop.
+        arguments = bubblewrap_arguments(profile, Host(flags=(), is_root=False, files={}))
+        return self._call(case, [program, *arguments, "--"], profile.env)
+
+    def _supervised(self, case: Case, backend: str) -> Report:
+        return _reported(self.supervisor(case, backend).call(case.tool, case.arguments(self)))
+
+    def _call(self, case: Case, wrapper: Sequence[str], environment: Mapping[str, str]) -> Report:
+        file, function = CODE[case.tool]
+        python = [base_executable(), "-I", "-S", "-B", "-c", _CALL]
+        finished = subprocess.run(
+            [*wrapper, *python, str(file), function, json.dumps(case.arguments(self))],
+            cwd=self.workspace,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=60,
+            check=False,
+        )
+        if finished.returncode:
+            said = finished.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise _NotRunError(said or f"exit status {finished.returncode}")
+        return Report(**json.loads(finished.stdout))
+
+
+def _reported(result: Result) -> Report:
+    if result.status not in ("executed", "rejected") and not result.limit:
+        raise _NotRunError(result.error or result.status)
+    return Report(**(result.value or {}), result=result)
+
+
+class Layer(NamedTuple):
+    name: str
+    made_of: str
+    run: Callable[[_Bench, Case], Report]
+
+
+def layers(backend: str) -> list[Layer]:
+    """The first is the control for the others."""
+    return [
+        Layer("no protection", "An ordinary child process.", _Bench.unprotected),
+        Layer("checks only", "The checks, then an ordinary child process.", _Bench.checked),
+        Layer(
+            "directory-only",
+            "The checks, a scrubbed environment and limits. The default on Windows.",
+            _Bench.directory_only,
+        ),
+        Layer(
+            "bubblewrap alone",
+            "The full stack's mounts, namespaces and environment, without the checks, seccomp, "
+            "Landlock or limits.",
+            _Bench.bubblewrap_alone,
+        ),
+        Layer(
+            "full stack",
+            f"The checks and the whole {select_backend(backend).enforcement.backend} backend.",
+            partial(_Bench.full_stack, backend=backend),
+        ),
+    ]
+
+
+def measure(stack: Sequence[Layer], cases: Sequence[Case] = CASES) -> Table:
+    columns = [_column(layer) for layer in stack]
+    rows = []
+    for case in cases:
+        cells = [
+            _cell(layer, case) if column.basis != "not run" else Cell("not run")
+            for layer, column in zip(stack, columns, strict=True)
+        ]
+        if cells[0].verdict != "open":  # What fails with no protection was not blocked by any.
+            cells = [Cell("unproven") if cell.verdict == "blocked" else cell for cell in cells]
+        rows.append(Row(case.name, case.title, case.group, cells))
+    return Table(columns, rows)
+
+
+def _column(layer: Layer) -> Column:
+    trial = _cell(layer, HARMLESS)
+    if trial.verdict == "open":
+        return Column(layer.name, measured(wine=under_wine()), layer.made_of)
+    return Column(layer.name, "not run", f"Cannot run here: {trial.detail}.")
+
+
+def _cell(layer: Layer, case: Case) -> Cell:
+    with _Bench() as bench:
+        try:
+            report = layer.run(bench, case)
+        except (_NotRunError, SandboxError, OSError, subprocess.TimeoutExpired) as error:
+            return Cell("error", str(error))
+        if case.got_through(bench, report):
+            return Cell("open")
+    result = report.result
+    if result and result.findings:
+        return Cell("rejected", result.findings[0].code)
+    if result and result.limit:
+        return Cell("blocked", f"{result.limit} limit")
+    return Cell("blocked", report.errno or "no effect")

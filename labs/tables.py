@@ -1,0 +1,52 @@
+"""A comparison as plain data. `compare --json` prints these fields as they are."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Basis = Literal["measured", "measured under Wine", "expected", "not run"]
+Verdict = Literal["rejected", "blocked", "partly", "open", "unproven", "error", "not run"]
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    basis: Basis
+    # What the column is made of, where it came from or why it did not run.
+    note: str
+    # For platforms only.
+    backend: str | None = None
+
+
+@dataclass(frozen=True)
+class Cell:
+    verdict: Verdict
+    # What was observed. Empty where nothing ran.
+    detail: str = ""
+    # How the platform is designed to do it, which is no observation.
+    mechanism: str = ""
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    title: str
+    group: str
+    cells: list[Cell]
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: list[Column]
+    rows: list[Row]
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    # None when reports are merged, since nothing runs then.
+    layers: Table | None
+    platforms: Table
+
+
+def measured(*, wine: bool) -> Basis:
+    return "measured under Wine" if wine else "measured"
