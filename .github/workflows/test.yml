@@ -1,0 +1,93 @@
+name: test
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+defaults:
+  run:
+    # On Windows too: PowerShell would pass over a failure on any line but the last.
+    shell: bash
+
+jobs:
+  test:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-24.04, macos-latest, windows-latest]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 40
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+
+      - name: Install bubblewrap and the tools that the tests run
+        if: runner.os == 'Linux'
+        run: |
+          sudo apt-get update -qq
+          sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq \
+            bubblewrap libseccomp2 apparmor-profiles make git gcc nodejs default-jre-headless zsh
+
+      # Ubuntu 24.04 restricts user namespaces. This is the remedy that fumehood tells users to
+      # apply, and it leaves the restriction on for every other program.
+      - name: Give bubblewrap its AppArmor profile
+        if: runner.os == 'Linux'
+        run: |
+          sudo cp /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/
+          sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict
+
+      - name: Install fumehood
+        id: install
+        run: |
+          python -m venv .venv
+          folder=$([ "$RUNNER_OS" = Windows ] && echo Scripts || echo bin)
+          ".venv/$folder/python" -m pip install --editable '.[dev]'
+          # A child cannot write Python's cache, and would compile its modules on every call.
+          python -m compileall -q executor profiles workspace
+          python -c "import os; print(os.path.abspath('.venv/$folder'))" >> "$GITHUB_PATH"
+
+      - name: Probe what this machine enforces
+        run: fumehood doctor --json | tee "doctor-$RUNNER_OS.json"
+
+      - name: Run the tests
+        if: ${{ !cancelled() && steps.install.outcome == 'success' }}
+        run: pytest -n auto
+
+      # A failing report is the one most worth reading.
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() && steps.install.outcome == 'success' }}
+        with:
+          name: doctor-${{ runner.os }}
+          path: doctor-*.json
+
+  compare:
+    needs: test
+    if: ${{ !cancelled() }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - uses: actions/download-artifact@v5
+        with:
+          pattern: doctor-*
+          merge-multiple: true
+      - name: Put the machines side by side
+        run: |
+          python -m pip install .
+          # A doctor that crashed left an empty file.
+          find . -maxdepth 1 -name 'doctor-*.json' -empty -delete
+          fumehood compare doctor-*.json --format markdown >> "$GITHUB_STEP_SUMMARY"
