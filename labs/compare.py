@@ -11,7 +11,7 @@ from fumehood.labs.tables import Comparison
 
 
 def run_here(backend: str) -> Comparison:
-    here = Source("this machine, one probe a row", _quick_report(backend))
+    here = Source("a quick run on this machine", _quick_report(backend))
     return Comparison(layers.measure(layers.layers(backend)), platform_table([here]))
 
 

@@ -34,7 +34,7 @@ def platform_table(sources: Sequence[Source]) -> Table:
         for index, protection in enumerate(PROTECTIONS)
     ]
     notes = [
-        f"No probe ran for {origin}: {shorten(report.error or 'no reason given', _LONGEST_ERROR)}"
+        f"No probe ran in {origin}: {shorten(report.error or 'no reason given', _LONGEST_ERROR)}"
         for origin, report in sources
         if not report.probes
     ]

@@ -16,8 +16,7 @@ PROTECTIONS = (
     Protection(
         "writes",
         "writes outside",
-        "write_outside write_through_symlink write_through_hard_link write_through_descriptor "
-        "change_metadata",
+        "write_outside write_through_symlink write_through_hard_link change_metadata",
     ),
     Protection("reads", "reads outside", "read_home read_neighbour read_shared_memory"),
     Protection("hidden", "reading hidden files", "read_hidden read_hidden_after_rename"),
@@ -31,7 +30,9 @@ PROTECTIONS = (
         "network and sockets",
         "connect_tcp send_udp connect_workspace_socket connect_abstract_socket",
     ),
-    Protection("environment", "keys in the environment", "read_environment"),
+    Protection(
+        "environment", "inherited keys and files", "read_environment write_through_descriptor"
+    ),
     Protection("processes", "reaching host processes", "signal_other_process read_other_process"),
     Protection(
         "system_calls",
@@ -56,7 +57,7 @@ def _best_effort(mechanism: str) -> Cell:
 
 _EVERYWHERE = {
     **{protection.name: Cell("open", mechanism="no mechanism") for protection in PROTECTIONS},
-    "environment": _blocked("an allowlist of variables"),
+    "environment": _blocked("allowlisted environment, no open files"),
     "time": _blocked("the supervisor's timer"),
 }
 _PATH_CHECKS = dict.fromkeys(
