@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterable, Mapping
 
 _INHERITED = (
@@ -20,6 +21,20 @@ _FIXED = {
     "GIT_TERMINAL_PROMPT": "0",
     "PAGER": "cat",
 }
+# Without SYSTEMROOT no socket opens. The rest are how programs find Windows and each other.
+_INHERITED_ON_WINDOWS = (
+    *("ALLUSERSPROFILE", "COMMONPROGRAMFILES", "COMMONPROGRAMFILES(X86)", "COMSPEC"),
+    *("NUMBER_OF_PROCESSORS", "OS", "PATHEXT", "PROCESSOR_ARCHITECTURE", "PROGRAMDATA"),
+    *("PROGRAMFILES", "PROGRAMFILES(X86)", "PROGRAMW6432", "SYSTEMDRIVE", "SYSTEMROOT"),
+    *("USERNAME", "WINDIR"),
+)
+_FIXED_ON_WINDOWS = {
+    # Or cmd.exe and CreateProcess would look for a program in the workspace first.
+    "NODEFAULTCURRENTDIRECTORYINEXEPATH": "1",
+    "PAGER": "",
+    # Results are read as UTF-8, and Python would write to a pipe in the local code page.
+    "PYTHONIOENCODING": "utf-8",
+}
 _SECRET_NAME = re.compile(
     r"SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|APIKEY|TOKEN(?!IZ)|(^|_)(KEYS?|PASS|PAT)(_|$)",
     re.IGNORECASE,
@@ -28,10 +43,15 @@ _SECRET_NAME = re.compile(
 _SHORTEST_SECRET = 8
 
 
-def child_environment(host: Mapping[str, str], granted: Iterable[str]) -> dict[str, str]:
-    names = (*_INHERITED, *granted)
+def child_environment(
+    host: Mapping[str, str], granted: Iterable[str], *, windows: bool = sys.platform == "win32"
+) -> dict[str, str]:
+    names, fixed = (*_INHERITED, *granted), _FIXED
+    if windows:  # Names ignore case there, and Python gives the host's in capitals.
+        names = (*_INHERITED_ON_WINDOWS, *map(str.upper, names))
+        fixed = _FIXED | _FIXED_ON_WINDOWS
     inherited = {name: host[name] for name in names if name in host}
-    return {**_FIXED, "PATH": host.get("PATH", os.defpath), **inherited}
+    return {**fixed, "PATH": host.get("PATH", os.defpath), **inherited}
 
 
 def secret_variables(host: Mapping[str, str]) -> dict[str, str]:

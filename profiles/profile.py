@@ -88,6 +88,7 @@ class Profile:
 
 def within(path: str, folder: str) -> bool:
     """Whether `path` is `folder` or lies beneath it. Both must be normalised."""
+    path, folder = os.path.normcase(path), os.path.normcase(folder)
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
 
 
@@ -98,7 +99,7 @@ def within_any(path: str, folders: Iterable[str]) -> bool:
 def outermost(paths: Iterable[str]) -> list[str]:
     """The paths that no other one contains."""
     kept: list[str] = []
-    for path in sorted(set(paths), key=lambda path: path.split(os.sep)):
+    for path in sorted(set(paths), key=lambda path: os.path.normcase(path).split(os.sep)):
         if not kept or not within(path, kept[-1]):
             kept.append(path)
     return kept

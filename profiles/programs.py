@@ -54,6 +54,8 @@ class UntrustedLinkError(Exception):
 
 def resolve(path: str, untrusted: Sequence[str]) -> tuple[str, dict[str, str]]:
     """The real path, and the links on the way to it as {link: target}."""
+    if sys.platform == "win32":
+        return _resolve_by_ancestors(path, untrusted), {}
     links: dict[str, str] = {}
     resolved, pending = os.sep, path.split(os.sep)[::-1]
     hops = 0
@@ -70,6 +72,17 @@ def resolve(path: str, untrusted: Sequence[str]) -> tuple[str, dict[str, str]]:
         if os.path.isabs(target):
             resolved = os.sep
     return resolved, links
+
+
+def _resolve_by_ancestors(path: str, untrusted: Sequence[str]) -> str:
+    """For Windows, where only `realpath` knows junctions, short names and drives."""
+    step = os.path.abspath(path)
+    while (parent := os.path.dirname(step)) != step:
+        folder = os.path.realpath(parent)
+        if within_any(folder, untrusted) and os.path.dirname(os.path.realpath(step)) != folder:
+            raise UntrustedLinkError(step)
+        step = parent
+    return os.path.realpath(path)
 
 
 def find_trusted_program(name: str, untrusted: Sequence[str]) -> str | None:
@@ -101,6 +114,8 @@ class Programs:
             self._expose(path)
         self._system = tuple(self.read)
         self._add_version_managers(host)
+        if sys.platform == "win32":
+            return  # Everything is readable there, and System32 is slow to go through.
         self._add_interpreter()
         for folder in filter(os.path.isabs, host.get("PATH", os.defpath).split(os.pathsep)):
             self._add_path_folder(folder)

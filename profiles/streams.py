@@ -13,39 +13,14 @@ import sys
 import termios
 from collections.abc import Callable
 
-from fumehood.profiles.backend import Job, Output
+from fumehood.profiles.backend import Job
 from fumehood.profiles.profile import Limits
+from fumehood.profiles.sink import Sink
 from fumehood.profiles.terminal import borrowed_terminal
 
+__all__ = ["Sink", "Streams"]
+
 _CHUNK = 1 << 16
-_TAIL = 1 << 14
-
-
-class Sink:
-    """Takes one stream: keeps or forwards its start, remembers its end and counts it all."""
-
-    def __init__(self, keep: int | None, forward_to: int | None = None, lookahead: int = 0) -> None:
-        self.size = 0
-        self._keep = sys.maxsize if keep is None else keep
-        self._forward_to = forward_to
-        self._lookahead = lookahead if forward_to is None else 0
-        self._kept = bytearray()
-        self._tail = b""
-
-    def feed(self, chunk: bytes) -> None:
-        wanted = chunk[: max(0, self._keep + self._lookahead - self.size)]
-        self.size += len(chunk)
-        self._tail = (self._tail + chunk[-_TAIL:])[-_TAIL:]
-        if self._forward_to is None:
-            self._kept += wanted
-            return
-        while wanted:
-            select.select([], [self._forward_to], [])  # The host's descriptor may be non-blocking.
-            wanted = wanted[os.write(self._forward_to, wanted) :]
-
-    def output(self) -> Output:
-        kept, past_the_cut = bytes(self._kept[: self._keep]), bytes(self._kept[self._keep :])
-        return Output(kept, self._tail, self.size, self.size > self._keep, past_the_cut)
 
 
 class Streams(contextlib.ExitStack):

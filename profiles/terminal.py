@@ -1,12 +1,34 @@
-"""A terminal of the child's own, standing in for the user's while a command streams."""
+"""The user's terminal on Linux and macOS: asking at it, and standing in for it."""
 
 import contextlib
 import os
+import select
 import signal
 import termios
 import threading
+import time
 import tty
 from collections.abc import Iterator
+
+
+class Console(contextlib.ExitStack):
+    """The terminal, for the approver. It is opened by name, as stdin may carry proposals."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._device = os.open("/dev/tty", os.O_RDWR | os.O_NOCTTY)
+        self.screen = self.enter_context(open(self._device, "w", encoding="utf-8"))  # noqa: SIM115
+
+    def is_ours(self) -> bool:
+        return os.tcgetpgrp(self._device) == os.getpgrp()
+
+    def discard_typed(self) -> None:
+        termios.tcflush(self._device, termios.TCIFLUSH)
+
+    def read_line(self, deadline: float) -> str | None:
+        if not select.select([self._device], [], [], max(0, deadline - time.monotonic()))[0]:
+            return None
+        return os.read(self._device, 4096).decode(errors="replace")
 
 
 @contextlib.contextmanager
