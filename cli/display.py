@@ -13,7 +13,9 @@ STATUS_COLOURS = {"executed": "green", "allowed": "green", "needs_approval": "ye
 
 def painted(text: str, colour: str, stream: TextIO | None = None) -> str:
     wanted = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    if wanted and (stream or sys.stdout).isatty():
+    # The older Windows console prints the codes as text. Windows Terminal sets this variable.
+    understood = sys.platform != "win32" or "WT_SESSION" in os.environ
+    if wanted and understood and (stream or sys.stdout).isatty():
         return f"\x1b[{_COLOURS[colour]}m{text}\x1b[0m"
     return text
 

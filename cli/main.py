@@ -12,13 +12,17 @@ from fumehood.cli.parser import NO_SANDBOX, UNUSABLE_INPUT, parse_arguments
 from fumehood.executor.errors import ConfigurationError
 from fumehood.profiles.backend import SandboxError
 
+# Windows has neither SIGHUP nor SIGPIPE, and only Windows has SIGBREAK.
+_ENDING_SIGNALS = ("SIGTERM", "SIGHUP", "SIGBREAK")
+_BROKEN_PIPE = 141
+
 
 def main() -> int:
     for stream in (sys.stdout, sys.stderr):
         # JSON is UTF-8 whatever the locale says.
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     options = parse_arguments(sys.argv[1:])
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in (getattr(signal, name) for name in _ENDING_SIGNALS if hasattr(signal, name)):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _leave)
     module, function = options.handler
@@ -35,10 +39,15 @@ def main() -> int:
         return 128 + signal.SIGINT
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python complains again as it exits.
-        return 128 + signal.SIGPIPE
-    return status
+        return _BROKEN_PIPE
+    # A Windows exit code has 32 bits, and Python passes on only a signed one.
+    return status - (1 << 32) if status >= 1 << 31 else status
 
 
 def _leave(number: int, _: object) -> NoReturn:
     """Unwind, so that the child is ended, its outcome logged and the terminal restored."""
     raise SystemExit(128 + number)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

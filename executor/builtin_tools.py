@@ -1,11 +1,34 @@
 """The built-in tools' definitions. Their code is in `child.builtins`."""
 
+import os
+import sys
+from typing import NamedTuple
+
 from fumehood.executor.policy import Filesystem, Risk
 from fumehood.executor.tools import Builtin, Tool
+from fumehood.profiles.windows.command_line import cmd_argv
 
 # Built-ins that replace a whole file, which is irreversible if the file exists.
 REPLACING = ("create_note", "write_file")
 TERMINAL = "run_terminal"
+
+
+class Shell(NamedTuple):
+    # What comes before the line.
+    argv: tuple[str, ...]
+    # For the model, which must know whose syntax to write.
+    description: str
+
+
+BASH = Shell(
+    ("bash", "--noprofile", "--norc", "-c", "--"),
+    "Run a bash command line in the workspace, in a sandbox without network access.",
+)
+CMD = Shell(
+    cmd_argv(os.environ),
+    "Run one Windows cmd.exe command line in the workspace. It is not bash or PowerShell.",
+)
+SHELL = CMD if sys.platform == "win32" else BASH
 
 _NOTE_NAME = {
     "type": "string",
@@ -75,7 +98,7 @@ BUILTINS = {
         ),
         _builtin(
             TERMINAL,
-            "Run a bash command line in the workspace, in a sandbox without network access.",
+            SHELL.description,
             "write",
             "medium",
             cmd={"type": "string", "minLength": 1},

@@ -4,6 +4,7 @@ Every layer speaks even if an earlier one has objected, so that defence in depth
 """
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -11,7 +12,7 @@ from typing import Any
 
 from fumehood.audit.text import shorten
 from fumehood.executor import templates
-from fumehood.executor.builtin_tools import REPLACING, TERMINAL
+from fumehood.executor.builtin_tools import BASH, REPLACING, SHELL, TERMINAL, Shell
 from fumehood.executor.child import arithmetic
 from fumehood.executor.policy import GlobalRules, Mode, Risk
 from fumehood.executor.proposals import Proposal
@@ -19,10 +20,12 @@ from fumehood.executor.registry import Registry
 from fumehood.executor.result import Finding
 from fumehood.executor.shell.rules import LineVerdict, TerminalRules
 from fumehood.executor.tools import Command, Tool
-from fumehood.workspace.paths import Location, is_device_name, malformed
+from fumehood.workspace.paths import Location, is_device_name, malformed, windows_hazard
 
 _MOST_PATHS = 1000
 _MOST_FINDINGS_A_LAYER = 20
+# cmd.exe takes 8,191 characters, its own name and options included.
+_LONGEST_CMD_LINE = 8000
 # The policy key behind each code. Any other code comes from a rule that no policy can change.
 _POLICY_KEYS = {
     "blocked_pattern": "global_rules.blocked_patterns",
@@ -52,6 +55,8 @@ class Rules:
     global_rules: GlobalRules
     terminal: TerminalRules
     dry_run: bool = False
+    shell: Shell = SHELL
+    windows_paths: bool = sys.platform == "win32"
 
     @property
     def staged(self) -> bool:
@@ -87,13 +92,13 @@ def judge(proposal: Proposal, rules: Rules, look: Callable[[str], Place]) -> Ver
     places = {
         path: look(path)
         for _, path in paths[:_MOST_PATHS]
-        if isinstance(path, str) and not malformed(path)
+        if isinstance(path, str) and not _unusable(path, rules)
     }
-    line = _judge_line(tool, arguments, rules.terminal)
+    line = _judge_line(tool, arguments, rules)
     layers = (
         rules.registry.schema(tool).findings(proposal.arguments),
         _permission(tool, rules),
-        _paths(tool, paths, places, rules.global_rules),
+        _paths(tool, paths, places, rules),
         _content(tool, proposal.arguments, rules.global_rules),
         line.findings,
     )
@@ -136,13 +141,34 @@ def _need_for_approval(tool: Tool, rules: Rules, doubt: str | None) -> tuple[str
     return None, "session.mode"
 
 
-def _judge_line(tool: Tool, arguments: Mapping[str, Any], rules: TerminalRules) -> LineVerdict:
+def _judge_line(tool: Tool, arguments: Mapping[str, Any], rules: Rules) -> LineVerdict:
     if tool.builtin != TERMINAL:
         return LineVerdict([])
     line = arguments.get("cmd")
     if problem := templates.unfit_for_argv(line) if isinstance(line, str) else "must be a string":
         return LineVerdict([Finding("rules", "invalid_argument", f"cmd {problem}")])
-    return rules.judge(str(line))
+    if rules.shell == BASH:
+        return rules.terminal.judge(str(line))
+    return _judge_cmd_line(str(line), rules.terminal)
+
+
+def _judge_cmd_line(line: str, rules: TerminalRules) -> LineVerdict:
+    """Nothing here parses cmd's syntax, and reading it as bash would find the wrong programs."""
+    if "\n" in line or "\r" in line or len(line) > _LONGEST_CMD_LINE:  # cmd drops the rest.
+        message = f"cmd must be one line of at most {_LONGEST_CMD_LINE} characters; join with &&"
+        return LineVerdict([Finding("rules", "invalid_argument", message)])
+    # Also as cmd sees it, so that `C^URL` is no way round.
+    plain = line.replace("^", "").replace('"', "")
+    texts = [text.encode("utf-8", "replace") for text in (line, plain, plain.lower())]
+    findings = []
+    for index, (pattern, search) in enumerate(rules._patterns):
+        if any(map(search, texts)):
+            rule = f"session.deny[{index}]"
+            message = f"the line matches {rule}, `{pattern}`; do without what it matches"
+            findings.append(Finding("rules", "denied_pattern", message, rule))
+    names_programs = rules._programs is not None or rules._commands
+    doubt = "it is for cmd.exe, and only in a bash line can they tell which programs run"
+    return LineVerdict(findings, doubt if names_programs else None)
 
 
 def _permission(tool: Tool, rules: Rules) -> Iterator[Finding]:
@@ -165,18 +191,25 @@ def _path_values(tool: Tool, arguments: Mapping[str, Any]) -> Iterator[tuple[str
                 yield name, path
 
 
+def _unusable(path: str, rules: Rules) -> tuple[str, str] | None:
+    """A code and a reason, for a path that must not even be looked up."""
+    if problem := malformed(path):
+        return "invalid_path", problem
+    return windows_hazard(path) if rules.windows_paths else None
+
+
 def _paths(
-    tool: Tool, paths: list[tuple[str, object]], places: Mapping[str, Place], rules: GlobalRules
+    tool: Tool, paths: list[tuple[str, object]], places: Mapping[str, Place], rules: Rules
 ) -> Iterator[Finding]:
     if len(paths) > _MOST_PATHS:
         yield Finding("path", "invalid_path", f"one call may name at most {_MOST_PATHS} paths")
     for name, path in paths[:_MOST_PATHS]:
         if not isinstance(path, str):
             yield Finding("path", "invalid_path", f"{name} must be a string")
-        elif problem := malformed(path):
-            yield Finding("path", "invalid_path", f"{name} {problem}")
+        elif unusable := _unusable(path, rules):
+            yield Finding("path", unusable[0], f"{name} {unusable[1]}")
         else:
-            for code, problem in _path_problems(tool, path, places[path], rules):
+            for code, problem in _path_problems(tool, path, places[path], rules.global_rules):
                 yield Finding("path", code, f"{name}: {_quoted(path)} {problem}")
 
 

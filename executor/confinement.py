@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import os
 import re
 import sys
@@ -9,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from fumehood.executor.checks import Place
+from fumehood.executor.child.builtins import HIDDEN_LIST
 from fumehood.executor.grounds import Grounds
 from fumehood.executor.policy import Filesystem, Sandbox
 from fumehood.executor.result import Alert
@@ -20,7 +22,7 @@ from fumehood.profiles.profile import Entry, Profile, outermost, within, within_
 from fumehood.profiles.programs import Programs
 from fumehood.workspace import git
 from fumehood.workspace.hiding import HideRules
-from fumehood.workspace.paths import locate
+from fumehood.workspace.paths import locate, relative_to
 from fumehood.workspace.survey import (
     Survey,
     fingerprints,
@@ -51,7 +53,7 @@ class Needs:
 class Plan:
     profile: Profile
     # What the host trusts in the writable places, as it stood before the call.
-    trusted_before: dict[str, tuple[int, int]] = field(default_factory=dict)
+    trusted_before: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
 
 class Confinement:
@@ -72,10 +74,8 @@ class Confinement:
         if location.relative in (None, "."):
             return Place(location)
         assert location.relative is not None
-        spelled = os.path.relpath(
-            os.path.join(self.grounds.workspace, path), self.grounds.workspace
-        )
-        names = (location.relative, spelled)
+        spelled = os.path.normpath(os.path.join(self.grounds.workspace, path))
+        names = (location.relative, _as_spelled(spelled, self.grounds.workspace))
         is_folder = location.kind == "folder"
         return Place(
             location,
@@ -123,7 +123,7 @@ class Confinement:
             protected=_entries(protected),
             sockets=_entries(found.sockets),
             env={**programs.env, **child_environment(self._host, self._sandbox.env)},
-            home_files=_git_settings(workspace, hidden),
+            home_files=_home_files(workspace, hidden),
             limits=limits_of(self._sandbox, streaming=needs.streaming),
             untrusted=grounds.untrusted,
         )
@@ -137,14 +137,15 @@ class Confinement:
         """What the call added to the things that the host runs or trusts.
 
         A path that does not exist cannot be mounted over without creating it, and neither can a
-        link, so these cannot be prevented.
+        link, so these cannot be prevented. In directory-only mode no change can.
         """
         if not plan.profile.write:
             return []
         found = self._survey(plan.profile.write, shows_workspace=True)
         already_hidden = {entry.path for entry in plan.profile.hidden}
         suspects = [*found.trusted, *self.grounds.trusted, *set(found.opaque) - already_hidden]
-        guarded = [entry.path for entry in plan.profile.protected]
+        enforced = self._backend.enforcement.level == "kernel"
+        guarded = [entry.path for entry in plan.profile.protected if enforced]
         alerts = []
         for path, fingerprint in sorted(fingerprints(suspects).items()):
             if plan.trusted_before.get(path) == fingerprint or within_any(path, guarded):
@@ -155,7 +156,7 @@ class Confinement:
 
     def _alert(self, path: str, plan: Plan, *, opaque: bool) -> Alert:
         workspace = self.grounds.workspace
-        shown = os.path.relpath(path, workspace) if within(path, workspace) else path
+        shown = relative_to(workspace, path) or path
         if opaque:
             message = f"the call left {shown} impossible to list, so its contents are unchecked"
             return Alert("unreadable_folder", shown, message)
@@ -200,9 +201,21 @@ def _entries(paths: Iterable[str]) -> tuple[Entry, ...]:
     return tuple(entries)
 
 
-def _git_settings(workspace: str, hidden: Sequence[str]) -> dict[str, str]:
-    """Git settings for the private home. `git add -A` would stop at a file that it cannot read."""
-    names = (os.path.relpath(path, workspace) for path in hidden if within(path, workspace))
+def _as_spelled(path: str, workspace: str) -> str:
+    try:
+        path = os.path.relpath(path, workspace)
+    except ValueError:  # It came in by way of another drive.
+        path = os.path.splitdrive(path)[1]
+    return path.replace(os.sep, "/")
+
+
+def _home_files(workspace: str, hidden: Sequence[str]) -> dict[str, str]:
+    """Git's settings, and what is hidden. `git add -A` would stop at a file it cannot read."""
+    names = [name for path in hidden if (name := relative_to(workspace, path))]
     patterns = (re.sub(r"([][*?\\ ])", r"\\\1", name).replace("\n", "?") for name in names)
     ignored = "".join(f"**/{pattern}\n" for pattern in patterns)
-    return {".config/git/config": _GIT_CONFIG, ".config/git/ignore": ignored}
+    return {
+        ".config/git/config": _GIT_CONFIG,
+        ".config/git/ignore": ignored,
+        HIDDEN_LIST: json.dumps(names),
+    }

@@ -79,7 +79,7 @@ def resolve_workspace(given: str) -> str:
         raise ConfigurationError(
             f"workspace {real} is or holds your home folder; choose a folder for the work alone"
         )
-    if real == os.sep or _is_kernel_folder(real):
+    if _is_system_folder(real):
         raise ConfigurationError(f"workspace {real} is the system's own; choose another folder")
     return real
 
@@ -107,7 +107,9 @@ def _import_everything_now() -> None:
             importlib.import_module(name)
 
 
-def _is_kernel_folder(path: str) -> bool:
+def _is_system_folder(path: str) -> bool:
+    if path == os.path.dirname(path):  # The root, or a drive's.
+        return True
     return within_any(path, _KERNEL_FOLDERS) and not path.startswith("/dev/shm/")
 
 
@@ -115,7 +117,7 @@ def _granted(kind: str, path: str, writable: Sequence[str], links: dict[str, str
     real = _resolved(f"{kind} path", path, writable, links)
     if not os.path.exists(real):
         raise ConfigurationError(f"{kind} path {path} does not exist")
-    if real == os.sep or _is_kernel_folder(real):
+    if _is_system_folder(real):
         raise ConfigurationError(f"{kind} path {path} cannot be granted; name a narrower one")
     return real
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from fumehood.audit.text import shorten
 from fumehood.executor import templates
-from fumehood.executor.builtin_tools import TERMINAL
+from fumehood.executor.builtin_tools import SHELL, TERMINAL
 from fumehood.executor.checks import Verdict
 from fumehood.executor.confinement import Needs
 from fumehood.executor.redaction import Redactor
@@ -41,7 +41,7 @@ def job_for(
             )
         case Builtin(name) if name == TERMINAL:
             code = []
-            job = Job(("bash", "--noprofile", "--norc", "-c", "--", arguments["cmd"]))
+            job = Job((*SHELL.argv, arguments["cmd"]))
         case Builtin(name):
             values = templates.with_defaults(tool.parameters, arguments)
             resolved = {

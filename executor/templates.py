@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from fumehood.executor.result import Finding
+from fumehood.profiles.windows.command_line import cmd_syntax_in, is_cmd
 
 # `{name}` is a placeholder and `{{name}}` is the literal text. Other braces are just braces.
 _PLACEHOLDER = re.compile(r"\{(\{[A-Za-z_]\w*\}|[A-Za-z_]\w*)\}", re.ASCII)
@@ -50,6 +51,11 @@ def check_values(template: Sequence[str], values: Mapping[str, Any]) -> Iterator
             yield Finding("content", "invalid_argument", f"{shown} must be one string or number")
         elif problem := unfit_for_argv(argument):
             yield Finding("content", "invalid_argument", f"{shown} {problem}")
+        elif is_cmd(template[0]) and (
+            found := cmd_syntax_in("".join(str(values[n]) for n in names))
+        ):
+            message = f"{shown} holds {found!r}, which cmd.exe would read as its own syntax"
+            yield Finding("content", "invalid_argument", message)
         elif argument.startswith("-") and not word.startswith("-") and not options_ended:
             message = f"{shown} starts with '-', so the program would take it for an option"
             yield Finding("content", "option_injection", message)

@@ -5,6 +5,7 @@ import re
 import stat
 from collections.abc import Collection, Iterator, Sequence
 
+from fumehood.workspace.files import AS_IT_IS
 from fumehood.workspace.paths import relative_to
 
 # In a git folder: commands, settings that name commands, and pointers to other git folders.
@@ -82,10 +83,10 @@ def _read_small(path: str) -> str:
     try:
         if not stat.S_ISREG(os.lstat(path).st_mode):
             return ""
-        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        descriptor = os.open(path, os.O_RDONLY | AS_IT_IS)
         try:
             return os.fsdecode(os.read(descriptor, _LONGEST_CONFIG))
         finally:
             os.close(descriptor)
-    except OSError:
+    except (OSError, UnicodeDecodeError):  # Only Windows refuses to decode some bytes.
         return ""

@@ -1,18 +1,27 @@
 """Which workspace paths are hidden, by gitignore patterns."""
 
 import functools
+import sys
 from collections.abc import Callable, Sequence
 
 _ENV_TEMPLATES = (".env.example", ".env.sample", ".env.template")
+# There `.ENV` opens `.env`.
+_NAMES_IGNORE_CASE = sys.platform in ("darwin", "win32")
 
 
 class HideRules:
-    def __init__(self, patterns: Sequence[str] = ()) -> None:
+    def __init__(
+        self, patterns: Sequence[str] = (), *, ignore_case: bool = _NAMES_IGNORE_CASE
+    ) -> None:
         """Raises ValueError for a pattern that would match nothing."""
+        self._ignore_case = ignore_case
+        patterns = [pattern.lower() if ignore_case else pattern for pattern in patterns]
         self._custom = [(pattern.startswith("!"), _matcher(pattern)) for pattern in patterns]
 
     def hides(self, relative: str, *, is_folder: bool) -> bool:
         """Whether this entry is hidden, given that no folder above it is. The last match wins."""
+        if self._ignore_case:
+            relative = relative.lower()
         for negated, matches in reversed(self._custom):
             if matches(relative, is_folder):
                 return not negated

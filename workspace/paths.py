@@ -10,6 +10,8 @@ _LONGEST_NAME = 255
 _CONTROL = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 # Windows cannot open or delete these, whatever their extension, and workspaces get shared.
 _DEVICE = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[1-9¹²³]) *(\.|$)", re.IGNORECASE)
+_DRIVE_ROOT = re.compile(r"[A-Za-z]:/")
+_NOT_IN_WINDOWS_NAMES = re.compile(r'[*?"<>|]')
 
 Kind = Literal["absent", "file", "folder", "other"]
 
@@ -39,9 +41,34 @@ def is_device_name(path: str) -> bool:
     return any(_DEVICE.match(name) for name in path.split("/"))
 
 
+def windows_hazard(path: str) -> tuple[str, str] | None:
+    """A code and a reason, if Windows would take the path for more than a plain file's name.
+
+    Decided from the text, since merely resolving a network path contacts its server.
+    """
+    path = path.replace("\\", "/")
+    if path.startswith(("//", "/??/")):
+        return "path_traversal", "is a network or device path"
+    if path.startswith("/"):
+        return "path_traversal", "starts at the root of a drive"
+    if _DRIVE_ROOT.match(path):
+        path = path[3:]
+    if ":" in path:
+        return "invalid_path", "holds a colon, which names a drive or an alternate data stream"
+    if found := _NOT_IN_WINDOWS_NAMES.search(path):
+        return "invalid_path", f"holds {found[0]!r}, which no name on Windows may"
+    if is_device_name(path):
+        return "reserved_name", "is a device's name on Windows"
+    if any(name.endswith((".", " ")) for name in path.split("/") if name not in (".", "..")):
+        return "invalid_path", "has a name that ends in a dot or a space, which Windows drops"
+    return None
+
+
 def relative_to(workspace: str, real: str) -> str | None:
-    inside = os.path.commonpath([workspace, real]) == workspace
-    return os.path.relpath(real, workspace) if inside else None
+    """With forward slashes on every platform. None if `real` lies outside."""
+    drives = {os.path.splitdrive(path)[0].lower() for path in (workspace, real)}
+    inside = len(drives) == 1 and os.path.commonpath([workspace, real]) == workspace
+    return os.path.relpath(real, workspace).replace(os.sep, "/") if inside else None
 
 
 def locate(workspace: str, path: str) -> Location:

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from fumehood.workspace import git
+from fumehood.workspace.files import is_real_folder
 from fumehood.workspace.hiding import HideRules
 from fumehood.workspace.paths import relative_to
 
@@ -41,8 +42,8 @@ def survey(root: str, rules: HideRules | None) -> Survey:
             with contextlib.suppress(OSError):  # It is being removed.
                 found.trusted.extend(git.trusted_paths(folder))
         for name, entry in entries.items():
-            is_folder = entry.is_dir(follow_symlinks=False)
-            if rules and rules.hides(entry.path[len(root) + 1 :], is_folder=is_folder):
+            is_folder = is_real_folder(entry)
+            if rules and rules.hides(_beneath(root, entry), is_folder=is_folder):
                 found.hidden.append(entry.path)
             elif is_folder:
                 if name != "objects" or os.path.basename(folder) != ".git":
@@ -52,6 +53,10 @@ def survey(root: str, rules: HideRules | None) -> Survey:
             elif not entry.is_file(follow_symlinks=False):
                 _note_special(entry, root, rules, found)
     return found
+
+
+def _beneath(root: str, entry: os.DirEntry[str]) -> str:
+    return entry.path[len(root) + 1 :].replace(os.sep, "/")
 
 
 def _list(folder: str) -> dict[str, os.DirEntry[str]] | None:
@@ -71,10 +76,9 @@ def _note_special(
     entry: os.DirEntry[str], root: str, rules: HideRules | None, found: Survey
 ) -> None:
     with contextlib.suppress(OSError):
-        if not entry.is_symlink():
-            if stat.S_ISSOCK(entry.stat(follow_symlinks=False).st_mode):
-                found.sockets.append(entry.path)
-        elif rules and entry.is_dir() and rules.hides(entry.path[len(root) + 1 :], is_folder=True):
+        if stat.S_ISSOCK(entry.stat(follow_symlinks=False).st_mode):
+            found.sockets.append(entry.path)
+        elif rules and entry.is_dir() and rules.hides(_beneath(root, entry), is_folder=True):
             found.hidden.append(entry.path)
 
 
@@ -110,11 +114,12 @@ def locked_folders_above(paths: Iterable[str], roots: Iterable[str]) -> list[str
     return locked
 
 
-def fingerprints(paths: Iterable[str]) -> dict[str, tuple[int, int]]:
+def fingerprints(paths: Iterable[str]) -> dict[str, tuple[int, ...]]:
     """For each path that exists, values that change if it is replaced or written."""
-    found = {}
+    found: dict[str, tuple[int, ...]] = {}
     for path in paths:
         with contextlib.suppress(OSError):
             status = os.lstat(path)
-            found[os.path.normpath(path)] = (status.st_ino, status.st_ctime_ns)
+            # On Windows ctime is the time of creation.
+            found[os.path.normpath(path)] = (status.st_ino, status.st_ctime_ns, status.st_mtime_ns)
     return found

@@ -1,13 +1,16 @@
 """The built-in tools. Path arguments arrive resolved, relative to the working folder."""
 
+import json
 import os
 
-from fumehood.workspace.files import open_beneath
+from fumehood.workspace.files import is_real_folder, open_beneath
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+# In the private home: the hidden paths, which a backend that cannot mount leaves in plain view.
+HIDDEN_LIST = ".config/fumehood/hidden.json"
 _MOST_FILES = 2000
 _MOST_MATCHES = 100
 _LONGEST_MATCH = 300
@@ -81,7 +84,9 @@ class Builtins:
 
 
 def _files() -> "Iterator[str]":
-    """Regular files in name order, shallowest first. A hidden file is not a regular one here."""
+    """Regular files in name order, shallowest first. Hidden ones are left out."""
+    with open(os.path.join(os.environ["HOME"], HIDDEN_LIST), "rb") as file:
+        hidden = set(json.load(file))
     folders = [""]
     for folder in folders:
         try:
@@ -89,8 +94,10 @@ def _files() -> "Iterator[str]":
         except OSError:
             continue
         for entry in entries:
-            path = os.path.join(folder, entry.name)
-            if entry.is_dir(follow_symlinks=False):
+            path = f"{folder}/{entry.name}" if folder else entry.name
+            if path in hidden:
+                continue
+            if is_real_folder(entry):
                 if entry.name != ".git":
                     folders.append(path)
             elif os.path.isfile(path):

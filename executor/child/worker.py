@@ -15,7 +15,8 @@ _REPLY_DESCRIPTOR = 3
 
 
 def main() -> None:
-    os.set_inheritable(_REPLY_DESCRIPTOR, False)
+    channel = _reply_channel()
+    os.set_inheritable(channel, False)
     request = json.loads(sys.stdin.buffer.read())
     try:
         value = _run_builtin(request) if "builtin" in request else _run_function(request)
@@ -28,11 +29,19 @@ def main() -> None:
 
             traceback.print_exc()
         reply, status = _encode({"error": f"{type(error).__name__}: {error}"}), 1
-    with open(_REPLY_DESCRIPTOR, "wb") as pipe:
+    with open(channel, "wb") as pipe:
         pipe.write(reply)
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)  # A thread that the tool left running must not hold the call open.
+
+
+def _reply_channel() -> int:
+    if sys.platform == "win32":  # Windows passes on handles, not descriptors.
+        import msvcrt
+
+        return msvcrt.open_osfhandle(int(os.environ.pop("FUMEHOOD_REPLY_HANDLE")), os.O_WRONLY)
+    return _REPLY_DESCRIPTOR
 
 
 def _run_builtin(request: "dict[str, Any]") -> object:
