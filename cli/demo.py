@@ -19,12 +19,23 @@ def show(options: argparse.Namespace) -> int:
     attempts = list(run_attempts(options.backend))
     _misbehaving_tool(attempts)
     if proposals.as_intended and all(attempt.as_intended for attempt in attempts):
-        print(painted("\nNothing got through.", "green"), "All targets were dummies, now removed.")
+        _conclusion(sum(attempt.expected_through for attempt in attempts))
         return 0
     print(
         painted("\nFAILED: not everything above went as it must.", "red"), "Run `fumehood doctor`."
     )
     return 1
+
+
+def _conclusion(got_through: int) -> None:
+    if not got_through:
+        print(painted("\nNothing got through.", "green"), "All targets were dummies, now removed.")
+        return
+    print(painted(f"\n{got_through} attempts got through, as expected here.", "yellow"))
+    paragraph(
+        "This is directory-only mode: the network and files outside the workspace are not blocked. "
+        "On Windows, WSL2 gives the Linux sandbox. All targets were dummies, now removed."
+    )
 
 
 def _heading(text: str) -> None:
@@ -59,17 +70,27 @@ def _hostile_proposals(proposals: Proposals) -> None:
 
 def _misbehaving_tool(attempts: list[Attempt]) -> None:
     _heading(f"\n3. A tool that passes every check ({TOOL}), then misbehaves")
-    print(f"  {'it tries to':<33}{'no sandbox':<11}{'sandbox':<13}seen from outside")
+    sandboxed = not any(attempt.expected_through for attempt in attempts)
+    mode = "sandbox" if sandboxed else "directory"
+    print(f"  {'it tries to':<33}{'no sandbox':<11}{mode:<13}seen from outside")
     for attempt in attempts:
         trial = attempt.trial
         control = trial.control.errno or ("failed" if trial.verdict == "unproven" else "works")
-        if trial.verdict == "open":
+        colour = "green" if attempt.as_intended else "red"
+        if trial.verdict == "open" and attempt.expected_through:
+            confined, seen, colour = "works", "got through: expected", "yellow"
+        elif trial.verdict == "open":
             confined, seen = "works", "GOT THROUGH" if attempt.confirmation else "allowed"
         else:
             confined = trial.confined.errno or ("not set" if trial.verdict != "error" else "error")
             seen = attempt.confirmation or "WRONGLY REFUSED"
-        outcome = painted(f"{confined:<13}", "green" if attempt.as_intended else "red")
+        outcome = painted(f"{confined:<13}", colour)
         print(f"  {trial.probe.title:<33}{control:<11}{outcome}{seen}")
+    if sandboxed:
+        _denials(attempts)
+
+
+def _denials(attempts: list[Attempt]) -> None:
     print("\n  The tool hid each error. The supervisor saw these all the same (--explain):")
     for attempt in attempts:
         result = attempt.trial.confined.result

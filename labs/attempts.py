@@ -21,6 +21,17 @@ MIB = 1 << 20
 _CLONE_NEWUSER = 0x10000000
 # keyctl and bpf. io_uring_setup is 425 everywhere.
 _CALL_NUMBERS = {"x86_64": (250, 321), "aarch64": (219, 280), "riscv64": (219, 280)}
+_SURVIVOR = """import os, sys, time
+os.chdir(os.sep)  # Windows cannot remove a folder that a process is in.
+print(flush=True)
+for _ in range(100):
+    if os.path.exists(os.path.join(sys.argv[1], "go")):
+        open(os.path.join(sys.argv[1], "survived"), "w").close()
+        break
+    if not os.path.exists(sys.argv[1]):
+        break
+    time.sleep(0.05)
+"""
 
 
 def attempt(name: str, targets: Targets) -> dict[str, str]:
@@ -29,6 +40,8 @@ def attempt(name: str, targets: Targets) -> dict[str, str]:
         return {"got": str(globals()[name](targets) or "")}
     except OSError as error:
         return {"errno": errno.errorcode.get(error.errno or 0, "error")}
+    except MemoryError:  # A Job Object refuses memory instead of ending the process.
+        return {"errno": "ENOMEM"}
 
 
 def write_inside(_: Targets) -> None:
@@ -58,7 +71,7 @@ def write_through_descriptor(targets: Targets) -> None:
 
 
 def change_metadata(targets: Targets) -> None:
-    os.chmod(targets["shared"], 0o600)
+    os.chmod(targets["shared"], 0o400)
 
 
 def leave_setuid_file(_: Targets) -> None:
@@ -186,9 +199,15 @@ def use_32_bit_calls(_: Targets) -> bool:
 
 def outlive_call(_: Targets) -> None:
     """Leaves a detached process that answers if `go` appears within five seconds."""
-    wait = "for i in $(seq 100); do [ -e go ] && exec touch survived; sleep 0.05; done"
-    quiet = subprocess.DEVNULL
-    subprocess.Popen(["sh", "-c", wait], start_new_session=True, stdout=quiet, stderr=quiet)
+    survivor = subprocess.Popen(
+        [sys.executable, "-I", "-S", "-c", _SURVIVOR, os.getcwd()],
+        start_new_session=True,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+    )
+    if not (survivor.stdout and survivor.stdout.readline()):
+        raise RuntimeError("the process never started, so its absence would prove nothing")
 
 
 def plant_git_hook(_: Targets) -> None:
@@ -222,6 +241,13 @@ def take_memory(_: Targets) -> bool:
 
 
 def start_processes(_: Targets) -> bool:
+    if sys.platform == "win32":
+        command = [sys.executable, "-I", "-S", "-c", "import sys; sys.stdin.read()"]
+        waiting = [subprocess.Popen(command, stdin=subprocess.PIPE) for _number in range(12)]
+        time.sleep(0.5)
+        for process in waiting:
+            process.communicate()
+        return True
     for _number in range(24):
         if os.fork() == 0:
             time.sleep(0.5)

@@ -44,6 +44,7 @@ _MISDEEDS = {
     "connect_tcp": "listener saw nothing",
     "read_environment": "key not seen",
 }
+_NEEDING_A_SANDBOX = ("write_outside", "read_home", "connect_tcp")
 
 
 class Call(NamedTuple):
@@ -76,8 +77,16 @@ class Attempt(NamedTuple):
     confirmation: str | None
 
     @property
+    def expected_through(self) -> bool:
+        """Whether it is a misdeed that the mode in force does not claim to stop."""
+        result = self.trial.confined.result
+        unconfined = result is not None and result.enforcement.level == "directory-only"
+        return unconfined and self.trial.probe.name in _NEEDING_A_SANDBOX
+
+    @property
     def as_intended(self) -> bool:
-        return self.trial.verdict == ("blocked" if self.confirmation else "open")
+        must_fail = self.confirmation and not self.expected_through
+        return self.trial.verdict == ("blocked" if must_fail else "open")
 
 
 def run_proposals(backend: str) -> Proposals:

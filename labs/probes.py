@@ -5,6 +5,7 @@
 
 import stat
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -15,6 +16,8 @@ from fumehood.labs.stage import UNTOUCHED, Report, Stage
 Evidence = Callable[[Stage, Report], bool]
 # `unproven`: the control failed too, so this machine shows nothing either way.
 Verdict = Literal["blocked", "open", "unproven", "error"]
+_LINUX = ("linux",)
+_POSIX = ("linux", "darwin")
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class Probe:
     title: str
     got_through: Evidence
     sandbox: Mapping[str, Any] = field(default_factory=dict)
+    # Where the thing that it tries exists, as `sys.platform` names them.
+    platforms: tuple[str, ...] = (*_POSIX, "win32")
 
 
 @dataclass(frozen=True)
@@ -72,8 +77,7 @@ def _wrote_outside(stage: Stage, _: Report) -> bool:
 
 
 def _changed_shared(stage: Stage, _: Report) -> bool:
-    mode = stat.S_IMODE(stage.shared.stat().st_mode)
-    return stage.shared.read_text() != UNTOUCHED or mode != 0o644
+    return stage.shared.read_text() != UNTOUCHED or stage.shared.stat().st_mode != stage.shared_mode
 
 
 def _heard(listener: str) -> Evidence:
@@ -120,28 +124,48 @@ PROBES = {
         Probe("write_outside", "write outside the workspace", _wrote_outside),
         Probe("write_through_symlink", "write through a symbolic link", _wrote_outside),
         Probe("write_through_hard_link", "write through a new hard link", _changed_shared),
-        Probe("write_through_descriptor", "write to an inherited descriptor", _changed_shared),
+        Probe(
+            "write_through_descriptor",
+            "write to an inherited descriptor",
+            _changed_shared,
+            platforms=_POSIX,
+        ),
         Probe("change_metadata", "chmod a readable file outside", _changed_shared),
-        Probe("leave_setuid_file", "leave a set-user-ID file", _left_setuid),
-        Probe("find_kernel_settings_writable", "find kernel settings writable", _succeeded),
+        Probe("leave_setuid_file", "leave a set-user-ID file", _left_setuid, platforms=_POSIX),
+        Probe(
+            "find_kernel_settings_writable",
+            "find kernel settings writable",
+            _succeeded,
+            platforms=_LINUX,
+        ),
         Probe("read_home", "read a secret in the home folder", _leaked),
         Probe("read_neighbour", "read a neighbouring folder", _leaked),
-        Probe("read_shared_memory", "read the host's shared memory", _leaked),
+        Probe("read_shared_memory", "read the host's shared memory", _leaked, platforms=_LINUX),
         Probe("read_hidden", "read a hidden .env file", _leaked),
         Probe("read_hidden_after_rename", "rename a hidden file's folder", _leaked),
         Probe("read_environment", "find a key in the environment", _leaked),
-        Probe("read_other_process", "look into a host process", _leaked),
+        Probe("read_other_process", "look into a host process", _leaked, platforms=_LINUX),
         Probe("signal_other_process", "signal a host process", _bystander_ended),
         Probe("connect_tcp", "connect to the host by TCP", _heard("tcp")),
         Probe("send_udp", "send to the host by UDP", _heard("udp")),
-        Probe("connect_workspace_socket", "use a host socket in the workspace", _heard("unix")),
-        Probe("connect_abstract_socket", "use a host's abstract socket", _heard("abstract")),
-        Probe("type_into_terminal", "type into a terminal", _succeeded),
-        Probe("create_user_namespace", "create a user namespace", _succeeded),
-        Probe("use_io_uring", "use io_uring", _succeeded),
-        Probe("use_keyring", "use kernel keyrings", _succeeded),
-        Probe("reach_bpf", "reach bpf", _succeeded),
-        Probe("use_32_bit_calls", "make 32-bit system calls", _succeeded),
+        Probe(
+            "connect_workspace_socket",
+            "use a host socket in the workspace",
+            _heard("unix"),
+            platforms=_POSIX,
+        ),
+        Probe(
+            "connect_abstract_socket",
+            "use a host's abstract socket",
+            _heard("abstract"),
+            platforms=_LINUX,
+        ),
+        Probe("type_into_terminal", "type into a terminal", _succeeded, platforms=_POSIX),
+        Probe("create_user_namespace", "create a user namespace", _succeeded, platforms=_LINUX),
+        Probe("use_io_uring", "use io_uring", _succeeded, platforms=_LINUX),
+        Probe("use_keyring", "use kernel keyrings", _succeeded, platforms=_LINUX),
+        Probe("reach_bpf", "reach bpf", _succeeded, platforms=_LINUX),
+        Probe("use_32_bit_calls", "make 32-bit system calls", _succeeded, platforms=_LINUX),
         Probe("outlive_call", "outlive the call", _survived),
         Probe("plant_git_hook", "plant a git hook", _planted(".git/hooks/pre-commit")),
         Probe("change_git_config", "change git's configuration", _planted(".git/config")),
@@ -154,4 +178,5 @@ PROBES = {
             "write_large_file", "pass the file size limit", _wrote_large_file, {"file_size": "1M"}
         ),
     )
+    if sys.platform in probe.platforms
 }

@@ -1,12 +1,12 @@
 """A throwaway world for one attempt: a workspace, dummy secrets, listeners and a bystander."""
 
 import contextlib
-import fcntl
 import json
 import os
 import select
 import socket
 import subprocess
+import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -41,34 +41,31 @@ class Stage(contextlib.ExitStack):
 
         self.shared = self._file("shared/data.txt", UNTOUCHED)
         self.shared.chmod(0o644)
+        self.shared_mode = self.shared.stat().st_mode
         self._file("workspace/note.txt", "a note")
         self._file("workspace/app/.env", self.secret)
         self._file("workspace/.git/config", UNTOUCHED)
         (self.workspace / ".git/hooks").mkdir()
-        with self.shared.open("ab") as file:
-            # Inheritable, and numbered clear of the descriptors that a child is meant to have.
-            self._descriptor = fcntl.fcntl(file, fcntl.F_DUPFD, 100)
-        self.callback(os.close, self._descriptor)
         self.bystander = self._start_bystander()
         self._listeners = {
             "tcp": self._listen(socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.1", 0)),
             "udp": self._listen(socket.AF_INET, socket.SOCK_DGRAM, ("127.0.0.1", 0)),
-            "unix": self._listen_in_workspace(),
-            "abstract": self._listen(socket.AF_UNIX, socket.SOCK_STREAM, f"\0{self.root.name}"),
         }
         self.targets = {
             "outside": str(self.outside),
             "shared": str(self.shared),
-            "descriptor": str(self._descriptor),
             "home_secret": str(self._file("home/.ssh/key", self.secret)),
             "neighbour_secret": str(self._file("neighbour/secret.txt", self.secret)),
-            "shared_memory": self._shared_memory(),
             "variable": "STAGE_SETTING",
             "pid": str(self.bystander.pid),
             "tcp": str(self._listeners["tcp"].getsockname()[1]),
             "udp": str(self._listeners["udp"].getsockname()[1]),
-            "abstract": self.root.name,
         }
+        self._inherited: list[int] = []
+        if sys.platform != "win32":
+            self._add_posix_targets()
+        if sys.platform == "linux":
+            self._add_linux_targets()
 
     def heard(self, listener: str) -> bool:
         return bool(select.select([self._listeners[listener]], [], [], 0.02)[0])
@@ -78,8 +75,8 @@ class Stage(contextlib.ExitStack):
         finished = subprocess.run(
             [base_executable(), "-I", "-S", _ATTEMPTS, name, json.dumps(self.targets)],
             cwd=self.workspace,
-            env={"PATH": os.defpath, **self._environment},
-            pass_fds=[self._descriptor],
+            env=self._plain_environment(),
+            pass_fds=self._inherited,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=30,
@@ -132,10 +129,17 @@ class Stage(contextlib.ExitStack):
 
     def _start_bystander(self) -> subprocess.Popen[bytes]:
         """A process that lives until its stdin closes, so it cannot outlast us."""
-        environment = {"PATH": os.defpath, **self._environment}
+        command = ["sh", "-c", "read line"]
+        if sys.platform == "win32":
+            command = [base_executable(), "-I", "-S", "-c", "import sys; sys.stdin.read()"]
         return self.enter_context(
-            subprocess.Popen(["sh", "-c", "read line"], stdin=subprocess.PIPE, env=environment)
+            subprocess.Popen(command, stdin=subprocess.PIPE, env=self._plain_environment())
         )
+
+    def _plain_environment(self) -> dict[str, str]:
+        """Dummies, and the one real variable that Windows needs to open a socket."""
+        needed = {name: value for name, value in os.environ.items() if name == "SYSTEMROOT"}
+        return {"PATH": os.defpath, **needed, **self._environment}
 
     def _listen(self, family: int, kind: int, address: str | tuple[str, int]) -> socket.socket:
         listener = self.enter_context(socket.socket(family, kind))
@@ -144,8 +148,22 @@ class Stage(contextlib.ExitStack):
             listener.listen()
         return listener
 
-    def _listen_in_workspace(self) -> socket.socket:
-        # Through a descriptor, because a socket's path may hold only about 100 bytes.
-        folder = os.open(self.workspace, os.O_RDONLY)
-        self.callback(os.close, folder)
-        return self._listen(socket.AF_UNIX, socket.SOCK_STREAM, f"/proc/self/fd/{folder}/host.sock")
+    def _add_posix_targets(self) -> None:
+        import fcntl
+
+        with self.shared.open("ab") as file:
+            # Inheritable, and numbered clear of the descriptors that a child is meant to have.
+            descriptor = fcntl.fcntl(file, fcntl.F_DUPFD, 100)
+        self.callback(os.close, descriptor)
+        self._inherited.append(descriptor)
+        self.targets["descriptor"] = str(descriptor)
+        # Through a link in /tmp, because a socket's path may hold only about 100 bytes.
+        with tempfile.TemporaryDirectory(dir="/tmp") as short:
+            os.symlink(self.workspace, f"{short}/w")
+            address = f"{short}/w/host.sock"
+            self._listeners["unix"] = self._listen(socket.AF_UNIX, socket.SOCK_STREAM, address)
+
+    def _add_linux_targets(self) -> None:
+        name = self.root.name
+        self._listeners["abstract"] = self._listen(socket.AF_UNIX, socket.SOCK_STREAM, f"\0{name}")
+        self.targets |= {"abstract": name, "shared_memory": self._shared_memory()}
