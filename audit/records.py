@@ -2,7 +2,10 @@
 
 import hashlib
 import json
+import math
+import re
 from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
 from fumehood.audit.text import json_line, shorten, visible
@@ -10,7 +13,12 @@ from fumehood.audit.text import json_line, shorten, visible
 FORMAT_VERSION = 1
 FIRST_LINK = "0" * 64
 
-Kind = Literal["intent", "outcome", "rejection", "replay", "change"]
+Kind = Literal["intent", "outcome", "rejection", "replay", "change", "prune"]
+# A call's records, joined. After tampering, any field from `detail` can have any JSON type.
+Call = dict[str, Any]
+
+# Far beyond what is written, and far within what Python can print again.
+_DEEPEST_DETAIL = 300
 
 
 class Record(NamedTuple):
@@ -27,6 +35,30 @@ class Record(NamedTuple):
     hash: str
 
 
+class Checkpoint(NamedTuple):
+    """A record's number and hash, which together vouch for the chain up to it."""
+
+    seq: int
+    hash: str
+
+    def __str__(self) -> str:
+        return f"{self.seq}:{self.hash}"
+
+    @classmethod
+    def parse(cls, token: str) -> "Checkpoint":
+        if not (found := re.fullmatch(r"([0-9]{1,19}):([0-9a-f]{64})", token.strip())):
+            raise ValueError(f"{token!r} is not a checkpoint from `fumehood audit head`")
+        return cls(int(found[1]), found[2])
+
+
+START = Checkpoint(0, FIRST_LINK)
+
+
+def timestamp(moment: datetime) -> str:
+    """Of fixed width, so that times compare as text."""
+    return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
 def chain_hash(previous: str, record: Record) -> str:
     """Covers the hash before and every other column. Each field is prefixed with its length."""
     digest = hashlib.sha256()
@@ -38,12 +70,9 @@ def chain_hash(previous: str, record: Record) -> str:
 
 def first_broken(records: Iterable[Record]) -> int | None:
     """The number of the first record that does not follow from the one before it."""
-    previous = FIRST_LINK
-    for record in records:
-        if record.hash != chain_hash(previous, record):
-            return record.seq
-        previous = record.hash
-    return None
+    from fumehood.audit.chain import check_chain
+
+    return check_chain(records).first_bad
 
 
 def frees_key(latest: Record | None) -> bool:
@@ -51,40 +80,96 @@ def frees_key(latest: Record | None) -> bool:
     return latest is None or latest.status == "sandbox_error"
 
 
-def calls(records: Iterable[Record]) -> Iterator[dict[str, Any]]:
+def detail_of(record: Record) -> dict[str, Any]:
+    """Whatever is not a printable JSON object comes back as text, under `damaged`."""
+    try:
+        detail = _DECODER.decode(record.detail)
+    except (ValueError, RecursionError):
+        detail = None
+    brackets = record.detail.count("[") + record.detail.count("{")
+    if isinstance(detail, dict) and (brackets < _DEEPEST_DETAIL or _is_shallow(detail)):
+        return detail
+    return {"damaged": record.detail}
+
+
+def calls(records: Iterable[Record]) -> Iterator[Call]:
     """Each call once, intent and outcome joined, in the order in which the calls ended.
 
     A call without an outcome comes last: it is still running, or its supervisor died.
     """
-    unfinished: dict[str, dict[str, Any]] = {}
+    unfinished: dict[str, Call] = {}
     for record in records:
-        call = unfinished.pop(record.call_id, None) or {
-            "time": record.time,
+        begun = unfinished.pop(record.call_id, {})
+        if begun and record.kind != "outcome":  # Only tampering does this. Hide neither.
+            yield begun
+            begun = {}
+        is_intent = record.kind == "intent"
+        columns = {
+            "time": begun.get("time", record.time),
+            "ended": None if is_intent else record.time,
             "call_id": record.call_id,
             "session_id": record.session_id,
             "user": record.user,
             "tool": record.tool,
-            "records": [],
+            "status": "interrupted" if is_intent else record.status,
+            "records": [*begun.get("records", ()), record.seq],
         }
-        call.update(json.loads(record.detail), status=record.status)
-        call["records"].append(record.seq)
-        if record.kind == "intent":
-            unfinished[record.call_id] = {**call, "status": "interrupted"}
+        # The columns lead, and no detail overrides them.
+        call = {**columns, **begun, **detail_of(record), **columns}
+        if is_intent:
+            unfinished[record.call_id] = call
         else:
             yield call
     yield from unfinished.values()
 
 
-def reason(call: dict[str, Any]) -> str:
-    """Why a call was not executed, in a few words."""
-    if findings := call.get("findings"):
-        return ", ".join(f"{finding['layer']}/{finding['code']}" for finding in findings)
-    return str(call.get("error") or "")
+def entries(call: Call, name: str) -> list[dict[str, Any]]:
+    """The objects in a list such as `findings` or `effects`."""
+    listed = call.get(name)
+    return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+
+
+def reason(call: Call) -> str:
+    """Why a call was not executed, or what else its status does not say, in a few words."""
+    if "damaged" in call:
+        return "the record is damaged"
+    if findings := entries(call, "findings"):
+        return ", ".join(f"{each.get('layer')}/{each.get('code')}" for each in findings)
+    if call.get("status") == "interrupted":
+        return "no outcome is on record"
+    if error := call.get("error"):
+        return str(error)
+    if limit := call.get("limit"):
+        return f"{limit} limit"
+    if exit_code := call.get("exit_code"):
+        return f"exit status {exit_code}"
+    return "dry run" if call.get("dry_run") else ""
 
 
 def text_line(record: Record) -> str:
     """One record as one line, for the text copy."""
-    detail = json.loads(record.detail)
+    detail = detail_of(record)
     arguments = json_line(detail["arguments"]) if "arguments" in detail else ""
     parts = (record.time, record.call_id, json_line(record.tool), record.status, arguments)
     return visible(" ".join(filter(None, (*parts, shorten(reason(detail), 500)))))
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a JSON number")
+    return number
+
+
+def _is_shallow(value: object) -> bool:
+    level = [value]
+    for _ in range(_DEEPEST_DETAIL):
+        level = [
+            child
+            for parent in level
+            if isinstance(parent, dict | list)
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+        ]
+    return not level
+
+
+_DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)

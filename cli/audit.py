@@ -1,20 +1,104 @@
 """`fumehood audit`."""
 
 import argparse
+import sys
 
-from fumehood.audit.log import default_path, read_records
-from fumehood.audit.records import calls, reason
+from fumehood.audit import pruning
+from fumehood.audit.export import FORMATS, arguments_text, tool_name, write_out
+from fumehood.audit.log import default_path
+from fumehood.audit.reading import Snapshot, verify_file
+from fumehood.audit.records import Call, reason
+from fumehood.audit.selection import Selection, Totals
 from fumehood.audit.text import json_line, shorten, visible
-from fumehood.cli.display import status_word
+from fumehood.cli.display import painted, status_word
 
 
 def show(options: argparse.Namespace) -> int:
-    for call in calls(read_records(options.audit or default_path())):
-        if options.json:
-            print(json_line(call))
-            continue
-        arguments = shorten(json_line(call.get("raw", call.get("arguments"))), 120)
-        what = visible(f"{call['tool'] or '-'} {arguments}")
-        why = f"  [{visible(shorten(text, 200))}]" if (text := reason(call)) else ""
-        print(visible(call["time"]), status_word(call["status"], 9), what + why)
+    totals = Totals()
+    with Snapshot(_path(options)) as log:
+        for call in log.calls(_selection(options)):
+            totals.add(call)
+            if not options.totals:
+                print(json_line(call) if options.json else _call_line(call))
+    if options.totals:
+        print(json_line(totals.to_dict()) if options.json else "\n".join(totals.lines()))
+    elif not options.json:
+        sys.stdout.flush()
+        print(*totals.lines(), sep="\n", file=sys.stderr)  # So that stdout is a line a call.
     return 0
+
+
+def verify(options: argparse.Namespace) -> int:
+    chain = verify_file(_path(options), options.head)
+    if options.json:
+        print(json_line(chain.to_dict()))
+    elif chain.problem:
+        print(painted("not verified:", "red"), visible(chain.problem))
+    else:
+        met = f"; the checkpoint of record {options.head.seq} holds" if options.head else ""
+        print(painted("intact:", "green"), visible(chain.summary() + met))
+    return 1 if chain.problem else 0
+
+
+def head(options: argparse.Namespace) -> int:
+    with Snapshot(_path(options)) as log:
+        print(log.head())
+    return 0
+
+
+def export(options: argparse.Namespace) -> int:
+    with Snapshot(_path(options)) as log:
+        write_out(FORMATS[options.format](log.calls(_selection(options))), options.output, log.path)
+    return 0
+
+
+def report(options: argparse.Namespace) -> int:
+    from fumehood.audit.report import report_page
+
+    with Snapshot(_path(options)) as log:
+        page = report_page(log, _selection(options), options.head)
+    write_out([page], options.output, log.path)
+    return 0
+
+
+def claims(options: argparse.Namespace) -> int:
+    from fumehood.executor.claims import answer_claims, read_claims
+
+    answers = answer_claims(
+        read_claims(options.file),
+        _path(options),
+        session=options.session,
+        workspace=options.workspace,
+        kept=options.head,
+    )
+    for answer in answers:
+        if options.json:
+            print(json_line(answer._asdict()))
+            continue
+        colour = "green" if answer.verdict == "confirmed" else "red"
+        print(painted(answer.verdict.ljust(14), colour), shorten(json_line(answer.claim), 200))
+        place = f" [in {answer.workspace}]" if answer.workspace and not options.workspace else ""
+        print(" " * 14, visible(shorten(answer.reason, 400) + place))
+    return 0 if all(answer.verdict == "confirmed" for answer in answers) else 1
+
+
+def prune(options: argparse.Namespace) -> int:
+    pruned = pruning.prune(
+        _path(options), options.older_than, interrupted=options.interrupted, kept=options.head
+    )
+    print(json_line(pruned._asdict()) if options.json else visible(pruned.summary()))
+    return 0
+
+
+def _path(options: argparse.Namespace) -> str:
+    return default_path() if options.audit is None else str(options.audit)
+
+
+def _selection(options: argparse.Namespace) -> Selection:
+    return Selection._make(getattr(options, name) for name in Selection._fields)
+
+
+def _call_line(call: Call) -> str:
+    what = f"{tool_name(call)} {shorten(arguments_text(call), 120)}"
+    why = f"  [{visible(shorten(text, 200))}]" if (text := reason(call)) else ""
+    return f"{visible(call['time'])} {status_word(call['status'], 9)} {what}{why}"

@@ -2,13 +2,101 @@
 
 import argparse
 from collections.abc import Callable
+from datetime import UTC, datetime
+
+from fumehood.audit.records import Checkpoint
+
+_STATUSES = (
+    *("executed", "failed", "killed", "rejected", "sandbox_error"),
+    *("interrupted", "replayed", "applied"),
+)
+_TIME_HELP = "an age (12h, 30d) or an ISO date or time, in UTC unless it has an offset"
+
+
+def _time(text: str) -> str:
+    from fumehood.audit.selection import parse_time
+
+    try:
+        return parse_time(text, datetime.now(UTC))
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _checkpoint(text: str) -> Checkpoint:
+    try:
+        return Checkpoint.parse(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _add_filters(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("filters; a call must match them all").add_argument
+    add("--session", metavar="ID")
+    add("--user", metavar="NAME")
+    add("--tool", metavar="NAME")
+    add("--status", metavar="STATUS", choices=_STATUSES, help=", ".join(_STATUSES))
+    add("--since", metavar="TIME", type=_time, help=f"begun at or after this: {_TIME_HELP}")
+    add("--until", metavar="TIME", type=_time, help="begun before this")
+
+
+def _add_head(command: argparse.ArgumentParser) -> None:
+    summary = "what `audit head` printed earlier; the chain must pass through it"
+    command.add_argument("--head", metavar="CHECKPOINT", type=_checkpoint, help=summary)
+
+
+def _add_output(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--output", metavar="FILE", help="write here instead of stdout")
 
 
 def _show(command: argparse.ArgumentParser) -> None:
     command.add_argument("--json", action="store_true", help="print one JSON object a call")
+    command.add_argument("--totals", action="store_true", help="print only the totals")
+    _add_filters(command)
+
+
+def _verify(command: argparse.ArgumentParser) -> None:
+    _add_head(command)
+    command.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def _export(command: argparse.ArgumentParser) -> None:
+    formats = ("text", "json", "jsonl", "csv")
+    command.add_argument("--format", choices=formats, default="text", help="default: text")
+    _add_output(command)
+    _add_filters(command)
+
+
+def _report(command: argparse.ArgumentParser) -> None:
+    _add_output(command)
+    _add_head(command)
+    _add_filters(command)
+
+
+def _claims(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    shapes = '{"file": "a.md", "change": "created"} or {"tool": "calc", "arguments": {...}}'
+    add("file", metavar="FILE", help=f"JSON or JSON Lines of {shapes}; - is stdin")
+    add("--session", metavar="ID", help="count only this session's calls")
+    add("--workspace", metavar="DIR", help="count only the calls in this workspace")
+    _add_head(command)
+    add("--json", action="store_true", help="print one JSON object a claim")
+
+
+def _prune(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--older-than", metavar="TIME", type=_time, required=True, help=_TIME_HELP)
+    add("--interrupted", action="store_true", help="old calls with no outcome are dead: prune them")
+    _add_head(command)
+    add("--json", action="store_true", help="print one JSON object")
 
 
 # Name: (summary, example, what adds its options).
 ACTIONS: dict[str, tuple[str, str, Callable[[argparse.ArgumentParser], None]]] = {
-    "show": ("List the logged calls.", "--json", _show),
+    "show": ("List the logged calls.", "--status rejected --since 2h", _show),
+    "verify": ("Check the chain, and name the first bad record.", '--head "$(cat head)"', _verify),
+    "head": ("Print a checkpoint to keep elsewhere.", "> head", lambda _: None),
+    "export": ("Write the calls as text, JSON or CSV.", "--format csv --output calls.csv", _export),
+    "report": ("Write the calls as one HTML page.", "--output report.html", _report),
+    "claims": ("Check what a model says it did.", "--workspace ws claims.jsonl", _claims),
+    "prune": ("Remove the oldest records, on the record.", "--older-than 90d", _prune),
 }

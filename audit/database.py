@@ -1,0 +1,59 @@
+"""The SQLite file that writers and readers share: its layout, its version and its errors."""
+
+import contextlib
+import sqlite3
+from collections.abc import Iterator
+
+from fumehood.audit.records import FORMAT_VERSION
+
+LOCK_WAIT_SECONDS = 30
+LAYOUT = (
+    """CREATE TABLE records (
+        seq INTEGER PRIMARY KEY,
+        time TEXT NOT NULL,
+        kind TEXT NOT NULL,
+        call_id TEXT NOT NULL,
+        session_id TEXT NOT NULL,
+        user TEXT NOT NULL,
+        tool TEXT NOT NULL,
+        status TEXT NOT NULL,
+        detail TEXT NOT NULL,
+        retry_key TEXT NOT NULL,
+        hash TEXT NOT NULL
+    )""",
+    "CREATE INDEX records_by_session ON records (session_id)",
+    "CREATE INDEX records_by_retry_key ON records (retry_key) WHERE retry_key != ''",
+)
+_APPLICATION_ID = int.from_bytes(b"fume")
+
+
+class AuditError(Exception):
+    """The log cannot be read or written. The message names the file and the cause."""
+
+
+def create_if_blank(connection: sqlite3.Connection) -> None:
+    if connection.execute("SELECT 1 FROM sqlite_master").fetchone() is None:
+        for statement in LAYOUT:
+            connection.execute(statement)
+        connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+        connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+
+def check_format(connection: sqlite3.Connection, path: str) -> None:
+    version = connection.execute("PRAGMA user_version").fetchone()[0]
+    if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID or version < 1:
+        raise AuditError(f"{path}: this is not a fumehood audit log")
+    if version != FORMAT_VERSION:
+        raise AuditError(
+            f"{path}: the log has format {version} and this fumehood reads format "
+            f"{FORMAT_VERSION}; upgrade fumehood"
+        )
+
+
+@contextlib.contextmanager
+def reported(path: str) -> Iterator[None]:
+    try:
+        yield
+    # Tampering causes the last two: a number with no successor, a name that is not UTF-8.
+    except (OSError, sqlite3.Error, OverflowError, UnicodeError) as error:
+        raise AuditError(f"{path}: cannot use the audit log: {error}") from error

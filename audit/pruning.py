@@ -1,0 +1,93 @@
+"""Removes the oldest records. Only ever a prefix, so that pruning cannot cover for a deletion."""
+
+import contextlib
+import getpass
+import os
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from fumehood.audit.log import AuditError, AuditLog
+from fumehood.audit.reading import Snapshot
+from fumehood.audit.records import Checkpoint, Record
+
+# Calls wait while a step runs, and are refused if they wait too long.
+_RECORDS_A_STEP = 50_000
+
+
+class Plan(NamedTuple):
+    steps: list[Checkpoint]  # The last record that each step removes.
+    held_by: str | None  # The call that keeps older records from going, if one does.
+
+
+class Pruned(NamedTuple):
+    removed: int
+    held_by: str | None
+
+    def summary(self) -> str:
+        done = f"removed {self.removed:,} record{'' if self.removed == 1 else 's'}"
+        if self.held_by is None:
+            return done
+        return (
+            f"{done}; stopped before call {self.held_by}, which had not ended by that time "
+            "(if it was interrupted, add --interrupted)"
+        )
+
+
+def plan_pruning(
+    records: Iterable[Record],
+    older_than: str,
+    abandoned: Collection[str] = (),
+    step: int = _RECORDS_A_STEP,
+) -> Plan:
+    """Cuts only where no call is under way. `abandoned` calls are taken never to end."""
+    steps: list[Checkpoint] = []
+    running: dict[str, None] = {}
+    step_start = 0
+    for record in records:
+        if record.time >= older_than:
+            break
+        if record.kind == "intent" and record.call_id not in abandoned:
+            running[record.call_id] = None
+        else:
+            running.pop(record.call_id, None)
+        if running:
+            continue
+        if steps and steps[-1].seq - step_start + 1 < step:
+            steps.pop()
+        else:
+            step_start = record.seq
+        steps.append(Checkpoint(record.seq, record.hash))
+    return Plan(steps, next(iter(running), None))
+
+
+def prune(
+    path: str, older_than: str, *, interrupted: bool = False, kept: Checkpoint | None = None
+) -> Pruned:
+    with Snapshot(path) as snapshot:
+        # Pruning a broken chain would destroy the evidence, and leave one that verifies.
+        if problem := snapshot.verify(kept).problem:
+            raise AuditError(f"{path}: nothing was pruned, because {problem}")
+        abandoned = _without_outcome(snapshot.records()) if interrupted else ()
+        plan = plan_pruning(snapshot.records(), older_than, abandoned)
+    with contextlib.closing(AuditLog(os.path.abspath(path))) as log:
+        removed = sum(
+            log.remove_through(last, user=_login(), older_than=older_than) for last in plan.steps
+        )
+    return Pruned(removed, plan.held_by)
+
+
+def _without_outcome(records: Iterable[Record]) -> set[str]:
+    running = set()
+    for record in records:
+        if record.kind == "intent":
+            running.add(record.call_id)
+        else:
+            running.discard(record.call_id)
+    return running
+
+
+def _login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError, ImportError):  # A container's or a service's user may have no name.
+        return "unknown"

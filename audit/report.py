@@ -1,0 +1,91 @@
+"""One self-contained HTML page. Its totals cover every selected call, its timeline the latest."""
+
+import heapq
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+from markupsafe import Markup, escape
+
+from fumehood.audit.export import arguments_text
+from fumehood.audit.reading import Snapshot
+from fumehood.audit.records import Call, Checkpoint, entries, reason, timestamp
+from fumehood.audit.selection import Selection, Totals
+from fumehood.audit.text import json_line, shorten, visible
+
+MOST_CALLS = 500
+_MOST_ENTRIES = 20
+_LONGEST_TEXT = 300
+_LONGEST_BLOCK = 2000
+# Few calls come near this, but each of the page's calls could.
+_MOST_TIMELINE_BYTES = 4 << 20
+
+
+def report_page(log: Snapshot, selection: Selection, kept: Checkpoint | None = None) -> str:
+    chain = log.verify(kept)
+    totals = Totals()
+
+    def counted() -> Iterator[list[int]]:
+        for call in log.calls(selection):
+            totals.add(call)
+            yield call["records"]
+
+    template = _template()
+    timeline: list[str] = []
+    room = _MOST_TIMELINE_BYTES
+    # Only their numbers are held, and the calls read again: one call can be megabytes.
+    latest = heapq.nlargest(MOST_CALLS, counted())
+    draw = template.make_module({"parts_only": True}).call_entry  # type: ignore[attr-defined]
+    for call in (call for numbers in latest for call in log.calls_from(numbers)):
+        entry = draw(call, chain)
+        if (room := room - len(entry.encode())) < 0:
+            break
+        timeline.append(entry)
+    return template.render(
+        parts_only=False,
+        path=log.path,
+        made=timestamp(datetime.now(UTC)),
+        chain=chain,
+        kept=kept,
+        filters={name: value for name, value in selection._asdict().items() if value is not None},
+        totals=totals,
+        timeline=timeline[::-1],
+    )
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True, finalize=_as_text, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {
+        "entries": entries,
+        "fields": _fields,
+        "reason": reason,
+        "arguments": arguments_text,
+        "json": json_line,
+        "block": _block,
+        "number": "{:,}".format,
+    }
+    environment.globals["most_entries"] = _MOST_ENTRIES
+    return environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
+
+
+def _as_text(value: object) -> object:
+    """Every value on the page passes through here, and is escaped afterwards."""
+    if isinstance(value, Markup):  # What the template has drawn already.
+        return value
+    if value is None or isinstance(value, jinja2.Undefined):
+        return ""
+    return visible(shorten(value if isinstance(value, str) else json_line(value), _LONGEST_TEXT))
+
+
+def _block(text: object) -> Markup:
+    """Longer text, which keeps its line breaks."""
+    return escape("\n".join(map(visible, shorten(str(text), _LONGEST_BLOCK).split("\n"))))
+
+
+def _fields(call: Call, name: str) -> dict[str, Any]:
+    value = call.get(name)
+    return value if isinstance(value, dict) else {}
