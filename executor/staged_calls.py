@@ -14,9 +14,12 @@ from fumehood.profiles.profile import Entry, Profile, within, within_any
 from fumehood.workspace import git
 from fumehood.workspace.diffs import unified_diff
 from fumehood.workspace.nodes import Change
+from fumehood.workspace.snapshot import ancestors
 from fumehood.workspace.staging import Stage, StagingError
 from fumehood.workspace.store import Store
 from fumehood.workspace.survey import survey
+
+_LOADED_UNASKED = (".envrc", "conftest.py", "pyvenv.cfg", "sitecustomize.py", "usercustomize.py")
 
 
 class Fate(NamedTuple):
@@ -48,7 +51,9 @@ class StagedCalls:
         except (OSError, StagingError) as error:
             if result is None:
                 raise SandboxError(f"the call could not be staged: {error}") from error
-            return replace(result, status="failed", error=f"nothing was applied: {error}")
+            return replace(
+                result, status="failed", value=None, error=f"nothing was applied: {error}"
+            )
 
     def _run_on(self, stage: Stage, profile: Profile, job: Job) -> tuple[Profile, Outcome]:
         # Other writable paths lie inside the workspace, or staging would have been refused.
@@ -87,6 +92,7 @@ class StagedCalls:
                 )
         if changes:
             self._store.apply(result.call_id, stage, changes, keep=fate.keep_undo)
+        stage.carry_over_times()
         return staged
 
     def _flags(self, stage: Stage, changes: Sequence[Change]) -> Iterator[Alert]:
@@ -97,14 +103,18 @@ class StagedCalls:
         }
         for change in changes:
             path, new = change.path, change.new
-            if new is None or new.kind == "folder" or path.endswith(".sample"):
+            if new is None or new.kind == "folder":
                 continue
             # A HEAD outside .git can make any folder a repository, with a config of its own.
             makes_repository = os.path.basename(path) == "HEAD" and ".git" not in path.split("/")
-            if git.is_trusted_by_git(path) or makes_repository or within_any(path, names):
-                message = (
-                    f"it writes {path}, which can make git or Python run code outside the sandbox"
-                )
+            runs_later = (
+                (git.is_trusted_by_git(path) and not path.endswith(".sample"))
+                or makes_repository
+                or within_any(path, names)
+                or _starts_by_itself(stage.workspace, path)
+            )
+            if runs_later:
+                message = f"it writes {path}, which can make a program run code outside the sandbox"
                 yield Alert(
                     "trusted_path_changed" if change.old else "trusted_path_created", path, message
                 )
@@ -124,6 +134,13 @@ def effects_of(changes: Sequence[Change]) -> list[Effect]:
             digest = new.content if new and new.kind == "file" else None
             effects.append(Effect.of(path, existed, exists, digest))
     return effects
+
+
+def _starts_by_itself(workspace: str, path: str) -> bool:
+    """Files that Python, pytest or a shell load unasked, and any in a virtual environment."""
+    return os.path.basename(path) in _LOADED_UNASKED or any(
+        os.path.lexists(os.path.join(workspace, folder, "pyvenv.cfg")) for folder in ancestors(path)
+    )
 
 
 def _climbs_out(path: str, target: str) -> bool:

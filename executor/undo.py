@@ -19,7 +19,9 @@ def recover(store: str, journal: Journal, session: str, workspace: str) -> list[
     try:
         recovered = Store(store).recover(workspace)
     except (OSError, StagingError) as error:
-        raise SandboxError(f"an interrupted change could not be rolled back: {error}") from error
+        raise SandboxError(
+            f"an interrupted change, kept in {store}, could not be rolled back: {error}"
+        ) from error
     alerts = []
     for call, left in recovered:
         message = f"call {call.call_id} was cut short while changing files, and is now rolled back"
@@ -35,14 +37,13 @@ def workspace_to_undo(store: str, call_id: str | None, *, anywhere: bool) -> str
     """The named call's workspace; or the current folder, unless only another has anything."""
     here = os.path.realpath(os.curdir)
     try:
-        calls = [each for each in Store(store).known() if call_id in (None, each.call_id)]
+        call = Store(store).latest(call_id, None if call_id else here)
+        call = call or (Store(store).latest(call_id, None) if anywhere else None)
     except (OSError, StagingError) as error:
         raise ConfigurationError(str(error)) from error
-    if not calls:
+    if call is None:
         raise ConfigurationError(_nothing_kept(call_id))
-    if call_id or (anywhere and all(each.workspace != here for each in calls)):
-        return calls[-1].workspace
-    return here
+    return call.workspace
 
 
 def undo(
@@ -66,10 +67,9 @@ def undo(
             alerts := recover(store, journal, blank.session_id, workspace)
         ):
             return replace(blank, status="executed", effects=None, warnings=alerts)
-        calls = [each for each in Store(store).known() if each.workspace == workspace]
-        if not (calls := [each for each in calls if call_id in (None, each.call_id)]):
+        if (found := Store(store).latest(call_id, workspace)) is None:
             return refusal("nothing_to_undo", f"in {workspace}, {_nothing_kept(call_id)}")
-        call = calls[-1]
+        call = found
         Store(store).undo(call, announce)
     except StagingError as error:
         if not effects:

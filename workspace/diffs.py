@@ -12,6 +12,7 @@ _LARGEST_FILE = 512 << 10
 _LARGEST_DIFF = 1 << 20
 _MOST_MATCHED_LINES = 20_000
 _MATCHING_SECONDS = 2
+_CONTEXT = 3
 
 
 class _TimedMatcher(difflib.SequenceMatcher[str]):
@@ -22,7 +23,7 @@ class _TimedMatcher(difflib.SequenceMatcher[str]):
     def find_longest_match(
         self, alo: int = 0, ahi: int | None = None, blo: int = 0, bhi: int | None = None
     ) -> difflib.Match:
-        if time.thread_time() > self.deadline or len(self.b) > _MOST_MATCHED_LINES:  # type: ignore[attr-defined]
+        if time.thread_time() > self.deadline:
             return difflib.Match(alo, blo, 0)
         return super().find_longest_match(alo, ahi, blo, bhi)
 
@@ -39,7 +40,10 @@ def unified_diff(workspace: str, view: str, changes: Sequence[Change]) -> str:
             break
         pieces.append("".join(_file_diff(workspace, view, change, deadline)))
         size += len(pieces[-1])
-    return "".join(pieces)
+    kept = {change.path.rpartition("/")[0] for change in changes}
+    emptied = (c for c in changes if c.old and c.old.kind == "folder" and c.path not in kept)
+    notes = [f"(the empty folder {json.dumps(each.path)} is removed)\n" for each in emptied]
+    return "".join(notes[:100] + pieces)
 
 
 def _shown(node: Node | None) -> Node | None:
@@ -56,14 +60,26 @@ def _file_diff(workspace: str, view: str, change: Change, deadline: float) -> It
     if before is None or after is None:
         yield "(binary or above 512 KiB: contents not shown)\n"
         return
+    # Only the middle is matched, with enough of the common ends to give it context.
+    skipped = max(0, _common_length(before, after) - _CONTEXT)
+    before, after = before[skipped:], after[skipped:]
+    ending = max(0, _common_length(before[::-1], after[::-1]) - _CONTEXT)
+    ending = min(ending, max(0, min(len(before), len(after)) - 2 * _CONTEXT))
+    before, after = before[: len(before) - ending], after[: len(after) - ending]
     matcher = _TimedMatcher(None, before, after)
-    matcher.deadline = deadline
-    for group in matcher.get_grouped_opcodes():
+    matcher.deadline = deadline if max(len(before), len(after)) <= _MOST_MATCHED_LINES else 0
+    for group in matcher.get_grouped_opcodes(_CONTEXT):
         (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = group[0], group[-1]
-        yield f"@@ -{_range(old_start, old_end)} +{_range(new_start, new_end)} @@\n"
+        old_range = _range(skipped + old_start, skipped + old_end)
+        yield f"@@ -{old_range} +{_range(skipped + new_start, skipped + new_end)} @@\n"
         for tag, old_from, old_to, new_from, new_to in group:
             yield from _marked(" " if tag == "equal" else "-", before[old_from:old_to])
             yield from _marked("+", [] if tag == "equal" else after[new_from:new_to])
+
+
+def _common_length(first: Sequence[str], second: Sequence[str]) -> int:
+    differing = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differing, min(len(first), len(second)))
 
 
 def _lines(root: str, path: str, node: Node | None) -> list[str] | None:

@@ -37,6 +37,11 @@ class Change(NamedTuple):
         return "folder" in (self.old.kind, self.new.kind)
 
 
+def folder_node(mode: int) -> Node:
+    """Always open to its owner, who has yet to fill it or empty it."""
+    return Node("folder", mode & 0o3777 | stat.S_IRWXU)
+
+
 def open_file(root: str, path: str) -> BinaryIO:
     return open(open_beneath(root, path.replace("/", os.sep), os.O_RDONLY), "rb")
 
@@ -66,7 +71,7 @@ def node_at(root: str, path: str, largest: int) -> Node | None:
         raise
     if stat.S_ISREG(mode):
         return Node("file", mode & 0o777, sha256(root, path, largest))
-    return Node("folder", mode & 0o777 | stat.S_IRWXU) if stat.S_ISDIR(mode) else Node("other")
+    return folder_node(mode) if stat.S_ISDIR(mode) else Node("other")
 
 
 def remove(root: str, path: str, *, is_folder: bool = False) -> None:
@@ -78,7 +83,10 @@ def put(root: str, path: str, node: Node, source: BinaryIO | None, temporary: st
     """Make `node` stand at `path`. A crash leaves the old entry or the new, and `temporary`."""
     with _parent(root, path) as (folder, name):
         if node.kind == "folder":
-            os.mkdir(name, node.mode, dir_fd=folder)
+            os.mkdir(name, stat.S_IRWXU, dir_fd=folder)
+            made = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+            os.fchmod(made, node.mode)
+            os.close(made)
             return
         if source is None:
             os.symlink(node.content, temporary, dir_fd=folder)

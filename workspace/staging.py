@@ -26,6 +26,7 @@ class Stage:
         self.view, self.work = os.path.join(folder, "view"), os.path.join(folder, "work")
         self._before = before
         self._copied: Snapshot | None = None
+        self._retimed: dict[str, int] = {}
         os.mkdir(self.view, 0o700)
         os.mkdir(self.work, 0o700)
 
@@ -69,6 +70,13 @@ class Stage:
         changes = (self._change(path, touched[path]) for path in sorted(touched))
         return [change for change in changes if _matters(change)]
 
+    def carry_over_times(self) -> None:
+        """A `touch` changes no content, so it is no change to review or undo. But make needs it."""
+        for path, modified in self._retimed.items():
+            with contextlib.suppress(OSError), nodes.open_file(self.workspace, path) as file:
+                if Stamp.of(os.fstat(file.fileno())) == self._before.stamps.get(path):
+                    os.utime(file.fileno(), ns=(modified, modified))
+
     def _touched_in_overlay(self, upper: Snapshot) -> dict[str, Stamp | None]:
         """A character device marks a deletion, and an opaque folder replaces the one beneath."""
         touched = {
@@ -96,11 +104,15 @@ class Stage:
             os.chmod(os.path.join(self.view, path), stat.S_IRUSR)  # The tool may have locked it.
             new = Node("file", staged.mode & 0o777, nodes.sha256(self.view, path, LARGEST_STAGE))
         elif staged and staged.is_folder:
-            new = Node("folder", staged.mode & 0o777 | stat.S_IRWXU)
+            new = nodes.folder_node(staged.mode)
         elif staged:
             new = nodes.node_at(self.view, path, 0)
         old = nodes.node_at(self.workspace, path, LARGEST_STAGE)
-        change = Change(path, old, new)
+        if old and old.kind == "other" and new and new.kind != "other":
+            raise StagingError(f"{path} is a socket or FIFO, which a staged call cannot replace")
+        change = Change(path, old, None if new and new.kind == "other" else new)
+        if staged and new == old and stat.S_ISREG(staged.mode):
+            self._retimed[path] = staged.modified
         # Read after the node, so that an unchanged stamp vouches for what was just hashed.
         now = Stamp.of(os.lstat(os.path.join(self.workspace, path))) if old else None
         if _matters(change) and now != self._before.stamps.get(path):

@@ -7,6 +7,7 @@ import stat
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from fumehood.workspace.nodes import Change
 from fumehood.workspace.staging import Stage, StagingError
@@ -14,19 +15,20 @@ from fumehood.workspace.transaction import APPLIED, PENDING, Transaction
 
 LARGEST_STORE = 1 << 30
 OLDEST_SECONDS = 7 * 24 * 3600
-_STAGE = "stage-"
+_PRUNING_SECONDS = 60
+_STAGE, _PRUNED = "stage-", "pruned"
 
 
 class Store:
     def __init__(self, folder: str) -> None:
         self._folder = folder
+        self._unfinished = os.path.join(folder, "unfinished")
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[str]:
         """A folder for one stage. Its lock shows others that its owner is alive."""
         with contextlib.ExitStack() as held:
             with self._locked():
-                self._prune()
                 folder = tempfile.mkdtemp(prefix=_STAGE, dir=self._folder)
                 held.enter_context(_lock(folder))
             held.callback(_remove_tree, folder)
@@ -34,32 +36,60 @@ class Store:
 
     def apply(self, call_id: str, stage: Stage, changes: list[Change], *, keep: bool) -> None:
         folder = os.path.join(self._folder, call_id)
-        with self._locked():
+        with self._locked(), self._changing():
             Transaction.apply(folder, stage.workspace, changes, stage.view)
             if not keep:
                 Transaction.load(folder, APPLIED).discard()
-            self._prune()
+            # Pruning reads every call's folder, so small calls in quick succession share one.
+            recent = time.time() - self._pruned_at() < _PRUNING_SECONDS
+            if not recent or (keep and _size(folder) > LARGEST_STORE // 1000):
+                self._prune()
 
-    def known(self) -> list[Transaction]:
-        """The calls that can be undone, or must be rolled back, oldest first."""
+    def latest(self, call_id: str | None, workspace: str | None) -> Transaction | None:
+        """The newest call that fits and can be undone or must be rolled back."""
         if not os.path.isdir(self._folder):
-            return []
+            return None
         with self._locked():
             self._prune()
-            calls = (*self._transactions(APPLIED), *self._transactions(PENDING))
-            return sorted(calls, key=lambda each: each.time)
+            for entry in self._newest_first():
+                for state in (APPLIED, PENDING) if call_id in (None, entry.name) else ():
+                    if os.path.exists(os.path.join(entry.path, state)):
+                        call = Transaction.load(entry.path, state)
+                        if workspace in (None, call.workspace):
+                            return call
+        return None
 
     def undo(self, call: Transaction, announce: Callable[[list[Change]], None]) -> None:
-        with self._locked():
+        with self._locked(), self._changing():
             if not os.path.exists(os.path.join(call.folder, APPLIED)):
                 raise StagingError(f"call {call.call_id} has just been undone")
             call.undo(announce)
 
     def recover(self, workspace: str) -> list[tuple[Transaction, list[str]]]:
         """Roll back what a crash left half done, each with the paths that had to be left."""
+        if not os.path.exists(self._unfinished):
+            return []
         with self._locked():
-            pending = [each for each in self._transactions(PENDING) if each.workspace == workspace]
-            return [(each, each.roll_back()) for each in pending]
+            folders = (entry.path for entry in self._newest_first())
+            pending = [
+                Transaction.load(folder, PENDING)
+                for folder in folders
+                if os.path.exists(os.path.join(folder, PENDING))
+            ]
+            done = [(each, each.roll_back()) for each in pending if each.workspace == workspace]
+            if len(done) == len(pending):
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(self._unfinished)
+            return done
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[None]:
+        """Leaves a mark if cut short. Without one, no call has to search for pending plans."""
+        marked_already = os.path.exists(self._unfinished)
+        Path(self._unfinished).touch()
+        yield
+        if not marked_already:
+            os.unlink(self._unfinished)
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
@@ -67,26 +97,33 @@ class Store:
         with _lock(self._folder):
             yield
 
-    def _transactions(self, state: str) -> Iterator[Transaction]:
-        for name in os.listdir(self._folder):
-            if os.path.exists(os.path.join(self._folder, name, state)):
-                yield Transaction.load(os.path.join(self._folder, name), state)
+    def _newest_first(self) -> list[os.DirEntry[str]]:
+        with os.scandir(self._folder) as listed:
+            folders = [entry for entry in listed if entry.is_dir(follow_symlinks=False)]
+        return sorted(folders, key=_changed_at, reverse=True)
+
+    def _pruned_at(self) -> float:
+        mark = Path(self._folder, _PRUNED)
+        return mark.stat().st_mtime if mark.exists() else 0
 
     def _prune(self) -> None:
         """Drop abandoned stages, and undo data past the age or, oldest first, past the size."""
-        with os.scandir(self._folder) as listed:
-            folders = [entry for entry in listed if entry.is_dir(follow_symlinks=False)]
+        Path(self._folder, _PRUNED).touch()
         size = 0
-        for entry in sorted(folders, key=_changed_at, reverse=True):
+        for entry in self._newest_first():
             if entry.name.startswith(_STAGE):
                 with contextlib.suppress(OSError), _lock(entry.path, wait=False):
                     _remove_tree(entry.path)
             elif not os.path.exists(os.path.join(entry.path, PENDING)):
-                with os.scandir(entry.path) as files:
-                    newest, size = not size, size + sum(file.stat().st_size for file in files)
+                newest, size = not size, size + _size(entry.path)
                 too_old = time.time() - _changed_at(entry) > OLDEST_SECONDS
                 if too_old or (size > LARGEST_STORE and not newest):
                     Transaction(entry.path, "", 0, []).discard()
+
+
+def _size(folder: str) -> int:
+    with os.scandir(folder) as files:
+        return sum(file.stat().st_size for file in files)
 
 
 def _changed_at(entry: os.DirEntry[str]) -> float:

@@ -66,6 +66,9 @@ class Transaction:
     def undo(self, announce: Callable[[list[Change]], None]) -> None:
         backwards = [change.reversed() for change in self.changes]
         self._refuse_conflicts(backwards)
+        for change in self.changes:
+            if not self._can_restore(change):
+                raise StagingError(f"the saved copy of {change.path} in {self.folder} is damaged")
         announce(backwards)
         self._mark(APPLIED, PENDING)
         if kept := self.roll_back():
@@ -80,12 +83,17 @@ class Transaction:
             with contextlib.suppress(OSError):
                 nodes.remove(self.workspace, os.path.join(folder, self._temporary))
         backwards, foreign = [], []
-        for change in self.changes:
-            now = self._node(change.path)
+        restored_folders = {""}
+        for change in sorted(self.changes, key=lambda change: change.path.split("/")):
+            now, parent = self._node(change.path), change.path.rpartition("/")[0]
             if _same(now, change.old):
                 continue
-            if _same(now, change.new) or (now is None and change.clears_first):
+            is_ours = _same(now, change.new) or (now is None and change.clears_first)
+            has_place = parent in restored_folders or _same(self._node(parent), Node("folder"))
+            if is_ours and has_place and self._can_restore(change):
                 backwards.append(Change(change.path, now, change.old))
+                if _same(change.old, Node("folder")):
+                    restored_folders.add(change.path)
             else:
                 foreign.append(change.path)
         self._perform(backwards, self._saved_copy)
@@ -131,10 +139,7 @@ class Transaction:
             if change.old and change.old.kind == "file":
                 with nodes.open_file(self.workspace, change.path) as original:
                     self._write(change.old.content, original)
-                if (
-                    nodes.sha256(self.folder, change.old.content, LARGEST_STAGE)
-                    != change.old.content
-                ):
+                if not self._can_restore(change):
                     raise StagingError(f"{change.path} is being changed")
         plan = {"format": FORMAT_VERSION, "workspace": self.workspace, "time": self.time}
         self._write("draft", json.dumps({**plan, "changes": self.changes}).encode())
@@ -149,6 +154,15 @@ class Transaction:
                 shutil.copyfileobj(source, file)
             file.flush()
             os.fsync(file.fileno())
+
+    def _can_restore(self, change: Change) -> bool:
+        if change.old is None or change.old.kind != "file":
+            return True
+        with contextlib.suppress(OSError):
+            return (
+                nodes.sha256(self.folder, change.old.content, LARGEST_STAGE) == change.old.content
+            )
+        return False
 
     def _saved_copy(self, change: Change) -> BinaryIO:
         assert change.new is not None

@@ -143,6 +143,8 @@ def test_review_stages_an_append(supervisor, workspace):
         "mkdir .husky; touch .husky/pre-commit",
         "mkdir -p bare/objects; touch bare/HEAD",
         "ln -s .. up",
+        "ln -s .. up.sample",
+        "touch conftest.py",
         "ln -s . here; ln -s here/.. up",
     ],
 )
@@ -256,3 +258,66 @@ def test_command_line(furnished, log):
     assert "created gone" in cli("undo", "--audit", log).stdout
     assert (furnished / "gone").read_text() == "gone\n"
     assert cli("undo", *common).returncode == 1
+
+
+def test_review_asks_about_an_addition_to_a_virtual_environment(supervisor, workspace):
+    write(workspace / ".venv/pyvenv.cfg")
+    assert codes(terminal(supervisor(REVIEW), "touch .venv/start.pth")) == ["no_approver"]
+
+
+def test_review_prompt_masks_secrets_and_names_an_empty_folder(supervisor, workspace):
+    secrets = ['dum"my\\pass-123', "first-dummy-line\nsecond-dummy-line"]
+    write(workspace / "a", "\n".join([*secrets, ""]))
+    (workspace / "empty").mkdir()
+    asked = []
+    hood = supervisor(REVIEW, approver=asked.append, secrets=secrets)
+    result = terminal(hood, "cat a a > b; echo >> a; rmdir empty")
+    assert "dum" not in asked[0].text + result.diff
+    assert '"empty" is removed' in asked[0].text
+
+
+def test_times_and_folder_permissions_are_applied_and_restored(supervisor, workspace):
+    os.utime(write(workspace / "stamp"), (0, 0))
+    (workspace / "shared").mkdir()
+    (workspace / "shared").chmod(0o2777)
+    hood = supervisor(keep_undo=True)
+    output(sh(hood, "touch stamp; mkdir -m 770 made; rmdir shared"))
+    assert (workspace / "stamp").stat().st_mtime > 0
+    assert (workspace / "made").stat().st_mode & 0o7777 == 0o770
+    hood.undo()
+    assert (workspace / "shared").stat().st_mode & 0o7777 == 0o2777
+
+
+def test_file_moved_onto_a_fifo_is_not_lost(supervisor, workspace):
+    os.mkfifo(workspace / "fifo")
+    data = write(workspace / "data", "precious")
+    assert "nothing was applied" in sh(supervisor(keep_undo=True), "mv data fifo").error
+    assert data.read_text() == "precious"
+
+
+def test_damaged_undo_data_is_refused_and_blocks_no_later_call(supervisor, furnished, log):
+    hood = supervisor(keep_undo=True)
+    older, newer = (
+        log.with_name("audit.db.undo") / sh(hood, f"echo new > {name}").call_id
+        for name in ("edited", "gone")
+    )
+    (older / "applied.json").write_text("{")
+    (copy,) = (file for file in newer.iterdir() if file.suffix != ".json")
+    saved = copy.read_bytes()
+    copy.write_bytes(b"")
+    assert "damaged" in hood.undo().findings[0].message
+    assert (furnished / "gone").read_text() == "new\n"
+    copy.write_bytes(saved)
+    assert (hood.undo().status, (furnished / "gone").read_text()) == ("executed", "gone\n")
+
+
+def test_recovery_leaves_what_was_moved_meanwhile_and_lets_work_go_on(supervisor, furnished, log):
+    folder = log.with_name("audit.db.undo")
+    call = folder / sh(supervisor(keep_undo=True), "rm folder/c gone").call_id
+    (call / "applied.json").rename(call / "pending.json")  # As a crash would have left it.
+    (folder / "unfinished").touch()
+    (furnished / "folder").rename(furnished / "moved")
+    (warning,) = sh(supervisor(), "true").warnings
+    assert ("except folder/c" in warning.message, (furnished / "gone").exists()) == (True, True)
+    assert b"folder/c\n" in [file.read_bytes() for file in call.iterdir()]
+    assert sh(supervisor(), "true").warnings == []
