@@ -1,20 +1,22 @@
 """Asks the host whether a call may run. Anything but a plain yes, in time, is a no."""
 
+import contextlib
 import contextvars
 import copy
 import json
 import queue
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fumehood.audit.text import json_line, shorten, visible
-from fumehood.executor.builtin_tools import TERMINAL
+from fumehood.executor.builtin_tools import REPLACING, TERMINAL
 from fumehood.executor.checks import Verdict
 from fumehood.executor.policy import Risk
 from fumehood.executor.proposals import Proposal
+from fumehood.executor.redaction import Redactor
 from fumehood.executor.result import Effect, Finding
 
 if TYPE_CHECKING:
@@ -30,7 +32,7 @@ class ApprovalRequest:
     arguments: dict[str, Any]
     risk_level: Risk
     reason: str
-    # What `Decision(remember=True)` would cover. None if the call is irreversible.
+    # What `Decision(remember=True)` would cover. None if it cannot be remembered.
     scope: str | None
     # The whole request, safe to print, with known secrets masked.
     text: str
@@ -39,6 +41,8 @@ class ApprovalRequest:
     # In review mode, what the call has changed in its staged copy. Otherwise None.
     effects: list[Effect] | None = None
     diff: str | None = None
+    # Set once nobody is waiting for the answer any more.
+    _withdrawn: threading.Event = field(default_factory=threading.Event, repr=False)
 
 
 @dataclass(frozen=True)
@@ -77,12 +81,12 @@ class Answer(NamedTuple):
 
 
 class Approvals:
-    def __init__(self, approver: Approver | None, timeout: float, secrets: Iterable[str]) -> None:
+    def __init__(self, approver: Approver | None, timeout: float, redactor: Redactor) -> None:
         self._approver = approver
         name: str = getattr(approver, "__name__", type(approver).__name__)
         self._name = None if approver is None else name
         self._timeout = timeout
-        self._secrets = sorted((json_line(each)[1:-1] for each in secrets), key=len, reverse=True)
+        self._redactor = redactor
         self._remembered: set[str] = set()
 
     def forget(self) -> None:
@@ -114,6 +118,8 @@ class Approvals:
         key, scope = _scope(proposal, verdict)
         request = self._request(proposal, verdict, scope, staged)
         answer = _answer_in_time(self._approver, request, caller)
+        if caller.cancel.is_set():
+            return refusal("interrupted", "the host cancelled the call")
         if isinstance(answer, TimeoutError):
             return refusal("approval_timeout", "no approval came in time")
         decision = Decision(answer) if isinstance(answer, bool) else answer
@@ -129,12 +135,6 @@ class Approvals:
             return Answer(None, {"approver": self._name, "answer": "session", "scope": scope})
         return Answer(None, {"approver": self._name, "answer": "once"})
 
-    def _mask(self, text: str) -> str:
-        """Known values only: masking what merely looks secret would let a model hide a command."""
-        for secret in self._secrets:
-            text = text.replace(secret, "[REDACTED]")
-        return text
-
     def _request(
         self, proposal: Proposal, verdict: Verdict, scope: str | None, staged: Staged | None
     ) -> ApprovalRequest:
@@ -147,14 +147,19 @@ class Approvals:
                 lines.append(f"  {json_line(path)} is {json_line(place.location.relative)}")
         if staged:
             lines += (f"  {effect.change} {json_line(effect.path)}" for effect in staged.effects)
-            lines += (f"  | {line.expandtabs()}" for line in staged.diff.split("\n")[:-1])
+            for line in staged.diff.split("\n")[:-1]:
+                is_new = line.startswith("+")
+                lines.append(f"  | {line if is_new else self._redactor.text(line)}")
+        # The model's words lose known values only: were whatever looks secret masked, a model
+        # could hide a command.
+        mask = self._redactor.known_values
         return ApprovalRequest(
             tool=proposal.tool,
             arguments=copy.deepcopy(proposal.arguments),
             risk_level=verdict.risk_level,
             reason=reason,
-            scope=scope and self._mask(scope),
-            text=self._mask("\n".join(map(visible, lines))),
+            scope=scope and mask(scope),
+            text="\n".join(visible(mask(line).expandtabs()) for line in lines),
             timeout=self._timeout,
             effects=list(staged.effects) if staged else None,
             diff=staged.diff if staged else None,
@@ -163,7 +168,8 @@ class Approvals:
 
 def _scope(proposal: Proposal, verdict: Verdict) -> tuple[str | None, str | None]:
     """What approving for the session covers: a key for comparing, and the same in words."""
-    if verdict.risk_level == "high" or verdict.tool is None:
+    # Repeating a call that creates a file overwrites it, which always asks.
+    if verdict.risk_level == "high" or verdict.tool is None or verdict.tool.builtin in REPLACING:
         return None, None
     # Resolved, so that re-pointing a link leaves the scope.
     files = [place.location.relative for place in verdict.places.values()]
@@ -189,19 +195,26 @@ def _answer_in_time(approver: Approver, request: ApprovalRequest, caller: Caller
 
     deadline = time.monotonic() + request.timeout
     threading.Thread(target=contextvars.copy_context().run, args=[consult], daemon=True).start()
-    while (left := deadline - time.monotonic()) > 0 and not caller.cancel.is_set():
-        try:
-            return answers.get(timeout=min(left, _POLL_SECONDS))
-        except queue.Empty:
-            continue
-    return TimeoutError()
+    try:
+        while (left := deadline - time.monotonic()) > 0 and not caller.cancel.is_set():
+            with contextlib.suppress(queue.Empty):
+                return answers.get(timeout=min(left, _POLL_SECONDS))
+        return TimeoutError()
+    finally:
+        request._withdrawn.set()
 
 
 def _awaited(answer: Awaitable[object], request: ApprovalRequest, caller: Caller) -> object:
     """On the caller's own event loop if there is one, since the approver's objects live there."""
     import asyncio
 
-    bounded = asyncio.wait_for(answer, request.timeout)
+    async def until_withdrawn() -> object:
+        task = asyncio.ensure_future(answer)
+        while not (task.done() or request._withdrawn.is_set()):
+            await asyncio.wait([task], timeout=_POLL_SECONDS)
+        task.cancel()
+        return await task
+
     if caller.loop is None:
-        return asyncio.run(bounded)
-    return asyncio.run_coroutine_threadsafe(bounded, caller.loop).result()
+        return asyncio.run(until_withdrawn())
+    return asyncio.run_coroutine_threadsafe(until_withdrawn(), caller.loop).result()

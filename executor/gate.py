@@ -50,7 +50,9 @@ class Gate:
                 self._grants.returned.note(result)
 
     def preview(self, proposals: Iterable[Proposal]) -> Iterator[tuple[Proposal, Verdict]]:
-        """Verdicts as a run would give them: a file that a built-in would create then exists."""
+        """Verdicts as a run would give them: earlier calls create files and use up rates."""
+        with self._lock:
+            rates = self._rates.copy()
         created: set[str] = set()
 
         def look(path: str) -> Place:
@@ -60,11 +62,13 @@ class Gate:
             return replace(place, location=place.location._replace(kind="file"))
 
         for proposal in proposals:
-            verdict = self._judge(proposal, self.rules, look)
+            verdict = self._judge(proposal, self.rules, look, rates)
             if verdict.approval_reason and self.approvals.covers(proposal, verdict):
                 verdict = replace(verdict, approval_reason=None)
             if not verdict.findings and verdict.tool and verdict.tool.builtin in REPLACING:
                 created.update(place.location.real for place in verdict.places.values())
+            if not verdict.findings:
+                rates.count(proposal.tool, time.monotonic())
             yield proposal, verdict
 
     def admit(
@@ -75,7 +79,7 @@ class Gate:
         `rules` are those in force when the call arrived. A call without findings has been
         counted against its grant and its rate.
         """
-        verdict = self._judge(proposal, rules, self._look)
+        verdict = self._judge(proposal, rules, self._look, self._rates)
         noted: dict[str, Any] = {}
         if verdict.findings or verdict.tool is None:
             return verdict, noted
@@ -92,7 +96,7 @@ class Gate:
         with self._lock:
             # Again, since the mode, the clock and other calls may have moved meanwhile.
             now = datetime.now(UTC)
-            findings = self._spent(proposal.tool, arguments, now)
+            findings = self._spent(proposal.tool, arguments, now, self._rates)
             if self.rules.mode != rules.mode:
                 message = "the host changed the mode while this call waited; propose it again"
                 findings.insert(0, Finding("permission", "mode_changed", message, "session.mode"))
@@ -102,15 +106,19 @@ class Gate:
                     noted["grant"] = grant
         return replace(verdict, findings=findings), noted
 
-    def _judge(self, proposal: Proposal, rules: Rules, look: Callable[[str], Place]) -> Verdict:
+    def _judge(
+        self, proposal: Proposal, rules: Rules, look: Callable[[str], Place], rates: Rates
+    ) -> Verdict:
         verdict = judge(proposal, rules, look)
         if verdict.tool is None:
             return verdict
         arguments = templates.with_defaults(verdict.tool.parameters, proposal.arguments)
         with self._lock:
-            later = self._spent(proposal.tool, arguments, datetime.now(UTC))
+            later = self._spent(proposal.tool, arguments, datetime.now(UTC), rates)
         return replace(verdict, findings=verdict.findings + later) if later else verdict
 
-    def _spent(self, tool: str, arguments: Mapping[str, Any], now: datetime) -> list[Finding]:
+    def _spent(
+        self, tool: str, arguments: Mapping[str, Any], now: datetime, rates: Rates
+    ) -> list[Finding]:
         granted = self._grants.findings(tool, arguments, now)
-        return [*granted, *self._rates.findings(tool, time.monotonic())]
+        return [*granted, *rates.findings(tool, time.monotonic())]

@@ -26,6 +26,9 @@ def read_terms(
     expires: datetime | timedelta | None,
 ) -> Terms:
     """Raises ValueError."""
+    for source in returned_by.values():
+        if not (isinstance(source, str) or (isinstance(source, tuple | list) and len(source) == 2)):
+            raise ValueError("returned_by takes a tool's name, or (tool, key), for each argument")
     sources: dict[str, tuple[str, str | None]] = {
         name: (source, None) if isinstance(source, str) else (source[0], source[1])
         for name, source in returned_by.items()

@@ -95,7 +95,7 @@ class Pipeline:
         self._gate = Gate(
             Rules(self.registry, settings.mode, document.global_rules, terminal, dry_run),
             self.confinement.look,
-            Approvals(approver, settings.approval_timeout, known.values()),
+            Approvals(approver, settings.approval_timeout, self._redactor),
             settings.rate_limits,
             self._user,
         )
@@ -143,7 +143,10 @@ class Pipeline:
             result = self._admit_and_run(proposal, caller, None)
         else:
             retry = Retry.of(key, proposal, self.confinement.grounds.workspace, self._user)
-            with one_at_a_time(retry):
+            with one_at_a_time(retry, caller.cancel) as has_turn:
+                if not has_turn:
+                    stopped = Finding("approval", "interrupted", "the host cancelled the call")
+                    return self._reject(proposal, [stopped], self._context(proposal))
                 result = self._run_at_most_once(proposal, caller, retry)
         self._gate.note_returned(result)
         return result

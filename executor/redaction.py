@@ -17,6 +17,8 @@ _ANY_MARKER = rf"\[REDACTED(?::({'|'.join(sorted(secret_patterns.KINDS))}))?\]"
 # A known value too long for the lookahead is recognised at a cut by this many characters.
 _LONG_VALUE_HEAD = 256
 _SHORTEST_BASE64 = 8
+_SHORTEST_PART = 8
+_ELLIPSIS = "..."
 _MOST_PASSES = 5
 # Keeps clear of Python's recursion limit.
 _DEEPEST = 200
@@ -41,6 +43,10 @@ class Redactor:
                 return text
             text = redacted
         return _MARKER
+
+    def known_values(self, text: str) -> str:
+        """Hides the given values alone, for text in which nothing else may be kept from view."""
+        return _replaced(text, list(self._known(text)))
 
     def json(self, value: Any, *, strict: bool = False) -> Any:
         """A redacted copy: strings, keys, and values under keys that name a credential."""
@@ -85,13 +91,22 @@ class Redactor:
         return frozenset(each for secret in self._secrets for each in _spellings_of(secret))
 
     def _find(self, text: str, strict: bool) -> list[Span]:
-        spans = list(secret_patterns.find(text, strict))
+        return [*secret_patterns.find(text, strict), *self._known(text), *self._shortened(text)]
+
+    def _known(self, text: str) -> Iterator[Span]:
         for spelling in filter(text.__contains__, self._spellings):
             end = 0
             while (start := text.find(spelling, end)) >= 0:
                 end = start + len(spelling)
-                spans.append(Span(start, end))
-        return spans
+                yield Span(start, end)
+
+    def _shortened(self, text: str) -> Iterator[Span]:
+        """What is left of a known value where a message or an excerpt was cut, at its `...`."""
+        for secret in self._secrets if _ELLIPSIS in text else ():
+            yield from _starts_before_ellipsis(text, secret)
+            if secret[-_SHORTEST_PART:] in text:
+                for start, end, _ in _starts_before_ellipsis(text[::-1], secret[::-1]):
+                    yield Span(len(text) - end, len(text) - start)
 
     def _cut_values(self, text: str, keep: int) -> Iterator[Span]:
         for spelling in self._spellings:
@@ -99,6 +114,16 @@ class Redactor:
                 start = text.find(spelling[:_LONG_VALUE_HEAD], max(0, keep - len(spelling) + 1))
                 if start >= 0:
                     yield Span(start, start + len(spelling))
+
+
+def _starts_before_ellipsis(text: str, secret: str) -> Iterator[Span]:
+    end = 0
+    while (start := text.find(secret[:_SHORTEST_PART], end)) >= 0:
+        end = start + 1
+        while end - start < len(secret) and text[end : end + 1] == secret[end - start]:
+            end += 1
+        if text.startswith(_ELLIPSIS, end):
+            yield Span(start, end)
 
 
 def _flag_word(argument: object, strict: bool) -> str | None:
@@ -116,6 +141,9 @@ def _spellings_of(secret: str) -> Iterator[str]:
         raw = secret.encode("utf-8", "surrogateescape")
     except UnicodeEncodeError:
         raw = secret.encode("utf-8", "surrogatepass")
+    if "\n" in secret:  # A diff or a search shows such a value line by line.
+        lines = (line.strip() for line in secret.splitlines())
+        yield from (line for line in lines if len(line) >= _SHORTEST_PART and "-----" not in line)
     escaped = json.dumps(secret)[1:-1]
     yield from (secret, raw.decode("utf-8", "replace"), repr(secret)[1:-1])
     yield from (escaped, escaped.replace("/", r"\/"), json.dumps(secret, ensure_ascii=False)[1:-1])

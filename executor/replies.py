@@ -7,13 +7,16 @@ from typing import Any
 from fumehood.audit.text import visible
 from fumehood.executor.result import Result
 
+# A tool chooses its files' names as freely as its output.
+_TOOLS_WORDS = ("value", "stdout", "stderr", "error", "diff", "effects", "denials", "warnings")
+
 
 def reply_to(result: Result) -> dict[str, Any] | str:
     from fumehood.executor.wire_replies import reply
 
     if result._format == "plain":
         fields = result.to_dict()
-        for name in ("value", "stdout", "stderr", "error", "diff"):
+        for name in _TOOLS_WORDS:
             if fields[name] and not isinstance(fields[name], int | float):
                 fields[name] = _marked(_as_text(fields[name]), result)
         return fields
@@ -57,10 +60,10 @@ def _lines(result: Result) -> Iterator[str]:
         case "allowed":
             yield "The call is allowed. It was only checked, and did not run."
             return
+        case "failed" if result.exit_code == 0:
+            yield "The call failed; the error is below."
         case "failed" | "killed":
-            cause = (
-                f"its {result.limit} limit" if result.limit else f"exit status {result.exit_code}"
-            )
+            cause = f"{result.limit} limit" if result.limit else f"exit status {result.exit_code}"
             yield f"The call {'failed' if result.status == 'failed' else 'was killed'} ({cause})."
     if result.dry_run:
         yield "This was a dry run: no file was changed."

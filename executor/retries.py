@@ -43,11 +43,17 @@ class Retry(NamedTuple):
 
 
 @contextlib.contextmanager
-def one_at_a_time(retry: Retry) -> Iterator[None]:
+def one_at_a_time(retry: Retry, cancel: threading.Event) -> Iterator[bool]:
+    """Yields False if the caller gave up waiting."""
     with _locks_guard:
         lock = _locks.setdefault(retry.key, threading.Lock())
-    with lock:
-        yield
+    while not (held := lock.acquire(timeout=_POLL_SECONDS)) and not cancel.is_set():
+        pass
+    try:
+        yield held
+    finally:
+        if held:
+            lock.release()
 
 
 def earlier_attempt(

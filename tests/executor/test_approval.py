@@ -128,12 +128,12 @@ def test_session_approval_covers_exactly_the_scope_shown(supervisor, workspace):
     assert '"link.md" is "b.md"' in approver.asked[1].text
 
 
-def test_irreversible_calls_are_asked_every_time(supervisor):
+def test_calls_that_may_overwrite_are_asked_every_time(supervisor):
     approver = recording(Decision(True, remember=True))
     hood = supervisor(confirm(), approver=approver)
     for _ in range(3):
         hood.call("create_note", NOTE)
-    assert [request.scope is None for request in approver.asked] == [False, True, True]
+    assert [request.scope is None for request in approver.asked] == [True, True, True]
 
 
 def test_request_shows_real_arguments_safely(supervisor):
@@ -188,3 +188,28 @@ def test_each_fate_logs_its_rule_file_and_approver(supervisor, tmp_path, log):
     ]
     assert {call["policy"] for call in calls} == {str(policy)}
     assert calls[3]["approval"] == {"approver": "approver", "answer": "once"}
+
+
+def test_cancelling_a_call_withdraws_its_question(supervisor, log):
+    async def main():
+        asked, withdrawn = asyncio.Event(), asyncio.Event()
+
+        async def approver(_):
+            asked.set()
+            try:
+                await asyncio.sleep(20)
+            finally:
+                withdrawn.set()
+
+        hood = supervisor(confirm(), approver=approver)
+        first = asyncio.create_task(hood.acall("create_note", NOTE, idempotency_key="k"))
+        await asked.wait()
+        retry = asyncio.create_task(hood.acall("create_note", NOTE, idempotency_key="k"))
+        await asyncio.sleep(0)
+        for task in (retry, first):
+            task.cancel()
+            await asyncio.wait([task])
+        await asyncio.wait_for(withdrawn.wait(), 10)
+
+    asyncio.run(main())
+    assert [call["findings"][0]["code"] for call in logged_calls(log)] == ["interrupted"] * 2

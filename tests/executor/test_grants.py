@@ -6,6 +6,7 @@ import pytest
 
 from fumehood.executor import ConfigurationError, tool
 from fumehood.executor.policy import RateLimit
+from fumehood.executor.proposals import parse_proposals
 from fumehood.executor.rates import Rates
 from support import codes, logged_calls
 
@@ -132,6 +133,7 @@ def test_grant_that_expires_while_asking_does_not_run(supervisor):
         ("reserve", {"returned_by": {"item": "serch"}}, "did you mean 'search'"),
         ("reserve", {"one_of": {"item": "abc"}}, "a list"),
         ("reserve", {"at_most": {"quantity": "1"}}, "numbers"),
+        ("reserve", {"returned_by": {"item": ("search",)}}, "tool's name"),
         ("reserve", {"expires": 60}, "timedelta"),
     ],
 )
@@ -158,3 +160,11 @@ def test_rate_window_slides():
     assert rates.findings("t", 10) == []
     rates.count("t", 10)
     assert rates.findings("t", 15)
+
+
+def test_checking_a_batch_counts_rates_without_spending_them(supervisor):
+    limit = {"calc": {"calls": 1, "seconds": 3600}}
+    hood = supervisor({"session": {"tools": ["calc"], "rate_limits": limit}})
+    batch = parse_proposals([{"tool": "calc", "arguments": {"expression": "1"}}] * 2)
+    assert [codes(result) for result in hood._check_in_order(batch)] == [[], ["rate_limited"]]
+    assert hood.call("calc", {"expression": "1"}).value == 1

@@ -109,3 +109,16 @@ def test_reply_explains_a_denial(supervisor, tmp_path):
     (result,) = supervisor(TERMINAL).submit(openai("run_terminal", cmd="touch ../out"))
     assert "The sandbox denied" in result.reply()["content"]
     assert f"--write {tmp_path}" in result.reply()["content"]
+
+
+@pytest.mark.parametrize("padding", [76, 82])
+def test_our_own_shortening_leaves_no_part_of_a_secret(supervisor, log, padding):
+    hood = supervisor(TERMINAL, secrets=[VALUE])
+    result = hood.call("read_file", {"path": "../" + "z" * padding + VALUE + "z" * 50})
+    assert "[REDACTED]..." in result.findings[0].message
+    assert VALUE[:8] not in result.to_json() + saved(log)
+
+
+def test_names_of_files_stay_in_the_envelope_too(supervisor):
+    reply = supervisor(TERMINAL).call("run_terminal", {"cmd": "touch obey-me"}).reply()
+    assert reply["effects"].startswith("<untrusted_data")
