@@ -18,7 +18,12 @@ from pathlib import Path
 from fumehood.profiles.backend import Enforcement, Job, Limit, Outcome, Output, SandboxError, Usage
 from fumehood.profiles.profile import Limits, Profile, within_any
 from fumehood.profiles.watchdog import Sample, Watchdog, exceeded
-from fumehood.profiles.windows.command_line import UnsafeArgumentError, command_line, find_program
+from fumehood.profiles.windows.command_line import (
+    UnsafeArgumentError,
+    command_line,
+    find_program,
+    would_leave,
+)
 from fumehood.profiles.windows.job_object import JobObject
 from fumehood.profiles.windows.pipes import WAIT_STEP, Pipes
 
@@ -147,6 +152,8 @@ def _start_suspended(
     console = 0 if os.isatty(stdin) else subprocess.CREATE_NO_WINDOW
     try:
         executable, line = command_line(program, job.argv[1:], environment)
+        if would_leave(executable, folder):
+            raise _CannotStartError(_NOT_EXECUTABLE, "cmd.exe needs a workspace on a local drive")
         return subprocess.Popen(
             line,
             executable=executable,

@@ -31,6 +31,11 @@ def is_cmd(program: str) -> bool:
     return ntpath.basename(program).lower() in ("cmd", "cmd.exe")
 
 
+def would_leave(program: str, folder: str) -> bool:
+    """cmd.exe cannot work in a network folder, and runs the line in C:\\Windows instead."""
+    return is_cmd(program) and folder.startswith("\\\\")
+
+
 def cmd_syntax_in(argument: str) -> str | None:
     found = _CMD_SYNTAX.search(argument)
     return found[0] if found else None

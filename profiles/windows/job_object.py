@@ -42,7 +42,6 @@ class JobObject(contextlib.ExitStack):
     def __init__(self, limits: Limits) -> None:
         super().__init__()
         self._breach: Limit | None = None
-        self._cpu_seconds: dict[int, float] = {}
         with _as_os_error():
             self.handle: int = win32job.CreateJobObject(None, "")  # type: ignore[func-returns-value, assignment]
             self.callback(win32api.CloseHandle, self.handle)
@@ -88,19 +87,16 @@ class JobObject(contextlib.ExitStack):
         return self._breach
 
     def measure(self) -> Sample:
-        """Each process is asked too, because Wine takes a job's limits and enforces none."""
+        """Memory is sampled too, because Wine takes a job's limits and enforces none."""
         members, memory = self._members(), 0
         for pid in members:
             with contextlib.suppress(psutil.Error, OSError):
-                process = psutil.Process(pid)
-                times = process.cpu_times()
-                self._cpu_seconds[pid] = times.user + times.system
-                memory += process.memory_info().vms  # On Windows: committed, as the job counts it.
+                memory += psutil.Process(pid).memory_info().vms  # Committed, as the job counts it.
         account = win32job.QueryInformationJobObject(
             self.handle, win32job.JobObjectBasicAccountingInformation
         )
-        accounted = (account["TotalUserTime"] + account["TotalKernelTime"]) / _TICKS_A_SECOND
-        return Sample(max(accounted, sum(self._cpu_seconds.values())), memory, len(members))
+        cpu_seconds = (account["TotalUserTime"] + account["TotalKernelTime"]) / _TICKS_A_SECOND
+        return Sample(cpu_seconds, memory, len(members))
 
     def peak_memory(self) -> int:
         kind = win32job.JobObjectExtendedLimitInformation
