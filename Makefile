@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-old-bubblewrap test-unprivileged lint setup clean
+.PHONY: demo test test-old-bubblewrap test-unprivileged test-windows lint setup clean
 
 demo: setup
 	@$(BIN)/fumehood demo
@@ -10,6 +10,9 @@ test: setup
 	$(BIN)/pytest -n auto
 
 test-old-bubblewrap test-unprivileged: setup
+	sh scripts/$@.sh
+
+test-windows: .venv/installed
 	sh scripts/$@.sh
 
 lint: .venv/installed

@@ -1,7 +1,9 @@
 import os
+import sys
 
 import pytest
 from hypothesis import settings
+from portable import file_applies, function_applies
 
 from fumehood.executor import Policy, Supervisor
 
@@ -14,6 +16,23 @@ def pytest_addoption(parser):
     parser.addoption("--backend", default="auto", help="the backend that the tests confine with")
 
 
+def pytest_ignore_collect(collection_path):
+    if collection_path.match("test_*.py") and not file_applies(collection_path, sys.platform):
+        return True
+    return None  # Not False, which would overrule --ignore.
+
+
+def pytest_collection_modifyitems(config, items):
+    """A file that is named on the command line is collected, but what does not apply never runs."""
+    applies = {
+        item: file_applies(item.path, sys.platform)
+        and function_applies(item.originalname, sys.platform)
+        for item in items
+    }
+    config.hook.pytest_deselected(items=[item for item in items if not applies[item]])
+    items[:] = filter(applies.get, items)
+
+
 @pytest.fixture(scope="session")
 def backend(request):
     return request.config.getoption("--backend")
@@ -23,6 +42,7 @@ def backend(request):
 def own_state_folder(tmp_path, monkeypatch):
     """No test writes to the user's real log."""
     monkeypatch.setenv("XDG_STATE_HOME", os.fspath(tmp_path / "state"))
+    monkeypatch.setenv("WIN_PD_OVERRIDE_LOCAL_APPDATA", os.fspath(tmp_path / "state"))
 
 
 @pytest.fixture

@@ -15,6 +15,9 @@ from fumehood.audit.records import calls
 
 CASES = Path(__file__).with_name("cases")
 FUMEHOOD = str(Path(sys.executable).with_name("fumehood"))
+WINDOWS = sys.platform == "win32"
+# Under Wine nothing makes the launcher, fumehood.exe.
+_COMMAND = [sys.executable, "-P", "-m", "fumehood.cli.main"] if WINDOWS else [FUMEHOOD]
 SECRET = "dummy-secret-0123456789"
 
 
@@ -53,7 +56,7 @@ def listing(folder):
 
 def write(path, text="", mode=None):
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, encoding="utf-8")
+    path.write_text(text, encoding="utf-8", newline="")
     if mode is not None:
         path.chmod(mode)
     return path
@@ -77,7 +80,7 @@ def cli(*words, **options):
     options = {"capture_output": True, "encoding": "utf-8", "timeout": 120, **options}
     if "input" not in options:
         options.setdefault("stdin", subprocess.DEVNULL)
-    return subprocess.run([FUMEHOOD, *map(str, words)], check=False, **options)
+    return subprocess.run([*_COMMAND, *map(str, words)], check=False, **options)
 
 
 def json_lines(text):
