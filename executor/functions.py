@@ -133,6 +133,7 @@ def _pack(function: FunctionType, name: str) -> PickledFunction:
     import cloudpickle
 
     from fumehood.executor.child.functions import rich_parameter_types
+    from fumehood.executor.imports import imported_by_function
 
     with _pickling:
         already = cloudpickle.list_registry_pickle_by_value()
@@ -153,4 +154,5 @@ def _pack(function: FunctionType, name: str) -> PickledFunction:
         finally:
             for module in modules:
                 cloudpickle.unregister_pickle_by_value(module)
-    return PickledFunction(pickled, (os.path.abspath(function.__code__.co_filename),))
+    source = os.path.abspath(function.__code__.co_filename)
+    return PickledFunction(pickled, (source,), imported_by_function(function))

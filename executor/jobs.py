@@ -5,7 +5,7 @@ import codecs
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fumehood.audit.text import shorten
@@ -22,6 +22,8 @@ from fumehood.profiles.interpreter import module_command, package_folders
 from fumehood.profiles.profile import Limits, within_any
 
 _WORKER = "fumehood.executor.child.worker"
+_BUILTINS = ("fumehood.executor.child.builtins", "fumehood.executor.child.arithmetic")
+_FUNCTIONS = "fumehood.executor.child.functions"
 _DEEPEST_VALUE = 128
 _LONGEST_ERROR = 2000
 
@@ -51,16 +53,16 @@ def job_for(
             }
             options = {"may_replace": verdict.replaces_file, "largest_reply": limits.kept_output}
             request = {"builtin": name, "options": options, "arguments": values | resolved}
-            job = _worker_job(request, with_packages=False)
-        case FileFunction(file, name):
+            job = _worker_job(request, _BUILTINS, with_packages=False)
+        case FileFunction(file, name, imports):
             code.append(os.path.realpath(file))
             request |= {"file": code[-1], "name": name}
             request["import_path"] = _import_path([os.path.dirname(code[-1])], untrusted)
-            job = _worker_job(request, with_packages=True)
-        case PickledFunction(pickled):
+            job = _worker_job(request, (_FUNCTIONS, *imports), with_packages=True)
+        case PickledFunction(pickled, _, imports):
             request["pickled"] = binascii.b2a_base64(pickled).decode()
             request["import_path"] = _import_path([], untrusted)
-            job = _worker_job(request, with_packages=True)
+            job = _worker_job(request, (_FUNCTIONS, *imports), with_packages=True)
         case None:
             raise AssertionError("a tool without code is rejected before this point")
     appended = (place.location.real for place in verdict.places.values())
@@ -68,9 +70,10 @@ def job_for(
     return job, Needs(filesystem=tool.filesystem, files=files, code=tuple(code))
 
 
-def _worker_job(request: Mapping[str, Any], *, with_packages: bool) -> Job:
+def _worker_job(request: Mapping[str, Any], preload: Sequence[str], *, with_packages: bool) -> Job:
     command = module_command(_WORKER, with_packages=with_packages)
-    return Job(command, stdin=json.dumps(request).encode(), wants_reply=True)
+    stdin = json.dumps(request).encode()
+    return Job(command, stdin, wants_reply=True, module=_WORKER, preload=(_WORKER, *preload))
 
 
 def _import_path(extra: list[str], untrusted: tuple[str, ...]) -> list[str]:

@@ -102,6 +102,7 @@ class Pipeline:
 
     def close(self) -> None:
         self._journal.close()
+        getattr(self.backend, "close", lambda: None)()
 
     def set_mode(self, mode: Mode) -> None:
         if mode == "review":

@@ -128,7 +128,9 @@ def _implementation(entry: ToolEntry) -> Implementation | None:
         raise ValueError("function: write it as 'file.py:name'")
     if not os.path.isfile(file):
         raise ValueError(f"function: there is no file {file}")
-    return FileFunction(file, name)
+    from fumehood.executor.imports import imported_by_file
+
+    return FileFunction(file, name, imported_by_file(file))
 
 
 def _check_template(tool: Tool, template: tuple[str, ...]) -> None:

@@ -22,6 +22,8 @@ class FileFunction:
 
     file: str
     name: str
+    # Installed modules that it imports, which a backend may load ahead of time.
+    imports: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class PickledFunction:
     pickled: bytes
     # Host files that the pickle was made from, which children must not change.
     sources: tuple[str, ...]
+    imports: tuple[str, ...]
 
 
 Implementation = Builtin | Command | FileFunction | PickledFunction

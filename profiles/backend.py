@@ -46,6 +46,10 @@ class Job:
     # Bytes to keep past the point where output is cut, for whoever must see what was split.
     lookahead: int = 0
     cancel: threading.Event | None = None
+    # If `argv` only calls `main` in one of our modules: that module, and what it will import.
+    # A backend may then keep them imported, in an interpreter started as `argv` starts it.
+    module: str | None = None
+    preload: tuple[str, ...] = ()
 
 
 class Output(NamedTuple):

@@ -1,11 +1,10 @@
 """Another platform's backend: its profile can be read here, and nothing can run under it."""
 
-import shlex
 import sys
 
 from fumehood.profiles.backend import Enforcement, Job, Outcome, SandboxError
 from fumehood.profiles.linux import system as linux
-from fumehood.profiles.linux.arguments import Host, bubblewrap_arguments
+from fumehood.profiles.linux.arguments import Host, bubblewrap_arguments, described
 from fumehood.profiles.macos import rules
 from fumehood.profiles.macos import system as macos
 from fumehood.profiles.profile import Profile
@@ -29,8 +28,7 @@ class Foreign:
         if self._name == "seatbelt":
             return rules.describe(profile)
         host = Host(flags={"--disable-userns", "--size"}, is_root=False, files={})
-        words = map(shlex.quote, bubblewrap_arguments(profile, host))
-        return "bwrap" + "".join(f"\n  {w}" if w.startswith("--") else f" {w}" for w in words)
+        return described(bubblewrap_arguments(profile, host))
 
     def run(self, profile: Profile, job: Job) -> Outcome:
         raise SandboxError(self._reason)

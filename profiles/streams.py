@@ -11,6 +11,7 @@ import select
 import stat
 import sys
 import termios
+import time
 from collections.abc import Callable
 
 from fumehood.profiles.backend import Job
@@ -21,6 +22,10 @@ from fumehood.profiles.terminal import borrowed_terminal
 __all__ = ["Sink", "Streams"]
 
 _CHUNK = 1 << 16
+
+
+def wants_terminal(job: Job) -> bool:
+    return job.stream and job.stdin == 0 and os.isatty(0) and os.isatty(1)
 
 
 class Streams(contextlib.ExitStack):
@@ -38,7 +43,7 @@ class Streams(contextlib.ExitStack):
         self._source = job.stdin if isinstance(job.stdin, int) else None
         self._pending = memoryview(job.stdin if isinstance(job.stdin, bytes) else b"")
 
-        self.on_terminal = job.stream and job.stdin == 0 and os.isatty(0) and os.isatty(1)
+        self.on_terminal = wants_terminal(job)
         if self.on_terminal:
             ours, stdin = self._own(*self.enter_context(borrowed_terminal()))
             self._input, stdout = self._own(os.dup(ours), os.dup(stdin))
@@ -60,13 +65,21 @@ class Streams(contextlib.ExitStack):
         self._readers[ours] = consume
         return theirs
 
+    def read_from(self, descriptor: int, consume: Callable[[bytes], None]) -> None:
+        """Pump one more descriptor to its end. It stays the caller's to close."""
+        self._readers[descriptor] = consume
+
     def handed_over(self, *descriptors: int) -> None:
         """Close our copies of the child's ends, so that its exit shows as the end of each pipe."""
         self._close(*self.child_ends, *descriptors)
 
-    def pump(self, on_overflow: Callable[[], None]) -> None:
-        """Copy until every pipe from the child has ended."""
+    def pump(self, on_overflow: Callable[[], None], seconds: float | None = None) -> bool:
+        """Copy until every pipe from the child has ended. False if the time ran out first."""
+        deadline = None if seconds is None else time.monotonic() + seconds
         while self._readers:
+            left = None if deadline is None else (deadline - time.monotonic()) * 1000
+            if left is not None and left <= 0:
+                return False
             poller = select.poll()
             for descriptor in self._readers:
                 poller.register(descriptor, select.POLLIN)
@@ -76,7 +89,7 @@ class Streams(contextlib.ExitStack):
                 poller.register(self._source, select.POLLIN)
             else:
                 self._close(self._input)
-            for descriptor, _ in poller.poll():
+            for descriptor, _ in poller.poll(left):
                 if descriptor in self._readers:
                     self._read(descriptor)
                 elif self._pending:
@@ -86,6 +99,7 @@ class Streams(contextlib.ExitStack):
             largest = max(self.stdout.size, self.stderr.size, self.reply.size)
             if self._ceiling is not None and largest > self._ceiling:
                 on_overflow()
+        return True
 
     def _read(self, descriptor: int) -> None:
         try:

@@ -37,7 +37,7 @@ def exceeded(sample: Sample, limits: Limits) -> Limit | None:
 
 
 class TreeMeter:
-    """Measures a process's descendants, less the first, which is the sandbox's own."""
+    """Measures the descendants of the sandbox's first process."""
 
     def __init__(self, pid: int, memory_limit: int) -> None:
         self._pid = pid
@@ -47,10 +47,11 @@ class TreeMeter:
         import psutil
 
         try:
-            tree = psutil.Process(self._pid).children(recursive=True)
+            first = psutil.Process(self._pid)
+            tree = first.children(recursive=True)
         except psutil.Error:
             return Sample()
-        return measure(tree[:1], tree[1:], self._memory_limit)
+        return measure([first], tree, self._memory_limit)
 
 
 def measure(ours: "Sequence[Process]", tools: "Sequence[Process]", memory_limit: int) -> Sample:
@@ -98,11 +99,26 @@ class Watchdog(threading.Thread):
         self._cancel = cancel
         self._finished = threading.Event()
         self.stopping = False
+        self._deadline = time.monotonic() + (limits.seconds or float("inf"))
 
     def end(self, limit: Limit | None) -> None:
         if not self.stopping:
             self.limit, self.stopping = limit, True
             self._stop_tree()
+
+    def guard(
+        self, pump: Callable[[Callable[[], None], float | None], bool], *, at_once: bool
+    ) -> None:
+        """Watch while `pump` runs. Most calls are over before a thread would be worth starting."""
+        try:
+            if at_once or not pump(
+                lambda: self.end("output"), min(_INTERVAL, self._seconds_left())
+            ):
+                self.start()
+                pump(lambda: self.end("output"), None)
+        finally:
+            if self.ident is not None:
+                self.finish()
 
     def finish(self) -> None:
         self._finished.set()
@@ -116,16 +132,17 @@ class Watchdog(threading.Thread):
             if not self._finished.wait(_GRACE):
                 self._kill_tree()
 
+    def _seconds_left(self) -> float:
+        return max(0, self._deadline - time.monotonic())
+
     def _watch(self) -> None:
-        seconds = self._limits.seconds
-        deadline = float("inf") if seconds is None else time.monotonic() + seconds
-        interval = 2 * _INTERVAL  # The sandbox is still starting.
+        interval = _INTERVAL
         while not self.stopping:
-            if self._finished.wait(max(0, min(interval, deadline - time.monotonic()))):
+            if self._finished.wait(min(interval, self._seconds_left())):
                 return
             if self._cancel is not None and self._cancel.is_set():
                 self.end(None)
-            elif time.monotonic() >= deadline:
+            elif not self._seconds_left():
                 self.end("time")
             else:
                 before = time.thread_time()

@@ -12,6 +12,8 @@ from typing import Any
 
 def call(request: dict[str, Any]) -> object:
     sys.path += [folder for folder in request["import_path"] if folder not in sys.path]
+    if legacy := sys.modules.get("numpy.random"):
+        legacy.seed()  # It may have been imported ahead of time, with one seed for every call.
     if "pickled" in request:
         function, rich_types = pickle.loads(binascii.a2b_base64(request["pickled"]))
     else:

@@ -31,25 +31,45 @@ class _Mount(NamedTuple):
     sealed: bool = False
 
 
-def bubblewrap_arguments(profile: Profile, host: Host) -> list[str]:
+def bubblewrap_arguments(profile: Profile, host: Host, *, for_spawner: bool = False) -> list[str]:
+    """The fork server is left able to make namespaces and a /proc, and closes both to each call."""
     arguments = ["--unshare-all", "--unshare-user", "--die-with-parent", "--new-session"]
     arguments += ["--as-pid-1", "--hostname", "fumehood", "--cap-drop", "ALL"]
     if host.is_root:
-        # For our own first process, which seals the device nodes and then drops both.
+        # For our own first process, which seals the device nodes and then drops them.
         arguments += ["--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SETPCAP"]
-    if "--disable-userns" in host.flags:
+        arguments += ["--cap-add", "CAP_SETFCAP"] if for_spawner else []
+    if "--disable-userns" in host.flags and not for_spawner:
         arguments.append("--disable-userns")
     arguments += ["--dev", "/dev", "--proc", "/proc"]
-    for path in host.private_proc_files:
+    for path in () if for_spawner else host.private_proc_files:
         arguments += ["--ro-bind", os.devnull, path]
 
     mounts = sorted(_mounts(profile, host), key=lambda mount: mount.path.split("/"))
     for mount in mounts:
         arguments += mount.arguments
     # Left writable, these would take a stray write in silence and throw it away.
-    for path in (*(mount.path for mount in mounts if mount.sealed), "/proc", "/dev", "/"):
+    sealed = [mount.path for mount in mounts if mount.sealed]
+    for path in (*sealed, *(() if for_spawner else ["/proc"]), "/dev", "/"):
         arguments += ["--remount-ro", path]
     return [*arguments, "--chdir", profile.workspace]
+
+
+def described(arguments: Sequence[str]) -> str:
+    """One option a line, quoted as for a shell."""
+    import shlex
+
+    words = map(shlex.quote, arguments)
+    return "bwrap" + "".join(f"\n  {w}" if w.startswith("--") else f" {w}" for w in words)
+
+
+def mounted_host_paths(profile: Profile) -> list[str]:
+    """What a long-lived sandbox has taken hold of, apart from its guards."""
+    return [*_needed_read_mounts(profile), *profile.write, *pinned_folders(profile)]
+
+
+def scratch_size(profile: Profile) -> int:
+    return profile.limits.scratch + _SCRATCH_MARGIN
 
 
 def private_scratch(profile: Profile) -> list[str]:
@@ -77,7 +97,7 @@ def pinned_folders(profile: Profile) -> list[str]:
 def _mounts(profile: Profile, host: Host) -> Iterator[_Mount]:
     """Where two mounts share a path, the later one is what the child sees."""
     scratch = private_scratch(profile)
-    size = str(profile.limits.scratch + _SCRATCH_MARGIN)
+    size = str(scratch_size(profile))
     for path in scratch:
         sized = ("--size", size) if "--size" in host.flags else ()
         yield _Mount(path, (*sized, "--perms", "0700", "--tmpfs", path))

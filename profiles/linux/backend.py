@@ -1,35 +1,47 @@
-"""Starts bubblewrap for one job and owns it until its whole tree is gone."""
+"""Runs a job in a sandbox started ahead of time where it can, and in a new bubblewrap elsewhere.
+
+Both paths mount the same profile and end in the same first process, so they confine alike.
+"""
 
 import contextlib
 import dataclasses
-import errno
-import functools
-import marshal
 import os
-import re
-import shlex
-import signal
-import socket
-import subprocess
-import time
-from collections.abc import Sequence
+import threading
+import weakref
+from dataclasses import dataclass
 
-from fumehood.profiles.backend import Enforcement, Job, Limit, Outcome, SandboxError, Usage
+from fumehood.profiles.backend import Enforcement, Job, Outcome, SandboxError
 from fumehood.profiles.interpreter import module_command
-from fumehood.profiles.linux import diagnosis, kernel, system
-from fumehood.profiles.linux.arguments import Host, bubblewrap_arguments
+from fumehood.profiles.linux import bwrap, channel, diagnosis, kernel, system
+from fumehood.profiles.linux.arguments import Host, bubblewrap_arguments, described
+from fumehood.profiles.linux.cell import Cell, NotStartedError
 from fumehood.profiles.linux.cgroup import Cgroup, delegated_parents
-from fumehood.profiles.linux.report import Exit, Report
-from fumehood.profiles.linux.request import Request, build_request
+from fumehood.profiles.linux.setup import Setup, build_setup
+from fumehood.profiles.linux.warm import Spawner
 from fumehood.profiles.profile import Limits, Profile, within_any
-from fumehood.profiles.programs import find_trusted_program
-from fumehood.profiles.streams import Sink, Streams
-from fumehood.profiles.watchdog import TreeMeter, Watchdog
+from fumehood.profiles.streams import wants_terminal
 
-_REQUIRED_FLAGS = {"--as-pid-1", "--cap-drop", "--perms"}
-_OPTIONAL_FLAGS = {"--disable-userns", "--size"}
-# bubblewrap's own ceiling is 9,000, the command's words included.
-_MOST_ARGUMENTS = 8_900
+# Calls of one kind that take the plain path first, so that a single command starts no server.
+COLD_CALLS = 1
+_MOST_KINDS = 8
+# Failures in a row after which this machine is taken not to allow the fast path.
+_MOST_FAILURES = 3
+
+
+@dataclass
+class _Kind:
+    """Calls that can share a fork server."""
+
+    key: tuple[object, ...]
+    calls: int = 0
+    spawner: Spawner | None = None
+    lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)
+
+    def retire(self) -> None:
+        with self.lock:
+            spawner, self.spawner, self.calls = self.spawner, None, 0
+        if spawner:
+            spawner.close()
 
 
 class Bubblewrap:
@@ -41,195 +53,115 @@ class Bubblewrap:
         abi = kernel.landlock_abi()
         self.landlock_abi = abi if abi >= kernel.LANDLOCK_USABLE_ABI else 0
         self.cgroup_parents = delegated_parents()
+        self._kinds: list[_Kind] = []  # The most recently used is last.
+        self._lock = threading.Lock()
+        self._failures = 0
+        self._owner = os.getpid()
+        self.close = weakref.finalize(self, _retire, self._kinds, self._owner)
 
     def system_paths(self) -> list[str]:
         return system.system_paths()
 
     def describe(self, profile: Profile) -> str:
         files = {path: number for number, path in enumerate(system.stand_in_files(), 10)}
-        host = Host(_OPTIONAL_FLAGS, os.getuid() == 0, files, system.private_proc_files())
-        words = map(shlex.quote, bubblewrap_arguments(profile, host))
-        return "bwrap" + "".join(f"\n  {w}" if w.startswith("--") else f" {w}" for w in words)
+        flags = {"--disable-userns", "--size"}
+        host = Host(flags, os.getuid() == 0, files, system.private_proc_files())
+        return described(bubblewrap_arguments(profile, host))
 
     def run(self, profile: Profile, job: Job) -> Outcome:
-        program = find_trusted_program("bwrap", profile.untrusted)
-        if program is None:
-            raise SandboxError(diagnosis.NOT_INSTALLED)
-        if profile.overlay and "--overlay" not in _flags(program):
-            raise SandboxError("this bubblewrap has no overlays")
+        missing = [] if self.landlock_abi else ["landlock"]
         if self.landlock_abi < kernel.LANDLOCK_UNIX_SOCKET_ABI:
             profile = _with_sockets_hidden(profile)
+            missing.append("landlock-unix-sockets")
+        outcome = self._run_warm(profile, job) or self._run_plain(profile, job)
+        outcome.enforcement.missing.extend(missing)
+        return outcome
+
+    def _run_warm(self, profile: Profile, job: Job) -> Outcome | None:
+        """None if nothing ran."""
+        one_off = profile.overlay or profile.stand_ins or wants_terminal(job)
+        # A forked copy of the supervisor must not share its parent's servers.
+        if one_off or self._failures >= _MOST_FAILURES or os.getpid() != self._owner:
+            return None
+        kind = self._kind_of(profile, job)
+        try:
+            if (spawner := self._spawner_for(kind, profile, job)) is None:
+                return None
+            with spawner.cell() as cell:
+                outcome = cell.run(job, profile.limits, preloaded=True, kill=cell.kill)
+        except NotStartedError:
+            self._failures += 1
+            kind.retire()
+            return None
+        self._failures = 0
+        if outcome.enforcement.layers:
+            outcome.enforcement.layers.append("fork-server")
+        return outcome
+
+    def _kind_of(self, profile: Profile, job: Job) -> _Kind:
+        key = (job.observe, job.preload, job.argv if job.module else None, profile)
+        with self._lock:
+            kind = next((kind for kind in reversed(self._kinds) if kind.key == key), _Kind(key))
+            self._kinds[:] = [*(each for each in self._kinds if each is not kind), kind]
+            oldest = self._kinds.pop(0) if len(self._kinds) > _MOST_KINDS else None
+        if oldest:
+            oldest.retire()
+        return kind
+
+    def _spawner_for(self, kind: _Kind, profile: Profile, job: Job) -> Spawner | None:
+        if (spawner := kind.spawner) and not spawner.is_current():
+            kind.retire()
+        with kind.lock:
+            kind.calls += 1
+            if kind.spawner is None and kind.calls > COLD_CALLS and self.close.alive:
+                module, parents = "fumehood.profiles.linux.spawner", self.cgroup_parents
+                command = (*job.argv[:-1], module) if job.module else module_command(module)
+                kind.spawner = Spawner(
+                    profile,
+                    self._setup(profile, job, has_cgroup=self._can_make_cgroup(profile.limits)),
+                    command,
+                    lambda: Cgroup.make(parents, profile.limits),
+                )
+            return kind.spawner
+
+    def _can_make_cgroup(self, limits: Limits) -> bool:
+        with Cgroup.make(self.cgroup_parents, limits) or contextlib.nullcontext() as cgroup:
+            return cgroup is not None
+
+    def _run_plain(self, profile: Profile, job: Job) -> Outcome:
         with contextlib.ExitStack() as cleanup:
             try:
-                cgroup = self._new_cgroup(profile.limits, cleanup)
-                streams = cleanup.enter_context(Streams(job, profile.limits))
-                request = build_request(
-                    profile,
-                    job,
-                    streams=streams.child_ends,
-                    terminal=streams.on_terminal,
-                    cgroups=cgroup.descriptors if cgroup else (),
-                    landlock_abi=self.landlock_abi,
-                )
-                sandbox = _Sandbox(program, profile, request, streams, cleanup)
+                cgroup = Cgroup.make(self.cgroup_parents, profile.limits)
+                cleanup.enter_context(cgroup or contextlib.nullcontext())
+                cell = cleanup.enter_context(contextlib.closing(Cell(cgroup)))
+                with cell.far_end:
+                    command = module_command("fumehood.profiles.linux.init")
+                    process = bwrap.Process(profile, command, cell.far_end.fileno())
             except OSError as error:
                 raise SandboxError(f"the sandbox could not be started: {error}") from error
-            watchdog = sandbox.supervise(profile.limits, job, cgroup)
-            return self._outcome(sandbox, watchdog, streams, cgroup, profile.limits, job)
+            try:
+                # Built while bubblewrap starts, since compiling the filters takes as long.
+                setup = self._setup(profile, job, has_cgroup=cgroup is not None)
+                with contextlib.suppress(ConnectionError):  # bubblewrap failed, and will say why.
+                    channel.send(cell.link, setup, cgroup.descriptors if cgroup else ())
+                return cell.run(job, profile.limits, preloaded=False, kill=process.kill)
+            except NotStartedError:
+                pass
+            finally:
+                cell.stop()
+                said = process.reap(patience=None if cell.report.exit else 1)
+        if cell.report.error:
+            raise SandboxError(f"the sandbox could not be set up: {cell.report.error}")
+        raise SandboxError(diagnosis.diagnose(said, diagnosis.Machine.here()))
 
-    def _new_cgroup(self, limits: Limits, cleanup: contextlib.ExitStack) -> Cgroup | None:
-        if self.cgroup_parents is not None:
-            with contextlib.suppress(OSError):  # The result then names rlimits instead.
-                return cleanup.enter_context(Cgroup(self.cgroup_parents, limits))
-        return None
-
-    def _outcome(
-        self,
-        sandbox: "_Sandbox",
-        watchdog: Watchdog,
-        streams: Streams,
-        cgroup: Cgroup | None,
-        limits: Limits,
-        job: Job,
-    ) -> Outcome:
-        report = sandbox.report
-        limit = watchdog.limit or (cgroup.breach() if cgroup else None)
-        if report.error:
-            raise SandboxError(f"the sandbox could not be set up: {report.error}")
-        if not (report.started or limit or watchdog.stopping):
-            said = sandbox.complaints.output().tail.decode(errors="replace")
-            raise SandboxError(diagnosis.diagnose(said, diagnosis.Machine.here()))
-
-        ended = report.exit or Exit(-signal.SIGKILL, 0, 0, 0, 0)
-        stdout, stderr = streams.stdout.output(), streams.stderr.output()
-        limit = limit or _limit_behind(ended, limits, stderr.tail or stdout.tail)
-        layers = ["bubblewrap", *report.layers, *(["cgroup"] if cgroup else ["rlimits", "psutil"])]
-        missing = list(report.missing)
-        if not self.landlock_abi:
-            missing.append("landlock")
-        if self.landlock_abi < kernel.LANDLOCK_UNIX_SOCKET_ABI:
-            missing.append("landlock-unix-sockets")
-        return Outcome(
-            Enforcement("bubblewrap", "kernel", layers if report.started else [], missing),
-            exit_code=128 - ended.code if ended.code < 0 else ended.code,
-            killed=ended.code < 0,
-            usage=Usage(
-                round(time.monotonic() - sandbox.began, 4),
-                round(max(ended.cpu_seconds, watchdog.peak.cpu_seconds), 4),
-                max(ended.peak_memory, watchdog.peak.memory),
-            ),
-            stdout=stdout,
-            stderr=stderr,
-            reply=streams.reply.output(),
-            limit=limit if ended.code else None,
-            start_error=_start_error(job.argv[0], report.start_errno),
-            observed=tuple(report.observed),
-        )
+    def _setup(self, profile: Profile, job: Job, *, has_cgroup: bool) -> Setup:
+        terminal, abi = wants_terminal(job), self.landlock_abi
+        return build_setup(profile, job, terminal=terminal, has_cgroup=has_cgroup, landlock_abi=abi)
 
 
-class _Sandbox:
-    """One running bubblewrap. Leaving `cleanup` ends it, whatever interrupted the caller."""
-
-    def __init__(
-        self,
-        program: str,
-        profile: Profile,
-        request: Request,
-        streams: Streams,
-        cleanup: contextlib.ExitStack,
-    ) -> None:
-        self.began = time.monotonic()
-        self.report = Report()
-        self.complaints = Sink(keep=0)
-        self._streams = streams
-        self._request = request
-        self._requests, theirs = map(cleanup.enter_context, socket.socketpair())
-        reports = streams.pipe_into(self.report.feed)
-        complaints = streams.pipe_into(self.complaints.feed)
-
-        files = {
-            path: _memory_file(text.encode(), cleanup)
-            for path, text in system.stand_in_files().items()
-        }
-        host = Host(_flags(program), os.getuid() == 0, files, system.private_proc_files())
-        arguments = _memory_file(_packed(bubblewrap_arguments(profile, host)), cleanup)
-        channels = (theirs.fileno(), reports)
-        init = (*module_command("fumehood.profiles.linux.init"), *map(str, channels))
-        self._process = subprocess.Popen(
-            [program, "--args", str(arguments), "--", *init],
-            # Empty, because a process's first environment stays readable in /proc.
-            env={},
-            stdin=subprocess.DEVNULL,
-            stdout=complaints,
-            stderr=complaints,
-            pass_fds={arguments, *channels, *files.values(), *streams.child_ends}
-            | set(request["cgroups"]),
-            start_new_session=True,
-        )
-        cleanup.callback(self._reap)
-        theirs.close()
-        streams.handed_over(reports, complaints)
-
-    def supervise(self, limits: Limits, job: Job, cgroup: Cgroup | None) -> Watchdog:
-        watchdog = Watchdog(
-            limits,
-            measure=TreeMeter(self._process.pid, limits.memory),
-            kernel_breach=cgroup.breach if cgroup else lambda: None,
-            stop=self._stop,
-            kill=self._process.kill,
-            cancel=job.cancel,
-        )
-        watchdog.start()
-        try:
-            packed = marshal.dumps(self._request)  # type: ignore[arg-type]
-            with contextlib.suppress(ConnectionError):  # bubblewrap failed, and will say why.
-                self._requests.sendall(len(packed).to_bytes(8) + packed, socket.MSG_NOSIGNAL)
-            self._streams.pump(on_overflow=lambda: watchdog.end("output"))
-        finally:
-            watchdog.finish()
-        return watchdog
-
-    def _stop(self) -> None:
-        with contextlib.suppress(OSError):
-            self._requests.shutdown(socket.SHUT_WR)
-
-    def _reap(self) -> None:
-        self._stop()
-        if self.report.exit is None:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(1)
-            self._process.kill()
-        self._process.wait()
-
-
-@functools.cache
-def _flags(program: str) -> frozenset[str]:
-    shown = subprocess.run(
-        [program, "--help"], env={}, stdin=subprocess.DEVNULL, capture_output=True, check=False
-    )
-    text = (shown.stdout + shown.stderr).decode(errors="replace")
-    flags = frozenset(re.findall(r"--[a-z0-9-]+", text))
-    if not flags:
-        raise SandboxError(diagnosis.diagnose(text, diagnosis.Machine.here()))
-    if not flags >= _REQUIRED_FLAGS:
-        raise SandboxError(diagnosis.TOO_OLD)
-    return flags
-
-
-def _packed(arguments: Sequence[str]) -> bytes:
-    if len(arguments) > _MOST_ARGUMENTS:
-        raise SandboxError(
-            "the sandbox needs more mounts than bubblewrap takes: hide whole folders instead of "
-            "scattered files, or choose a smaller workspace"
-        )
-    return b"".join(os.fsencode(argument) + b"\0" for argument in arguments)
-
-
-def _memory_file(content: bytes, cleanup: contextlib.ExitStack) -> int:
-    descriptor = os.memfd_create("fumehood")
-    cleanup.callback(os.close, descriptor)
-    os.pwrite(descriptor, content, 0)
-    return descriptor
+def _retire(kinds: list[_Kind], owner: int) -> None:
+    for kind in list(kinds) if os.getpid() == owner else ():
+        kind.retire()
 
 
 def _with_sockets_hidden(profile: Profile) -> Profile:
@@ -237,19 +169,3 @@ def _with_sockets_hidden(profile: Profile) -> Profile:
     covered = [entry.path for entry in profile.hidden]
     sockets = (entry for entry in profile.sockets if not within_any(entry.path, covered))
     return dataclasses.replace(profile, hidden=(*profile.hidden, *sockets))
-
-
-def _limit_behind(ended: Exit, limits: Limits, last_words: bytes) -> Limit | None:
-    """The limit that made a tool fail before the watchdog saw it, where the signs show one."""
-    signalled = -ended.code if ended.code < 0 else ended.code - 128  # As a shell passes it on.
-    if ended.scratch_used > limits.scratch or signalled == signal.SIGXFSZ:
-        return "disk"
-    if os.strerror(errno.EFBIG).encode() in last_words:
-        return "disk"
-    if signalled == signal.SIGXCPU or ended.cpu_seconds > (limits.cpu_seconds or float("inf")):
-        return "cpu"
-    return "processes" if ended.leftover_tasks >= limits.processes else None
-
-
-def _start_error(program: str, number: int | None) -> str | None:
-    return None if number is None else f"{program}: {os.strerror(number)}"

@@ -78,24 +78,41 @@ class Cgroup(contextlib.ExitStack):
         self._memory, self._pids = parents.memory / name, parents.pids / name
         self._unified = parents.unified
         self.descriptors: list[int] = []
+        self.breached: Limit | None = None
         try:
             for folder in {self._memory, self._pids}:
                 folder.mkdir()
                 self.callback(self._remove, folder)
                 members = folder / ("cgroup.procs" if self._unified else "tasks")
-                self.descriptors.append(os.open(members, os.O_WRONLY))
-                self.callback(os.close, self.descriptors[-1])
+                self.descriptors.append(self._open(members, os.O_WRONLY))
             self._apply(limits)
+            kills = self._memory / ("memory.events" if self._unified else "memory.oom_control")
+            self._counters: dict[Limit, tuple[int, bytes]] = {
+                "processes": (self._open(self._pids / "pids.events", os.O_RDONLY), b"max "),
+                "memory": (self._open(kills, os.O_RDONLY), b"oom_kill "),
+            }
         except OSError:
             self.close()
             raise
 
+    @classmethod
+    def make(cls, parents: Parents | None, limits: Limits) -> "Cgroup | None":
+        """None where there can be none. The result then names rlimits instead."""
+        with contextlib.suppress(OSError):
+            return cls(parents, limits) if parents else None
+        return None
+
     def breach(self) -> Limit | None:
         """The limit at which the kernel has refused a fork or killed a process, if any."""
-        if _counter(self._pids / "pids.events", "max"):
-            return "processes"
-        events = "memory.events" if self._unified else "memory.oom_control"
-        return "memory" if _counter(self._memory / events, "oom_kill") else None
+        for limit, (events, name) in self._counters.items():
+            if os.pread(events, 4096, 0).partition(name)[2].split()[:1] not in ([], [b"0"]):
+                self.breached = self.breached or limit
+        return self.breached
+
+    def _open(self, file: Path, flags: int) -> int:
+        descriptor = os.open(file, flags)
+        self.callback(os.close, descriptor)
+        return descriptor
 
     def _apply(self, limits: Limits) -> None:
         (self._pids / "pids.max").write_text(str(limits.processes))
@@ -112,7 +129,3 @@ class Cgroup(contextlib.ExitStack):
     def _remove(folder: Path) -> None:
         with contextlib.suppress(OSError):  # Still emptying: a later supervisor removes it.
             folder.rmdir()
-
-
-def _counter(file: Path, name: str) -> int:
-    return int(dict(map(str.split, file.read_text().splitlines())).get(name, 0))

@@ -1,7 +1,8 @@
-"""Process 1 of the sandbox: confirms the mounts, confines and starts the tool, ends its tree.
+"""Process 1 of one call's sandbox: starts the tool's process, and ends its tree.
 
-It reads one request from the supervisor and answers in lines on a pipe that the tool never holds:
+It answers in lines, on a socket that the tool never holds:
 
+    ready                        this process runs
     error TEXT                   the sandbox is not as requested, and nothing ran
     layer NAME, missing NAME     a protection that was applied, or could not be
     started                      the tool is about to run
@@ -9,24 +10,24 @@ It reads one request from the supervisor and answers in lines on a pipe that the
     saw OPERATION ERRNO TARGET   see the observer
     exit STATUS CPU MEMORY TASKS SCRATCH
 
-When the supervisor closes the request pipe, or dies, the tree is killed. When this process ends,
-for any reason, the kernel kills whatever is left in its PID namespace.
+When the supervisor shuts its side, or dies, the tree is killed. When this process ends, for any
+reason, the kernel kills whatever is left in its PID namespace.
 """
 
-import marshal
+import _signal as signal  # type: ignore[import-not-found]
+import _socket
 import os
 import resource
 import select
-import signal
 import sys
 
-from fumehood.profiles.linux import kernel
+from fumehood.profiles.linux import channel, kernel, launch
 
-TYPE_CHECKING = False  # Importing `typing` would slow every call.
+TYPE_CHECKING = False  # Importing `typing`, or `signal`, would slow every call.
 if TYPE_CHECKING:
     from typing import NoReturn
 
-    from fumehood.profiles.linux.request import Request
+    from fumehood.profiles.linux.setup import Setup
 
 _SCRATCH_INTERVAL_MS = 50
 # An empty file costs the kernel about this much memory.
@@ -34,77 +35,55 @@ _BYTES_PER_INODE = 1024
 
 
 def main() -> None:
-    requests, reports = map(int, sys.argv[1:])
-    with open(requests, "rb", closefd=False) as pipe:
-        request: Request = marshal.loads(pipe.read(int.from_bytes(pipe.read(8))))
-    for descriptor in (requests, reports, *request["streams"], *request["cgroups"]):
-        os.set_inheritable(descriptor, False)
-
-    def report(*words: object) -> None:
-        os.write(reports, (" ".join(map(str, words)).replace("\n", " ") + "\n").encode())
-
+    """The plain path: bubblewrap has made the namespaces for this one call."""
+    link = _socket.socket(fileno=int(sys.argv[1]))
+    os.set_inheritable(link.fileno(), False)
+    setup, cgroups = channel.receive(link)
     try:
-        _confirm_mounts(request)
-        if request["seal_devices"]:
-            try:
-                kernel.seal_devices()
-            except PermissionError:
-                report("missing", "read-only-devices")
+        if setup["is_root"] and not kernel.seal_devices():
+            launch.report(link, "missing", "read-only-devices")
         kernel.drop_capabilities()
-        kernel.shield_self()
-        _write_home(request)
+        kernel.forbid_new_privileges()
+        kernel.load_filter(setup["seccomp_call"], setup["allowlist"])
+    except Exception as error:
+        launch.fail(link, error)
+    supervise(setup, link, cgroups)
+
+
+def supervise(setup: "Setup", link: _socket.socket, cgroups: list[int]) -> "NoReturn":
+    """By now there are no capabilities, and the allowlist of system calls is in force."""
+    try:
+        launch.report(link, "ready")
+        kernel.set_dumpable(False)  # Closes our memory and descriptors to the tool.
+        _write_home(setup)
         wakeups = _listen_for_children()
-        if request["observer"]:
+        if setup["observer"]:
             from fumehood.profiles.linux import observer
 
-            observer.start(request, report)
+            observer.start(setup, lambda *words: launch.report(link, *words))
         tool = os.fork()
-        if tool == 0:
-            for layer in _confine(request):
-                report("layer", layer)
-            report("started")
-            _execute(request, reports)
     except Exception as error:
-        report("error", ascii(str(error))[1:-1])
-        os._exit(1)
+        launch.fail(link, error)
+    if tool == 0:
+        launch.become_tool(setup, link, cgroups)
 
-    for descriptor in set(request["streams"]):
-        os.close(descriptor)
-    status = _wait(tool, request, requests, wakeups)
-    tasks, scratch = _count_tasks(), _scratch_used(request)
+    status = _wait(tool, setup, link, wakeups)
+    tasks, scratch = _count_tasks() if status else 0, _scratch_used(setup)
     _kill_everything()
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    report("exit", status, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, tasks, scratch)
+    cpu_seconds, memory = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
+    launch.report(link, "exit", status, cpu_seconds, memory, tasks, scratch)
+    link.close()  # The supervisor need not wait while the kernel takes the namespaces down.
     os._exit(0)
 
 
-def _confirm_mounts(request: "Request") -> None:
-    """Check that each mount in a writable place is the one that the supervisor meant.
-
-    bubblewrap mounts by name, and a concurrent child could have swapped a name for a link.
-    """
-    for path, inode in request["guards"]:
-        if (
-            os.path.realpath(path) != path
-            or _mount_id(path) == _mount_id(os.path.dirname(path))
-            or inode not in (None, os.lstat(path).st_ino)
-        ):
-            raise RuntimeError(f"{path} changed while the sandbox was starting")
-
-
-def _mount_id(path: str) -> bytes:
-    descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
-    with open(f"/proc/self/fdinfo/{descriptor}", "rb") as info:
-        found = next(line for line in info if line.startswith(b"mnt_id:"))
-    os.close(descriptor)
-    return found
-
-
-def _write_home(request: "Request") -> None:
-    for path, text in request["home_files"].items():
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(path, "wb") as file:
-            file.write(os.fsencode(text))
+def _write_home(setup: "Setup") -> None:
+    for folder in setup["home_folders"]:
+        os.mkdir(folder)
+    for path, content in setup["home_files"].items():
+        file = os.open(path, os.O_WRONLY | os.O_CREAT, 0o644)
+        os.write(file, content)
+        os.close(file)
 
 
 def _listen_for_children() -> int:
@@ -116,71 +95,27 @@ def _listen_for_children() -> int:
     return wakeups
 
 
-def _confine(request: "Request") -> list[str]:
-    """Confine the forked child, and name the layers. Seccomp is last: it forbids some steps."""
-    import fcntl
-
-    os.setsid()
-    for descriptor in request["cgroups"]:
-        os.write(descriptor, b"0")
-    # Through copies, in case a stream already has the number that another one needs.
-    copies = [fcntl.fcntl(source, fcntl.F_DUPFD_CLOEXEC, 10) for source in request["streams"]]
-    for target, source in enumerate(copies):
-        os.dup2(source, target)
-    devices = ["/dev"]
-    if request["terminal"]:
-        import termios
-
-        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-        devices.append("/dev/stdin")
-    for kind, soft, hard in request["rlimits"]:
-        inherited = resource.getrlimit(kind)[1]
-        if inherited != resource.RLIM_INFINITY:
-            soft, hard = min(soft, inherited), min(hard, inherited)
-        resource.setrlimit(kind, (soft, hard))
-
-    layers = ["seccomp"]
-    if request["landlock_abi"]:
-        kernel.restrict_with_landlock(request["landlock_abi"], request["writable"], devices)
-        layers.append("landlock")
-    for program in request["filters"]:
-        kernel.load_filter(request["seccomp_call"], program)
-    return layers
-
-
-def _execute(request: "Request", reports: int) -> "NoReturn":
-    # Python ignores these, and an ignored signal stays ignored across exec.
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    try:
-        os.execvpe(request["argv"][0], request["argv"], request["env"])
-    except OSError as error:
-        os.write(reports, f"unrunnable {error.errno}\n".encode())
-        os._exit(127 if isinstance(error, FileNotFoundError | NotADirectoryError) else 126)
-
-
-def _wait(tool: int, request: "Request", requests: int, wakeups: int) -> int:
+def _wait(tool: int, setup: "Setup", link: _socket.socket, wakeups: int) -> int:
     """Reap orphans until the tool ends or must be ended. Returns its exit code, or -signal."""
     poller = select.poll()
-    poller.register(requests, select.POLLIN)
+    poller.register(link, select.POLLRDHUP)
     poller.register(wakeups, select.POLLIN)
     while True:
         pid, status = os.waitpid(-1, os.WNOHANG)
         if pid == tool:
             return os.waitstatus_to_exitcode(status)
         ready = dict(poller.poll(0 if pid else _SCRATCH_INTERVAL_MS))
-        if requests in ready or _scratch_used(request) > request["scratch_limit"]:
-            return -signal.SIGKILL
+        if link.fileno() in ready or _scratch_used(setup) > setup["scratch_limit"]:
+            return -int(signal.SIGKILL)
         if wakeups in ready:
             os.read(wakeups, 4096)
 
 
-def _scratch_used(request: "Request") -> int:
+def _scratch_used(setup: "Setup") -> int:
     return sum(
         (disk.f_blocks - disk.f_bfree) * disk.f_frsize
         + (disk.f_files - disk.f_ffree) * _BYTES_PER_INODE
-        for disk in map(os.statvfs, request["scratch"])
+        for disk in map(os.statvfs, setup["scratch"])
     )
 
 

@@ -1,15 +1,25 @@
 """Kernel interfaces that the standard library lacks. Runs in the sandbox, before the tool."""
 
+import _socket
 import ctypes
+import errno
+import fcntl
 import os
+import sys
 
-_libc = ctypes.CDLL(None, use_errno=True)
+# A PyDLL keeps the interpreter's lock, which a forked copy must wake up holding.
+_libc = ctypes.PyDLL(None, use_errno=True)
 
 _PR_SET_DUMPABLE, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 4, 24, 38
-_CAP_SETPCAP, _CAP_SYS_ADMIN = 8, 21
+_CAP_SETFCAP = 31
+_MOST_CAPABILITIES = 64
 _CAPABILITY_VERSION_3 = 0x20080522
 _CLONE_NEWNS = 0x20000
-_MS_REMOUNT_BIND = 0x20 | 0x1000
+_CLONE_NEWIPC_USER_PID_NET = 0x78000000
+_SIGCHLD = 17
+_MS_RDONLY, _MS_NOSUID, _MS_NODEV, _MS_NOEXEC = 1, 2, 4, 8
+_MS_REMOUNT, _MS_BIND, _MS_REC = 0x20, 0x1000, 0x4000
+_SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 _SECCOMP_SET_MODE_FILTER, _SECCOMP_FILTER_FLAG_NEW_LISTENER = 1, 8
 _BPF_INSTRUCTION_SIZE = 8
 
@@ -43,28 +53,95 @@ def _call(function: str, *arguments: object) -> int:
     return result
 
 
-def shield_self() -> None:
-    """Close this process's memory and descriptors to its children, who share its user."""
-    _call("prctl", _PR_SET_DUMPABLE, 0, 0, 0, 0)
+def set_dumpable(dumpable: bool) -> None:
+    _call("prctl", _PR_SET_DUMPABLE, int(dumpable), 0, 0, 0)
+
+
+def forbid_new_privileges() -> None:
     _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
 
 
-def seal_devices() -> None:
+def drop_capabilities() -> None:
+    for capability in range(_MOST_CAPABILITIES):
+        # It fails past the last capability, and where there is none to drop.
+        if _libc.prctl(_PR_CAPBSET_DROP, ctypes.c_long(capability), None, None, None):
+            break
+    _set_capabilities(0)
+
+
+def keep_only_the_right_to_map_root() -> None:
+    """Root needs CAP_SETFCAP to be root in a new user namespace too."""
+    _set_capabilities(1 << _CAP_SETFCAP)
+
+
+def _set_capabilities(mask: int) -> None:
+    header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0)
+    _call("capset", header, (ctypes.c_uint32 * 6)(mask, mask))  # Effective and permitted.
+
+
+def _mount(
+    source: str | None, target: str, kind: str | None, flags: int, options: str = ""
+) -> None:
+    names = (name and os.fsencode(name) for name in (source, target, kind))
+    _call("mount", *names, flags, options.encode() or None)
+
+
+def seal_devices() -> bool:
     """Remount the device nodes read-only: they stay usable, but their owner cannot chmod them.
 
     They are the host's own nodes, and bubblewrap cannot do this without disabling them.
     """
-    _call("unshare", _CLONE_NEWNS)
-    for name in ("full", "null", "random", "tty", "urandom", "zero"):
-        path = f"/dev/{name}"
-        kept = os.statvfs(path).f_flag & (os.ST_NOSUID | os.ST_NOEXEC)
-        _call("mount", None, path.encode(), None, _MS_REMOUNT_BIND | os.ST_RDONLY | kept, None)
-    for capability in (_CAP_SYS_ADMIN, _CAP_SETPCAP):
-        _call("prctl", _PR_CAPBSET_DROP, capability, 0, 0, 0)
+    try:
+        _call("unshare", _CLONE_NEWNS)
+        for name in ("full", "null", "random", "tty", "urandom", "zero"):
+            kept = os.statvfs(f"/dev/{name}").f_flag & (_MS_NOSUID | _MS_NOEXEC)
+            _mount(None, f"/dev/{name}", None, _MS_REMOUNT | _MS_BIND | _MS_RDONLY | kept)
+    except PermissionError:
+        return False
+    return True
 
 
-def drop_capabilities() -> None:
-    _call("capset", (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)())
+def fork_into_namespaces(call_number: int) -> int:
+    """`fork`, for a process with one thread, whose child is process 1 of new namespaces."""
+    flags = _CLONE_NEWNS | _CLONE_NEWIPC_USER_PID_NET | _SIGCHLD
+    return _call("syscall", call_number, flags, None, None, None, None)
+
+
+def unmount_if_mounted(path: str) -> None:
+    try:
+        _call("umount2", path.encode(), 0)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOENT):
+            raise
+
+
+def bind(source: str, target: str) -> None:
+    """The copy keeps each mount's flags, read-only among them."""
+    _mount(source, target, None, _MS_BIND | _MS_REC)
+
+
+def mount_tmpfs(path: str, size: int) -> None:
+    _mount("tmpfs", path, "tmpfs", _MS_NOSUID | _MS_NODEV, f"mode=0700,size={size}")
+
+
+def mount_private_ptys() -> None:
+    options = "newinstance,ptmxmode=0666,mode=620"
+    _mount("devpts", "/dev/pts", "devpts", _MS_NOSUID | _MS_NOEXEC, options)
+
+
+def mount_proc(masked: list[str]) -> None:
+    locked_down = _MS_RDONLY | _MS_NOSUID | _MS_NODEV | _MS_NOEXEC
+    _mount("proc", "/proc", "proc", locked_down)
+    for path in masked:
+        bind(os.devnull, path)
+        _mount(None, path, None, _MS_REMOUNT | _MS_BIND | locked_down)
+
+
+def raise_loopback() -> None:
+    any_socket = _socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)
+    request = b"lo".ljust(16, b"\0") + _IFF_UP.to_bytes(2, sys.byteorder)
+    fcntl.ioctl(any_socket.fileno(), _SIOCSIFFLAGS, request.ljust(40, b"\0"))
+    any_socket.close()
 
 
 def load_filter(call_number: int, program: bytes, *, listen: bool = False) -> int:

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING
 from fumehood.profiles.linux import kernel
 
 if TYPE_CHECKING:
-    from fumehood.profiles.linux.request import Request
+    from fumehood.profiles.linux.setup import Setup
 
 _RECEIVE, _SEND, _CONTINUE = 0xC0502100, 0xC0182101, 1
 _NOTIFICATION = struct.Struct("=QIIiIQ6Q")  # id, pid, flags, call, architecture, address, arguments
@@ -57,13 +57,13 @@ WATCHED_CALLS = (*_PATH_CALLS, "connect", "sendmsg", "sendto")
 _Refusal = tuple[str, int, str]
 
 
-def start(request: "Request", report: Callable[..., None]) -> None:
+def start(setup: "Setup", report: Callable[..., None]) -> None:
     """Watch this thread and its future children, from a thread started before the filter."""
-    assert request["observer"] is not None
-    program, names = request["observer"]
+    assert setup["observer"] is not None
+    program, names = setup["observer"]
     handover: queue.SimpleQueue[int] = queue.SimpleQueue()
     threading.Thread(target=lambda: _serve(handover.get(), names, report), daemon=True).start()
-    handover.put(kernel.load_filter(request["seccomp_call"], program, listen=True))
+    handover.put(kernel.load_filter(setup["seccomp_call"], program, listen=True))
 
 
 def _serve(listener: int, names: dict[int, str], report: Callable[..., None]) -> None:
@@ -99,6 +99,8 @@ def _refusals(pid: int, call: str, arguments: Sequence[int]) -> Iterator[_Refusa
             continue  # These mean something else to this process.
         if call in _OPENS:
             flags = arguments[pointer + 1]
+            if flags & os.O_PATH:
+                continue  # It only names a file, which nothing refuses.
             writes = flags & (os.O_ACCMODE | os.O_CREAT | os.O_TRUNC)
             path = os.path.realpath(path)
             refusal = _write_error(path) if writes else _access_error(path, os.R_OK)

@@ -14,7 +14,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from fumehood.profiles.backend import SandboxError
-from fumehood.profiles.linux.observer import WATCHED_CALLS
 
 _FILES = """
     access chdir chmod chown close close_range copy_file_range creat dup dup2 dup3 faccessat
@@ -78,28 +77,32 @@ _Rule = tuple[str, *tuple[tuple[int, int, int], ...]]
 
 
 @functools.cache
-def confining_filters() -> tuple[bytes, ...]:
+def allowlist() -> bytes:
+    """For every process in the sandbox, ours too."""
     library = _library()
-    return (
-        _compile(library.ERRNO(errno.ENOSYS), library.ALLOW, _allowed()),
-        _compile(library.ALLOW, library.ERRNO(errno.EPERM), _forbidden()),
-    )
+    return _compile(library.ERRNO(errno.ENOSYS), library.ALLOW, _allowed())
+
+
+@functools.cache
+def denylist() -> bytes:
+    """For the tool, on top of the allowlist."""
+    library = _library()
+    return _compile(library.ALLOW, library.ERRNO(errno.EPERM), _forbidden())
 
 
 @functools.cache
 def observing_filter() -> tuple[bytes, dict[int, str]]:
     """The filter for `--explain`, and the names of the calls that it reports, by number."""
+    from fumehood.profiles.linux.observer import WATCHED_CALLS
+
     library = _library()
-    numbers = {_number(name): name for name in WATCHED_CALLS}
+    numbers = {call_number(name): name for name in WATCHED_CALLS}
     return _compile(library.ALLOW, library.NOTIFY, [(name,) for name in WATCHED_CALLS]), numbers
-
-
-def seccomp_call_number() -> int:
-    return _number("seccomp")
 
 
 def _allowed() -> Iterator[_Rule]:
     yield from ((name,) for name in _ALLOWED)
+    yield ("mount",)  # For the fork server. The denylist takes it from the tool.
     # Not every family obeys the network namespace: vsock reaches the hypervisor.
     for family in (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6):
         yield "socket", (0, _LOW_HALF, family)
@@ -130,7 +133,7 @@ def _compile(default: int, action: int, rules: Iterable[_Rule]) -> bytes:
     # The rules name native calls only, so the 32-bit and x32 entry points end the process.
     program.set_attr(library.Attr.ACT_BADARCH, library.KILL_PROCESS)
     for name, *conditions in rules:
-        if (number := _number(name)) >= 0:  # Not every architecture has every call.
+        if (number := call_number(name)) >= 0:  # Not every architecture has every call.
             tests = [library.Arg(index, library.MASKED_EQ, *bits) for index, *bits in conditions]
             program.add_rule(action, number, *tests)
     with open(os.memfd_create("filter"), "w+b") as file:
@@ -139,7 +142,7 @@ def _compile(default: int, action: int, rules: Iterable[_Rule]) -> bytes:
         return file.read()
 
 
-def _number(name: str) -> int:
+def call_number(name: str) -> int:
     library = _library()
     return int(library.resolve_syscall(library.Arch.NATIVE, name))
 

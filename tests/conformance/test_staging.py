@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from fumehood.executor import ConfigurationError
-from fumehood.profiles.linux import backend as linux
+from fumehood.profiles.linux import bwrap
 from fumehood.workspace import store
 from support import SECRET, cli, codes, git, listing, logged_calls, need, output, sh, write
 
@@ -26,8 +26,8 @@ REVIEW = {
 @pytest.fixture(autouse=True, params=["overlay if offered", "copy"])
 def method(request, monkeypatch):
     if request.param == "copy":
-        offered = linux._flags
-        monkeypatch.setattr(linux, "_flags", lambda program: offered(program) - {"--overlay"})
+        offered = bwrap.flags
+        monkeypatch.setattr(bwrap, "flags", lambda program: offered(program) - {"--overlay"})
 
 
 @pytest.fixture

@@ -1,72 +1,82 @@
-"""What the supervisor asks of the sandbox's first process."""
+"""What the supervisor tells a sandbox: first how to confine a tool, later what to run."""
 
 import math
 import os
 import re
 import resource
-from collections.abc import Sequence
 from typing import TypedDict
 
 from fumehood.profiles.backend import Job
 from fumehood.profiles.linux import seccomp
-from fumehood.profiles.linux.arguments import private_scratch
-from fumehood.profiles.linux.system import HOME, USER
+from fumehood.profiles.linux.arguments import private_scratch, scratch_size
+from fumehood.profiles.linux.system import HOME, USER, private_proc_files
 from fumehood.profiles.profile import Limits, Profile
 
 
-class Request(TypedDict):
-    argv: list[bytes]
+class Setup(TypedDict):
+    workspace: str
     env: dict[bytes, bytes]
-    streams: list[int]
     terminal: bool
-    home_files: dict[str, str]
+    home_folders: list[str]
+    home_files: dict[str, bytes]
     # Paths that must be mount points, each with the inode expected there unless it is a mask.
     guards: list[tuple[str, int | None]]
-    seal_devices: bool
+    is_root: bool
     writable: list[str]
     landlock_abi: int
-    filters: tuple[bytes, ...]
-    seccomp_call: int
+    allowlist: bytes
+    denylist: bytes
     observer: tuple[bytes, dict[int, str]] | None
-    cgroups: list[int]
+    seccomp_call: int
     rlimits: list[tuple[int, int, int]]
     scratch: list[str]
     scratch_limit: int
+    # For the fork server.
+    clone_call: int
+    scratch_size: int
+    private_proc_files: list[str]
+    preload: tuple[str, ...]
 
 
-def build_request(
-    profile: Profile,
-    job: Job,
-    *,
-    streams: Sequence[int],
-    terminal: bool,
-    cgroups: Sequence[int],
-    landlock_abi: int,
-) -> Request:
+class Order(TypedDict):
+    argv: list[bytes]
+    # A module, already imported, whose `main` does what `argv` would.
+    module: str | None
+    streams: int
+
+
+def build_setup(
+    profile: Profile, job: Job, *, terminal: bool, has_cgroup: bool, landlock_abi: int
+) -> Setup:
     env = {"HOME": HOME, "TMPDIR": "/tmp", "USER": USER, "PWD": profile.workspace, **profile.env}
     scratch = private_scratch(profile)
     home_files = profile.home_files if HOME in scratch else {}
+    folders = {name[:end] for name in home_files for end in range(len(name)) if name[end] == "/"}
     bound = (*profile.protected, *profile.write_files)
-    return Request(
-        argv=[os.fsencode(word) for word in job.argv],
+    return Setup(
+        workspace=profile.workspace,
         env={os.fsencode(name): os.fsencode(value) for name, value in env.items()},
-        streams=list(streams),
         terminal=terminal,
-        home_files={os.path.join(HOME, name): text for name, text in home_files.items()},
+        home_folders=[f"{HOME}/{name}" for name in sorted(folders)],
+        home_files={f"{HOME}/{name}": os.fsencode(text) for name, text in home_files.items()},
         guards=[
             *((entry.path, entry.inode) for entry in bound),
             *((entry.path, None) for entry in profile.hidden),
         ],
-        seal_devices=os.getuid() == 0,
+        is_root=os.getuid() == 0,
         writable=[*scratch, *profile.write, *(entry.path for entry in profile.write_files)],
         landlock_abi=landlock_abi,
-        filters=seccomp.confining_filters(),
-        seccomp_call=seccomp.seccomp_call_number(),
+        allowlist=seccomp.allowlist(),
+        denylist=seccomp.denylist(),
         observer=seccomp.observing_filter() if job.observe else None,
-        cgroups=list(cgroups),
-        rlimits=_rlimits(profile.limits, cap_processes=not cgroups, observed=job.observe),
+        seccomp_call=seccomp.call_number("seccomp"),
+        rlimits=_rlimits(profile.limits, cap_processes=not has_cgroup, observed=job.observe),
         scratch=scratch,
         scratch_limit=profile.limits.scratch,
+        clone_call=seccomp.call_number("clone"),
+        scratch_size=scratch_size(profile),
+        private_proc_files=private_proc_files(),
+        preload=job.preload,
     )
 
 

@@ -1,0 +1,64 @@
+"""Which installed packages a function will import, found without running any of it.
+
+They can be loaded once, ahead of every call. The host's own modules never are: they are tool code.
+"""
+
+import ast
+import dis
+import importlib.machinery
+import sys
+from collections.abc import Iterable, Iterator
+from types import CodeType, FunctionType, ModuleType
+
+from fumehood.profiles.interpreter import library_folders
+
+
+def imported_by_function(function: FunctionType) -> tuple[str, ...]:
+    cells = (cell for cell in function.__closure__ or ())
+    named = [*map(_contents, cells), *function.__annotations__.values()]
+    names = ["cloudpickle", "typing"]
+    for instruction in _instructions(function.__code__):
+        if instruction.opname == "IMPORT_NAME":
+            names.append(instruction.argval)
+        elif instruction.opname == "LOAD_GLOBAL":
+            named.append(function.__globals__.get(instruction.argval))
+    for value in named:
+        is_module = isinstance(value, ModuleType)
+        names.append(getattr(value, "__name__" if is_module else "__module__", ""))
+    return _installed(names)
+
+
+def imported_by_file(path: str) -> tuple[str, ...]:
+    try:
+        with open(path, "rb") as file:
+            nodes = list(ast.walk(ast.parse(file.read())))
+    except (OSError, SyntaxError, ValueError, RecursionError):
+        return ()  # The call will say what is wrong.
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    names += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
+    return _installed(["typing", *names])
+
+
+def _contents(cell: object) -> object:
+    try:
+        return getattr(cell, "cell_contents", None)
+    except ValueError:  # It has no value yet.
+        return None
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
+
+
+def _installed(names: Iterable[object]) -> tuple[str, ...]:
+    folders = library_folders()
+
+    def is_installed(package: str) -> bool:
+        found = importlib.machinery.PathFinder.find_spec
+        return package in sys.stdlib_module_names or found(package, folders) is not None
+
+    named = {name for name in names if isinstance(name, str) and name}
+    return tuple(sorted(name for name in named if is_installed(name.partition(".")[0])))
