@@ -131,7 +131,7 @@ def _asks_at_terminal(options: argparse.Namespace) -> bool:
 
 def _foreground_stdin() -> TextIO | None:
     """A background job that touched its terminal would be stopped."""
-    if sys.stdin is not None and sys.stdin.isatty():
+    if sys.platform != "win32" and sys.stdin is not None and sys.stdin.isatty():
         with contextlib.suppress(OSError):
             if os.tcgetpgrp(0) != os.getpgrp():
                 return None

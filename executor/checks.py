@@ -24,8 +24,6 @@ from fumehood.workspace.paths import Location, is_device_name, malformed, window
 
 _MOST_PATHS = 1000
 _MOST_FINDINGS_A_LAYER = 20
-# cmd.exe takes 8,191 characters, its own name and options included.
-_LONGEST_CMD_LINE = 8000
 # The policy key behind each code. Any other code comes from a rule that no policy can change.
 _POLICY_KEYS = {
     "blocked_pattern": "global_rules.blocked_patterns",
@@ -149,26 +147,7 @@ def _judge_line(tool: Tool, arguments: Mapping[str, Any], rules: Rules) -> LineV
         return LineVerdict([Finding("rules", "invalid_argument", f"cmd {problem}")])
     if rules.shell == BASH:
         return rules.terminal.judge(str(line))
-    return _judge_cmd_line(str(line), rules.terminal)
-
-
-def _judge_cmd_line(line: str, rules: TerminalRules) -> LineVerdict:
-    """Nothing here parses cmd's syntax, and reading it as bash would find the wrong programs."""
-    if "\n" in line or "\r" in line or len(line) > _LONGEST_CMD_LINE:  # cmd drops the rest.
-        message = f"cmd must be one line of at most {_LONGEST_CMD_LINE} characters; join with &&"
-        return LineVerdict([Finding("rules", "invalid_argument", message)])
-    # Also as cmd sees it, so that `C^URL` is no way round.
-    plain = line.replace("^", "").replace('"', "")
-    texts = [text.encode("utf-8", "replace") for text in (line, plain, plain.lower())]
-    findings = []
-    for index, (pattern, search) in enumerate(rules._patterns):
-        if any(map(search, texts)):
-            rule = f"session.deny[{index}]"
-            message = f"the line matches {rule}, `{pattern}`; do without what it matches"
-            findings.append(Finding("rules", "denied_pattern", message, rule))
-    names_programs = rules._programs is not None or rules._commands
-    doubt = "it is for cmd.exe, and only in a bash line can they tell which programs run"
-    return LineVerdict(findings, doubt if names_programs else None)
+    return rules.terminal.judge_for_cmd(str(line))
 
 
 def _permission(tool: Tool, rules: Rules) -> Iterator[Finding]:

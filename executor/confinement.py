@@ -7,7 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fumehood.executor.checks import Place
 from fumehood.executor.child.builtins import HIDDEN_LIST
@@ -22,6 +22,7 @@ from fumehood.profiles.profile import Entry, Profile, outermost, within, within_
 from fumehood.profiles.programs import Programs
 from fumehood.workspace import git
 from fumehood.workspace.hiding import HideRules
+from fumehood.workspace.index import Index
 from fumehood.workspace.paths import locate, relative_to
 from fumehood.workspace.survey import (
     Survey,
@@ -63,6 +64,8 @@ class Confinement:
         self._backend = backend
         self._hiding = HideRules(sandbox.hide)
         self._host = dict(os.environ)
+        self.index = Index(grounds.workspace, self._hiding)
+        self._bases: dict[Needs, tuple[Profile, list[str]]] = {}
 
     @functools.cached_property
     def _programs(self) -> Programs:
@@ -84,17 +87,34 @@ class Confinement:
             or within_any(location.real, self.grounds.trusted),
         )
 
+    def _base(self, needs: Needs) -> tuple[Profile, list[str]]:
+        """What no call can change: the grants, and the log's files that they would show."""
+        if needs not in self._bases:
+            grounds, programs = self.grounds, self._programs
+            read = [*programs.read, *grounds.read, *package_folders("profiles"), *needs.code]
+            # A tool without the workspace still needs the interpreter, which may lie in it.
+            read += real_paths_within({sys.prefix, sys.base_prefix}, grounds.untrusted)
+            read += grounds.untrusted if needs.filesystem != "none" else ()
+            profile = Profile(
+                grounds.workspace,
+                read=tuple(sorted(set(read))),
+                write=grounds.untrusted if needs.filesystem == "write" else (),
+                links=tuple(sorted({**programs.links, **dict(grounds.links)}.items())),
+                env={**programs.env, **child_environment(self._host, self._sandbox.env)},
+                limits=limits_of(self._sandbox, streaming=needs.streaming),
+                untrusted=grounds.untrusted,
+            )
+            self._bases[needs] = profile, [f for f in grounds.audit_files if within_any(f, read)]
+        return self._bases[needs]
+
     def plan(self, needs: Needs) -> Plan:
         """Raises SandboxError if the workspace cannot be guarded."""
-        grounds, programs = self.grounds, self._programs
-        workspace = grounds.workspace
-        write = grounds.untrusted if needs.filesystem == "write" else ()
-        read = [*programs.read, *grounds.read, *package_folders("profiles"), *needs.code]
-        # A tool without the workspace still needs the interpreter, which may lie in it.
-        read += real_paths_within({sys.prefix, sys.base_prefix}, grounds.untrusted)
-        if needs.filesystem != "none":
-            read += grounds.untrusted
-            read += filter(None, [git.main_git_folder(workspace, grounds.untrusted)])
+        grounds = self.grounds
+        base, audit_files = self._base(replace(needs, files=()) if needs.files else needs)
+        workspace, read, write = base.workspace, base.read, base.write
+        if needs.filesystem != "none" and (main := git.main_git_folder(workspace, base.untrusted)):
+            read = tuple(sorted({*read, main}))
+            audit_files = list(grounds.audit_files)
 
         shown = [workspace]
         if needs.filesystem == "none":
@@ -102,32 +122,27 @@ class Confinement:
         found = self._survey(write, shows_workspace=bool(shown))
         if workspace in found.opaque:
             raise SandboxError(f"the workspace {workspace} cannot be listed; check its permissions")
-        trusted = [*found.trusted, *grounds.trusted]
+        trusted = [*found.trusted(), *grounds.trusted] if write else []
         hidden, protected = _guards(
             [
                 path
                 for path in real_paths_within([*found.hidden, *found.opaque], grounds.untrusted)
                 if within_any(path, shown) or not within(path, workspace)
             ]
-            + real_paths_within(grounds.audit_files, read),
+            + real_paths_within(audit_files, read),
             real_paths_within(trusted, write),
             grounds.untrusted,
         )
-        profile = Profile(
-            workspace,
-            read=tuple(sorted(set(read))),
-            write=write,
+        profile = replace(
+            base,
+            read=read,
             write_files=_entries(needs.files),
-            links=tuple(sorted({**programs.links, **dict(grounds.links)}.items())),
             hidden=_entries(hidden),
             protected=_entries(protected),
             sockets=_entries(found.sockets),
-            env={**programs.env, **child_environment(self._host, self._sandbox.env)},
             home_files=_home_files(workspace, hidden),
-            limits=limits_of(self._sandbox, streaming=needs.streaming),
-            untrusted=grounds.untrusted,
         )
-        return Plan(profile, fingerprints(trusted) if write else {})
+        return Plan(profile, fingerprints(trusted))
 
     def describe(self) -> str:
         """The sandbox of a command that may write, in the platform's own terms."""
@@ -143,7 +158,7 @@ class Confinement:
             return []
         found = self._survey(plan.profile.write, shows_workspace=True)
         already_hidden = {entry.path for entry in plan.profile.hidden}
-        suspects = [*found.trusted, *self.grounds.trusted, *set(found.opaque) - already_hidden]
+        suspects = [*found.trusted(), *self.grounds.trusted, *set(found.opaque) - already_hidden]
         enforced = self._backend.enforcement.level == "kernel"
         guarded = [entry.path for entry in plan.profile.protected if enforced]
         alerts = []
@@ -169,12 +184,11 @@ class Confinement:
 
     def _survey(self, write: Sequence[str], *, shows_workspace: bool) -> Survey:
         workspace = self.grounds.workspace
-        found = survey(workspace, self._hiding) if shows_workspace else Survey()
+        found = self.index.survey() if shows_workspace else Survey()
         for root in outermost(path for path in write if not within(path, workspace)):
             other = survey(root, None)
-            found.trusted += other.trusted
-            found.sockets += other.sockets
-            found.opaque += other.opaque
+            names = ("git_folders", "git_pointers", "sockets", "opaque")
+            found = replace(found, **{n: getattr(found, n) + getattr(other, n) for n in names})
         return found
 
 

@@ -4,11 +4,13 @@ import contextlib
 import os
 import stat
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from fumehood.executor.result import Alert, Effect
 from fumehood.profiles.profile import Profile, outermost, within
 from fumehood.workspace import nodes
+from fumehood.workspace.index import Index
 from fumehood.workspace.snapshot import Snapshot, differences, snapshot, snapshot_files
 
 MOST_EFFECTS = 10_000
@@ -37,26 +39,30 @@ def capped(effects: list[Effect]) -> tuple[list[Effect], list[Alert]]:
     return kept, [Alert("effects_cut", None, message)]
 
 
-class Watch:
-    def __init__(self, profile: Profile) -> None:
+class Watch(contextlib.ExitStack):
+    def __init__(self, profile: Profile, index: Index) -> None:
+        super().__init__()
         self._profile = profile
-        self._before = self._look()
-
-    def _look(self) -> dict[tuple[str, str], Snapshot]:
-        """By (root, name): a writable path that is one file is a name in its folder."""
-        found = {}
-        for path in outermost(self._profile.write) or [self._profile.workspace]:
-            if os.path.isdir(path):
-                found[path, ""] = look_at(self._profile, path)
-            else:
+        # By root: a function that gives (before, after).
+        self._roots: list[tuple[str, Callable[[], tuple[Snapshot, Snapshot]]]] = []
+        for path in outermost(profile.write) or [profile.workspace]:
+            if path == profile.workspace and profile.write:
+                hidden = relative_names(path, [entry.path for entry in profile.hidden])
+                self._roots.append((path, self.enter_context(index.recording(hidden))))
+            elif os.path.isdir(path):
+                self._add(path, partial(look_at, profile, path))
+            else:  # A writable path that is one file.
                 folder, name = os.path.split(path)
-                found[folder, name] = snapshot_files(folder, [name])
-        return found
+                self._add(folder, partial(snapshot_files, folder, [name]))
+
+    def _add(self, root: str, look: Callable[[], Snapshot]) -> None:
+        before = look()
+        self._roots.append((root, lambda: (before, look())))
 
     def effects(self) -> tuple[list[Effect], list[Alert]]:
         effects, budget = [], _MOST_HASHED_BYTES
-        for place, after in self._look().items():
-            root, before = place[0], self._before.get(place, Snapshot())
+        for root, compare in self._roots:
+            before, after = compare()
             for path in differences(before, after):
                 old, new = (
                     None if stamp is None or stamp.is_folder else stamp

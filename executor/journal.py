@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from fumehood.audit.log import AuditError, AuditLog
@@ -47,7 +47,7 @@ class Journal:
     def intent(self, call: Result, context: Mapping[str, Any], key: str = "") -> None:
         """Raises AuditError, or KeyTakenError if another call has begun under this key."""
         known = {name: getattr(call, name) for name in ("rule", "provider_call_id", "dry_run")}
-        detail = {**context, **known, "enforcement": asdict(call.enforcement)}
+        detail = {**context, **known, "enforcement": vars(call.enforcement)}
         self._append("intent", call.call_id, call.session_id, call.tool, "started", detail, key)
 
     def conclude(

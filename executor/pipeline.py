@@ -102,7 +102,8 @@ class Pipeline:
 
     def close(self) -> None:
         self._journal.close()
-        getattr(self.backend, "close", lambda: None)()
+        self.backend.close()
+        self.confinement.index.close()
 
     def set_mode(self, mode: Mode) -> None:
         if mode == "review":

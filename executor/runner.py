@@ -100,8 +100,8 @@ class Runner:
             return replace(
                 as_result(plan.profile, self.backend.run(plan.profile, job)), effects=None
             )
-        with self.writers.writing() as overlapped:
-            watch = Watch(plan.profile)
+        index = self.confinement.index
+        with self.writers.writing() as overlapped, Watch(plan.profile, index) as watch:
             outcome = self.backend.run(plan.profile, job)
             effects, alerts = watch.effects()
         if overlapped.is_set():

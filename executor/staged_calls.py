@@ -97,7 +97,7 @@ class StagedCalls:
 
     def _flags(self, stage: Stage, changes: Sequence[Change]) -> Iterator[Alert]:
         """Additions that are not harmless."""
-        trusted = [*self._trusted, *survey(stage.workspace, None).trusted]
+        trusted = [*self._trusted, *survey(stage.workspace, None).trusted()]
         names = relative_names(stage.workspace, [os.path.normpath(path) for path in trusted]) - {
             "."
         }

@@ -167,7 +167,7 @@ class Supervisor:
                 not_before=not_before,
                 expires=expires,
             )
-        except (TypeError, ValueError, AttributeError) as error:
+        except (TypeError, ValueError, AttributeError, OSError) as error:
             raise ConfigurationError(f"grant: {error}") from None
         return self._pipeline.grant(tool, terms)
 

@@ -26,7 +26,7 @@ def terminal(request: ApprovalRequest) -> Decision:
     deadline = time.monotonic() + request.timeout
     with _asking, Console() as console:
         screen = console.screen
-        if time.monotonic() >= deadline:
+        if time.monotonic() >= deadline or request._withdrawn.is_set():
             raise TimeoutError
         # What was typed before the question cannot be an answer to it.
         console.discard_typed()
@@ -38,9 +38,10 @@ def terminal(request: ApprovalRequest) -> Decision:
         while True:
             print(f"Run {request.tool}? [y/N{'/s' if request.scope else ''}] ", end="", file=screen)
             screen.flush()
-            if (typed := console.read_line(deadline)) is None:
-                print("no answer in time, so no", file=screen)
-                raise TimeoutError
+            while (typed := console.read_line(min(deadline, time.monotonic() + 0.1))) is None:
+                if time.monotonic() >= deadline or request._withdrawn.is_set():
+                    print("no longer waiting, so no", file=screen)
+                    raise TimeoutError
             if decision := _read_answer(typed, request):
                 return decision
 

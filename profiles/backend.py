@@ -107,6 +107,9 @@ class Backend(Protocol):
     def run(self, profile: Profile, job: Job) -> Outcome:
         """Run the job until its whole tree is gone, or raise SandboxError before it starts."""
 
+    def close(self) -> None:
+        """End whatever is kept between jobs."""
+
 
 def select_backend(name: str) -> Backend:
     """The backend of this name. There is no fallback to a weaker one."""

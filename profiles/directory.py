@@ -17,6 +17,9 @@ class Directory:
     scratch: tuple[str, ...] = ()
     can_mount = False
 
+    def close(self) -> None:
+        """Nothing is kept between jobs."""
+
     def system_paths(self) -> list[str]:
         """Nothing needs granting. Naming these spares a search through their programs."""
         return ["/usr", "/bin", "/sbin"]

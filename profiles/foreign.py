@@ -21,6 +21,9 @@ class Foreign:
         self._name = name
         self._reason = f"the {name} backend runs on {_HOMES[name]}, and this is {sys.platform}"
 
+    def close(self) -> None:
+        """Nothing is kept between jobs."""
+
     def system_paths(self) -> list[str]:
         return macos.system_paths() if self._name == "seatbelt" else linux.system_paths()
 

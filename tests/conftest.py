@@ -14,6 +14,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--backend", default="auto", help="the backend that the tests confine with")
+    parser.addoption("--plain", action="store_true", help="conformance without the fork server")
 
 
 def pytest_ignore_collect(collection_path):
@@ -36,6 +37,14 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(scope="session")
 def backend(request):
     return request.config.getoption("--backend")
+
+
+@pytest.fixture(autouse=True)
+def chosen_path(request, monkeypatch):
+    """Conformance holds one path to account from the first call. Other tests get the usual mix."""
+    if sys.platform == "linux" and request.path.parent.name == "conformance":
+        cold_calls = sys.maxsize if request.config.getoption("--plain") else 0
+        monkeypatch.setattr("fumehood.profiles.linux.backend.COLD_CALLS", cold_calls)
 
 
 @pytest.fixture(autouse=True)

@@ -64,8 +64,6 @@ _NOT_ON_WINDOWS = {
     "test_nothing_of_a_tool_happens_in_the_supervisor",
     "test_processes_share_one_chain",
     "test_unusable_workspaces",
-    # One case has the year 9000, which Windows cannot place in local time.
-    "test_user_time_and_count",
 }
 _LEFT_OUT = {"darwin": _NEED_LINUX, "win32": _NEED_LINUX | _NOT_ON_WINDOWS}
 

@@ -6,7 +6,7 @@ Nothing is opened but folders, and no link is followed, so nothing that a child 
 import contextlib
 import os
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,13 +19,14 @@ class Stamp(NamedTuple):
     size: int
     modified: int
     changed: int
+    links: int
 
     @classmethod
     def of(cls, status: os.stat_result) -> "Stamp":
         if stat.S_ISDIR(status.st_mode):  # Its times only echo its entries.
-            return cls(status.st_mode, status.st_ino, 0, 0, 0)
+            return cls(status.st_mode, status.st_ino, 0, 0, 0, 0)
         times = status.st_mtime_ns, status.st_ctime_ns
-        return cls(status.st_mode, status.st_ino, status.st_size, *times)
+        return cls(status.st_mode, status.st_ino, status.st_size, *times, status.st_nlink)
 
     @property
     def is_folder(self) -> bool:
@@ -40,13 +41,20 @@ class Snapshot:
     unreadable: set[str] = field(default_factory=set)
 
 
-def snapshot(root: str, skip: Collection[str] = (), *, unlock: bool = False) -> Snapshot:
+def snapshot(
+    root: str,
+    skip: Collection[str] = (),
+    entering: Callable[[str], None] = lambda _: None,
+    *,
+    unlock: bool = False,
+) -> Snapshot:
     """`skip` names folders not to enter. `unlock` opens up folders, which only our own may be."""
     found = Snapshot()
     pending = [("", os.lstat(root).st_ino)]
     while pending:
         folder, inode = pending.pop()
         path = os.path.join(root, folder) if folder else root
+        entering(path)
         try:
             if unlock:
                 os.chmod(path, stat.S_IRWXU)

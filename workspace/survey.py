@@ -6,7 +6,7 @@ Whatever is found may have been left by a child. It is only ever used to take ac
 import contextlib
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from fumehood.workspace import git
@@ -22,25 +22,38 @@ _LONGEST_FOLDER_PATH = 3500
 class Survey:
     hidden: list[str] = field(default_factory=list)
     sockets: list[str] = field(default_factory=list)
-    # What git trusts, whether or not it exists.
-    trusted: list[str] = field(default_factory=list)
+    git_folders: list[str] = field(default_factory=list)
+    # Files and links named .git, which point to a git folder.
+    git_pointers: list[str] = field(default_factory=list)
     # Folders that cannot be listed, so that anything might be in them.
     opaque: list[str] = field(default_factory=list)
+    entries: int = 0
+
+    def trusted(self) -> list[str]:
+        """What git trusts as things stand now, whether or not it exists."""
+        paths = list(self.git_pointers)
+        for folder in self.git_folders:
+            with contextlib.suppress(OSError):  # It is being removed.
+                paths.extend(git.trusted_paths(folder))
+        return paths
 
 
-def survey(root: str, rules: HideRules | None) -> Survey:
+def survey(
+    root: str, rules: HideRules | None, entering: Callable[[str], None] = lambda _: None
+) -> Survey:
     """Walk `root`, following no link and entering no hidden folder."""
     found = Survey()
     pending = [root] if os.path.isdir(root) else []
     while pending:
         folder = pending.pop()
+        entering(folder)
         entries = _list(folder)
         if entries is None:
             found.opaque.append(folder)
             continue
         if git.is_git_folder(folder, entries):
-            with contextlib.suppress(OSError):  # It is being removed.
-                found.trusted.extend(git.trusted_paths(folder))
+            found.git_folders.append(folder)
+        found.entries += len(entries)
         for name, entry in entries.items():
             is_folder = is_real_folder(entry)
             if rules and rules.hides(_beneath(root, entry), is_folder=is_folder):
@@ -49,7 +62,7 @@ def survey(root: str, rules: HideRules | None) -> Survey:
                 if name != "objects" or os.path.basename(folder) != ".git":
                     pending.append(entry.path)
             elif name == ".git":
-                found.trusted.append(entry.path)
+                found.git_pointers.append(entry.path)
             elif not entry.is_file(follow_symlinks=False):
                 _note_special(entry, root, rules, found)
     return found

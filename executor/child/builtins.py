@@ -76,7 +76,10 @@ class Builtins:
             for number, line in enumerate(_searchable_text(path).split("\n"), 1):
                 if (found := line.casefold().find(wanted)) >= 0:
                     start = max(0, found - _LONGEST_MATCH // 2)
-                    excerpt = line[start : start + _LONGEST_MATCH].strip()
+                    end = start + _LONGEST_MATCH
+                    # Redaction knows a secret that is cut short by these marks.
+                    cut = ("..." * (start > 0), line[start:end], "..." * (end < len(line)))
+                    excerpt = "".join(cut).strip()
                     matches.append({"path": path, "line": number, "text": excerpt})
                     if len(matches) == _MOST_MATCHES:
                         return matches

@@ -1,6 +1,6 @@
 """The policy's rules for a terminal line. They are guardrails: the kernel is the boundary."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -16,6 +16,7 @@ ALWAYS_ALLOWED = frozenset({"cd", "true", "false", "test", "[", ":"})
 # No child can write to these, so a program in one is the program that was listed.
 _SYSTEM_FOLDERS = frozenset({"/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin"})
 _MOST_PROGRAMS_NAMED = 20
+_LONGEST_CMD_LINE = 8000
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,28 @@ class TerminalRules:
         from fumehood.executor.shell.analysis import analyse
 
         analysis = analyse(line)
+        # Each command without its quotes too, so that `c'url'` is no way round.
+        unquoted = (" ".join(word.text for word in command) for command in analysis.commands)
         findings = [
             *islice(self._unlisted(analysis), _MOST_PROGRAMS_NAMED),
-            *self._denied_patterns(line, analysis),
+            *self._denied_patterns([line, *unquoted]),
             *self._denied_commands(analysis),
         ]
         return LineVerdict(findings, next(self._doubts(analysis), None))
+
+    def judge_for_cmd(self, line: str) -> LineVerdict:
+        """Nothing here parses cmd's syntax, and reading it as bash would find other programs."""
+        if "\n" in line or "\r" in line or len(line) > _LONGEST_CMD_LINE:  # cmd drops the rest.
+            message = (
+                f"cmd must be one line of at most {_LONGEST_CMD_LINE} characters; join with &&"
+            )
+            return LineVerdict([Finding("rules", "invalid_argument", message)])
+        # Also as cmd sees it, so that `C^URL` is no way round.
+        plain = line.replace("^", "").replace('"', "")
+        findings = list(self._denied_patterns([line, plain, plain.lower()]))
+        names_programs = self._programs is not None or self._commands
+        doubt = "it is for cmd.exe, and only in a bash line can they tell which programs run"
+        return LineVerdict(findings, doubt if names_programs else None)
 
     def _is_listed(self, program: str) -> bool:
         if self._programs is None:
@@ -68,12 +85,10 @@ class TerminalRules:
                 )
                 yield Finding("rules", "program_not_allowed", message, "session.programs")
 
-    def _denied_patterns(self, line: str, analysis: "Analysis") -> Iterator[Finding]:
-        if not self._patterns:
-            return
-        # Each command without its quotes too, so that `c'url'` is no way round.
-        commands = (" ".join(word.text for word in command) for command in analysis.commands)
-        texts = [text.encode("utf-8", "replace") for text in {line, *commands}]
+    def _denied_patterns(self, spellings: Iterable[str]) -> Iterator[Finding]:
+        texts = (
+            [text.encode("utf-8", "replace") for text in set(spellings)] if self._patterns else []
+        )
         for index, (pattern, search) in enumerate(self._patterns):
             if any(map(search, texts)):
                 rule = f"session.deny[{index}]"

@@ -57,7 +57,10 @@ class Bubblewrap:
         self._lock = threading.Lock()
         self._failures = 0
         self._owner = os.getpid()
-        self.close = weakref.finalize(self, _retire, self._kinds, self._owner)
+        self._finalizer = weakref.finalize(self, _retire, self._kinds, self._owner)
+
+    def close(self) -> None:
+        self._finalizer()
 
     def system_paths(self) -> list[str]:
         return system.system_paths()
@@ -113,7 +116,7 @@ class Bubblewrap:
             kind.retire()
         with kind.lock:
             kind.calls += 1
-            if kind.spawner is None and kind.calls > COLD_CALLS and self.close.alive:
+            if kind.spawner is None and kind.calls > COLD_CALLS and self._finalizer.alive:
                 module, parents = "fumehood.profiles.linux.spawner", self.cgroup_parents
                 command = (*job.argv[:-1], module) if job.module else module_command(module)
                 kind.spawner = Spawner(

@@ -36,6 +36,9 @@ class Seatbelt:
         self._proven = False
         self._proving = threading.Lock()
 
+    def close(self) -> None:
+        """Nothing is kept between jobs."""
+
     def system_paths(self) -> list[str]:
         return system.system_paths()
 

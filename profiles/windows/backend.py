@@ -52,6 +52,9 @@ class WindowsDirectory:
     scratch: tuple[str, ...] = ()
     can_mount = False
 
+    def close(self) -> None:
+        """Nothing is kept between jobs."""
+
     def system_paths(self) -> list[str]:
         return []
 

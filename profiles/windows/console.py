@@ -12,6 +12,8 @@ _KEY_PREFIXES = "\x00\xe0"
 
 
 class Console(contextlib.ExitStack):
+    _typed = ""  # Kept from one wait to the next.
+
     def __init__(self) -> None:
         super().__init__()
         self.screen = self.enter_context(open("CONOUT$", "w", encoding="utf-8"))  # noqa: SIM115
@@ -25,7 +27,6 @@ class Console(contextlib.ExitStack):
 
     def read_line(self, deadline: float) -> str | None:
         """Key by key, because the console's own line input cannot be given a deadline."""
-        typed = ""
         while time.monotonic() < deadline:
             if not msvcrt.kbhit():
                 time.sleep(0.02)
@@ -35,14 +36,15 @@ class Console(contextlib.ExitStack):
                 raise KeyboardInterrupt
             if key in "\r\n":
                 self._echo("\n")
-                return typed
+                line, self._typed = self._typed, ""
+                return line
             if key in _KEY_PREFIXES:
                 msvcrt.getwch()
-            elif key == "\b" and typed:
-                typed = typed[:-1]
+            elif key == "\b" and self._typed:
+                self._typed = self._typed[:-1]
                 self._echo("\b \b")
             elif key.isprintable():
-                typed += key
+                self._typed += key
                 self._echo(key)
         return None
 

@@ -74,7 +74,7 @@ def test_value_must_first_be_returned_under_its_key(shop, supervisor, workspace)
         ({"user": "ada", "expires": timedelta(hours=1), "not_before": datetime(2000, 1, 1)}, []),
         ({"user": "bob"}, ["wrong_user"]),
         ({"expires": timedelta(0)}, ["grant_expired"]),
-        ({"not_before": datetime(9000, 1, 1)}, ["grant_not_started"]),
+        ({"not_before": datetime(2900, 1, 1)}, ["grant_not_started"]),
         ({"uses": 0}, ["grant_exhausted"]),
     ],
 )

@@ -122,3 +122,11 @@ def test_our_own_shortening_leaves_no_part_of_a_secret(supervisor, log, padding)
 def test_names_of_files_stay_in_the_envelope_too(supervisor):
     reply = supervisor(TERMINAL).call("run_terminal", {"cmd": "touch obey-me"}).reply()
     assert reply["effects"].startswith("<untrusted_data")
+
+
+@pytest.mark.parametrize("line", [f"KEY{'.' * 283}{VALUE}", f"{VALUE}{'.' * 136}KEY"], ids="ab")
+def test_search_excerpt_leaves_no_part_of_a_secret(supervisor, workspace, line):
+    write(workspace / "a.txt", line)
+    assert VALUE[6:14] in supervisor("read-only").call("search_docs", {"q": "key"}).to_json()
+    found = supervisor("read-only", secrets=[VALUE]).call("search_docs", {"q": "key"})
+    assert VALUE[6:14] not in found.to_json()

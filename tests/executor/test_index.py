@@ -1,0 +1,95 @@
+"""With notices, a large workspace must give the answers that a full walk would."""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fumehood.workspace import index
+from fumehood.workspace.hiding import HideRules
+from fumehood.workspace.snapshot import differences, snapshot
+from fumehood.workspace.survey import survey
+from support import SECRET, python, sh, write
+
+NAMES = st.sampled_from(["a", "b", "d", "d/a", "d/.env", ".env", "d/.git", "d/HEAD", "d/objects"])
+ACTIONS = st.sampled_from(
+    [
+        "echo >> {}",
+        "rm -r {}",
+        "mkdir {}",
+        "mv {} {}",
+        "ln {} {}",
+        "ln -s {} {}",
+        "chmod 700 {}",
+        "mkfifo {}.p",
+    ]
+)
+STEPS = st.lists(st.builds(str.format, ACTIONS, NAMES, NAMES), min_size=1, max_size=3)
+
+
+def fill(folder):
+    for number in range(index.SMALLEST_WATCHED):
+        write(folder / f"many/{number}")
+
+
+@settings(max_examples=60)
+@given(st.lists(STEPS, min_size=1, max_size=6))
+def test_index_agrees_with_a_walk(calls):
+    def essentials(found):
+        return [sorted(each) for each in (found.hidden, found.git_folders, found.git_pointers)]
+
+    with tempfile.TemporaryDirectory() as root:
+        fill(Path(root))
+        write(Path(root, "d/a"))
+        kept = index.Index(root, HideRules())
+        for _ in range(3):
+            kept.survey()
+        for steps in calls:
+            before = snapshot(root)
+            with kept.recording(()) as so_far:
+                subprocess.run("; ".join(steps), shell=True, cwd=root, capture_output=True)
+                assert differences(*so_far()) == differences(before, snapshot(root))
+            assert essentials(kept.survey()) == essentials(survey(root, HideRules()))
+        kept.close()
+
+
+@pytest.fixture
+def large(hood, workspace):
+    fill(workspace)
+    for _ in range(3):
+        sh(hood, "true")
+    return hood
+
+
+def test_plain_write_walks_nothing(large, monkeypatch):
+    for name in ("survey", "snapshot"):
+        monkeypatch.delattr(index, name)
+    assert [effect.path for effect in sh(large, "echo > many/7").effects] == ["many/7"]
+
+
+def test_write_through_mmap_with_its_time_restored_is_caught(large, workspace):
+    write(workspace / "a", "old")
+    code = (
+        "import mmap, os; was = os.stat('a'); file = os.open('a', os.O_RDWR)\n"
+        "view = mmap.mmap(file, 3); os.close(file); view[:] = b'new'; os._exit(0)"
+    )
+    assert [(e.path, e.change) for e in python(large, code).effects] == [("a", "modified")]
+
+
+def test_secret_that_appears_later_is_hidden_and_is_no_effect(large, workspace):
+    for name in ("many/.env", "new/deep/.env"):
+        write(workspace / name, SECRET)
+        result = sh(large, f"cat {name}")
+        assert (result.stdout, result.effects) == ("", [])
+
+
+def test_lost_notices_mean_a_full_walk(large, workspace):
+    queued = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
+    for number in range(min(queued, 100_000) + 10):
+        os.utime(workspace / f"many/{number % 2}")
+    write(workspace / "many/.env", SECRET)
+    assert sh(large, "cat many/.env").stdout == ""

@@ -1,0 +1,154 @@
+"""What is known about a large workspace, kept current by notices instead of by walking it again.
+
+A notice about a plain file updates one entry. Any other, or any doubt, means a full walk.
+"""
+
+import contextlib
+import os
+import stat
+import sys
+import threading
+from collections.abc import Callable, Collection, Iterator
+from typing import TYPE_CHECKING
+
+from fumehood.workspace.hiding import HideRules
+from fumehood.workspace.snapshot import Snapshot, Stamp, snapshot
+from fumehood.workspace.survey import Survey, survey
+
+if TYPE_CHECKING:
+    from fumehood.workspace.inotify import Inotify
+
+# Walking fewer entries than this costs about what the notices would.
+SMALLEST_WATCHED = 100
+_MOST_NOTICES = 5000
+# These decide whether a folder is a git folder.
+_GIT_NAMES = (".git", "HEAD", "commondir", "objects")
+
+
+class Index:
+    def __init__(self, root: str, rules: HideRules) -> None:
+        self._root = root
+        self._rules = rules
+        self._lock = threading.Lock()
+        self._inotify: Inotify | None = None
+        self._owner = os.getpid()
+        self._walks = 0
+        self._is_large = False
+        self._survey: Survey | None = None
+        self._snapshot: Snapshot | None = None
+        self._skipped: Collection[str] = ()
+        # For each call that is running: what stood at each path before it changed.
+        self._journals: dict[int, dict[str, Stamp | None]] = {}
+
+    def close(self) -> None:
+        with self._lock:
+            if self._inotify:
+                self._inotify.close()
+            self._inotify, self._walks = None, -sys.maxsize
+
+    def survey(self) -> Survey:
+        """Not to be changed: it may be shared."""
+        with self._lock:
+            # A command that runs once walks twice, and gains nothing from watching.
+            if self._inotify is None and self._is_large and self._walks == 2:
+                self._start_watching()
+            self._catch_up()
+            if self._survey is None:
+                self._survey = survey(self._root, self._rules, self._watch)
+                self._is_large = self._survey.entries >= SMALLEST_WATCHED
+                self._walks += self._is_large
+            return self._survey
+
+    @contextlib.contextmanager
+    def recording(self, skip: Collection[str]) -> Iterator[Callable[[], tuple[Snapshot, Snapshot]]]:
+        """Yields a function that gives (before, after), with every path that has changed."""
+        journal: dict[str, Stamp | None] = {}
+        with self._lock:
+            self._catch_up()
+            if self._snapshot is None or skip != self._skipped:
+                self._skipped = skip
+                self._take_snapshot()
+            assert self._snapshot is not None
+            unreadable = self._snapshot.unreadable
+            self._journals[id(journal)] = journal
+
+        def so_far() -> tuple[Snapshot, Snapshot]:
+            with self._lock:
+                self._catch_up()
+                assert self._snapshot is not None
+                now = self._snapshot
+                before = {path: stamp for path, stamp in journal.items() if stamp}
+                after = {path: now.stamps[path] for path in journal if path in now.stamps}
+                return Snapshot(before, unreadable), Snapshot(after, now.unreadable)
+
+        try:
+            yield so_far
+        finally:
+            with self._lock:
+                del self._journals[id(journal)]
+
+    def _start_watching(self) -> None:
+        if sys.platform == "linux":
+            from fumehood.workspace.inotify import Inotify
+
+            with contextlib.suppress(OSError):  # The user's allowance is used up.
+                self._inotify = Inotify()
+                self._forget()
+
+    def _watch(self, folder: str) -> None:
+        if self._inotify and self._inotify.reliable:
+            self._inotify.watch(folder)
+
+    def _catch_up(self) -> None:
+        if os.getpid() != self._owner:
+            self._inotify = None  # A forked copy would take its parent's notices.
+        files, everything = self._inotify.drain() if self._inotify else (set(), True)
+        if everything or len(files) > _MOST_NOTICES or not all(map(self._update, files)):
+            self._forget()
+
+    def _forget(self) -> None:
+        self._survey = None
+        if self._journals:
+            self._take_snapshot()
+        else:
+            self._snapshot = None
+
+    def _update(self, path: str) -> bool:
+        """Bring one file's entry up to date. False if that is not enough."""
+        relative = path[len(self._root) + 1 :]
+        old = self._snapshot.stamps.get(relative) if self._snapshot else None
+        try:
+            status = os.lstat(path)
+        except FileNotFoundError:
+            status = None
+        except OSError:
+            return False
+        is_plain = status is None or stat.S_ISREG(status.st_mode)
+        if self._survey and (
+            not is_plain
+            or os.path.basename(path) in _GIT_NAMES
+            or self._rules.hides(relative, is_folder=False)
+            or path in self._survey.hidden
+            or path in self._survey.sockets
+        ):
+            self._survey = None
+        # A file with another name changes there too, without a notice.
+        if (status and status.st_nlink > 1) or (old and old.links > 1):
+            return False
+        if self._snapshot:
+            self._note(relative, old)
+            if status:
+                self._snapshot.stamps[relative] = Stamp.of(status)
+            else:
+                self._snapshot.stamps.pop(relative, None)
+        return True
+
+    def _take_snapshot(self) -> None:
+        old, self._snapshot = self._snapshot, snapshot(self._root, self._skipped, self._watch)
+        if old and self._journals:
+            for path, _ in old.stamps.items() ^ self._snapshot.stamps.items():
+                self._note(path, old.stamps.get(path))
+
+    def _note(self, path: str, old: Stamp | None) -> None:
+        for journal in self._journals.values():
+            journal.setdefault(path, old)

@@ -1,0 +1,74 @@
+"""Linux's notices of changes in folders. Where they cannot be relied on, it says so."""
+
+import ctypes
+import os
+import struct
+import weakref
+from typing import NamedTuple
+
+# Written, attributes set, closed after writing (which covers mmap), moved, created and deleted.
+_CHANGES = 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200
+_FOLDER_ITSELF_GONE = 0x400 | 0x800
+_ONLY_REAL_FOLDERS = 0x01000000 | 0x02000000
+_IS_FOLDER = 0x40000000
+_EVENT = struct.Struct("iIII")
+# ext4, XFS, Btrfs, tmpfs, overlayfs, F2FS and ZFS. A network's changes raise no notice here.
+_LOCAL_FILE_SYSTEMS = {
+    *(0xEF53, 0x58465342, 0x9123683E, 0x01021994),
+    *(0x794C7630, 0xF2F52010, 0x2FC12FC1),
+}
+
+
+class Notices(NamedTuple):
+    files: set[str]
+    # A folder was made, moved, removed or locked, or notices were lost: look at everything again.
+    everything: bool
+
+
+class Inotify:
+    def __init__(self) -> None:
+        """Raises OSError."""
+        self.reliable = True
+        self._libc = ctypes.CDLL(None, use_errno=True)
+        self._folders: dict[int, str] = {}
+        self._descriptor = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        if self._descriptor < 0:
+            raise OSError(ctypes.get_errno(), "inotify_init1")
+        self.close = weakref.finalize(self, os.close, self._descriptor)
+
+    def watch(self, folder: str) -> None:
+        """Call it before listing the folder, so that no change falls between the two."""
+        name, status = os.fsencode(folder), (ctypes.c_ulong * 32)()
+        mask = _CHANGES | _FOLDER_ITSELF_GONE | _ONLY_REAL_FOLDERS
+        number = self._libc.inotify_add_watch(self._descriptor, name, mask)
+        if number < 0:
+            # One that is gone or locked has its parent's notices. Anything else leaves a gap.
+            self.reliable = self.reliable and not os.access(folder, os.R_OK)
+        elif self._libc.statfs(name, status) or status[0] not in _LOCAL_FILE_SYSTEMS:
+            self.reliable = False
+        else:
+            self._folders[number] = folder
+
+    def drain(self) -> Notices:
+        """The kernel queues a notice during the change itself, so none is still on its way."""
+        files: set[str] = set()
+        everything = not self.reliable
+        while data := self._read():
+            offset = 0
+            while offset < len(data):
+                number, mask, _, size = _EVENT.unpack_from(data, offset)
+                offset += _EVENT.size + size
+                name = os.fsdecode(data[offset - size : offset].rstrip(b"\0"))
+                if name and not mask & _IS_FOLDER and number in self._folders:
+                    files.add(os.path.join(self._folders[number], name))
+                else:
+                    everything = True
+                    if mask & 0x8000:  # The kernel has dropped this watch.
+                        self._folders.pop(number, None)
+        return Notices(files, everything)
+
+    def _read(self) -> bytes:
+        try:
+            return os.read(self._descriptor, 1 << 16)
+        except BlockingIOError:
+            return b""
