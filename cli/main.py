@@ -18,9 +18,7 @@ _BROKEN_PIPE = 141
 
 
 def main() -> int:
-    for stream in (sys.stdout, sys.stderr):
-        # JSON is UTF-8 whatever the locale says.
-        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    _prepare_streams()
     options = parse_arguments(sys.argv[1:])
     for number in (getattr(signal, name) for name in _ENDING_SIGNALS if hasattr(signal, name)):
         if signal.getsignal(number) != signal.SIG_IGN:
@@ -37,11 +35,23 @@ def main() -> int:
         return NO_SANDBOX
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python complains again as it exits.
-        return _BROKEN_PIPE
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python fails again to flush as it exits.
+        if isinstance(error, BrokenPipeError):
+            return _BROKEN_PIPE
+        complain(str(error))
+        return NO_SANDBOX if options.command == "exec" else UNUSABLE_INPUT
     # A Windows exit code has 32 bits, and Python passes on only a signed one.
     return status - (1 << 32) if status >= 1 << 31 else status
+
+
+def _prepare_streams() -> None:
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # Closed. In order, so that each gets its own number.
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+    for stream in (sys.stdout, sys.stderr):
+        # JSON is UTF-8 whatever the locale says.
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
 
 
 def _leave(number: int, _: object) -> NoReturn:

@@ -103,6 +103,8 @@ def result_fields(job: Job, outcome: Outcome, limits: Limits, redactor: Redactor
         fields["error"] = _limit_message(outcome.limit, limits)
     elif outcome.killed:
         fields["error"] = f"ended by signal {outcome.exit_code - 128}"
+    if lost := outcome.stdout.lost or outcome.stderr.lost:
+        fields |= {"status": "failed", "error": f"the output could not be passed on: {lost}"}
     fields["value"] = redactor.json(fields.get("value"))
     fields["error"] = fields["error"] and shorten(redactor.text(fields["error"]), _LONGEST_ERROR)
     return fields

@@ -17,7 +17,9 @@ _MOST_PROCESSES = 1 << 21
 
 def _seconds(value: float) -> float:
     if not 0 < value <= _LONGEST_SECONDS:
-        raise ValueError(f"{value} must be a number of seconds above zero")
+        raise ValueError(
+            f"{value} must be a number of seconds above zero, and at most {_LONGEST_SECONDS:,}"
+        )
     return value
 
 

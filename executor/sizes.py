@@ -15,7 +15,7 @@ def parse_size(size: object) -> int:
     base = 1000 if (suffix or "").lower() == "b" else 1024
     count = int(float(number) * base ** (" kmgt".index((prefix or " ").lower())))
     if not 0 < count <= _LARGEST:
-        raise ValueError(f"{size!r} is out of range for a size: it must be above zero")
+        raise ValueError(f"{size!r} is out of range for a size: it must be from 1 byte to 1 EiB")
     return count
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from fumehood.executor.result import Finding
 from fumehood.profiles.windows.command_line import cmd_syntax_in, is_cmd
+from fumehood.workspace.paths import unspellable
 
 # `{name}` is a placeholder and `{{name}}` is the literal text. Other braces are just braces.
 _PLACEHOLDER = re.compile(r"\{(\{[A-Za-z_]\w*\}|[A-Za-z_]\w*)\}", re.ASCII)
@@ -66,4 +67,4 @@ def unfit_for_argv(argument: str) -> str | None:
         return "holds a NUL character"
     if len(argument.encode(errors="replace")) > _LONGEST_ARGUMENT:
         return "is longer than one argument may be (128 KiB)"
-    return None
+    return unspellable(argument)

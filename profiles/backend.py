@@ -60,6 +60,8 @@ class Output(NamedTuple):
     size: int = 0
     truncated: bool = False
     past_the_cut: bytes = b""
+    # Why it could not be passed on to the host's stream, unless the reader simply left.
+    lost: str | None = None
 
 
 class Attempt(NamedTuple):

@@ -8,6 +8,7 @@ import os
 import re
 import shlex
 import stat
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -24,6 +25,7 @@ _FILE_ERRORS = {
     "permission denied": errno.EACCES,
     "device or resource busy": errno.EBUSY,
     "resource busy or locked": errno.EBUSY,
+    "operation not permitted": errno.EPERM,
     "no such file": errno.ENOENT,
     "directory nonexistent": errno.ENOENT,
     "can't cd to": errno.ENOENT,
@@ -39,7 +41,10 @@ _QUOTED = re.compile(r"['\"\u2018`]([^'\"\u2018\u2019`]+)['\"\u2019]")
 _HOST = re.compile(r"(?:resolve host:?|host=|EAI_AGAIN|ENOTFOUND|://) ?'?([\w.-]+)")
 _PORT = re.compile(r"(?<![\w.])\d{2,5}(?![\w.])")
 # Programs look here for tuning and cope without it. Reporting it would bury the real denials.
-_ROUTINE_READS = ("/dev", "/etc", "/proc", "/run", "/sys", "/var/run")
+_ROUTINE_READS = (
+    *("/dev", "/etc", "/proc", "/run", "/sys", "/var/run"),
+    *("/Library", "/System", "/private/etc", "/private/var/db", "/private/var/run"),
+)
 
 
 @dataclass(frozen=True)
@@ -61,22 +66,37 @@ def find_denials(
     for attempt in outcome.observed:
         routine = attempt.operation != "write" and within_any(attempt.target, _ROUTINE_READS)
         if not routine and (denial := judge.denial(attempt, "observed")):
-            found.setdefault(f"{denial.operation} {denial.target}", denial)
+            found.setdefault(_topic(denial, profile), denial)
     seen = {denial.target for denial in found.values()}
     saw_connection = any(denial.operation == "connect" for denial in found.values())
 
     # Errors reach stdout through `2>&1` and through test runners, but so does any file's text.
     said = outcome.stderr.tail + b"\n" + (outcome.stdout.tail if outcome.exit_code else b"")
     lines = [*os.fsdecode(said).splitlines(), outcome.start_error or ""]
-    for attempt in _attempts_in(lines, argv, profile.workspace):
+    for attempt in _attempts_in(lines, argv, profile):
         if attempt.operation == "connect" and saw_connection:
             continue
         if (denial := judge.denial(attempt, "inferred")) and denial.target not in seen:
-            found.setdefault(f"{denial.operation} {denial.target}", denial)
+            found.setdefault(_topic(denial, profile), denial)
     return list(found.values())[:_MOST_DENIALS]
 
 
-def _attempts_in(lines: Sequence[str], argv: Sequence[str], workspace: str) -> Iterator[Attempt]:
+def _topic(denial: Denial, profile: Profile) -> str:
+    """One denial is enough for everything in one hidden or protected folder."""
+    guards = (entry.path for entry in (*profile.hidden, *profile.protected))
+    place = next((path for path in guards if within(denial.target, path)), denial.target)
+    return f"{denial.operation} {place}"
+
+
+def _meant(name: str, number: int, profile: Profile) -> str:
+    """The child may have changed folder, so a relative name can also end a guarded path."""
+    path = os.path.realpath(os.path.join(profile.workspace, name))
+    guards = (entry.path for entry in (*profile.hidden, *profile.protected))
+    fitting = (guard for guard in guards if guard.endswith(os.sep + name))
+    return path if number == errno.ENOENT or os.path.lexists(path) else next(fitting, path)
+
+
+def _attempts_in(lines: Sequence[str], argv: Sequence[str], profile: Profile) -> Iterator[Attempt]:
     """Everything that an error message may be about. The judge discards the wrong guesses."""
     for line in [line[:_LONGEST_LINE] for line in dict.fromkeys(lines)][-_MOST_LINES:]:
         if _NO_ROUTE.search(line):
@@ -87,12 +107,13 @@ def _attempts_in(lines: Sequence[str], argv: Sequence[str], workspace: str) -> I
             for port in ports[:20]:
                 yield Attempt("connect", f"127.0.0.1:{port}", errno.ECONNREFUSED)
         for phrase, number in _FILE_ERRORS.items():
-            if phrase in line.lower():
+            # Seatbelt refuses with EPERM. On Linux that never comes from the profile's paths.
+            if phrase in line.lower() and (number != errno.EPERM or sys.platform == "darwin"):
                 writes = number in (errno.EROFS, errno.EBUSY) or _WRITING.search(line)
                 names = _names_in(line)
                 for name in names[:4]:
                     try:
-                        path = os.path.realpath(os.path.join(workspace, name))
+                        path = _meant(name, number, profile)
                     except (OSError, RecursionError):  # The child made a chain of links.
                         continue
                     yield Attempt("write" if writes else "read", path, number)
@@ -129,7 +150,11 @@ class _Judge:
         if access == "hidden":
             return Denial(operation, target, source, self._unhide(target))
         if operation == "read":
-            denied = access == "none" and number == errno.ENOENT and os.access(target, os.R_OK)
+            denied = (
+                access == "none"
+                and number in (errno.ENOENT, errno.EPERM)
+                and os.access(target, os.R_OK)
+            )
         elif number == errno.EBUSY:
             guarded = (*self._profile.hidden, *self._profile.protected)
             pinned = any(within(entry.path, target) for entry in guarded)
@@ -140,7 +165,7 @@ class _Judge:
 
     def _host_could_write(self, path: str, number: int) -> bool:
         folder = os.path.dirname(path)
-        if number == errno.EROFS:
+        if number in (errno.EROFS, errno.EPERM):
             return True
         private = folder in self._scratch or not os.path.isdir(folder)
         return number == errno.ENOENT and not private and self._profile.access(folder) == "none"
@@ -156,7 +181,10 @@ class _Judge:
         if self._ports is None:
             import psutil
 
-            open_here = psutil.net_connections()
+            try:
+                open_here = psutil.net_connections()
+            except psutil.AccessDenied:  # macOS tells root alone.
+                open_here = []
             self._ports = {each.laddr.port for each in open_here if each.laddr and not each.raddr}
         return self._ports
 

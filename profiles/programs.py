@@ -42,7 +42,7 @@ _VERSION_MANAGERS = {
         ".rbenv",
         ("bin", "libexec", "plugins", "rbenv.d", "shims", "version", "versions"),
     ),
-    "RUSTUP_HOME": (".rustup", ("settings.toml", "toolchains")),
+    "RUSTUP_HOME": (".rustup", ("settings.toml", "toolchains", "update-hashes")),
     "UV_PYTHON_INSTALL_DIR": (".local/share/uv/python", ("",)),
     "VOLTA_HOME": (".volta", ("bin", "tools")),
 }

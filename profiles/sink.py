@@ -19,6 +19,7 @@ class Sink:
         self._lookahead = lookahead if forward_to is None else 0
         self._kept = bytearray()
         self._tail = b""
+        self._lost: str | None = None
 
     def feed(self, chunk: bytes) -> None:
         wanted = chunk[: max(0, self._keep + self._lookahead - self.size)]
@@ -30,8 +31,14 @@ class Sink:
         while wanted:
             if sys.platform != "win32":  # The host's descriptor may be non-blocking.
                 select.select([], [self._forward_to], [])
-            wanted = wanted[os.write(self._forward_to, wanted) :]
+            try:
+                wanted = wanted[os.write(self._forward_to, wanted) :]
+            except BlockingIOError:
+                continue
+            except OSError as error:
+                self._lost = None if isinstance(error, BrokenPipeError) else error.strerror
+                raise
 
     def output(self) -> Output:
         kept, past_the_cut = bytes(self._kept[: self._keep]), bytes(self._kept[self._keep :])
-        return Output(kept, self._tail, self.size, self.size > self._keep, past_the_cut)
+        return Output(kept, self._tail, self.size, self.size > self._keep, past_the_cut, self._lost)

@@ -32,8 +32,18 @@ def malformed(path: str) -> str | None:
         return f"is longer than {_LONGEST_PATH} characters"
     if _CONTROL.search(path):
         return "holds a control character"
+    if problem := unspellable(path):
+        return problem
     if any(len(name.encode()) > _LONGEST_NAME for name in path.split("/")):
         return f"has a name longer than {_LONGEST_NAME} bytes"
+    return None
+
+
+def unspellable(text: str) -> str | None:
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        return "holds a character that the host's locale lacks; the host needs PYTHONUTF8=1"
     return None
 
 

@@ -113,7 +113,11 @@ class Cell:
         limit = watchdog.limit or (self.cgroup.breach() if self.cgroup else None)
         if report.error or not (report.started or limit or watchdog.stopping):
             raise NotStartedError
-        limit = limit or _limit_behind(ended, limits, stderr.tail or stdout.tail)
+        limit = (
+            "time"
+            if report.late
+            else limit or _limit_behind(ended, limits, stderr.tail or stdout.tail)
+        )
         limiters = ["cgroup"] if self.cgroup else ["rlimits", "psutil"]
         layers = ["bubblewrap", *report.layers, *limiters] if report.started else []
         number = report.start_errno

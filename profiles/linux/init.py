@@ -7,6 +7,7 @@ It answers in lines, on a socket that the tool never holds:
     layer NAME, missing NAME     a protection that was applied, or could not be
     started                      the tool is about to run
     unrunnable ERRNO             the program could not be executed
+    late                         the time limit has passed
     saw OPERATION ERRNO TARGET   see the observer
     exit STATUS CPU MEMORY TASKS SCRATCH
 
@@ -20,6 +21,7 @@ import os
 import resource
 import select
 import sys
+import time
 
 from fumehood.profiles.linux import channel, kernel, launch
 
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
 
     from fumehood.profiles.linux.setup import Setup
 
-_SCRATCH_INTERVAL_MS = 50
+_CHECK_INTERVAL_MS = 50
 # An empty file costs the kernel about this much memory.
 _BYTES_PER_INODE = 1024
 
@@ -57,17 +59,20 @@ def supervise(setup: "Setup", link: _socket.socket, cgroups: list[int]) -> "NoRe
         kernel.set_dumpable(False)  # Closes our memory and descriptors to the tool.
         _write_home(setup)
         wakeups = _listen_for_children()
-        if setup["observer"]:
+        # Its far end closes as the tool starts, which starts our clock.
+        near, far = _socket.socketpair()
+        if setup["observer"]:  # Before the fork, so that it is imported once.
             from fumehood.profiles.linux import observer
-
-            observer.start(setup, lambda *words: launch.report(link, *words))
         tool = os.fork()
+        if tool == 0:
+            launch.become_tool(setup, link, cgroups, far)
+        far.close()
+        if setup["observer"]:
+            observer.start(setup, near, lambda *words: launch.report(link, *words))
     except Exception as error:
         launch.fail(link, error)
-    if tool == 0:
-        launch.become_tool(setup, link, cgroups)
 
-    status = _wait(tool, setup, link, wakeups)
+    status = _wait(tool, setup, link, wakeups, near.fileno())
     tasks, scratch = _count_tasks() if status else 0, _scratch_used(setup)
     _kill_everything()
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -95,16 +100,25 @@ def _listen_for_children() -> int:
     return wakeups
 
 
-def _wait(tool: int, setup: "Setup", link: _socket.socket, wakeups: int) -> int:
+def _wait(tool: int, setup: "Setup", link: _socket.socket, wakeups: int, starting: int) -> int:
     """Reap orphans until the tool ends or must be ended. Returns its exit code, or -signal."""
     poller = select.poll()
     poller.register(link, select.POLLRDHUP)
     poller.register(wakeups, select.POLLIN)
+    poller.register(starting, select.POLLRDHUP)
+    # The supervisor keeps time too, but not while Ctrl-Z has stopped it.
+    deadline = None
     while True:
         pid, status = os.waitpid(-1, os.WNOHANG)
         if pid == tool:
             return os.waitstatus_to_exitcode(status)
-        ready = dict(poller.poll(0 if pid else _SCRATCH_INTERVAL_MS))
+        ready = dict(poller.poll(0 if pid else -1 if deadline is None else _CHECK_INTERVAL_MS))
+        if starting in ready:
+            poller.unregister(starting)
+            deadline = time.monotonic() + setup["seconds"]
+        if deadline is not None and time.monotonic() > deadline:
+            launch.report(link, "late")
+            return -int(signal.SIGKILL)
         if link.fileno() in ready or _scratch_used(setup) > setup["scratch_limit"]:
             return -int(signal.SIGKILL)
         if wakeups in ready:

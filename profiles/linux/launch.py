@@ -32,17 +32,23 @@ def fail(link: _socket.socket, error: Exception) -> "NoReturn":
     os._exit(1)
 
 
-def become_tool(setup: "Setup", link: _socket.socket, cgroups: list[int]) -> "NoReturn":
+def become_tool(
+    setup: "Setup", link: _socket.socket, cgroups: list[int], to_init: _socket.socket
+) -> "NoReturn":
     """Everything that does not depend on the order comes first, so it can be done ahead of time."""
     try:
-        low, link = link, _socket.socket(fileno=_spare(link.fileno()))
-        low.close()
+        link, to_init = _moved_aside(link), _moved_aside(to_init)
         _prepare(setup, cgroups)
         # Landlock has to be told about a terminal, so with one the order cannot wait.
         order = _take_order(link, terminal=True) if setup["terminal"] else None
         _confine(setup, link)
         order = order or _take_order(link, terminal=False)
         _confirm_mounts(setup)
+        if setup["observer"]:
+            from fumehood.profiles.linux import observer
+
+            observer.submit(setup, to_init)
+        to_init.close()
         report(link, "started")
     except EOFError:
         os._exit(0)
@@ -60,6 +66,12 @@ def become_tool(setup: "Setup", link: _socket.socket, cgroups: list[int]) -> "No
 
 def _spare(descriptor: int) -> int:
     return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, _FIRST_SPARE_DESCRIPTOR)
+
+
+def _moved_aside(low: _socket.socket) -> _socket.socket:
+    high = _socket.socket(fileno=_spare(low.fileno()))
+    low.close()
+    return high
 
 
 def _prepare(setup: "Setup", cgroups: list[int]) -> None:

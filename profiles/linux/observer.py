@@ -5,10 +5,11 @@ tool could change a path after we read it. Notification does not show a call's r
 question is put to the kernel from here, in the same namespaces, just before the call goes on.
 """
 
+import _socket
 import errno
 import fcntl
 import os
-import queue
+import select
 import socket
 import stat
 import struct
@@ -53,22 +54,39 @@ _PATH_CALLS: dict[str, Sequence[tuple[int | None, int]]] = {
     **_OPENS,
 }
 WATCHED_CALLS = (*_PATH_CALLS, "connect", "sendmsg", "sendto")
+# A `sendmsg` with this flag goes unreported, since that is how the listener reaches its reader.
+UNWATCHED = socket.MSG_DONTROUTE
 
 _Refusal = tuple[str, int, str]
 
 
-def start(setup: "Setup", report: Callable[..., None]) -> None:
-    """Watch this thread and its future children, from a thread started before the filter."""
+def submit(setup: "Setup", handover: _socket.socket) -> None:
+    """In the tool's process: report its calls from now on, to whoever holds the other end."""
     assert setup["observer"] is not None
-    program, names = setup["observer"]
-    handover: queue.SimpleQueue[int] = queue.SimpleQueue()
-    threading.Thread(target=lambda: _serve(handover.get(), names, report), daemon=True).start()
-    handover.put(kernel.load_filter(setup["seccomp_call"], program, listen=True))
+    listener = kernel.load_filter(setup["seccomp_call"], setup["observer"][0], listen=True)
+    handover.sendmsg(
+        [b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", listener))], UNWATCHED
+    )
+    os.close(listener)
+
+
+def start(setup: "Setup", handover: _socket.socket, report: Callable[..., None]) -> None:
+    """In the first process, after its fork. It is not filtered, so it cannot wait for itself."""
+    assert setup["observer"] is not None
+    names = setup["observer"][1]
+
+    def watch() -> None:
+        for _, _, packed in handover.recvmsg(1, socket.CMSG_SPACE(4))[1]:
+            _serve(struct.unpack("i", packed)[0], names, report)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _serve(listener: int, names: dict[int, str], report: Callable[..., None]) -> None:
     reported: set[_Refusal] = set()
-    while True:
+    poller = select.poll()
+    poller.register(listener, select.POLLIN)
+    while poller.poll()[0][1] & select.POLLIN:  # Until no filtered process is left.
         received = bytearray(_NOTIFICATION.size)
         try:
             fcntl.ioctl(listener, _RECEIVE, received)
@@ -76,7 +94,7 @@ def _serve(listener: int, names: dict[int, str], report: Callable[..., None]) ->
             continue  # The caller was interrupted or killed.
         identity, pid, _, number, _, _, *arguments = _NOTIFICATION.unpack(received)
         try:
-            if pid != os.getpid() and len(reported) < _MOST_REPORTS:
+            if len(reported) < _MOST_REPORTS:
                 for refusal in set(_refusals(pid, names[number], arguments)) - reported:
                     reported.add(refusal)
                     report("saw", *refusal[:2], os.fsencode(refusal[2]).hex())

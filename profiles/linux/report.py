@@ -17,6 +17,7 @@ class Exit(NamedTuple):
 class Report:
     def __init__(self) -> None:
         self.started = False
+        self.late = False
         self.error: str | None = None
         self.start_errno: int | None = None
         self.layers: list[str] = []
@@ -34,6 +35,8 @@ class Report:
         match words:
             case ["started"]:
                 self.started = True
+            case ["late"]:
+                self.late = True
             case ["error", *text]:
                 self.error = " ".join(text)
             case ["layer", name]:

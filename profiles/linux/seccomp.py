@@ -93,11 +93,13 @@ def denylist() -> bytes:
 @functools.cache
 def observing_filter() -> tuple[bytes, dict[int, str]]:
     """The filter for `--explain`, and the names of the calls that it reports, by number."""
-    from fumehood.profiles.linux.observer import WATCHED_CALLS
+    from fumehood.profiles.linux.observer import UNWATCHED, WATCHED_CALLS
 
     library = _library()
     numbers = {call_number(name): name for name in WATCHED_CALLS}
-    return _compile(library.ALLOW, library.NOTIFY, [(name,) for name in WATCHED_CALLS]), numbers
+    rules: list[_Rule] = [(name,) for name in WATCHED_CALLS if name != "sendmsg"]
+    rules.append(("sendmsg", (2, UNWATCHED, 0)))
+    return _compile(library.ALLOW, library.NOTIFY, rules), numbers
 
 
 def _allowed() -> Iterator[_Rule]:

@@ -31,6 +31,7 @@ class Setup(TypedDict):
     rlimits: list[tuple[int, int, int]]
     scratch: list[str]
     scratch_limit: int
+    seconds: float
     # For the fork server.
     clone_call: int
     scratch_size: int
@@ -73,6 +74,7 @@ def build_setup(
         rlimits=_rlimits(profile.limits, cap_processes=not has_cgroup, observed=job.observe),
         scratch=scratch,
         scratch_limit=profile.limits.scratch,
+        seconds=profile.limits.seconds or math.inf,
         clone_call=seccomp.call_number("clone"),
         scratch_size=scratch_size(profile),
         private_proc_files=private_proc_files(),

@@ -102,3 +102,28 @@ def test_profile_prints_the_arguments(workspace):
     shown = cli("profile", "--backend", "bubblewrap", "--workspace", workspace, "--hide", "*.pem")
     assert f"--bind {workspace} {workspace}" in shown.stdout
     assert f"--ro-bind /dev/null {workspace}/a.pem" in shown.stdout
+
+
+@pytest.mark.parametrize(("closed", "printed"), [("<&-", "hi\n"), (">&-", ""), ("2>&-", "hi\n")])
+def test_closed_streams(start, closed, printed):
+    command = ["sh", "-c", f'exec "$@" {closed}', "sh", FUMEHOOD, *start, "--", "echo", "hi"]
+    ran = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (ran.returncode, ran.stdout, ran.stderr) == (0, printed, "")
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_output_that_cannot_be_written_is_a_failure(start, tmp_path, options):
+    with write(tmp_path / "read-only").open() as unwritable:
+        streams = {"capture_output": False, "stdout": unwritable, "stderr": subprocess.PIPE}
+        ran = cli(*start, *options, "--", "echo", "hi", **streams)
+    assert ran.returncode == 125
+    assert "Bad file descriptor" in ran.stderr
+    assert "Traceback" not in ran.stderr
+
+
+def test_name_that_the_locale_cannot_spell_is_rejected_with_the_cause(workspace, log):
+    env = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    note = '{"tool": "create_note", "arguments": {"filename": "é.md", "content": "é"}}'
+    words = ["run", "--workspace", workspace, "--audit", log, "--policy", "notes", "-"]
+    assert "PYTHONUTF8=1" in cli(*words, input=note, env=env).stdout
+    assert cli(*words, input=note.replace("é.md", "e.md"), env=env).returncode == 0

@@ -130,3 +130,17 @@ for attempt in (
 
 def test_observed_denial_is_not_repeated_as_inferred(supervisor):
     assert [d.source for d in sh(supervisor(explain=True), "touch ../out").denials] == ["observed"]
+
+
+def test_git_in_a_subfolder_is_told_why_it_cannot_write_its_config(hood, workspace):
+    need("git")
+    git(workspace, "init", "-q", "sub")
+    assert denials(sh(hood, "cd sub; git config a.b c")) == [
+        ("write", f"{workspace}/sub/.git/config", "inferred", None)
+    ]
+
+
+def test_protected_folder_gets_one_denial(hood, workspace):
+    for name in "abc":
+        write(workspace / ".git/hooks" / name)
+    assert len(sh(hood, "rm .git/hooks/*").denials) == 1

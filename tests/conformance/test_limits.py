@@ -159,3 +159,15 @@ def test_signal_is_told_from_an_exit_status(hood):
     by_signal, by_status = sh(hood, "kill -9 $$"), sh(hood, "exit 137")
     assert (by_signal.status, by_signal.exit_code, by_signal.limit) == ("killed", 137, None)
     assert (by_status.status, by_status.exit_code) == ("failed", 137)
+
+
+def test_time_limit_holds_while_the_supervisor_is_stopped(workspace, log):
+    line = "touch started; sleep 3; touch late"
+    words = ["exec", "--workspace", workspace, "--audit", log, "--timeout", "1.5", "--", "sh", "-c"]
+    quiet = {"stdin": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([FUMEHOOD, *words, line], **quiet) as process:
+        eventually((workspace / "started").exists)
+        process.send_signal(signal.SIGSTOP)
+        time.sleep(3.5)
+        process.send_signal(signal.SIGCONT)
+    assert (process.returncode, (workspace / "late").exists()) == (124, False)
