@@ -23,7 +23,7 @@ _OUR_PACKAGES = ("adapters", "audit", "cli", "executor", "labs", "profiles", "wo
 _KERNEL_FOLDERS = ("/dev", "/proc", "/sys")
 _LATE_IMPORTS = (
     *("asyncio", "base64", "concurrent.futures.thread", "difflib", "urllib.parse"),
-    *("jsonschema_rs", "psutil", "pyseccomp", "re2", "tree_sitter", "tree_sitter_bash"),
+    *("jsonschema_rs", "psutil", "pyseccomp", "re2"),
     "fumehood.executor.provenance",
     "fumehood.executor.shell.analysis",
     "fumehood.executor.wire_replies",

@@ -21,7 +21,8 @@ from fumehood.profiles.interpreter import module_command
 from fumehood.profiles.process_tree import ProcessTree
 from fumehood.profiles.profile import Limits, Profile
 from fumehood.profiles.scratch import Scratch
-from fumehood.profiles.streams import Sink, Streams
+from fumehood.profiles.sink import Sink
+from fumehood.profiles.streams import Streams
 from fumehood.profiles.watchdog import Watchdog
 
 LAYERS = ("environment", "rlimits", "best-effort-limits", "best-effort-tree-kill")

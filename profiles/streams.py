@@ -19,8 +19,6 @@ from fumehood.profiles.profile import Limits
 from fumehood.profiles.sink import Sink
 from fumehood.profiles.terminal import borrowed_terminal
 
-__all__ = ["Sink", "Streams"]
-
 _CHUNK = 1 << 16
 
 

@@ -4,7 +4,7 @@ import re
 from collections import deque
 from dataclasses import dataclass
 
-from fumehood.executor.shell import git, second_opinion
+from fumehood.executor.shell import git
 from fumehood.executor.shell.bash_builtins import BUILTINS
 from fumehood.executor.shell.facts import Facts
 from fumehood.executor.shell.grammar import Reader
@@ -46,9 +46,6 @@ def analyse(line: str) -> Analysis:
         return Analysis([], set(), ["the line holds a NUL character"], [])
     facts = Facts()
     commands = _follow(line, facts)
-    seen = {command[0].text for command in commands}
-    if missed := second_opinion.program_names(line) - seen:
-        facts.doubts.append(f"two parsers disagree on whether the line runs {quoted(min(missed))}")
     names = [name for name, _ in facts.assignments]
     doubts = [
         *facts.doubts,

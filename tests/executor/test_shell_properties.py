@@ -1,4 +1,4 @@
-"""The analysis against two other judges: bashlex, and bash running stand-in programs."""
+"""The analysis against other judges: bashlex, tree-sitter-bash, and bash running stand-in programs."""
 
 import shlex
 import shutil
@@ -6,6 +6,8 @@ import subprocess
 
 import bashlex
 import pytest
+import tree_sitter
+import tree_sitter_bash
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -57,6 +59,21 @@ def test_bashlex_finds_the_same_programs(line):
         theirs.visit(tree)
     assert programs(line) == theirs.names
     assert TerminalRules(sorted(theirs.names), [], []).judge(line) == LineVerdict([])
+
+
+@given(LINES)
+def test_tree_sitter_finds_no_program_that_we_miss(line):
+    parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language()))
+    nodes = [parser.parse(line.encode()).root_node]
+    for node in nodes:
+        nodes += node.children
+    theirs = {node.text.decode() for node in nodes if node.type == "command_name"}
+    assert theirs
+    assert theirs <= programs(line)
+
+
+def test_text_that_crashes_tree_sitter_is_only_a_word_to_us():
+    assert codes(TerminalRules(["aa"], [], []).judge("{\U0010ffff")) == ["program_not_allowed"]
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fumehood.executor.shell import second_opinion
 from fumehood.executor.shell.rules import LineVerdict, TerminalRules
 from support import codes
 
@@ -284,12 +283,6 @@ def test_deep_nesting_gives_doubt(opener):
 
 def test_the_end_of_a_long_line_is_judged():
     assert codes(LISTED.judge("ls|" * 40_000 + "rm")) == ["program_not_allowed"]
-
-
-def test_a_program_that_only_the_second_parser_sees_gives_doubt(monkeypatch):
-    assert second_opinion.program_names("ls | wc $(cat a)") == {"ls", "wc", "cat"}
-    monkeypatch.setattr(second_opinion, "program_names", lambda line: {"ls", "rm"})
-    assert "'rm'" in LISTED.judge("ls").doubt
 
 
 def test_threads_may_share_the_rules():
