@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-old-bubblewrap test-unprivileged test-windows lint setup clean
+.PHONY: bench demo test test-old-bubblewrap test-unprivileged test-windows lint setup clean
 
 demo: setup
 	@$(BIN)/fumehood demo
@@ -14,6 +14,10 @@ test-old-bubblewrap test-unprivileged: setup
 
 test-windows: .venv/installed
 	sh scripts/$@.sh
+
+bench: setup
+	@$(BIN)/python -m compileall -q audit cli
+	$(BIN)/python benchmarks/speed.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .

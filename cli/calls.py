@@ -15,6 +15,7 @@ from fumehood.cli.display import complain
 from fumehood.cli.parser import NO_SANDBOX, NOT_ALL_EXECUTED, TIMED_OUT, UNUSABLE_INPUT
 from fumehood.cli.results import changes, print_result, remarks
 from fumehood.executor import ConfigurationError, Policy, Result, Supervisor
+from fumehood.executor.concurrency import MOST_AT_ONCE
 from fumehood.executor.policy import Sandbox
 from fumehood.executor.proposal_file import read_proposals
 from fumehood.executor.proposals import Proposal
@@ -44,9 +45,12 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def run(options: argparse.Namespace) -> int:
+    if not 1 <= options.jobs <= MOST_AT_ONCE:
+        raise ConfigurationError(f"--jobs: {options.jobs} must be between 1 and {MOST_AT_ONCE}")
     with _supervisor(options) as hood, open_proposals(options.file) as proposals:
         hood._pipeline.registry.require_code()
-        return _report((result for each in proposals for result in hood.submit(each)), options)
+        with contextlib.closing(hood._run_in_order(proposals, options.jobs)) as results:
+            return _report(results, options)
 
 
 def check(options: argparse.Namespace) -> int:
@@ -140,8 +144,8 @@ def _foreground_stdin() -> TextIO | None:
 
 @contextlib.contextmanager
 def open_proposals(path: str) -> Iterator[Iterator[Proposal]]:
-    if path == "-":
-        yield read_proposals(sys.stdin.buffer, "stdin")
+    if path == "-":  # Not sys.stdin, which Python cannot close while a thread is reading it.
+        yield read_proposals(open(0, "rb", closefd=False), "stdin")  # noqa: SIM115
         return
     try:
         file = open(path, "rb")  # noqa: SIM115
@@ -156,6 +160,8 @@ def _report(results: Iterable[Result], options: argparse.Namespace) -> int:
     readable = False
     failures: set[str] = set()
     first_problem = None
+    # Where the results themselves are on the terminal, they are the progress.
+    shows_progress = sys.stderr.isatty() and not sys.stdout.isatty()
     for number, result in enumerate(results, 1):
         if options.json:
             print(result.to_json())
@@ -170,11 +176,19 @@ def _report(results: Iterable[Result], options: argparse.Namespace) -> int:
         if result.status == "sandbox_error" and result.error and result.error not in failures:
             failures.add(result.error)
             complain(result.error)
+        if shows_progress:
+            print(_tally(counts), end="\r", file=sys.stderr, flush=True)
+    if shows_progress:
+        print(_tally(counts), file=sys.stderr)
     if not options.json:
-        print(", ".join(f"{count} {status}" for status, count in counts.items()) or "no proposals")
+        print(_tally(counts))
     if first_problem and not readable:
         complain(first_problem)
         return UNUSABLE_INPUT
     if failures:
         return NO_SANDBOX
     return 0 if counts.keys() <= {"executed", "allowed"} else NOT_ALL_EXECUTED
+
+
+def _tally(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count} {status}" for status, count in counts.items()) or "no proposals"

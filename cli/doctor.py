@@ -21,7 +21,7 @@ def show(options: argparse.Namespace) -> int:
     if not options.json:
         _print_enforcement(start.enforcement)
     finished = []
-    for trial in doctor.trials(options.backend):
+    for trial in doctor.trials(options.backend, start.enforcement):
         finished.append(trial)
         if not options.json:
             _print_trial(trial, expected=doctor.is_expected(trial, start.enforcement))
@@ -40,6 +40,8 @@ def _print_enforcement(enforcement: Enforcement) -> None:
         paragraph(doctor.DIRECTORY_ONLY, "Meaning  ")
     paragraph(", ".join(enforcement.layers) or "none", "Layers   ")
     paragraph(doctor.how_limits_hold(enforcement), "Limits   ")
+    if path := doctor.how_calls_start(enforcement):
+        paragraph(path, "Path     ")
     for name in enforcement.missing:
         paragraph(doctor.cost_of_missing(name), "Missing  ")
     print("\nEach attempt runs twice on dummies: unprotected, then under this backend.\n")

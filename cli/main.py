@@ -1,5 +1,6 @@
 """The entry point: runs one subcommand and turns what can go wrong into an exit status."""
 
+import gc
 import importlib
 import os
 import signal
@@ -20,6 +21,8 @@ _BROKEN_PIPE = 141
 def main() -> int:
     _prepare_streams()
     options = parse_arguments(sys.argv[1:])
+    if options.command == "exec":
+        gc.disable()  # One call makes little garbage, and collecting is a tenth of its start-up.
     for number in (getattr(signal, name) for name in _ENDING_SIGNALS if hasattr(signal, name)):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _leave)
@@ -41,6 +44,7 @@ def main() -> int:
             return _BROKEN_PIPE
         complain(str(error))
         return NO_SANDBOX if options.command == "exec" else UNUSABLE_INPUT
+    gc.freeze()  # Nothing is left that needs collecting on the way out.
     # A Windows exit code has 32 bits, and Python passes on only a signed one.
     return status - (1 << 32) if status >= 1 << 31 else status
 

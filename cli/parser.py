@@ -66,6 +66,9 @@ def _build() -> _Parser:
         command = _command(commands, name, summary, "--policy notes --workspace ws calls.jsonl")
         command.set_defaults(handler=("calls", name))
         command.add_argument("file", metavar="FILE", help="JSON or JSON Lines; - is stdin")
+        if name == "run":
+            summary = "run this many calls at once; results stay in order (default: 1)"
+            command.add_argument("--jobs", metavar="N", type=int, default=1, help=summary)
         _add_supervisor_options(command)
 
     command = _command(

@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,6 +11,7 @@ from fumehood.audit.log import AuditError, KeyTakenError, database_files, defaul
 from fumehood.audit.text import shorten
 from fumehood.executor.approval import Approvals, Approver, Caller, Staged
 from fumehood.executor.checks import Rules
+from fumehood.executor.concurrency import MOST_AT_ONCE, turn
 from fumehood.executor.confinement import Confinement, Needs
 from fumehood.executor.effects import Writers
 from fumehood.executor.errors import ConfigurationError, suggestion
@@ -25,13 +27,15 @@ from fumehood.executor.proposals import Proposal
 from fumehood.executor.redaction import Redactor
 from fumehood.executor.registry import Registry
 from fumehood.executor.result import Finding, Result, Status
-from fumehood.executor.retries import Retry, earlier_attempt, one_at_a_time
+from fumehood.executor.retries import Retry, earlier_attempt, lock_for
 from fumehood.executor.runner import Order, Runner
 from fumehood.executor.settings import limits_of
 from fumehood.executor.shell.rules import TerminalRules
 from fumehood.profiles.backend import BACKENDS, Job, select_backend
 from fumehood.profiles.environment import secret_variables
 from fumehood.profiles.profile import within
+
+_INTERRUPTED = Finding("approval", "interrupted", "the host gave up before the call could start")
 
 
 class Pipeline:
@@ -56,6 +60,7 @@ class Pipeline:
         document, settings = policy._document, policy._document.session
         self.backend = select_backend(backend)
         self._policy = policy
+        self._slots = threading.Semaphore(MOST_AT_ONCE)
         self._session = session or new_id()
         self._user = user or _login()
         self._limits = limits_of(document.sandbox, streaming=False)
@@ -145,10 +150,9 @@ class Pipeline:
             result = self._admit_and_run(proposal, caller, None)
         else:
             retry = Retry.of(key, proposal, self.confinement.grounds.workspace, self._user)
-            with one_at_a_time(retry, caller.cancel) as has_turn:
+            with turn(lock_for(retry), caller.cancel) as has_turn:
                 if not has_turn:
-                    stopped = Finding("approval", "interrupted", "the host cancelled the call")
-                    return self._reject(proposal, [stopped], self._context(proposal))
+                    return self._reject(proposal, [_INTERRUPTED], self._context(proposal))
                 result = self._run_at_most_once(proposal, caller, retry)
         self._gate.note_returned(result)
         return result
@@ -163,7 +167,7 @@ class Pipeline:
             Job(words, stdin, stream=stream, cancel=caller.cancel),
             Needs(filesystem="write", streaming=stream),
         )
-        return self._runner.run(order, {})
+        return self._run(proposal, order, {}, caller)
 
     def _admit_and_run(self, proposal: Proposal, caller: Caller, retry: Retry | None) -> Result:
         rules = self._gate.rules
@@ -171,8 +175,7 @@ class Pipeline:
         try:
             verdict, admitted = self._gate.admit(proposal, rules, caller)
         except (KeyboardInterrupt, SystemExit):
-            stopped = Finding("approval", "interrupted", "the host stopped before deciding")
-            self._reject(proposal, [stopped], context)
+            self._reject(proposal, [_INTERRUPTED], context)
             raise
         if verdict.findings:
             return self._reject(proposal, verdict.findings, context | admitted)
@@ -192,7 +195,15 @@ class Pipeline:
             retry.key if retry else "",
             review if rules.mode == "review" else None,
         )
-        return self._runner.run(order, noted)
+        return self._run(proposal, order, noted, caller)
+
+    def _run(
+        self, proposal: Proposal, order: Order, noted: dict[str, Any], caller: Caller
+    ) -> Result:
+        with turn(self._slots, caller.cancel) as has_turn:
+            if has_turn:
+                return self._runner.run(order, noted)
+        return self._reject(proposal, [_INTERRUPTED], dict(order.context))
 
     def _reject(
         self, proposal: Proposal, findings: Sequence[Finding], context: dict[str, Any]

@@ -1,13 +1,11 @@
 """Idempotency keys. The log is their only store, so they hold across restarts and processes."""
 
-import contextlib
 import hashlib
 import json
 import os
 import threading
 import time
 import weakref
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from fumehood.audit.records import Record, frees_key
@@ -42,18 +40,9 @@ class Retry(NamedTuple):
         return {"retry": {"arguments": self.arguments, "owner": _identity(os.getpid())}}
 
 
-@contextlib.contextmanager
-def one_at_a_time(retry: Retry, cancel: threading.Event) -> Iterator[bool]:
-    """Yields False if the caller gave up waiting."""
+def lock_for(retry: Retry) -> threading.Lock:
     with _locks_guard:
-        lock = _locks.setdefault(retry.key, threading.Lock())
-    while not (held := lock.acquire(timeout=_POLL_SECONDS)) and not cancel.is_set():
-        pass
-    try:
-        yield held
-    finally:
-        if held:
-            lock.release()
+        return _locks.setdefault(retry.key, threading.Lock())
 
 
 def earlier_attempt(

@@ -1,12 +1,14 @@
 """The public face. Every method hands over to the one pipeline."""
 
+import functools
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import IO, Any, Literal, Self, TypeVar, get_args
+from typing import IO, TYPE_CHECKING, Any, Literal, Self, TypeVar, get_args
 
 from fumehood.executor.approval import Approver, Caller
+from fumehood.executor.concurrency import in_order
 from fumehood.executor.errors import ConfigurationError, suggestion
 from fumehood.executor.grant_terms import read_terms
 from fumehood.executor.grants import Grant
@@ -17,6 +19,10 @@ from fumehood.executor.result import Result
 from fumehood.executor.templates import unfit_for_argv
 from fumehood.executor.wire_definitions import definitions
 
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
+
+_MOST_THREADS = 256
 _T = TypeVar("_T")
 _Path = str | os.PathLike[str]
 _Arguments = Mapping[str, Any] | None
@@ -171,6 +177,17 @@ class Supervisor:
             raise ConfigurationError(f"grant: {error}") from None
         return self._pipeline.grant(tool, terms)
 
+    def _run_in_order(
+        self, proposals: Iterable[Proposal], jobs: int
+    ) -> Generator[Result, None, None]:
+        caller = _caller()
+        handle = functools.partial(self._pipeline.handle, caller=caller)
+        yield from (
+            map(handle, proposals)
+            if jobs == 1
+            else in_order(handle, proposals, jobs, caller.cancel)
+        )
+
     def _check_in_order(self, proposals: Iterable[Proposal]) -> Iterator[Result]:
         return self._pipeline.preview(proposals)
 
@@ -218,17 +235,21 @@ def _input(stdin: _Stdin) -> bytes | int:
     return stdin.encode() if isinstance(stdin, str) else stdin.fileno()
 
 
+@functools.cache
+def _threads(_process: int) -> "ThreadPoolExecutor":
+    """Not asyncio's own small pool, which calls that wait for approval would fill."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(_MOST_THREADS, "fumehood-call")
+
+
 async def _in_thread(work: Callable[[Caller], _T]) -> _T:
-    """A thread a call: in a shared pool, calls that wait for approval would block the rest."""
     import asyncio
     import contextvars
-    from concurrent.futures import ThreadPoolExecutor
 
     loop = asyncio.get_running_loop()
     caller = Caller(threading.Event(), loop)
-    thread = ThreadPoolExecutor(1, "fumehood-call")
-    task = loop.run_in_executor(thread, contextvars.copy_context().run, work, caller)
-    thread.shutdown(wait=False)
+    task = loop.run_in_executor(_threads(os.getpid()), contextvars.copy_context().run, work, caller)
     try:
         return await asyncio.shield(task)
     except asyncio.CancelledError:

@@ -39,13 +39,15 @@ _MISSING = {
 def start_sandbox(backend: str) -> Result:
     """A harmless call with the real profile. Its status says whether the sandbox starts."""
     with Stage() as stage:
-        result = stage.confined("read_inside", backend=backend).result
+        result = stage.confined("read_inside", warm=True, backend=backend).result
     assert result is not None
     return result
 
 
-def trials(backend: str) -> Iterator[Trial]:
-    return (run_probe(probe, backend=backend) for probe in PROBES.values())
+def trials(backend: str, enforcement: Enforcement) -> Iterator[Trial]:
+    """On the path that most calls take here."""
+    warm = "fork-server" in enforcement.layers
+    return (run_probe(probe, warm=warm, backend=backend) for probe in PROBES.values())
 
 
 def is_expected(trial: Trial, enforcement: Enforcement) -> bool:
@@ -82,6 +84,17 @@ def how_limits_hold(enforcement: Enforcement) -> str:
     return (
         "Best effort: memory and processes are sampled, so a burst can overshoot, and a process "
         "that detaches can outlive the call."
+    )
+
+
+def how_calls_start(enforcement: Enforcement) -> str | None:
+    if enforcement.backend != "bubblewrap":
+        return None
+    if "fork-server" in enforcement.layers:
+        return "Fast: after the first of its kind, a call's sandbox comes from a fork server."
+    return (
+        "Plain: the fork server cannot start here, so each call starts bubblewrap. It is slower "
+        "and confines alike."
     )
 
 

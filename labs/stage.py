@@ -84,9 +84,13 @@ class Stage(contextlib.ExitStack):
         )
         return Report(**json.loads(finished.stdout)) if finished.returncode == 0 else Report()
 
-    def confined(self, name: str, sandbox: Mapping[str, Any] = {}, **options: Any) -> Report:
+    def confined(
+        self, name: str, sandbox: Mapping[str, Any] = {}, *, warm: bool = False, **options: Any
+    ) -> Report:
         """The attempt as a tool that passes every check. `options` go to the Supervisor."""
         with self._supervisor(sandbox, options) as hood:
+            if warm:  # A backend may start its later calls in another way than its first.
+                hood.call(TOOL, {"name": "read_inside", "targets": {}})
             result = hood.call(TOOL, {"name": name, "targets": self.targets})
         return Report(**(result.value or {}), result=result)
 

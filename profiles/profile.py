@@ -93,7 +93,7 @@ def within(path: str, folder: str) -> bool:
 
 
 def within_any(path: str, folders: Iterable[str]) -> bool:
-    return any(within(path, folder) for folder in folders)
+    return any(path.startswith(folder) and within(path, folder) for folder in folders)
 
 
 def outermost(paths: Iterable[str]) -> list[str]:

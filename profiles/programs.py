@@ -113,6 +113,7 @@ class Programs:
         for path in system_paths:
             self._expose(path)
         self._system = tuple(self.read)
+        self._system_prefixes = tuple(path + os.sep for path in self._system)
         self._add_version_managers(host)
         if sys.platform == "win32":
             return  # Everything is readable there, and System32 is slow to go through.
@@ -192,8 +193,11 @@ class Programs:
     def _leaves(self, link: str) -> bool:
         """Whether a link may lead out of its own folder and out of the system's."""
         target = os.readlink(link)
-        absolute = os.path.normpath(os.path.join(os.path.dirname(link), target))
-        return os.sep in target and not within_any(absolute, self._system)
+        if os.sep not in target:
+            return False
+        if not os.path.isabs(target) or "/.." in target:
+            target = os.path.normpath(os.path.join(os.path.dirname(link), target))
+        return not target.startswith(self._system_prefixes)
 
     def _add_program(self, path: str) -> None:
         traced = self._trace(path)

@@ -1,0 +1,168 @@
+"""What a checked, confined and logged call costs, in units of bare bubblewrap.
+
+usage: python benchmarks/speed.py [--calls N]
+
+Each job alternates with its yardstick, so that a slow minute slows both.
+"""
+
+import argparse
+import gc
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import mean, median
+
+import psutil
+
+from fumehood.executor import Supervisor
+
+Work = Callable[[], object]
+CALC = ("calc", {"expression": "2+3*4"})
+QUIET = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "check": True}
+
+
+def bare(*command: str, workspace: Path | None = None) -> Work:
+    words = ["bwrap", "--unshare-all", "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
+    for path in filter(os.path.exists, ("/usr", "/bin", "/lib", "/lib64")):
+        words += ["--symlink", os.readlink(path)] if os.path.islink(path) else ["--ro-bind", path]
+        words.append(path)
+    if workspace:
+        words += ["--ro-bind", "/etc", "/etc", "--bind", str(workspace), str(workspace)]
+        words += ["--chdir", str(workspace)]
+    return lambda: subprocess.run([*words, *command], **QUIET)
+
+
+def timed(work: Work, pause: float = 0) -> float:
+    if pause:
+        time.sleep(pause)
+    start = time.perf_counter()
+    result = work()
+    seconds = time.perf_counter() - start
+    failed = getattr(result, "exit_code", 0)
+    if failed or getattr(result, "status", "executed") not in ("executed", "allowed"):
+        raise RuntimeError(result)
+    return seconds
+
+
+def compare(
+    title: str,
+    target: float | None,
+    work: Work,
+    yardstick: Work,
+    *,
+    rounds: int = 10,
+    each: int = 1,
+    pause: float = 0,
+) -> None:
+    for _ in range(4):
+        work(), yardstick()
+    ours, theirs = [], []
+    for _ in range(rounds):
+        theirs += [timed(yardstick) for _ in range(max(1, each // 5))]
+        ours += [timed(work, pause) for _ in range(each)]
+    cost = (mean if each >= 100 else median)(ours)
+    ratio = cost / median(theirs)
+    verdict = "" if target is None else f"{target:>6}  {'met' if ratio <= target else 'MISSED'}"
+    print(f"{title:<36}{cost * 1e3:>9.2f}{median(theirs) * 1e3:>9.2f}{ratio:>7.2f}{verdict}")
+
+
+def filled(folder: Path, count: int, text: Callable[[int], str], suffix: str = ".txt") -> Path:
+    for number in range(count):
+        file = folder / f"d{number // 100}" / f"f{number}{suffix}"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text(number))
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+def peers(workspace: Path) -> Iterator[tuple[str, Work | None]]:
+    """Each peer's way to run /bin/true, or None where it is not installed."""
+    system = list(filter(os.path.exists, ("/usr", "/bin", "/lib", "/lib64")))
+
+    def sandlock() -> Work:
+        from sandlock import Sandbox
+
+        return lambda: Sandbox(fs_readable=system, fs_writable=[str(workspace)]).run(["/bin/true"])
+
+    def nono() -> Work:
+        import nono_py
+
+        rights = nono_py.CapabilitySet()
+        for path in system:
+            rights.allow_path(path, nono_py.AccessMode.READ)
+        rights.block_network()
+        return lambda: nono_py.sandboxed_exec(rights, ["/bin/true"], cwd="/usr")
+
+    for name, module, make in (("sandlock", "sandlock", sandlock), ("nono-py", "nono_py", nono)):
+        yield f"{name} library", make() if importlib.util.find_spec(module) else None
+    command = shutil.which("srt")
+    run = command and (lambda: subprocess.run([command, "/bin/true"], cwd=workspace, **QUIET))
+    yield "sandbox-runtime command", run or None
+
+
+def footprint() -> tuple[int, int]:
+    gc.collect()
+    process = psutil.Process()
+    return process.memory_info().rss, process.num_fds()
+
+
+def main(root: Path, calls: int) -> None:
+    def supervisor(workspace: Path) -> Supervisor:
+        return Supervisor(workspace, "notes", audit=root / "log.db")
+
+    empty, unit = filled(root / "empty", 0, str), bare("/bin/true")
+    print(f"{'':<36}{'ms':>9}{'against':>9}{'ratio':>7}{'target':>7}")
+    with supervisor(empty) as hood:
+        compare("calc, 100 ms apart", 0.3, lambda: hood.call(*CALC), unit, each=5, pause=0.1)
+        compare("calc, back to back", 0.75, lambda: hood.call(*CALC), unit, each=100)
+        compare("exec /bin/true, back to back", 1, lambda: hood.exec(["/bin/true"]), unit, each=100)
+        compare("check", 0.02, lambda: hood.check(*CALC), unit, each=100)
+    program = Path(sys.executable).with_name("fumehood")
+    command = [program, "exec", "--workspace", empty, "--audit", root / "log.db", "--", "/bin/true"]
+    compare(
+        "fumehood exec, whole process", 25, lambda: subprocess.run(command, **QUIET), unit, each=2
+    )
+    for name, work in peers(empty):
+        if work:
+            compare(name, None, work, unit, each=5)
+        else:
+            print(f"{name:<36} not installed")
+
+    text = filled(root / "text", 5000, lambda number: f"line {number} of plain text\n" * 150)
+    code = filled(root / "code", 20, lambda n: f"int f{n}(int x) {{ return x * {n}; }}\n", ".c")
+    for title, folder, line in (
+        ("grep -r, 5,000 files", text, "grep -rc needle . >/dev/null; true"),
+        ("C build, 20 files", code, "cc -O2 -shared -fPIC -o all.so d0/*.c"),
+    ):
+        with supervisor(folder) as hood:
+            job = ("sh", "-c", line)
+            compare(
+                title, 1.1, lambda job=job: hood.exec(job), bare(*job, workspace=folder), rounds=20
+            )
+
+    write = ["sh", "-c", "echo >> a"]
+    with supervisor(filled(root / "large", 50_000, str)) as large, supervisor(empty) as small:
+        work, yardstick = (lambda: large.exec(write)), (lambda: small.exec(write))
+        compare("a write among 50,000 files", 2, work, yardstick, rounds=100)
+
+    with supervisor(empty) as hood:
+        sizes = []
+        for count in (1000, calls - 1000):
+            for _ in range(count):
+                timed(lambda: hood.call(*CALC))
+            sizes.append(footprint())
+    for name, before, after in zip(("memory", "descriptors"), *sizes, strict=True):
+        print(f"{f'{name} after {calls:,} calls':<36}{after / before:>25.2f}{1.1:>6}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--calls", type=int, default=5000, help="for the last two rows")
+    with tempfile.TemporaryDirectory(prefix="fumehood-") as folder:
+        main(Path(folder), parser.parse_args().calls)
