@@ -1,9 +1,7 @@
 """Runs one job as an ordinary process tree. The Seatbelt and directory backends share it."""
 
 import contextlib
-import errno
 import marshal
-import math
 import os
 import pwd
 import resource
@@ -16,10 +14,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypedDict
 
-from fumehood.profiles.backend import Enforcement, Job, Limit, Outcome, SandboxError, Usage
+from fumehood.profiles.backend import Enforcement, Job, Outcome, SandboxError, Usage
 from fumehood.profiles.interpreter import module_command
 from fumehood.profiles.process_tree import ProcessTree
 from fumehood.profiles.profile import Limits, Profile
+from fumehood.profiles.rlimits import file_and_cpu_rlimits, rlimit_behind
 from fumehood.profiles.scratch import Scratch
 from fumehood.profiles.sink import Sink
 from fumehood.profiles.streams import Streams
@@ -100,7 +99,8 @@ def run_job(
             env={os.fsencode(k): os.fsencode(v) for k, v in {**env, **profile.env}.items()},
             streams=streams.child_ends,
             terminal=streams.on_terminal,
-            rlimits=_rlimits(limits),
+            # None on processes, which would count all the user's.
+            rlimits=[(resource.RLIMIT_CORE, 0, 0), *file_and_cpu_rlimits(limits)],
             must_not_open=list(must_not_open),
         )
         watchdog = session.supervise(request, limits, scratch, job.cancel)
@@ -112,7 +112,8 @@ def run_job(
         said = session.complaints.output().tail.decode(errors="replace").strip()
         raise NoHandshakeError(session.process.returncode, said)
     stdout, stderr = streams.stdout.output(), streams.stderr.output()
-    limit = watchdog.limit or _limit_behind(report, limits, stderr.tail or stdout.tail)
+    last_words = stderr.tail or stdout.tail
+    limit = watchdog.limit or rlimit_behind(report.code, report.cpu_seconds, last_words, limits)
     return Outcome(
         replace(enforcement, layers=[*enforcement.layers, *LAYERS] if report.started else []),
         exit_code=128 - report.code if report.code < 0 else report.code,
@@ -216,25 +217,3 @@ class _Session:
         if self._listener.is_alive():
             self._listener.join()
         self.process.wait()
-
-
-def _rlimits(limits: Limits) -> list[tuple[int, int, int]]:
-    """None on memory, which macOS refuses, or on processes, which would count all the user's."""
-    chosen = [
-        (resource.RLIMIT_CORE, 0, 0),
-        (resource.RLIMIT_FSIZE, limits.file_size, limits.file_size),
-    ]
-    if limits.cpu_seconds is not None:
-        seconds = math.ceil(limits.cpu_seconds)
-        chosen.append((resource.RLIMIT_CPU, seconds, seconds + 1))
-    return chosen
-
-
-def _limit_behind(report: _Report, limits: Limits, last_words: bytes) -> Limit | None:
-    """The limit that made a tool fail before the watchdog saw it, where the signs show one."""
-    signalled = -report.code if report.code < 0 else report.code - 128  # As a shell passes it on.
-    if signalled == signal.SIGXFSZ or os.strerror(errno.EFBIG).encode() in last_words:
-        return "disk"
-    if signalled == signal.SIGXCPU or report.cpu_seconds > (limits.cpu_seconds or math.inf):
-        return "cpu"
-    return None

@@ -1,7 +1,6 @@
 """The supervisor's end of one call's sandbox, however that was started."""
 
 import contextlib
-import errno
 import os
 import select
 import signal
@@ -16,6 +15,7 @@ from fumehood.profiles.linux.cgroup import Cgroup
 from fumehood.profiles.linux.report import Exit, Report
 from fumehood.profiles.linux.setup import Order
 from fumehood.profiles.profile import Limits
+from fumehood.profiles.rlimits import rlimit_behind
 from fumehood.profiles.streams import Streams
 from fumehood.profiles.watchdog import TreeMeter, Watchdog
 
@@ -51,7 +51,7 @@ class Cell:
                 channel.send(self.link, order, streams.child_ends)
             streams.handed_over()
             if isinstance(job.stdin, int):  # What is read from there cannot be offered again.
-                self._await(lambda: self.report.started)
+                self._await(lambda: self.report.started or self.report.exit is not None)
             watchdog = Watchdog(
                 limits,
                 measure=TreeMeter(self._pid, limits.memory),
@@ -140,12 +140,8 @@ class Cell:
 
 
 def _limit_behind(ended: Exit, limits: Limits, last_words: bytes) -> Limit | None:
-    """The limit that made a tool fail before the watchdog saw it, where the signs show one."""
-    signalled = -ended.code if ended.code < 0 else ended.code - 128  # As a shell passes it on.
-    if ended.scratch_used > limits.scratch or signalled == signal.SIGXFSZ:
+    if ended.scratch_used > limits.scratch:
         return "disk"
-    if os.strerror(errno.EFBIG).encode() in last_words:
-        return "disk"
-    if signalled == signal.SIGXCPU or ended.cpu_seconds > (limits.cpu_seconds or float("inf")):
-        return "cpu"
+    if limit := rlimit_behind(ended.code, ended.cpu_seconds, last_words, limits):
+        return limit
     return "processes" if ended.leftover_tasks >= limits.processes else None

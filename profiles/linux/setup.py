@@ -11,6 +11,7 @@ from fumehood.profiles.linux import seccomp
 from fumehood.profiles.linux.arguments import private_scratch, scratch_size
 from fumehood.profiles.linux.system import HOME, USER, private_proc_files
 from fumehood.profiles.profile import Limits, Profile
+from fumehood.profiles.rlimits import file_and_cpu_rlimits
 
 
 class Setup(TypedDict):
@@ -83,15 +84,8 @@ def build_setup(
 
 
 def _rlimits(limits: Limits, *, cap_processes: bool, observed: bool) -> list[tuple[int, int, int]]:
-    """No limit on address space: Node and the JVM reserve far more of it than they use."""
-    chosen = [
-        # 1, unlike 0, also stops a dump from being piped to a handler on the host.
-        (resource.RLIMIT_CORE, 1, 1),
-        (resource.RLIMIT_FSIZE, limits.file_size, limits.file_size),
-    ]
-    if limits.cpu_seconds is not None:
-        seconds = math.ceil(limits.cpu_seconds)
-        chosen.append((resource.RLIMIT_CPU, seconds, seconds + 1))
+    # 1, unlike 0, also stops a dump from being piped to a handler on the host.
+    chosen = [(resource.RLIMIT_CORE, 1, 1), *file_and_cpu_rlimits(limits)]
     # Before Linux 5.14 this limit counts the user's processes outside the sandbox too.
     if cap_processes and [*map(int, re.findall(r"\d+", os.uname().release)[:2])] >= [5, 14]:
         # Our own threads, and one more, so that passing the limit can be seen and named.

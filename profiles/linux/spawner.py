@@ -64,6 +64,7 @@ def _preload(setup: "Setup") -> None:
     import gc
     import warnings  # noqa: F401  (os.execvpe imports it)
 
+    os.chdir("/")  # Away from files that a tool wrote, which a package might load.
     os.environb.update(setup["env"])
     for name in setup["preload"]:
         try:

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from fumehood.profiles import profile
-from support import FUMEHOOD, eventually, logged_calls, need, output, python, sh
+from support import FUMEHOOD, cli, eventually, logged_calls, need, output, python, sh
 
 HEARTBEAT = "for i in $(seq 400); do echo >> beat; sleep 0.05; done"
 
@@ -171,3 +171,10 @@ def test_time_limit_holds_while_the_supervisor_is_stopped(workspace, log):
         time.sleep(3.5)
         process.send_signal(signal.SIGCONT)
     assert (process.returncode, (workspace / "late").exists()) == (124, False)
+
+
+def test_memory_too_small_to_start_is_named(workspace, log):
+    ran = cli(
+        "exec", "--workspace", workspace, "--audit", log, "--memory", "64KiB", "--", "sleep", "2"
+    )
+    assert "memory limit" in ran.stderr
