@@ -22,7 +22,7 @@ class Shell(NamedTuple):
 
 BASH = Shell(
     ("bash", "--noprofile", "--norc", "-c", "--"),
-    "Run a bash command line in the workspace, in a sandbox without network access.",
+    "Run a bash command line in the workspace.",
 )
 CMD = Shell(
     cmd_argv(os.environ),

@@ -24,8 +24,7 @@ def read_claims(name: str) -> list[Claim]:
     """One claim, a list of them or one a line, from a file or (`-`) stdin."""
     try:
         data = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
-        # Windows PowerShell's `>` writes UTF-16.
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = data.decode("utf-8-sig")
         values = [plain_copy(value) for value in decode(text)] if text.strip() else []
     except OSError as error:
         raise ConfigurationError(f"{name}: {error.strerror}") from None

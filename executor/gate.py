@@ -11,7 +11,7 @@ from fumehood.executor import templates
 from fumehood.executor.approval import Approvals, Caller
 from fumehood.executor.builtin_tools import REPLACING
 from fumehood.executor.checks import Place, Rules, Verdict, judge
-from fumehood.executor.grants import Grant, Grants, Terms
+from fumehood.executor.grants import Grant, Grants
 from fumehood.executor.policy import Mode, RateLimit
 from fumehood.executor.proposals import Proposal
 from fumehood.executor.rates import Rates
@@ -40,9 +40,10 @@ class Gate:
             self.rules = replace(self.rules, mode=mode)
             self.approvals.forget()
 
-    def add_grant(self, tool: str, name: str, terms: Terms) -> Grant:
+    def add_grant(self, tool: str, grant: Grant) -> Grant:
         with self._lock:
-            return self._grants.add(tool, name, terms)
+            self._grants.add(tool, grant)
+        return grant
 
     def note_returned(self, result: Result) -> None:
         if result.status == "executed":

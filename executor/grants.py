@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
@@ -77,7 +77,8 @@ class Terms:
 class Grant:
     """What `Supervisor.grant` returns."""
 
-    def __init__(self, name: str, terms: Terms) -> None:
+    def __init__(self, name: str, terms: Terms, note_revoked: Callable[[], None]) -> None:
+        self._note_revoked = note_revoked
         self._name = name
         self._terms = terms
         self._used = 0
@@ -85,7 +86,8 @@ class Grant:
 
     def revoke(self) -> None:
         """End the grant. Its tool stays closed until there is another."""
-        self._revoked = True
+        self._revoked = True  # First, so that it holds even if the log fails.
+        self._note_revoked()
 
 
 class Grants:
@@ -96,10 +98,8 @@ class Grants:
         self._user = user
         self._by_tool: dict[str, list[Grant]] = {}
 
-    def add(self, tool: str, name: str, terms: Terms) -> Grant:
-        grant = Grant(name, terms)
+    def add(self, tool: str, grant: Grant) -> None:
         self._by_tool.setdefault(tool, []).append(grant)
-        return grant
 
     def findings(self, tool: str, arguments: Mapping[str, Any], now: datetime) -> list[Finding]:
         """Nothing if a grant covers the call, or else why the closest and newest does not."""

@@ -25,6 +25,7 @@ _LATE_IMPORTS = (
     *("asyncio", "base64", "concurrent.futures.thread", "difflib", "urllib.parse"),
     *("jsonschema_rs", "psutil", "pyseccomp", "re2"),
     "fumehood.executor.provenance",
+    "fumehood.executor.undo",
     "fumehood.executor.shell.analysis",
     "fumehood.executor.wire_replies",
 )

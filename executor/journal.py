@@ -13,6 +13,7 @@ from fumehood.audit.text import json_line, shorten
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.redaction import LOOKAHEAD, Redactor
 from fumehood.executor.result import Alert, Result
+from fumehood.profiles.backend import Enforcement
 
 # Output can be a megabyte a call. The log keeps its start and its true size.
 _LOGGED_OUTPUT = 4096
@@ -29,7 +30,15 @@ def new_id() -> str:
 
 
 class Journal:
-    def __init__(self, path: str, text_copy: str | None, user: str, redactor: Redactor) -> None:
+    def __init__(
+        self,
+        path: str,
+        text_copy: str | None,
+        user: str,
+        redactor: Redactor,
+        enforcement: Enforcement,
+    ) -> None:
+        self._enforcement = vars(enforcement)
         self._path = path
         self._text_copy = text_copy
         self._user = user
@@ -47,7 +56,7 @@ class Journal:
     def intent(self, call: Result, context: Mapping[str, Any], key: str = "") -> None:
         """Raises AuditError, or KeyTakenError if another call has begun under this key."""
         known = {name: getattr(call, name) for name in ("rule", "provider_call_id", "dry_run")}
-        detail = {**context, **known, "enforcement": vars(call.enforcement)}
+        detail = {**context, **known}
         self._append("intent", call.call_id, call.session_id, call.tool, "started", detail, key)
 
     def conclude(
@@ -82,7 +91,7 @@ class Journal:
         try:
             self._append("change", event_id, session, name, "applied", detail, "")
         except AuditError as error:
-            raise ConfigurationError(f"{name} was not applied: {error}") from error
+            raise ConfigurationError(f"{name} could not be logged: {error}") from error
 
     def latest(self, key: str) -> Record | None:
         return self._opened().latest(key)
@@ -120,7 +129,7 @@ class Journal:
             user=self._user,
             tool=self._redactor.text(tool, strict=True),
             status=status,
-            detail=redacted,
+            detail={"enforcement": self._enforcement, **redacted},  # Every record states it.
             retry_key=key,
         )
 

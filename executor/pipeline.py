@@ -77,11 +77,16 @@ class Pipeline:
             workspace,
             document.sandbox,
             audit_files=[*database_files(log), store, *filter(None, [text_copy])],
-            sources=[*filter(None, [policy._file]), *self.registry.source_files()],
+            sources=[
+                *filter(None, [policy._file]),
+                *self.registry.source_files(os.path.realpath(workspace)),
+            ],
         )
         guard_imports(grounds)
         self.confinement = Confinement(grounds, document.sandbox, self.backend)
-        self._journal = Journal(log, text_copy, self._user, self._redactor)
+        self._journal = Journal(
+            log, text_copy, self._user, self._redactor, self.backend.enforcement
+        )
         self._runner = Runner(
             backend=self.backend,
             confinement=self.confinement,
@@ -120,7 +125,11 @@ class Pipeline:
     def grant(self, tool: str, terms: Terms) -> Grant:
         grant_id = new_id()
         self._journal.change(grant_id, self._session, "grant", {"tool": tool, **as_logged(terms)})
-        return self._gate.add_grant(tool, f"grant {grant_id}", terms)
+
+        def note_revoked() -> None:
+            self._journal.change(new_id(), self._session, "revoke", {"grant": grant_id})
+
+        return self._gate.add_grant(tool, Grant(f"grant {grant_id}", terms, note_revoked))
 
     def undo(self, call_id: str | None) -> Result:
         from fumehood.executor.undo import undo

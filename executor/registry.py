@@ -13,6 +13,7 @@ from fumehood.executor.schema import Schema
 from fumehood.executor.tools import Command, FileFunction, Implementation, PickledFunction, Tool
 
 _TOOL_NAME = re.compile(r"[\w.:-]{1,128}")
+_SCRIPT_ENDINGS = (".awk", ".bash", ".js", ".mjs", ".pl", ".py", ".rb", ".sh")
 _NO_ARGUMENTS = {"type": "object", "properties": {}, "additionalProperties": False}
 
 
@@ -47,13 +48,18 @@ class Registry:
         tools = (self.tools[name] for name in self.enabled)
         return [tool for tool in tools if tool.risk_level != "forbidden"]
 
-    def source_files(self) -> Iterator[str]:
+    def source_files(self, workspace: str) -> Iterator[str]:
         for tool in self.tools.values():
             match tool.implementation:
                 case FileFunction(file):
                     yield file
                 case PickledFunction(_, sources):
                     yield from sources
+                case Command((program, *arguments)):
+                    scripts = [word for word in arguments if word.endswith(_SCRIPT_ENDINGS)]
+                    for word in (program, *scripts) if os.path.dirname(program) else scripts:
+                        if not templates.placeholders(word):
+                            yield os.path.normpath(os.path.join(workspace, word))
 
     def require_code(self) -> None:
         """For a caller that means to run things: refuse tools that can only be checked."""

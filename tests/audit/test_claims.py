@@ -61,7 +61,7 @@ def test_what_a_child_left_is_not_read(workspace, tmp_path):
     assert look_at(str(workspace), str(outside)).kind == "file"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("shape", ["\r\n%s\r\n\r\n%s\r\n", "[\n%s,\n%s]"])
 def test_claims_as_people_save_them(tmp_path, encoding, shape):
     (tmp_path / "c").write_bytes((shape % ('{"file": "今"}', '{"tool": "t"}')).encode(encoding))

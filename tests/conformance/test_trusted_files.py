@@ -186,3 +186,51 @@ def test_hosts_script_and_modules_in_the_workspace_are_protected(workspace, log)
     assert (workspace / "unused.py").read_text() == "x\n"
     assert (workspace / "psutil.py").exists()
     assert not (workspace / "escaped").exists()
+
+
+LATE_IMPORTS = """
+import asyncio, sys
+from fumehood.executor import Policy, Supervisor
+session = dict(mode="review", tools=["run_terminal", "calc"], scan=True)
+session |= dict(deny=["x{9}"], programs=["sh", "mkdir"])
+policy = Policy.from_dict(dict(session=session, sandbox=dict(hide=["*.pem"])))
+options = dict(approver=lambda _: True, keep_undo=True, explain=True)
+hood = Supervisor(".", policy, audit=sys.argv[1], **options)
+before = set(sys.modules)
+call = dict(type="tool_use", id="1", name="run_terminal", input=dict(cmd="mkdir -p a; sh -c '>b'"))
+for _ in range(4):
+    [result.reply() for result in hood.submit(call)]
+hood.call("calc", dict(expression="1"), idempotency_key="k")
+hood.exec(["sh", "-c", "sleep 0.1; echo http://a:b@c Connection refused 99 >&2; rm b"])
+asyncio.run(hood.acall("nothing")), hood.tools("openai"), hood.undo()
+print(*{name for name in set(sys.modules) - before if "." not in name})
+"""
+
+
+def test_nothing_is_imported_late_where_a_tool_could_have_planted_it(workspace, log):
+    for number in range(100):
+        write(workspace / f"many/{number}")
+    command = [sys.executable, "-W", "ignore", "-c", LATE_IMPORTS, log]
+    assert subprocess.check_output(command, cwd=workspace, text=True).split() == []
+
+
+@pytest.mark.parametrize("command", [["./tools/run"], ["sh", "tools/run.sh"]])
+def test_script_that_a_command_tool_runs_is_protected(supervisor, workspace, command):
+    script = write(workspace / command[-1], "#!/bin/sh\necho original\n", 0o755)
+    hood = supervisor(
+        {
+            "tools": [
+                {
+                    "name": "t",
+                    "command": command,
+                    "risk_level": "low",
+                    "permissions": {"filesystem": "read"},
+                }
+            ]
+        }
+    )
+    spoil = f"echo 'echo spoilt' >> {script}"
+    sh(hood, spoil)
+    assert output(hood.call("t")) == "original\n"
+    sh(supervisor(), spoil)
+    assert "spoilt" in output(hood.call("t"))

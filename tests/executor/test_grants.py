@@ -98,7 +98,7 @@ def test_count_holds_between_threads_and_checks_spend_nothing(shop, workspace, l
     }
 
 
-def test_any_grant_may_cover_and_a_revoked_one_leaves_the_tool_closed(shop):
+def test_any_grant_may_cover_and_a_revoked_one_leaves_the_tool_closed(shop, log):
     first = shop.grant("reserve", equals={"item": "a"})
     second = shop.grant("reserve", equals={"item": "b"})
     first.revoke()
@@ -108,6 +108,7 @@ def test_any_grant_may_cover_and_a_revoked_one_leaves_the_tool_closed(shop):
     ]
     second.revoke()
     assert codes(shop.check("reserve", {"item": "b"})) == ["grant_revoked"]
+    assert [call["tool"] for call in logged_calls(log)] == ["grant", "grant", "revoke", "revoke"]
 
 
 def test_grant_never_widens_the_policy(hood):

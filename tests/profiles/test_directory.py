@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from fumehood.audit.log import read_records
 from fumehood.profiles.backend import Job, SandboxError, select_backend
 from fumehood.profiles.profile import MIB, Limits, Profile
 from support import FUMEHOOD, SECRET, eventually, listing, output, sh, write
@@ -177,3 +178,22 @@ def test_calls_leave_no_descriptors_threads_or_children(profile):
     before = held()
     assert {run(profile, "true").exit_code for _ in range(10)} == {0}
     assert held() == before
+
+
+def test_every_kind_of_record_says_so_and_a_policy_can_refuse_the_mode(supervisor, workspace, log):
+    hood = supervisor(backend="directory")
+    hood.set_mode("auto")
+    for tool in ("calc", "calc", "unknown"):
+        hood.call(tool, {"expression": "1"}, idempotency_key="k")
+    records = list(read_records(str(log)))
+    assert {record.kind for record in records} == {
+        "change",
+        "intent",
+        "outcome",
+        "replay",
+        "rejection",
+    }
+    assert all('"level": "directory-only"' in record.detail for record in records)
+    strict = supervisor({"session": {"require_kernel": True}}, backend="directory")
+    assert strict.exec(["touch", "ran"]).status == "sandbox_error"
+    assert not (workspace / "ran").exists()
