@@ -67,13 +67,23 @@ def measure(ours: "Sequence[Process]", tools: "Sequence[Process]", memory_limit:
                 cpu_seconds += times.user + times.system
                 memory += process.memory_info().rss
                 tasks += process.num_threads()
-    if sys.platform == "linux" and memory > memory_limit:
-        # Resident sizes count shared pages once a process. Linux's dearer measure does not.
-        for process in tools:
-            with contextlib.suppress(psutil.Error):
-                full = process.memory_full_info()
-                memory -= full.rss - full.pss
+    # Resident sizes count shared pages once a process, and Linux's dearer measure does not. It is
+    # taken twice, since a process that exits half way has its share counted again in the others.
+    for _ in range(2):
+        if sys.platform == "linux" and memory > memory_limit:
+            memory = sum(map(_own_share_of_memory, tools))
     return Sample(cpu_seconds, memory, tasks)
+
+
+def _own_share_of_memory(process: "Process") -> int:
+    import psutil
+
+    with contextlib.suppress(psutil.NoSuchProcess):
+        try:
+            return int(process.memory_full_info().pss)
+        except psutil.AccessDenied:
+            return int(process.memory_info().rss)
+    return 0
 
 
 class Watchdog(threading.Thread):
