@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING
 
 from fumehood.workspace.hiding import HideRules
-from fumehood.workspace.snapshot import Snapshot, Stamp, snapshot
+from fumehood.workspace.snapshot import Snapshot, Stamp, snapshot, snapshot_files
 from fumehood.workspace.survey import Survey, survey
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ class Index:
         self._lock = threading.Lock()
         self._inotify: Inotify | None = None
         self._owner = os.getpid()
+        self._identity: dict[str, Stamp] = {}
         self._walks = 0
         self._is_large = False
         self._survey: Survey | None = None
@@ -103,7 +104,14 @@ class Index:
         if os.getpid() != self._owner:
             self._inotify = None  # A forked copy would take its parent's notices.
         files, everything = self._inotify.drain() if self._inotify else (set(), True)
-        if everything or len(files) > _MOST_NOTICES or not all(map(self._update, files)):
+        # No notice comes if a folder above the workspace is swapped for another.
+        previous, self._identity = self._identity, snapshot_files(self._root, ["."]).stamps
+        if (
+            everything
+            or previous != self._identity
+            or len(files) > _MOST_NOTICES
+            or not all(map(self._update, files))
+        ):
             self._forget()
 
     def _forget(self) -> None:

@@ -111,7 +111,8 @@ class Cell:
         ended = report.exit or Exit(-signal.SIGKILL, 0, 0, 0, 0)
         stdout, stderr = streams.stdout.output(), streams.stderr.output()
         limit = watchdog.limit or (self.cgroup.breach() if self.cgroup else None)
-        if report.error or not (report.started or limit or watchdog.stopping):
+        # The caller may try again, so this is never said of a tool that has started.
+        if not report.started and (report.error or not (limit or watchdog.stopping)):
             raise NotStartedError
         limit = (
             "time"

@@ -93,3 +93,13 @@ def test_lost_notices_mean_a_full_walk(large, workspace):
         os.utime(workspace / f"many/{number % 2}")
     write(workspace / "many/.env", SECRET)
     assert sh(large, "cat many/.env").stdout == ""
+
+
+def test_workspace_swapped_from_above_is_walked_again(supervisor, tmp_path):
+    fill(tmp_path / "outer/ws")
+    hood = supervisor(folder=tmp_path / "outer/ws")
+    for _ in range(3):
+        sh(hood, "true")
+    (tmp_path / "outer").rename(tmp_path / "before")
+    write(tmp_path / "outer/ws/.env", SECRET)
+    assert "Permission denied" in sh(hood, "cat .env").stderr
