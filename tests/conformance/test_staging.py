@@ -1,5 +1,7 @@
 """Dry runs, review and undo, on an overlay where there is one and on a copy."""
 
+import hashlib
+import json
 import os
 import shutil
 import subprocess
@@ -321,3 +323,21 @@ def test_recovery_leaves_what_was_moved_meanwhile_and_lets_work_go_on(supervisor
     assert ("except folder/c" in warning.message, (furnished / "gone").exists()) == (True, True)
     assert b"folder/c\n" in [file.read_bytes() for file in call.iterdir()]
     assert sh(supervisor(), "true").warnings == []
+
+
+def test_undo_data_of_format_1_still_opens(supervisor, workspace, log):
+    old, new = (hashlib.sha256(text).hexdigest() for text in (b"old", b"new"))
+    write(workspace / "made/a", "new", 0o644)
+    folder = write(log.with_name("audit.db.undo") / "0123456789abcdef" / old, "old").parent
+    changes = [
+        ["gone", ["file", 0o600, old], None],
+        ["link", ["link", 0, "gone"], None],
+        ["made", None, ["folder", 0o755, ""]],
+        ["made/a", None, ["file", 0o644, new]],
+    ]
+    plan = {"format": 1, "workspace": str(workspace), "time": 0, "changes": changes}
+    write(folder / "applied.json", json.dumps({**plan, "format": 2}))
+    assert "upgrade fumehood" in supervisor().undo().findings[0].message
+    write(folder / "applied.json", json.dumps(plan))
+    assert supervisor().undo().value == folder.name
+    assert contents(workspace) == {"gone": (b"old", 0o100600), "link": "gone"}
