@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import pytest
@@ -25,13 +26,15 @@ def is_fast(result):
 
 
 def servers(workspace):
-    """The fork servers that this test started: our descendants that stand in its workspace."""
+    """The fork servers that this test started: bubblewrap's children that mount its workspace."""
     found = []
     for process in psutil.Process().children(recursive=True):
         try:
-            if process.cwd() == str(workspace) and process.parent().name() == "bwrap":
+            mounts = Path(f"/proc/{process.pid}/mountinfo").read_text()
+            is_outermost = process.parent().name() == "bwrap" != process.name()
+            if is_outermost and f" {workspace} " in mounts:
                 found.append(process)
-        except psutil.Error:
+        except (psutil.Error, OSError):
             continue
     return found
 
