@@ -1,25 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --editable
 
 .PHONY: bench demo test test-old-bubblewrap test-unprivileged test-windows lint setup clean
 
 demo: setup
 	@$(BIN)/fumehood demo
 
-test: setup
+test: .venv/dev setup
 	$(BIN)/pytest -n auto
 
-test-old-bubblewrap test-unprivileged: setup
+test-old-bubblewrap test-unprivileged: .venv/dev setup
 	sh scripts/$@.sh
 
-test-windows: .venv/installed
+test-windows: .venv/dev
 	sh scripts/$@.sh
 
 bench: setup
 	@$(BIN)/python -m compileall -q audit cli
 	$(BIN)/python benchmarks/speed.py
 
-lint: .venv/installed
+lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -33,7 +34,12 @@ setup: .venv/installed
 .venv/installed: pyproject.toml
 	@sh scripts/system-packages.sh $(PYTHON)
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	$(INSTALL) .
+	touch $@
+
+# Apart, so that the demo does not wait for the adapters' libraries.
+.venv/dev: .venv/installed
+	$(INSTALL) '.[dev]'
 	@# The folders install as fumehood.<folder>; this link shows them so to mypy and editors.
 	mkdir -p .venv/types && ln -sfn ../.. .venv/types/fumehood
 	touch $@

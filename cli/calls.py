@@ -2,29 +2,25 @@
 
 import argparse
 import contextlib
-import dataclasses
 import json
 import os
 import sys
-import warnings
 from collections.abc import Iterable, Iterator
-from typing import Any, TextIO
+from typing import TextIO
 
 from fumehood.audit.text import visible
 from fumehood.cli.display import complain
 from fumehood.cli.parser import NO_SANDBOX, NOT_ALL_EXECUTED, TIMED_OUT, UNUSABLE_INPUT
 from fumehood.cli.results import changes, print_result, remarks
+from fumehood.cli.supervisors import open_supervisor, terminal_approver
 from fumehood.executor import ConfigurationError, Policy, Result, Supervisor
 from fumehood.executor.concurrency import MOST_AT_ONCE
-from fumehood.executor.policy import Sandbox
 from fumehood.executor.proposal_file import read_proposals
 from fumehood.executor.proposals import Proposal
-from fumehood.executor.settings import with_overrides
-from fumehood.executor.terminal_approver import has_terminal
 
 
 def execute(options: argparse.Namespace) -> int:
-    with _supervisor(options) as hood:
+    with open_supervisor(options) as hood:
         result = hood.exec(options.argv, stdin=_foreground_stdin(), stream=not options.json)
     if options.json:
         print(result.to_json())
@@ -47,14 +43,15 @@ def execute(options: argparse.Namespace) -> int:
 def run(options: argparse.Namespace) -> int:
     if not 1 <= options.jobs <= MOST_AT_ONCE:
         raise ConfigurationError(f"--jobs: {options.jobs} must be between 1 and {MOST_AT_ONCE}")
-    with _supervisor(options) as hood, open_proposals(options.file) as proposals:
+    hood = open_supervisor(options, terminal_approver(options))
+    with hood, open_proposals(options.file) as proposals:
         hood._pipeline.registry.require_code()
         with contextlib.closing(hood._run_in_order(proposals, options.jobs)) as results:
             return _report(results, options)
 
 
 def check(options: argparse.Namespace) -> int:
-    with _supervisor(options) as hood, open_proposals(options.file) as proposals:
+    with open_supervisor(options) as hood, open_proposals(options.file) as proposals:
         return _report(hood._check_in_order(proposals), options)
 
 
@@ -91,46 +88,9 @@ def tools(options: argparse.Namespace) -> int:
 
 
 def profile(options: argparse.Namespace) -> int:
-    with _supervisor(options) as hood:
+    with open_supervisor(options) as hood:
         print(hood._pipeline.confinement.describe())
     return 0
-
-
-def _supervisor(options: argparse.Namespace) -> Supervisor:
-    settings: dict[str, Any] = {}
-    for field in dataclasses.fields(Sandbox):
-        value = getattr(options, field.name)
-        settings[field.name] = tuple(value) if isinstance(value, list) else value
-    with warnings.catch_warnings(record=True) as raised:
-        hood = Supervisor(
-            options.workspace,
-            policy=with_overrides(
-                Policy.load(options.policy), Sandbox(**settings), effects=options.effects
-            ),
-            audit=options.audit,
-            approver="terminal" if _asks_at_terminal(options) else None,
-            backend=options.backend,
-            session=options.session,
-            user=options.user,
-            explain=options.explain,
-            dry_run=options.dry_run,
-            keep_undo=options.keep_undo,
-        )
-    for warning in raised:
-        complain(f"WARNING: {warning.message}")
-    return hood
-
-
-def _asks_at_terminal(options: argparse.Namespace) -> bool:
-    if options.command != "run" or options.approver == "none":
-        return False
-    if options.approver is None:
-        # A program that captures all our output is not expecting a question.
-        watched = any(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
-        return watched and not options.json and has_terminal()
-    if not has_terminal():
-        complain("--approver terminal: there is no terminal, so nothing can be approved")
-    return has_terminal()
 
 
 def _foreground_stdin() -> TextIO | None:

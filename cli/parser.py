@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from fumehood.cli import audit_options
+from fumehood.cli import audit_options, chat_options
 from fumehood.cli.display import complain
 from fumehood.executor.wire_definitions import FORMATS
 from fumehood.profiles.backend import BACKENDS
@@ -124,6 +124,20 @@ def _build() -> _Parser:
     _add_identity(command)
     add("--json", action="store_true", help="print one JSON result")
 
+    command = _command(
+        commands,
+        "mcp",
+        "Offer the policy's tools to an MCP client, on stdio.",
+        "--policy notes --workspace ws",
+    )
+    command.set_defaults(handler=("mcp", "serve"))
+    _add_supervisor_options(command, at_terminal=False)
+
+    command = _command(commands, "chat", chat_options.SUMMARY, chat_options.EXAMPLE)
+    command.set_defaults(handler=("chat", "chat"))
+    chat_options.add_options(command)
+    _add_supervisor_options(command)
+
     _add_policy_commands(commands)
     _add_audit_commands(commands)
     return parser
@@ -181,19 +195,20 @@ def _add_audit(command: argparse.ArgumentParser) -> None:
     command.add_argument("--audit", metavar="FILE", help="the log (default: in your state folder)")
 
 
-def _add_supervisor_options(command: argparse.ArgumentParser) -> None:
+def _add_supervisor_options(command: argparse.ArgumentParser, *, at_terminal: bool = True) -> None:
     add = command.add_argument
     add("--workspace", metavar="DIR", default=".", help="default: the current folder")
     _add_policy(command)
     _add_audit(command)
     _add_backend(command)
     _add_identity(command)
-    add("--json", action="store_true", help="print one JSON result a line")
-    add(
-        "--approver",
-        choices=("terminal", "none"),
-        help="who is asked (default: terminal, or none with --json or without a terminal)",
-    )
+    if at_terminal:
+        add("--json", action="store_true", help="print one JSON result a line")
+        add(
+            "--approver",
+            choices=("terminal", "none"),
+            help="who is asked (default: terminal, or none with --json or without a terminal)",
+        )
     add("--dry-run", action="store_true", help="run on a view of the workspace and show the diff")
     add("--keep-undo", action="store_true", help="keep what `fumehood undo` needs")
     add("--no-effects", dest="effects", action="store_false", help="do not list changed files")

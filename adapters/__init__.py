@@ -1,0 +1,1 @@
+"""Connects the supervisor to MCP clients, chat endpoints and Inspect. Each needs its extra."""
