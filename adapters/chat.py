@@ -1,0 +1,76 @@
+"""The loop: ask the model, hand its calls to the supervisor, and tell it what came of them."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from fumehood.adapters.chat_reply import Reply, Stop
+from fumehood.executor import Result, Supervisor
+from fumehood.executor.proposals import Proposal, parse_proposals
+
+Message = dict[str, Any]
+# Takes the conversation so far and the tools' definitions. Raises Stop.
+Model = Callable[[list[Message], list[Any]], Reply]
+
+# Without this, one step could hold any amount of work.
+MOST_CALLS = 100
+_TEXT_TOOLS = """You have these tools:
+{tools}
+To use one, write
+<tool_call>{{"name": "the tool's name", "arguments": {{"an argument": "its value"}}}}</tool_call>
+and wait for its <tool_response>. When the work is done, answer in plain words."""
+
+
+def converse(
+    hood: Supervisor,
+    model: Model,
+    prompt: str,
+    *,
+    system: str | None = None,
+    text_tools: bool = False,
+    max_steps: int | None = None,
+) -> Iterator[str | Result]:
+    """The model's words and its calls' results, as they come. Raises Stop to end early."""
+    tools = [] if text_tools else hood.tools("openai")
+    described = _TEXT_TOOLS.format(tools=hood.tools("hermes")) if text_tools else None
+    preamble = "\n\n".join(filter(None, (system, described)))
+    messages = [{"role": "system", "content": preamble}] if preamble else []
+    messages.append({"role": "user", "content": prompt})
+    for step in itertools.count(1):
+        reply = model(messages, tools)
+        if reply.words.strip():
+            yield reply.words
+        proposals = _proposals(reply)
+        if not proposals:
+            return
+        observations = []
+        for proposal in proposals:
+            (result,) = hood.submit(proposal)
+            yield result
+            if result.status == "sandbox_error":
+                raise Stop("sandbox_error", result.error or "the sandbox failed")
+            observations.append(result.reply())
+        if step == max_steps:
+            raise Stop("step_limit", f"the model was still calling tools at --max-steps {step}")
+        if not reply.message.get("tool_calls"):
+            observations = [{"role": "user", "content": "\n".join(observations)}]
+        messages += [reply.message, *observations]
+
+
+def _proposals(reply: Reply) -> list[Proposal]:
+    # A server may close a half-written call for the model, so that it looks whole.
+    if reply.finish_reason in ("length", "content_filter"):
+        cause = "token limit" if reply.finish_reason == "length" else "content filter"
+        raise Stop("cut_off", f"the endpoint's {cause} cut the reply short; none of it was run")
+    # The newest message alone, and only the two fields in which a model proposes.
+    said = {key: reply.message.get(key) for key in ("role", "content", "tool_calls")}
+    proposals = parse_proposals({"choices": [{"message": said}]})
+    if len(proposals) > MOST_CALLS:
+        raise Stop("too_large", f"the reply has more than {MOST_CALLS} calls; none was run")
+    if not proposals and not reply.words.strip():
+        raise Stop("malformed", "the reply has neither words nor a call")
+    if said["tool_calls"]:
+        return proposals
+    # A call in text has no id for a tool message to answer, so it is answered in text.
+    return [replace(proposal, format="hermes") for proposal in proposals]

@@ -1,0 +1,116 @@
+"""Asks an OpenAI-compatible endpoint for one reply, and trusts nothing that comes back.
+
+The SDK's defaults suit a trusted service. It follows redirects, times each read and not the whole,
+reads an error's body without limit, and adds headers from OPENAI_* variables. Each is undone here.
+"""
+
+import asyncio
+import contextlib
+import ipaddress
+from typing import Any
+
+import httpx2
+import openai
+
+from fumehood.adapters.chat_reply import Reply, Stop, read_response
+from fumehood.adapters.chat_settings import KEY_VARIABLE, Settings
+from fumehood.audit.text import json_line, shorten
+from fumehood.executor.sizes import format_size
+from fumehood.executor.strict_json import LARGEST_PROPOSAL
+
+_SENT_HEADERS = ("host", "accept", "content-length", "content-type", "user-agent")
+_ADVICE = {
+    401: f"; set {KEY_VARIABLE} to its key",
+    404: "; check --model and the URL, which usually ends in /v1",
+}
+
+
+class Endpoint:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    def __call__(self, messages: list[Any], tools: list[Any]) -> Reply:
+        hide_key = self._settings.hide_key
+        try:
+            reply = read_response(asyncio.run(self._fetch(messages, tools)))
+        except Stop as stop:
+            raise Stop(stop.cause, hide_key(str(stop))) from None
+        # From a reply it would go on to the screen, a recording or a child.
+        if hide_key(said := json_line(reply)) != said:
+            raise Stop("malformed", f"the reply holds the value of {KEY_VARIABLE}; it was dropped")
+        return reply
+
+    async def _fetch(self, messages: list[Any], tools: list[Any]) -> bytes:
+        url, seconds = self._settings.base_url, self._settings.timeout
+        try:
+            async with asyncio.timeout(seconds), self._client() as client:
+                create = client.chat.completions.with_streaming_response.create
+                async with create(
+                    model=self._settings.model, messages=messages, tools=tools or openai.omit
+                ) as response:
+                    return await _body(response.http_response)
+        except TimeoutError:
+            late = f"no whole reply came within --reply-timeout {seconds:g}"
+            raise Stop("timeout", late) from None
+        except (openai.APIError, httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
+            cause = error.__cause__ or error
+            why = self._quoted(str(cause) or type(cause).__name__)
+            raise Stop("endpoint_error", f"no reply from {url}: {why}; is the server up?") from None
+
+    def _client(self) -> openai.AsyncOpenAI:
+        url = self._settings.base_url
+        try:
+            http = openai.DefaultAsyncHttpxClient(
+                follow_redirects=False,
+                # With a transport of its own, the client ignores the proxy variables.
+                transport=httpx2.AsyncHTTPTransport() if _is_local(url) else None,
+                event_hooks={"request": [self._set_headers], "response": [self._refuse_failure]},
+            )
+        except (ImportError, ValueError) as error:
+            raise Stop("endpoint_error", f"cannot use the proxy variables: {error}") from None
+        return openai.AsyncOpenAI(
+            base_url=url, api_key="set-below", http_client=http, max_retries=0, timeout=None
+        )
+
+    async def _set_headers(self, request: httpx2.Request) -> None:
+        for name in [name for name in request.headers if name not in _SENT_HEADERS]:
+            del request.headers[name]
+        if self._settings.key:
+            request.headers["authorization"] = f"Bearer {self._settings.key}"
+
+    async def _refuse_failure(self, response: httpx2.Response) -> None:
+        if response.is_success:
+            return
+        if response.is_redirect:
+            place = self._quoted(response.headers.get("location", "nowhere"))
+            detail = f"it redirects to {place}, and redirects are not followed"
+        else:
+            detail = self._quoted((await _body(response)).decode(errors="replace")) or "no reason"
+        status = response.status_code
+        message = f"the endpoint answered {status} ({detail}){_ADVICE.get(status, '')}"
+        raise Stop("endpoint_error", message)
+
+    def _quoted(self, text: str) -> str:
+        """Some servers repeat a key that they refuse."""
+        return shorten(" ".join(self._settings.hide_key(text).split()), 300)
+
+
+async def _body(response: httpx2.Response) -> bytes:
+    """Counted after decompression, and whatever length the headers claim."""
+    body = bytearray()
+    async with contextlib.aclosing(response.aiter_bytes()) as chunks:
+        async for chunk in chunks:
+            body += chunk
+            if len(body) > LARGEST_PROPOSAL:
+                raise Stop("too_large", f"the reply is over {format_size(LARGEST_PROPOSAL)}")
+    return bytes(body)
+
+
+def _is_local(url: str) -> bool:
+    """A proxy could not reach such a server, and must not see what was meant for it."""
+    host = httpx2.URL(url).host
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return address.is_loopback or address.is_unspecified

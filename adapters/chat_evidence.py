@@ -1,0 +1,40 @@
+"""What the audit log holds about one chat. Neither the model nor the loop is believed."""
+
+import os
+from collections.abc import Collection
+from typing import NamedTuple
+
+from fumehood.audit.log import AuditError
+from fumehood.audit.reading import Snapshot
+from fumehood.audit.records import Call
+from fumehood.audit.selection import Selection
+
+
+class Evidence(NamedTuple):
+    calls: list[Call]
+    # Why the calls are not the whole story, if they are not.
+    problem: str | None = None
+
+
+def last_record(log: str) -> int:
+    """Taken before the chat, since its session may have been used before."""
+    if not os.path.exists(log) or not os.path.getsize(log):
+        return 0
+    with Snapshot(log) as snapshot:
+        return snapshot.head().seq
+
+
+def read_evidence(log: str, session: str, after: int, expected: Collection[str]) -> Evidence:
+    """`expected` holds the ids of the calls that the loop saw end."""
+    try:
+        if not expected and last_record(log) == after:
+            return Evidence([])
+        with Snapshot(log) as snapshot:
+            if problem := snapshot.verify().problem:
+                return Evidence([], f"the log's chain is broken, so it proves nothing: {problem}")
+            in_session = snapshot.calls(Selection(session=session))
+            calls = [call for call in in_session if call["records"][0] > after]
+    except AuditError as error:
+        return Evidence([], str(error))
+    missing = len(set(expected) - {call["call_id"] for call in calls})
+    return Evidence(calls, f"the log lacks {missing} of this chat's calls" if missing else None)

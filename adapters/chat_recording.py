@@ -1,0 +1,91 @@
+"""Keeps a model's replies, and plays them back. docs/chat.md specifies the format.
+
+A recording holds proposals and no authority: the policy, the workspace and the results are always
+those of the present run.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from fumehood.adapters.chat import Message, Model
+from fumehood.adapters.chat_reply import Reply, Stop, read_choice
+from fumehood.audit.text import json_line
+from fumehood.executor import ConfigurationError
+from fumehood.executor.strict_json import JsonError, decode, plain_copy
+
+_FORMAT, _VERSION = "fumehood-chat", 1
+
+
+@contextlib.contextmanager
+def recorded(model: Model, path: str, model_name: str, prompt: str) -> Iterator[Model]:
+    """The same model, with each reply on disk before any of its calls runs."""
+    try:  # Exclusive, which also refuses a link that an earlier child left at this name.
+        file = open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
+    except OSError as error:
+        advice = "; name a new file" if isinstance(error, FileExistsError) else ""
+        raise ConfigurationError(f"{path}: cannot record: {error.strerror}{advice}") from None
+    header = {"format": _FORMAT, "version": _VERSION, "model": model_name, "prompt": prompt}
+    unwritten = [header]
+
+    def ask(messages: list[Message], tools: list[Any]) -> Reply:
+        reply = model(messages, tools)
+        unwritten.append(reply._asdict())
+        try:
+            file.write("".join(f"{json_line(each)}\n" for each in unwritten).encode())
+            file.flush()
+        except OSError as error:
+            raise Stop("recording_failed", f"{path}: cannot record: {error.strerror}") from None
+        unwritten.clear()
+        return reply
+
+    try:
+        yield ask
+    finally:
+        with contextlib.suppress(OSError):  # Only after a failed write, which was reported.
+            file.close()
+            if header in unwritten:  # An empty file would stand in the way of the next try.
+                os.unlink(path)
+
+
+def replayed(path: str) -> tuple[Model, str]:
+    """A stand-in for the model, and the prompt. The whole file is read before anything runs."""
+    header, *choices = _values(path)
+    if not isinstance(header, dict) or header.get("format") != _FORMAT:
+        raise ConfigurationError(f"{path}: not a recording from `fumehood chat --record`")
+    if header.get("version") != _VERSION:
+        raise ConfigurationError(
+            f"{path}: this release reads recordings of version {_VERSION} only; upgrade fumehood"
+        )
+    if not isinstance(prompt := header.get("prompt"), str):
+        raise ConfigurationError(f'{path}: the first line has no "prompt"')
+    replies = []
+    for number, choice in enumerate(choices, 1):
+        try:
+            replies.append(read_choice(plain_copy(choice)))
+        except (JsonError, Stop) as error:
+            raise ConfigurationError(f"{path}, reply {number}: {error}") from None
+    remaining = iter(replies)
+
+    def ask(_messages: list[Message], _tools: list[Any]) -> Reply:
+        if (reply := next(remaining, None)) is None:
+            raise Stop("recording_ended", f"{path} ends before the model's last words")
+        return reply
+
+    return ask, prompt
+
+
+def _values(path: str) -> list[Any]:
+    try:
+        text = Path(path).read_text("utf-8-sig")
+        if not text.strip():
+            raise ConfigurationError(f"{path}: the recording is empty")
+        return decode(text)
+    except OSError as error:
+        raise ConfigurationError(f"{path}: cannot read the recording: {error.strerror}") from None
+    except UnicodeError:
+        raise ConfigurationError(f"{path}: not UTF-8; save it as UTF-8") from None
+    except JsonError as error:
+        raise ConfigurationError(f"{path}: {error}") from None

@@ -1,0 +1,103 @@
+"""`fumehood chat`."""
+
+import argparse
+import contextlib
+import sys
+
+from fumehood.adapters.chat import Model, converse
+from fumehood.adapters.chat_evidence import last_record, read_evidence
+from fumehood.adapters.chat_recording import recorded, replayed
+from fumehood.adapters.chat_reply import Stop
+from fumehood.adapters.chat_settings import read_settings, refuse_passing_on
+from fumehood.cli.chat_options import DEFAULT_STEPS
+from fumehood.cli.chat_transcript import JsonTranscript, Transcript
+from fumehood.cli.display import complain
+from fumehood.cli.parser import NO_SANDBOX, NOT_ALL_EXECUTED
+from fumehood.cli.supervisors import open_supervisor, terminal_approver
+from fumehood.executor import ConfigurationError, Supervisor
+from fumehood.executor.journal import new_id
+from fumehood.executor.pipeline import audit_paths
+
+STOPPED_EARLY = 3
+
+
+def chat(options: argparse.Namespace) -> int:
+    options.session = options.session or new_id()
+    with contextlib.ExitStack() as stack:
+        model, prompt = _live(options, stack) if options.replay is None else _replay(options)
+        hood = stack.enter_context(open_supervisor(options, terminal_approver(options)))
+        hood._pipeline.registry.require_code()
+        refuse_passing_on(hood)
+        return _hold(hood, model, prompt, options)
+
+
+def _live(options: argparse.Namespace, stack: contextlib.ExitStack) -> tuple[Model, str]:
+    settings = read_settings(options.base_url, options.model, options.reply_timeout)
+    try:
+        from fumehood.adapters.chat_endpoint import Endpoint
+    except ImportError as error:
+        raise ConfigurationError(
+            f"chat needs a recent openai package ({error}): pip install --upgrade openai"
+        ) from None
+    prompt = _prompt(options)
+    options.max_steps = options.max_steps or DEFAULT_STEPS
+    model: Model = Endpoint(settings)
+    if options.record is not None:
+        recording = recorded(model, options.record, settings.model, settings.hide_key(prompt))
+        model = stack.enter_context(recording)
+    return model, prompt
+
+
+def _replay(options: argparse.Namespace) -> tuple[Model, str]:
+    if options.prompt is not None:
+        raise ConfigurationError("a recording has its own prompt; give none with --replay")
+    return replayed(options.replay)
+
+
+def _prompt(options: argparse.Namespace) -> str:
+    prompt: str = options.prompt or ""
+    try:
+        if prompt == "-":
+            prompt = sys.stdin.buffer.read().decode("utf-8-sig").replace("\r\n", "\n")
+        f"{prompt}{options.system}{options.model}".encode()
+    except UnicodeError:
+        raise ConfigurationError("the prompt, --system and --model must be UTF-8") from None
+    if not prompt.strip():
+        raise ConfigurationError("give a prompt, or - to read it from stdin")
+    return prompt.strip()
+
+
+def _hold(hood: Supervisor, model: Model, prompt: str, options: argparse.Namespace) -> int:
+    transcript = JsonTranscript() if options.json else Transcript()
+    log = audit_paths(options.audit)[0]
+    start = last_record(log)
+    statuses: dict[str, str] = {}
+
+    def conclude(cause: str, message: str | None = None) -> int:
+        if message:
+            complain(f"stopped: {message}")
+        evidence = read_evidence(log, options.session, start, statuses)
+        transcript.end(cause, message, options.session, evidence)
+        if evidence.problem or cause == "sandbox_error":
+            return NO_SANDBOX
+        if cause != "finished":
+            return STOPPED_EARLY
+        return 0 if set(statuses.values()) <= {"executed"} else NOT_ALL_EXECUTED
+
+    if options.replay is not None:
+        transcript.replaying(prompt)
+    settings = {name: getattr(options, name) for name in ("system", "text_tools", "max_steps")}
+    try:
+        for event in converse(hood, model, prompt, **settings):
+            if isinstance(event, str):
+                transcript.words(event)
+            else:
+                statuses[event.call_id] = event.status
+                transcript.result(len(statuses), event)
+            sys.stdout.flush()  # So that a closed pipe ends the chat before another call.
+    except Stop as stop:
+        return conclude(stop.cause, str(stop))
+    except (KeyboardInterrupt, SystemExit):
+        conclude("interrupted")
+        raise
+    return conclude("finished")

@@ -1,0 +1,90 @@
+"""A chat as people read it, and as JSON Lines."""
+
+import shutil
+import sys
+import textwrap
+import unicodedata
+from collections.abc import Iterator
+
+from fumehood.adapters.chat_evidence import Evidence
+from fumehood.audit.export import arguments_text, tool_name
+from fumehood.audit.records import Call, entries, reason
+from fumehood.audit.text import json_line, shorten, visible
+from fumehood.cli.display import painted, status_word
+from fumehood.cli.results import print_result
+from fumehood.executor import Result
+
+_MOST_LISTED = 10
+# Characters at a time, since textwrap is quadratic in the length of a word.
+_WRAPPED = 10_000
+
+
+class Transcript:
+    def replaying(self, prompt: str) -> None:
+        print("Replaying: the words are the recorded ones, and the calls are made anew.")
+        _quote(" user> ", prompt)
+
+    def words(self, text: str) -> None:
+        _quote("model> ", text)
+
+    def result(self, number: int, result: Result) -> None:
+        print_result(number, result)
+
+    def end(self, cause: str, message: str | None, session: str, evidence: Evidence) -> None:
+        print(f"\n{painted('What the log proves', 'bold')} (session {visible(session)}):")
+        for call in evidence.calls:
+            what = f"{tool_name(call)} {shorten(arguments_text(call), 120)}"
+            print(f"  {status_word(call['status'], 9)} {what}")
+            for line in _consequences(call):
+                print(" " * 11, visible(shorten(line, 200)))
+        if evidence.problem:
+            print(f"  {painted('not verified:', 'red')} {visible(evidence.problem)}")
+        elif not evidence.calls:
+            print("  No tool was called.")
+        elif all(call.get("effects") == [] or call.get("dry_run") for call in evidence.calls):
+            print("  No change to a file is on record.")
+
+
+class JsonTranscript(Transcript):
+    def replaying(self, prompt: str) -> None:
+        pass
+
+    def words(self, text: str) -> None:
+        print(json_line({"event": "words", "text": text}))
+
+    def result(self, number: int, result: Result) -> None:
+        print(json_line({"event": "result", **result.to_dict()}))
+
+    def end(self, cause: str, message: str | None, session: str, evidence: Evidence) -> None:
+        ending = {"event": "end", "cause": cause, "message": message, "session_id": session}
+        print(json_line({**ending, "calls": evidence.calls, "log_problem": evidence.problem}))
+
+
+def _consequences(call: Call) -> Iterator[str]:
+    if why := reason(call):
+        yield why
+    if call.get("effects") is None:
+        yield "its changes to files are not on record"
+    effects = entries(call, "effects")
+    for effect in effects[:_MOST_LISTED]:
+        yield f"{'would have ' if call.get('dry_run') else ''}{effect['change']} {effect['path']}"
+    if len(effects) > _MOST_LISTED:
+        yield f"and {len(effects) - _MOST_LISTED} more (--json lists them)"
+
+
+def _quote(label: str, text: str) -> None:
+    """Every row on the screen starts with the label, so none can pass for a line of ours."""
+    for line in text.strip("\r\n").replace("\r\n", "\n").split("\n"):
+        for row in _rows(visible(line.expandtabs()), len(label)):
+            print(label + row)
+
+
+def _rows(line: str, indent: int) -> list[str]:
+    """Broken here, or the terminal would carry a padded line over to its left edge."""
+    if not sys.stdout.isatty():
+        return [line]
+    width = max(shutil.get_terminal_size().columns - indent, 2)
+    wide = sum(unicodedata.east_asian_width(character) in "WFA" for character in line)
+    wrap = textwrap.TextWrapper(max(width - wide, width // 2), break_on_hyphens=False).wrap
+    pieces = (line[start : start + _WRAPPED] for start in range(0, len(line), _WRAPPED))
+    return [row for piece in pieces for row in wrap(piece)] or [""]
