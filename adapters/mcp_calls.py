@@ -1,0 +1,103 @@
+"""The calls that an MCP client has under way, and the questions that they wait on.
+
+A call that needs approval stays paused inside the supervisor, with the arguments that were shown
+and, in review mode, with its staged changes. An answer can only resume that call, so nothing that
+a client sends with it can change what runs.
+"""
+
+import asyncio
+import contextvars
+import json
+import secrets
+from collections.abc import Awaitable
+from typing import NamedTuple
+
+from fumehood.executor.approval import ApprovalRequest, Decision
+from fumehood.executor.proposals import Proposal
+from fumehood.executor.result import Result
+from fumehood.executor.supervisor import Supervisor
+
+
+class Question(NamedTuple):
+    text: str
+    # Cancelled once the supervisor has stopped waiting.
+    answer: asyncio.Future[Decision]
+
+    def settle(self, decision: Decision) -> None:
+        if not self.answer.done():
+            self.answer.set_result(decision)
+
+
+class Call:
+    """A task of its own, because from protocol 2026-07-28 a call outlives its first request."""
+
+    def __init__(self, hood: Supervisor, proposal: Proposal) -> None:
+        self.proposal = proposal
+        self._events: asyncio.Queue[Question | None] = asyncio.Queue()
+        context = contextvars.copy_context()
+        context.run(_current.set, self)
+        self.task = asyncio.create_task(hood.asubmit(proposal), context=context)
+        self.task.add_done_callback(lambda _: self._events.put_nowait(None))
+
+    async def next_event(self) -> Question | Result:
+        return await self._events.get() or self.task.result()[0]
+
+    async def ask(self, text: str) -> Decision:
+        question = Question(text, asyncio.get_running_loop().create_future())
+        self._events.put_nowait(question)
+        return await question.answer
+
+    def cancel(self) -> None:
+        # A second cancellation would cut short the wait for the child's end and its record.
+        if not self.task.cancelling():
+            self.task.cancel()
+
+
+_current: contextvars.ContextVar[Call] = contextvars.ContextVar("call")
+
+
+def mcp_client(request: ApprovalRequest) -> Awaitable[Decision]:
+    """The supervisor's approver. The log knows it by this name."""
+    return _current.get().ask(request.text)
+
+
+class Calls:
+    def __init__(self, hood: Supervisor) -> None:
+        self._hood = hood
+        self._running: set[Call] = set()
+        self._parked: dict[str, tuple[Call, Question]] = {}
+
+    def start(self, proposal: Proposal) -> Call:
+        call = Call(self._hood, proposal)
+        self._running.add(call)
+        call.task.add_done_callback(lambda _: self._running.discard(call))
+        return call
+
+    def park(self, call: Call, question: Question) -> str:
+        """The ticket that the answer must come with. It is random, and holds nothing to forge."""
+        ticket = secrets.token_urlsafe()
+        self._parked[ticket] = call, question
+        question.answer.add_done_callback(lambda _: self._parked.pop(ticket, None))
+        return ticket
+
+    def resume(self, ticket: str, proposal: Proposal, decision: Decision) -> Call | None:
+        """The call that was waiting for this answer, if any. Any use spends the ticket."""
+        if ticket not in self._parked:
+            return None
+        call, question = self._parked.pop(ticket)
+        if proposal.problem or _identity(proposal) != _identity(call.proposal):
+            question.settle(Decision(False, reason="the answer came with another call"))
+            return None
+        question.settle(decision)
+        return call
+
+    async def end(self) -> None:
+        """Returns when every child is gone and every outcome is logged."""
+        for call in self._running:
+            call.cancel()
+        await asyncio.gather(*(call.task for call in self._running), return_exceptions=True)
+
+
+def _identity(proposal: Proposal) -> str:
+    # As text, because Python takes 1, 1.0 and true for equal.
+    return json.dumps([proposal.tool, proposal.arguments], sort_keys=True)

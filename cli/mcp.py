@@ -1,0 +1,24 @@
+"""The `mcp` subcommand. Its stdout belongs to the protocol."""
+
+import argparse
+import sys
+
+from fumehood.cli.display import complain
+from fumehood.cli.supervisors import open_supervisor
+from fumehood.executor import ConfigurationError
+
+
+def serve(options: argparse.Namespace) -> int:
+    try:
+        from fumehood.adapters import mcp_calls, mcp_stdio
+    except ImportError as error:
+        raise ConfigurationError(
+            f"the MCP server needs version 2 of the MCP SDK ({error}): pip install 'mcp>=2'"
+        ) from None
+    with open_supervisor(options, mcp_calls.mcp_client) as hood:
+        if sys.stdin.isatty():
+            complain(
+                "waiting for MCP messages; a client should start this command (Ctrl-C ends it)"
+            )
+        mcp_stdio.serve(hood)
+    return 0
