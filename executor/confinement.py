@@ -6,7 +6,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from fumehood.executor.checks import Place
@@ -18,7 +18,7 @@ from fumehood.executor.settings import limits_of
 from fumehood.profiles.backend import Backend, SandboxError
 from fumehood.profiles.environment import child_environment
 from fumehood.profiles.interpreter import package_folders
-from fumehood.profiles.profile import Entry, Profile, outermost, within, within_any
+from fumehood.profiles.profile import Entry, Limits, Profile, outermost, within, within_any
 from fumehood.profiles.programs import Programs
 from fumehood.workspace import git
 from fumehood.workspace.hiding import HideRules
@@ -48,6 +48,26 @@ class Needs:
     # Code that the child must import, beyond the launcher.
     code: tuple[str, ...] = ()
     streaming: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setting:
+    """What an adapter chooses for one of the host's own commands. No proposal reaches it."""
+
+    limits: Limits
+    env: Mapping[str, str]
+    code: tuple[str, ...]
+    # A folder to show as /tmp, on a backend that mounts. It must lie outside every grant.
+    tmp: str | None
+
+    def applied_to(self, plan: "Plan") -> "Plan":
+        profile = replace(
+            plan.profile,
+            limits=self.limits,
+            env={**plan.profile.env, **self.env},
+            stand_ins={"/tmp": self.tmp} if self.tmp else {},
+        )
+        return replace(plan, profile=profile)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from fumehood.audit.text import shorten
 from fumehood.executor.approval import Approvals, Approver, Caller, Staged
 from fumehood.executor.checks import Rules
 from fumehood.executor.concurrency import MOST_AT_ONCE, turn
-from fumehood.executor.confinement import Confinement, Needs
+from fumehood.executor.confinement import Confinement, Needs, Setting
 from fumehood.executor.effects import Writers
 from fumehood.executor.errors import ConfigurationError, suggestion
 from fumehood.executor.functions import function_tool
@@ -167,14 +167,22 @@ class Pipeline:
         return result
 
     def execute(
-        self, words: tuple[str, ...], stdin: bytes | int, stream: bool, caller: Caller
+        self,
+        words: tuple[str, ...],
+        stdin: bytes | int,
+        stream: bool,
+        caller: Caller,
+        setting: Setting | None = None,
     ) -> Result:
-        proposal = Proposal("exec", {"argv": list(words)})
+        # The names alone, as a variable is the usual place for a secret.
+        variables = {"env": sorted(setting.env)} if setting and setting.env else {}
+        proposal = Proposal("exec", {"argv": list(words), **variables})
         order = Order(
             self._result(proposal, "allowed", rule="built-in: host_command"),
             {**self._context(proposal), "origin": "host"},
             Job(words, stdin, stream=stream, cancel=caller.cancel),
-            Needs(filesystem="write", streaming=stream),
+            Needs(filesystem="write", streaming=stream, code=setting.code if setting else ()),
+            setting=setting,
         )
         return self._run(proposal, order, {}, caller)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from fumehood.audit.log import AuditError
 from fumehood.executor.approval import Staged
-from fumehood.executor.confinement import Confinement, Needs, Plan
+from fumehood.executor.confinement import Confinement, Needs, Plan, Setting
 from fumehood.executor.effects import Watch, Writers
 from fumehood.executor.jobs import result_fields
 from fumehood.executor.journal import Journal
@@ -33,6 +33,7 @@ class Order:
     retry_key: str = ""
     # In review mode: asks about the staged changes, and returns a refusal or None.
     review: Callable[[Staged], Finding | None] | None = None
+    setting: Setting | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +82,8 @@ class Runner:
             return as_result(profile, self.backend.run(profile, job))
         recovered = self._recover(call)
         plan = self.confinement.plan(order.needs)
+        if order.setting:
+            plan = order.setting.applied_to(plan)
         if self.dry_run or self.keep_undo or order.review:
             from fumehood.executor.staged_calls import Fate, StagedCalls
 

@@ -67,9 +67,9 @@ class Profile:
     limits: Limits = Limits()
     # Everywhere that any child of this supervisor can write, this one or another.
     untrusted: tuple[str, ...] = ()
-    # For staged calls, on backends that mount: {writable path: the copy shown in its place}.
+    # On backends that mount: {writable path or /tmp: the host's folder shown in its place}.
     stand_ins: Mapping[str, str] = field(default_factory=dict)
-    # Likewise: (upper, work) folders, which take the workspace's changes in its stead.
+    # For staged calls: (upper, work) folders, which take the workspace's changes in its stead.
     overlay: tuple[str, str] | None = None
 
     def access(self, path: str) -> Access:

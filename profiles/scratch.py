@@ -71,10 +71,11 @@ def private_folder(profile: Profile) -> Iterator[str]:
     try:
         yield root
     finally:
-        _remove(root)
+        remove_tree(root)
 
 
-def _remove(root: str) -> None:
+def remove_tree(root: str) -> None:
+    """Remove a folder that a child has had the run of."""
     try:
         shutil.rmtree(root)
     except (OSError, RecursionError):

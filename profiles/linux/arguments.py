@@ -73,9 +73,14 @@ def scratch_size(profile: Profile) -> int:
 
 
 def private_scratch(profile: Profile) -> list[str]:
-    """The scratch folders that the host has not replaced with a grant of its own."""
-    granted = (profile.workspace, *profile.read, *profile.write)
+    """The scratch folders that the host has not replaced with a folder of its own."""
+    granted = (profile.workspace, *profile.read, *profile.write, *kept_scratch(profile))
     return [path for path in SCRATCH if path not in granted]
+
+
+def kept_scratch(profile: Profile) -> list[str]:
+    """The scratch folders that outlast the call."""
+    return ["/tmp"] if "/tmp" in profile.stand_ins else []
 
 
 def pinned_folders(profile: Profile) -> list[str]:
@@ -101,12 +106,17 @@ def _mounts(profile: Profile, host: Host) -> Iterator[_Mount]:
     for path in scratch:
         sized = ("--size", size) if "--size" in host.flags else ()
         yield _Mount(path, (*sized, "--perms", "0700", "--tmpfs", path))
+    # Whatever is mounted beneath a kept folder starts at one of its own entries. No child can
+    # rename a mount point, so none can leave a link there for the next bubblewrap to follow.
+    kept = kept_scratch(profile)
+    for path in kept:
+        yield _Mount(path, ("--bind", profile.stand_ins[path], path))
 
     read = _needed_read_mounts(profile)
     bound = [*read, *profile.write]
     links = [link for link in profile.links if not within_any(link[0], bound)]
     placed = [profile.workspace, *bound, *(path for path, _ in links)]
-    empty = _folders_leading_through(scratch, placed) - set(bound)
+    empty = _folders_leading_through([*scratch, *kept], placed) - set(bound)
     if profile.workspace not in bound:
         empty.add(profile.workspace)
     for path in empty:

@@ -8,7 +8,7 @@ from typing import TypedDict
 
 from fumehood.profiles.backend import Job
 from fumehood.profiles.linux import seccomp
-from fumehood.profiles.linux.arguments import private_scratch, scratch_size
+from fumehood.profiles.linux.arguments import kept_scratch, private_scratch, scratch_size
 from fumehood.profiles.linux.system import HOME, USER, private_proc_files
 from fumehood.profiles.profile import Limits, Profile
 from fumehood.profiles.rlimits import file_and_cpu_rlimits
@@ -66,7 +66,12 @@ def build_setup(
             *((entry.path, None) for entry in profile.hidden),
         ],
         is_root=os.getuid() == 0,
-        writable=[*scratch, *profile.write, *(entry.path for entry in profile.write_files)],
+        writable=[
+            *scratch,
+            *kept_scratch(profile),
+            *profile.write,
+            *(entry.path for entry in profile.write_files),
+        ],
         landlock_abi=landlock_abi,
         allowlist=seccomp.allowlist(),
         denylist=seccomp.denylist(),
