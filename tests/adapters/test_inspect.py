@@ -1,0 +1,269 @@
+"""The provider, under Inspect's own conformance cases and in a real evaluation."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import anyio
+import psutil
+import pytest
+from inspect_ai.util import OutputLimitExceededError, SandboxUserUnsupportedError
+from inspect_ai.util._sandbox import self_check
+
+from fumehood.adapters.inspect_provider import FumehoodSandbox
+from fumehood.audit.log import default_path
+from fumehood.executor import ConfigurationError
+from support import SECRET, eventually, listing, logged_calls, write
+
+# Each makes an account as root, which a sandbox with one user cannot do.
+NEED_ANOTHER_USER = ["test_exec_as_user", "test_read_file_as_user", "test_write_file_as_user"]
+CASES = [name for name in self_check.__all__ if name not in NEED_ANOTHER_USER]
+PAGE = Path(__file__).parents[2] / "docs" / "inspect.md"
+
+
+@contextlib.asynccontextmanager
+async def sample(config=None):
+    environments = await FumehoodSandbox.sample_init("task", config and str(config), {})
+    try:
+        yield environments["default"]
+    finally:
+        await FumehoodSandbox.sample_cleanup("task", None, environments, False)
+
+
+@pytest.fixture
+def samples(tmp_path, monkeypatch):
+    """Where samples keep their folders."""
+    (tmp_path / "samples").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "samples"))
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "samples"))
+    return tmp_path / "samples"
+
+
+@pytest.fixture
+def within_sample(samples):
+    def run(script, config=None):
+        async def main():
+            async with asyncio.timeout(60), sample(config) as box:
+                await script(box)
+
+        asyncio.run(main())
+        assert listing(samples) == []
+
+    return run
+
+
+async def sh(box, line, **options):
+    return await box.exec(["sh", "-c", line], **options)
+
+
+def test_self_check(samples):
+    """The cases run together, each in its own sample, because several only wait."""
+
+    async def run(name):
+        async with sample() as box:
+            await getattr(self_check, name)(box)
+
+    async def main():
+        # Cases name /etc, /etc/passwd and /tmp. None runs unless those are the sandbox's own.
+        async with sample() as box:
+            name = (await sh(box, "mktemp /tmp/XXXXXXXXXXXX")).stdout.strip()
+            assert name.startswith("/tmp/")
+            assert not os.path.exists(name)
+            assert (await sh(box, "getent passwd | cut -d: -f1")).stdout == "sandbox\n"
+        return await asyncio.gather(*map(run, CASES), return_exceptions=True)
+
+    raised = dict(zip(CASES, asyncio.run(main()), strict=True))
+    assert {name: error for name, error in raised.items() if error} == {}
+    assert len(raised) >= 41
+    assert listing(samples) == []
+
+
+def test_left_out_cases_are_documented_and_refused(within_sample):
+    assert all(f"`{name}`" in PAGE.read_text("utf-8") for name in NEED_ANOTHER_USER)
+
+    async def script(box):
+        for operation in (
+            box.exec(["touch", "made"], user="other"),
+            box.write_file("made", "", user="other"),
+            box.read_file("made", user="other"),
+        ):
+            with pytest.raises(SandboxUserUnsupportedError):
+                await operation
+        assert (await box.exec(["ls"], user=str(os.getuid()))).stdout == ""
+
+    within_sample(script)
+
+
+def test_commands_are_confined(within_sample, tmp_path, monkeypatch):
+    monkeypatch.setenv("A_KEY", SECRET)
+    private, made = write(tmp_path / "private", "words"), tmp_path / "made"
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setblocking(False)
+        port = listener.getsockname()[1]
+        line = f"cat {private}; echo ${{#A_KEY}}; touch {made}; echo > /dev/tcp/127.0.0.1/{port}"
+
+        async def script(box):
+            assert (await box.exec(["bash", "-c", line])).stdout == "0\n"
+
+        within_sample(script)
+        assert not made.exists()
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+
+        control = subprocess.run(["bash", "-c", line], capture_output=True, text=True, check=True)
+        assert control.stdout == f"words{len(SECRET)}\n"
+        assert made.exists()
+        listener.accept()[0].close()
+
+
+def test_files_left_by_a_command_are_hostile(within_sample, tmp_path):
+    private = write(tmp_path / "private" / "file", "words")
+
+    async def script(box):
+        made = f"ln -s {private} link; ln -s {private.parent} folder; ln -s loop loop; mkfifo fifo"
+        workspace = Path((await sh(box, f"{made}; ln -s own inner; pwd")).stdout.strip())
+        assert (workspace / "link").read_text() == "words"  # On the host, the link works.
+        for name in ("link", "folder/file", "fifo", "loop", str(private), "nul\0"):
+            with pytest.raises((FileNotFoundError, PermissionError)):
+                await box.read_file(name)
+            with pytest.raises((FileNotFoundError, PermissionError)):
+                await box.write_file(name, "changed")
+        await box.write_file("inner", "a\r\n")
+        assert await box.read_file("own") == "a\r\n"
+
+    within_sample(script)
+    assert (listing(private.parent), private.read_text()) == (["file"], "words")
+
+
+def test_swapped_parcel_is_not_followed(within_sample, tmp_path):
+    private = write(tmp_path / "private", "words")
+
+    async def script(box):
+        for line, reason in [(f"ln -s {private}", "symbolic links"), ("mkfifo", "regular file")]:
+            with box._sample.parcel() as (path, collect):
+                await sh(box, f"{line} {path}")
+                with pytest.raises(OSError, match=reason):
+                    collect(100)
+        with box._sample.parcel() as (path, collect):
+            await sh(box, f"printf plain > {path}")
+            assert collect(100) == b"plain"
+
+    within_sample(script)
+
+
+def test_tmp_lasts_for_one_sample(within_sample):
+    async def script(box):
+        name = (await sh(box, "mktemp")).stdout.strip()
+        assert name.startswith("/tmp/")
+        assert await box.read_file(name) == ""
+        assert not os.path.exists(name)
+        async with sample() as other:
+            assert not (await other.exec(["test", "-e", name])).success
+
+    within_sample(script)
+
+
+def test_mount_points_in_tmp_cannot_be_swapped_for_links(tmp_path):
+    """The next sandbox would follow such a link as it mounts the granted path."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as top:
+        granted = write(Path(top, "deep", "data"), "words")
+        policy = write(tmp_path / "policy.toml", f'sandbox.read = ["{granted}"]')
+
+        async def main():
+            async with sample(policy) as box:
+                assert (await sh(box, "mkdir /tmp/own && mv /tmp/own /tmp/moved")).success
+                for folder in (top, granted.parent):
+                    assert not (await sh(box, f"mv -T {folder} /tmp/away")).success
+                assert not (await sh(box, f"touch {top}/stray")).success
+                assert await box.read_file(str(granted)) == "words"
+
+        asyncio.run(main())
+
+
+def test_policy_sets_access_and_ceilings(within_sample, tmp_path):
+    lines = ["[sandbox]", 'hide = ["key"]', "timeout = 1", "max_output = 1000"]
+
+    async def script(box):
+        await sh(box, "echo words | tee key > open")
+        assert await box.read_file("open") == "words\n"
+        with pytest.raises(PermissionError):
+            await box.read_file("key")
+        with pytest.raises(TimeoutError) as late:
+            await sh(box, "echo begun; sleep 30", timeout=50)
+        assert late.value.truncated_output == "begun\n"
+        with pytest.raises(OutputLimitExceededError):
+            await box.exec(["seq", "1000"])
+
+    within_sample(script, write(tmp_path / "policy.toml", "\n".join(lines)))
+
+
+def test_policy_may_not_grant_the_samples_folders(samples, tmp_path):
+    policy = write(tmp_path / "policy.toml", f'sandbox.write = ["{samples}"]')
+    with pytest.raises(ConfigurationError, match="where samples keep their own files"):
+        asyncio.run(FumehoodSandbox.task_init("task", str(policy)))
+    assert listing(samples) == []
+
+
+def test_unusable_commands_fail_without_ending_the_sample(within_sample):
+    async def script(box):
+        assert (await box.exec(["no-such-program"])).returncode == 127
+        assert "NUL" in (await sh(box, "echo \0")).stderr
+        assert not (await box.exec(["touch", "made"], cwd="absent")).success
+        assert (await box.exec(["ls"])).stdout == ""
+        await sh(box, "mkdir -p a/b; chmod 0 a/b a")  # Nor do they stop the clean-up.
+
+    within_sample(script)
+
+
+def test_log_names_variables_without_their_values(within_sample):
+    async def script(box):
+        assert (await sh(box, 'test "${#WORD}" = 6', env={"WORD": "hunter"})).success
+
+    within_sample(script)
+    (call,) = logged_calls(default_path())
+    assert call["arguments"]["env"] == ["WORD"]
+    assert "hunter" not in str(call)
+
+
+@pytest.mark.parametrize("ending", ["cancel", "cleanup"])
+def test_no_child_outlives_its_caller_or_sample(samples, ending):
+    async def main():
+        async with anyio.create_task_group() as outer, sample() as box:
+            async with anyio.create_task_group() as inner:
+                (inner if ending == "cancel" else outer).start_soon(sh, box, ": > on; sleep 30")
+                await asyncio.to_thread(eventually, lambda: list(samples.glob("*/workspace/on")))
+                children = psutil.Process().children(recursive=True)
+                inner.cancel_scope.cancel()
+            statuses = [call["status"] for call in logged_calls(default_path())]
+            assert (statuses == ["killed"]) == (ending == "cancel")
+        return children
+
+    earlier = set(psutil.Process().children(recursive=True))
+    children = set(asyncio.run(main())) - earlier
+    assert children
+    assert not any(child.is_running() for child in children)
+    assert [call["status"] for call in logged_calls(default_path())] == ["killed"]
+    assert listing(samples) == []
+
+
+def test_evaluation(samples, tmp_path):
+    """In a process of its own, which finds the provider by its entry point."""
+    folder = tmp_path / "task"
+    write(folder / "policy.toml", 'sandbox.hide = ["answer"]')
+    script = Path(__file__).with_name("inspect_evaluation.py")
+    env = {**os.environ, "XDG_DATA_HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
+    options = {"cwd": folder, "env": env, "capture_output": True, "text": True, "timeout": 120}
+    ended = subprocess.run([sys.executable, script], **options)
+    assert ended.stdout.split() == ["success", "counts=C", "peeks=I"], ended.stderr
+
+    calls = logged_calls(default_path())
+    commands = {call["arguments"]["argv"][-1]: call for call in calls}
+    assert commands["wc -l < data > result"]["session_id"].startswith("lines/counts/")
+    assert commands["cat answer > result"]["status"] == "failed"
+    assert {call["enforcement"]["level"] for call in calls} == {"kernel"}
+    assert list(samples.glob("fumehood-*")) == []
