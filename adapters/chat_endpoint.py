@@ -18,7 +18,10 @@ from fumehood.audit.text import json_line, shorten
 from fumehood.executor.sizes import format_size
 from fumehood.executor.strict_json import LARGEST_PROPOSAL
 
-_SENT_HEADERS = ("host", "accept", "content-length", "content-type", "user-agent")
+_SENT_HEADERS = (
+    *("host", "accept", "content-length", "content-type", "user-agent"),
+    "x-stainless-raw-response",  # The SDK reads this back, to know that the body is ours to read.
+)
 _ADVICE = {
     401: f"; set {KEY_VARIABLE} to its key",
     404: "; check --model and the URL, which usually ends in /v1",

@@ -23,6 +23,7 @@ class Transcript:
     def replaying(self, prompt: str) -> None:
         print("Replaying: the words are the recorded ones, and the calls are made anew.")
         _quote(" user> ", prompt)
+        sys.stdout.flush()
 
     def words(self, text: str) -> None:
         _quote("model> ", text)
