@@ -1,0 +1,77 @@
+"""Each example runs as a user would run it, on the real SDK and the real sandbox."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+from scripted_server import completion, environment, note, scripted
+
+import fumehood.executor
+from support import SECRET, listing
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+def run(name, *arguments, **variables):
+    command = [sys.executable, EXAMPLES / name, *arguments]
+    done = subprocess.run(
+        command, env=environment(**variables), capture_output=True, text=True, timeout=120
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout.splitlines()
+
+
+def test_openai_loop(workspace):
+    with scripted(completion(None, note("a.md"), note("../b.md")), completion("Done.")) as server:
+        settings = {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": SECRET}
+        printed = run("openai_loop.py", workspace, "small", "Note: tea", **settings)
+    assert printed == ["[executed] create_note", "[rejected] create_note", "Done."]
+    assert (workspace / "a.md").read_text() == "tea"
+    assert not (workspace.parent / "b.md").exists()
+    first, second = server.requests
+    assert "create_note" in [tool["function"]["name"] for tool in first["tools"]]
+    _, proposed, *answers = second["messages"]
+    assert [each["tool_call_id"] for each in answers] == [c["id"] for c in proposed["tool_calls"]]
+    assert "path_traversal" in answers[1]["content"]
+
+
+def test_anthropic_loop(workspace):
+    uses = [
+        {"type": "tool_use", "id": f"use_{number}", "name": name, "input": arguments}
+        for number, (name, arguments) in enumerate([note("a.md"), note("../b.md")])
+    ]
+    frame = {"id": "1", "type": "message", "role": "assistant", "model": "small"}
+    with scripted(
+        {**frame, "content": uses, "stop_reason": "tool_use"},
+        {**frame, "content": [{"type": "text", "text": "Done."}], "stop_reason": "end_turn"},
+    ) as server:
+        settings = {"ANTHROPIC_BASE_URL": server.origin, "ANTHROPIC_API_KEY": SECRET}
+        printed = run("anthropic_loop.py", workspace, "small", "Note: tea", **settings)
+    assert printed == ["[executed] create_note", "[rejected] create_note", "Done."]
+    assert (workspace / "a.md").read_text() == "tea"
+    assert not (workspace.parent / "b.md").exists()
+    first, second = server.requests
+    assert "create_note" in [tool["name"] for tool in first["tools"]]
+    _, proposed, answered = second["messages"]
+    assert proposed["content"] == uses
+    answers = [(block["tool_use_id"], block["is_error"]) for block in answered["content"]]
+    assert answers == [("use_0", False), ("use_1", True)]
+
+
+def test_task_grant(workspace):
+    statuses = [line.split()[0] for line in run("task_grant.py", workspace)]
+    assert statuses == ["[rejected]", "[rejected]", "[executed]", "[rejected]"]
+    assert listing(workspace) == ["refunds.csv"]
+    assert (workspace / "refunds.csv").read_text() == "A-17,40\n"
+
+
+def test_every_example_is_listed_tested_and_uses_only_public_names():
+    for path in EXAMPLES.glob("*.py"):
+        assert f"({path.name})" in (EXAMPLES / "README.md").read_text("utf-8")
+        assert f"test_{path.stem}" in globals()
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            assert not getattr(node, "attr", "").startswith("_")
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("fumehood"):
+                assert node.module == "fumehood.executor"
+                assert {each.name for each in node.names} <= set(fumehood.executor.__all__)
