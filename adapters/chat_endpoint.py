@@ -40,7 +40,8 @@ class Endpoint:
             raise Stop(stop.cause, hide_key(str(stop))) from None
         # From a reply it would go on to the screen, a recording or a child.
         if hide_key(said := json_line(reply)) != said:
-            raise Stop("malformed", f"the reply holds the value of {KEY_VARIABLE}; it was dropped")
+            advice = "unset it if the endpoint needs no key"
+            raise Stop("malformed", f"the reply holds the value of {KEY_VARIABLE}; {advice}")
         return reply
 
     async def _fetch(self, messages: list[Any], tools: list[Any]) -> bytes:
@@ -55,18 +56,25 @@ class Endpoint:
         except TimeoutError:
             late = f"no whole reply came within --reply-timeout {seconds:g}"
             raise Stop("timeout", late) from None
-        except (openai.APIError, httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
+        except (
+            openai.APIError,
+            httpx2.HTTPError,
+            httpx2.InvalidURL,
+            OSError,
+            UnicodeError,
+        ) as error:
             cause = error.__cause__ or error
             why = self._quoted(str(cause) or type(cause).__name__)
             raise Stop("endpoint_error", f"no reply from {url}: {why}; is the server up?") from None
 
     def _client(self) -> openai.AsyncOpenAI:
         url = self._settings.base_url
+        # With a transport of its own, the client ignores the proxy variables.
+        direct = httpx2.AsyncHTTPTransport() if _is_local(url) else None
         try:
             http = openai.DefaultAsyncHttpxClient(
                 follow_redirects=False,
-                # With a transport of its own, the client ignores the proxy variables.
-                transport=httpx2.AsyncHTTPTransport() if _is_local(url) else None,
+                transport=direct,
                 event_hooks={"request": [self._set_headers], "response": [self._refuse_failure]},
             )
         except (ImportError, ValueError) as error:

@@ -55,10 +55,10 @@ def replayed(path: str) -> tuple[Model, str]:
     header, *choices = _values(path)
     if not isinstance(header, dict) or header.get("format") != _FORMAT:
         raise ConfigurationError(f"{path}: not a recording from `fumehood chat --record`")
-    if header.get("version") != _VERSION:
-        raise ConfigurationError(
-            f"{path}: this release reads recordings of version {_VERSION} only; upgrade fumehood"
-        )
+    if type(version := header.get("version")) is not int or version < 1:
+        raise ConfigurationError(f'{path}: "version" must be a whole number above zero')
+    if version > _VERSION:
+        raise ConfigurationError(f"{path}: a later release recorded this; upgrade fumehood")
     if not isinstance(prompt := header.get("prompt"), str):
         raise ConfigurationError(f'{path}: the first line has no "prompt"')
     replies = []
