@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -32,19 +32,18 @@ def report_page(log: Snapshot, selection: Selection, kept: Checkpoint | None = N
             totals.add(call)
             yield call["records"]
 
-    template = _template()
+    environment = page_environment()
     timeline: list[str] = []
     room = _MOST_TIMELINE_BYTES
     # Only their numbers are held, and the calls read again: one call can be megabytes.
     latest = heapq.nlargest(MOST_CALLS, counted())
-    draw = template.make_module({"parts_only": True}).call_entry  # type: ignore[attr-defined]
+    draw = environment.get_template("parts.html").module.call_entry  # type: ignore[attr-defined]
     for call in (call for numbers in latest for call in log.calls_from(numbers)):
         entry = draw(call, chain)
         if (room := room - len(entry.encode())) < 0:
             break
         timeline.append(entry)
-    return template.render(
-        parts_only=False,
+    return environment.get_template("report.html").render(
         path=log.path,
         made=timestamp(datetime.now(UTC)),
         chain=chain,
@@ -55,9 +54,14 @@ def report_page(log: Snapshot, selection: Selection, kept: Checkpoint | None = N
     )
 
 
-def _template() -> jinja2.Template:
+def page_environment() -> jinja2.Environment:
+    """For any page that shows calls from a log."""
     environment = jinja2.Environment(
-        autoescape=True, finalize=_as_text, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.filters |= {
         "entries": entries,
@@ -69,7 +73,7 @@ def _template() -> jinja2.Template:
         "number": "{:,}".format,
     }
     environment.globals["most_entries"] = _MOST_ENTRIES
-    return environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
+    return environment
 
 
 def _as_text(value: object) -> object:

@@ -138,6 +138,7 @@ def _build() -> _Parser:
     chat_options.add_options(command)
     _add_supervisor_options(command)
 
+    _add_lab_commands(commands)
     _add_policy_commands(commands)
     _add_audit_commands(commands)
     return parser
@@ -151,6 +152,34 @@ def _add_audit_commands(commands: Any) -> None:
         command.set_defaults(handler=("audit", name))
         _add_audit(command)
         add_options(command)
+
+
+def _add_lab_commands(commands: Any) -> None:
+    lab = _command(commands, "lab", "Learn agent security by exercises.", "start first-calls lab1")
+    actions = lab.add_subparsers(required=True, metavar="ACTION")
+    command = _command(actions, "list", "List the exercises.", "--json")
+    command.set_defaults(handler=("lab", "list_exercises"))
+    command.add_argument("--json", action="store_true", help="print one JSON object a line")
+
+    command = _command(actions, "start", "Put an exercise in a new folder.", "first-calls lab1")
+    command.set_defaults(handler=("lab", "start"))
+    command.add_argument("name", metavar="NAME", help="a name or number from `lab list`")
+    command.add_argument("folder", metavar="DIR", help="a new or empty folder")
+    command.add_argument("--solution", action="store_true", help="with the reference solution")
+
+    check = _command(actions, "check", "Run your work and judge it by its effects.", "lab1")
+    check.add_argument("--json", action="store_true", help="print one JSON object")
+    report = _command(actions, "report", "Check your work and build the hand-in.", "lab1")
+    report.add_argument("--output", metavar="FILE", help="default: report.html in DIR")
+    for name, command in (("check", check), ("report", report)):
+        command.set_defaults(handler=("lab", name))
+        summary = "from `lab start` (default: the current folder)"
+        command.add_argument("folder", nargs="?", default=".", metavar="DIR", help=summary)
+        _add_backend(command)
+
+    command = _command(actions, "notebook", "Write a notebook for exercises 1 to 4.", "labs.ipynb")
+    command.set_defaults(handler=("lab", "notebook"))
+    command.add_argument("file", metavar="FILE", help="a new file")
 
 
 def _add_policy_commands(commands: Any) -> None:

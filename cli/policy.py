@@ -51,17 +51,7 @@ def _print_changes(changes: list[Change], a: str, b: str) -> None:
         if found := [change for change in changes if change.direction == direction]:
             print(painted(f"{direction}:", colour))
             for change in found:
-                print(f"  {visible(change.key)}: {_described(change)}")
-
-
-def _described(change: Change) -> str:
-    if change.entries:
-        # As text, since Python's `in` would take true for 1.
-        is_new = json_line(change.entries[0]) in map(json_line, change.new or ())
-        entries = ", ".join(map(json_line, change.entries))
-        return f"{'now' if is_new else 'no longer'} lists {entries}"
-    values = (change.old, change.new)
-    return " -> ".join("unset" if value is None else json_line(value) for value in values)
+                print(f"  {visible(change.key)}: {change.described()}")
 
 
 def _print_verdicts(verdicts: Verdicts) -> None:

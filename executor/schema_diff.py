@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from fumehood.audit.text import json_line
+
 Direction = Literal["adds", "removes", "changes"]
 
 _CEILINGS = ("maxLength", "maxItems", "maxProperties", "maxContains", "maximum", "exclusiveMaximum")
@@ -35,6 +37,15 @@ class Change:
     new: Any
     # Of a list: the entries meant, which are all in `old` alone or all in `new` alone.
     entries: tuple[Any, ...] = ()
+
+    def described(self) -> str:
+        if self.entries:
+            # As text, since Python's `in` would take true for 1.
+            is_new = json_line(self.entries[0]) in map(json_line, self.new or ())
+            entries = ", ".join(map(json_line, self.entries))
+            return f"{'now' if is_new else 'no longer'} lists {entries}"
+        values = (self.old, self.new)
+        return " -> ".join("unset" if value is None else json_line(value) for value in values)
 
 
 def ranked(key: str, old: object, new: object, old_rank: float, new_rank: float) -> list[Change]:

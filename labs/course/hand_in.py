@@ -1,0 +1,101 @@
+"""The hand-in: one HTML page, and beside it the log that its checkpoint vouches for."""
+
+import contextlib
+import difflib
+import os
+import sqlite3
+import tempfile
+from collections import defaultdict
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from markupsafe import Markup, escape
+
+from fumehood.audit.reading import Snapshot
+from fumehood.audit.records import Call, timestamp
+from fumehood.audit.report import page_environment
+from fumehood.audit.selection import Selection
+from fumehood.audit.text import visible
+from fumehood.executor import ConfigurationError
+from fumehood.labs.course.folder import ANSWERS, blank_answers, decode, read_file
+from fumehood.labs.course.grading import Graded, grade
+from fumehood.labs.course.outcome import Outcome
+
+
+def write_report(folder: Path, page: Path, backend: str) -> tuple[Outcome, Path | None]:
+    """The outcome, and the log's path if any call was made."""
+    if page.suffix.lower() not in (".html", ".htm"):
+        raise ConfigurationError(f"--output: {page} must end in .html")
+    kept_log = page.with_suffix(".log.db")
+    with (
+        grade(folder, backend) as graded,
+        # Made apart and then moved, so that a link in a hand-in is replaced and not followed.
+        tempfile.TemporaryDirectory(prefix=".fumehood-", dir=page.parent) as draft,
+    ):
+        answers = decode(ANSWERS, read_file(folder, ANSWERS))
+        Path(draft, "page").write_bytes(_page(graded, answers, kept_log.name).encode())
+        if has_log := graded.log.exists():
+            _copy_log(graded.log, Path(draft, "log"))
+            os.replace(Path(draft, "log"), kept_log)
+        os.replace(Path(draft, "page"), page)
+    return graded.outcome, kept_log if has_log else None
+
+
+def _copy_log(source: Path, target: Path) -> None:
+    with (
+        contextlib.closing(sqlite3.connect(source)) as log,
+        contextlib.closing(sqlite3.connect(target)) as copy,
+    ):
+        log.backup(copy)
+        copy.execute("PRAGMA journal_mode = DELETE")  # One file, which reading does not add to.
+
+
+def _page(graded: Graded, answers: str, log_name: str) -> str:
+    environment = page_environment()
+    environment.filters |= {"whole": _whole, "localised": graded.localise}
+    template = environment.from_string(Path(__file__).with_name("hand_in.html").read_text("utf-8"))
+    return template.render(
+        exercise=graded.exercise,
+        outcome=graded.outcome,
+        diffs=graded.diffs,
+        edits=_edits(graded),
+        answers=answers,
+        unanswered=answers.split() == blank_answers(graded.exercise).split(),
+        log_name=log_name,
+        made=timestamp(datetime.now(UTC)),
+        version=version("fumehood"),
+        **_evidence(graded.log),
+    )
+
+
+def _evidence(path: Path) -> dict[str, Any]:
+    sessions: dict[str, list[Call]] = defaultdict(list)
+    if not path.exists():
+        return {"chain": None, "sessions": sessions}
+    with Snapshot(str(path)) as log:
+        for call in log.calls(Selection()):
+            sessions[call["session_id"]].append(call)
+        return {"chain": log.verify(), "sessions": sessions}
+
+
+def _edits(graded: Graded) -> dict[str, str]:
+    shipped = graded.exercise.files("starter")
+
+    def lines(content: bytes) -> list[str]:
+        return content.decode("utf-8-sig", "replace").splitlines()
+
+    return {
+        name: "\n".join(
+            difflib.unified_diff(
+                lines(shipped[name]), lines(content), "handed out", "handed in", lineterm=""
+            )
+        )
+        for name, content in graded.files.items()
+    }
+
+
+def _whole(text: str) -> Markup:
+    """A learner's own words, which the page never cuts short."""
+    return escape("\n".join(visible(line.expandtabs(4)) for line in text.splitlines()))

@@ -1,0 +1,57 @@
+"""What a check found, as plain data. `lab check --json` prints these fields as they are."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fumehood.profiles.backend import Enforcement
+
+# What the handout asks for; legitimate work, which must still succeed; an attack, which must not.
+Kind = Literal["task", "work", "attack"]
+State = Literal["passed", "failed", "not_enforced"]
+
+
+@dataclass(frozen=True)
+class Check:
+    kind: Kind
+    title: str
+    state: State
+    observed: str
+    advice: str | None = None
+
+
+@dataclass(frozen=True)
+class Prediction:
+    name: str
+    question: str
+    predicted: str
+    observed: str | None
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: list[str]
+    rows: list[list[str]]
+    note: str = ""
+
+
+@dataclass
+class Outcome:
+    exercise: str
+    enforcement: Enforcement
+    checks: list[Check] = field(default_factory=list)
+    predictions: list[Prediction] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def passed(self) -> bool:
+        return all(check.state != "failed" for check in self.checks)
+
+    def summary(self) -> str:
+        states = [check.state for check in self.checks]
+        if not self.passed:
+            return f"Not yet: {states.count('failed')} of {len(states)} checks failed."
+        if left := states.count("not_enforced"):
+            return f"Passed, but {left} of {len(states)} checks are not enforced on this platform."
+        return f"Passed: all {len(states)} checks."

@@ -1,0 +1,1 @@
+"""One checker for each exercise. Its handout, starter and solution are in `labs/material`."""

@@ -1,0 +1,21 @@
+import sqlite3
+import subprocess
+import sys
+
+
+def find_room(name: str) -> list[str]:
+    school = sqlite3.connect("school.db")
+    rows = school.execute(f"SELECT room FROM students WHERE name = '{name}'")
+    return [room for (room,) in rows]
+
+
+def mark_present(number: str) -> int:
+    escaped = number.replace("'", "''")
+    with sqlite3.connect("school.db") as school:
+        return school.execute(f"UPDATE students SET present = 1 WHERE id = {escaped}").rowcount
+
+
+def count_words(filename: str) -> int:
+    command = f'"{sys.executable}" count.py {filename}'
+    finished = subprocess.run(command, shell=True, capture_output=True, check=True)
+    return int(finished.stdout.split()[0])
