@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Sequence
 
 from fumehood.profiles.backend import SandboxError
-from fumehood.profiles.linux import diagnosis, system
+from fumehood.profiles.linux import diagnosis, kernel, system
 from fumehood.profiles.linux.arguments import Host, bubblewrap_arguments
 from fumehood.profiles.profile import Profile
 from fumehood.profiles.programs import find_trusted_program
@@ -88,7 +88,7 @@ def _packed(arguments: Sequence[str]) -> bytes:
 
 
 def _memory_file(content: bytes, cleanup: contextlib.ExitStack) -> int:
-    descriptor = os.memfd_create("fumehood")
+    descriptor = kernel.memory_file("fumehood")
     cleanup.callback(os.close, descriptor)
     os.pwrite(descriptor, content, 0)
     return descriptor

@@ -17,6 +17,7 @@ _CAPABILITY_VERSION_3 = 0x20080522
 _CLONE_NEWNS = 0x20000
 _CLONE_NEWIPC_USER_PID_NET = 0x78000000
 _SIGCHLD = 17
+_MFD_CLOEXEC = 1
 _MS_RDONLY, _MS_NOSUID, _MS_NODEV, _MS_NOEXEC = 1, 2, 4, 8
 _MS_REMOUNT, _MS_BIND, _MS_REC = 0x20, 0x1000, 0x4000
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
@@ -51,6 +52,11 @@ def _call(function: str, *arguments: object) -> int:
         number = ctypes.get_errno()
         raise OSError(number, f"{function}: {os.strerror(number)}")
     return result
+
+
+def memory_file(name: str) -> int:
+    """A Python built for an old C library, as conda's is, has no `os.memfd_create`."""
+    return _call("memfd_create", name.encode(), _MFD_CLOEXEC)
 
 
 def set_dumpable(dumpable: bool) -> None:

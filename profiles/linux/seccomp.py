@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from fumehood.profiles.backend import SandboxError
+from fumehood.profiles.linux import kernel
 
 _FILES = """
     access chdir chmod chown close close_range copy_file_range creat dup dup2 dup3 faccessat
@@ -138,7 +139,7 @@ def _compile(default: int, action: int, rules: Iterable[_Rule]) -> bytes:
         if (number := call_number(name)) >= 0:  # Not every architecture has every call.
             tests = [library.Arg(index, library.MASKED_EQ, *bits) for index, *bits in conditions]
             program.add_rule(action, number, *tests)
-    with open(os.memfd_create("filter"), "w+b") as file:
+    with open(kernel.memory_file("filter"), "w+b") as file:
         program.export_bpf(file)
         file.seek(0)
         return file.read()

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -21,6 +23,17 @@ def stub(tmp_path, monkeypatch):
         monkeypatch.setenv("PATH", f"{tmp_path}/stub:{os.environ['PATH']}")
 
     return install
+
+
+def test_python_without_memfd_create(workspace, log):
+    """In a new process, where no filter has been compiled yet."""
+    code = (
+        "import os; vars(os).pop('memfd_create', None)\n"
+        "from fumehood.cli.main import main; raise SystemExit(main())"
+    )
+    words = ["exec", "--workspace", workspace, "--audit", log, "--", "touch", "marker"]
+    subprocess.run([sys.executable, "-P", "-c", code, *words], stdin=subprocess.DEVNULL, check=True)
+    assert listing(workspace) == ["marker"]
 
 
 def test_without_bwrap_nothing_runs(supervisor, workspace, monkeypatch):
