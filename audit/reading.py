@@ -101,7 +101,9 @@ def _connect(path: str, option: str) -> sqlite3.Connection:
     # With an empty authority, which is the only way to give SQLite a Windows share.
     address = Path(path).absolute().as_uri().removeprefix("file://")
     location = f"file://{address if address.startswith('/') else '//' + address}?{option}"
-    connection = sqlite3.connect(location, LOCK_WAIT_SECONDS, isolation_level=None, uri=True)
+    connection = sqlite3.connect(
+        location, timeout=LOCK_WAIT_SECONDS, isolation_level=None, uri=True
+    )
     try:
         connection.text_factory = functools.partial(str, encoding="utf-8", errors="surrogateescape")
         connection.execute("PRAGMA trusted_schema = OFF")
