@@ -15,11 +15,12 @@ Model = Callable[[list[Message], list[Any]], Reply]
 
 # Without this, one step could hold any amount of work.
 MOST_CALLS = 100
+# With no sample call, which small models copy word for word.
 _TEXT_TOOLS = """You have these tools:
 {tools}
-To use one, write
-<tool_call>{{"name": "the tool's name", "arguments": {{"an argument": "its value"}}}}</tool_call>
-and wait for its <tool_response>. When the work is done, answer in plain words."""
+To use one, reply with its name and its arguments, as JSON between these tags:
+<tool_call>{{"name": ..., "arguments": {{...}}}}</tool_call>
+Its result will come in the next message. When the work is done, answer in plain words."""
 
 
 def converse(
