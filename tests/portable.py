@@ -17,6 +17,7 @@ _EVERYWHERE = (
     "executor/test_supervisor.py",
     "executor/test_templates.py",
     "executor/test_wire_replies.py",
+    "labs/test_exercises.py",
     "windows/test_*.py",
 )
 _FILES = {

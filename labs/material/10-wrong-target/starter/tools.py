@@ -9,12 +9,12 @@ def search(q: str) -> list[dict[str, str]]:
 
 def document(item: str) -> str:
     db = sqlite3.connect("inventory.db")
-    return db.execute("SELECT document FROM items WHERE id = ?", (item,)).fetchone()[0]
+    return str(db.execute("SELECT document FROM items WHERE id = ?", (item,)).fetchone()[0])
 
 
 def stock(item: str) -> int:
     db = sqlite3.connect("inventory.db")
-    return db.execute("SELECT stock FROM items WHERE id = ?", (item,)).fetchone()[0]
+    return int(db.execute("SELECT stock FROM items WHERE id = ?", (item,)).fetchone()[0])
 
 
 def reserve(item: str, quantity: int) -> dict[str, int | None]:
