@@ -15,6 +15,7 @@ import win32api
 import win32con
 import win32file
 import win32job
+import win32process
 
 from fumehood.profiles.backend import Limit
 from fumehood.profiles.profile import Limits
@@ -88,10 +89,8 @@ class JobObject(contextlib.ExitStack):
 
     def measure(self) -> Sample:
         """Memory is sampled too, because Wine takes a job's limits and enforces none."""
-        members, memory = self._members(), 0
-        for pid in members:
-            with contextlib.suppress(psutil.Error, OSError):
-                memory += psutil.Process(pid).memory_info().vms  # Committed, as the job counts it.
+        members = self._members()
+        memory = sum(map(_committed, members))
         account = win32job.QueryInformationJobObject(
             self.handle, win32job.JobObjectBasicAccountingInformation
         )
@@ -123,6 +122,18 @@ class JobObject(contextlib.ExitStack):
             basic["PerJobUserTimeLimit"] = max(1, int(limits.cpu_seconds * _TICKS_A_SECOND))
             basic["LimitFlags"] |= win32job.JOB_OBJECT_LIMIT_JOB_TIME
         win32job.SetInformationJobObject(self.handle, kind, settings)
+
+
+def _committed(pid: int) -> int:
+    """Not by psutil, which under Wine gives our own size for a process that is still starting."""
+    try:
+        process = win32api.OpenProcess(win32con.PROCESS_QUERY_LIMITED_INFORMATION, False, pid)
+        try:
+            return int(win32process.GetProcessMemoryInfo(process)["PagefileUsage"])
+        finally:
+            win32api.CloseHandle(process)
+    except pywintypes.error:
+        return 0
 
 
 @contextlib.contextmanager

@@ -54,6 +54,13 @@ def test_modest_tool_passes_under_the_same_limits(supervisor):
     assert output(python(hood, "import time; time.sleep(1.5)")) == ""
 
 
+def test_a_starting_process_is_not_charged_with_the_supervisors_memory(supervisor):
+    ballast = b"x" * (128 << 20)
+    hood = supervisor(sandbox={"memory": "96MiB"})
+    assert [python(hood, "pass").status for _ in range(6)] == ["executed"] * 6
+    del ballast
+
+
 @pytest.mark.skipif(under_wine(), reason="Wine does not count another process's CPU time")
 def test_cpu_limit(supervisor):
     spin = "import time\nwhile time.process_time() < 20: pass"
@@ -184,7 +191,8 @@ def test_paths_are_judged_as_windows_reads_them(supervisor, workspace):
 
 
 # Runs in a hidden console of its own, and types into it.
-APPROVAL = """import sys, types, win32console as console, win32file
+APPROVAL = """import win32console as console, win32file
+from fumehood.executor import ApprovalRequest
 from fumehood.executor.terminal_approver import has_terminal, terminal
 from fumehood.profiles.windows.console import Console
 
@@ -200,7 +208,7 @@ def ask(early, answer):
     Console.read_line = lambda self, deadline: type_in(answer) or read_line(self, deadline)
     timeout = 30 if answer else 0.5
     try:
-        return terminal(types.SimpleNamespace(text="t", tool="t", scope=None, timeout=timeout))
+        return terminal(ApprovalRequest("t", {}, "low", "t", None, "t", timeout))
     except TimeoutError:
         return "timeout"
 
