@@ -36,9 +36,10 @@ _Context = ServerRequestContext[Any]
 def build_server(hood: Supervisor, calls: Calls) -> Server[Any]:
     registry = hood._pipeline.registry
     registry.require_code()
+    confined = hood._pipeline.backend.enforcement.level == "kernel"
     tools = [
-        types.Tool(**definition, annotations=_annotations(registry.tools[definition["name"]]))
-        for definition in hood.tools("mcp")
+        types.Tool(**definition, annotations=_annotations(tool, confined=confined))
+        for definition, tool in zip(hood.tools("mcp"), registry.offered(), strict=True)
     ]
 
     async def list_tools(_: _Context, __: object) -> types.ListToolsResult:
@@ -66,10 +67,11 @@ def build_server(hood: Supervisor, calls: Calls) -> Server[Any]:
     )
 
 
-def _annotations(tool: Tool) -> types.ToolAnnotations:
-    """What the sandbox enforces. The kernel cannot force appending, so any writer may destroy."""
+def _annotations(tool: Tool, *, confined: bool) -> types.ToolAnnotations:
+    """Only what the kernel enforces. It cannot force appending, so any writer may destroy."""
+    writes = tool.writes or not confined
     return types.ToolAnnotations(
-        read_only_hint=not tool.writes, destructive_hint=tool.writes, open_world_hint=False
+        read_only_hint=not writes, destructive_hint=writes, open_world_hint=not confined
     )
 
 

@@ -311,6 +311,14 @@ def test_ending_the_server_kills_the_child(arguments, workspace, log, ending, st
     assert (fates(log), listing(workspace)) == ([("killed",)], ["started"])
 
 
+def test_directory_only_mode_promises_nothing(talk, arguments):
+    async def script(client):
+        hints = [tool.annotations for tool in (await client.list_tools()).tools]
+        assert {(each.read_only_hint, each.open_world_hint) for each in hints} == {(False, True)}
+
+    talk(script, [*arguments("auto"), "--backend", "directory"])
+
+
 def test_tool_without_code_stops_the_start(arguments):
     words = arguments("auto", "[[tools]]", 'name = "calc"', "parameters = { properties = {} }")
     ended = cli(*words)
