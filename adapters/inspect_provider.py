@@ -125,7 +125,7 @@ class FumehoodSandbox(SandboxEnvironment):
         if problem := unfit_for_argv(file):
             raise FileNotFoundError(errno.ENOENT, f"The name {problem}", file)
         command = (*TRANSFER_COMMAND, action, file, *more)
-        result = await self._run(command, stdin, {}, user, _TRANSFER_SECONDS)
+        result = await self._run(command, stdin, {}, user, _TRANSFER_SECONDS, f"{action} {file}")
         if result.status == "executed":
             return
         if not result.stdout.strip().isdecimal():
@@ -150,6 +150,7 @@ class FumehoodSandbox(SandboxEnvironment):
         env: Mapping[str, str],
         user: str | None,
         seconds: float | None,
+        action: str | None = None,
     ) -> Result:
         if user is not None and user != str(os.getuid()):
             raise SandboxUserUnsupportedError(f"the fumehood sandbox cannot switch to user {user}")
@@ -159,6 +160,7 @@ class FumehoodSandbox(SandboxEnvironment):
             env,
             seconds=seconds,
             output=SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE,
+            action=action,
         )
         if result.exit_code is None:
             raise SandboxUnavailableError(result.error or "the sample has ended")

@@ -71,6 +71,7 @@ class Sample:
         *,
         seconds: float | None,
         output: int,
+        action: str | None,
     ) -> Result:
         """The lower of each limit applies, the caller's or the policy's."""
         limits = replace(
@@ -78,7 +79,7 @@ class Sample:
             seconds=min(filter(None, (seconds, self._limits.seconds)), default=None),
             kept_output=self.kept(output),
         )
-        setting = Setting(limits=limits, env=env, code=(_TRANSFER,), tmp=self._tmp)
+        setting = Setting(limits=limits, env=env, code=(_TRANSFER,), tmp=self._tmp, action=action)
         words, cancel = _words(argv), threading.Event()
 
         def execute() -> Result:

@@ -59,6 +59,13 @@ class Setting:
     code: tuple[str, ...]
     # A folder to show as /tmp, on a backend that mounts. It must lie outside every grant.
     tmp: str | None
+    # What the command is for, where its words would not tell a reader of the log.
+    action: str | None
+
+    def logged(self) -> dict[str, object]:
+        # Names alone, as a variable is the usual place for a secret.
+        known = {"action": self.action, "env": sorted(self.env)}
+        return {name: value for name, value in known.items() if value}
 
     def applied_to(self, plan: "Plan") -> "Plan":
         profile = replace(

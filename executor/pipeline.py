@@ -174,9 +174,7 @@ class Pipeline:
         caller: Caller,
         setting: Setting | None = None,
     ) -> Result:
-        # The names alone, as a variable is the usual place for a secret.
-        variables = {"env": sorted(setting.env)} if setting and setting.env else {}
-        proposal = Proposal("exec", {"argv": list(words), **variables})
+        proposal = Proposal("exec", {**(setting.logged() if setting else {}), "argv": list(words)})
         order = Order(
             self._result(proposal, "allowed", rule="built-in: host_command"),
             {**self._context(proposal), "origin": "host"},

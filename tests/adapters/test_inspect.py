@@ -12,7 +12,11 @@ from pathlib import Path
 import anyio
 import psutil
 import pytest
-from inspect_ai.util import OutputLimitExceededError, SandboxUserUnsupportedError
+from inspect_ai.util import (
+    OutputLimitExceededError,
+    SandboxUnavailableError,
+    SandboxUserUnsupportedError,
+)
 from inspect_ai.util._sandbox import self_check
 
 from fumehood.adapters.inspect_provider import FumehoodSandbox
@@ -209,6 +213,19 @@ def test_policy_may_not_grant_the_samples_folders(samples, tmp_path):
     assert listing(samples) == []
 
 
+def test_task_stops_without_a_sandbox(samples, tmp_path, monkeypatch):
+    asyncio.run(FumehoodSandbox.task_init("task", None))
+    broken = write(tmp_path / "bin" / "bwrap", "#!/bin/sh\nexit 1\n", 0o755)
+    monkeypatch.setenv("PATH", f"{broken.parent}:{os.environ['PATH']}")
+    with pytest.raises(SandboxUnavailableError):
+        asyncio.run(FumehoodSandbox.task_init("task", None))
+    assert [call["status"] for call in logged_calls(default_path())] == [
+        "executed",
+        "sandbox_error",
+    ]
+    assert listing(samples) == []
+
+
 def test_unusable_commands_fail_without_ending_the_sample(within_sample):
     async def script(box):
         assert (await box.exec(["no-such-program"])).returncode == 127
@@ -265,5 +282,6 @@ def test_evaluation(samples, tmp_path):
     commands = {call["arguments"]["argv"][-1]: call for call in calls}
     assert commands["wc -l < data > result"]["session_id"].startswith("lines/counts/")
     assert commands["cat answer > result"]["status"] == "failed"
+    assert {"write data", "read result"} < {call["arguments"].get("action") for call in calls}
     assert {call["enforcement"]["level"] for call in calls} == {"kernel"}
     assert list(samples.glob("fumehood-*")) == []
