@@ -16,6 +16,7 @@ import psutil
 import pytest
 from mcp import Client, StdioServerParameters, stdio_client
 
+from fumehood.audit.log import AuditError
 from support import FUMEHOOD, SECRET, cli, eventually, listing, logged_calls, write
 
 HANDSHAKE, MODERN = "legacy", "2026-07-28"
@@ -151,6 +152,9 @@ def test_only_a_plain_yes_approves_and_only_once(talk, arguments, workspace, log
         assert r"echo x >> count # \u001b[2K\u202e\rharmless" in user.questions[-1]
         user.answer = NO
         assert (await terminal(client, line)).is_error
+        if mode == HANDSHAKE:  # Later, a client keeps such a failure to itself.
+            user.answer = types.ErrorData(code=types.INTERNAL_ERROR, message="no screen")
+            assert "no usable answer" in text(await terminal(client, line))
 
     talk(script, arguments("confirm"), mode=mode, elicitation_callback=user)
     assert (workspace / "count").read_text() == "x\n"
@@ -220,8 +224,12 @@ def test_an_answer_fits_one_call_once(talk, arguments, workspace, log):
 
 @generations
 def test_late_answer_is_no(talk, arguments, workspace, log, mode):
+    def timed_out():
+        with contextlib.suppress(AuditError):  # The first record is what makes the log.
+            return logged_calls(log)
+
     async def user(*_):
-        await until(lambda: log.exists() and logged_calls(log))
+        await until(timed_out)
         return YES
 
     async def script(client):
