@@ -22,6 +22,7 @@ _SENT_HEADERS = (
     *("host", "accept", "content-length", "content-type", "user-agent"),
     "x-stainless-raw-response",  # The SDK reads this back, to know that the body is ours to read.
 )
+_FAILURES = (openai.APIError, httpx2.HTTPError, httpx2.InvalidURL, OSError, UnicodeError)
 _ADVICE = {
     401: f"; set {KEY_VARIABLE} to its key",
     404: "; check --model and the URL, which usually ends in /v1",
@@ -56,13 +57,7 @@ class Endpoint:
         except TimeoutError:
             late = f"no whole reply came within --reply-timeout {seconds:g}"
             raise Stop("timeout", late) from None
-        except (
-            openai.APIError,
-            httpx2.HTTPError,
-            httpx2.InvalidURL,
-            OSError,
-            UnicodeError,
-        ) as error:
+        except _FAILURES as error:
             cause = error.__cause__ or error
             why = self._quoted(str(cause) or type(cause).__name__)
             raise Stop("endpoint_error", f"no reply from {url}: {why}; is the server up?") from None

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import resource
 import signal
 import sqlite3
 import subprocess
@@ -281,6 +282,27 @@ def test_recording_replaces_nothing(chat, tmp_path):
         with pytest.raises(ConfigurationError, match="name a new file"):
             chat([DONE], "--record", path)
     assert (kept.read_text(), (tmp_path / "absent").exists()) == ("mine", False)
+
+
+def test_reply_that_cannot_be_recorded_is_not_run(words, workspace, tmp_path):
+    def little_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+
+    script = completion(None, note("a.md")), completion("." * (1 << 20), note("b.md"))
+    with scripted(*script) as server:
+        options = "--base-url", server.url, "--model", "small", "--record", tmp_path / "chat.jsonl"
+        done = cli(*words, *options, "Go", env=environment(), preexec_fn=little_room)
+    assert (done.returncode, listing(workspace)) == (3, ["a.md"])
+    assert "cannot record" in done.stderr
+    assert "created a.md" in done.stdout.partition("What the log proves")[2]
+
+
+@pytest.mark.parametrize("option", ["--max-steps", "--reply-timeout"])
+@pytest.mark.parametrize("value", ["0", "nan", "many"])
+def test_limit_that_would_not_limit_is_refused(capsys, option, value):
+    with pytest.raises(SystemExit, match="2"):
+        parse_arguments(["chat", option, value, "Go"])
+    assert "above zero" in capsys.readouterr().err
 
 
 def test_recording_of_an_early_stop_replays_as_far_as_it_goes(chat, command, workspace, tmp_path):
