@@ -1,5 +1,6 @@
 """The public face. Every method hands over to the one pipeline."""
 
+import contextlib
 import functools
 import os
 import threading
@@ -254,5 +255,8 @@ async def _in_thread(work: Callable[[Caller], _T]) -> _T:
         return await asyncio.shield(task)
     except asyncio.CancelledError:
         caller.cancel.set()
-        await asyncio.wait([task])  # Until the tree is gone and the outcome is logged.
+        # Until the tree is gone and the outcome is logged. anyio cancels again at every wait.
+        while not task.done():
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait([task])
         raise

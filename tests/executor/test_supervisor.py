@@ -120,19 +120,18 @@ def test_async_forms(hood):
     assert (called.value, submitted.value, executed.stdout) == (2, 3, "four\n")
 
 
-def test_cancelling_kills_the_child_and_logs_it(hood, workspace, log):
+@pytest.mark.parametrize("insistent", [False, True])
+def test_cancelling_kills_the_child_and_logs_it(hood, workspace, log, insistent):
     async def main():
         task = asyncio.create_task(hood.aexec(["sh", "-c", "touch started; sleep 20; touch late"]))
         await asyncio.to_thread(eventually, (workspace / "started").exists)
-        task.cancel()
+        while task.cancel() and insistent:
+            await asyncio.sleep(0)
         with pytest.raises(asyncio.CancelledError):
             await task
+        return [call["status"] for call in logged_calls(log)]
 
-    asyncio.run(main())
-    assert ([call["status"] for call in logged_calls(log)], listing(workspace)) == (
-        ["killed"],
-        ["started"],
-    )
+    assert (asyncio.run(main()), listing(workspace)) == (["killed"], ["started"])
 
 
 @pytest.mark.parametrize("argv", ["ls -l", [], [""], ["a\0b"]])
