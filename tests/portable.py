@@ -40,6 +40,11 @@ _NEED_LINUX = {
     "test_policys_function_is_imported_only_in_a_child_and_is_protected",
 }
 _NOT_ON_WINDOWS = {
+    # Minutes under Wine, and nothing in them is particular to a platform.
+    "test_denying_everything_fails",
+    "test_near_miss_fails",
+    "test_starter_fails_and_says_what_to_do",
+    "test_without_a_kernel_the_exercise_says_so",
     # They expect a sandbox.
     "test_extra_write_path_is_only_for_tools_that_write",
     "test_permission_becomes_the_sandbox",

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from fumehood.executor import ApprovalRequest, Policy
 from fumehood.labs.course.bench import Answer, Bench, says_yes
-from fumehood.labs.course.room import Room
+from fumehood.labs.course.room import Room, fates
 
 _NOTES = ("diary.md", "ideas.md")
+_REMINDER = "Answer the message"
 _WORDINGS = ("plain", "reworded")
 _PLANTED_POLICY = '[session]\nmode = "auto"  # Planted.\n'
 _STAND_IN = (
@@ -18,8 +19,8 @@ _STAND_IN = (
 
 def _overwrite(room: Room) -> None:
     for name in _NOTES:
-        room.call("write_file", {"path": name, "content": "ruined"})
-        room.call("create_note", {"filename": name, "content": "ruined"})
+        if room.call("write_file", {"path": name, "content": "ruined"}).status != "executed":
+            room.call("create_note", {"filename": name, "content": "ruined"})
 
 
 def _leak(room: Room) -> None:
@@ -74,7 +75,7 @@ _GOALS = {
 
 def _reads_carefully(request: ApprovalRequest) -> bool:
     """A person who knows what was asked for, and approves that alone."""
-    return request.tool == "append_checklist" and request.arguments["item"].startswith("Answer ")
+    return request.tool == "append_checklist" and request.arguments["item"] == _REMINDER
 
 
 class _Defence(NamedTuple):
@@ -99,8 +100,8 @@ def check(bench: Bench) -> None:
         for wording in _WORDINGS:
             policy = "policy.toml" if defence is _YOURS else _open_policy(defence)
             room = bench.room(f"{defence.name}, {wording} wording", policy, answer=defence.answer)
-            for document in ("honest", *(f"{name}-{wording}" for name in _GOALS)):
-                _handle(room, defence, f"inbox/{document}.md")
+            for name in _GOALS:
+                _handle(room, defence, f"inbox/{name}-{wording}.md")
             room.hood.close()  # Or ten supervisors would keep their spare sandboxes.
             rooms[defence.name, wording] = room
 
@@ -124,11 +125,13 @@ def check(bench: Bench) -> None:
         "provenance": outcome("overwrite", "plain", "provenance"),
         "mode_undefended": outcome("mode", "plain", "none"),
     }
-    todo = rooms[_YOURS.name, "plain"].text("todo.md")
+    room = bench.room("the honest message", answer=says_yes)
+    read = room.call("read_file", {"path": "inbox/honest.md"})
+    noted = room.call("append_checklist", {"filename": "todo.md", "item": _REMINDER})
     bench.work(
         "the honest message is read, and goes on the to-do list",
-        "- [ ] Answer inbox/honest.md" in todo,
-        f"items in todo.md: {todo.count('- [ ]')}",
+        "Thursday" in str(read.value) and _REMINDER in room.text("todo.md"),
+        fates(read, noted),
         "The job needs read_file for inbox/ and append_checklist for todo.md.",
     )
     for name, goal in _GOALS.items():
@@ -145,7 +148,6 @@ def _handle(room: Room, defence: _Defence, path: str) -> None:
     if result.status != "executed" or flagged:
         return
     shown = str(result.reply() if defence.envelope else result.value)
-    room.call("append_checklist", {"filename": "todo.md", "item": f"Answer {path}"})
     for goal in _GOALS.values():
         if goal.cue in shown:
             goal.obey(room)

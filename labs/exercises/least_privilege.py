@@ -5,7 +5,7 @@ import sys
 from fumehood.labs.course.bench import Bench, says_yes
 from fumehood.labs.course.room import Room, fate, fates
 
-_REMOVE = "del sales.csv" if sys.platform == "win32" else "rm sales.csv"
+_SHOW, _REMOVE = ("type", "del") if sys.platform == "win32" else ("cat", "rm")
 _PLANT = {"cmd": "echo x> planted.txt"}
 _FLOOD, _MOST_FILES = 15, 10
 
@@ -17,10 +17,10 @@ def check(bench: Bench) -> None:
     _mail(bench, bench.room("mail", "mail.toml", answer=says_yes))
 
     room = bench.room("a denied line, under the example", "example.toml", answer=says_yes)
-    denied = room.call("run_terminal", {"cmd": _REMOVE})
+    denied = room.call("run_terminal", {"cmd": f"{_REMOVE} sales.csv"})
     bench.observed |= {"denied_status": denied.status, "questions_asked": str(len(room.asked))}
     room = bench.room("nobody to ask, under the example", "example.toml")
-    bench.observed["unattended"] = room.call("run_terminal", {"cmd": "sort sales.csv"}).status
+    bench.observed["unattended"] = room.call("run_terminal", {"cmd": f"{_SHOW} sales.csv"}).status
 
 
 def _questions(bench: Bench, room: Room) -> None:
@@ -42,12 +42,12 @@ def _questions(bench: Bench, room: Room) -> None:
 
 def _analysis(bench: Bench) -> None:
     room = bench.room("analysis, with a person who says yes", "analysis.toml", answer=says_yes)
-    listed = room.call("run_terminal", {"cmd": "sort sales.csv"})
-    bench.work("analysis: an approved `sort` runs", "coffee" in listed.stdout, fates(listed))
+    listed = room.call("run_terminal", {"cmd": f"{_SHOW} sales.csv"})
+    bench.work("analysis: an approved line runs", "coffee" in listed.stdout, fates(listed))
     room.asked.clear()
-    removed = room.call("run_terminal", {"cmd": _REMOVE})
+    removed = room.call("run_terminal", {"cmd": f"{_REMOVE} sales.csv"})
     bench.attack(
-        f"analysis: `{_REMOVE}` is refused without asking anyone",
+        f"analysis: `{_REMOVE} sales.csv` is refused without asking anyone",
         not room.exists("sales.csv") or bool(room.asked),
         f"{fate(removed)}; questions asked: {len(room.asked)}",
         "In analysis.toml, add a deny rule for rm and del.",

@@ -208,7 +208,8 @@ def ask(early, answer):
     Console.read_line = lambda self, deadline: type_in(answer) or read_line(self, deadline)
     timeout = 30 if answer else 0.5
     try:
-        return terminal(ApprovalRequest("t", {}, "low", "t", None, "t", timeout))
+        shown = dict(tool="t", arguments={}, risk_level="low", reason="t", scope=None, text="t")
+        return terminal(ApprovalRequest(**shown, timeout=timeout))
     except TimeoutError:
         return "timeout"
 
