@@ -232,7 +232,7 @@ def _add_supervisor_options(command: argparse.ArgumentParser, *, at_terminal: bo
     _add_backend(command)
     _add_identity(command)
     if at_terminal:
-        add("--json", action="store_true", help="print one JSON result a line")
+        add("--json", action="store_true", help="print one JSON object a line")
         add(
             "--approver",
             choices=("terminal", "none"),

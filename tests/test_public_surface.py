@@ -1,0 +1,82 @@
+"""Programs are written against these names. The pinned file may gain one, and never lose one."""
+
+import argparse
+import dataclasses
+import inspect
+from importlib.resources import files
+from pathlib import Path
+
+import pytest
+
+import fumehood.executor
+from fumehood.cli.parser import _build
+from fumehood.executor.grants import Grant
+from fumehood.executor.policy import (
+    Document,
+    GlobalRules,
+    Permissions,
+    RateLimit,
+    Sandbox,
+    Session,
+    ToolEntry,
+)
+from fumehood.executor.result import Alert, Effect, Finding
+from fumehood.labs.course import outcome
+from fumehood.labs.course.catalogue import EXERCISES
+from fumehood.profiles.backend import Enforcement, Usage
+from fumehood.profiles.denials import Denial
+
+# No program imports these, but it reads their fields or writes them in a policy.
+REACHABLE = (
+    *(Grant, Alert, Effect, Finding, Enforcement, Usage, Denial),
+    *(Document, Session, RateLimit, Sandbox, ToolEntry, Permissions, GlobalRules),
+    *(outcome.Outcome, outcome.Check, outcome.Prediction, outcome.Table),
+)
+
+
+def parameters(name, function):
+    yield name
+    for place, each in enumerate(inspect.signature(function).parameters.values()):
+        if each.name not in ("self", "cls"):
+            where = "" if each.kind == each.KEYWORD_ONLY else f"{place}: "
+            yield f"{name}({where}{each.name}{'' if each.default is each.empty else '=...'})"
+
+
+def python_names():
+    exported = [getattr(fumehood.executor, name) for name in fumehood.executor.__all__]
+    for item in (*exported, *REACHABLE):
+        name = item.__name__
+        if inspect.isfunction(item) or name in ("Supervisor", "Decision"):
+            yield from parameters(name, item)
+        elif item in exported:
+            yield name
+        if dataclasses.is_dataclass(item):
+            yield from (f"{name}.{f.name}" for f in dataclasses.fields(item) if f.name[0] != "_")
+        if inspect.isclass(item) and (item in exported or item is Grant):
+            for member in vars(item):
+                if member[0] != "_" and inspect.isroutine(function := getattr(item, member)):
+                    yield from parameters(f"{name}.{member}", function)
+
+
+def command_line(parser):
+    flags = sorted(flag for action in parser._actions for flag in action.option_strings)
+    yield " ".join([parser.prog, *(flag for flag in flags if flag not in ("-h", "--help"))])
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for each in action.choices.values():
+                yield from command_line(each)
+
+
+def surface():
+    exercises = (f"exercise {each.number} {each.name}" for each in EXERCISES)
+    return [*python_names(), *command_line(_build()), *exercises]
+
+
+def test_names_are_pinned():
+    pinned = Path(__file__).with_name("public_surface.txt").read_text().splitlines()
+    assert set(surface()) == set(pinned)
+
+
+@pytest.mark.parametrize("package", ["adapters", "audit", "cli", "executor", "labs", "profiles"])
+def test_types_are_shipped(package):
+    assert (files(f"fumehood.{package}") / "py.typed").is_file()
