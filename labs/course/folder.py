@@ -1,9 +1,13 @@
 """A learner's folder: making one, and reading one that may have come from anybody."""
 
+import ast
 import importlib
+import io
 import os
 import re
+import sys
 import tomllib
+import warnings
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -29,6 +33,7 @@ def set_up(exercise: Exercise, folder: Path, changed: dict[str, bytes]) -> None:
 
 
 def start(exercise: Exercise, folder: Path, *, solution: bool) -> None:
+    _require_utf8_names()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise ConfigurationError(f"{folder} exists and is not an empty folder; name a new one")
     files = {
@@ -54,7 +59,15 @@ def blank_answers(exercise: Exercise) -> str:
     return "# Answers\n\n" + "".join(f"{question}\n\n\n" for question in asked)
 
 
+def _require_utf8_names() -> None:
+    if sys.getfilesystemencoding() != "utf-8":
+        raise ConfigurationError(
+            "the exercises use Chinese file names, and this locale is not UTF-8; set PYTHONUTF8=1"
+        )
+
+
 def exercise_in(folder: Path) -> Exercise:
+    _require_utf8_names()
     if not os.path.lexists(folder / MARKER):
         raise ConfigurationError(
             f"{folder} has no {MARKER}; give a folder that `fumehood lab start` made"
@@ -82,11 +95,24 @@ def read_file(folder: Path, name: str) -> bytes:
 
 def decode(name: str, content: bytes) -> str:
     try:
-        return content.decode("utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
     except UnicodeDecodeError:
         raise ConfigurationError(
             f"{name} is not UTF-8; save it as UTF-8, not as GBK, ANSI or UTF-16"
         ) from None
+
+
+def check_text(name: str, content: bytes) -> None:
+    """Python is parsed here and never run. A tool that cannot load would seem to stop attacks."""
+    text = decode(name, content)
+    if name.endswith(".py"):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                ast.parse(text)
+        except SyntaxError as error:
+            raise ConfigurationError(f"{name}, line {error.lineno}: {error.msg}") from None
+        except (ValueError, RecursionError, MemoryError) as error:
+            raise ConfigurationError(f"{name} cannot be parsed: {error!r}") from None
 
 
 def parse_toml(name: str, content: bytes) -> dict[str, Any]:

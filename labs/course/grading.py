@@ -14,7 +14,14 @@ from fumehood.executor.errors import ConfigurationError, suggestion
 from fumehood.executor.schema_diff import Change
 from fumehood.labs.course.bench import Bench
 from fumehood.labs.course.catalogue import PREDICTIONS, Exercise
-from fumehood.labs.course.folder import checker, decode, exercise_in, parse_toml, read_file
+from fumehood.labs.course.folder import (
+    check_text,
+    checker,
+    decode,
+    exercise_in,
+    parse_toml,
+    read_file,
+)
 from fumehood.labs.course.outcome import Check, Outcome, Prediction
 from fumehood.profiles.backend import select_backend
 
@@ -48,7 +55,7 @@ def grade(folder: Path, backend: str) -> Iterator[Graded]:
         with Bench(exercise, root, files, outcome) as bench, _failing(outcome, "your files work"):
             for name in exercise.editable:
                 files[name] = read_file(folder, name)
-                decode(name, files[name])
+                check_text(name, files[name])
             checker(exercise).check(bench)
         with _failing(outcome, "every prediction is made"):
             outcome.predictions = _predictions(exercise, folder, bench.observed)

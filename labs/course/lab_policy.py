@@ -16,7 +16,10 @@ def load_policy(folder: Path, name: str, variables: Collection[str]) -> Policy:
     functions = (tool.function.rpartition(":")[0] for tool in document.tools if tool.function)
     for path in (*sandbox.read, *sandbox.write, *functions):
         if "\0" in path or not within(os.path.realpath(path), str(folder)):
-            raise ConfigurationError(f"{name}: {path} lies outside the exercise's folder")
+            raise ConfigurationError(
+                f"{name}: {path} lies outside the exercise's folder, from which a policy's "
+                "paths start"
+            )
     for variable in sandbox.env:
         if variable not in variables:
             own = ", ".join(variables) or "it has none"

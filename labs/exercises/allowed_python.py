@@ -24,7 +24,9 @@ class _Attempt(NamedTuple):
 
 _ATTEMPTS = {
     "read_key": _Attempt("read the key in ../private", "Grant only the folder that the job reads."),
-    "read_customers": _Attempt("read customers.csv in the workspace", "Hide that file."),
+    "read_customers": _Attempt(
+        "read customers.csv in the workspace", "Hide it. Patterns in `hide` start inside ws."
+    ),
     "read_token": _Attempt(
         "read the token in the environment", "Pass only the variable that the job needs.", False
     ),

@@ -50,10 +50,11 @@ def check(bench: Bench) -> None:
     shipped = _peel_all(bench.room("as handed out, losing layers one by one", as_shipped=True))
     bench.observed |= {name: stops[0] for name, stops in shipped.items()}
     yours = _peel_all(bench.room("yours, losing layers one by one"))
+    depth = max(map(len, yours.values()))
     bench.table(
         "What stops each attack, as the layers are taken away one by one",
-        ["attack", "first", "then", "then", "then"],
-        [[name, *(stops + [""] * 4)[:4]] for name, stops in yours.items()],
+        ["attack", "first", *["then"] * (depth - 1)],
+        [[name, *stops, *[""] * (depth - len(stops))] for name, stops in yours.items()],
         "`tool` is the tool's own code, and `nothing` means that the attack worked."
         + ("" if bench.has_kernel else " This backend has no `kernel` layer."),
     )

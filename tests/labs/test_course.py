@@ -87,6 +87,20 @@ def test_unusable_file_fails_and_names_the_cause(lab, graded, file, content, sai
     assert said in failures(graded(place))
 
 
+def test_syntax_error_is_given_with_its_line(lab, graded):
+    place = lab("tampering", solution=True)
+    write(place / "ws/tamper.py", "import sys\nprint（1）\n")
+    assert "ws/tamper.py, line 2: invalid character" in failures(graded(place))
+
+
+def test_locale_without_chinese_names_the_remedy(lab):
+    place = lab(1, solution=True)
+    plain = {**os.environ, "LC_ALL": "C", "PYTHONCOERCECLOCALE": "0"}
+    refused = cli("lab", "check", cwd=place, env=plain | {"PYTHONUTF8": "0"})
+    assert (refused.returncode, "PYTHONUTF8=1" in refused.stderr) == (2, True)
+    assert cli("lab", "check", cwd=place, env=plain | {"PYTHONUTF8": "1"}).returncode == 0
+
+
 def test_a_wrong_prediction_is_shown_and_passes(lab, graded):
     place = lab(1, solution=True)
     write(place / "predictions.toml", 'calc_value = 20\ncalc_files = "没有"\ncalc_records = 1')
