@@ -11,7 +11,7 @@ import pytest
 
 from fumehood.audit.log import default_path
 from fumehood.executor import Supervisor
-from support import FUMEHOOD, write
+from support import CASES, FUMEHOOD, write
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -50,6 +50,7 @@ def test_shell_examples(tmp_path, used_log, page):
     path = os.pathsep.join([os.path.dirname(FUMEHOOD), os.environ["PATH"]])
     options = {"cwd": tmp_path, "env": {**os.environ, "PATH": path}, "stdin": subprocess.DEVNULL}
     (tmp_path / "ws").rmdir()
+    shutil.copytree(CASES, tmp_path / "tests/cases")
     for script in blocks(page, "sh"):
         subprocess.run(["sh", "-ec", script], check=True, **options)
 
