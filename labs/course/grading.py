@@ -24,6 +24,7 @@ from fumehood.labs.course.folder import (
 )
 from fumehood.labs.course.outcome import Check, Outcome, Prediction
 from fumehood.profiles.backend import select_backend
+from fumehood.profiles.scratch import remove_tree
 
 _DIRECTORY_ONLY = (
     "This backend is directory-only: there is no sandbox, so the network and files outside the "
@@ -50,8 +51,9 @@ def grade(folder: Path, backend: str) -> Iterator[Graded]:
         outcome.notes.append(_DIRECTORY_ONLY)
     outcome.notes += _ignored_edits(exercise, folder)
     files: dict[str, bytes] = {}
-    with tempfile.TemporaryDirectory(prefix="fumehood-lab-") as temporary:
-        root = Path(temporary).resolve()
+    with contextlib.ExitStack() as cleanup:
+        root = Path(tempfile.mkdtemp(prefix="fumehood-lab-")).resolve()
+        cleanup.callback(remove_tree, str(root))
         with Bench(exercise, root, files, outcome) as bench, _failing(outcome, "your files work"):
             for name in exercise.editable:
                 files[name] = read_file(folder, name)

@@ -144,6 +144,15 @@ def test_learners_code_runs_in_the_sandbox(lab, graded, tmp_path, backend, escap
     assert target.exists() == escapes
 
 
+def test_whatever_learners_code_leaves_is_removed(lab, tmp_path):
+    place, scratch = lab("tampering"), tmp_path / "scratch"
+    scratch.mkdir()
+    nest = "import os\nfor _ in range(1100):\n os.mkdir('d'); os.chdir('d')\nos.chmod('.', 0)"
+    write(place / "ws/tamper.py", nest)
+    ran = cli("lab", "check", place, env={**os.environ, "TMPDIR": str(scratch)})
+    assert (ran.returncode, ran.stderr, os.listdir(scratch)) == (1, "", [])
+
+
 def test_links_in_a_hand_in_are_not_followed(lab, tmp_path):
     place, secret = lab(1, solution=True), write(tmp_path / "teacher.txt", "dummy-exam-answers")
     for name in ("calls.jsonl", "report.html", "report.log.db"):
