@@ -13,7 +13,7 @@ def serve(options: argparse.Namespace) -> int:
         from fumehood.adapters import mcp_calls, mcp_stdio
     except ImportError as error:
         raise ConfigurationError(
-            f"the MCP server needs version 2 of the MCP SDK ({error}): pip install 'mcp>=2'"
+            f"the MCP server needs the MCP SDK ({error}): pip install 'mcp>=2.4'"
         ) from None
     with open_supervisor(options, mcp_calls.mcp_client) as hood:
         if sys.stdin.isatty():

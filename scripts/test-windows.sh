@@ -53,10 +53,24 @@ if [ ! -e "$WINEPREFIX/system.reg" ]; then
     wineserver --wait
 fi
 
+# Wine can strand a process whose job was ended while it started. Only ours carry this mark.
+mark="FUMEHOOD_WINE_RUN=$cache:$$"
+end_stranded() {
+    wineserver --kill || true
+    for file in $(grep -lsxzF "$mark" /proc/[0-9]*/environ); do
+        kill -KILL "$(basename "$(dirname "$file")")" 2>/dev/null || true
+    done
+}
+trap end_stranded EXIT
+
 # Python under Wine needs pipes for its standard streams, and a pipeline hides its exit status.
+# A stranded process keeps the pipe open, so the reader stops at a last line instead.
 windows_python() {
     echo 1 >"$cache/status"
-    { : | wine "$python/python.exe" -P "$@" 2>&1 && echo 0 >"$cache/status"; } | cat
+    {
+        : | env "$mark" wine "$python/python.exe" -P "$@" 2>&1 && echo 0 >"$cache/status"
+        printf '\nend-of-wine-output\n'
+    } | sed -u '/^end-of-wine-output$/Q'
     return "$(cat "$cache/status")"
 }
 
