@@ -91,8 +91,8 @@ class Sample:
             finally:
                 cancel.set()
 
-        # Not `aexec`: Inspect may run on trio, and under its cancel scopes only this still waits
-        # for the child to be gone. The supervisor limits how many run at once.
+        # Not `aexec`, which needs asyncio: Inspect may run on trio. The supervisor limits how many
+        # run at once.
         self._running[cancel] = anyio.Event()
         try:
             async with anyio.create_task_group() as group:

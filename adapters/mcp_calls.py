@@ -47,11 +47,6 @@ class Call:
         self._events.put_nowait(question)
         return await question.answer
 
-    def cancel(self) -> None:
-        # A second cancellation would cut short the wait for the child's end and its record.
-        if not self.task.cancelling():
-            self.task.cancel()
-
 
 _current: contextvars.ContextVar[Call] = contextvars.ContextVar("call")
 
@@ -94,7 +89,7 @@ class Calls:
     async def end(self) -> None:
         """Returns when every child is gone and every outcome is logged."""
         for call in self._running:
-            call.cancel()
+            call.task.cancel()
         await asyncio.gather(*(call.task for call in self._running), return_exceptions=True)
 
 

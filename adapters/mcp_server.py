@@ -58,7 +58,7 @@ def build_server(hood: Supervisor, calls: Calls) -> Server[Any]:
                 else:
                     await _elicit(context, event)
         except BaseException:
-            call.cancel()
+            call.task.cancel()
             raise
         return _reply(event)
 
