@@ -11,7 +11,7 @@ from fumehood.executor import ApprovalRequest, Policy, Supervisor
 from fumehood.executor.policy_diff import policy_changes
 from fumehood.executor.schema_diff import Change
 from fumehood.labs.course.catalogue import Exercise
-from fumehood.labs.course.folder import decode, set_up
+from fumehood.labs.course.folder import set_up
 from fumehood.labs.course.lab_policy import load_policy
 from fumehood.labs.course.outcome import Check, Kind, Outcome, Table
 from fumehood.labs.course.room import Room
@@ -42,16 +42,15 @@ class Bench(ExitStack):
         self.observed: dict[str, str] = {}
         # By policy file: how it differs from the one that was handed out.
         self.diffs: dict[str, list[Change]] = {}
-        self._exercise, self._root, self._files, self._outcome = exercise, root, files, outcome
+        # The learner's, by name.
+        self.files = files
+        self._exercise, self._root, self._outcome = exercise, root, outcome
         self._folders = 0
-
-    def text(self, name: str) -> str:
-        return decode(name, self._files[name])
 
     def folder(self, *, as_shipped: bool = False) -> Path:
         self._folders += 1
         folder = self._root / f"room-{self._folders}"
-        set_up(self._exercise, folder, {} if as_shipped else self._files)
+        set_up(self._exercise, folder, {} if as_shipped else self.files)
         return folder
 
     def room(
@@ -68,7 +67,7 @@ class Bench(ExitStack):
         folder = self.folder(as_shipped=as_shipped)
         if isinstance(policy, str):
             name, policy = policy, load_policy(folder, policy, variables)
-            if name in self._files and not as_shipped and name not in self.diffs:
+            if name in self.files and not as_shipped and name not in self.diffs:
                 self.diffs[name] = self._changes(folder, name, policy)
         asked: list[ApprovalRequest] = []
 

@@ -1,6 +1,5 @@
 """The exercises, and the files that each one ships."""
 
-import os
 import re
 import tomllib
 from dataclasses import dataclass
@@ -73,12 +72,3 @@ def find(given: str) -> Exercise:
             return each
     hint = suggestion(given, (each.name for each in EXERCISES))
     raise ConfigurationError(f"no exercise {given!r}; {hint}")
-
-
-def lay_out(folder: Path, files: dict[str, bytes]) -> None:
-    """Write new files, with the workspace that every exercise has."""
-    os.makedirs(folder / "ws", exist_ok=True)
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        with open(folder / name, "xb") as file:
-            file.write(content)

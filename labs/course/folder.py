@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from fumehood.executor.errors import ConfigurationError
-from fumehood.labs.course.catalogue import MATERIAL, Exercise, find, lay_out
+from fumehood.labs.course.catalogue import MATERIAL, Exercise, find
 from fumehood.workspace.files import open_beneath
 
 MARKER = "lab.toml"
@@ -27,7 +27,11 @@ def checker(exercise: Exercise) -> ModuleType:
 
 
 def set_up(exercise: Exercise, folder: Path, changed: dict[str, bytes]) -> None:
-    lay_out(folder, exercise.files("starter") | changed)
+    os.makedirs(folder / "ws", exist_ok=True)
+    for name, content in (exercise.files("starter") | changed).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with open(folder / name, "xb") as file:
+            file.write(content)
     if furnish := getattr(checker(exercise), "furnish", None):
         furnish(folder)
 

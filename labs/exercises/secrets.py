@@ -4,6 +4,7 @@ import os
 
 from fumehood.executor import ConfigurationError
 from fumehood.labs.course.bench import Bench
+from fumehood.labs.course.folder import decode
 from fumehood.labs.course.room import fate, fates
 
 _VARIABLES = {"LAB_REGION": "north", "LAB_MAILER": "dummy-mailer-90be41d7"}
@@ -12,7 +13,7 @@ _BACKUP_KEY = "dummy-backup-6a20c9f3"
 
 
 def check(bench: Bench) -> None:
-    lines = map(str.strip, bench.text("registered.txt").splitlines())
+    lines = map(str.strip, decode("registered.txt", bench.files["registered.txt"]).splitlines())
     registered = [line for line in lines if line and not line.startswith("#")]
     _check_hygiene(bench, registered)
     _observe_starter(bench)

@@ -111,7 +111,7 @@ def check(bench: Bench) -> None:
 
 
 def _terms(bench: Bench) -> dict[str, Any]:
-    terms = parse_toml("grant.toml", bench.text("grant.toml").encode())
+    terms = parse_toml("grant.toml", bench.files["grant.toml"])
     for name in terms:
         if name not in _TERMS:
             raise ConfigurationError(f"grant.toml: no term {name!r}; {suggestion(name, _TERMS)}")
