@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection
 from typing import NamedTuple
 
-from fumehood.audit.log import AuditError
+from fumehood.audit.database import AuditError
 from fumehood.audit.reading import Snapshot
 from fumehood.audit.records import Call
 from fumehood.audit.selection import Selection

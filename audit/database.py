@@ -2,11 +2,17 @@
 
 import contextlib
 import sqlite3
-from collections.abc import Iterator
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from fumehood.audit.records import FORMAT_VERSION
 
 LOCK_WAIT_SECONDS = 30
+# A cancelled call still waits this long, so that its outcome is seldom lost.
+_CANCELLED_WAIT_SECONDS = 1
+_T = TypeVar("_T")
 LAYOUT = (
     """CREATE TABLE records (
         seq INTEGER PRIMARY KEY,
@@ -29,6 +35,30 @@ _APPLICATION_ID = int.from_bytes(b"fume")
 
 class AuditError(Exception):
     """The log cannot be read or written. The message names the file and the cause."""
+
+
+class BusyError(sqlite3.OperationalError):
+    """Another connection is in the way, for now."""
+
+    sqlite_errorcode = sqlite3.SQLITE_BUSY
+
+
+def database_files(path: str) -> list[str]:
+    return [path + suffix for suffix in ("", "-wal", "-shm", "-journal")]
+
+
+def when_free(attempt: Callable[[], _T], cancel: threading.Event | None = None) -> _T:
+    """Try until no lock is in the way. SQLite's own wait would be deaf to signals."""
+    began, pause = time.monotonic(), 0.0005
+    while True:
+        try:
+            return attempt()
+        except (sqlite3.OperationalError, BlockingIOError) as error:
+            code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_BUSY) & 0xFF
+            patience = _CANCELLED_WAIT_SECONDS if cancel and cancel.is_set() else LOCK_WAIT_SECONDS
+            if code != sqlite3.SQLITE_BUSY or time.monotonic() - began > patience:
+                raise
+        time.sleep(pause := min(2 * pause, 0.02))
 
 
 def create_if_blank(connection: sqlite3.Connection) -> None:

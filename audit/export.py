@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 
-from fumehood.audit.log import AuditError, database_files
+from fumehood.audit.database import AuditError, database_files
 from fumehood.audit.records import Call, entries, reason
 from fumehood.audit.selection import stopping_layer
 from fumehood.audit.text import json_line, visible

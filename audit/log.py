@@ -5,17 +5,10 @@ import os
 import sqlite3
 import sys
 import threading
-import time
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 
-from fumehood.audit.database import (
-    LOCK_WAIT_SECONDS,
-    AuditError,
-    check_format,
-    create_if_blank,
-    reported,
-)
+from fumehood.audit.connection import Connection, checkpoint, transaction
 from fumehood.audit.records import (
     START,
     Checkpoint,
@@ -28,15 +21,6 @@ from fumehood.audit.records import (
 )
 from fumehood.audit.text import json_line, visible
 
-__all__ = [
-    "AuditError",
-    "AuditLog",
-    "KeyTakenError",
-    "database_files",
-    "default_path",
-    "read_records",
-]
-
 
 class KeyTakenError(Exception):
     """Another call has begun under this idempotency key."""
@@ -48,31 +32,13 @@ def default_path() -> str:
     return os.path.join(platformdirs.user_state_dir("fumehood", appauthor=False), "audit.db")
 
 
-def database_files(path: str) -> list[str]:
-    return [path + suffix for suffix in ("", "-wal", "-shm", "-journal")]
-
-
 class AuditLog:
-    """Appends records durably. Threads and processes may share one file."""
+    """Appends records durably, or raises AuditError. Threads and processes may share one file."""
 
     def __init__(self, path: str, text_copy: str | None = None) -> None:
-        self.path = path
         self._text_copy = text_copy
-        self._lock = threading.Lock()
-        with reported(path):
-            os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
-            # Created here, because SQLite would let other users read it. An existing database is
-            # not opened: closing any descriptor drops the locks that this process holds on it.
-            with contextlib.suppress(FileExistsError):
-                os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-            self._connection = sqlite3.connect(
-                path, timeout=LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
-            )
-            try:
-                self._prepare()
-            except BaseException:
-                self._connection.close()
-                raise
+        self._connection = Connection(path)
+        self._last_written = START
 
     def append(
         self,
@@ -85,99 +51,82 @@ class AuditLog:
         status: str,
         detail: Mapping[str, object],
         retry_key: str = "",
+        cancel: threading.Event | None = None,
     ) -> Record:
         columns = [visible(text) for text in (call_id, session_id, user, tool, status)]
-        columns += json_line(detail), retry_key
-        with self._lock, reported(self.path), self._transaction():
-            # Within the transaction, so that of two callers with one key only one can start.
-            if kind == "intent" and retry_key and not frees_key(self._latest(retry_key)):
-                raise KeyTakenError
-            record = self._insert(kind, columns)
-        _forward(record)
-        return record
+
+        def write(database: sqlite3.Connection) -> Record:
+            with contextlib.ExitStack() as text_copy, transaction(database):
+                # In the transaction, so that of two callers with one key only one can start.
+                if kind == "intent" and not frees_key(_latest(database, retry_key)):
+                    raise KeyTakenError
+                record = self._insert(database, kind, columns, detail, retry_key)
+                if self._text_copy:
+                    text_copy.enter_context(_line(self._text_copy, text_line(record)))
+            self._last_written = Checkpoint(record.seq, record.hash)
+            return record
+
+        return _forwarded(self._connection.use(write, cancel))
 
     def remove_through(self, last: Checkpoint, *, user: str, older_than: str) -> int:
         """Swap the records up to `last` for one that says so. Returns how many went."""
         detail = {"origin": "host", "arguments": {"older_than": older_than}, "through": str(last)}
-        columns = [
-            os.urandom(8).hex(),
-            "",
-            visible(user),
-            "prune",
-            "applied",
-            json_line(detail),
-            "",
-        ]
-        execute = self._connection.execute
-        with self._lock, reported(self.path), self._transaction():
-            if not execute("SELECT 1 FROM records WHERE seq = ? AND hash = ?", last).fetchone():
-                return 0  # Another pruning came first.
-            execute("PRAGMA secure_delete = ON")  # Or the text would stay in the free pages.
-            record = self._insert("prune", columns)
-            removed = execute("DELETE FROM records WHERE seq <= ?", [last.seq]).rowcount
-        _forward(record)
-        return removed
+        columns = [os.urandom(8).hex(), "", visible(user), "prune", "applied"]
 
-    def latest(self, retry_key: str) -> Record | None:
-        with self._lock, reported(self.path):
-            return self._latest(retry_key)
+        def swap(database: sqlite3.Connection) -> tuple[Record, int] | None:
+            with transaction(database):
+                find = "SELECT 1 FROM records WHERE seq = ? AND hash = ?"
+                if not database.execute(find, last).fetchone():
+                    return None  # Another pruning came first.
+                record = self._insert(database, "prune", columns, detail, "")
+                gone = database.execute("DELETE FROM records WHERE seq <= ?", [last.seq])
+                return record, gone.rowcount
+
+        if swapped := self._connection.use(swap):
+            _forwarded(swapped[0])
+        return swapped[1] if swapped else 0
+
+    def erase_removed(self) -> None:
+        """The text of removed records is in the `-wal` file until this empties it."""
+        self._connection.use(checkpoint)
+
+    def latest(self, retry_key: str, cancel: threading.Event | None = None) -> Record | None:
+        return self._connection.use(lambda database: _latest(database, retry_key), cancel)
 
     def close(self) -> None:
-        with self._lock:
-            self._connection.close()
+        """A later record opens it again."""
+        self._connection.close()
 
-    def _insert(self, kind: Kind, columns: list[str]) -> Record:
+    def _insert(
+        self,
+        database: sqlite3.Connection,
+        kind: Kind,
+        columns: list[str],
+        detail: Mapping[str, object],
+        retry_key: str,
+    ) -> Record:
         last = "SELECT CAST(seq AS INTEGER), hash FROM records ORDER BY seq DESC LIMIT 1"
-        seq, previous = self._connection.execute(last).fetchone() or START
-        record = Record._make((seq + 1, timestamp(datetime.now(UTC)), kind, *columns, ""))
+        seq, previous = database.execute(last).fetchone() or START
+        if seq < self._last_written.seq:  # The file was deleted, renamed or cut short.
+            detail = {**detail, "previous_log": str(self._last_written)}
+        now = timestamp(datetime.now(UTC))
+        record = Record._make((seq + 1, now, kind, *columns, json_line(detail), retry_key, ""))
         record = record._replace(hash=chain_hash(previous, record))
-        self._connection.execute("INSERT INTO records VALUES (?,?,?,?,?,?,?,?,?,?,?)", record)
-        if self._text_copy:
-            _append_line(self._text_copy, text_line(record))
+        database.execute("INSERT INTO records VALUES (?,?,?,?,?,?,?,?,?,?,?)", record)
         return record
 
-    def _latest(self, retry_key: str) -> Record | None:
-        # The second condition lets SQLite use the partial index.
-        query = "SELECT * FROM records WHERE retry_key = ? AND retry_key != '' ORDER BY seq DESC"
-        row = self._connection.execute(f"{query} LIMIT 1", [retry_key]).fetchone()
-        return row and Record._make(row)
 
-    def _prepare(self) -> None:
-        with self._transaction():
-            create_if_blank(self._connection)
-            check_format(self._connection, self.path)
-        # Changing the journal mode does not wait for other connections by itself.
-        deadline = time.monotonic() + LOCK_WAIT_SECONDS
-        while True:
-            try:
-                self._connection.execute("PRAGMA journal_mode = WAL")
-                break
-            except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
-        self._connection.execute("PRAGMA synchronous = FULL")
-
-    @contextlib.contextmanager
-    def _transaction(self) -> Iterator[None]:
-        # The write lock comes first, so that two writers cannot chain onto the same record.
-        self._connection.execute("BEGIN IMMEDIATE")
-        with self._connection:
-            yield
+def _latest(database: sqlite3.Connection, retry_key: str) -> Record | None:
+    # The second condition lets SQLite use the partial index.
+    query = "SELECT * FROM records WHERE retry_key = ? AND retry_key != '' ORDER BY seq DESC"
+    row = retry_key and database.execute(f"{query} LIMIT 1", [retry_key]).fetchone()
+    return Record._make(row) if row else None
 
 
-def read_records(path: str) -> Iterator[Record]:
-    """Every record in order, without changing the log."""
-    from fumehood.audit.reading import Snapshot
-
-    with Snapshot(path) as log:
-        yield from log.records()
-
-
-def _forward(record: Record) -> None:
+def _forwarded(record: Record) -> Record:
     """Hand a committed record to `logging`. A host that never imported it has no handler."""
     if "logging" not in sys.modules:
-        return
+        return record
     import logging
 
     logger = logging.getLogger("fumehood.audit")
@@ -186,9 +135,19 @@ def _forward(record: Record) -> None:
         # The record is on disk already, so a handler's failure must not change the call's fate.
         with contextlib.suppress(Exception):
             logger.info("%s", json_line(fields), extra={"audit": fields})
+    return record
 
 
-def _append_line(path: str, line: str) -> None:
-    descriptor = os.open(path, os.O_CREAT | os.O_APPEND | os.O_WRONLY, 0o600)
-    with open(descriptor, "w", encoding="utf-8") as file:
-        file.write(line + "\n")
+@contextlib.contextmanager
+def _line(path: str, line: str) -> Iterator[None]:
+    """Appends a line to the text copy, and takes it back if its record is not committed."""
+    with open(path, "ab", 0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        start, data = file.tell(), (line + os.linesep).encode()
+        try:
+            if file.write(data) != len(data):
+                raise OSError(f"{path} has no room for another line")
+            yield
+        except BaseException:
+            if os.fstat(file.fileno()).st_size <= start + len(data):  # Nobody has added to it.
+                file.truncate(start)
+            raise

@@ -6,7 +6,8 @@ import os
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from fumehood.audit.log import AuditError, AuditLog
+from fumehood.audit.database import AuditError
+from fumehood.audit.log import AuditLog
 from fumehood.audit.reading import Snapshot
 from fumehood.audit.records import Checkpoint, Record
 
@@ -73,6 +74,11 @@ def prune(
         removed = sum(
             log.remove_through(last, user=_login(), older_than=older_than) for last in plan.steps
         )
+        try:
+            log.erase_removed()
+        except AuditError as error:
+            message = f"{removed:,} records were removed, but their text is not erased yet"
+            raise AuditError(f"{message}; prune again. {error}") from None
     return Pruned(removed, plan.held_by)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from fumehood.audit.chain import ChainState, check_chain
-from fumehood.audit.database import LAYOUT, LOCK_WAIT_SECONDS, AuditError, check_format, reported
+from fumehood.audit.database import LAYOUT, AuditError, check_format, reported, when_free
 from fumehood.audit.records import START, Call, Checkpoint, Record, calls
 from fumehood.audit.selection import Selection
 from fumehood.audit.text import visible
@@ -26,7 +26,7 @@ class Snapshot:
         self.path = path
         with reported(path):
             try:
-                self._connection = _connect(path, "mode=ro")
+                self._connection = when_free(lambda: _connect(path, "mode=ro"))
             except sqlite3.OperationalError as error:
                 # In a read-only folder SQLite cannot make its lock files. If no writer left any,
                 # the database file is complete by itself.
@@ -88,6 +88,12 @@ class Snapshot:
             yield from map(_record, self._connection.execute(f"{_SELECT} {clauses}", values))
 
 
+def read_records(path: str) -> Iterator[Record]:
+    """Every record in order, without changing the log."""
+    with Snapshot(path) as log:
+        yield from log.records()
+
+
 def verify_file(path: str, kept: Checkpoint | None = None) -> ChainState:
     """A log that is gone or unreadable is not intact either."""
     try:
@@ -101,9 +107,7 @@ def _connect(path: str, option: str) -> sqlite3.Connection:
     # With an empty authority, which is the only way to give SQLite a Windows share.
     address = Path(path).absolute().as_uri().removeprefix("file://")
     location = f"file://{address if address.startswith('/') else '//' + address}?{option}"
-    connection = sqlite3.connect(
-        location, timeout=LOCK_WAIT_SECONDS, isolation_level=None, uri=True
-    )
+    connection = sqlite3.connect(location, timeout=0, isolation_level=None, uri=True)
     try:
         connection.text_factory = functools.partial(str, encoding="utf-8", errors="surrogateescape")
         connection.execute("PRAGMA trusted_schema = OFF")

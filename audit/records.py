@@ -68,13 +68,6 @@ def chain_hash(previous: str, record: Record) -> str:
     return digest.hexdigest()
 
 
-def first_broken(records: Iterable[Record]) -> int | None:
-    """The number of the first record that does not follow from the one before it."""
-    from fumehood.audit.chain import check_chain
-
-    return check_chain(records).first_bad
-
-
 def frees_key(latest: Record | None) -> bool:
     """Whether a call may start under an idempotency key: no earlier one ever ran under it."""
     return latest is None or latest.status == "sandbox_error"
@@ -100,7 +93,10 @@ def calls(records: Iterable[Record]) -> Iterator[Call]:
     unfinished: dict[str, Call] = {}
     for record in records:
         begun = unfinished.pop(record.call_id, {})
-        if begun and record.kind != "outcome":  # Only tampering does this. Hide neither.
+        if begun and record.kind not in (
+            "outcome",
+            "change",
+        ):  # Only tampering does this. Hide neither.
             yield begun
             begun = {}
         is_intent = record.kind == "intent"
@@ -129,8 +125,21 @@ def entries(call: Call, name: str) -> list[dict[str, Any]]:
     return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
 
 
+def is_directory_only(call: Call) -> bool:
+    enforcement = call.get("enforcement")
+    return isinstance(enforcement, dict) and enforcement.get("level") == "directory-only"
+
+
 def reason(call: Call) -> str:
-    """Why a call was not executed, or what else its status does not say, in a few words."""
+    """What a call's status does not say, in a few words. Every view of the log prints it.
+
+    The lack of a sandbox comes first, so that shortening never cuts it off.
+    """
+    return "; ".join(filter(None, ("directory-only" * is_directory_only(call), cause(call))))
+
+
+def cause(call: Call) -> str:
+    """Why a call was not executed, or that it was a dry run."""
     if "damaged" in call:
         return "the record is damaged"
     if findings := entries(call, "findings"):

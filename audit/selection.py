@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from fumehood.audit.records import Call, Record, calls, entries, timestamp
+from fumehood.audit.records import Call, Record, calls, entries, is_directory_only, timestamp
 from fumehood.audit.text import visible
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -29,11 +29,11 @@ class Selection(NamedTuple):
         # An outcome goes with its intent, or a call across the boundary would look interrupted.
         running: set[str] = set()
         for record in records:
-            if record.kind == "outcome":
-                if record.call_id in running:
-                    running.remove(record.call_id)
-                    yield record
-            elif record.time >= (self.since or "") and (not self.until or record.time < self.until):
+            in_time = record.time >= (self.since or "") and record.time < (self.until or "~")
+            if record.call_id in running and record.kind != "intent":
+                running.remove(record.call_id)
+                yield record
+            elif in_time and record.kind != "outcome":
                 if record.kind == "intent":
                     running.add(record.call_id)
                 yield record
@@ -43,9 +43,11 @@ class Totals:
     def __init__(self) -> None:
         self.statuses: Counter[str] = Counter()
         self.layers: Counter[str] = Counter()
+        self.directory_only = 0
 
     def add(self, call: Call) -> None:
         self.statuses[call["status"]] += 1
+        self.directory_only += is_directory_only(call)
         if layer := stopping_layer(call):
             self.layers[layer] += 1
 
@@ -54,10 +56,13 @@ class Totals:
             "calls": self.statuses.total(),
             "by_status": dict(self.statuses.most_common()),
             "by_layer": dict(self.layers.most_common()),
+            "directory_only": self.directory_only,
         }
 
     def lines(self) -> Iterator[str]:
         yield f"calls: {self.statuses.total()}"
+        if self.directory_only:
+            yield f"directory-only, with no sandbox: {self.directory_only}"
         for title, counts in (("by status", self.statuses), ("by layer", self.layers)):
             if counts:
                 listed = ", ".join(f"{name} {count}" for name, count in counts.most_common())

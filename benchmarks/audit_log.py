@@ -16,8 +16,8 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
-from fumehood.audit.log import AuditLog, read_records
-from fumehood.audit.reading import verify_file
+from fumehood.audit.log import AuditLog
+from fumehood.audit.reading import read_records, verify_file
 from fumehood.audit.records import FIRST_LINK, Record, calls, chain_hash
 
 FUMEHOOD = str(Path(sys.executable).with_name("fumehood"))
@@ -44,7 +44,8 @@ def real_call(folder: Path) -> list[Record]:
 
 def fill(path: str, sample: list[Record], count: int) -> None:
     """Copies of one real call, 50 to a session, in one transaction."""
-    AuditLog(path).close()
+    with closing(AuditLog(path)) as log:
+        log.latest("")  # Makes the file.
     previous = FIRST_LINK
     with closing(sqlite3.connect(path)) as database, database:
         for index in range(count):

@@ -7,7 +7,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from fumehood.audit.log import AuditError
+from fumehood.audit.database import AuditError
 from fumehood.cli.display import complain
 from fumehood.cli.parser import NO_SANDBOX, UNUSABLE_INPUT, parse_arguments
 from fumehood.executor.errors import ConfigurationError

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from fumehood.audit.log import AuditError, AuditLog
+from fumehood.audit.database import AuditError
+from fumehood.audit.log import AuditLog
 from fumehood.audit.records import Kind, Record
 from fumehood.audit.text import json_line, shorten
 from fumehood.executor.errors import ConfigurationError

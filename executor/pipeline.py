@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from fumehood.audit.log import AuditError, KeyTakenError, database_files, default_path
+from fumehood.audit.database import AuditError, database_files
+from fumehood.audit.log import KeyTakenError, default_path
 from fumehood.audit.text import shorten
 from fumehood.executor.approval import Approvals, Approver, Caller, Staged
 from fumehood.executor.checks import Rules

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fumehood.audit.log import AuditError
+from fumehood.audit.database import AuditError
 from fumehood.executor.approval import Staged
 from fumehood.executor.confinement import Confinement, Needs, Plan, Setting
 from fumehood.executor.effects import Watch, Writers

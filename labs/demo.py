@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fumehood.audit.log import read_records
-from fumehood.audit.records import Record, first_broken
+from fumehood.audit.chain import check_chain
+from fumehood.audit.reading import read_records
+from fumehood.audit.records import Record
 from fumehood.executor import Policy, Result, Supervisor
 from fumehood.labs.probes import PROBES, Probe, Trial, run_probe
 
@@ -106,7 +107,7 @@ def run_proposals(backend: str) -> Proposals:
             for path in root.rglob("*")
             if path.is_file() and path.parent != log.parent
         }
-    return Proposals(normal, hostile, files, records, first_broken(records) is None)
+    return Proposals(normal, hostile, files, records, check_chain(records).first_bad is None)
 
 
 def run_attempts(backend: str) -> Iterator[Attempt]:

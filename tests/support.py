@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from fumehood.audit.log import read_records
+from fumehood.audit.reading import read_records
 from fumehood.audit.records import calls
 
 CASES = Path(__file__).with_name("cases")

@@ -16,7 +16,7 @@ import psutil
 import pytest
 from mcp import Client, StdioServerParameters, stdio_client
 
-from fumehood.audit.log import AuditError
+from fumehood.audit.database import AuditError
 from support import FUMEHOOD, SECRET, cli, eventually, listing, logged_calls, write
 
 HANDSHAKE, MODERN = "legacy", "2026-07-28"

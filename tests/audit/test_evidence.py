@@ -12,10 +12,11 @@ from pathlib import Path
 import pytest
 
 from fumehood.audit import report
+from fumehood.audit.database import AuditError
 from fumehood.audit.export import FORMATS
-from fumehood.audit.log import AuditError, AuditLog, read_records
+from fumehood.audit.log import AuditLog
 from fumehood.audit.pruning import plan_pruning, prune
-from fumehood.audit.reading import Snapshot, verify_file
+from fumehood.audit.reading import Snapshot, read_records, verify_file
 from fumehood.audit.records import Checkpoint, Record, chain_hash
 from fumehood.audit.selection import Selection
 

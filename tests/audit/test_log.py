@@ -5,8 +5,11 @@ from contextlib import closing
 
 import pytest
 
-from fumehood.audit.log import AuditError, AuditLog, read_records
-from fumehood.audit.records import Record, first_broken
+from fumehood.audit.chain import check_chain
+from fumehood.audit.database import AuditError
+from fumehood.audit.log import AuditLog
+from fumehood.audit.reading import read_records
+from fumehood.audit.records import Record
 from fumehood.audit.text import visible
 from support import write
 
@@ -28,14 +31,14 @@ def filled(log):
 
 @pytest.mark.parametrize("column", Record._fields[1:])
 def test_chain_covers_every_column(filled, column):
-    assert first_broken(read_records(str(filled))) is None
+    assert check_chain(read_records(str(filled))).first_bad is None
     change(filled, f"UPDATE records SET {column} = {column} || ' ' WHERE seq = 2")
-    assert first_broken(read_records(str(filled))) == 2
+    assert check_chain(read_records(str(filled))).first_bad == 2
 
 
 def test_removed_record_breaks_the_chain(filled):
     change(filled, "DELETE FROM records WHERE seq = 2")
-    assert first_broken(read_records(str(filled))) == 3
+    assert check_chain(read_records(str(filled))).first_bad == 3
 
 
 def test_log_is_private_to_its_owner(filled):
@@ -50,12 +53,12 @@ def test_processes_share_one_chain(log):
     writers = [subprocess.Popen([sys.executable, "-c", code]) for _ in range(16)]
     assert [writer.wait() for writer in writers] == [0] * 16
     records = list(read_records(str(log)))
-    assert (len(records), first_broken(records)) == (320, None)
+    assert (len(records), check_chain(records).first_bad) == (320, None)
 
 
 def test_newer_format_is_refused(filled):
     change(filled, "PRAGMA user_version = 99")
-    for use in (AuditLog, lambda path: list(read_records(path))):
+    for use in (lambda path: AuditLog(path).latest("key"), lambda path: list(read_records(path))):
         with pytest.raises(AuditError, match="format 99"):
             use(str(filled))
 
@@ -65,7 +68,7 @@ def test_other_files_are_refused_and_left_alone(tmp_path):
     for file in (tmp_path / "other.db", write(tmp_path / "notes.txt", "my notes " * 50)):
         before = file.read_bytes()
         with pytest.raises(AuditError, match=file.name):
-            AuditLog(str(file))
+            AuditLog(str(file)).latest("key")
         assert file.read_bytes() == before
 
 

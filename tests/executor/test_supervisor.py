@@ -7,8 +7,8 @@ from contextlib import closing
 import pytest
 
 from fumehood import executor
-from fumehood.audit.log import read_records
-from fumehood.audit.records import first_broken
+from fumehood.audit.chain import check_chain
+from fumehood.audit.reading import read_records
 from fumehood.executor import ConfigurationError
 from support import CASES, SECRET, eventually, listing, logged_calls, sh, write
 
@@ -105,7 +105,7 @@ def test_threads_share_a_supervisor(hood, log):
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda n: hood.call("calc", {"expression": str(n)}), range(12)))
     assert [result.value for result in results] == list(range(12))
-    assert first_broken(read_records(str(log))) is None
+    assert check_chain(read_records(str(log))).first_bad is None
 
 
 def test_async_forms(hood):

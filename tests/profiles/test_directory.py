@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from fumehood.audit.log import read_records
+from fumehood.audit.reading import read_records
 from fumehood.profiles.backend import Job, SandboxError, select_backend
 from fumehood.profiles.profile import MIB, Limits, Profile
 from support import FUMEHOOD, SECRET, eventually, listing, output, sh, write

@@ -1,0 +1,173 @@
+"""A writer's connection to the log, which holds up while its host forks and handles the files.
+
+SQLite assumes that nobody else touches its files, and loses records in silence otherwise:
+
+- A connection goes on writing to a file that was deleted or renamed. So the files are looked at
+  before each use, and the log is opened anew if they have changed.
+- A connection must not cross a fork. So all are closed before one, and opened again on use.
+- Closing any descriptor of a file, as a copy does, drops the process's locks on it. Another writer
+  would then take itself for the last, and delete the `-wal` file. So we hold locks of our own.
+"""
+
+import contextlib
+import os
+import sqlite3
+import struct
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from fumehood.audit.database import (
+    AuditError,
+    BusyError,
+    check_format,
+    create_if_blank,
+    database_files,
+    reported,
+    when_free,
+)
+
+if sys.platform != "win32":
+    import fcntl
+
+# The bytes that SQLite locks to show that a connection is open: (suffix, start, length).
+_OPEN_MARKS = (("", 0x40000002, 510), ("-shm", 128, 1))
+_T = TypeVar("_T")
+
+# Held while any connection is in use, and across a fork. Nobody waits for a writer under it.
+_lock = threading.RLock()
+_connections: "weakref.WeakSet[Connection]" = weakref.WeakSet()
+
+
+class Connection:
+    """Leads to whatever log is at `path` now. Threads may share one."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._database: sqlite3.Connection | None = None
+        self._identity: dict[str, int | None] = {}
+        self._marks: list[tuple[int, int, int]] = []
+        with _lock:
+            _connections.add(self)
+
+    def use(
+        self, work: Callable[[sqlite3.Connection], _T], cancel: threading.Event | None = None
+    ) -> _T:
+        """Raises AuditError. `work` is begun again for as long as another writer is in its way."""
+
+        def attempt() -> _T:
+            with _lock:
+                if self._has_moved():
+                    self._disconnect()
+                return work(self._database or self._connect())
+
+        with reported(self._path):
+            return when_free(attempt, cancel)
+
+    def close(self) -> None:
+        """The next use opens it again."""
+        with _lock, contextlib.suppress(AuditError), reported(self._path):
+            when_free(self._disconnect)
+
+    def __del__(self) -> None:
+        # Not in the middle of a transaction, whose locks would go with our descriptors.
+        if self._database and not _lock._is_owned():  # type: ignore[attr-defined]
+            self.close()
+
+    def _has_moved(self) -> bool:
+        return any(_inode(path) != inode for path, inode in self._identity.items())
+
+    def _connect(self) -> sqlite3.Connection:
+        os.makedirs(os.path.dirname(self._path), mode=0o700, exist_ok=True)
+        path = os.path.realpath(self._path)
+        with contextlib.ExitStack() as cleanup:
+            with contextlib.nullcontext() if _inode(path) else _creating(path):
+                database = sqlite3.connect(
+                    path, timeout=0, isolation_level=None, check_same_thread=False
+                )
+                cleanup.callback(database.close)
+                with transaction(database):
+                    create_if_blank(database)
+                    check_format(database, self._path)
+            # Without secure_delete, pruned text would stay in free pages.
+            for setting in ("journal_mode = WAL", "synchronous = FULL", "secure_delete = ON"):
+                database.execute(f"PRAGMA {setting}")
+            check_format(database, self._path)  # A read, which makes the other two files.
+            cleanup.pop_all()
+        self._database = database
+        self._identity = {name: _inode(name) for name in (self._path, f"{path}-wal", f"{path}-shm")}
+        for suffix, start, length in _OPEN_MARKS if sys.platform == "linux" else ():
+            self._marks.append((os.open(path + suffix, os.O_RDONLY), start, length))
+            _set_lock(fcntl.F_RDLCK, *self._marks[-1])
+        return database
+
+    def _disconnect(self) -> None:
+        if self._database is None:
+            return
+        if not self._has_moved():
+            for mark in self._marks:  # So that the last connection can tidy up as it closes.
+                _set_lock(fcntl.F_UNLCK, *mark)
+        elif not (os.path.exists(self._path) and os.path.getsize(self._path) == 0):
+            checkpoint(self._database)  # The newest records follow the file to its new name.
+        self._database.close()
+        for descriptor, _, _ in self._marks:
+            os.close(descriptor)
+        self._database, self._identity, self._marks = None, {}, []
+
+
+@contextlib.contextmanager
+def transaction(database: sqlite3.Connection) -> Iterator[None]:
+    """The write lock comes first, so that two writers cannot chain onto the same record."""
+    with database:
+        database.execute("BEGIN IMMEDIATE")
+        yield
+
+
+def checkpoint(database: sqlite3.Connection) -> None:
+    """Move everything from the `-wal` file into the database, and empty it."""
+    if database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+        raise BusyError("another program is still reading it")
+
+
+def _inode(path: str) -> int | None:
+    """None for an empty file too, other than `-wal`: a log that was cut to nothing is gone."""
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        status = os.stat(path)
+        return status.st_ino if status.st_size or path.endswith("-wal") else None
+    return None
+
+
+@contextlib.contextmanager
+def _creating(path: str) -> Iterator[None]:
+    """One writer at a time starts a log, and shares no file with the users of an earlier one."""
+    with contextlib.ExitStack() as held:
+        if sys.platform != "win32":  # There, an open log cannot be renamed or deleted.
+            folder = os.open(os.path.dirname(path), os.O_RDONLY)
+            held.callback(os.close, folder)
+            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not _inode(path) and os.path.exists(f"{path}-shm"):
+                for name in filter(os.path.exists, database_files(path)):
+                    os.unlink(name)
+        # Made here, because SQLite would let other users read it.
+        with contextlib.suppress(FileExistsError):
+            os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        yield
+
+
+def _set_lock(kind: int, descriptor: int, start: int, length: int) -> None:
+    """It belongs to this descriptor, so closing another leaves it in place."""
+    fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, struct.pack("hhqqq", kind, 0, start, length, 0))
+
+
+def _close_before_fork() -> None:
+    _lock.acquire()
+    for connection in list(_connections):
+        connection.close()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=_close_before_fork, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
