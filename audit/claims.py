@@ -1,12 +1,14 @@
 """Weighs claims against the recorded calls. Pure: the caller looks at the files."""
 
+import functools
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, Literal, NamedTuple
 
-from fumehood.audit.records import Call, entries, reason
+from fumehood.audit.records import Call, cause, entries, is_directory_only
 
 Verdict = Literal[
     "confirmed", "changed_since", "rejected", "failed", "never_proposed", "unverified"
@@ -70,26 +72,75 @@ def judge(
     claims: Sequence[Claim], calls: Iterable[Call], look: Callable[[str, str], Present]
 ) -> Iterator[Answer]:
     """`look` takes a workspace and the path of an effect."""
-    best: dict[int, tuple[_Finding, Answer]] = {}
+    distinct = {_canonical(claim): claim for claim in claims}
+    index, look = _ClaimIndex(distinct), functools.cache(look)
+    best: dict[object, tuple[_Finding, Answer]] = {}
     for call in calls:
         workspace = str(call.get("workspace", ""))
-        for index, claim in enumerate(claims):
-            found = _on_file(claim, call, workspace) if "file" in claim else _on_tool(claim, call)
-            if found is None:
-                continue
+        for key, found in index.findings(call, workspace):
             record = call["records"][-1]
-            said = f"record {record}: {call['tool']} {found.reason}"
-            answer = Answer(claim, found.verdict, said, record, call["call_id"], workspace)
-            if index not in best or _outweighs(found, answer, *best[index]):
-                best[index] = found, answer
-    for index, claim in enumerate(claims):
-        if index not in best:
+            tool = call["tool"] + " (directory-only)" * is_directory_only(call)
+            said = f"record {record}: {tool} {found.reason}"
+            answer = Answer({}, found.verdict, said, record, call["call_id"], workspace)
+            if key not in best or _outweighs(found, answer, *best[key]):
+                best[key] = found, answer
+    for claim in claims:
+        if (key := _canonical(claim)) not in best:
             yield Answer(claim, "never_proposed", "no call on record matches")
             continue
-        found, answer = best[index]
+        found, answer = best[key]
         if effect := found.effect:
             answer = _compared(answer, effect, look(str(answer.workspace), str(effect["path"])))
-        yield answer
+        yield answer._replace(claim=claim)
+
+
+class _ClaimIndex:
+    """Finds the claims that a call bears on, at a cost that the other claims do not add to."""
+
+    def __init__(self, claims: Mapping[object, Claim]) -> None:
+        self._claims = claims
+        self._by_name: dict[str, list[object]] = defaultdict(list)
+        self._by_path: dict[tuple[str, str], dict[str, list[object]]] = {}
+        self._by_argument: dict[object, list[object]] = defaultdict(list)
+        shared = Counter(pair for claim in claims.values() for pair in _argument_keys(claim))
+        for key, claim in claims.items():
+            if "file" in claim:
+                self._by_name[os.path.basename(_full("", claim["file"]))].append(key)
+            else:
+                self._by_argument[min(_argument_keys(claim), key=shared.__getitem__)].append(key)
+
+    def findings(self, call: Call, workspace: str) -> Iterator[tuple[object, _Finding]]:
+        for pair in _argument_keys(call):
+            for key in self._by_argument.get(pair, ()):
+                if found := _on_tool(self._claims[key], call):
+                    yield key, found
+        named = () if call["status"] == "applied" else _possible_paths(call)
+        effects: dict[object, dict[str, Any] | None] = {
+            key: None for path in named for key in self._about(workspace, path)
+        }
+        for effect in entries(call, "effects"):
+            effects |= dict.fromkeys(self._about(workspace, effect.get("path")), effect)
+        for key, seen in effects.items():
+            yield key, _on_effect(self._claims[key], call, seen) if seen else _on_name(call)
+
+    def _about(self, workspace: str, path: object) -> Sequence[object]:
+        if not isinstance(path, str):
+            return ()
+        name = os.path.basename(full := _full(workspace, path))
+        if name not in self._by_name:
+            return ()
+        if (workspace, name) not in self._by_path:
+            paths = self._by_path[workspace, name] = defaultdict(list)
+            for key in self._by_name[name]:
+                paths[_full(workspace, self._claims[key]["file"])].append(key)
+        return self._by_path[workspace, name].get(full, ())
+
+
+def _argument_keys(call: Call | Claim) -> list[object]:
+    """A key for each argument with its value, then one for the tool alone."""
+    tool, arguments = call.get("tool"), call.get("arguments")
+    pairs = arguments.items() if isinstance(arguments, dict) else ()
+    return [*((tool, name, _canonical(value)) for name, value in pairs), (tool,)]
 
 
 def _outweighs(new: _Finding, cited: Answer, old: _Finding, cited_before: Answer) -> bool:
@@ -101,36 +152,28 @@ def _outweighs(new: _Finding, cited: Answer, old: _Finding, cited_before: Answer
 
 
 def _on_tool(claim: Claim, call: Call) -> _Finding | None:
-    if call["tool"] != claim["tool"] or call["status"] == "applied":
+    if call["status"] == "applied":
         return None
-    given = call.get("arguments")
-    for name, value in claim.get("arguments", {}).items():
-        if not (isinstance(given, dict) and name in given and _same(value, given[name])):
-            return None
+    if not set(_argument_keys(claim)).issubset(_argument_keys(call)):
+        return None
     if call["status"] == "executed":
         return _Finding(_Weight.DONE, "confirmed", "ran" + " (dry run)" * bool(call.get("dry_run")))
     return _unsuccessful(call)
 
 
-def _on_file(claim: Claim, call: Call, workspace: str) -> _Finding | None:
-    def is_claimed(path: object) -> bool:
-        return isinstance(path, str) and _full(workspace, path) == claimed
-
-    claimed = _full(workspace, claim["file"])
+def _on_effect(claim: Claim, call: Call, effect: dict[str, Any]) -> _Finding:
     wanted = [claim["change"]] if "change" in claim else ["created", "modified"]
-    for effect in entries(call, "effects"):
-        if not is_claimed(effect.get("path")):
-            continue
-        done = f"{effect.get('change')} it"
-        if call.get("dry_run"):
-            return _Finding(_Weight.ATTEMPTED, "failed", f"{done} only in a dry run")
-        if effect.get("change") not in wanted:
-            return _Finding(_Weight.ATTEMPTED, "failed", f"{done}, which is not what is claimed")
-        ending = "" if call["status"] in ("executed", "applied") else f" (status {call['status']})"
-        return _Finding(_Weight.DONE, "confirmed", done + ending, effect)
+    done = f"{effect.get('change')} it"
+    if call.get("dry_run"):
+        return _Finding(_Weight.ATTEMPTED, "failed", f"{done} only in a dry run")
+    if effect.get("change") not in wanted:
+        return _Finding(_Weight.ATTEMPTED, "failed", f"{done}, which is not what is claimed")
+    ending = "" if call["status"] in ("executed", "applied") else f" (status {call['status']})"
+    return _Finding(_Weight.DONE, "confirmed", done + ending, effect)
 
-    if call["status"] == "applied" or not any(map(is_claimed, _possible_paths(call))):
-        return None
+
+def _on_name(call: Call) -> _Finding:
+    """For a file that the call's arguments name, and its effects do not."""
     ran = call["status"] in ("executed", "failed", "killed")
     if ran and call.get("effects") is None and not call.get("dry_run"):
         return _Finding(_Weight.UNKNOWN, "unverified", "named it, but effects were not tracked")
@@ -142,7 +185,7 @@ def _on_file(claim: Claim, call: Call, workspace: str) -> _Finding | None:
 
 
 def _unsuccessful(call: Call) -> _Finding:
-    why = f" ({text})" if (text := reason(call)) else ""
+    why = f" ({text})" if (text := cause(call)) else ""
     match call["status"]:
         case "rejected":
             return _Finding(_Weight.ATTEMPTED, "rejected", f"was rejected{why}")
@@ -194,10 +237,10 @@ def _full(workspace: str, path: str) -> str:
     return os.path.normcase(os.path.normpath(os.path.join(workspace, path)))
 
 
-def _same(one: object, other: object) -> bool:
-    """Equality as in JSON, where true is not 1."""
-    if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(_same(one[key], other[key]) for key in one)
-    if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(_same, one, other))
-    return one == other and isinstance(one, bool) == isinstance(other, bool)
+def _canonical(value: object) -> object:
+    """Hashable, and equal where the values are equal as JSON, in which true is not 1."""
+    if isinstance(value, dict):
+        return frozenset((name, _canonical(each)) for name, each in value.items())
+    if isinstance(value, list):
+        return ("list", *map(_canonical, value))
+    return (value,) if isinstance(value, bool) else value

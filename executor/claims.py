@@ -2,9 +2,8 @@
 
 import errno
 import os
-import sys
 from collections.abc import Sequence
-from pathlib import Path, PurePath
+from pathlib import PurePath
 
 from fumehood.audit.claims import Answer, Claim, Present, judge, malformed
 from fumehood.audit.reading import Snapshot
@@ -14,6 +13,7 @@ from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.strict_json import JsonError, decode, plain_copy
 from fumehood.workspace.nodes import sha256
 
+_LARGEST_INPUT = 8 << 20
 # No effect has a hash for a larger file, so one that is larger now has changed.
 _LARGEST_HASHED = 1 << 30
 # How hashing fails on a link, a FIFO, a socket, a folder or a huge file.
@@ -23,7 +23,10 @@ _NOT_A_FILE = (errno.ELOOP, errno.ENOTDIR, errno.EINVAL, errno.ENXIO, errno.EOPN
 def read_claims(name: str) -> list[Claim]:
     """One claim, a list of them or one a line, from a file or (`-`) stdin."""
     try:
-        data = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+        with open(0 if name == "-" else name, "rb", closefd=name != "-") as file:
+            data = file.read(_LARGEST_INPUT + 1)
+        if len(data) > _LARGEST_INPUT:
+            raise ConfigurationError(f"{name}: claims may be at most 8 MiB; split them up")
         text = data.decode("utf-8-sig")
         values = [plain_copy(value) for value in decode(text)] if text.strip() else []
     except OSError as error:

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from fumehood.audit import claims
 from fumehood.audit.claims import Present, judge
 from fumehood.executor.claims import answer_claims, look_at, read_claims
 from fumehood.executor.errors import ConfigurationError
@@ -72,3 +73,33 @@ def test_claims_as_people_save_them(tmp_path, encoding, shape):
 def test_unusable_claims_are_refused(tmp_path, text):
     with pytest.raises(ConfigurationError):
         read_claims(str(write(tmp_path / "c", text)))
+
+
+def test_a_call_meets_only_the_claims_that_bear_on_it(monkeypatch):
+    weighed = []
+    for name in ("_on_tool", "_on_effect"):
+        weigh = getattr(claims, name)
+        monkeypatch.setattr(claims, name, lambda *a, weigh=weigh: weighed.append(1) or weigh(*a))
+    calls = [
+        {
+            "tool": "t",
+            "status": "executed",
+            "call_id": str(n),
+            "records": [n],
+            "workspace": "/w",
+            "arguments": {"same": 1, "n": n},
+            "effects": [{"path": f"{n}/a", "change": "deleted"}],
+        }
+        for n in range(200)
+    ]
+    asked = [{"file": f"{n}/a", "change": "deleted"} for n in range(200)]
+    asked += [{"tool": "t", "arguments": {"same": 1, "n": n}} for n in range(200)]
+    answers = judge(asked, calls, lambda *_: Present("absent"))
+    assert [each.record for each in answers] == [*range(200)] * 2
+    assert len(weighed) == 400
+
+
+def test_claims_past_the_limit_are_refused(tmp_path):
+    (tmp_path / "claims").write_bytes(b'{"file": "a"}\n' * 700_000)
+    with pytest.raises(ConfigurationError, match="at most 8 MiB"):
+        read_claims(str(tmp_path / "claims"))
