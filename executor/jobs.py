@@ -51,7 +51,11 @@ def job_for(
                 for key in tool.paths
                 if isinstance(path := values.get(key), str)
             }
-            options = {"may_replace": verdict.replaces_file, "largest_reply": limits.kept_output}
+            options = {
+                "may_replace": verdict.replaces_file,
+                "largest_reply": limits.kept_output,
+                "temporary": f".fumehood-{os.urandom(8).hex()}",
+            }
             request = {"builtin": name, "options": options, "arguments": values | resolved}
             job = _worker_job(request, _BUILTINS, with_packages=False)
         case FileFunction(file, name, imports):

@@ -67,6 +67,8 @@ _NOT_ON_WINDOWS = {
     "test_session_approval_covers_exactly_the_scope_shown",
     # They assume POSIX modes, line endings, path separators or HOME.
     "test_log_is_private_to_its_owner",
+    "test_overwriting_keeps_the_mode_and_spares_other_names",
+    "test_write_without_room_changes_nothing",
     "test_nothing_of_a_tool_happens_in_the_supervisor",
     "test_processes_share_one_chain",
     "test_unusable_workspaces",

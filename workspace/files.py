@@ -28,33 +28,80 @@ def is_real_folder(entry: os.DirEntry[str]) -> bool:
 
 
 def open_beneath(workspace: str, relative: str, flags: int) -> int:
-    """Open a regular file by a path that the checks have already resolved.
+    """Open a regular file by a path that the checks have already resolved."""
+    with Folder(workspace, relative) as folder:
+        return folder.open(folder.name, flags)
+
+
+class Folder:
+    """The folder that holds one resolved path.
 
     Each step is taken from the folder opened before it and follows no link, so a link that
     appeared after the checks makes the open fail instead of leading elsewhere.
     """
-    *folders, name = relative.replace(os.sep, "/").split("/")
-    if os.pardir in (*folders, name):
-        raise OSError(errno.EXDEV, "Outside the workspace", relative)
-    if sys.platform == "win32":
-        return open_then_confirm(workspace, relative, flags)
-    parent = os.open(workspace, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        for folder in folders:
-            if flags & os.O_CREAT and not os.access(folder, os.F_OK, dir_fd=parent):
-                os.mkdir(folder, dir_fd=parent)
-            child = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
-            os.close(parent)
-            parent = child
-        descriptor = os.open(name, flags | AS_IT_IS, 0o666, dir_fd=parent)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, relative) from None
-    finally:
-        os.close(parent)
-    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-        os.close(descriptor)
-        raise OSError(errno.EINVAL, "Not a regular file", relative)
-    return descriptor
+
+    def __init__(self, workspace: str, relative: str, *, create: bool = False) -> None:
+        *self._steps, self.name = relative.replace(os.sep, "/").split("/")
+        if os.pardir in (*self._steps, self.name):
+            raise OSError(errno.EXDEV, "Outside the workspace", relative)
+        self._workspace, self._relative, self._create = workspace, relative, create
+        self._made: list[str] = []
+        # None on Windows, which cannot work from an open folder.
+        self.descriptor: int | None = None
+
+    def __enter__(self) -> "Folder":
+        try:
+            self._descend()
+        except OSError as error:
+            self.__exit__(OSError, error)
+            raise
+        return self
+
+    def __exit__(self, _kind: object, error: object = None, _trace: object = None) -> None:
+        """After a failure, the folders made on the way go again."""
+        if self.descriptor is not None:
+            os.close(self.descriptor)
+        for path in reversed(self._made) if error else ():
+            try:
+                with Folder(self._workspace, path) as above:
+                    os.rmdir(above.at(above.name), dir_fd=above.descriptor)
+            except OSError:
+                break  # Another call has put a file there.
+        if isinstance(error, OSError) and error.errno:
+            raise OSError(error.errno, error.strerror, self._relative) from None
+
+    def at(self, name: str) -> str:
+        """A name in this folder, for a function that is given `descriptor` as its `dir_fd`."""
+        if self.descriptor is None:
+            return os.path.join(self._workspace, *self._steps, name)
+        return name
+
+    def open(self, name: str, flags: int, mode: int = 0o666) -> int:
+        if self.descriptor is None:
+            return open_then_confirm(self._workspace, "/".join([*self._steps, name]), flags)
+        descriptor = os.open(name, flags | AS_IT_IS, mode, dir_fd=self.descriptor)
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            os.close(descriptor)
+            raise OSError(errno.EINVAL, "Not a regular file")
+        return descriptor
+
+    def _descend(self) -> None:
+        if sys.platform != "win32":
+            self.descriptor = os.open(self._workspace, os.O_RDONLY | os.O_DIRECTORY)
+        for count, step in enumerate(self._steps, 1):
+            path, above = "/".join(self._steps[:count]), self.descriptor
+            name = os.path.join(self._workspace, path) if above is None else step
+            if self._create:
+                try:
+                    os.mkdir(name, dir_fd=above)
+                    self._made.append(path)
+                except FileExistsError:
+                    pass
+            if above is None:
+                _status_unless_link(name)
+            else:
+                self.descriptor = os.open(name, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=above)
+                os.close(above)
 
 
 def open_then_confirm(workspace: str, relative: str, flags: int) -> int:
@@ -69,8 +116,6 @@ def open_then_confirm(workspace: str, relative: str, flags: int) -> int:
         for step in steps:
             if os.path.lexists(step):
                 _status_unless_link(step)
-            elif flags & os.O_CREAT and step != steps[-1]:
-                os.mkdir(step)
         descriptor = os.open(steps[-1], flags & ~os.O_TRUNC | AS_IT_IS, 0o666)
         try:
             *_, named = map(_status_unless_link, steps)

@@ -1,8 +1,11 @@
 """The built-in tools. Path arguments arrive resolved, relative to the working folder."""
 
+import codecs
 import json
 import os
+import sys
 
+from fumehood.executor.child import writing
 from fumehood.workspace.files import is_real_folder, open_beneath
 
 TYPE_CHECKING = False
@@ -13,15 +16,17 @@ if TYPE_CHECKING:
 HIDDEN_LIST = ".config/fumehood/hidden.json"
 _MOST_FILES = 2000
 _MOST_MATCHES = 100
+_MOST_NAMED = 20
 _LONGEST_MATCH = 300
 _LARGEST_SEARCHED_FILE = 8 << 20
 
 
 class Builtins:
-    def __init__(self, *, may_replace: bool, largest_reply: int) -> None:
+    def __init__(self, *, may_replace: bool, largest_reply: int, temporary: str) -> None:
         # False unless replacing this file was approved, so one that appeared since is kept.
         self._may_replace = may_replace
         self._largest_reply = largest_reply
+        self._temporary = temporary
 
     def calc(self, expression: str) -> float:
         from fumehood.executor.child import arithmetic
@@ -29,11 +34,8 @@ class Builtins:
         return arithmetic.evaluate(arithmetic.parse(expression))
 
     def write_file(self, path: str, content: str) -> dict[str, object]:
-        data = content.encode()
-        flags = os.O_WRONLY | os.O_CREAT | (os.O_TRUNC if self._may_replace else os.O_EXCL)
-        with open(open_beneath(".", path, flags), "wb") as file:
-            file.write(data)
-        return {"path": path, "bytes": len(data)}
+        size = writing.write_text(path, content, self._temporary, may_replace=self._may_replace)
+        return {"path": path, "bytes": size}
 
     def create_note(self, filename: str, content: str) -> dict[str, object]:
         return self.write_file(filename, content)
@@ -47,19 +49,13 @@ class Builtins:
             try:
                 return file.read().decode("utf-8-sig")
             except UnicodeDecodeError:
-                raise ValueError(f"{path} is not UTF-8 text") from None
+                raise writing.not_text(path) from None
 
     def read_note(self, filename: str) -> str:
         return self.read_file(filename)
 
     def append_checklist(self, filename: str, item: str) -> dict[str, object]:
-        with open(open_beneath(".", filename, os.O_RDWR | os.O_APPEND), "r+b", 0) as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
-            end = file.read()
-            newline = b"\r\n" if b"\r\n" in end else b"\n"
-            lead = newline if end and not end.endswith(b"\n") else b""
-            written = file.write(lead + b"- [ ] " + item.encode() + newline)
-        return {"path": filename, "bytes": written}
+        return {"path": filename, "bytes": writing.append_line(filename, f"- [ ] {item}")}
 
     def list_files(self) -> list[str]:
         names: list[str] = []
@@ -72,17 +68,21 @@ class Builtins:
     def search_docs(self, q: str) -> list[dict[str, object]]:
         wanted = q.casefold()
         matches: list[dict[str, object]] = []
-        for path in _files():
-            for number, line in enumerate(_searchable_text(path).split("\n"), 1):
-                if (found := line.casefold().find(wanted)) >= 0:
-                    start = max(0, found - _LONGEST_MATCH // 2)
-                    end = start + _LONGEST_MATCH
-                    # Redaction knows a secret that is cut short by these marks.
-                    cut = ("..." * (start > 0), line[start:end], "..." * (end < len(line)))
-                    excerpt = "".join(cut).strip()
-                    matches.append({"path": path, "line": number, "text": excerpt})
-                    if len(matches) == _MOST_MATCHES:
-                        return matches
+        skipped: dict[str, str] = {}
+        for path, number, line in _lines(skipped):
+            if (found := line.casefold().find(wanted)) >= 0:
+                if len(matches) == _MOST_MATCHES:
+                    print(f"the search stops at {_MOST_MATCHES} matches", file=sys.stderr)
+                    break
+                start = max(0, found - _LONGEST_MATCH // 2)
+                end = start + _LONGEST_MATCH
+                # Redaction knows a secret that is cut short by these marks.
+                cut = ("..." * (start > 0), line[start:end], "..." * (end < len(line)))
+                matches.append({"path": path, "line": number, "text": "".join(cut).strip()})
+        for path, reason in list(skipped.items())[:_MOST_NAMED]:
+            print(f"{path} was not searched in full: {reason}", file=sys.stderr)
+        if len(skipped) > _MOST_NAMED:
+            print(f"nor were {len(skipped) - _MOST_NAMED} more files", file=sys.stderr)
         return matches
 
 
@@ -107,10 +107,25 @@ def _files() -> "Iterator[str]":
                 yield path
 
 
-def _searchable_text(path: str) -> str:
-    try:
-        with open(open_beneath(".", path, os.O_RDONLY), "rb") as file:
-            data = file.read(_LARGEST_SEARCHED_FILE)
-    except OSError:
-        return ""
-    return "" if b"\0" in data else data.decode("utf-8-sig", "replace")
+def _lines(skipped: dict[str, str]) -> "Iterator[tuple[str, int, str]]":
+    """Each line of each text file. `skipped` gains the files that were not read whole, and why."""
+    for path in _files():
+        try:
+            with open(open_beneath(".", path, os.O_RDONLY), "rb") as file:
+                data = file.read(_LARGEST_SEARCHED_FILE)
+                is_cut = bool(file.read(1))
+        except OSError as error:
+            if not os.path.islink(path):
+                skipped[path] = error.strerror or ""
+            continue
+        if b"\0" in data:
+            if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                skipped[path] = "it is not UTF-8"
+            continue
+        for number, line in enumerate(data.removeprefix(codecs.BOM_UTF8).split(b"\n"), 1):
+            try:
+                yield path, number, line.decode()
+            except UnicodeDecodeError:
+                skipped[path] = "it is not UTF-8"
+        if is_cut:
+            skipped[path] = "it is larger than 8 MiB"

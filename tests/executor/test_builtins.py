@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from fumehood.workspace.files import open_beneath
@@ -112,3 +114,62 @@ def test_file_above_the_output_limit_is_refused_by_size(supervisor, workspace):
     write(workspace / "big", "x" * 2000)
     hood = supervisor({**EVERYTHING, "sandbox": {"max_output": 1000}})
     assert "has 2000 bytes" in hood.call("read_file", {"path": "big"}).error
+
+
+def writer(supervisor, **sandbox):
+    session = {"mode": "auto", "tools": ["write_file", "append_checklist", "search_docs"]}
+    return supervisor({"session": session, "sandbox": sandbox}, approver=lambda _: True)
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("write_file", {"path": "a.md", "content": "n" * 9000}),
+        ("write_file", {"path": "new/folder/b.md", "content": "n" * 9000}),
+        ("write_file", {"path": "locked/a.md", "content": "n" * 9000}),
+        ("append_checklist", {"filename": "a.md", "item": "n" * 9000}),
+    ],
+)
+def test_write_without_room_changes_nothing(supervisor, workspace, tool, arguments):
+    files = [write(workspace / name, "precious\n") for name in ("a.md", "locked/a.md")]
+    files[1].parent.chmod(0o555)
+    assert writer(supervisor, file_size=4096).call(tool, arguments).status == "failed"
+    assert listing(workspace) == ["a.md", "locked", "locked/a.md"]
+    assert [file.read_text() for file in files] == ["precious\n"] * 2
+    assert writer(supervisor).call(tool, arguments).status == "executed"
+
+
+def test_overwriting_keeps_the_mode_and_spares_other_names(supervisor, workspace):
+    script, frozen = write(workspace / "a", "old", 0o750), write(workspace / "b", "old", 0o444)
+    (workspace / "twin").hardlink_to(script)
+    for name in "ab":
+        writer(supervisor).call("write_file", {"path": name, "content": "new"})
+    assert (script.read_text(), script.stat().st_mode & 0o777) == ("new", 0o750)
+    assert frozen.read_text() == (workspace / "twin").read_text() == "old"
+
+
+@pytest.mark.parametrize("content", ["b\r\n", "\ufeffb\r\n"])
+def test_overwriting_keeps_one_byte_order_mark(supervisor, workspace, content):
+    table = write(workspace / "a.csv", "\ufeffa\r\n")
+    writer(supervisor).call("write_file", {"path": "a.csv", "content": content})
+    assert table.read_bytes() == b"\xef\xbb\xbfb\r\n"
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "utf-16"])
+def test_file_in_another_encoding_is_named_and_left_alone(supervisor, workspace, encoding):
+    before = ("待办事项\n" + "plain\n" * 2000).encode(encoding)
+    (workspace / "a.md").write_bytes(before)
+    hood = writer(supervisor)
+    appended = hood.call("append_checklist", {"filename": "a.md", "item": "牛奶"})
+    assert "a.md is not UTF-8" in appended.error
+    assert (workspace / "a.md").read_bytes() == before
+    assert "a.md was not searched in full" in hood.call("search_docs", {"q": "待办"}).stderr
+
+
+def test_parallel_writes_share_a_new_folder(supervisor, workspace):
+    hood = writer(supervisor)
+    calls = [{"path": f"{n // 4}{'/d' * 30}/{n}", "content": "x"} for n in range(12)]
+    with ThreadPoolExecutor(4) as pool:
+        assert [each.error for each in pool.map(hood.call, ["write_file"] * 12, calls)] == [
+            None
+        ] * 12
