@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any
@@ -25,6 +25,13 @@ _LONGEST_EXCERPT = 2000
 _PLAIN_SHAPE = 'a call is {"tool": NAME, "arguments": {...}}'
 _HERMES_SHAPE = 'a call is {"name": NAME, "arguments": {...}}'
 _GEMINI_STREAMING = ("willContinue", "will_continue", "partialArgs", "partial_args")
+_NORMAL_ENDINGS = frozenset(
+    {
+        *("", "stop", "tool_calls", "tool_call", "function_call", "completed", "complete"),
+        *("end_turn", "tool_use", "stop_sequence", "pause_turn", "compaction"),
+        *("eos", "eos_token", "finish_reason_unspecified"),
+    }
+)
 _EXCERPTS = json.JSONEncoder(ensure_ascii=False, default=lambda item: type(item).__name__)
 
 
@@ -54,6 +61,20 @@ def refused(proposal: Proposal, code: str, message: str) -> Proposal:
         return proposal
     rejection = unreadable(code, message, proposal.arguments, proposal.tool)
     return replace(rejection, format=proposal.format, provider_call_id=proposal.provider_call_id)
+
+
+def if_finished(proposals: Sequence[Proposal], *endings: object) -> Sequence[Proposal]:
+    """No call runs from a response that was cut off or withdrawn, however whole it looks.
+
+    Servers close a half-written call for the model. `endings` are the provider's words for how
+    the response ended. Providers add words, so only those known to mean a normal end pass.
+    """
+    for ending in endings:
+        word = str(getattr(ending, "value", ending) or "")  # An SDK may give an enum.
+        if word.lower() not in _NORMAL_ENDINGS:
+            message = f"the response ended with {shorten(word, 60)!r}, so none of its calls ran"
+            return [refused(each, "incomplete_call", message) for each in proposals]
+    return proposals
 
 
 def proposal_for(tool: object, arguments: object) -> Proposal:
@@ -133,14 +154,13 @@ def responses_call(item: Node) -> Proposal:
     call_id = item.get("call_id")
     if item["type"] == "custom_tool_call":
         return unsupported_call("openai-responses", item, call_id, item)
-    fault = _cut_off() if item.get("status") in ("in_progress", "incomplete") else None
     name, arguments = item.get("name"), item.get("arguments")
-    return _call("openai-responses", item, call_id, name, arguments, (item,), fault)
+    return _call("openai-responses", item, call_id, name, arguments, (item,))
 
 
-def anthropic_call(block: Node, *, cut_off: bool = False) -> Proposal:
-    name, arguments, fault = block.get("name"), block.get("input"), _cut_off() if cut_off else None
-    return _call("anthropic", block, block.get("id"), name, arguments, (block,), fault)
+def anthropic_call(block: Node) -> Proposal:
+    name, arguments = block.get("name"), block.get("input")
+    return _call("anthropic", block, block.get("id"), name, arguments, (block,))
 
 
 def gemini_call(part: Node) -> Proposal:
@@ -151,7 +171,9 @@ def gemini_call(part: Node) -> Proposal:
     if len(calls) > 1 or "arguments" in call:
         fault = JsonError("ambiguous_proposal", 'a part has one functionCall, with "args"')
     elif any(call.get(key) for key in _GEMINI_STREAMING):
-        fault = _cut_off()
+        fault = JsonError("incomplete_call", "the call was cut off before its end; send it again")
+    elif part.get("thought"):
+        fault = JsonError("ambiguous_proposal", "the call is part of a thought")
     arguments = _optional(call.get("args"))
     return _call("gemini", part, call.get("id"), call.get("name"), arguments, (part, call), fault)
 
@@ -215,7 +237,7 @@ def _from_text(arguments: str) -> Any:
     if len(arguments) > LARGEST_PROPOSAL:
         refuse_size()
     try:
-        return parse_json(arguments) if arguments else None
+        return parse_json(arguments) if arguments else {}
     except JsonError as error:
         raise JsonError(error.code, f"in the arguments: {error}") from None
 
@@ -223,10 +245,6 @@ def _from_text(arguments: str) -> Any:
 def _optional(arguments: object) -> object:
     """Gemini and MCP leave the arguments out when there are none."""
     return {} if arguments is None else arguments
-
-
-def _cut_off() -> JsonError:
-    return JsonError("incomplete_call", "the call was cut off before its end; send it again")
 
 
 def _json_start(value: object) -> str:

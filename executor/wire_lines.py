@@ -11,7 +11,7 @@ from fumehood.executor.wire_text import MARKUP, STRING
 _Line = tuple[int, str]
 
 # A brace or a bracket, but not prose such as "[1] says".
-_JSON_START = re.compile(r'\s*+(?:\{|\[(?![^\[\]{}"]*+\][^\w\n]*+\w))')
+_JSON_START = re.compile(r'\s*+(?:\{|\[(?!/?THINK\])(?![^\[\]{}"]*+\][^\w\n]*+\w))')
 _STRING = re.compile(STRING)
 
 

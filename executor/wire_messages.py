@@ -22,6 +22,7 @@ from fumehood.executor.wire_calls import (
     as_node,
     chat_call,
     gemini_call,
+    if_finished,
     mcp_call,
     plain_call,
     refused,
@@ -34,6 +35,8 @@ _MODEL_ROLES = ("assistant", "model")
 _OTHER_ROLES = ("user", "tool", "system", "developer", "function")
 _GEMINI_CALL = ("functionCall", "function_call")
 _RESPONSES_CALL = ("function_call", "custom_tool_call")
+_OWN_OUTPUT = (*_RESPONSES_CALL, "message")
+_ENDING_KEYS = ("stop_reason", "finish_reason", "done_reason", "status")
 _TEXT_TYPES = ("text", "output_text")
 # Blocks and items that ask nothing of us: words, thoughts, results and the provider's own tools.
 _PASSIVE_TYPE = re.compile(
@@ -83,7 +86,7 @@ def _in_node(node: Node) -> Sequence[Proposal]:
     if kind == "tool_use" and not _has(node, "tool", "role"):
         return [anthropic_call(node)]
     if kind in _RESPONSES_CALL and not _has(node, "tool", "role"):
-        return [responses_call(node)]
+        return if_finished([responses_call(node)], node.get("status"))
     if isinstance(kind, str) and _PASSIVE_TYPE.fullmatch(kind[:100]) and "tool" not in node:
         return []
     if _has(node, "tool", "arguments", "args"):
@@ -109,16 +112,20 @@ def _in_response(node: Node) -> Sequence[Proposal]:
     if _has(node, "choices"):
         return _only_one([_in_choice(choice) for choice in _objects(node, "choices")])
     if _has(node, "candidates"):
-        contents = [as_node(each.get("content")) for each in _objects(node, "candidates")]
-        return _only_one([_in_message(each, role="model") for each in contents])
+        return _only_one([_in_candidate(each, "model") for each in _objects(node, "candidates")])
     if _has(node, "output"):
-        return _in_output(_objects(node, "output"))
+        items = _objects(node, "output")
+        statuses = (each.get("status") for each in items if each.get("type") in _OWN_OUTPUT)
+        cause = as_node(node.get("incomplete_details")).get("reason")
+        return if_finished(_in_output(items), cause, node.get("status"), *statuses)
     if as_node(node.get("message")):
-        return _in_choice(node) if "finish_reason" in node else _in_message(node["message"])
+        if "finish_reason" in node:
+            return _in_choice(node)
+        return if_finished(_in_message(node["message"]), node.get("done_reason"))
     if _is_completion(node):
-        return _in_words([node["response"]])
+        return if_finished(_in_words([node["response"]]), node.get("done_reason"))
     if as_node(node.get("content")).get("parts"):  # One of Gemini's candidates.
-        return _in_message(node["content"])
+        return _in_candidate(node, None)
     if _has(node, "content") and "name" not in node:
         return _in_message(node)
     if _has(node, "text", "functionResponse", "function_response") or _is_blocked_prompt(node):
@@ -130,10 +137,16 @@ def _in_choice(choice: Node) -> Sequence[Proposal]:
     if _has(choice, "delta"):
         raise JsonError("incomplete_call", "this is one chunk of a stream; join the chunks first")
     if _has(choice, "text") and not _has(choice, "message"):
-        return _in_words([choice["text"]])
+        return if_finished(_in_words([choice["text"]]), choice.get("finish_reason"))
     if not as_node(choice.get("message")):
         raise JsonError("invalid_proposal", 'a choice must have a "message"')
-    return _in_message(choice["message"], role="assistant", from_openai=True)
+    calls = _in_message(choice["message"], role="assistant", from_openai=True)
+    return if_finished(calls, choice.get("finish_reason"))
+
+
+def _in_candidate(candidate: Node, role: str | None) -> Sequence[Proposal]:
+    calls = _in_message(candidate.get("content"), role=role)
+    return if_finished(calls, candidate.get("finishReason"), candidate.get("finish_reason"))
 
 
 def _only_one(alternatives: list[Sequence[Proposal]]) -> Sequence[Proposal]:
@@ -167,15 +180,13 @@ def _in_message(
     content = message.get("content")
     blocks = [] if isinstance(content, str) else _objects(message, "content")
     parts = _objects(message, "parts")
-    # The SDK fills in the input of a block that the token limit cut short.
-    cut_short = blocks[-1] if blocks and message.get("stop_reason") == "max_tokens" else None
+    # LangChain keeps the provider's word in a table of its own.
+    holders = (message, as_node(message.get("response_metadata")))
+    endings = [each.get(key) for each in holders for key in _ENDING_KEYS]
+    endings.append(message.get("refusal") and "refusal")
     native = [
         [chat_call(call, from_openai=from_openai) for call in _items(message, "tool_calls")],
-        [
-            anthropic_call(block, cut_off=block is cut_short)
-            for block in blocks
-            if block.get("type") == "tool_use"
-        ],
+        [anthropic_call(block) for block in blocks if block.get("type") == "tool_use"],
         [gemini_call(part) for part in parts if _has(part, *_GEMINI_CALL)],
     ]
     calls = [call for group in native for call in group]
@@ -184,9 +195,10 @@ def _in_message(
         return [refused(call, "ambiguous_proposal", mixed) for call in calls]
     # Beside native calls, text is commentary. Without a role, it may be a tool's result.
     if calls or role is None:
-        return calls
+        return if_finished(calls, *endings)
     texts = [block.get("text") for block in blocks if block.get("type") in _TEXT_TYPES]
-    return _in_words([content, *texts, *(p.get("text") for p in parts if not p.get("thought"))])
+    texts += [part.get("text") for part in parts if not part.get("thought")]
+    return if_finished(_in_words([content, *texts]), *endings)
 
 
 def _in_words(pieces: list[Any]) -> Sequence[Proposal]:

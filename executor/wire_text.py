@@ -17,13 +17,25 @@ ValueReader = Callable[[Any], Iterable[Proposal]]
 
 # A string ends with its line at the latest, so a match never fails late and is never tried again.
 STRING = r'"(?:[^"\\\n]++|\\.)*+(?P<quote>")?'
-_ASIDES = "think|thinking|tool_response|tool_result|tools"
+_THOUGHT_TAGS = r"(?i:(?:\w{1,20}[:_])?(?:think|thinking|thought|reasoning|scratchpad))"
+# How model families open and close their reasoning, where it is not with a pair of tags.
+_THOUGHTS = {
+    "[THINK]": "[/THINK]",
+    "<|channel|>analysis": "<|end|>",
+    "<|channel>thought": "<channel|>",
+    "<|begin_of_thought|>": "<|end_of_thought|>",
+    "<|START_THINKING|>": "<|END_THINKING|>",
+    "\u25c1think\u25b7": "\u25c1/think\u25b7",
+}
+# Harmony ends every kind of message with <|end|>, so there it does not show a thought before it.
+_THOUGHT_ENDS = [end for end in _THOUGHTS.values() if end != "<|end|>"]
 _OPENING = rf"""
     (?P<mention>`</?\w++>`(?!`))
   | (?P<tag>(?<!`)<tool_call>)
-  | <(?P<aside>{_ASIDES})(?:[ ][^<>\n]*+)?>
+  | <(?P<aside>{_THOUGHT_TAGS}|tool_response|tool_result|tools)(?:[ ][^<>\n]*+)?>
   | (?P<turn><\|im_start\|>(?!assistant))
-  | (?P<end_of_thought></think>)
+  | (?P<thought>{"|".join(map(re.escape, _THOUGHTS))})
+  | (?P<end_of_thought></{_THOUGHT_TAGS}>|{"|".join(map(re.escape, _THOUGHT_ENDS))})
   | (?P<fence>`{{3,}}+|^~{{3,}}+)[ ]?(?P<language>[\w+-]*+)
 """
 _CALL_START = r"""\{\s*+["'](?:tool|tool_call|name["']\s*+:[^,{]*+,\s*+["']arg(?:ument)?s)["']"""
@@ -61,6 +73,8 @@ def _blocks(text: str, line: int, *, in_fence: bool = False) -> list[_Block]:
             continue
         if found["aside"]:
             position = _after(text, position, f"</{found['aside']}>")
+        elif found["thought"]:
+            position = _after(text, position, _THOUGHTS[found["thought"]])
         elif found["turn"]:
             position = _after(text, position, "<|im_end|>")
         elif found["end_of_thought"]:
