@@ -8,6 +8,7 @@ from fumehood.executor.shell import git
 from fumehood.executor.shell.bash_builtins import BUILTINS
 from fumehood.executor.shell.facts import Facts
 from fumehood.executor.shell.grammar import Reader
+from fumehood.executor.shell.program_options import PROGRAM_OPTIONS
 from fumehood.executor.shell.words import HOLE, UnreadableError, Word, quoted
 from fumehood.executor.shell.wrappers import WRAPPERS, Script
 
@@ -15,12 +16,12 @@ _MOST_WRAPPERS = 16
 # Each `eval` or `sh -c` has its text read again. This much may be, beyond the line's own length.
 _SPARE_CHARACTERS = 65536
 
-_UNWRAP = {**WRAPPERS, **BUILTINS, "git": git.unwrap}
+_UNWRAP = {**WRAPPERS, **BUILTINS, **PROGRAM_OPTIONS, "git": git.unwrap}
 # Where sh is not bash, these mean something else: dash runs `((rm))` as a command.
 _BASH_ONLY = re.compile(r"\[\[|(?<!\$)\(\(|\$['\[]|&>")
 _RUNS_CODE = re.compile(
     r"BASH_(?:ALIASES|CMDS|ENV|FUNC_.*)|BASHOPTS|SHELLOPTS|PS4"
-    r"|GIT_CONFIG(?:_COUNT|_GLOBAL|_SYSTEM|_PARAMETERS)?"
+    r"|TAR_OPTIONS|RIPGREP_CONFIG_PATH|GIT_CONFIG(?:_COUNT|_GLOBAL|_SYSTEM|_PARAMETERS)?"
 )
 _FINDS_PROGRAMS = re.compile(
     r"PATH|SHELL|EXECIGNORE|GIT_EXEC_PATH|LD_(?:AUDIT|LIBRARY_PATH|PRELOAD)|DYLD_\w+"

@@ -20,6 +20,15 @@ _INERT_SETTING = re.compile(
     re.IGNORECASE,
 )
 _RENAMING_SETTING = re.compile(r"alias\b|include|help\.autocorrect", re.IGNORECASE)
+# Subcommand: how its options that name a program begin.
+_PROGRAM_OPTIONS = {
+    **dict.fromkeys(("fetch", "ls-remote", "pull"), "--upl|--exe"),
+    **dict.fromkeys(("difftool", "rebase"), "--ex|-[a-zA-Z]*x"),
+    **dict.fromkeys(("archive", "push"), "--exe|--rece"),
+    "clone": "--u|--con|-[a-zA-Z]*[uc]",
+    "filter-branch": "--.*filter|--setup",
+    "grep": "--op|-[a-zA-Z]*O",
+}
 
 
 def unwrap(program: str, words: list[Word], facts: Facts) -> Inner:
@@ -41,7 +50,7 @@ def unwrap(program: str, words: list[Word], facts: Facts) -> Inner:
         if "foreach" in texts:
             after = arguments[texts.index("foreach") + 1 :]
             yield Script(joined(Options("q quiet recursive").split(program, after)[1]))
-    elif subcommand == "rebase" and any(
-        re.match(r"--ex|-[a-zA-Z]*x", word.text) for word in arguments
+    elif (pattern := _PROGRAM_OPTIONS.get(subcommand)) and any(
+        re.match(pattern, word.text) for word in arguments
     ):
-        raise UnreadableError("the commands that git rebase runs are not followed")
+        raise UnreadableError(f"the commands that git {subcommand} runs are not followed")

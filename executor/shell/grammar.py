@@ -27,6 +27,8 @@ _CASE_END = re.compile(r";;&?|;&")
 _REDIRECTION = re.compile(
     rf"(?:[0-9]++|\{{({NAME})(\[[^\s{{}}]*+)?\}})?(<<<|<<-?|<[&>]|>[>&|]|[<>](?!\())|&>>?"
 )
+# With quotes or spaces in its subscript, `{name[...]}>` looks like a word before a redirection.
+_DESCRIPTOR_ELEMENT = re.compile(r"\{(?:\w|\\\n)+\[")
 _ASSIGNMENT = re.compile(rf"({NAME})(\[|\+?=)")
 _ARRAY_ASSIGNMENT = re.compile(rf"({NAME})\+?=(?=\()")
 _EQUALS = re.compile(r"\+?=")
@@ -240,6 +242,8 @@ class Reader(Scanner):
                 if not self.at_word():
                     break
                 words.append(self.word())
+                if self.at("<", ">") and _DESCRIPTOR_ELEMENT.match(words[-1].source):
+                    raise UnreadableError(f"bash evaluates the subscript in {words[-1].shown}")
             if len(words) == 1 and self.take(_EMPTY_PARENTHESES):
                 self._function(words.pop())
             elif self.position == start:

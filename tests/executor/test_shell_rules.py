@@ -298,3 +298,27 @@ def test_no_rules_load_no_parser():
         "sys.exit(bool({'re2', 'tree_sitter'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("line", "harmless"),
+    [
+        (": {a['$(id >&2)']}>/dev/null", ": {a}>/dev/null"),
+        (': {a["1 + $x"]}<&0', "echo {a[1]} >out"),
+        ("sort -S 64k --compress-program=./x a", "sort -S 64k --check a"),
+        ("sort --co ./x a", "sort a -- --co"),
+        ("sort -T -- --co ./x a", "sort -T . a"),
+        ("sort *", "sort ./*"),
+        ("x=--compress-program=y; sort $x a", "sort $HOME/a"),
+        ("split --filter=x a", "split -l 5 a"),
+        ("tar cIf x a.tar a", "tar czf a.tgz a"),
+        ("tar -xf a.tar --to-command=x", "tar -xf a.tar --totals"),
+        ("rg --pre x a", "rg --pretty a"),
+        ("git grep -Ox a", "git grep -n a"),
+        ("git fetch --upload-pack=x .", "git fetch --all"),
+    ],
+)
+def test_a_listed_program_does_not_start_an_unlisted_one_unasked(line, harmless):
+    rules = TerminalRules(["echo", "git", "rg", "sort", "split", "tar"], [], [])
+    assert rules.judge(line).doubt
+    assert rules.judge(harmless) == PASSES
