@@ -92,6 +92,25 @@ _AFTER_A_STRING = r"[\s),;\]]|\.format\(|\+[\w.]++\+?\Z"
 _VARIABLE = r"[A-Za-z_]++\d?\.[A-Za-z_][\w.]*+|[A-Za-z_.-]++"
 
 
+# Wide separators count as their plain twins. Chinese puts no space after a value, so its
+# punctuation ends one as a line's end would. One character for one, so that no index moves.
+_PLAIN_PUNCTUATION = str.maketrans("：＝\u3000\xa0", ":=  ") | str.maketrans(
+    dict.fromkeys("，。、；！？（）【】《》“”‘’「」『』", "\n")
+)
+_WIDE_QUOTED = r"[“‘「『]([^”’」』\n]{1,2048})"
+_CHINESE_LABELS = (
+    *("密码", "密碼", "口令", "密钥", "密鑰", "秘钥", "私钥", "私鑰", "金鑰"),
+    *("令牌", "權杖", "凭据", "凭证", "憑證", "授权码", "授權碼"),
+)
+_CHINESE_LABEL = f"(?:{'|'.join(_CHINESE_LABELS)})"
+# Without quotes, Chinese after the label is a sentence and not a value.
+_CHINESE_ASSIGNMENT = (
+    rf"""{_CHINESE_LABEL}\\?["'”」】*]{{0,2}}[ \t\u3000]{{0,8}}(?:[是为為][:：]?|[:：=＝])"""
+    rf"""[ \t\u3000*]{{0,8}}(?:{_WIDE_QUOTED}|\\?["'`]([^"'`\n]{{1,2048}}?)\\?["'`]"""
+    r"""|((?:(?![;"'`])[!-~]){4,}))"""
+)
+
+
 @cache
 def compiled(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.ASCII)
@@ -109,10 +128,16 @@ def find(text: str, strict: bool) -> Iterator[Span]:
                     yield Span(*found.span(1), kind)
     if _has_name_cue(lowered):
         yield from _assignments(text, lowered, strict)
+    if not text.isascii() and any(map(text.__contains__, _CHINESE_LABELS)):
+        for found in compiled(_CHINESE_ASSIGNMENT).finditer(text):
+            if not _is_placeholder(found[found.lastindex or 0]):
+                yield Span(*found.span(found.lastindex or 0))
 
 
 def credential_word(name: str, strict: bool) -> str | None:
     """The ending that makes this the name of a credential, if it has one."""
+    if name.endswith(_CHINESE_LABELS):
+        return "password"
     name = "_" + name[-64:]
     lowered = _lowered(name)
     found = _has_name_cue(lowered) and compiled(_CREDENTIAL_NAME + r"\Z").search(lowered)
@@ -143,7 +168,8 @@ def _key_format(prefix: str, rest: str) -> re.Pattern[str]:
 
 def _lowered(text: str) -> str:
     # Not str.lower, which can change the length and so move every index.
-    return text.encode("ascii", "replace").lower().decode("ascii")
+    plain = text if text.isascii() else text.translate(_PLAIN_PUNCTUATION)
+    return plain.encode("ascii", "replace").lower().decode("ascii")
 
 
 def _has_name_cue(lowered: str) -> bool:
@@ -178,7 +204,7 @@ def _assignments(text: str, lowered: str, strict: bool) -> Iterator[Span]:
         is_flag = "--" in stem and compiled(r"--(?!no-)[\w-]*+\Z").search(stem) is not None
         if name[3] and not is_flag:
             continue
-        if quoted := compiled(_QUOTED).match(text, position):
+        if quoted := compiled(f"{_WIDE_QUOTED}|{_QUOTED}").match(text, position):
             start, end = quoted.span(quoted.lastindex or 0)
             value = text[start:end]
             is_text = not compiled(_AFTER_A_STRING).match(value)
@@ -192,15 +218,24 @@ def _assignments(text: str, lowered: str, strict: bool) -> Iterator[Span]:
         is_literal = is_flag or (name[2] == "=" and (is_variable or "?" in stem))
         if not is_literal and compiled(_CALL_OR_INDEX).match(text, position):
             continue
-        if bare := compiled(_BARE).match(text, position):
+        if bare := compiled(_BARE).match(lowered, position):
             position = bare.end()
-            value = bare[0] if _is_placeholder(bare[0]) else bare[0].rstrip(",:)]}")
-            ends_line = text[bare.start() + len(value) : position + 1] in ("", "\r", "\n")
+            value = _without_sentence(text[bare.start() : position])
+            value = value if _is_placeholder(value) else value.rstrip(",:)]}")
+            ends_line = lowered[bare.start() + len(value) : position + 1] in ("", "\r", "\n")
             if name[3] and value.isupper() and value.replace("_", "").isalpha():
                 continue  # A usage message: --password PASSWORD.
             is_data = is_literal or strict or _is_data(value, name[2], ends_line)
             if is_data and is_credential(word, value, strict):
                 yield Span(bare.start(), bare.start() + len(value))
+
+
+def _without_sentence(value: str) -> str:
+    """A value less the Chinese words that follow it without a space."""
+    end = len(value)
+    while end and "\u3400" <= value[end - 1] <= "\u9fff":
+        end -= 1
+    return value[:end] or value
 
 
 def _is_data(value: str, separator: str, ends_line: bool) -> bool:

@@ -1,6 +1,7 @@
 import base64
 import copy
 import json
+import re
 import urllib.parse
 
 import pytest
@@ -244,3 +245,30 @@ def test_nesting_past_the_recursion_limit():
     for _ in range(5000):
         value = [value]
     assert json.dumps(redactor.json(value)).strip("[]") == f'"{MARKER}"'
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        *(
+            "密码：{}",
+            "数据库密碼 = {}。好",
+            "口令是{}，请保存",
+            "API密钥为：{}请保存",
+            "**令牌**: {}",
+        ),
+        *("密码：“{}”", '"私钥": "{}"', "password：{}", "token＝{}", "password：「{}」好"),
+        *("password={}，请在5点前提交。", "（api_key={}）很重要", "password={}请保存"),
+        *("curl -u app:{}，然后重试", "Authorization：Bearer {}。"),
+    ],
+)
+def test_chinese_labels_and_punctuation(sentence, strict):
+    redacted = Redactor([]).text(sentence.format("Dummy7pass9word"), strict=strict)
+    assert re.sub(r"\[REDACTED[:\w]*\]", "{}", redacted) == sentence
+
+
+def test_chinese_key_names_a_secret_and_chinese_prose_does_not():
+    assert Redactor([]).json({"数据库密码": "walnut"}) == {"数据库密码": "[REDACTED]"}
+    for prose in ("密码：请联系管理员", "密码是8位数字", "忘记密码？请重置"):
+        assert Redactor([]).text(prose) == prose
