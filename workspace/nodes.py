@@ -88,20 +88,30 @@ def put(root: str, path: str, node: Node, source: BinaryIO | None, temporary: st
             os.fchmod(made, node.mode)
             os.close(made)
             return
-        if source is None:
-            os.symlink(node.content, temporary, dir_fd=folder)
-        else:
-            created = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
-            with open(created, "wb") as file:
-                shutil.copyfileobj(source, file)
-                file.flush()
-                os.fchmod(created, node.mode)
-                # Its time stays too, or make would see a build's files in the wrong order.
-                status = os.fstat(source.fileno())
-                os.utime(created, ns=(status.st_atime_ns, status.st_mtime_ns))
-                if os.access(name, os.F_OK, dir_fd=folder):
-                    os.fsync(created)
-        os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+        try:
+            if source is None:
+                os.symlink(node.content, temporary, dir_fd=folder)
+            else:
+                replaces = os.access(name, os.F_OK, dir_fd=folder)
+                _copy(source, folder, temporary, node.mode, sync=replaces)
+            os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+        except OSError:
+            with contextlib.suppress(OSError):
+                os.unlink(temporary, dir_fd=folder)
+            raise
+
+
+def _copy(source: BinaryIO, folder: int, name: str, mode: int, *, sync: bool) -> None:
+    created = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+    with open(created, "wb") as file:
+        shutil.copyfileobj(source, file)
+        file.flush()
+        os.fchmod(created, mode)
+        # Its time stays too, or make would see a build's files in the wrong order.
+        status = os.fstat(source.fileno())
+        os.utime(created, ns=(status.st_atime_ns, status.st_mtime_ns))
+        if sync:
+            os.fsync(created)
 
 
 @contextlib.contextmanager

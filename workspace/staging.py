@@ -15,7 +15,7 @@ LARGEST_STAGE = 1 << 30
 
 
 class StagingError(Exception):
-    """Changes cannot be staged, applied or undone. The workspace is as it was."""
+    """Changes cannot be staged, applied or undone. Unless it says more, nothing was changed."""
 
 
 class Stage:

@@ -5,6 +5,7 @@ import os
 import shutil
 import stat
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -16,11 +17,15 @@ from fumehood.workspace.transaction import APPLIED, PENDING, Transaction
 LARGEST_STORE = 1 << 30
 OLDEST_SECONDS = 7 * 24 * 3600
 _PRUNING_SECONDS = 60
+_LOCK_WAIT_SECONDS = 120
 _STAGE, _PRUNED = "stage-", "pruned"
 
 
 class Store:
-    def __init__(self, folder: str) -> None:
+    """Stages and undo data. A wait for its lock ends early once `cancel` is set."""
+
+    def __init__(self, folder: str, cancel: threading.Event | None = None) -> None:
+        self._cancel = cancel or threading.Event()
         self._folder = folder
         self._unfinished = os.path.join(folder, "unfinished")
 
@@ -94,7 +99,7 @@ class Store:
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
         os.makedirs(self._folder, mode=0o700, exist_ok=True)
-        with _lock(self._folder):
+        with _lock(self._folder, self._cancel):
             yield
 
     def _newest_first(self) -> list[os.DirEntry[str]]:
@@ -112,7 +117,7 @@ class Store:
         size = 0
         for entry in self._newest_first():
             if entry.name.startswith(_STAGE):
-                with contextlib.suppress(OSError), _lock(entry.path, wait=False):
+                with contextlib.suppress(OSError), _lock(entry.path):
                     _remove_tree(entry.path)
             elif not os.path.exists(os.path.join(entry.path, PENDING)):
                 newest, size = not size, size + _size(entry.path)
@@ -134,14 +139,24 @@ def _changed_at(entry: os.DirEntry[str]) -> float:
 
 
 @contextlib.contextmanager
-def _lock(folder: str, *, wait: bool = True) -> Iterator[None]:
+def _lock(folder: str, wait_until: threading.Event | None = None) -> Iterator[None]:
+    """Raises OSError if it is held: at once, or else at the event or after a long wait."""
     import fcntl  # Windows lacks it, and never makes a store.
 
+    deadline = time.monotonic() + _LOCK_WAIT_SECONDS
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        while True:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if not wait_until or wait_until.wait(0.002) or time.monotonic() > deadline:
+                    raise OSError(f"another call is still using {folder}") from None
         yield
     finally:
+        # Closing is not enough: a process forked meanwhile has a copy of the descriptor.
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
         os.close(descriptor)
 
 

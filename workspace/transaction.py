@@ -23,8 +23,14 @@ FORMAT_VERSION = 1
 PENDING, APPLIED = "pending.json", "applied.json"
 
 
+class UnfinishedError(StagingError):
+    """The workspace is left partly changed. A pending plan is finished by its next user."""
+
+
 @dataclass(frozen=True)
 class Transaction:
+    """One call's changes, with the saved copies that can take them back."""
+
     folder: str
     workspace: str
     time: float
@@ -59,7 +65,10 @@ class Transaction:
             self._save()
             self._perform(changes, lambda change: nodes.open_file(view, change.path))
         except (OSError, StagingError) as error:
-            self.roll_back()
+            try:
+                self.roll_back()
+            except (OSError, StagingError):
+                raise UnfinishedError(f"the changes are only partly applied: {error}") from error
             raise StagingError(f"the changes could not be applied: {error}") from error
         self._mark(PENDING, APPLIED)
 
@@ -71,8 +80,15 @@ class Transaction:
                 raise StagingError(f"the saved copy of {change.path} in {self.folder} is damaged")
         announce(backwards)
         self._mark(APPLIED, PENDING)
-        if kept := self.roll_back():
-            raise StagingError(f"{kept[0]} changed during the undo; the rest was undone")
+        try:
+            kept = self.roll_back()
+        except (OSError, StagingError) as error:
+            if not all(_same(self._node(change.path), change.new) for change in self.changes):
+                raise UnfinishedError(f"the undo is only partly done: {error}") from error
+            self._mark(PENDING, APPLIED)
+            raise StagingError(f"nothing was undone: {error}") from error
+        if kept:
+            raise UnfinishedError(f"{kept[0]} changed during the undo; the rest was undone")
 
     def roll_back(self) -> list[str]:
         """Restore whatever is as this call left it. Returns the paths that someone else changed.
