@@ -7,17 +7,19 @@ import json
 import queue
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from fumehood.audit.text import json_line, shorten, visible
+from fumehood.audit.text import json_line, shorten
 from fumehood.executor.builtin_tools import REPLACING, TERMINAL
 from fumehood.executor.checks import Verdict
 from fumehood.executor.policy import Risk
 from fumehood.executor.proposals import Proposal
+from fumehood.executor.question import question
 from fumehood.executor.redaction import Redactor
 from fumehood.executor.result import Effect, Finding
+from fumehood.executor.shell.rules import commands_in
 
 if TYPE_CHECKING:
     import asyncio
@@ -139,9 +141,7 @@ class Approvals:
         self, proposal: Proposal, verdict: Verdict, scope: str | None, staged: Staged | None
     ) -> ApprovalRequest:
         reason = verdict.approval_reason or ""
-        lines = [f"{proposal.tool} ({verdict.risk_level} risk): {reason}"]
-        for name, value in proposal.arguments.items():
-            lines.append(f"  {json_line(name)[1:-1]} = {json_line(value)}")
+        lines = []
         for path, place in verdict.places.items():
             if path != place.location.relative:
                 lines.append(f"  {json_line(path)} is {json_line(place.location.relative)}")
@@ -153,13 +153,22 @@ class Approvals:
         # The model's words lose known values only: were whatever looks secret masked, a model
         # could hide a command.
         mask = self._redactor.known_values
+        heading = f"{proposal.tool} ({verdict.risk_level} risk): {reason}"
+
+        def gist() -> Iterator[str]:
+            if staged:
+                losses_first = sorted(staged.effects, key=lambda each: each.change == "created")
+                yield from (f"{each.change} {json_line(each.path)}" for each in losses_first)
+            elif verdict.tool and verdict.tool.builtin == TERMINAL:
+                yield from commands_in(proposal.arguments["cmd"])
+
         return ApprovalRequest(
             tool=proposal.tool,
             arguments=copy.deepcopy(proposal.arguments),
             risk_level=verdict.risk_level,
             reason=reason,
             scope=scope and mask(scope),
-            text="\n".join(visible(mask(line).expandtabs()) for line in lines),
+            text=question(heading, proposal.arguments, lines, gist, mask),
             timeout=self._timeout,
             effects=list(staged.effects) if staged else None,
             diff=staged.diff if staged else None,

@@ -55,6 +55,7 @@ _NOT_ON_WINDOWS = {
     "test_default_fills_an_optional_value",
     "test_intent_is_on_disk_while_the_child_runs",
     "test_nobody_is_asked_about_a_call_that_cannot_run",
+    "test_padding_keeps_the_command_in_sight",
     "test_only_the_host_changes_the_mode_and_that_is_logged",
     "test_relative_paths_start_at_the_policy_file",
     "test_request_shows_real_arguments_safely",

@@ -118,6 +118,20 @@ class TerminalRules:
                     yield f"a computed argument could make the command {denied.text!r}"
 
 
+def commands_in(line: str) -> Iterator[str]:
+    """For a reader: each program once with its first arguments, so that none hides among repeats."""
+    from fumehood.executor.shell.analysis import analyse
+
+    by_program: dict[str, list[str]] = {}
+    for command in analyse(line).commands:
+        if command[0].text not in ALWAYS_ALLOWED:
+            by_program.setdefault(command[0].source, []).append(" ".join(w.source for w in command))
+    if by_program:
+        yield f"programs: {' '.join(by_program)}"
+    for first, *rest in by_program.values():
+        yield f"runs {first}" + (f" (and {len(rest)} more like it)" if rest else "")
+
+
 def _searcher(pattern: str) -> Callable[[bytes], object]:
     import re2
 

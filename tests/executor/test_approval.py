@@ -213,3 +213,22 @@ def test_cancelling_a_call_withdraws_its_question(supervisor, log):
 
     asyncio.run(main())
     assert [call["findings"][0]["code"] for call in logged_calls(log)] == ["interrupted"] * 2
+
+
+@pytest.mark.parametrize(
+    "padding",
+    [
+        *(" " * 5000, "\n" * 300, "\xa0\u2003" * 900, "\u2800" * 3000, " \t" * 2000),
+        "".join(f"\n# step {number} of the build" for number in range(200)),
+        "".join(f"\necho {number}" for number in range(200)),
+    ],
+    ids=range(7),
+)
+def test_padding_keeps_the_command_in_sight(supervisor, padding):
+    asked = []
+    hood = supervisor({"session": {"tools": ["run_terminal"]}}, approver=asked.append)
+    line = f"ls #{padding}\nrm -r precious #{padding}"
+    hood.call("run_terminal", {"cmd": line})
+    rows = [row[at : at + 80] for row in asked[0].text.split("\n") for at in range(0, len(row), 80)]
+    assert "rm -r precious" in "".join(rows[-15:])
+    assert (asked[0].text.isascii(), asked[0].arguments) == (True, {"cmd": line})
