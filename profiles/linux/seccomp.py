@@ -18,7 +18,7 @@ from fumehood.profiles.linux import kernel
 
 _FILES = """
     access chdir chmod chown close close_range copy_file_range creat dup dup2 dup3 faccessat
-    faccessat2 fadvise64 fallocate fchdir fchmod fchmodat fchown fchownat fcntl fdatasync fgetxattr
+    faccessat2 fadvise64 fchdir fchmod fchmodat fchown fchownat fcntl fdatasync fgetxattr
     flistxattr flock fremovexattr fsetxattr fstat fstatfs fsync ftruncate futimesat getcwd getdents
     getdents64 getxattr inotify_add_watch inotify_init inotify_init1 inotify_rm_watch ioctl lchown
     lgetxattr link linkat listxattr llistxattr lremovexattr lseek lsetxattr lstat mkdir mkdirat
@@ -70,6 +70,9 @@ _FORBIDDEN_NAMES = """
 _NAMESPACE_FLAGS = (0x20000, *(1 << bit for bit in range(25, 31)))
 # The kernel reads 32 bits of these arguments, so a rule on all 64 could be dodged.
 _LOW_HALF = 0xFFFFFFFF
+_PUNCH_HOLE, _COLLAPSE_RANGE, _ZERO_RANGE = 0x3, 0x8, 0x10
+# FS_IOC_RESVSP, FS_IOC_RESVSP64 and FS_IOC_ZERO_RANGE: fallocate's other door.
+_RESERVING_IOCTLS = (0x40305828, 0x4030582A, 0x40305839)
 _MODE_ARGUMENT = {"chmod": 1, "fchmod": 1, "fchmodat": 2, "creat": 1, "mknod": 1, "mknodat": 2}
 _OPEN_FLAGS_ARGUMENT = {"open": 1, "openat": 2}
 
@@ -105,6 +108,9 @@ def observing_filter() -> tuple[bytes, dict[int, str]]:
 
 def _allowed() -> Iterator[_Rule]:
     yield from ((name,) for name in _ALLOWED)
+    # Not the modes that take disk space without a write, which the file-size limit misses.
+    for mode in (0, _PUNCH_HOLE, _COLLAPSE_RANGE, _ZERO_RANGE):
+        yield "fallocate", (1, _LOW_HALF, mode)
     yield ("mount",)  # For the fork server. The denylist takes it from the tool.
     # Not every family obeys the network namespace: vsock reaches the hypervisor.
     for family in (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6):
@@ -117,7 +123,7 @@ def _forbidden() -> Iterator[_Rule]:
     yield from ((name,) for name in _FORBIDDEN_NAMES.split())
     for flag in _NAMESPACE_FLAGS:
         yield "clone", (0, flag, flag)
-    for request in (termios.TIOCSTI, termios.TIOCLINUX):
+    for request in (termios.TIOCSTI, termios.TIOCLINUX, *_RESERVING_IOCTLS):
         yield "ioctl", (1, _LOW_HALF, request)
     # Process 1 is ours, and must stay able to end the others.
     for name in ("prlimit64", "sched_setaffinity", "sched_setattr", "sched_setscheduler"):

@@ -178,3 +178,20 @@ def test_memory_too_small_to_start_is_named(workspace, log):
         "exec", "--workspace", workspace, "--audit", log, "--memory", "64KiB", "--", "sleep", "2"
     )
     assert "memory limit" in ran.stderr
+
+
+def test_reserving_space_keeps_to_the_file_size_limit(supervisor, workspace):
+    code = """
+import ctypes, fcntl, os, struct
+file, size = os.open('big', os.O_CREAT | os.O_RDWR), ctypes.c_long(8 << 20)
+for mode in (0x1, 0x11, 0x41):
+    ctypes.CDLL(None).fallocate(file, mode, ctypes.c_long(0), size)
+for request in (0x40305828, 0x4030582A, 0x40305839):
+    try: fcntl.ioctl(file, request, struct.pack('hhqq24x', 0, 0, 0, size.value))
+    except OSError: pass
+os.posix_fallocate(file, 0, 4096)
+"""
+    output(python(supervisor(sandbox={"file_size": "1MiB"}), code))
+    assert 0 < (workspace / "big").stat().st_blocks * 512 <= 1 << 20
+    subprocess.run([sys.executable, "-c", code], cwd=workspace, check=True)
+    assert (workspace / "big").stat().st_blocks * 512 > 1 << 20
