@@ -7,7 +7,8 @@ import weakref
 from typing import NamedTuple
 
 # Written, attributes set, closed after writing (which covers mmap), moved, created and deleted.
-_CHANGES = 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200
+_MOVED_FROM, _MOVED_TO, _CREATED, _DELETED = 0x40, 0x80, 0x100, 0x200
+_CHANGES = 0x2 | 0x4 | 0x8 | _MOVED_FROM | _MOVED_TO | _CREATED | _DELETED
 _FOLDER_ITSELF_GONE = 0x400 | 0x800
 _ONLY_REAL_FOLDERS = 0x01000000 | 0x02000000
 _IS_FOLDER = 0x40000000
@@ -21,11 +22,37 @@ _LOCAL_FILE_SYSTEMS = {
 
 class Notices(NamedTuple):
     files: set[str]
-    # A folder was made, moved, removed or locked, or notices were lost: look at everything again.
+    # A folder changed, notices were lost, or a name came and went: look at everything again.
     everything: bool
 
 
+class _NewNames:
+    """Follows names from their creation. One may be a hard link, through which another file
+    changes with no notice of its own. Once that name is gone, nothing shows which file it was."""
+
+    def __init__(self) -> None:
+        self._standing: set[str] = set()
+        self._moving: set[int] = set()
+        self._gone = False
+
+    def note(self, path: str, mask: int, cookie: int) -> None:
+        if path in self._standing and mask & (_MOVED_FROM | _MOVED_TO | _DELETED):
+            self._standing.remove(path)
+            if mask & _MOVED_FROM:
+                self._moving.add(cookie)
+            else:
+                self._gone = True
+        if mask & _CREATED or (mask & _MOVED_TO and cookie in self._moving):
+            self._moving.discard(cookie)
+            self._standing.add(path)
+
+    def any_gone(self) -> bool:
+        return self._gone or bool(self._moving) or not all(map(os.path.lexists, self._standing))
+
+
 class Inotify:
+    """One inotify instance, with a watch on each folder."""
+
     def __init__(self) -> None:
         """Raises OSError."""
         self.reliable = True
@@ -53,19 +80,21 @@ class Inotify:
         """The kernel queues a notice during the change itself, so none is still on its way."""
         files: set[str] = set()
         everything = not self.reliable
+        new_names = _NewNames()
         while data := self._read():
             offset = 0
             while offset < len(data):
-                number, mask, _, size = _EVENT.unpack_from(data, offset)
+                number, mask, cookie, size = _EVENT.unpack_from(data, offset)
                 offset += _EVENT.size + size
                 name = os.fsdecode(data[offset - size : offset].rstrip(b"\0"))
                 if name and not mask & _IS_FOLDER and number in self._folders:
-                    files.add(os.path.join(self._folders[number], name))
+                    files.add(path := os.path.join(self._folders[number], name))
+                    new_names.note(path, mask, cookie)
                 else:
                     everything = True
                     if mask & 0x8000:  # The kernel has dropped this watch.
                         self._folders.pop(number, None)
-        return Notices(files, everything)
+        return Notices(files, everything or new_names.any_gone())
 
     def _read(self) -> bytes:
         try:

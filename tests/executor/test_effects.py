@@ -3,6 +3,8 @@ import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from fumehood.executor import effects, tool
 from support import eventually, logged_calls, output, sh, write
 
@@ -101,3 +103,12 @@ def test_overlapping_calls_say_so(hood, workspace):
     for result in (first.result(), second):
         assert [warning.code for warning in result.warnings] == ["overlapping_calls"]
     assert sh(hood, "true").warnings == []
+
+
+@pytest.mark.parametrize("ending", ["rm b", "mv b c; rm c", "touch c; mv c b", "mv b /tmp"])
+def test_change_through_a_passing_hard_link_is_listed(hood, workspace, ending):
+    for number in range(120):  # Enough for the workspace to be followed by notices.
+        write(workspace / str(number))
+    for _ in range(4):
+        sh(hood, "true")
+    assert "7" in [each.path for each in sh(hood, f"ln 7 b; echo >> b; {ending}").effects]
