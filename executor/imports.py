@@ -1,6 +1,8 @@
-"""Which installed packages a function will import, found without running any of it.
+"""Which packages a function will import, found without running any of it.
 
-They can be loaded once, ahead of every call. The host's own modules never are: they are tool code.
+A fork server may load some of them once, ahead of every call. All calls then share whatever such
+a package made as it loaded, and lose its threads and files. No test can tell that a package made
+nothing of the kind, so only the standard library and a few known packages are loaded ahead.
 """
 
 import ast
@@ -11,6 +13,15 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, ModuleType
 
 from fumehood.profiles.interpreter import library_folders
+
+_SAFE_TO_PRELOAD = frozenset(
+    {"cloudpickle", "numpy", "pandas", "pydantic", "scipy", *sys.stdlib_module_names}
+    - {"antigravity", "concurrent", "multiprocessing", "this"}
+)
+
+
+def preloadable(imports: Iterable[str]) -> list[str]:
+    return [name for name in imports if name.partition(".")[0] in _SAFE_TO_PRELOAD]
 
 
 def imported_by_function(function: FunctionType) -> tuple[str, ...]:

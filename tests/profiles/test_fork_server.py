@@ -212,3 +212,12 @@ os.kill(os.getpid(), 9) if '{ending}' == 'kill' else sys.exit()
                 return True
 
         eventually(lambda: all(map(is_gone, started)))
+
+
+def test_only_known_packages_are_loaded_ahead(supervisor, tmp_path):
+    """Any other may make files, threads or random values as it loads, which calls would share."""
+    source = "import sys\nahead = 'psutil' in sys.modules\nimport psutil\ndef f(): return ahead"
+    entry = {"name": "f", "function": f"{write(tmp_path / 't.py', source)}:f", "risk_level": "low"}
+    hood = supervisor({"tools": [entry]})
+    results = [hood.call("f") for _ in range(2)]
+    assert [(each.value, is_fast(each)) for each in results] == [(False, False), (False, True)]
