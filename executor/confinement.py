@@ -1,39 +1,29 @@
 """Builds each call's profile from the tool's permissions and the workspace as it is now."""
 
 import contextlib
-import functools
 import json
 import os
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
-from fumehood.executor.checks import Place
 from fumehood.executor.child.builtins import HIDDEN_LIST
 from fumehood.executor.grounds import Grounds
+from fumehood.executor.guards import Guarded, Guards
 from fumehood.executor.policy import Filesystem, Sandbox
 from fumehood.executor.result import Alert
 from fumehood.executor.settings import limits_of
-from fumehood.profiles.backend import Backend, SandboxError
+from fumehood.executor.sparing import AskGit
+from fumehood.profiles.backend import Backend, Job, SandboxError
 from fumehood.profiles.environment import child_environment
 from fumehood.profiles.interpreter import package_folders
-from fumehood.profiles.profile import Entry, Limits, Profile, outermost, within, within_any
-from fumehood.profiles.programs import Programs
+from fumehood.profiles.profile import Entry, Limits, Profile
+from fumehood.profiles.programs import Programs, find_trusted_program
 from fumehood.workspace import git
-from fumehood.workspace.hiding import HideRules
-from fumehood.workspace.index import Index
-from fumehood.workspace.paths import locate, relative_to
-from fumehood.workspace.survey import (
-    Survey,
-    fingerprints,
-    locked_folders_above,
-    real_paths_within,
-    survey,
-)
+from fumehood.workspace.paths import relative_to
+from fumehood.workspace.survey import real_paths_within
 
-MOST_GUARDED_PATHS = 1000
-_MOST_ALERTS = 100
 # Lets git commit where the repository names nobody. The host's own settings stay out of reach.
 _GIT_CONFIG = "[user]\n\tname = fumehood\n\temail = fumehood@localhost\n"
 
@@ -80,158 +70,88 @@ class Setting:
 @dataclass(frozen=True)
 class Plan:
     profile: Profile
-    # What the host trusts in the writable places, as it stood before the call.
-    trusted_before: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    guarded: Guarded
 
 
 class Confinement:
     def __init__(self, grounds: Grounds, sandbox: Sandbox, backend: Backend) -> None:
         self.grounds = grounds
+        self.guards = Guards(grounds, sandbox.hide)
+        self.look, self.index = self.guards.look, self.guards.index
         self._sandbox = sandbox
         self._backend = backend
-        self._hiding = HideRules(sandbox.hide)
-        self._host = dict(os.environ)
-        self.index = Index(grounds.workspace, self._hiding)
-        self._bases: dict[Needs, tuple[Profile, list[str]]] = {}
-
-    @functools.cached_property
-    def _programs(self) -> Programs:
-        return Programs(self._backend.system_paths(), self._host, self.grounds.untrusted)
-
-    def look(self, path: str) -> Place:
-        """What the path layer needs to know about a path from a model."""
-        location = locate(self.grounds.workspace, path)
-        if location.relative in (None, "."):
-            return Place(location)
-        assert location.relative is not None
-        spelled = os.path.normpath(os.path.join(self.grounds.workspace, path))
-        names = (location.relative, _as_spelled(spelled, self.grounds.workspace))
-        is_folder = location.kind == "folder"
-        return Place(
-            location,
-            hidden=any(self._hiding.hides_or_lies_in_hidden(n, is_folder=is_folder) for n in names),
-            protected=any(map(git.is_trusted_by_git, names))
-            or within_any(location.real, self.grounds.trusted),
-        )
-
-    def _base(self, needs: Needs) -> tuple[Profile, list[str]]:
-        """What no call can change: the grants, and the log's files that they would show."""
-        if needs not in self._bases:
-            grounds, programs = self.grounds, self._programs
-            read = [*programs.read, *grounds.read, *package_folders("profiles"), *needs.code]
-            # A tool without the workspace still needs the interpreter, which may lie in it.
-            read += real_paths_within({sys.prefix, sys.base_prefix}, grounds.untrusted)
-            read += grounds.untrusted if needs.filesystem != "none" else ()
-            profile = Profile(
-                grounds.workspace,
-                read=tuple(sorted(set(read))),
-                write=grounds.untrusted if needs.filesystem == "write" else (),
-                links=tuple(sorted({**programs.links, **dict(grounds.links)}.items())),
-                env={**programs.env, **child_environment(self._host, self._sandbox.env)},
-                limits=limits_of(self._sandbox, streaming=needs.streaming),
-                untrusted=grounds.untrusted,
-            )
-            self._bases[needs] = profile, [f for f in grounds.audit_files if within_any(f, read)]
-        return self._bases[needs]
+        self._host = {**os.environ, "PATH": grounds.search_path}
+        self._programs: Programs | None = None
+        self._bases: dict[Needs, Profile] = {}
 
     def plan(self, needs: Needs) -> Plan:
         """Raises SandboxError if the workspace cannot be guarded."""
-        grounds = self.grounds
-        base, audit_files = self._base(replace(needs, files=()) if needs.files else needs)
-        workspace, read, write = base.workspace, base.read, base.write
-        if needs.filesystem != "none" and (main := git.main_git_folder(workspace, base.untrusted)):
-            read = tuple(sorted({*read, main}))
-            audit_files = list(grounds.audit_files)
-
-        shown = [workspace]
-        if needs.filesystem == "none":
-            shown = [path for path in grounds.read if within(path, workspace)]
-        found = self._survey(write, shows_workspace=bool(shown))
-        if workspace in found.opaque:
-            raise SandboxError(f"the workspace {workspace} cannot be listed; check its permissions")
-        trusted = [*found.trusted(), *grounds.trusted] if write else []
-        hidden, protected = _guards(
-            [
-                path
-                for path in real_paths_within([*found.hidden, *found.opaque], grounds.untrusted)
-                if within_any(path, shown) or not within(path, workspace)
-            ]
-            + real_paths_within(audit_files, read),
-            real_paths_within(trusted, write),
-            grounds.untrusted,
-        )
-        profile = replace(
-            base,
-            read=read,
-            write_files=_entries(needs.files),
-            hidden=_entries(hidden),
-            protected=_entries(protected),
-            sockets=_entries(found.sockets),
-            home_files=_home_files(workspace, hidden),
-        )
-        return Plan(profile, fingerprints(trusted))
+        if not os.path.isdir(self.grounds.workspace):
+            raise SandboxError(f"the workspace {self.grounds.workspace} no longer exists")
+        is_enforced = self._backend.enforcement.level == "kernel"
+        return self._plan(needs, self._ask_git if is_enforced else None)
 
     def describe(self) -> str:
         """The sandbox of a command that may write, in the platform's own terms."""
         return self._backend.describe(self.plan(Needs(filesystem="write")).profile)
 
-    def alerts(self, plan: Plan) -> list[Alert]:
-        """What the call added to the things that the host runs or trusts.
-
-        A path that does not exist cannot be mounted over without creating it, and neither can a
-        link, so these cannot be prevented. In directory-only mode no change can.
-        """
-        if not plan.profile.write:
-            return []
-        found = self._survey(plan.profile.write, shows_workspace=True)
-        already_hidden = {entry.path for entry in plan.profile.hidden}
-        suspects = [*found.trusted(), *self.grounds.trusted, *set(found.opaque) - already_hidden]
-        enforced = self._backend.enforcement.level == "kernel"
-        guarded = [entry.path for entry in plan.profile.protected if enforced]
-        alerts = []
-        for path, fingerprint in sorted(fingerprints(suspects).items()):
-            if plan.trusted_before.get(path) == fingerprint or within_any(path, guarded):
-                continue
-            if within_any(path, plan.profile.write):
-                alerts.append(self._alert(path, plan, opaque=path in found.opaque))
-        return alerts[:_MOST_ALERTS]
-
-    def _alert(self, path: str, plan: Plan, *, opaque: bool) -> Alert:
-        workspace = self.grounds.workspace
-        shown = relative_to(workspace, path) or path
-        if opaque:
-            message = f"the call left {shown} impossible to list, so its contents are unchecked"
-            return Alert("unreadable_folder", shown, message)
-        change = "changed" if path in plan.trusted_before else "created"
-        message = (
-            f"the call {change} {shown}, which can make git or Python run code outside the "
-            "sandbox; read it before you use them here"
+    def alerts(self, plan: Plan, *, guards_held: bool) -> list[Alert]:
+        held = guards_held and self._backend.enforcement.level == "kernel"
+        write, guarded = plan.profile.write, plan.guarded
+        return (
+            self.guards.alerts(guarded, write, guarded.protected if held else []) if write else []
         )
-        return Alert(f"trusted_path_{change}", shown, message)
 
-    def _survey(self, write: Sequence[str], *, shows_workspace: bool) -> Survey:
-        workspace = self.grounds.workspace
-        found = self.index.survey() if shows_workspace else Survey()
-        for root in outermost(path for path in write if not within(path, workspace)):
-            other = survey(root, None)
-            names = ("git_folders", "git_pointers", "sockets", "opaque")
-            found = replace(found, **{n: getattr(found, n) + getattr(other, n) for n in names})
-        return found
-
-
-def _guards(
-    hidden: Sequence[str], protected: Sequence[str], roots: Sequence[str]
-) -> tuple[list[str], list[str]]:
-    """The fewest paths that cover what must be hidden and what must be protected."""
-    hidden, protected = outermost(hidden), outermost(protected)
-    if len(hidden) + len(protected) > MOST_GUARDED_PATHS:
-        raise SandboxError(
-            f"the workspace has {len(hidden)} separate paths to hide and {len(protected)} to "
-            f"protect, and the limit is {MOST_GUARDED_PATHS} together; hide whole folders "
-            "instead of scattered files"
+    def _plan(self, needs: Needs, ask_git: AskGit | None) -> Plan:
+        base = self._base(replace(needs, files=()) if needs.files else needs)
+        workspace, read = base.workspace, base.read
+        if needs.filesystem != "none" and (main := git.main_git_folder(workspace, base.untrusted)):
+            read = tuple(sorted({*read, main}))
+        guarded = self.guards.find(read, base.write, ask_git)
+        profile = replace(
+            base,
+            read=read,
+            write_files=_entries(needs.files),
+            hidden=_entries(guarded.hidden),
+            protected=_entries(guarded.protected),
+            pinned_links=tuple(guarded.links),
+            sockets=_entries(guarded.sockets),
+            home_files=_home_files(workspace, guarded.hidden),
         )
-    hidden = outermost([*hidden, *locked_folders_above([*hidden, *protected], roots)])
-    return hidden, [path for path in protected if not within_any(path, hidden)]
+        return Plan(profile, guarded)
+
+    def _base(self, needs: Needs) -> Profile:
+        """What no call can change: the grants."""
+        if needs not in self._bases:
+            grounds, system = self.grounds, self._backend.system_paths
+            programs = self._programs or Programs(system(), self._host, grounds.untrusted)
+            self._programs = programs
+            read = [*programs.read, *grounds.read, *package_folders("profiles"), *needs.code]
+            # A tool without the workspace still needs the interpreter, which may lie in it.
+            read += real_paths_within({sys.prefix, sys.base_prefix}, grounds.untrusted)
+            read += grounds.untrusted if needs.filesystem != "none" else ()
+            self._bases[needs] = Profile(
+                grounds.workspace,
+                read=tuple(sorted(set(read))),
+                write=grounds.writable if needs.filesystem == "write" else (),
+                links=tuple(sorted({**programs.links, **dict(grounds.links)}.items())),
+                env={**programs.env, **child_environment(self._host, self._sandbox.env)},
+                limits=limits_of(self._sandbox, streaming=needs.streaming),
+                untrusted=grounds.untrusted,
+            )
+        return self._bases[needs]
+
+    def _ask_git(self, tree: str, names: bytes, size: int) -> bytes:
+        """In a reading tool's sandbox, with nothing spared on git's word."""
+        if (program := find_trusted_program("git", self.grounds.untrusted)) is None:
+            return b""
+        profile = self._plan(Needs(filesystem="read"), lambda *_: b"").profile
+        job = Job((program, "-C", tree, "-c", "protocol.allow=never", "cat-file", "--batch"), names)
+        try:
+            limits = Limits(seconds=20, kept_output=size)
+            return self._backend.run(replace(profile, limits=limits), job).stdout.kept
+        except SandboxError:
+            return b""
 
 
 def _entries(paths: Iterable[str]) -> tuple[Entry, ...]:
@@ -240,14 +160,6 @@ def _entries(paths: Iterable[str]) -> tuple[Entry, ...]:
         with contextlib.suppress(FileNotFoundError):
             entries.append(Entry.at(path))
     return tuple(entries)
-
-
-def _as_spelled(path: str, workspace: str) -> str:
-    try:
-        path = os.path.relpath(path, workspace)
-    except ValueError:  # It came in by way of another drive.
-        path = os.path.splitdrive(path)[1]
-    return path.replace(os.sep, "/")
 
 
 def _home_files(workspace: str, hidden: Sequence[str]) -> dict[str, str]:

@@ -6,14 +6,15 @@ All of it is settled when a supervisor starts, before any of its children has ru
 import contextlib
 import importlib
 import os
+import shutil
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.functions import local_modules
-from fumehood.executor.policy import Sandbox
+from fumehood.executor.policy import Document
 from fumehood.profiles.interpreter import library_folders, package_folders
 from fumehood.profiles.profile import within, within_any
 from fumehood.profiles.programs import UntrustedLinkError, resolve
@@ -34,12 +35,27 @@ _LATE_IMPORTS = (
 @dataclass(frozen=True)
 class Grounds:
     workspace: str
+    # As the host spelled it, links and all.
+    given_workspace: str
     read: tuple[str, ...]
     write: tuple[str, ...]
     links: tuple[tuple[str, str], ...]
     # What the host will run or believe later: code, the interpreter and the policy.
     trusted: tuple[str, ...]
     audit_files: tuple[str, ...]
+    # The child's PATH, and where each program that the policy fixes was found on it.
+    search_path: str
+    programs: Mapping[str, str]
+
+    @property
+    def writable(self) -> tuple[str, ...]:
+        """What a writing call may change. A `read` grant on the workspace takes it away."""
+        return self.write if self.workspace in self.read else self.untrusted
+
+    def is_protected(self, path: str) -> bool:
+        """Among the grants, the most specific decides."""
+        grants = [each for each in (*self.writable, *self.read) if within(path, each)]
+        return within_any(path, self.trusted) or max(grants, key=len) not in self.writable
 
     @property
     def untrusted(self) -> tuple[str, ...]:
@@ -47,19 +63,29 @@ class Grounds:
 
 
 def settle_grounds(
-    workspace: str, sandbox: Sandbox, audit_files: Sequence[str], sources: Iterable[str]
+    given: str,
+    document: Document,
+    audit_files: Sequence[str],
+    sources: Iterable[str],
+    programs: Iterable[str],
 ) -> Grounds:
-    workspace = resolve_workspace(workspace)
+    """`programs` are those that tools start by name."""
+    workspace, sandbox = resolve_workspace(given), document.sandbox
     writable = [workspace, *map(os.path.realpath, sandbox.write)]
     links: dict[str, str] = {}
     read = [_granted("read", path, writable, links) for path in sandbox.read]
     write = [_granted("write", path, writable, links) for path in sandbox.write]
     for path in audit_files:
         _check_out_of_reach(path, writable)
-    trusted = [*sources, *_host_code(), *(path for path in read if path not in writable)]
+    search_path, on_path = _search_path(document.session.programs, writable)
+    # Found now, so that no file that a tool writes later can take a program's place.
+    found = {name: shutil.which(name, path=search_path) for name in programs if os.name == "posix"}
+    fixed = {name: path for name, path in found.items() if path and os.path.isabs(path)}
+    trusted = [*sources, *_host_code(), *on_path, *fixed.values()]
     return Grounds(
         workspace,
-        tuple(read),
+        os.path.abspath(given),
+        tuple(path for path in read if path not in write),
         tuple(path for path in dict.fromkeys(write) if path != workspace),
         tuple(links.items()),
         tuple(
@@ -68,7 +94,28 @@ def settle_grounds(
             if within_any(path, writable) or within_any(os.path.realpath(path), writable)
         ),
         tuple(map(os.path.realpath, audit_files)),
+        search_path,
+        fixed,
     )
+
+
+def _search_path(listed: Sequence[str] | None, writable: Sequence[str]) -> tuple[str, list[str]]:
+    """The child's PATH, and what to protect so that a listed name cannot run a tool's file."""
+    path = os.environ.get("PATH", os.defpath)
+    if listed is None:
+        return path, []
+    folders = []
+    for folder in filter(os.path.isabs, path.split(os.pathsep)):
+        with contextlib.suppress(UntrustedLinkError):
+            real = resolve(folder, writable)[0]
+            # One that does not exist, or that is writable as a whole, cannot be protected.
+            if os.path.isdir(real) and real not in writable:
+                folders.append(folder)
+    path = os.pathsep.join(folders)
+    return path, [
+        *folders,
+        *filter(None, (shutil.which(name, path=path) for name in listed if "/" not in name)),
+    ]
 
 
 def resolve_workspace(given: str) -> str:

@@ -13,13 +13,15 @@ from fumehood.executor import templates
 from fumehood.executor.builtin_tools import SHELL, TERMINAL
 from fumehood.executor.checks import Verdict
 from fumehood.executor.confinement import Needs
+from fumehood.executor.imports import preloadable
 from fumehood.executor.redaction import Redactor
 from fumehood.executor.schema import measure
 from fumehood.executor.sizes import format_size
 from fumehood.executor.tools import Builtin, Command, FileFunction, PickledFunction
 from fumehood.profiles.backend import Job, Outcome, Output
 from fumehood.profiles.interpreter import module_command, package_folders
-from fumehood.profiles.profile import Limits, within_any
+from fumehood.profiles.profile import Limits, Profile, within_any
+from fumehood.workspace.paths import relative_to
 
 _WORKER = "fumehood.executor.child.worker"
 _BUILTINS = ("fumehood.executor.child.builtins", "fumehood.executor.child.arithmetic")
@@ -62,11 +64,11 @@ def job_for(
             code.append(os.path.realpath(file))
             request |= {"file": code[-1], "name": name}
             request["import_path"] = _import_path([os.path.dirname(code[-1])], untrusted)
-            job = _worker_job(request, (_FUNCTIONS, *imports), with_packages=True)
+            job = _worker_job(request, (_FUNCTIONS, *preloadable(imports)), with_packages=True)
         case PickledFunction(pickled, _, imports):
             request["pickled"] = binascii.b2a_base64(pickled).decode()
             request["import_path"] = _import_path([], untrusted)
-            job = _worker_job(request, (_FUNCTIONS, *imports), with_packages=True)
+            job = _worker_job(request, (_FUNCTIONS, *preloadable(imports)), with_packages=True)
         case None:
             raise AssertionError("a tool without code is rejected before this point")
     appended = (place.location.real for place in verdict.places.values())
@@ -86,7 +88,10 @@ def _import_path(extra: list[str], untrusted: tuple[str, ...]) -> list[str]:
     return [folder for folder in folders if not within_any(folder, untrusted)]
 
 
-def result_fields(job: Job, outcome: Outcome, limits: Limits, redactor: Redactor) -> dict[str, Any]:
+def result_fields(
+    job: Job, outcome: Outcome, profile: Profile, redactor: Redactor
+) -> dict[str, Any]:
+    limits = profile.limits
     status = "killed" if outcome.killed else "failed" if outcome.exit_code else "executed"
     fields: dict[str, Any] = {
         "status": status,
@@ -107,11 +112,23 @@ def result_fields(job: Job, outcome: Outcome, limits: Limits, redactor: Redactor
         fields["error"] = _limit_message(outcome.limit, limits)
     elif outcome.killed:
         fields["error"] = f"ended by signal {outcome.exit_code - 128}"
+    if outcome.unguarded:
+        fields |= _unguarded_fields(outcome, profile)
     if lost := outcome.stdout.lost or outcome.stderr.lost:
         fields |= {"status": "failed", "error": f"the output could not be passed on: {lost}"}
     fields["value"] = redactor.json(fields.get("value"))
     fields["error"] = fields["error"] and shorten(redactor.text(fields["error"]), _LONGEST_ERROR)
     return fields
+
+
+def _unguarded_fields(outcome: Outcome, profile: Profile) -> dict[str, Any]:
+    assert outcome.unguarded is not None
+    path = relative_to(profile.workspace, outcome.unguarded) or outcome.unguarded
+    error = f"{path} was replaced from outside, which took its guard away, so the call was stopped"
+    if profile.access(outcome.unguarded) == "hidden":  # The tool may have read it in that moment.
+        withheld = {"value": None, "stdout": "", "stderr": ""}
+        return {**withheld, "status": "killed", "error": f"{error} and its output is withheld"}
+    return {"status": "killed", "error": error} if outcome.exit_code else {}
 
 
 def _text(output: Output, redactor: Redactor) -> str:

@@ -76,12 +76,13 @@ class Pipeline:
         text_copy = _text_copy(log, document.global_rules.audit_log)
         grounds = settle_grounds(
             workspace,
-            document.sandbox,
+            document,
             audit_files=[*database_files(log), store, *filter(None, [text_copy])],
             sources=[
                 *filter(None, [policy._file]),
                 *self.registry.source_files(os.path.realpath(workspace)),
             ],
+            programs=self.registry.programs(),
         )
         guard_imports(grounds)
         self.confinement = Confinement(grounds, document.sandbox, self.backend)
@@ -203,10 +204,11 @@ class Pipeline:
 
         untrusted = self.confinement.grounds.untrusted
         job, needs = job_for(verdict, proposal.arguments, self._limits, untrusted)
+        program = self.confinement.grounds.programs.get(job.argv[0], job.argv[0])
         order = Order(
             self._result(proposal, "allowed", rule=verdict.rule),
             context | admitted | noted,
-            replace(job, cancel=caller.cancel),
+            replace(job, argv=(program, *job.argv[1:]), cancel=caller.cancel),
             needs,
             retry.key if retry else "",
             review if rules.mode == "review" else None,
@@ -233,6 +235,11 @@ class Pipeline:
             raise ConfigurationError(
                 "directory-only mode cannot promise a dry run, a review or an undo, "
                 "because a tool can write anywhere"
+            )
+        if grounds.write and grounds.workspace not in grounds.writable:
+            raise ConfigurationError(
+                "a dry run, a review and undo need the whole workspace to be writable; "
+                "remove it from the read paths"
             )
         for path in grounds.write:
             if not within(path, grounds.workspace):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from fumehood.executor import templates
-from fumehood.executor.builtin_tools import BUILTINS
+from fumehood.executor.builtin_tools import BUILTINS, SHELL, TERMINAL
 from fumehood.executor.errors import ConfigurationError, suggestion
 from fumehood.executor.policy import Document, ToolEntry
 from fumehood.executor.schema import Schema
@@ -60,6 +60,17 @@ class Registry:
                     for word in (program, *scripts) if os.path.dirname(program) else scripts:
                         if not templates.placeholders(word):
                             yield os.path.normpath(os.path.join(workspace, word))
+
+    def programs(self) -> Iterator[str]:
+        """The programs that tools start by a bare name."""
+        for tool in self.offered():
+            if tool.builtin == TERMINAL:
+                yield SHELL.argv[0]
+            elif (
+                isinstance(command := tool.implementation, Command)
+                and "/" not in command.template[0]
+            ):
+                yield command.template[0]
 
     def require_code(self) -> None:
         """For a caller that means to run things: refuse tools that can only be checked."""

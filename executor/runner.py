@@ -72,8 +72,11 @@ class Runner:
         self._check_isolation()
         job = replace(order.job, observe=self.explain, lookahead=LOOKAHEAD)
 
+        lost: list[str] = []
+
         def as_result(profile: Profile, outcome: Outcome) -> Result:
-            fields = result_fields(job, outcome, profile.limits, self.redactor)
+            lost.extend(filter(None, [outcome.unguarded]))
+            fields = result_fields(job, outcome, profile, self.redactor)
             denials = find_denials(profile, self.backend.scratch, job.argv, outcome)
             return replace(call, **fields, denials=denials)
 
@@ -87,13 +90,18 @@ class Runner:
         if self.dry_run or self.keep_undo or order.review:
             from fumehood.executor.staged_calls import Fate, StagedCalls
 
-            staged = StagedCalls(self.backend, self.store, self.confinement.grounds.trusted)
+            staged = StagedCalls(self.backend, self.store, self.confinement.guards.trusted_now)
             fate = Fate(self.dry_run, self.keep_undo, order.review)
             result = staged.run(plan, job, fate, as_result)
         else:
             result = self._watched(plan, job, as_result)
         return replace(
-            result, warnings=[*recovered, *self.confinement.alerts(plan), *result.warnings]
+            result,
+            warnings=[
+                *recovered,
+                *self.confinement.alerts(plan, guards_held=not lost),
+                *result.warnings,
+            ],
         )
 
     def _watched(

@@ -16,10 +16,8 @@ from fumehood.workspace.diffs import unified_diff
 from fumehood.workspace.nodes import Change
 from fumehood.workspace.snapshot import ancestors
 from fumehood.workspace.staging import Stage, StagingError
+from fumehood.workspace.startup_files import is_startup_file
 from fumehood.workspace.store import Store
-from fumehood.workspace.survey import survey
-
-_LOADED_UNASKED = (".envrc", "conftest.py", "pyvenv.cfg", "sitecustomize.py", "usercustomize.py")
 
 
 class Fate(NamedTuple):
@@ -32,7 +30,7 @@ class Fate(NamedTuple):
 
 
 class StagedCalls:
-    def __init__(self, backend: Backend, store: str, trusted: Sequence[str]) -> None:
+    def __init__(self, backend: Backend, store: str, trusted: Callable[[], list[str]]) -> None:
         self._backend = backend
         self._store = Store(store)
         self._trusted = trusted
@@ -97,7 +95,7 @@ class StagedCalls:
 
     def _flags(self, stage: Stage, changes: Sequence[Change]) -> Iterator[Alert]:
         """Additions that are not harmless."""
-        trusted = [*self._trusted, *survey(stage.workspace, None).trusted()]
+        trusted = self._trusted()
         names = relative_names(stage.workspace, [os.path.normpath(path) for path in trusted]) - {
             "."
         }
@@ -111,7 +109,8 @@ class StagedCalls:
                 (git.is_trusted_by_git(path) and not path.endswith(".sample"))
                 or makes_repository
                 or within_any(path, names)
-                or _starts_by_itself(stage.workspace, path)
+                or is_startup_file(path, is_link=new.kind == "link")
+                or _is_in_virtual_environment(stage.workspace, path)
             )
             if runs_later:
                 message = f"it writes {path}, which can make a program run code outside the sandbox"
@@ -136,9 +135,8 @@ def effects_of(changes: Sequence[Change]) -> list[Effect]:
     return effects
 
 
-def _starts_by_itself(workspace: str, path: str) -> bool:
-    """Files that Python, pytest or a shell load unasked, and any in a virtual environment."""
-    return os.path.basename(path) in _LOADED_UNASKED or any(
+def _is_in_virtual_environment(workspace: str, path: str) -> bool:
+    return any(
         os.path.lexists(os.path.join(workspace, folder, "pyvenv.cfg")) for folder in ancestors(path)
     )
 
@@ -180,4 +178,5 @@ def _on_copy(profile: Profile, view: str, *, can_mount: bool) -> Profile:
         write_files=tuple(files),
         hidden=also_in_copy(profile.hidden) if whole else profile.hidden,
         protected=also_in_copy(profile.protected),
+        pinned_links=tuple(map(moved, profile.pinned_links)),
     )

@@ -31,6 +31,8 @@ _MISSING = {
     "landlock-unix-sockets": "This kernel's Landlock cannot refuse a host's unix socket. Those in "
     "the workspace when a call starts are covered; one made later, or under a read path, is not.",
     "unified-log": "The unified log could not be read, so --explain can only infer denials.",
+    "pinned-links": "A link that leads to a hidden file could not be made impossible to remove. "
+    "Its removal is reported.",
     "read-only-devices": "The device nodes could not be made read-only, so a child of root could "
     "change their permissions. Run as an ordinary user.",
 }

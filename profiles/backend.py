@@ -85,6 +85,8 @@ class Outcome:
     # Why the program itself could not be started (exit 126 or 127).
     start_error: str | None = None
     observed: tuple[Attempt, ...] = ()
+    # A guarded path that the host replaced while the child ran, which ended the child.
+    unguarded: str | None = None
 
 
 class Backend(Protocol):

@@ -59,6 +59,8 @@ class Profile:
     links: tuple[tuple[str, str], ...] = ()
     hidden: tuple[Entry, ...] = ()
     protected: tuple[Entry, ...] = ()
+    # Links that lead to hidden files, and so must stay as they are.
+    pinned_links: tuple[str, ...] = ()
     # Unix sockets seen in the workspace, for kernels that cannot tell whose they are.
     sockets: tuple[Entry, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)

@@ -1,53 +1,103 @@
-"""Which workspace paths are hidden, by gitignore patterns."""
+"""Which workspace paths are hidden: by the policy's gitignore patterns, and then by default."""
 
 import functools
+import os
+import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import Literal
 
-_ENV_TEMPLATES = (".env.example", ".env.sample", ".env.template")
+from fumehood.workspace.secret_files import has_secret_name
+
 # There `.ENV` opens `.env`.
 _NAMES_IGNORE_CASE = sys.platform in ("darwin", "win32")
+_BRACES = r"(?<![\\$])\{([^{}]*,[^{}]*)\}"
+_MOST_SPELLINGS = 1000
+# Signs of a regular expression, and of several patterns written as one.
+_OTHER_SYNTAX = r"^\^|(?<!\\)\$$|(?<!\\)\||[,; ]\s*\*\."
+_ADVICE = "write one gitignore pattern relative to the workspace, such as 'secrets/' or '*.pem'"
 
 
 class HideRules:
+    """Decides by name alone. A file that is hidden by default may yet be spared for its content."""
+
     def __init__(
-        self, patterns: Sequence[str] = (), *, ignore_case: bool = _NAMES_IGNORE_CASE
+        self,
+        patterns: Sequence[str] = (),
+        workspace: Sequence[str] = (),
+        *,
+        ignore_case: bool = _NAMES_IGNORE_CASE,
     ) -> None:
-        """Raises ValueError for a pattern that would match nothing."""
-        self._ignore_case = ignore_case
-        patterns = [pattern.lower() if ignore_case else pattern for pattern in patterns]
-        self._custom = [(pattern.startswith("!"), _matcher(pattern)) for pattern in patterns]
+        """`workspace` holds its spellings. Raises ValueError for a pattern that matches nothing."""
+        self._fold: Callable[[str], str] = str.lower if ignore_case else str
+        self._rules: list[tuple[bool, Callable[[str, bool], bool]]] = []
+        # Patterns that may name files outside the workspace, as globs.
+        self.absolute: list[str] = []
+        for written in patterns:
+            negated = written.lstrip().startswith("!")
+            try:
+                for pattern in spellings(written.lstrip().removeprefix("!")):
+                    self._add(pattern, negated, workspace)
+            except ValueError:
+                raise ValueError(f"{written!r} can match nothing: {_ADVICE}") from None
 
-    def hides(self, relative: str, *, is_folder: bool) -> bool:
-        """Whether this entry is hidden, given that no folder above it is. The last match wins."""
-        if self._ignore_case:
-            relative = relative.lower()
-        for negated, matches in reversed(self._custom):
-            if matches(relative, is_folder):
-                return not negated
-        name = relative.rpartition("/")[2]
-        is_env = name == ".env" or name.startswith(".env.")
-        # A folder named .env is usually a virtual environment.
-        return is_env and not is_folder and name not in _ENV_TEMPLATES
+    def match(self, relative: str, *, is_folder: bool) -> Literal["policy", "default"] | None:
+        """What hides this entry, given that no folder above it is hidden. The last match wins."""
+        for negated, matches in reversed(self._rules):
+            if matches(self._fold(relative), is_folder):
+                return None if negated else "policy"
+        return "default" if has_secret_name(relative, is_folder=is_folder) else None
 
-    def hides_or_lies_in_hidden(self, relative: str, *, is_folder: bool) -> bool:
-        names = relative.split("/")
-        folders = ("/".join(names[:count]) for count in range(1, len(names)))
-        return any(self.hides(folder, is_folder=True) for folder in folders) or self.hides(
-            relative, is_folder=is_folder
+    def lies_in_hidden(self, relative: str) -> bool:
+        return any(self.match(folder, is_folder=True) for folder in _folders_above(relative))
+
+    def _add(self, pattern: str, negated: bool, workspace: Sequence[str]) -> None:
+        if os.path.isabs(pattern) and not negated:
+            self.absolute.append(pattern)
+        for root in map(self._fold, workspace):
+            if f"{self._fold(pattern)}/".startswith(root.replace(os.sep, "/") + "/"):
+                self._add(pattern[len(root) :].removesuffix("/") or "/*", negated, ())
+        # Unlike git, an exception inside a hidden folder works: the rest of it is hidden instead.
+        for folder in _folders_above(pattern.strip("/")) if negated else ():
+            if "*" not in folder and self.match(folder, is_folder=True):
+                self._rules.append((True, _matcher(self._fold(f"/{folder}/"))))
+                self._rules.append((False, _matcher(self._fold(f"/{folder}/*"))))
+        self._rules.append((negated, _matcher(self._fold(pattern))))
+
+
+def spellings(pattern: str) -> list[str]:
+    """The pattern, and what it means to someone who types it as for a shell or for Windows."""
+    expanded = list(islice(_without_braces(pattern), _MOST_SPELLINGS + 1))
+    if len(expanded) > _MOST_SPELLINGS or re.search(_OTHER_SYNTAX, expanded[0]):
+        raise ValueError
+    found = [pattern, *expanded, *(os.path.expanduser(os.path.expandvars(p)) for p in expanded)]
+    found += [re.sub(r"\\(?=\w|\*|\.\w)", "/", each) for each in found if not each.startswith("\\")]
+    return list(dict.fromkeys(re.sub("//+", "/", each) for each in found))
+
+
+def _without_braces(pattern: str) -> Iterator[str]:
+    if not (found := re.search(_BRACES, pattern)):
+        yield pattern
+        return
+    for choice in found[1].split(","):
+        yield from _without_braces(
+            pattern[: found.start()] + choice.strip() + pattern[found.end() :]
         )
+
+
+def _folders_above(relative: str) -> list[str]:
+    names = relative.split("/")
+    return ["/".join(names[:count]) for count in range(1, len(names))]
 
 
 @functools.lru_cache(maxsize=1024)
 def _matcher(pattern: str) -> Callable[[str, bool], bool]:
     from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
-    regex = GitIgnoreSpecPattern(pattern).regex
-    if regex is None or {".", ".."} & set(pattern.removeprefix("!").split("/")):
-        raise ValueError(
-            f"{pattern!r} can match nothing: write a gitignore pattern relative to the workspace, "
-            "such as 'secrets/' or '*.pem'"
-        )
+    regex = None if "[[:" in pattern else GitIgnoreSpecPattern(pattern).regex
+    if regex is None or {".", ".."} & set(pattern.split("/")):
+        raise ValueError
 
     def matches(relative: str, is_folder: bool) -> bool:
         # The library's wildcards stop at a newline, which a file name may hold.

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from fumehood.workspace.hiding import HideRules
 from fumehood.workspace.snapshot import Snapshot, Stamp, snapshot, snapshot_files
+from fumehood.workspace.startup_files import is_startup_file
 from fumehood.workspace.survey import Survey, survey
 
 if TYPE_CHECKING:
@@ -135,7 +136,8 @@ class Index:
         if self._survey and (
             not is_plain
             or os.path.basename(path) in _GIT_NAMES
-            or self._rules.hides(relative, is_folder=False)
+            or self._rules.match(relative, is_folder=False)
+            or bool(status and is_startup_file(relative)) != (path in self._survey.startup_files)
             or path in self._survey.hidden
             or path in self._survey.sockets
         ):

@@ -13,6 +13,8 @@ from fumehood.workspace import git
 from fumehood.workspace.files import is_real_folder
 from fumehood.workspace.hiding import HideRules
 from fumehood.workspace.paths import relative_to
+from fumehood.workspace.snapshot import snapshot
+from fumehood.workspace.startup_files import is_startup_file
 
 # Deeper than this, a path could not be given to the kernel in one piece.
 _LONGEST_FOLDER_PATH = 3500
@@ -20,7 +22,11 @@ _LONGEST_FOLDER_PATH = 3500
 
 @dataclass
 class Survey:
+    """What one walk found, as absolute paths."""
+
+    # By name. One that is hidden by default may yet be spared for its content.
     hidden: list[str] = field(default_factory=list)
+    startup_files: set[str] = field(default_factory=set)
     sockets: list[str] = field(default_factory=list)
     git_folders: list[str] = field(default_factory=list)
     # Files and links named .git, which point to a git folder.
@@ -28,14 +34,6 @@ class Survey:
     # Folders that cannot be listed, so that anything might be in them.
     opaque: list[str] = field(default_factory=list)
     entries: int = 0
-
-    def trusted(self) -> list[str]:
-        """What git trusts as things stand now, whether or not it exists."""
-        paths = list(self.git_pointers)
-        for folder in self.git_folders:
-            with contextlib.suppress(OSError):  # It is being removed.
-                paths.extend(git.trusted_paths(folder))
-        return paths
 
 
 def survey(
@@ -56,7 +54,10 @@ def survey(
         found.entries += len(entries)
         for name, entry in entries.items():
             is_folder = is_real_folder(entry)
-            if rules and rules.hides(_beneath(root, entry), is_folder=is_folder):
+            relative = _beneath(root, entry)
+            if not is_folder and is_startup_file(relative, is_link=entry.is_symlink()):
+                found.startup_files.add(entry.path)
+            if rules and rules.match(relative, is_folder=is_folder):
                 found.hidden.append(entry.path)
             elif is_folder:
                 if name != "objects" or os.path.basename(folder) != ".git":
@@ -91,7 +92,7 @@ def _note_special(
     with contextlib.suppress(OSError):
         if stat.S_ISSOCK(entry.stat(follow_symlinks=False).st_mode):
             found.sockets.append(entry.path)
-        elif rules and entry.is_dir() and rules.hides(_beneath(root, entry), is_folder=True):
+        elif rules and entry.is_dir() and rules.match(_beneath(root, entry), is_folder=True):
             found.hidden.append(entry.path)
 
 
@@ -105,6 +106,18 @@ def real_paths_within(paths: Iterable[str], roots: Iterable[str]) -> list[str]:
             if any(relative_to(root, real) not in (None, ".") for root in roots):
                 found.append(real)
     return found
+
+
+def other_names(root: str, paths: Iterable[str]) -> list[str]:
+    """The hard links beneath `root` to these files. It walks only if one of them has any."""
+    shared = set()
+    for path in paths:
+        with contextlib.suppress(OSError):
+            status = os.lstat(path)
+            if stat.S_ISREG(status.st_mode) and status.st_nlink > 1:
+                shared.add(status.st_ino)
+    stamps = snapshot(root).stamps if shared else {}
+    return [os.path.join(root, path) for path, stamp in stamps.items() if stamp.inode in shared]
 
 
 def locked_folders_above(paths: Iterable[str], roots: Iterable[str]) -> list[str]:

@@ -35,8 +35,8 @@ def bubblewrap_arguments(profile: Profile, host: Host, *, for_spawner: bool = Fa
     """The fork server is left able to make namespaces and a /proc, and closes both to each call."""
     arguments = ["--unshare-all", "--unshare-user", "--die-with-parent", "--new-session"]
     arguments += ["--as-pid-1", "--hostname", "fumehood", "--cap-drop", "ALL"]
-    if host.is_root:
-        # For our own first process, which seals the device nodes and then drops them.
+    if host.is_root or (profile.pinned_links and not for_spawner):
+        # For our own first process, which seals device nodes, pins links and then drops them.
         arguments += ["--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SETPCAP"]
         arguments += ["--cap-add", "CAP_SETFCAP"] if for_spawner else []
     if "--disable-userns" in host.flags and not for_spawner:
@@ -91,7 +91,7 @@ def pinned_folders(profile: Profile) -> list[str]:
     roots = outermost(profile.write)
     guarded = [entry.path for entry in (*profile.hidden, *profile.protected)]
     folders: set[str] = set()
-    for path in (*guarded, *profile.write):
+    for path in (*guarded, *profile.pinned_links, *profile.write):
         while (path := os.path.dirname(path)) not in folders:
             if path in roots or not within_any(path, roots):
                 break

@@ -137,6 +137,7 @@ class Cell:
             limit=limit if ended.code else None,
             start_error=None if number is None else f"{job.argv[0]}: {os.strerror(number)}",
             observed=tuple(report.observed),
+            unguarded=report.unguarded,
         )
 
 

@@ -8,6 +8,7 @@ It answers in lines, on a socket that the tool never holds:
     started                      the tool is about to run
     unrunnable ERRNO             the program could not be executed
     late                         the time limit has passed
+    unguarded PATH               the host has replaced this file, which took its mount away
     saw OPERATION ERRNO TARGET   see the observer
     exit STATUS CPU MEMORY TASKS SCRATCH
 
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from fumehood.profiles.linux.setup import Setup
 
 _CHECK_INTERVAL_MS = 50
+_EACCES = 13
 # An empty file costs the kernel about this much memory.
 _BYTES_PER_INODE = 1024
 
@@ -44,12 +46,19 @@ def main() -> None:
     try:
         if setup["is_root"] and not kernel.seal_devices():
             launch.report(link, "missing", "read-only-devices")
-        kernel.drop_capabilities()
+        drop_privileges(setup, link, owns_mounts=False)
         kernel.forbid_new_privileges()
         kernel.load_filter(setup["seccomp_call"], setup["allowlist"])
     except Exception as error:
         launch.fail(link, error)
     supervise(setup, link, cgroups)
+
+
+def drop_privileges(setup: "Setup", link: _socket.socket, *, owns_mounts: bool) -> None:
+    links = setup["pinned_links"]
+    if links and not kernel.pin_links(links, owns_mounts=owns_mounts):
+        launch.report(link, "missing", "pinned-links")
+    kernel.drop_capabilities()
 
 
 def supervise(setup: "Setup", link: _socket.socket, cgroups: list[int]) -> "NoReturn":
@@ -59,6 +68,7 @@ def supervise(setup: "Setup", link: _socket.socket, cgroups: list[int]) -> "NoRe
         kernel.set_dumpable(False)  # Closes our memory and descriptors to the tool.
         _write_home(setup)
         wakeups = _listen_for_children()
+        guards = _identities(setup)  # The tool's process then confirms that these are right.
         # Its far end closes as the tool starts, which starts our clock.
         near, far = _socket.socketpair()
         if setup["observer"]:  # Before the fork, so that it is imported once.
@@ -72,9 +82,11 @@ def supervise(setup: "Setup", link: _socket.socket, cgroups: list[int]) -> "NoRe
     except Exception as error:
         launch.fail(link, error)
 
-    status = _wait(tool, setup, link, wakeups, near.fileno())
+    status = _wait(tool, setup, link, wakeups, near.fileno(), guards)
     tasks, scratch = _count_tasks() if status else 0, _scratch_used(setup)
     _kill_everything()
+    for path in _unguarded(setup, guards)[:1]:
+        launch.report(link, "unguarded", os.fsencode(path).hex())
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     cpu_seconds, memory = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
     launch.report(link, "exit", status, cpu_seconds, memory, tasks, scratch)
@@ -100,12 +112,23 @@ def _listen_for_children() -> int:
     return wakeups
 
 
-def _wait(tool: int, setup: "Setup", link: _socket.socket, wakeups: int, starting: int) -> int:
+def _wait(
+    tool: int,
+    setup: "Setup",
+    link: _socket.socket,
+    wakeups: int,
+    starting: int,
+    guards: list[object],
+) -> int:
     """Reap orphans until the tool ends or must be ended. Returns its exit code, or -signal."""
     poller = select.poll()
     poller.register(link, select.POLLRDHUP)
     poller.register(wakeups, select.POLLIN)
     poller.register(starting, select.POLLRDHUP)
+    if (
+        guards
+    ):  # The kernel wakes us as a mount goes. One that only moves is seen at the next check.
+        poller.register(os.open("/proc/self/mountinfo", os.O_RDONLY), select.POLLPRI)
     # The supervisor keeps time too, but not while Ctrl-Z has stopped it.
     deadline = None
     while True:
@@ -123,6 +146,31 @@ def _wait(tool: int, setup: "Setup", link: _socket.socket, wakeups: int, startin
             return -int(signal.SIGKILL)
         if wakeups in ready:
             os.read(wakeups, 4096)
+        if deadline is not None and _unguarded(setup, guards):
+            return -int(signal.SIGKILL)
+
+
+def _identities(setup: "Setup") -> list[object]:
+    """What stands at each guarded path."""
+    found: list[object] = []
+    for path in _guarded_paths(setup):
+        try:
+            status = os.lstat(path)
+            # A new file may get the old one's inode, but not its mount's flags.
+            found.append((status.st_dev, status.st_ino, os.statvfs(path).f_flag))
+        except OSError as error:
+            found.append(error.errno)
+    return found
+
+
+def _guarded_paths(setup: "Setup") -> list[str]:
+    return [*(path for path, _ in setup["guards"]), *setup["pinned_links"]]
+
+
+def _unguarded(setup: "Setup", before: list[object]) -> list[str]:
+    pairs = zip(_guarded_paths(setup), before, _identities(setup), strict=True)
+    # A tool can lock a folder above a guard, which keeps it out as well as us.
+    return [path for path, old, new in pairs if new not in (old, _EACCES)]
 
 
 def _scratch_used(setup: "Setup") -> int:

@@ -107,6 +107,20 @@ def seal_devices() -> bool:
     return True
 
 
+def pin_links(links: tuple[str, ...], *, owns_mounts: bool) -> bool:
+    """Mount each link on itself, so that it cannot be removed. bubblewrap would follow it."""
+    try:
+        if not owns_mounts:
+            _call("unshare", _CLONE_NEWNS)
+        for link in links:
+            descriptor = os.open(link, os.O_PATH | os.O_NOFOLLOW)
+            bind(f"/proc/self/fd/{descriptor}", f"/proc/self/fd/{descriptor}")
+            os.close(descriptor)
+    except OSError:
+        return False
+    return True
+
+
 def fork_into_namespaces(call_number: int) -> int:
     """`fork`, for a process with one thread, whose child is process 1 of new namespaces."""
     flags = _CLONE_NEWNS | _CLONE_NEWIPC_USER_PID_NET | _SIGCHLD

@@ -18,6 +18,7 @@ class Report:
     def __init__(self) -> None:
         self.started = False
         self.late = False
+        self.unguarded: str | None = None
         self.error: str | None = None
         self.start_errno: int | None = None
         self.layers: list[str] = []
@@ -37,6 +38,8 @@ class Report:
                 self.started = True
             case ["late"]:
                 self.late = True
+            case ["unguarded", path]:
+                self.unguarded = os.fsdecode(bytes.fromhex(path))
             case ["error", *text]:
                 self.error = " ".join(text)
             case ["layer", name]:

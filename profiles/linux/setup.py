@@ -22,6 +22,7 @@ class Setup(TypedDict):
     home_files: dict[str, bytes]
     # Paths that must be mount points, each with the inode expected there unless it is a mask.
     guards: list[tuple[str, int | None]]
+    pinned_links: tuple[str, ...]
     is_root: bool
     writable: list[str]
     landlock_abi: int
@@ -65,6 +66,7 @@ def build_setup(
             *((entry.path, entry.inode) for entry in bound),
             *((entry.path, None) for entry in profile.hidden),
         ],
+        pinned_links=profile.pinned_links,
         is_root=os.getuid() == 0,
         writable=[
             *scratch,

@@ -98,7 +98,7 @@ def _serve_one_call(
         kernel.mount_private_ptys()
         kernel.mount_proc(setup["private_proc_files"])
         kernel.raise_loopback()
-        kernel.drop_capabilities()
+        init.drop_privileges(setup, link, owns_mounts=True)
     except Exception as error:
         launch.fail(link, error)
     init.supervise(setup, link, cgroups)

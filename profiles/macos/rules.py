@@ -110,7 +110,7 @@ def _path_rules(profile: Profile, scratch: Scratch) -> Iterator[_Rule]:
     yield _Rule(reason, "allow", "file-read-metadata", "literal", listed)
 
     writable = [path for path, access in grants.items() if access == "write"]
-    guarded = [*grants, *hidden, *protected]
+    guarded = [*grants, *hidden, *protected, *profile.pinned_links]
     pinned = {path for path in {*guarded, *_folders_above(guarded)} if within_any(path, writable)}
     reason = "Renaming one of these would move its contents out from under their rules."
     yield _Rule(reason, "deny", "file-write-unlink", "literal", sorted(pinned))

@@ -1,9 +1,12 @@
 import os
+import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from fumehood.executor import ConfigurationError
-from support import SECRET, git, need, output, sh, write
+from support import SECRET, eventually, git, need, output, python, sh, write
 
 
 @pytest.mark.parametrize(
@@ -126,3 +129,143 @@ def test_git_add_passes_over_hidden_files(hood, workspace):
     write(workspace / "code.py")
     output(sh(hood, "git init -q && git add -A && git commit -qm first"))
     assert git(workspace, "ls-files") == "code.py\n"
+
+
+def seen_both_ways(hood, path):
+    """By a program, and by the built-in."""
+    return {hood.exec(["cat", path]).stdout, hood.call("read_file", {"path": path}).value or ""}
+
+
+READING = {"session": {"tools": ["read_file"]}}
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "{ws}/a/plans.doc",
+        "{ws}/a",
+        "~/ws/a/*.doc",
+        "$HOME/ws/a",
+        "*.{{odt, doc}}",
+        "a\\plans.doc",
+        " a/",
+    ],
+)
+def test_pattern_as_people_type_it_hides(supervisor, workspace, monkeypatch, pattern):
+    monkeypatch.setenv("HOME", str(workspace.parent))
+    write(workspace / "a/plans.doc", SECRET)
+    write(workspace / "other", "shown")
+    hood = supervisor({**READING, "sandbox": {"hide": [pattern.format(ws=workspace)]}})
+    assert (seen_both_ways(hood, "a/plans.doc"), seen_both_ways(hood, "other")) == ({""}, {"shown"})
+
+
+@pytest.mark.parametrize("pattern", [r"\.pem$", "^key", "(a|b)", "*.pem,*.key", "[[:digit:]]"])
+def test_pattern_in_another_syntax_is_refused_by_name(supervisor, pattern):
+    with pytest.raises(ConfigurationError, match=re.escape(repr(pattern))):
+        supervisor(sandbox={"hide": [pattern]})
+
+
+def test_absolute_pattern_hides_in_a_granted_folder(supervisor, tmp_path):
+    files = [write(tmp_path / "data" / name, name) for name in ("a.doc", "b.txt")]
+    hood = supervisor(sandbox={"read": [tmp_path / "data"], "hide": [f"{tmp_path}/data/*.doc"]})
+    assert hood.exec(["cat", *files]).stdout == "b.txt"
+
+
+def test_exception_inside_a_hidden_folder_works(supervisor, workspace):
+    for name in ("keys/a/public", "keys/a/private", "keys/b"):
+        write(workspace / name, f"{name}\n")
+    hood = supervisor(sandbox={"hide": ["keys/", "!keys/a/public"]})
+    assert sh(hood, "cat keys/a/* keys/b").stdout == "keys/a/public\n"
+
+
+def test_well_known_secret_files_are_hidden_and_their_harmless_kin_are_not(supervisor, workspace):
+    names = ".netrc a/.git-credentials .ssh/config id_ed25519 prod.env .aws/credentials a.tfstate"
+    hidden = dict.fromkeys([*names.split(), "server.key", "config/secrets.yml"], "walnut")
+    hidden[".npmrc"] = "//localhost/:_authToken=walnut"
+    hidden["tls.pem"] = "walnut -----BEGIN PRIVATE KEY-----"
+    shown = dict.fromkeys(["id_rsa.pub", "example.env", "node_modules/a/test.key"], "plain")
+    shown["a/.npmrc"] = "save-exact=true\n//localhost/:_authToken=${NPM_TOKEN}"
+    shown["ca.pem"] = "-----BEGIN CERTIFICATE-----"
+    for name, text in (hidden | shown).items():
+        write(workspace / name, text)
+    hood = supervisor(READING)
+    assert {name for name in hidden | shown if seen_both_ways(hood, name) == {""}} == set(hidden)
+    assert all("" not in seen_both_ways(hood, name) for name in shown)
+    write(workspace / "a/.npmrc", hidden[".npmrc"])
+    assert seen_both_ways(hood, "a/.npmrc") == {""}
+
+
+def test_file_is_spared_only_while_git_can_show_its_bytes(supervisor, workspace):
+    need("git")
+    file = write(workspace / "app/.env.test", "committed")
+    hood = supervisor(READING)
+    git(workspace, "init", "-q")
+    assert seen_both_ways(hood, "app/.env.test") == {""}
+    git(workspace, "add", ".")
+    git(workspace, "commit", "-qm", "first")
+    assert seen_both_ways(hood, "app/.env.test") == {"committed"}
+    assert output(sh(hood, "git status --porcelain")) == ""
+    assert supervisor(sandbox={"hide": [".env.test"]}).exec(["cat", file]).stdout == ""
+    write(file, "walnut")
+    assert seen_both_ways(hood, "app/.env.test") == {""}
+
+
+@pytest.mark.parametrize("forgery", ["index", "alternates"])
+def test_tool_cannot_have_a_file_spared(supervisor, workspace, tmp_path, forgery):
+    need("git")
+    file = write(workspace / ".env", "walnut")
+    for folder in (workspace, tmp_path / "other"):
+        git(tmp_path, "init", "-q", folder)
+    blob = git(tmp_path / "other", "hash-object", "-w", file).strip()
+    hood = supervisor(READING)
+    output(sh(hood, f"git update-index --add --cacheinfo 100644,{blob},.env"))
+    if forgery == "alternates":
+        output(sh(hood, f"echo {tmp_path}/other/.git/objects > .git/objects/info/alternates"))
+        assert git(workspace, "show", ":.env") == "walnut"  # The host's git can, a tool's cannot.
+    assert seen_both_ways(hood, ".env") == {""}
+
+
+@pytest.mark.parametrize("line", ["rm .env", "mv .env x", "ln -sf y .env", "rm step", "mv a b"])
+def test_link_that_hides_its_target_stays(supervisor, workspace, line):
+    write(workspace / "a/settings", SECRET)
+    (workspace / "step").symlink_to("a")
+    (workspace / ".env").symlink_to("step/settings")
+    result = sh(supervisor(), line)
+    assert (result.status, "pinned-links" in result.enforcement.missing) == ("failed", False)
+    assert sh(supervisor(), "cat */settings").stdout == ""
+    (workspace / ".env").unlink()
+    assert SECRET in sh(supervisor(), "cat a/settings").stdout
+
+
+def test_other_name_of_a_hidden_file_is_hidden(hood, workspace):
+    (workspace / "twin").hardlink_to(write(workspace / ".env", SECRET))
+    assert sh(hood, "cat twin").stdout == ""
+    (workspace / ".env").unlink()
+    assert sh(hood, "cat twin").stdout == SECRET
+
+
+@pytest.mark.parametrize("save", ["rename over", "move aside", "delete"])
+@pytest.mark.parametrize("name", [".env", ".git/config"])
+def test_call_is_stopped_when_the_host_replaces_a_guarded_file(hood, workspace, name, save):
+    file = write(workspace / name, "old")
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(sh, hood, "echo begun; touch started; sleep 40; touch late")
+        eventually((workspace / "started").exists)
+        if save == "rename over":
+            write(workspace.parent / "new", SECRET).replace(file)
+        else:
+            file.rename(workspace / "backup~") if save == "move aside" else file.unlink()
+            write(file, SECRET)
+    result = call.result()
+    assert (result.status, (workspace / "late").exists()) == ("killed", False)
+    assert result.error.startswith(f"{name} was replaced from outside")
+    assert result.stdout == ("" if name == ".env" else "begun\n")
+
+
+def test_deep_folders_cost_few_mounts(hood, workspace):
+    nest = "import os\nfor _ in range(2400): os.mkdir('a'); os.chdir('a')"
+    try:
+        assert [each.code for each in python(hood, nest).warnings] == ["unreadable_folder"]
+        assert int(output(sh(hood, "wc -l < /proc/self/mountinfo"))) < 300
+    finally:
+        subprocess.run(["rm", "-rf", workspace / "a"], check=True)

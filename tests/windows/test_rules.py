@@ -78,11 +78,11 @@ def test_hazardous_path_is_refused_without_being_looked_up(path, code):
     assert judge(proposal, replace(windows_rules(), windows_paths=False), look).findings == []
 
 
-@pytest.mark.parametrize("path", [".ENV", "secrets/a", "SECRETS/a"])
+@pytest.mark.parametrize("path", ["secrets/a", "SECRETS/a"])
 def test_hiding_ignores_case_where_names_do(path):
     for ignore_case in (True, False):
         rules = HideRules(["Secrets/"], ignore_case=ignore_case)
-        assert rules.hides_or_lies_in_hidden(path, is_folder=False) == ignore_case
+        assert bool(rules.match(path, is_folder=False) or rules.lies_in_hidden(path)) == ignore_case
 
 
 @pytest.mark.parametrize("rule", [{"programs": ["echo"]}, {"deny_commands": ["git push"]}])
