@@ -11,7 +11,7 @@ _LOOKS_BLANK = (
     r"[\xa0\u034f\u115f\u1160\u1680\u17b4\u17b5\u180b-\u180d\u2000-\u200a\u202f\u205f\u2800\u3000"
     r"\u3164\ufe00-\ufe0f\uffa0\ufff9-\ufffc\U0001d159\U000e0100-\U000e01ef]"
 )
-_REPEATED = r"(\\u[0-9a-f]{4}|\\.|.)\1{39,}+"
+_REPEATED = r"(\\u[0-9a-f]{4}|\\[nrt]| )\1{39,}+"
 # What a small terminal shows above the prompt.
 _ROWS, _COLUMNS = 12, 80
 _LONGEST_VALUE, _LONGEST_COMMAND, _MOST_LISTED = 140, 70, 8

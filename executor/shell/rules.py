@@ -119,7 +119,7 @@ class TerminalRules:
 
 
 def commands_in(line: str) -> Iterator[str]:
-    """For a reader: each program once with its first arguments, so that none hides among repeats."""
+    """For a reader: each program once, as it is first used, so that none hides among repeats."""
     from fumehood.executor.shell.analysis import analyse
 
     by_program: dict[str, list[str]] = {}
