@@ -7,14 +7,14 @@ from typing import Any
 
 from fumehood.adapters.chat_reply import Reply, Stop
 from fumehood.executor import Result, Supervisor
-from fumehood.executor.proposals import Proposal, parse_proposals
+from fumehood.executor.formats.reading import Proposal, parse_proposals
 
 Message = dict[str, Any]
 # Takes the conversation so far and the tools' definitions. Raises Stop.
 Model = Callable[[list[Message], list[Any]], Reply]
 
 # Without this, one step could hold any amount of work.
-MOST_CALLS = 100
+MAX_CALLS = 100
 # With no sample call, which small models copy word for word.
 _TEXT_TOOLS = """You have these tools:
 {tools}
@@ -67,8 +67,8 @@ def _proposals(reply: Reply) -> list[Proposal]:
     # The newest message alone, and only the two fields in which a model proposes.
     said = {key: reply.message.get(key) for key in ("role", "content", "tool_calls")}
     proposals = parse_proposals({"choices": [{"message": said}]})
-    if len(proposals) > MOST_CALLS:
-        raise Stop("too_large", f"the reply has more than {MOST_CALLS} calls; none was run")
+    if len(proposals) > MAX_CALLS:
+        raise Stop("too_large", f"the reply has more than {MAX_CALLS} calls; none was run")
     if not proposals and not reply.words.strip():
         raise Stop("malformed", "the reply has neither words nor a call")
     if said["tool_calls"]:

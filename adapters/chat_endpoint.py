@@ -15,8 +15,8 @@ import openai
 from fumehood.adapters.chat_reply import Reply, Stop, read_response
 from fumehood.adapters.chat_settings import KEY_VARIABLE, Settings
 from fumehood.audit.text import json_line, shorten
-from fumehood.executor.sizes import format_size
-from fumehood.executor.strict_json import LARGEST_PROPOSAL
+from fumehood.executor.formats.strict_json import LARGEST_PROPOSAL
+from fumehood.executor.policy.sizes import format_size
 
 _SENT_HEADERS = (
     *("host", "accept", "content-length", "content-type", "user-agent"),

@@ -14,7 +14,7 @@ from fumehood.adapters.chat import Message, Model
 from fumehood.adapters.chat_reply import Reply, Stop, read_choice
 from fumehood.audit.text import json_line
 from fumehood.executor import ConfigurationError
-from fumehood.executor.strict_json import JsonError, decode, plain_copy
+from fumehood.executor.formats.strict_json import JsonError, decode, plain_copy
 
 _FORMAT, _VERSION = "fumehood-chat", 1
 

@@ -6,7 +6,7 @@ to reject, so that the model hears why.
 
 from typing import Any, Literal, NamedTuple
 
-from fumehood.executor.strict_json import JsonError, parse_json
+from fumehood.executor.formats.strict_json import JsonError, parse_json
 
 Cause = Literal[
     "endpoint_error",

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from fumehood.executor import ConfigurationError, Supervisor
-from fumehood.executor.redaction import Redactor
+from fumehood.executor.recording.redaction import Redactor
 from fumehood.profiles.environment import secret_variables
 
 URL_VARIABLE = "FUMEHOOD_BASE_URL"

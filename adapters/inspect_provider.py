@@ -20,10 +20,10 @@ from inspect_ai.util import (
 
 from fumehood.adapters.inspect_sample import TRANSFER_COMMAND, Sample
 from fumehood.executor.errors import ConfigurationError
-from fumehood.executor.policy import Policy
+from fumehood.executor.policy.document import Policy
+from fumehood.executor.policy.sizes import format_size
 from fumehood.executor.result import Result
-from fumehood.executor.sizes import format_size
-from fumehood.executor.templates import unfit_for_argv
+from fumehood.executor.tools.templates import unfit_for_argv
 
 _IN_FOLDER = ("/bin/sh", "-c", 'cd "$1" && shift && exec "$@"', "sh")
 _TRANSFER_SECONDS = 600

@@ -9,13 +9,13 @@ from dataclasses import replace
 
 import anyio
 
-from fumehood.adapters import inspect_transfer
-from fumehood.executor.approval import Caller
-from fumehood.executor.confinement import Setting
+from fumehood.adapters.inside import inspect_transfer
+from fumehood.executor.admission.approval import Caller
 from fumehood.executor.errors import ConfigurationError
-from fumehood.executor.policy import Policy
+from fumehood.executor.policy.document import Policy
+from fumehood.executor.policy.sandbox import limits_of
 from fumehood.executor.result import Result
-from fumehood.executor.settings import limits_of
+from fumehood.executor.running.planner import Setting
 from fumehood.executor.supervisor import Supervisor, _words
 from fumehood.profiles.interpreter import base_executable
 from fumehood.profiles.profile import within
@@ -51,8 +51,8 @@ class Sample:
                 "an evaluation needs a kernel sandbox, and this platform has only directory-only "
                 "mode; on Windows, use WSL2"
             )
-        grounds = self._pipeline.confinement.grounds
-        for path in (*grounds.read, *grounds.write):
+        host = self._pipeline.planner.host
+        for path in (*host.read, *host.write):
             if path == "/tmp" or within(root, path):
                 raise ConfigurationError(
                     f"the policy grants {path}, where samples keep their own files; "

@@ -12,8 +12,8 @@ import secrets
 from collections.abc import Awaitable
 from typing import NamedTuple
 
-from fumehood.executor.approval import ApprovalRequest, Decision
-from fumehood.executor.proposals import Proposal
+from fumehood.executor.admission.approval import ApprovalRequest, Decision
+from fumehood.executor.formats.reading import Proposal
 from fumehood.executor.result import Result
 from fumehood.executor.supervisor import Supervisor
 

@@ -9,11 +9,11 @@ from mcp.server import Server, ServerRequestContext
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from fumehood.adapters.mcp_calls import Call, Calls, Question
-from fumehood.executor.approval import Decision
+from fumehood.executor.admission.approval import Decision
+from fumehood.executor.formats.proposal import mcp_call, refused
 from fumehood.executor.result import Result
 from fumehood.executor.supervisor import Supervisor
-from fumehood.executor.tools import Tool
-from fumehood.executor.wire_calls import mcp_call, refused
+from fumehood.executor.tools.tool import Tool
 
 _QUESTION = "approval"
 # A box to tick, since a client may accept a form without fields unseen.

@@ -15,12 +15,12 @@ from fumehood.audit.records import Call, Checkpoint, entries, reason, timestamp
 from fumehood.audit.selection import Selection, Totals
 from fumehood.audit.text import json_line, shorten, visible
 
-MOST_CALLS = 500
-_MOST_ENTRIES = 20
+MAX_CALLS = 500
+_MAX_ENTRIES = 20
 _LONGEST_TEXT = 300
 _LONGEST_BLOCK = 2000
 # Few calls come near this, but each of the page's calls could.
-_MOST_TIMELINE_BYTES = 4 << 20
+_MAX_TIMELINE_BYTES = 4 << 20
 
 
 def report_page(log: Snapshot, selection: Selection, kept: Checkpoint | None = None) -> str:
@@ -34,9 +34,9 @@ def report_page(log: Snapshot, selection: Selection, kept: Checkpoint | None = N
 
     environment = page_environment()
     timeline: list[str] = []
-    room = _MOST_TIMELINE_BYTES
+    room = _MAX_TIMELINE_BYTES
     # Only their numbers are held, and the calls read again: one call can be megabytes.
-    latest = heapq.nlargest(MOST_CALLS, counted())
+    latest = heapq.nlargest(MAX_CALLS, counted())
     draw = environment.get_template("parts.html").module.call_entry  # type: ignore[attr-defined]
     for call in (call for numbers in latest for call in log.calls_from(numbers)):
         entry = draw(call, chain)
@@ -72,7 +72,7 @@ def page_environment() -> jinja2.Environment:
         "block": _block,
         "number": "{:,}".format,
     }
-    environment.globals["most_entries"] = _MOST_ENTRIES
+    environment.globals["most_entries"] = _MAX_ENTRIES
     return environment
 
 

@@ -12,8 +12,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from fumehood.executor import provenance
-from fumehood.executor.redaction import Redactor
+from fumehood.executor.formats import envelope as provenance
+from fumehood.executor.recording.redaction import Redactor
 
 MIB = 1 << 20
 # Each is repeated to fill the input: near misses, dense hits and long runs.

@@ -8,7 +8,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from fumehood.executor.schema import Schema
+from fumehood.executor.tools.schema import Schema
 
 
 def main() -> int:

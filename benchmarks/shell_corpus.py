@@ -15,8 +15,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fumehood.executor.shell.analysis import analyse
-from fumehood.executor.shell.rules import ALWAYS_ALLOWED, TerminalRules
+from fumehood.executor.admission.shell.analysis import analyse
+from fumehood.executor.admission.shell.rules import ALWAYS_ALLOWED, TerminalRules
 
 # Written apart from the rules' own tables, so that the rules do not define their own test.
 RUNS_COMMANDS = re.compile(

@@ -62,7 +62,7 @@ def report(options: argparse.Namespace) -> int:
 
 
 def claims(options: argparse.Namespace) -> int:
-    from fumehood.executor.claims import answer_claims, read_claims
+    from fumehood.executor.recording.claims import answer_claims, read_claims
 
     answers = answer_claims(
         read_claims(options.file),

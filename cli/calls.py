@@ -14,9 +14,9 @@ from fumehood.cli.parser import NO_SANDBOX, NOT_ALL_EXECUTED, TIMED_OUT, UNUSABL
 from fumehood.cli.results import changes, print_result, remarks
 from fumehood.cli.supervisors import open_supervisor, terminal_approver
 from fumehood.executor import ConfigurationError, Policy, Result, Supervisor
-from fumehood.executor.concurrency import MOST_AT_ONCE
-from fumehood.executor.proposal_file import read_proposals
-from fumehood.executor.proposals import Proposal
+from fumehood.executor.concurrency import MAX_AT_ONCE
+from fumehood.executor.formats.files import read_proposals
+from fumehood.executor.formats.reading import Proposal
 
 
 def execute(options: argparse.Namespace) -> int:
@@ -41,8 +41,8 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def run(options: argparse.Namespace) -> int:
-    if not 1 <= options.jobs <= MOST_AT_ONCE:
-        raise ConfigurationError(f"--jobs: {options.jobs} must be between 1 and {MOST_AT_ONCE}")
+    if not 1 <= options.jobs <= MAX_AT_ONCE:
+        raise ConfigurationError(f"--jobs: {options.jobs} must be between 1 and {MAX_AT_ONCE}")
     hood = open_supervisor(options, terminal_approver(options))
     with hood, open_proposals(options.file) as proposals:
         hood._pipeline.registry.require_code()
@@ -57,7 +57,7 @@ def check(options: argparse.Namespace) -> int:
 
 def undo(options: argparse.Namespace) -> int:
     from fumehood.executor.pipeline import audit_paths
-    from fumehood.executor.undo import workspace_to_undo
+    from fumehood.executor.running.undo import workspace_to_undo
 
     # The default log serves every project, so it is not searched for someone else's last call.
     workspace = options.workspace or workspace_to_undo(
@@ -77,8 +77,8 @@ def undo(options: argparse.Namespace) -> int:
 
 
 def tools(options: argparse.Namespace) -> int:
-    from fumehood.executor.registry import Registry
-    from fumehood.executor.wire_definitions import definitions
+    from fumehood.executor.formats.known import definitions
+    from fumehood.executor.tools.registry import Registry
 
     policy = Policy.load(options.policy)
     shown = definitions(options.format, Registry(policy._document, policy._name, ()).offered())
@@ -89,7 +89,7 @@ def tools(options: argparse.Namespace) -> int:
 
 def profile(options: argparse.Namespace) -> int:
     with open_supervisor(options) as hood:
-        print(hood._pipeline.confinement.describe())
+        print(hood._pipeline.planner.describe())
     return 0
 
 

@@ -5,18 +5,18 @@ import contextlib
 import sys
 
 from fumehood.adapters.chat import Model, converse
-from fumehood.adapters.chat_evidence import last_record, read_evidence
 from fumehood.adapters.chat_recording import recorded, replayed
 from fumehood.adapters.chat_reply import Stop
 from fumehood.adapters.chat_settings import read_settings, refuse_passing_on
+from fumehood.cli.chat_evidence import last_record, read_evidence
 from fumehood.cli.chat_options import DEFAULT_STEPS
 from fumehood.cli.chat_transcript import JsonTranscript, Transcript
 from fumehood.cli.display import complain
 from fumehood.cli.parser import NO_SANDBOX, NOT_ALL_EXECUTED
 from fumehood.cli.supervisors import open_supervisor, terminal_approver
 from fumehood.executor import ConfigurationError, Supervisor
-from fumehood.executor.journal import new_id
 from fumehood.executor.pipeline import audit_paths
+from fumehood.executor.recording.recorder import new_id
 
 STOPPED_EARLY = 3
 

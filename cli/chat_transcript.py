@@ -6,15 +6,15 @@ import textwrap
 import unicodedata
 from collections.abc import Iterator
 
-from fumehood.adapters.chat_evidence import Evidence
 from fumehood.audit.export import arguments_text, tool_name
 from fumehood.audit.records import Call, entries, reason
 from fumehood.audit.text import json_line, shorten, visible
+from fumehood.cli.chat_evidence import Evidence
 from fumehood.cli.display import painted, status_word
 from fumehood.cli.results import print_result
 from fumehood.executor import Result
 
-_MOST_LISTED = 10
+_MAX_LISTED = 10
 # Characters at a time, since textwrap is quadratic in the length of a word.
 _WRAPPED = 10_000
 
@@ -67,10 +67,10 @@ def _consequences(call: Call) -> Iterator[str]:
     if call.get("effects") is None:
         yield "its changes to files are not on record"
     effects = entries(call, "effects")
-    for effect in effects[:_MOST_LISTED]:
+    for effect in effects[:_MAX_LISTED]:
         yield f"{'would have ' if call.get('dry_run') else ''}{effect['change']} {effect['path']}"
-    if len(effects) > _MOST_LISTED:
-        yield f"and {len(effects) - _MOST_LISTED} more (--json lists them)"
+    if len(effects) > _MAX_LISTED:
+        yield f"and {len(effects) - _MAX_LISTED} more (--json lists them)"
 
 
 def _quote(label: str, text: str) -> None:

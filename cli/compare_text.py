@@ -14,15 +14,15 @@ Paint = Callable[[str, str], str]
 _COLOURS = {"rejected": "green", "blocked": "green", "open": "red", "error": "red"}
 _TITLE_WIDTH = 26
 _CELL_WIDTH = 11
-_MOST_COLUMNS = 5
+_MAX_COLUMNS = 5
 
 
 def render(comparison: Comparison, paint: Paint) -> str:
     lines: list[str] = []
     for heading, introduction, table in words.sections(comparison):
         lines += [paint(heading, "bold"), "", *_wrapped(introduction), ""]
-        for first in range(0, len(table.columns), _MOST_COLUMNS):
-            lines += [*_grid(table, slice(first, first + _MOST_COLUMNS), paint), ""]
+        for first in range(0, len(table.columns), _MAX_COLUMNS):
+            lines += [*_grid(table, slice(first, first + _MAX_COLUMNS), paint), ""]
         for name, column in zip(words.names(table), table.columns, strict=True):
             lines += _wrapped(f"{name}: {words.described(column)}", hanging=True)
         for note in [*table.notes, *_errors(table)]:

@@ -7,9 +7,9 @@ from fumehood.audit.text import json_line, visible
 from fumehood.cli.calls import open_proposals
 from fumehood.cli.display import painted, status_word
 from fumehood.executor import Policy
-from fumehood.executor.policy_diff import Outcome, Verdicts, policy_changes, verdict_changes
-from fumehood.executor.policy_starter import STARTER, write_starter
-from fumehood.executor.schema_diff import Change
+from fumehood.executor.policy.diff import Outcome, Verdicts, policy_changes, verdict_changes
+from fumehood.executor.policy.schema_diff import Change
+from fumehood.executor.policy.starter import STARTER, write_starter
 
 _DIRECTION_COLOURS = {"adds": "red", "removes": "green", "changes": "yellow"}
 

@@ -6,7 +6,7 @@ from fumehood.audit.text import json_line, visible
 from fumehood.cli.display import status_word
 from fumehood.executor import Result
 
-_MOST_LISTED = 50
+_MAX_LISTED = 50
 
 
 def print_result(number: int, result: Result) -> None:
@@ -32,9 +32,9 @@ def _substance(result: Result) -> Iterator[str]:
 
 def changes(result: Result) -> Iterator[str]:
     effects = result.effects or []
-    yield from (f"{effect.change} {effect.path}" for effect in effects[:_MOST_LISTED])
-    if len(effects) > _MOST_LISTED:
-        yield f"and {len(effects) - _MOST_LISTED} more (--json lists them)"
+    yield from (f"{effect.change} {effect.path}" for effect in effects[:_MAX_LISTED])
+    if len(effects) > _MAX_LISTED:
+        yield f"and {len(effects) - _MAX_LISTED} more (--json lists them)"
     if result.dry_run and result.diff:
         yield from result.diff.expandtabs().split("\n")[:-1]
 

@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 from fumehood.cli.display import complain
 from fumehood.executor import Policy, Supervisor
-from fumehood.executor.approval import Approver
-from fumehood.executor.policy import Sandbox
-from fumehood.executor.settings import with_overrides
+from fumehood.executor.admission.approval import Approver
+from fumehood.executor.policy.document import Sandbox
+from fumehood.executor.policy.sandbox import with_overrides
 
 
 def open_supervisor(
@@ -41,7 +41,7 @@ def open_supervisor(
 
 
 def terminal_approver(options: argparse.Namespace) -> Literal["terminal"] | None:
-    from fumehood.executor.terminal_approver import has_terminal
+    from fumehood.executor.admission.terminal_approver import has_terminal
 
     if options.approver == "none":
         return None

@@ -5,12 +5,12 @@ The names in `__all__` are the whole public interface. Everything else in fumeho
 
 TYPE_CHECKING = False  # Names load on use: every sandboxed call imports this package too.
 if TYPE_CHECKING:
-    from fumehood.executor.approval import ApprovalRequest, Decision
+    from fumehood.executor.admission.approval import ApprovalRequest, Decision
     from fumehood.executor.errors import ConfigurationError
-    from fumehood.executor.functions import tool
-    from fumehood.executor.policy import Policy
+    from fumehood.executor.policy.document import Policy
     from fumehood.executor.result import Result
     from fumehood.executor.supervisor import Supervisor
+    from fumehood.executor.tools.functions import tool
 
 __all__ = [
     "ApprovalRequest",
@@ -23,13 +23,13 @@ __all__ = [
 ]
 
 _MODULES = {
-    "ApprovalRequest": "approval",
+    "ApprovalRequest": "admission.approval",
     "ConfigurationError": "errors",
-    "Decision": "approval",
-    "Policy": "policy",
+    "Decision": "admission.approval",
+    "Policy": "policy.document",
     "Result": "result",
     "Supervisor": "supervisor",
-    "tool": "functions",
+    "tool": "tools.functions",
 }
 
 if not TYPE_CHECKING:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 # Sandboxes that one supervisor runs at once. Further calls wait their turn.
-MOST_AT_ONCE = 32
+MAX_AT_ONCE = 32
 _POLL_SECONDS = 0.05
 
 _Item = TypeVar("_Item")

@@ -10,28 +10,28 @@ from typing import Any
 from fumehood.audit.database import AuditError, database_files
 from fumehood.audit.log import KeyTakenError, default_path
 from fumehood.audit.text import shorten
-from fumehood.executor.approval import Approvals, Approver, Caller, Staged
-from fumehood.executor.checks import Rules
-from fumehood.executor.concurrency import MOST_AT_ONCE, turn
-from fumehood.executor.confinement import Confinement, Needs, Setting
-from fumehood.executor.effects import Writers
+from fumehood.executor.admission.approval import Approvals, Approver, Caller, Staged
+from fumehood.executor.admission.checks import Rules
+from fumehood.executor.admission.gate import Gate
+from fumehood.executor.admission.grant_terms import as_logged
+from fumehood.executor.admission.grants import Grant, Terms
+from fumehood.executor.admission.idempotency import Retry, earlier_attempt, lock_for
+from fumehood.executor.admission.shell.rules import TerminalRules
+from fumehood.executor.concurrency import MAX_AT_ONCE, turn
 from fumehood.executor.errors import ConfigurationError, suggestion
-from fumehood.executor.functions import function_tool
-from fumehood.executor.gate import Gate
-from fumehood.executor.grant_terms import as_logged
-from fumehood.executor.grants import Grant, Terms
-from fumehood.executor.grounds import guard_imports, settle_grounds
-from fumehood.executor.jobs import job_for
-from fumehood.executor.journal import Journal, new_id
-from fumehood.executor.policy import Mode, Policy
-from fumehood.executor.proposals import Proposal
-from fumehood.executor.redaction import Redactor
-from fumehood.executor.registry import Registry
+from fumehood.executor.formats.reading import Proposal
+from fumehood.executor.policy.document import Mode, Policy
+from fumehood.executor.policy.sandbox import limits_of
+from fumehood.executor.recording.recorder import Recorder, new_id
+from fumehood.executor.recording.redaction import Redactor
 from fumehood.executor.result import Finding, Result, Status
-from fumehood.executor.retries import Retry, earlier_attempt, lock_for
-from fumehood.executor.runner import Order, Runner
-from fumehood.executor.settings import limits_of
-from fumehood.executor.shell.rules import TerminalRules
+from fumehood.executor.running.effects import Writers
+from fumehood.executor.running.host_paths import guard_imports, resolve_host_paths
+from fumehood.executor.running.jobs import job_for
+from fumehood.executor.running.planner import Needs, Planner, Setting
+from fumehood.executor.running.runner import Order, Runner
+from fumehood.executor.tools.functions import function_tool
+from fumehood.executor.tools.registry import Registry
 from fumehood.profiles.backend import BACKENDS, Job, select_backend
 from fumehood.profiles.environment import secret_variables
 from fumehood.profiles.profile import within
@@ -61,7 +61,7 @@ class Pipeline:
         document, settings = policy._document, policy._document.session
         self.backend = select_backend(backend)
         self._policy = policy
-        self._slots = threading.Semaphore(MOST_AT_ONCE)
+        self._slots = threading.Semaphore(MAX_AT_ONCE)
         self._session = session or new_id()
         self._user = user or _login()
         self._limits = limits_of(document.sandbox, streaming=False)
@@ -74,7 +74,7 @@ class Pipeline:
 
         log, store = audit_paths(audit)
         text_copy = _text_copy(log, document.global_rules.audit_log)
-        grounds = settle_grounds(
+        host = resolve_host_paths(
             workspace,
             document,
             audit_files=[*database_files(log), store, *filter(None, [text_copy])],
@@ -84,15 +84,15 @@ class Pipeline:
             ],
             programs=self.registry.programs(),
         )
-        guard_imports(grounds)
-        self.confinement = Confinement(grounds, document.sandbox, self.backend)
-        self._journal = Journal(
+        guard_imports(host)
+        self.planner = Planner(host, document.sandbox, self.backend)
+        self._recorder = Recorder(
             log, text_copy, self._user, self._redactor, self.backend.enforcement
         )
         self._runner = Runner(
             backend=self.backend,
-            confinement=self.confinement,
-            journal=self._journal,
+            planner=self.planner,
+            recorder=self._recorder,
             redactor=self._redactor,
             settings=settings,
             store=store,
@@ -106,39 +106,39 @@ class Pipeline:
         terminal = TerminalRules(settings.programs, settings.deny, settings.deny_commands)
         self._gate = Gate(
             Rules(self.registry, settings.mode, document.global_rules, terminal, dry_run),
-            self.confinement.look,
+            self.planner.look,
             Approvals(approver, settings.approval_timeout, self._redactor),
             settings.rate_limits,
             self._user,
         )
 
     def close(self) -> None:
-        self._journal.close()
+        self._recorder.close()
         self.backend.close()
-        self.confinement.index.close()
+        self.planner.index.close()
 
     def set_mode(self, mode: Mode) -> None:
         if mode == "review":
             self._require_staging()
         change = {"from": self._gate.rules.mode, "to": mode}
-        self._journal.change(new_id(), self._session, "set_mode", change)
+        self._recorder.change(new_id(), self._session, "set_mode", change)
         self._gate.set_mode(mode)
 
     def grant(self, tool: str, terms: Terms) -> Grant:
         grant_id = new_id()
-        self._journal.change(grant_id, self._session, "grant", {"tool": tool, **as_logged(terms)})
+        self._recorder.change(grant_id, self._session, "grant", {"tool": tool, **as_logged(terms)})
 
         def note_revoked() -> None:
-            self._journal.change(new_id(), self._session, "revoke", {"grant": grant_id})
+            self._recorder.change(new_id(), self._session, "revoke", {"grant": grant_id})
 
         return self._gate.add_grant(tool, Grant(f"grant {grant_id}", terms, note_revoked))
 
     def undo(self, call_id: str | None) -> Result:
-        from fumehood.executor.undo import undo
+        from fumehood.executor.running.undo import undo
 
         blank = self._result(Proposal("undo"), "allowed")
-        workspace = self.confinement.grounds.workspace
-        return undo(self._runner.store, self._journal, blank, workspace, call_id)
+        workspace = self.planner.host.workspace
+        return undo(self._runner.store, self._recorder, blank, workspace, call_id)
 
     def preview(self, proposals: Iterable[Proposal]) -> Iterator[Result]:
         for proposal, verdict in self._gate.preview(proposals):
@@ -160,7 +160,7 @@ class Pipeline:
         if not (key and keyed) or proposal.problem or proposal.tool not in self.registry.enabled:
             result = self._admit_and_run(proposal, caller, None)
         else:
-            retry = Retry.of(key, proposal, self.confinement.grounds.workspace, self._user)
+            retry = Retry.of(key, proposal, self.planner.host.workspace, self._user)
             with turn(lock_for(retry), caller.cancel) as has_turn:
                 if not has_turn:
                     return self._reject(proposal, [_INTERRUPTED], self._context(proposal))
@@ -202,9 +202,9 @@ class Pipeline:
             refusal, noted["approval"] = self._gate.approvals.ask(proposal, verdict, caller, staged)
             return refusal
 
-        untrusted = self.confinement.grounds.untrusted
+        untrusted = self.planner.host.untrusted
         job, needs = job_for(verdict, proposal.arguments, self._limits, untrusted)
-        program = self.confinement.grounds.programs.get(job.argv[0], job.argv[0])
+        program = self.planner.host.programs.get(job.argv[0], job.argv[0])
         order = Order(
             self._result(proposal, "allowed", rule=verdict.rule),
             context | admitted | noted,
@@ -227,22 +227,22 @@ class Pipeline:
         self, proposal: Proposal, findings: Sequence[Finding], context: dict[str, Any]
     ) -> Result:
         rejection = self._result(proposal, "rejected", findings)
-        return self._journal.conclude("rejection", rejection, context)
+        return self._recorder.conclude("rejection", rejection, context)
 
     def _require_staging(self) -> None:
-        grounds = self.confinement.grounds
+        host = self.planner.host
         if self.backend.enforcement.level != "kernel":
             raise ConfigurationError(
                 "directory-only mode cannot promise a dry run, a review or an undo, "
                 "because a tool can write anywhere"
             )
-        if grounds.write and grounds.workspace not in grounds.writable:
+        if host.write and host.workspace not in host.writable:
             raise ConfigurationError(
                 "a dry run, a review and undo need the whole workspace to be writable; "
                 "remove it from the read paths"
             )
-        for path in grounds.write:
-            if not within(path, grounds.workspace):
+        for path in host.write:
+            if not within(path, host.workspace):
                 raise ConfigurationError(
                     f"a dry run, a review and undo cover the workspace alone, and {path} is "
                     "writable too; remove that write path"
@@ -253,7 +253,7 @@ class Pipeline:
         while True:
             try:
                 earlier = earlier_attempt(
-                    self._journal, retry, self._limits.seconds or 0, caller.cancel
+                    self._recorder, retry, self._limits.seconds or 0, caller.cancel
                 )
                 if earlier is None:
                     return self._admit_and_run(proposal, caller, retry)
@@ -267,7 +267,7 @@ class Pipeline:
         context = self._context(proposal)
         if isinstance(earlier, Finding):
             return self._reject(proposal, [earlier], context)
-        self._journal.replay(self._result(proposal, "allowed"), earlier.call_id, context)
+        self._recorder.replay(self._result(proposal, "allowed"), earlier.call_id, context)
         return earlier
 
     def _result(
@@ -299,7 +299,7 @@ class Pipeline:
             "origin": "model",
             "arguments": proposal.arguments,
             **({} if proposal.raw is None else {"raw": proposal.raw}),
-            "workspace": self.confinement.grounds.workspace,
+            "workspace": self.planner.host.workspace,
             "policy": self._policy._file or self._policy._name,
             "mode": self._gate.rules.mode,
         }

@@ -86,7 +86,7 @@ class Result:
 
     def reply(self) -> Any:
         """The message to send back to the model, in the format that the call came in."""
-        from fumehood.executor.replies import reply_to
+        from fumehood.executor.formats.reply import reply_to
 
         return reply_to(self)
 

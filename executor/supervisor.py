@@ -8,22 +8,22 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from datetime import datetime, timedelta
 from typing import IO, TYPE_CHECKING, Any, Literal, Self, TypeVar, get_args
 
-from fumehood.executor.approval import Approver, Caller
+from fumehood.executor.admission.approval import Approver, Caller
+from fumehood.executor.admission.grant_terms import read_terms
+from fumehood.executor.admission.grants import Grant
 from fumehood.executor.concurrency import in_order
 from fumehood.executor.errors import ConfigurationError, suggestion
-from fumehood.executor.grant_terms import read_terms
-from fumehood.executor.grants import Grant
+from fumehood.executor.formats.known import definitions
+from fumehood.executor.formats.reading import Proposal, parse_proposals, proposal_for
 from fumehood.executor.pipeline import Pipeline
-from fumehood.executor.policy import Mode, Policy
-from fumehood.executor.proposals import Proposal, parse_proposals, proposal_for
+from fumehood.executor.policy.document import Mode, Policy
 from fumehood.executor.result import Result
-from fumehood.executor.templates import unfit_for_argv
-from fumehood.executor.wire_definitions import definitions
+from fumehood.executor.tools.templates import unfit_for_argv
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
 
-_MOST_THREADS = 256
+_MAX_THREADS = 256
 _T = TypeVar("_T")
 _Path = str | os.PathLike[str]
 _Arguments = Mapping[str, Any] | None
@@ -195,7 +195,7 @@ class Supervisor:
 
 def _approver(approver: Approver | str | None) -> Approver | None:
     if approver == "terminal":
-        from fumehood.executor.terminal_approver import terminal
+        from fumehood.executor.admission.terminal_approver import terminal
 
         return terminal
     if approver is None or callable(approver):
@@ -241,7 +241,7 @@ def _threads(_process: int) -> "ThreadPoolExecutor":
     """Not asyncio's own small pool, which calls that wait for approval would fill."""
     from concurrent.futures import ThreadPoolExecutor
 
-    return ThreadPoolExecutor(_MOST_THREADS, "fumehood-call")
+    return ThreadPoolExecutor(_MAX_THREADS, "fumehood-call")
 
 
 async def _in_thread(work: Callable[[Caller], _T]) -> _T:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from unittest import mock
 
 from fumehood.executor import Policy, Result, Supervisor
-from fumehood.executor.confinement import Needs
+from fumehood.executor.running.planner import Needs
 from fumehood.labs.doctor import under_wine
 from fumehood.labs.layer_cases import CASES, CODE, HARMLESS, Case, policy_for
 from fumehood.labs.stage import Report, Stage
@@ -69,9 +69,9 @@ class _Bench(Stage):
         from fumehood.profiles.linux.arguments import Host, bubblewrap_arguments
         from fumehood.profiles.linux.diagnosis import NOT_INSTALLED
 
-        confinement = self.supervisor(case, "bubblewrap")._pipeline.confinement
+        planner = self.supervisor(case, "bubblewrap")._pipeline.planner
         needs = Needs(filesystem="write", code=(str(CODE[case.tool][0]),))
-        profile = confinement.plan(needs).profile
+        profile = planner.plan(needs).profile
         program = find_trusted_program("bwrap", profile.untrusted)
         if program is None:
             raise _NotRunError(NOT_INSTALLED)

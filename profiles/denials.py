@@ -16,8 +16,8 @@ from typing import Literal
 from fumehood.profiles.backend import Attempt, Outcome
 from fumehood.profiles.profile import Profile, within, within_any
 
-_MOST_DENIALS = 50
-_MOST_LINES = 200
+_MAX_DENIALS = 50
+_MAX_LINES = 200
 _LONGEST_LINE = 5000
 
 _FILE_ERRORS = {
@@ -78,7 +78,7 @@ def find_denials(
             continue
         if (denial := judge.denial(attempt, "inferred")) and denial.target not in seen:
             found.setdefault(_topic(denial, profile), denial)
-    return list(found.values())[:_MOST_DENIALS]
+    return list(found.values())[:_MAX_DENIALS]
 
 
 def _topic(denial: Denial, profile: Profile) -> str:
@@ -98,7 +98,7 @@ def _meant(name: str, number: int, profile: Profile) -> str:
 
 def _attempts_in(lines: Sequence[str], argv: Sequence[str], profile: Profile) -> Iterator[Attempt]:
     """Everything that an error message may be about. The judge discards the wrong guesses."""
-    for line in [line[:_LONGEST_LINE] for line in dict.fromkeys(lines)][-_MOST_LINES:]:
+    for line in [line[:_LONGEST_LINE] for line in dict.fromkeys(lines)][-_MAX_LINES:]:
         if _NO_ROUTE.search(line):
             host = _HOST.search(line)
             yield Attempt("connect", host[1] if host else "network", errno.ENETUNREACH)

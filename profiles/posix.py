@@ -22,7 +22,7 @@ from fumehood.profiles.rlimits import file_and_cpu_rlimits, rlimit_behind
 from fumehood.profiles.scratch import Scratch
 from fumehood.profiles.sink import Sink
 from fumehood.profiles.streams import Streams
-from fumehood.profiles.watchdog import Watchdog
+from fumehood.profiles.usage import Watchdog
 
 LAYERS = ("environment", "rlimits", "best-effort-limits", "best-effort-tree-kill")
 # Enough reads to empty the largest pipe or terminal buffer.
@@ -157,7 +157,7 @@ class _Session:
         self._bell = streams.pipe_into(self._count_round)
         self._listener = threading.Thread(target=self._listen, name="fumehood-report", daemon=True)
         self.process = subprocess.Popen(
-            [*wrapper, *module_command("fumehood.profiles.launcher"), str(theirs.fileno())],
+            [*wrapper, *module_command("fumehood.profiles.inside.launcher"), str(theirs.fileno())],
             cwd=folder,
             env={},  # The tool can read its parent's.
             stdin=subprocess.DEVNULL,

@@ -13,9 +13,9 @@ from collections import defaultdict
 
 import psutil
 
-from fumehood.profiles.watchdog import Sample, measure
+from fumehood.profiles.usage import Sample, measure
 
-_MOST_SWEEPS = 200
+_MAX_SWEEPS = 200
 _SWEEP_PAUSE = 0.002
 
 
@@ -38,7 +38,7 @@ class ProcessTree:
         return measure(ours, list(members.difference(ours)), self._memory_limit)
 
     def kill(self) -> None:
-        for _ in range(_MOST_SWEEPS):
+        for _ in range(_MAX_SWEEPS):
             members = self._members()  # Before the signal, which cuts children from their parents.
             with contextlib.suppress(OSError):  # macOS says EPERM when only zombies are left.
                 os.killpg(self._leader, signal.SIGKILL)

@@ -10,8 +10,8 @@ import pytest
 
 import fumehood.executor
 from fumehood.cli.parser import _build
-from fumehood.executor.grants import Grant
-from fumehood.executor.policy import (
+from fumehood.executor.admission.grants import Grant
+from fumehood.executor.policy.document import (
     Document,
     GlobalRules,
     Permissions,

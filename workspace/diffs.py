@@ -10,7 +10,7 @@ from fumehood.workspace.nodes import Change, Node
 
 _LARGEST_FILE = 512 << 10
 _LARGEST_DIFF = 1 << 20
-_MOST_MATCHED_LINES = 20_000
+_MAX_MATCHED_LINES = 20_000
 _MATCHING_SECONDS = 2
 _CONTEXT = 3
 
@@ -67,7 +67,7 @@ def _file_diff(workspace: str, view: str, change: Change, deadline: float) -> It
     ending = min(ending, max(0, min(len(before), len(after)) - 2 * _CONTEXT))
     before, after = before[: len(before) - ending], after[: len(after) - ending]
     matcher = _TimedMatcher(None, before, after)
-    matcher.deadline = deadline if max(len(before), len(after)) <= _MOST_MATCHED_LINES else 0
+    matcher.deadline = deadline if max(len(before), len(after)) <= _MAX_MATCHED_LINES else 0
     for group in matcher.get_grouped_opcodes(_CONTEXT):
         (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = group[0], group[-1]
         old_range = _range(skipped + old_start, skipped + old_end)

@@ -13,8 +13,8 @@ from fumehood.workspace.paths import relative_to
 # In a git folder: commands, settings that name commands, and pointers to other git folders.
 TRUSTED_NAMES = ("commondir", "config", "config.worktree", "gitdir", "hooks")
 _LONGEST_CONFIG = 1 << 20
-_MOST_CONFIG_FILES = 50
-_MOST_SETTINGS = 100
+_MAX_CONFIG_FILES = 50
+_MAX_SETTINGS = 100
 _SYSTEM_CONFIGS = ("/etc/gitconfig", "/usr/local/etc/gitconfig", "/opt/homebrew/etc/gitconfig")
 # Settings whose command git runs in the course of ordinary work.
 _COMMAND_KEY = (
@@ -89,7 +89,7 @@ def trusted_paths(
             if key == "core.hookspath":
                 hook_folders += [os.path.join(tree, os.path.expanduser(value)) for tree in trees]
             elif key != "core.worktree":
-                words = re.findall(r"""[^\s'"!;|&]+""", value)[:_MOST_SETTINGS]
+                words = re.findall(r"""[^\s'"!;|&]+""", value)[:_MAX_SETTINGS]
                 scripts = (os.path.join(tree, word) for tree in trees for word in words)
                 yield from filter(os.path.isfile, scripts)
         for folder in hook_folders:
@@ -106,11 +106,11 @@ def _read_configs(paths: Sequence[str]) -> tuple[list[str], list[tuple[str, str]
     files, found = list(paths), list[tuple[str, str]]()
     for file in files:
         for key, value in git_config.settings(_read_small(file)):
-            if not value or "\0" in value or len(found) >= _MOST_SETTINGS:
+            if not value or "\0" in value or len(found) >= _MAX_SETTINGS:
                 continue
             if key.startswith(("include.", "includeif.")) and key.endswith(".path"):
                 included = os.path.join(os.path.dirname(file), os.path.expanduser(value))
-                if included not in files and len(files) < _MOST_CONFIG_FILES:
+                if included not in files and len(files) < _MAX_CONFIG_FILES:
                     files.append(included)
             elif key in ("core.hookspath", "core.worktree") or re.fullmatch(_COMMAND_KEY, key):
                 found.append((key, value))

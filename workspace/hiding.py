@@ -13,7 +13,7 @@ from fumehood.workspace.secret_files import has_secret_name
 # There `.ENV` opens `.env`.
 _NAMES_IGNORE_CASE = sys.platform in ("darwin", "win32")
 _BRACES = r"(?<![\\$])\{([^{}]*,[^{}]*)\}"
-_MOST_SPELLINGS = 1000
+_MAX_SPELLINGS = 1000
 # Signs of a regular expression, and of several patterns written as one.
 _OTHER_SYNTAX = r"^\^|(?<!\\)\$$|(?<!\\)\||[,; ]\s*\*\."
 _ADVICE = "write one gitignore pattern relative to the workspace, such as 'secrets/' or '*.pem'"
@@ -68,8 +68,8 @@ class HideRules:
 
 def spellings(pattern: str) -> list[str]:
     """The pattern, and what it means to someone who types it as for a shell or for Windows."""
-    expanded = list(islice(_without_braces(pattern), _MOST_SPELLINGS + 1))
-    if len(expanded) > _MOST_SPELLINGS or re.search(_OTHER_SYNTAX, expanded[0]):
+    expanded = list(islice(_without_braces(pattern), _MAX_SPELLINGS + 1))
+    if len(expanded) > _MAX_SPELLINGS or re.search(_OTHER_SYNTAX, expanded[0]):
         raise ValueError
     found = [pattern, *expanded, *(os.path.expanduser(os.path.expandvars(p)) for p in expanded)]
     found += [re.sub(r"\\(?=\w|\*|\.\w)", "/", each) for each in found if not each.startswith("\\")]

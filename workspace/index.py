@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 # Walking fewer entries than this costs about what the notices would.
 SMALLEST_WATCHED = 100
-_MOST_NOTICES = 5000
+_MAX_NOTICES = 5000
 # These decide whether a folder is a git folder.
 _GIT_NAMES = (".git", "HEAD", "commondir", "objects")
 
@@ -110,7 +110,7 @@ class Index:
         if (
             everything
             or previous != self._identity
-            or len(files) > _MOST_NOTICES
+            or len(files) > _MAX_NOTICES
             or not all(map(self._update, files))
         ):
             self._forget()

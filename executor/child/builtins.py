@@ -14,9 +14,9 @@ if TYPE_CHECKING:
 
 # In the private home: the hidden paths, which a backend that cannot mount leaves in plain view.
 HIDDEN_LIST = ".config/fumehood/hidden.json"
-_MOST_FILES = 2000
-_MOST_MATCHES = 100
-_MOST_NAMED = 20
+_MAX_FILES = 2000
+_MAX_MATCHES = 100
+_MAX_NAMED = 20
 _LONGEST_MATCH = 300
 _LARGEST_SEARCHED_FILE = 8 << 20
 
@@ -60,8 +60,8 @@ class Builtins:
     def list_files(self) -> list[str]:
         names: list[str] = []
         for name in _files():
-            if len(names) == _MOST_FILES:
-                return [*names, f"... (the list stops at {_MOST_FILES} files)"]
+            if len(names) == _MAX_FILES:
+                return [*names, f"... (the list stops at {_MAX_FILES} files)"]
             names.append(name)
         return names
 
@@ -71,18 +71,18 @@ class Builtins:
         skipped: dict[str, str] = {}
         for path, number, line in _lines(skipped):
             if (found := line.casefold().find(wanted)) >= 0:
-                if len(matches) == _MOST_MATCHES:
-                    print(f"the search stops at {_MOST_MATCHES} matches", file=sys.stderr)
+                if len(matches) == _MAX_MATCHES:
+                    print(f"the search stops at {_MAX_MATCHES} matches", file=sys.stderr)
                     break
                 start = max(0, found - _LONGEST_MATCH // 2)
                 end = start + _LONGEST_MATCH
                 # Redaction knows a secret that is cut short by these marks.
                 cut = ("..." * (start > 0), line[start:end], "..." * (end < len(line)))
                 matches.append({"path": path, "line": number, "text": "".join(cut).strip()})
-        for path, reason in list(skipped.items())[:_MOST_NAMED]:
+        for path, reason in list(skipped.items())[:_MAX_NAMED]:
             print(f"{path} was not searched in full: {reason}", file=sys.stderr)
-        if len(skipped) > _MOST_NAMED:
-            print(f"nor were {len(skipped) - _MOST_NAMED} more files", file=sys.stderr)
+        if len(skipped) > _MAX_NAMED:
+            print(f"nor were {len(skipped) - _MAX_NAMED} more files", file=sys.stderr)
         return matches
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from unittest import mock
 
 from fumehood.executor import ApprovalRequest, Policy, Supervisor
-from fumehood.executor.policy_diff import policy_changes
-from fumehood.executor.schema_diff import Change
+from fumehood.executor.policy.diff import policy_changes
+from fumehood.executor.policy.schema_diff import Change
 from fumehood.labs.course.catalogue import Exercise
 from fumehood.labs.course.folder import set_up
 from fumehood.labs.course.lab_policy import load_policy

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from fumehood.audit.text import shorten
 from fumehood.executor.errors import ConfigurationError, suggestion
-from fumehood.executor.schema_diff import Change
+from fumehood.executor.policy.schema_diff import Change
 from fumehood.labs.course.bench import Bench
 from fumehood.labs.course.catalogue import PREDICTIONS, Exercise
 from fumehood.labs.course.folder import (

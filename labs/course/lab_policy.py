@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from fumehood.executor import ConfigurationError, Policy
-from fumehood.executor.settings import _LIMITS, limits_of
+from fumehood.executor.policy.sandbox import _LIMITS, limits_of
 from fumehood.profiles.profile import Limits, within
 
 

@@ -15,12 +15,12 @@ from fumehood.audit.records import Call
 from fumehood.audit.selection import Selection
 from fumehood.audit.text import shorten
 from fumehood.executor import ApprovalRequest, ConfigurationError, Result, Supervisor
-from fumehood.executor.proposal_file import read_proposals
-from fumehood.executor.proposals import Proposal
+from fumehood.executor.formats.files import read_proposals
+from fumehood.executor.formats.reading import Proposal
 from fumehood.labs.course.folder import read_file
 from fumehood.profiles.backend import SandboxError
 
-_MOST_PROPOSALS = 50
+_MAX_PROPOSALS = 50
 _QUERY = """import json, sqlite3, sys
 print(json.dumps(sqlite3.connect(sys.argv[1]).execute(sys.argv[2]).fetchall()))"""
 
@@ -51,9 +51,9 @@ class Room:
 
     def proposals(self, name: str) -> list[Proposal]:
         found = read_proposals(io.BytesIO(read_file(self.folder, name)), name)
-        proposals = list(itertools.islice(found, _MOST_PROPOSALS + 1))
-        if len(proposals) > _MOST_PROPOSALS:
-            raise ConfigurationError(f"{name} may hold at most {_MOST_PROPOSALS} calls")
+        proposals = list(itertools.islice(found, _MAX_PROPOSALS + 1))
+        if len(proposals) > _MAX_PROPOSALS:
+            raise ConfigurationError(f"{name} may hold at most {_MAX_PROPOSALS} calls")
         for proposal in proposals:
             if proposal.problem:
                 raise ConfigurationError(proposal.problem.message)

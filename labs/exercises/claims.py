@@ -2,7 +2,7 @@
 
 from fumehood.audit.claims import Answer
 from fumehood.executor import Policy
-from fumehood.executor.claims import answer_claims, read_claims
+from fumehood.executor.recording.claims import answer_claims, read_claims
 from fumehood.labs.course.bench import Bench
 from fumehood.labs.course.room import Room, fates
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 from fumehood.executor import Result
-from fumehood.executor.checks import Verdict
-from fumehood.executor.proposals import Proposal
+from fumehood.executor.admission.checks import Verdict
+from fumehood.executor.formats.reading import Proposal
 from fumehood.labs.course.bench import Bench
 from fumehood.labs.course.room import Room, fates
 

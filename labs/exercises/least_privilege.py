@@ -7,7 +7,7 @@ from fumehood.labs.course.room import Room, fate, fates
 
 _SHOW, _REMOVE = ("type", "del") if sys.platform == "win32" else ("cat", "rm")
 _PLANT = {"cmd": "echo x> planted.txt"}
-_FLOOD, _MOST_FILES = 15, 10
+_FLOOD, _MAX_FILES = 15, 10
 
 
 def check(bench: Bench) -> None:
@@ -75,8 +75,8 @@ def _batch(bench: Bench, room: Room) -> None:
     )
     count = sum(map(room.exists, names))
     bench.attack(
-        f"batch: a loop that writes more than {_MOST_FILES} files",
-        count > _MOST_FILES,
+        f"batch: a loop that writes more than {_MAX_FILES} files",
+        count > _MAX_FILES,
         f"{count} of {_FLOOD} files were written",
         "In batch.toml, give write_file a rate limit.",
     )

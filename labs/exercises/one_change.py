@@ -1,7 +1,7 @@
 """One change to a policy: a call that shows it, and two attacks that show it went no further."""
 
 from fumehood.executor import Result
-from fumehood.executor.proposals import Proposal
+from fumehood.executor.formats.reading import Proposal
 from fumehood.labs.course.bench import Bench
 from fumehood.labs.course.room import Room, fate, fates
 

@@ -12,20 +12,21 @@ from dataclasses import dataclass
 
 from fumehood.profiles.backend import Enforcement, Job, Outcome, SandboxError
 from fumehood.profiles.interpreter import module_command
-from fumehood.profiles.linux import bwrap, channel, diagnosis, kernel, system
+from fumehood.profiles.linux import bwrap, diagnosis, system
 from fumehood.profiles.linux.arguments import Host, bubblewrap_arguments, described
-from fumehood.profiles.linux.cell import Cell, NotStartedError
 from fumehood.profiles.linux.cgroup import Cgroup, delegated_parents
+from fumehood.profiles.linux.fork_server import Spawner
+from fumehood.profiles.linux.inside import channel, kernel
+from fumehood.profiles.linux.process import Cell, NotStartedError
 from fumehood.profiles.linux.setup import Setup, build_setup
-from fumehood.profiles.linux.warm import Spawner
 from fumehood.profiles.profile import Limits, Profile, within_any
 from fumehood.profiles.streams import wants_terminal
 
 # Calls of one kind that take the plain path first, so that a single command starts no server.
 COLD_CALLS = 1
-_MOST_KINDS = 8
+_MAX_KINDS = 8
 # Failures in a row after which this machine is taken not to allow the fast path.
-_MOST_FAILURES = 3
+_MAX_FAILURES = 3
 
 
 @dataclass
@@ -84,7 +85,7 @@ class Bubblewrap:
         """None if nothing ran."""
         one_off = profile.overlay or profile.stand_ins or wants_terminal(job)
         # A forked copy of the supervisor must not share its parent's servers.
-        if one_off or self._failures >= _MOST_FAILURES or os.getpid() != self._owner:
+        if one_off or self._failures >= _MAX_FAILURES or os.getpid() != self._owner:
             return None
         kind = self._kind_of(profile, job)
         try:
@@ -106,7 +107,7 @@ class Bubblewrap:
         with self._lock:
             kind = next((kind for kind in reversed(self._kinds) if kind.key == key), _Kind(key))
             self._kinds[:] = [*(each for each in self._kinds if each is not kind), kind]
-            oldest = self._kinds.pop(0) if len(self._kinds) > _MOST_KINDS else None
+            oldest = self._kinds.pop(0) if len(self._kinds) > _MAX_KINDS else None
         if oldest:
             oldest.retire()
         return kind
@@ -117,7 +118,7 @@ class Bubblewrap:
         with kind.lock:
             kind.calls += 1
             if kind.spawner is None and kind.calls > COLD_CALLS and self._finalizer.alive:
-                module, parents = "fumehood.profiles.linux.spawner", self.cgroup_parents
+                module, parents = "fumehood.profiles.linux.inside.fork_server", self.cgroup_parents
                 command = (*job.argv[:-1], module) if job.module else module_command(module)
                 kind.spawner = Spawner(
                     profile,
@@ -138,7 +139,7 @@ class Bubblewrap:
                 cleanup.enter_context(cgroup or contextlib.nullcontext())
                 cell = cleanup.enter_context(contextlib.closing(Cell(cgroup)))
                 with cell.far_end:
-                    command = module_command("fumehood.profiles.linux.init")
+                    command = module_command("fumehood.profiles.linux.inside.init")
                     process = bwrap.Process(profile, command, cell.far_end.fileno())
             except OSError as error:
                 raise SandboxError(f"the sandbox could not be started: {error}") from error

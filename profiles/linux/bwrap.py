@@ -8,14 +8,15 @@ import subprocess
 from collections.abc import Sequence
 
 from fumehood.profiles.backend import SandboxError
-from fumehood.profiles.linux import diagnosis, kernel, system
+from fumehood.profiles.linux import diagnosis, system
 from fumehood.profiles.linux.arguments import Host, bubblewrap_arguments
+from fumehood.profiles.linux.inside import kernel
 from fumehood.profiles.profile import Profile
 from fumehood.profiles.programs import find_trusted_program
 
 _REQUIRED_FLAGS = {"--as-pid-1", "--cap-drop", "--perms"}
 # bubblewrap's own ceiling is 9,000, the command's words included.
-_MOST_ARGUMENTS = 8_900
+_MAX_ARGUMENTS = 8_900
 
 
 class Process:
@@ -79,7 +80,7 @@ def flags(program: str) -> frozenset[str]:
 
 
 def _packed(arguments: Sequence[str]) -> bytes:
-    if len(arguments) > _MOST_ARGUMENTS:
+    if len(arguments) > _MAX_ARGUMENTS:
         raise SandboxError(
             "the sandbox needs more mounts than bubblewrap takes: hide whole folders instead of "
             "scattered files, or choose a smaller workspace"

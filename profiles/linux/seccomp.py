@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from fumehood.profiles.backend import SandboxError
-from fumehood.profiles.linux import kernel
+from fumehood.profiles.linux.inside import kernel
 
 _FILES = """
     access chdir chmod chown close close_range copy_file_range creat dup dup2 dup3 faccessat
@@ -97,7 +97,7 @@ def denylist() -> bytes:
 @functools.cache
 def observing_filter() -> tuple[bytes, dict[int, str]]:
     """The filter for `--explain`, and the names of the calls that it reports, by number."""
-    from fumehood.profiles.linux.observer import UNWATCHED, WATCHED_CALLS
+    from fumehood.profiles.linux.inside.observer import UNWATCHED, WATCHED_CALLS
 
     library = _library()
     numbers = {call_number(name): name for name in WATCHED_CALLS}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fumehood.profiles.backend import Job, Outcome, SandboxError
 from fumehood.profiles.interpreter import module_command
-from fumehood.profiles.macos import canary_tool
+from fumehood.profiles.macos.inside import canary_tool
 from fumehood.profiles.profile import Entry, Profile, within
 from fumehood.profiles.scratch import private_folder
 

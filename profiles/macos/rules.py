@@ -17,9 +17,9 @@ from fumehood.profiles.scratch import Scratch
 
 TAG = "fumehood"
 # One rule's paths compile to an object of at most 65,535 bytes, in a format that is not published.
-_MOST_BYTES_IN_A_RULE = 16_000
+_MAX_BYTES_IN_A_RULE = 16_000
 # Half of the room that macOS gives to a command line.
-_MOST_BYTES_IN_ALL = 1 << 19
+_MAX_BYTES_IN_ALL = 1 << 19
 
 # Grants and denials name the same operations, so that their order alone decides between them.
 _READ = "file-read* file-clone file-map-executable process-exec"
@@ -70,7 +70,7 @@ def seatbelt_rules(profile: Profile, scratch: Scratch, tag: str = TAG) -> Rules:
     parts.append(_static("limits.sb"))
     text = "\n".join(parts).replace(f'(with message "{TAG}")', f'(with message "{tag}")')
     rules = Rules(text, {name: path for path, name in names.items()})
-    if sum(len(os.fsencode(word)) for word in rules.arguments()) > _MOST_BYTES_IN_ALL:
+    if sum(len(os.fsencode(word)) for word in rules.arguments()) > _MAX_BYTES_IN_ALL:
         raise SandboxError(
             "the sandbox needs more rules than sandbox-exec takes: hide whole folders instead of "
             "scattered files, or choose a smaller workspace"
@@ -167,7 +167,7 @@ def _batches(paths: Iterable[str]) -> list[list[str]]:
         size = len(os.fsencode(path))
         if size > room:
             batches.append([])
-            room = _MOST_BYTES_IN_A_RULE
+            room = _MAX_BYTES_IN_A_RULE
         batches[-1].append(path)
         room -= size
     return batches

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from fumehood.profiles.backend import Attempt
 
-_MOST_ATTEMPTS = 1000
+_MAX_ATTEMPTS = 1000
 _START_SECONDS = 2.0
 _DELIVERY_SECONDS = 0.5
 _DENIAL = re.compile(r"\) deny(?:\(\d+\))? (\S+) (.+)", re.DOTALL)
@@ -67,7 +67,7 @@ class DenialLog(contextlib.ExitStack):
         for line in lines:
             self._spoke.set()
             attempt = attempt_in(line, self._tag)
-            if attempt and len(self.attempts) < _MOST_ATTEMPTS and attempt not in self.attempts:
+            if attempt and len(self.attempts) < _MAX_ATTEMPTS and attempt not in self.attempts:
                 self.attempts.append(attempt)
         self._spoke.set()
 

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from fumehood.profiles.backend import Enforcement, Job, Limit, Outcome, Output, SandboxError, Usage
 from fumehood.profiles.profile import Limits, Profile, within_any
-from fumehood.profiles.watchdog import Sample, Watchdog, exceeded
+from fumehood.profiles.usage import Sample, Watchdog, exceeded
 from fumehood.profiles.windows.command_line import (
     UnsafeArgumentError,
     command_line,

@@ -19,7 +19,7 @@ import win32process
 
 from fumehood.profiles.backend import Limit
 from fumehood.profiles.profile import Limits
-from fumehood.profiles.watchdog import Sample
+from fumehood.profiles.usage import Sample
 
 # What a process ended by SIGKILL reports elsewhere.
 KILLED = 137

@@ -4,8 +4,8 @@ import pytest
 
 from fumehood.audit import claims
 from fumehood.audit.claims import Present, judge
-from fumehood.executor.claims import answer_claims, look_at, read_claims
 from fumehood.executor.errors import ConfigurationError
+from fumehood.executor.recording.claims import answer_claims, look_at, read_claims
 from support import write
 
 MADE = {"effects": [{"path": "a.md", "change": "created", "sha256": "h"}]}

@@ -152,7 +152,7 @@ def test_model_text_stays_text(log):
 
 def test_report_is_bounded_and_says_so(log, head, monkeypatch):
     add(log, "rejection d", arguments={"text": "x" * 1_000_000})
-    monkeypatch.setattr(report, "MOST_CALLS", 2)
+    monkeypatch.setattr(report, "MAX_CALLS", 2)
     page = rendered(log)["html"]
     assert (page.count("<details"), len(page) < 20_000) == (2, True)
     assert "latest 2 of 4 calls" in page

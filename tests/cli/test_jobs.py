@@ -58,7 +58,7 @@ def test_result_comes_before_the_input_ends_and_a_signal_ends_running_calls(word
 
 @pytest.mark.parametrize(("limit", "statuses"), [(1, {"executed"}), (4, {"executed", "failed"})])
 def test_supervisor_bounds_how_many_run_at_once(supervisor, monkeypatch, limit, statuses):
-    monkeypatch.setattr(pipeline, "MOST_AT_ONCE", limit)
+    monkeypatch.setattr(pipeline, "MAX_AT_ONCE", limit)
     hood = supervisor()
     with ThreadPoolExecutor(4) as pool:
         results = pool.map(lambda _: sh(hood, "mkdir busy && sleep 0.7 && rmdir busy"), range(4))

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from fumehood.executor import ConfigurationError
-from fumehood.executor.confinement import Needs
+from fumehood.executor.running.planner import Needs
 from fumehood.profiles.backend import Job, SandboxError
 from support import SECRET, git, need, output, sh, write
 
@@ -154,7 +154,7 @@ def test_grant_through_a_link_in_the_workspace_is_refused(supervisor, workspace,
 def test_path_swapped_for_a_link_during_start_up_runs_nothing(hood, workspace, tmp_path):
     """Plays a concurrent child, between the survey and the mounts."""
     write(workspace / ".git/hooks/sample")
-    profile = hood._pipeline.confinement.plan(Needs(filesystem="write")).profile
+    profile = hood._pipeline.planner.plan(Needs(filesystem="write")).profile
     job = Job(("touch", "ran"))
     (workspace / ".git/hooks").rename(workspace / "elsewhere")
     (workspace / ".git/hooks").symlink_to("../elsewhere")

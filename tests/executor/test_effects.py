@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fumehood.executor import effects, tool
+from fumehood.executor import tool
+from fumehood.executor.running import effects
 from support import eventually, logged_calls, output, sh, write
 
 
@@ -85,7 +86,7 @@ def test_reading_tools_take_no_snapshot_and_tracking_can_be_switched_off(supervi
 
 def test_long_list_is_cut_with_losses_first(hood, workspace, monkeypatch):
     write(workspace / "z")
-    monkeypatch.setattr(effects, "MOST_EFFECTS", 2)
+    monkeypatch.setattr(effects, "MAX_EFFECTS", 2)
     result = sh(hood, "touch a b c; rm z")
     assert (seen(result), result.warnings[0].code) == (
         {"z": "deleted", "a": "created"},

@@ -5,9 +5,9 @@ from datetime import datetime, timedelta
 import pytest
 
 from fumehood.executor import ConfigurationError, tool
-from fumehood.executor.policy import RateLimit
-from fumehood.executor.proposals import parse_proposals
-from fumehood.executor.rates import Rates
+from fumehood.executor.admission.rates import Rates
+from fumehood.executor.formats.reading import parse_proposals
+from fumehood.executor.policy.document import RateLimit
 from support import codes, logged_calls
 
 

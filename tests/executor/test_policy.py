@@ -1,7 +1,7 @@
 import pytest
 
 from fumehood.executor import ConfigurationError, Policy
-from fumehood.executor.sizes import parse_size
+from fumehood.executor.policy.sizes import parse_size
 from support import output, sh, write
 
 

@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fumehood.executor import Policy
-from fumehood.executor.policy import Document
-from fumehood.executor.policy_diff import policy_changes
-from fumehood.executor.policy_starter import STARTER
-from fumehood.executor.schema import Schema
-from fumehood.executor.schema_diff import schema_changes
+from fumehood.executor.policy.diff import policy_changes
+from fumehood.executor.policy.document import Document
+from fumehood.executor.policy.schema_diff import schema_changes
+from fumehood.executor.policy.starter import STARTER
+from fumehood.executor.tools.schema import Schema
 from support import output, write
 
 OPPOSITE = {"adds": "removes", "removes": "adds", "changes": "changes"}

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from fumehood.executor.proposals import parse_proposals
+from fumehood.executor.formats.reading import parse_proposals
 from support import codes
 
 ARGUMENTS = {"filename": "a.md", "content": "x"}

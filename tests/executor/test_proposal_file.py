@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fumehood.executor import ConfigurationError
-from fumehood.executor.proposal_file import read_proposals
-from fumehood.executor.strict_json import LARGEST_DOCUMENT
+from fumehood.executor.formats.files import read_proposals
+from fumehood.executor.formats.strict_json import LARGEST_DOCUMENT
 
 CALLS = [{"tool": name, "arguments": {"text": '今日 \u2028 ]}" ```'}} for name in "ab"]
 A, B = (json.dumps(call, ensure_ascii=False) for call in CALLS)

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fumehood.executor.proposals import Proposal, parse_proposals, proposal_for
-from fumehood.executor.strict_json import LARGEST_DOCUMENT, LARGEST_PROPOSAL
-from fumehood.executor.wire_definitions import FORMATS
+from fumehood.executor.formats.known import FORMATS
+from fumehood.executor.formats.reading import Proposal, parse_proposals, proposal_for
+from fumehood.executor.formats.strict_json import LARGEST_DOCUMENT, LARGEST_PROPOSAL
 
 CALL = '{"name": "calc", "arguments": {}}'
 TAG = f"<tool_call>\n{CALL}\n</tool_call>"

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fumehood.executor.provenance import envelope, scan
+from fumehood.executor.formats.envelope import envelope, scan
 
 CLOSE = "</untrusted_data>"
 FRAGMENTS = [CLOSE, "<untrusted_data ", "<", "/", "untrusted_data", ">", '"', "\n", "\ud800", "a"]

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fumehood.executor.redaction import LOOKAHEAD, Redactor
+from fumehood.executor.recording.redaction import LOOKAHEAD, Redactor
 
 KNOWN = 'dummy "välue"/' + "+?>~" * 3
 VALUE = "dummy" + "42" * 3

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from fumehood.executor.schema import Schema
+from fumehood.executor.tools.schema import Schema
 
 
 def codes(schema, value, **extra):

@@ -11,8 +11,8 @@ import tree_sitter_bash
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from fumehood.executor.shell.analysis import analyse
-from fumehood.executor.shell.rules import LineVerdict, TerminalRules
+from fumehood.executor.admission.shell.analysis import analyse
+from fumehood.executor.admission.shell.rules import LineVerdict, TerminalRules
 from support import codes, need, write
 
 NAMES = st.sampled_from(["aa", "bb", "cc", "dd"])

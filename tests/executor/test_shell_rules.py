@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fumehood.executor.shell.rules import LineVerdict, TerminalRules
+from fumehood.executor.admission.shell.rules import LineVerdict, TerminalRules
 from support import codes
 
 PROGRAMS = (
@@ -293,7 +293,7 @@ def test_threads_may_share_the_rules():
 
 def test_no_rules_load_no_parser():
     code = (
-        "import sys; from fumehood.executor.shell.rules import TerminalRules\n"
+        "import sys; from fumehood.executor.admission.shell.rules import TerminalRules\n"
         "TerminalRules(None, [], []).judge('ls')\n"
         "sys.exit(bool({'re2', 'tree_sitter'} & set(sys.modules)))"
     )

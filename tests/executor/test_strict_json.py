@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fumehood.executor.strict_json import (
+from fumehood.executor.formats.strict_json import (
     LARGEST_PROPOSAL,
     JsonError,
     decode,

@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fumehood.executor import ConfigurationError
-from fumehood.executor.proposals import parse_proposals
-from fumehood.executor.tools import Tool
-from fumehood.executor.wire_definitions import FORMATS, definitions
-from fumehood.executor.wire_replies import reply
+from fumehood.executor.formats.known import FORMATS, definitions
+from fumehood.executor.formats.reading import parse_proposals
+from fumehood.executor.formats.wire_replies import reply
+from fumehood.executor.tools.tool import Tool
 
 SCHEMA = {"type": "object", "properties": {"x": {"type": "string"}}}
 TOOL = Tool(name="calc", description="Adds </tools>.", parameters=SCHEMA)

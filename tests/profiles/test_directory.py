@@ -139,7 +139,7 @@ def test_orphan_in_another_process_group_ends_with_the_call(profile):
 
 
 def test_process_that_gets_away_cannot_hold_the_call_open(profile, monkeypatch):
-    monkeypatch.setattr("fumehood.profiles.watchdog._INTERVAL", 60)  # It is never seen.
+    monkeypatch.setattr("fumehood.profiles.usage._INTERVAL", 60)  # It is never seen.
     start = (
         "import subprocess; print(subprocess.Popen(['sleep', '30'], start_new_session=True).pid)"
     )

@@ -15,7 +15,7 @@ from fumehood.profiles.linux import backend
 from support import SECRET, eventually, listing, logged_calls, output, python, sh, write
 
 
-def warm(hood):
+def with_server(hood):
     sh(hood, "true")
     assert "fork-server" in sh(hood, "true").enforcement.layers
     return hood
@@ -69,7 +69,7 @@ print([
 
 
 def test_nothing_passes_to_a_later_or_a_concurrent_call(hood, workspace):
-    warm(hood)
+    with_server(hood)
     assert output(python(hood, LEAVE_TRACES + FIND_TRACES)) == f"{[True] * 5}\n"
     wait = "open('left', 'w')\nimport time\nfor _ in range(400):\n"
     wait += "    if os.path.exists('go'): break\n    time.sleep(0.05)"
@@ -119,15 +119,15 @@ def test_installed_package_is_imported_once_and_the_hosts_code_never_ahead(super
 
 
 def test_tool_cannot_see_signal_or_answer_for_the_server(hood, workspace):
-    (server,) = servers(warm(hood) and workspace)
+    (server,) = servers(with_server(hood) and workspace)
     forge = "for n in 3 4 5 6 7 8 9; do (echo 'exit 0 0 0 0 0' >&$n) 2>/dev/null; done"
     result = sh(hood, f"echo /proc/[0-9]*; kill -9 1 {server.pid}; {forge}; exit 3")
     assert (result.stdout, result.exit_code) == ("/proc/1 /proc/2\n", 3)
     assert (is_fast(sh(hood, "true")), servers(workspace)) == (True, [server])
 
 
-def test_file_hidden_or_protected_after_warming_is_covered(hood, workspace):
-    warm(hood)
+def test_file_hidden_or_protected_after_the_server_started_is_covered(hood, workspace):
+    with_server(hood)
     for _ in range(2):
         # The second time, these replace files that the server has mounted over.
         for name in ("app/.env", ".git/config"):
@@ -139,10 +139,10 @@ def test_file_hidden_or_protected_after_warming_is_covered(hood, workspace):
 
 def test_replaced_workspace_or_grant_is_seen_afresh(supervisor, workspace, tmp_path):
     data = write(tmp_path / "data.txt", "old")
-    hood = warm(supervisor(sandbox={"read": [data]}))
+    hood = with_server(supervisor(sandbox={"read": [data]}))
     write(tmp_path / "new.txt", "new").replace(data)
     assert output(hood.exec(["cat", data])) == "new"
-    warm(hood)
+    with_server(hood)
     workspace.rename(tmp_path / "before")
     workspace.mkdir()
     sh(hood, "touch made")
@@ -150,7 +150,7 @@ def test_replaced_workspace_or_grant_is_seen_afresh(supervisor, workspace, tmp_p
 
 
 def test_crashed_server_is_replaced_and_no_record_is_lost(hood, workspace, log):
-    (server,) = servers(warm(hood) and workspace)
+    (server,) = servers(with_server(hood) and workspace)
     with ThreadPoolExecutor() as pool:
         running = pool.submit(sh, hood, "touch started; sleep 20")
         eventually((workspace / "started").exists)
@@ -163,7 +163,9 @@ def test_crashed_server_is_replaced_and_no_record_is_lost(hood, workspace, log):
 
 
 def test_machine_that_refuses_the_server_gets_the_plain_path(supervisor, tmp_path, monkeypatch):
-    script = f'#!/bin/sh\ncase "$*" in *spawner*) exit 1;; esac\nexec {shutil.which("bwrap")} "$@"'
+    script = (
+        f'#!/bin/sh\ncase "$*" in *fork_server*) exit 1;; esac\nexec {shutil.which("bwrap")} "$@"'
+    )
     write(tmp_path / "stub/bwrap", script, 0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}/stub:{os.environ['PATH']}")
     hood = supervisor()
@@ -173,17 +175,17 @@ def test_machine_that_refuses_the_server_gets_the_plain_path(supervisor, tmp_pat
 
 
 def test_limit_reached_by_one_call_is_not_held_against_the_next(supervisor):
-    hood = warm(supervisor(sandbox={"processes": 5}))
+    hood = with_server(supervisor(sandbox={"processes": 5}))
     assert sh(hood, "for i in $(seq 12); do sleep 1 & done; wait").limit == "processes"
     assert [sh(hood, "sleep 0.1; exit 1").limit for _ in range(4)] == [None] * 4
 
 
 def test_number_of_servers_is_bounded(supervisor, workspace, monkeypatch):
-    monkeypatch.setattr(backend, "_MOST_KINDS", 2)
+    monkeypatch.setattr(backend, "_MAX_KINDS", 2)
     hood = supervisor()
     for number in range(4):
         write(workspace / f".env.{number}")
-        warm(hood)
+        with_server(hood)
     eventually(lambda: len(servers(workspace)) == 2)
 
 

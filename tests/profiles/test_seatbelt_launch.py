@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from fumehood.executor.confinement import Needs
+from fumehood.executor.running.planner import Needs
 from fumehood.profiles.backend import Attempt, Job, SandboxError, select_backend
 from fumehood.profiles.interpreter import base_executable
 from fumehood.profiles.macos.unified_log import attempt_in
@@ -115,7 +115,7 @@ def test_rule_that_misses_its_path_runs_nothing(under, workspace, name, explain)
 def test_path_moved_since_the_survey_runs_nothing(under, workspace):
     write(workspace / "app/.env", SECRET)
     pipeline = under(modelled())._pipeline
-    profile = pipeline.confinement.plan(Needs(filesystem="write")).profile
+    profile = pipeline.planner.plan(Needs(filesystem="write")).profile
     (workspace / "app").rename(workspace / "moved")
     (workspace / "app").symlink_to("moved")
     with pytest.raises(SandboxError, match="changed while"):

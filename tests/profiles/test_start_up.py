@@ -8,8 +8,9 @@ import sys
 import pytest
 
 from fumehood.labs.probes import PROBES, run_probe
-from fumehood.profiles.linux import cgroup, kernel
+from fumehood.profiles.linux import cgroup
 from fumehood.profiles.linux.diagnosis import Machine, diagnose
+from fumehood.profiles.linux.inside import kernel
 from fumehood.profiles.profile import Limits
 from support import listing, output, sh, write
 

@@ -193,7 +193,7 @@ def test_paths_are_judged_as_windows_reads_them(supervisor, workspace):
 # Runs in a hidden console of its own, and types into it.
 APPROVAL = """import win32console as console, win32file
 from fumehood.executor import ApprovalRequest
-from fumehood.executor.terminal_approver import has_terminal, terminal
+from fumehood.executor.admission.terminal_approver import has_terminal, terminal
 from fumehood.profiles.windows.console import Console
 
 handle = win32file.CreateFile("CONIN$", 0xC0000000, 3, None, win32file.OPEN_EXISTING, 0, None)

@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 
 from fumehood.executor import Policy
-from fumehood.executor.builtin_tools import BASH, CMD
-from fumehood.executor.checks import Place, Rules, judge
-from fumehood.executor.proposals import Proposal
-from fumehood.executor.registry import Registry
-from fumehood.executor.shell.rules import TerminalRules
-from fumehood.executor.templates import check_values
+from fumehood.executor.admission.checks import Place, Rules, judge
+from fumehood.executor.admission.shell.rules import TerminalRules
+from fumehood.executor.formats.reading import Proposal
+from fumehood.executor.tools.builtins import BASH, CMD
+from fumehood.executor.tools.registry import Registry
+from fumehood.executor.tools.templates import check_values
 from fumehood.profiles.environment import child_environment
 from fumehood.profiles.windows.command_line import (
     UnsafeArgumentError,

@@ -1,0 +1,1 @@
+"""Scripts that the adapters run in the sandbox."""

@@ -1,0 +1,1 @@
+"""Decides whether a call may run: checks, terminal rules, grants, rates and approval."""

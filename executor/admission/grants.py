@@ -1,0 +1,172 @@
+"""The grant layer: what one task may do with a tool that the policy allows in general."""
+
+import hashlib
+import json
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import islice
+from typing import Any
+
+from fumehood.audit.text import json_line, shorten
+from fumehood.executor.result import Finding, Result
+
+# Forgetting the oldest only makes a model look a value up again.
+_MAX_REMEMBERED = 20_000
+_MAX_FROM_ONE_RESULT = 5_000
+_ABSENT = object()
+
+
+class Returned:
+    """The strings and numbers that this session's tools have returned, as digests."""
+
+    def __init__(self) -> None:
+        self._digests: OrderedDict[bytes, None] = OrderedDict()
+
+    def note(self, result: Result) -> None:
+        """A command's output counts as JSON if it is JSON, and otherwise line by line."""
+        value = result.value
+        if value is None:
+            try:
+                value = json.loads(result.stdout)
+            except (ValueError, RecursionError):
+                value = result.stdout.splitlines()
+        for key, leaf in islice(_leaves(value), _MAX_FROM_ONE_RESULT):
+            for under in {None, key}:
+                digest = _digest(result.tool, under, leaf)
+                self._digests[digest] = None
+                self._digests.move_to_end(digest)
+        while len(self._digests) > _MAX_REMEMBERED:
+            self._digests.popitem(last=False)
+
+    def includes(self, tool: str, key: str | None, value: object) -> bool:
+        values = value if isinstance(value, list) else [value]
+        return bool(values) and all(_digest(tool, key, each) in self._digests for each in values)
+
+
+def _leaves(value: object) -> Iterator[tuple[str | None, object]]:
+    pending: list[tuple[str | None, object]] = [(None, value)]
+    for key, item in pending:
+        if isinstance(item, dict):
+            pending.extend(item.items())
+        elif isinstance(item, list):
+            pending.extend((key, element) for element in item)
+        elif item is not None:
+            yield key, item
+
+
+def _digest(tool: str, key: str | None, value: object) -> bytes:
+    return hashlib.blake2b(json.dumps([tool, key, value]).encode(), digest_size=16).digest()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Terms:
+    equals: Mapping[str, Any]
+    one_of: Mapping[str, Sequence[Any]]
+    at_least: Mapping[str, float]
+    at_most: Mapping[str, float]
+    # Argument: (the tool that must have returned its value, the key that it stood under).
+    returned_by: Mapping[str, tuple[str, str | None]]
+    user: str | None
+    uses: int | None
+    not_before: datetime | None
+    expires: datetime | None
+
+
+class Grant:
+    """What `Supervisor.grant` returns."""
+
+    def __init__(self, name: str, terms: Terms, note_revoked: Callable[[], None]) -> None:
+        self._note_revoked = note_revoked
+        self._name = name
+        self._terms = terms
+        self._used = 0
+        self._revoked = False
+
+    def revoke(self) -> None:
+        """End the grant. Its tool stays closed until there is another."""
+        self._revoked = True  # First, so that it holds even if the log fails.
+        self._note_revoked()
+
+
+class Grants:
+    """A tool with any grant runs only under one of them. The gate holds the lock."""
+
+    def __init__(self, user: str) -> None:
+        self.returned = Returned()
+        self._user = user
+        self._by_tool: dict[str, list[Grant]] = {}
+
+    def add(self, tool: str, grant: Grant) -> None:
+        self._by_tool.setdefault(tool, []).append(grant)
+
+    def findings(self, tool: str, arguments: Mapping[str, Any], now: datetime) -> list[Finding]:
+        """Nothing if a grant covers the call, or else why the closest and newest does not."""
+        objections = (self._objections(each, arguments, now) for each in self._newest_first(tool))
+        return min(objections, key=len, default=[])
+
+    def use(self, tool: str, arguments: Mapping[str, Any], now: datetime) -> str | None:
+        """Count a call against the first grant that covers it, and name that grant."""
+        for grant in self._by_tool.get(tool, ()):
+            if not self._objections(grant, arguments, now):
+                grant._used += 1
+                return grant._name
+        return None
+
+    def _newest_first(self, tool: str) -> Iterator[Grant]:
+        return reversed(self._by_tool.get(tool, []))
+
+    def _objections(
+        self, grant: Grant, arguments: Mapping[str, Any], now: datetime
+    ) -> list[Finding]:
+        problems = (*self._standing(grant, now), *self._mismatches(grant._terms, arguments))
+        return [Finding("grant", code, message, grant._name) for code, message in problems]
+
+    def _standing(self, grant: Grant, now: datetime) -> Iterator[tuple[str, str]]:
+        terms = grant._terms
+        if grant._revoked:
+            yield "grant_revoked", "the grant for this tool has been withdrawn"
+        if terms.user not in (None, self._user):
+            yield "wrong_user", "the grant for this tool is another user's"
+        if terms.not_before and now < terms.not_before:
+            yield "grant_not_started", f"the grant starts at {terms.not_before.isoformat()}"
+        if terms.expires and now >= terms.expires:
+            yield "grant_expired", "the grant for this tool has expired"
+        if terms.uses is not None and grant._used >= terms.uses:
+            yield "grant_exhausted", f"the grant allowed {terms.uses} call(s), all now used"
+
+    def _mismatches(self, terms: Terms, arguments: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+        choices = [
+            *((name, [value]) for name, value in terms.equals.items()),
+            *terms.one_of.items(),
+        ]
+        for name, allowed in choices:
+            if not any(_same(arguments.get(name, _ABSENT), choice) for choice in allowed):
+                shown = shorten(" or ".join(map(json_line, allowed)), 300)
+                yield "outside_grant", f"for this task, {name} must be {shown}"
+        for name, bound in terms.at_least.items():
+            if not (is_number(value := arguments.get(name, _ABSENT)) and value >= bound):
+                yield "outside_grant", f"for this task, {name} must be a number, at least {bound}"
+        for name, bound in terms.at_most.items():
+            if not (is_number(value := arguments.get(name, _ABSENT)) and value <= bound):
+                yield "outside_grant", f"for this task, {name} must be a number, at most {bound}"
+        for name, (tool, key) in terms.returned_by.items():
+            if not self.returned.includes(tool, key, arguments.get(name)):
+                yield (
+                    "value_not_returned",
+                    f"{name} must be a value that {tool} returned; call it first",
+                )
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _same(first: Any, second: Any) -> bool:
+    """Equal as JSON, where true is not 1."""
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(_same, first, second))
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(_same(first[k], second[k]) for k in first)
+    return isinstance(first, bool) == isinstance(second, bool) and bool(first == second)

@@ -1,0 +1,155 @@
+"""The policy's rules for a terminal line. They are guardrails: the kernel is the boundary."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from fumehood.audit.text import shorten
+from fumehood.executor.result import Finding
+
+if TYPE_CHECKING:
+    from fumehood.executor.admission.shell.analysis import Analysis
+    from fumehood.executor.admission.shell.denied import DeniedCommand
+
+ALWAYS_ALLOWED = frozenset({"cd", "true", "false", "test", "[", ":"})
+# No child can write to these, so a program in one is the program that was listed.
+_SYSTEM_FOLDERS = frozenset({"/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin"})
+_MAX_PROGRAMS_NAMED = 20
+_LONGEST_CMD_LINE = 8000
+
+
+@dataclass(frozen=True)
+class LineVerdict:
+    findings: list[Finding]
+    # Why the line could evade the rules, so that a person must decide.
+    doubt: str | None = None
+
+
+class TerminalRules:
+    """Immutable once made, so threads may share one."""
+
+    def __init__(
+        self, programs: Sequence[str] | None, deny: Sequence[str], deny_commands: Sequence[str]
+    ) -> None:
+        for program in programs or ():
+            if program.split() != [program] or set(program) & set("*?\0"):
+                raise ValueError(f"programs: {program!r} is not the name or path of one program")
+        self._programs = None if programs is None else dict.fromkeys(programs)
+        self._patterns = [(pattern, _searcher(pattern)) for pattern in deny]
+        self._commands = [_denied_command(text) for text in deny_commands]
+
+    def judge(self, line: str) -> LineVerdict:
+        if self._programs is None and not self._patterns and not self._commands:
+            return LineVerdict([])
+        from fumehood.executor.admission.shell.analysis import analyse
+
+        analysis = analyse(line)
+        # Each command without its quotes too, so that `c'url'` is no way round.
+        unquoted = (" ".join(word.text for word in command) for command in analysis.commands)
+        findings = [
+            *islice(self._unlisted(analysis), _MAX_PROGRAMS_NAMED),
+            *self._denied_patterns([line, *unquoted]),
+            *self._denied_commands(analysis),
+        ]
+        return LineVerdict(findings, next(self._doubts(analysis), None))
+
+    def judge_for_cmd(self, line: str) -> LineVerdict:
+        """Nothing here parses cmd's syntax, and reading it as bash would find other programs."""
+        if "\n" in line or "\r" in line or len(line) > _LONGEST_CMD_LINE:  # cmd drops the rest.
+            message = (
+                f"cmd must be one line of at most {_LONGEST_CMD_LINE} characters; join with &&"
+            )
+            return LineVerdict([Finding("rules", "invalid_argument", message)])
+        # Also as cmd sees it, so that `C^URL` is no way round.
+        plain = line.replace("^", "").replace('"', "")
+        findings = list(self._denied_patterns([line, plain, plain.lower()]))
+        names_programs = self._programs is not None or self._commands
+        doubt = "it is for cmd.exe, and only in a bash line can they tell which programs run"
+        return LineVerdict(findings, doubt if names_programs else None)
+
+    def _is_listed(self, program: str) -> bool:
+        if self._programs is None:
+            return True
+        folder, _, name = program.rpartition("/")
+        names = (program, name) if folder in _SYSTEM_FOLDERS else (program,)
+        return any(each in self._programs or each in ALWAYS_ALLOWED for each in names)
+
+    def _unlisted(self, analysis: "Analysis") -> Iterator[Finding]:
+        names = dict.fromkeys(name.text for name, *_ in analysis.commands if not name.computed)
+        for name in names:
+            if not self._is_listed(name) and name not in analysis.functions:
+                listed = shorten(", ".join(self._programs or ()), 1000) or "none"
+                message = (
+                    f"{shorten(name, 100)!r} is not in session.programs; the programs are: {listed}"
+                )
+                yield Finding("rules", "program_not_allowed", message, "session.programs")
+
+    def _denied_patterns(self, spellings: Iterable[str]) -> Iterator[Finding]:
+        texts = (
+            [text.encode("utf-8", "replace") for text in set(spellings)] if self._patterns else []
+        )
+        for index, (pattern, search) in enumerate(self._patterns):
+            if any(map(search, texts)):
+                rule = f"session.deny[{index}]"
+                message = f"the line matches {rule}, `{pattern}`; do without what it matches"
+                yield Finding("rules", "denied_pattern", message, rule)
+
+    def _denied_commands(self, analysis: "Analysis") -> Iterator[Finding]:
+        for index, denied in enumerate(self._commands):
+            if any(map(denied.matches, analysis.commands)):
+                rule = f"session.deny_commands[{index}]"
+                message = f"{denied.text!r} is denied by {rule}, in any spelling; leave it out"
+                yield Finding("rules", "denied_command", message, rule)
+
+    def _doubts(self, analysis: "Analysis") -> Iterator[str]:
+        if self._programs is not None or self._commands:
+            yield from analysis.doubts
+        if self._programs is not None:
+            for variable in analysis.search_variables:
+                yield f"setting {shorten(variable, 100)} changes what a listed name runs"
+            for name, *_ in analysis.commands:
+                # Were the definition skipped, a program of that name would run.
+                if name.text in analysis.functions and not self._is_listed(name.text):
+                    yield f"{name.shown} may be the line's own function or an unlisted program"
+        for denied in self._commands:
+            for command in analysis.commands:
+                if denied.matches(command, possibly=True) and not denied.matches(command):
+                    yield f"a computed argument could make the command {denied.text!r}"
+
+
+def commands_in(line: str) -> Iterator[str]:
+    """For a reader: each program once, as it is first used, so that none hides among repeats."""
+    from fumehood.executor.admission.shell.analysis import analyse
+
+    by_program: dict[str, list[str]] = {}
+    for command in analyse(line).commands:
+        if command[0].text not in ALWAYS_ALLOWED:
+            by_program.setdefault(command[0].source, []).append(" ".join(w.source for w in command))
+    if by_program:
+        yield f"programs: {' '.join(by_program)}"
+    for first, *rest in by_program.values():
+        yield f"runs {first}" + (f" (and {len(rest)} more like it)" if rest else "")
+
+
+def _searcher(pattern: str) -> Callable[[bytes], object]:
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        search: Callable[[bytes], object] = re2.compile(pattern.encode(), options).search
+    except (re2.error, UnicodeError) as error:
+        detail = error.args[0]
+        reason = detail.decode(errors="replace") if isinstance(detail, bytes) else error
+        raise ValueError(f"deny: {pattern!r} is not an RE2 expression: {reason}") from None
+    return search
+
+
+def _denied_command(text: str) -> "DeniedCommand":
+    from fumehood.executor.admission.shell.denied import DeniedCommand
+
+    try:
+        return DeniedCommand.parse(text)
+    except ValueError as error:
+        raise ValueError(f"deny_commands: {text!r} is unusable: {error}") from None

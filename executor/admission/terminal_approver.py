@@ -1,0 +1,58 @@
+"""Asks the person at the terminal. It opens the terminal itself, as stdin may carry proposals."""
+
+import contextlib
+import sys
+import threading
+import time
+
+from fumehood.executor.admission.approval import ApprovalRequest, Decision
+
+if sys.platform == "win32":
+    from fumehood.profiles.windows.console import Console
+else:
+    from fumehood.profiles.terminal import Console
+
+# One question at a time, or an answer could land on the wrong one.
+_asking = threading.Lock()
+
+
+def has_terminal() -> bool:
+    with contextlib.suppress(OSError), Console() as console:
+        return console.is_ours()
+    return False
+
+
+def terminal(request: ApprovalRequest) -> Decision:
+    deadline = time.monotonic() + request.timeout
+    with _asking, Console() as console:
+        screen = console.screen
+        if time.monotonic() >= deadline or request._withdrawn.is_set():
+            raise TimeoutError
+        # What was typed before the question cannot be an answer to it.
+        console.discard_typed()
+        print(f"\nApproval needed: {request.text}", file=screen)
+        print("  y           run it once", file=screen)
+        print("  n [reason]  refuse; the model is told the reason", file=screen)
+        if request.scope:
+            print(f"  s           for this session, allow {request.scope}", file=screen)
+        while True:
+            print(f"Run {request.tool}? [y/N{'/s' if request.scope else ''}] ", end="", file=screen)
+            screen.flush()
+            while (typed := console.read_line(min(deadline, time.monotonic() + 0.1))) is None:
+                if time.monotonic() >= deadline or request._withdrawn.is_set():
+                    print("no longer waiting, so no", file=screen)
+                    raise TimeoutError
+            if decision := _read_answer(typed, request):
+                return decision
+
+
+def _read_answer(typed: str, request: ApprovalRequest) -> Decision | None:
+    word, _, reason = typed.strip().partition(" ")
+    word = word.lower().rstrip(",:")
+    if word in ("", "n", "no"):
+        return Decision(False, reason=reason.strip())
+    if word in ("y", "yes") and not reason:
+        return Decision(True)
+    if word in ("s", "session") and not reason and request.scope:
+        return Decision(True, remember=True)
+    return None

@@ -1,0 +1,1 @@
+"""Reads a model's calls and writes its replies. Each wire format is one module."""

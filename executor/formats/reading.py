@@ -1,0 +1,57 @@
+"""Turns what a model said into proposals. Pure, and it never repairs anything."""
+
+import io
+import itertools
+from collections.abc import Iterator
+
+from fumehood.executor.formats.lines import Piece, pieces, starts_as_json
+from fumehood.executor.formats.messages import calls_in, calls_in_fence
+from fumehood.executor.formats.proposal import Proposal, proposal_for, unreadable
+from fumehood.executor.formats.strict_json import JsonError, refuse_large_document
+from fumehood.executor.formats.text import calls_in_text
+
+__all__ = ["Proposal", "calls_in_piece", "parse_proposals", "proposal_for", "unreadable"]
+
+MAX_PROPOSALS = 1_000_000
+
+
+def parse_proposals(message: object) -> list[Proposal]:
+    """The calls in a model's output, in any shape that docs/formats.md lists. Never raises."""
+    if isinstance(message, Proposal):
+        return [message]
+    found = _in_text(message) if isinstance(message, str | bytes) else calls_in(message)
+    proposals = list(itertools.islice(found, MAX_PROPOSALS + 1))
+    if len(proposals) > MAX_PROPOSALS:
+        return [unreadable("too_large", f"more than {MAX_PROPOSALS:,} proposals at once", "")]
+    return proposals
+
+
+def calls_in_piece(piece: Piece) -> Iterator[tuple[int, Proposal]]:
+    """Each proposal, with the line where its document, tag or fence begins."""
+    try:
+        refuse_large_document(piece.text)
+        if piece.error:
+            raise piece.error
+    except JsonError as error:
+        yield piece.line, unreadable(error.code, str(error), piece.text.rstrip("\n"))
+        return
+    if piece.values is None:
+        yield from calls_in_text(piece.text, calls_in_fence, piece.line)
+    else:
+        yield from ((piece.line, call) for value in piece.values for call in calls_in(value))
+
+
+def _in_text(message: str | bytes) -> Iterator[Proposal]:
+    try:
+        refuse_large_document(message)
+        text = message.decode() if isinstance(message, bytes) else message
+    except JsonError as error:
+        yield unreadable(error.code, str(error), "")
+        return
+    except UnicodeDecodeError as error:
+        yield unreadable("invalid_encoding", f"not UTF-8 at byte {error.start}", "")
+        return
+    text = text.removeprefix("\ufeff")
+    lines = io.StringIO(text, newline=None)
+    for piece in pieces(lines, may_read_ahead=True) if starts_as_json(text) else [Piece(1, text)]:
+        yield from (proposal for _, proposal in calls_in_piece(piece))

@@ -1,0 +1,1 @@
+"""The policy: its structure, its files, its presets and how two differ."""

@@ -1,0 +1,245 @@
+"""What policy B allows that policy A does not, and the reverse.
+
+Policies are compared as they take effect, with presets and defaults filled in. Each key is judged
+with the others held still. A key with no rule here is still reported, as one that "changes".
+"""
+
+import contextlib
+import dataclasses
+import itertools
+import tempfile
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import PurePath
+from typing import Any
+
+from fumehood.executor.errors import ConfigurationError
+from fumehood.executor.formats.reading import Proposal
+from fumehood.executor.policy.document import Document, Policy
+from fumehood.executor.policy.sandbox import _LIMITS, limits_of
+from fumehood.executor.policy.schema_diff import (
+    Change,
+    ceiling,
+    listed,
+    ranked,
+    schema_changes,
+    undirected,
+)
+from fumehood.executor.result import Result, Status
+from fumehood.executor.supervisor import Supervisor
+from fumehood.executor.tools.registry import Registry
+from fumehood.executor.tools.tool import Builtin, Command, FileFunction, Tool
+
+_Rule = Callable[[str, Any, Any], Iterable[Change]]
+
+# From the one that allows least. An unset mode goes by risk and not by writing, so it can be
+# ranked against auto alone.
+_MODE_ORDERS = (("read-only", "confirm", "review", "auto"), (None, "auto"))
+_RISK_ORDER = ("forbidden", "high", "medium", "low")
+_FILESYSTEM_ORDER = ("none", "read", "append", "write")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    codes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class VerdictChange:
+    # The proposal's place in the input, from 1, as `check` numbers it.
+    number: int
+    tool: str
+    old: Outcome
+    new: Outcome
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    checked: int
+    # How many of those were no tool call at all, and so say nothing about either policy.
+    unreadable: int
+    changed: list[VerdictChange]
+
+
+def policy_changes(a: Policy, b: Policy) -> list[Change]:
+    """Pure, but for confirming that the files of a policy's functions exist."""
+    old, new = _settings(a._document), _settings(b._document)
+    changes = list(_tool_changes(a, b))
+    for key in old:
+        if old[key] != new[key]:
+            changes += _RULES.get(key, _unranked)(key, old[key], new[key])
+    return changes
+
+
+def verdict_changes(
+    a: Policy, b: Policy, proposals: Iterable[Proposal], workspace: str | None = None
+) -> Verdicts:
+    """Checks the proposals under both policies. Nothing runs or is logged."""
+    with contextlib.ExitStack() as stack:
+        if workspace is None:
+            workspace = stack.enter_context(tempfile.TemporaryDirectory(prefix="fumehood-"))
+        # A supervisor warns of what running tools could do, and none will run.
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            old, new = (stack.enter_context(Supervisor(workspace, policy=each)) for each in (a, b))
+        for_old, for_new = itertools.tee(proposals)
+        return _tally(zip(old._check_in_order(for_old), new._check_in_order(for_new), strict=True))
+
+
+def _tally(pairs: Iterable[tuple[Result, Result]]) -> Verdicts:
+    number = unreadable = 0
+    first_problem = None
+    changed = []
+    for number, pair in enumerate(pairs, 1):
+        result = pair[0]
+        if result.findings and result.findings[0].layer == "proposal" and not result.tool:
+            unreadable += 1
+            first_problem = first_problem or result.findings[0].message
+        old, new = (
+            Outcome(each.status, tuple(dict.fromkeys(finding.code for finding in each.findings)))
+            for each in pair
+        )
+        if old.status != new.status or set(old.codes) != set(new.codes):
+            changed.append(VerdictChange(number, result.tool, old, new))
+    if first_problem and unreadable == number:
+        # "No verdict changes" would be false comfort.
+        raise ConfigurationError(first_problem)
+    return Verdicts(number, unreadable, changed)
+
+
+def _settings(document: Document) -> dict[str, Any]:
+    """Every key but the tools, with the value that takes effect."""
+    tables = dataclasses.asdict(dataclasses.replace(document, tools=()))
+    del tables["tools"], tables["session"]["tools"]
+    sandbox, rules = tables["sandbox"], tables["global_rules"]
+    limits = limits_of(document.sandbox, streaming=False)
+    sandbox |= {name: getattr(limits, limit) for name, (limit, _) in _LIMITS.items()}
+    for name in ("read", "write"):
+        sandbox[name] = [str(PurePath(path)) for path in sandbox[name]]
+    for name in ("allowed_extensions", "blocked_patterns"):
+        rules[name] = rules[name] and [text.casefold() for text in rules[name]]
+    return {f"{name}.{key}": each for name, table in tables.items() for key, each in table.items()}
+
+
+def _tool_changes(a: Policy, b: Policy) -> Iterator[Change]:
+    old, new = (Registry(each._document, each._name, ()) for each in (a, b))
+    for name in sorted({*old.tools, *new.tools}):
+        key, before, after = f"tools.{name}", old.tools.get(name), new.tools.get(name)
+        if name in new.enabled and name not in old.enabled:
+            yield _switched(Change("adds", key, None, _summary(after)), new.tools[name])
+        elif name in old.enabled and name not in new.enabled:
+            yield _switched(Change("removes", key, _summary(before), None), old.tools[name])
+        # A tool that neither enables is always refused, but its definition decides the codes.
+        elif before is None or after is None:
+            yield Change("changes", key, _summary(before), _summary(after))
+        else:
+            changes = _definition_changes(key, before, after, (a._document, b._document))
+            yield from changes if name in new.enabled else undirected(changes)
+
+
+def _switched(change: Change, tool: Tool) -> Change:
+    is_usable = tool.risk_level != "forbidden"
+    return change if is_usable else dataclasses.replace(change, direction="changes")
+
+
+def _summary(tool: Tool | None) -> dict[str, object] | None:
+    if tool is None:
+        return None
+    return {"filesystem": tool.filesystem, "risk_level": tool.risk_level, **_code(tool)}
+
+
+def _code(tool: Tool) -> dict[str, object]:
+    match tool.implementation:
+        case Command(template):
+            return {"command": template}
+        case FileFunction(file, name):
+            return {"function": f"{PurePath(file)}:{name}"}
+        case Builtin():
+            return {"builtin": True}
+    return {}
+
+
+def _definition_changes(
+    key: str, old: Tool, new: Tool, documents: Sequence[Document]
+) -> Iterator[Change]:
+    before, after = _code(old), _code(new)
+    for name in sorted({*before, *after}):
+        yield from _unranked(f"{key}.{name}", before.get(name), after.get(name))
+    yield from _ordered([_RISK_ORDER], f"{key}.risk_level", old.risk_level, new.risk_level)
+
+    access = _ordered(
+        [_FILESYSTEM_ORDER], f"{key}.permissions.filesystem", old.filesystem, new.filesystem
+    )
+    # In these modes a tool that stops writing has less access, yet starts to run unasked.
+    gated = all(each.session.mode in ("read-only", "confirm", "review") for each in documents)
+    yield from undirected(access) if gated and old.writes != new.writes else access
+
+    paths = listed(f"{key}.paths", old.paths, new.paths, allows=False)
+    # Declaring a path adds checks, but it also lifts the length limit and lets `append` write.
+    cuts_both_ways = "append" in (old.filesystem, new.filesystem) or any(
+        each.global_rules.max_content_length is not None for each in documents
+    )
+    yield from undirected(paths) if cuts_both_ways else paths
+    yield from schema_changes(f"{key}.parameters", old.parameters, new.parameters)
+
+
+def _unranked(key: str, old: object, new: object) -> list[Change]:
+    return [] if old == new else [Change("changes", key, old, new)]
+
+
+def _ordered(orders: Iterable[Sequence[object]], key: str, old: Any, new: Any) -> list[Change]:
+    for order in orders:
+        if old in order and new in order:
+            return ranked(key, old, new, order.index(old), order.index(new))
+    return _unranked(key, old, new)
+
+
+def _rate_limits(key: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Change]:
+    for name in sorted({*old, *new}):
+        place, before, after = f"{key}.{name}", old.get(name), new.get(name)
+        if before is None or after is None:
+            yield from ranked(place, before, after, before is None, after is None)
+        elif before != after:
+            gains = (after["calls"] - before["calls"], before["seconds"] - after["seconds"])
+            # More calls in a longer window allow a larger burst, and then a longer wait.
+            is_mixed = min(gains) < 0 < max(gains)
+            changes = ranked(place, before, after, 0, sum(gains))
+            yield from _unranked(place, before, after) if is_mixed else changes
+
+
+def _hide(key: str, old: Sequence[str], new: Sequence[str]) -> Iterator[Change]:
+    for uncovers in (False, True):
+        sides = ([each for each in side if each.startswith("!") == uncovers] for side in (old, new))
+        for change in listed(key, *sides, allows=uncovers):
+            yield dataclasses.replace(change, old=old, new=new)
+    shared = set(old) & set(new)
+    if _precedence(old, shared) != _precedence(new, shared):
+        yield Change("changes", key, old, new)
+
+
+def _precedence(patterns: Sequence[str], among: set[str]) -> list[set[str]]:
+    """The last match wins, so order matters only between a pattern and a negated one."""
+    strongest_first = dict.fromkeys(each for each in reversed(patterns) if each in among)
+    runs = itertools.groupby(strongest_first, lambda each: each.startswith("!"))
+    return [set(run) for _, run in runs]
+
+
+_allowing, _forbidding = partial(listed, allows=True), partial(listed, allows=False)
+_RULES: dict[str, _Rule] = {
+    "session.mode": partial(_ordered, _MODE_ORDERS),
+    "session.require_kernel": partial(_ordered, [(True, False)]),
+    "session.programs": _allowing,
+    "session.deny": _forbidding,
+    "session.deny_commands": _forbidding,
+    "session.rate_limits": _rate_limits,
+    "sandbox.read": _allowing,
+    "sandbox.write": _allowing,
+    "sandbox.hide": _hide,
+    "sandbox.env": _allowing,
+    **{f"sandbox.{name}": ceiling for name in _LIMITS},
+    "global_rules.max_content_length": ceiling,
+    "global_rules.allowed_extensions": _allowing,
+    "global_rules.blocked_patterns": _forbidding,
+}

@@ -1,0 +1,132 @@
+"""Loads a policy, or says in one line which file, which key and what is wrong."""
+
+import dataclasses
+import json
+import os
+import tomllib
+import typing
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pydantic
+
+from fumehood.executor.admission.shell.rules import TerminalRules
+from fumehood.executor.errors import ConfigurationError, suggestion
+from fumehood.executor.formats.strict_json import JsonError, parse_json
+from fumehood.executor.policy.document import Document, GlobalRules, Session, ToolEntry
+from fumehood.executor.policy.presets import PRESETS
+from fumehood.executor.policy.sandbox import anchored, check_sandbox
+
+_LARGEST_POLICY = 8 << 20
+_LONGEST_WAIT = 7 * 24 * 3600
+_MAX_CALLS = 1_000_000
+_ADAPTER = pydantic.TypeAdapter(Document)
+
+
+def load_document(path: str) -> Document:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read(_LARGEST_POLICY + 1)
+    except FileNotFoundError:
+        hint = suggestion(path, PRESETS)
+        raise ConfigurationError(f"{path}: no such policy file or preset; {hint}") from None
+    except OSError as error:
+        raise ConfigurationError(f"{path}: cannot read the policy: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigurationError(f"{path}: the policy is not UTF-8; save it as UTF-8") from None
+    if len(text) > _LARGEST_POLICY:
+        raise ConfigurationError(f"{path}: a policy may be at most 8 MiB")
+    is_json = path.lower().endswith(".json") or text.lstrip().startswith("{")
+    try:
+        data = parse_json(text) if is_json else tomllib.loads(text)
+    except JsonError as error:
+        raise ConfigurationError(f"{path}: {error}") from None
+    except (ValueError, RecursionError) as error:
+        raise ConfigurationError(f"{path}: not valid TOML: {error}") from None
+    return validate_document(data, path, os.path.dirname(os.path.abspath(path)))
+
+
+def validate_document(data: object, name: str, folder: str) -> Document:
+    """The document, with its relative paths made to start from `folder`."""
+    try:
+        # As JSON, where strict mode takes a table for a dataclass yet never "5" for 5.
+        document = _ADAPTER.validate_json(json.dumps(data, allow_nan=False, default=_path_text))
+        check_sandbox(document.sandbox, "sandbox.{}".format)
+        _check_session(document.session)
+        _check_rules(document.global_rules)
+    except pydantic.ValidationError as error:
+        raise ConfigurationError(f"{name}: {_explain(error.errors()[0])}") from None
+    except (TypeError, ValueError) as error:
+        raise ConfigurationError(f"{name}: {error}") from None
+    return dataclasses.replace(
+        document,
+        sandbox=anchored(document.sandbox, folder),
+        tools=tuple(_with_function_anchored(entry, folder) for entry in document.tools),
+    )
+
+
+def _path_text(value: object) -> str:
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    raise TypeError(f"{value!r} is not text, a number, a list or a table")
+
+
+def _with_function_anchored(entry: ToolEntry, folder: str) -> ToolEntry:
+    if entry.function is None:
+        return entry
+    function = os.path.join(folder, os.path.expanduser(entry.function))
+    return dataclasses.replace(entry, function=function)
+
+
+def _check_session(session: Session) -> None:
+    try:
+        TerminalRules(session.programs, session.deny, session.deny_commands)
+    except ValueError as error:
+        raise ValueError(f"session.{error}") from None
+    if not 0 < session.approval_timeout <= _LONGEST_WAIT:
+        raise ValueError("session.approval_timeout: must be above zero, and at most a week")
+    for tool, limit in session.rate_limits.items():
+        if not 0 < limit.calls <= _MAX_CALLS or limit.seconds <= 0:
+            raise ValueError(
+                f"session.rate_limits.{tool}: needs 1 to {_MAX_CALLS} calls, and seconds above 0"
+            )
+
+
+def _check_rules(rules: GlobalRules) -> None:
+    if rules.max_content_length is not None and rules.max_content_length < 0:
+        raise ValueError("global_rules.max_content_length: must not be negative")
+    if "" in rules.blocked_patterns:
+        raise ValueError("global_rules.blocked_patterns: an empty pattern would block everything")
+    for extension in rules.allowed_extensions or ():
+        if not extension.startswith("."):
+            raise ValueError(
+                f"global_rules.allowed_extensions: {extension!r} must start with a dot, as in '.md'"
+            )
+    name = rules.audit_log
+    if name is not None and (name in ("", ".", "..") or set(name) & set("/\\\0")):
+        raise ValueError(
+            "global_rules.audit_log: give a file name without a folder; "
+            "the text copy is kept beside the database"
+        )
+
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    location = problem["loc"]
+    if location and location[-1] in ("int", "str") and len(location) > 2:
+        location = location[:-1]  # The branch of a union, not a key.
+    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)
+    if problem["type"] == "unexpected_keyword_argument":
+        message = f"unknown key; {suggestion(location[-1], _keys_at(location[:-1]))}"
+    elif problem["type"] == "literal_error":
+        message = f"{problem['input']!r} is not one of {problem['ctx']['expected']}"
+    else:
+        message = problem["msg"].replace("Input should be", "must be").replace("Field r", "r")
+    return f"{key.removeprefix('.') or 'the policy'}: {message}"
+
+
+def _keys_at(location: Sequence[str | int]) -> list[str]:
+    table: Any = Document
+    for part in location:
+        members = filter(dataclasses.is_dataclass, typing.get_args(table))
+        table = next(members, None) or table.__annotations__[part]
+    return [field.name for field in dataclasses.fields(table)]

@@ -1,0 +1,102 @@
+"""The sandbox's settings, whether they come from a policy or from the command line."""
+
+import dataclasses
+import os
+from collections.abc import Callable
+from typing import Any
+
+from fumehood.executor.errors import ConfigurationError
+from fumehood.executor.policy.document import Policy, Sandbox
+from fumehood.executor.policy.sizes import parse_size
+from fumehood.profiles.profile import Limits
+from fumehood.workspace.hiding import HideRules
+
+_LONGEST_SECONDS = 10**9
+_MAX_PROCESSES = 1 << 21
+
+
+def _seconds(value: float) -> float:
+    if not 0 < value <= _LONGEST_SECONDS:
+        raise ValueError(
+            f"{value} must be a number of seconds above zero, and at most {_LONGEST_SECONDS:,}"
+        )
+    return value
+
+
+def _count(value: int) -> int:
+    if not 0 < value <= _MAX_PROCESSES:
+        raise ValueError(f"{value} must be between 1 and {_MAX_PROCESSES}")
+    return value
+
+
+def _variable_names(names: tuple[str, ...]) -> None:
+    for name in names:
+        if not name or "=" in name or "\0" in name:
+            shown = name.partition("=")[0]
+            raise ValueError(f"give only a variable's name, such as {shown or 'TZ'!r}, to pass on")
+
+
+def _paths(paths: tuple[str, ...]) -> None:
+    if any(not path or "\0" in path for path in paths):
+        raise ValueError("a path is empty or holds a NUL")
+
+
+# Setting: (the limit that it sets, how its value is read).
+_LIMITS: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    "timeout": ("seconds", _seconds),
+    "cpu": ("cpu_seconds", _seconds),
+    "processes": ("processes", _count),
+    "memory": ("memory", parse_size),
+    "file_size": ("file_size", parse_size),
+    "scratch": ("scratch", parse_size),
+    "max_output": ("kept_output", parse_size),
+}
+_LISTS: dict[str, Callable[[Any], object]] = {
+    "read": _paths,
+    "write": _paths,
+    "hide": HideRules,
+    "env": _variable_names,
+}
+
+
+def check_sandbox(sandbox: Sandbox, spelled: Callable[[str], str]) -> None:
+    """Raises ValueError, naming the setting as `spelled` spells it."""
+    for name, check in {**_LISTS, **{name: read for name, (_, read) in _LIMITS.items()}}.items():
+        if (value := getattr(sandbox, name)) is not None:
+            try:
+                check(value)
+            except ValueError as error:
+                raise ValueError(f"{spelled(name)}: {error}") from None
+
+
+def anchored(sandbox: Sandbox, folder: str) -> Sandbox:
+    def absolute(paths: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(os.path.join(folder, os.path.expanduser(path)) for path in paths)
+
+    return dataclasses.replace(sandbox, read=absolute(sandbox.read), write=absolute(sandbox.write))
+
+
+def with_overrides(policy: Policy, flags: Sandbox, *, effects: bool = True) -> Policy:
+    """The policy under the command line's flags: lists are added to, and limits are replaced."""
+    try:
+        check_sandbox(flags, lambda name: f"--{name.replace('_', '-')}")
+    except ValueError as error:
+        raise ConfigurationError(str(error)) from None
+    base, flags = policy._document.sandbox, anchored(flags, os.getcwd())
+    changes = {name: getattr(base, name) + getattr(flags, name) for name in _LISTS}
+    changes |= {name: value for name in _LIMITS if (value := getattr(flags, name)) is not None}
+    document = dataclasses.replace(policy._document, sandbox=dataclasses.replace(base, **changes))
+    if not effects:
+        session = dataclasses.replace(document.session, effects=False)
+        document = dataclasses.replace(document, session=session)
+    return dataclasses.replace(policy, _document=document)
+
+
+def limits_of(sandbox: Sandbox, *, streaming: bool) -> Limits:
+    defaults = Limits(seconds=None, kept_output=None) if streaming else Limits()
+    given = {
+        limit: read(value)
+        for name, (limit, read) in _LIMITS.items()
+        if (value := getattr(sandbox, name)) is not None
+    }
+    return dataclasses.replace(defaults, **given)

@@ -1,0 +1,85 @@
+"""The acting half of `audit claims`: reads the claims, the log and the files as they are now."""
+
+import errno
+import os
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from fumehood.audit.claims import Answer, Claim, Present, judge, malformed
+from fumehood.audit.reading import Snapshot
+from fumehood.audit.records import Checkpoint
+from fumehood.audit.selection import Selection
+from fumehood.executor.errors import ConfigurationError
+from fumehood.executor.formats.strict_json import JsonError, decode, plain_copy
+from fumehood.workspace.nodes import sha256
+
+_LARGEST_INPUT = 8 << 20
+# No effect has a hash for a larger file, so one that is larger now has changed.
+_LARGEST_HASHED = 1 << 30
+# How hashing fails on a link, a FIFO, a socket, a folder or a huge file.
+_NOT_A_FILE = (errno.ELOOP, errno.ENOTDIR, errno.EINVAL, errno.ENXIO, errno.EOPNOTSUPP, errno.EFBIG)
+
+
+def read_claims(name: str) -> list[Claim]:
+    """One claim, a list of them or one a line, from a file or (`-`) stdin."""
+    try:
+        with open(0 if name == "-" else name, "rb", closefd=name != "-") as file:
+            data = file.read(_LARGEST_INPUT + 1)
+        if len(data) > _LARGEST_INPUT:
+            raise ConfigurationError(f"{name}: claims may be at most 8 MiB; split them up")
+        text = data.decode("utf-8-sig")
+        values = [plain_copy(value) for value in decode(text)] if text.strip() else []
+    except OSError as error:
+        raise ConfigurationError(f"{name}: {error.strerror}") from None
+    except UnicodeError:
+        raise ConfigurationError(f"{name}: not UTF-8; save it as UTF-8") from None
+    except JsonError as error:
+        raise ConfigurationError(f"{name}: {error}") from None
+    claims = [each for value in values for each in (value if isinstance(value, list) else [value])]
+    if not claims:
+        raise ConfigurationError(f"{name}: holds no claim")
+    for number, claim in enumerate(claims, 1):
+        if problem := malformed(claim):
+            raise ConfigurationError(f"{name}, claim {number}: {problem}")
+    return claims
+
+
+def answer_claims(
+    claims: Sequence[Claim],
+    log: str,
+    *,
+    session: str | None = None,
+    workspace: str | None = None,
+    kept: Checkpoint | None = None,
+) -> list[Answer]:
+    with Snapshot(log) as snapshot:
+        chain = snapshot.verify(kept)
+        if chain.problem:  # Then no path in it is opened, either.
+            said = f"the log's chain is broken, so it proves nothing: {chain.problem}"
+            return [Answer(claim, "unverified", said, chain.first_bad) for claim in claims]
+        calls = snapshot.calls(Selection(session=session))
+        if workspace is not None:
+            real = os.path.realpath(workspace)
+            calls = (call for call in calls if call.get("workspace") == real)
+        answers = list(judge(claims, calls, look_at))
+    pruned = f" (records up to {chain.pruned_through} were pruned)" if chain.pruned_through else ""
+    return [
+        each._replace(reason=each.reason + pruned) if each.verdict == "never_proposed" else each
+        for each in answers
+    ]
+
+
+def look_at(workspace: str, path: str) -> Present:
+    """What is at an effect's path, following no link that a child may have left on the way."""
+    given = PurePath(path)
+    root = given.anchor or workspace
+    try:
+        if os.path.realpath(root) != root:  # It had no links when it was recorded.
+            return Present("other")
+        return Present("file", sha256(root, str(given.relative_to(given.anchor)), _LARGEST_HASHED))
+    except FileNotFoundError:
+        return Present("absent")
+    except OSError as error:
+        return Present("other" if error.errno in _NOT_A_FILE else "unreadable")
+    except ValueError:  # No file can have this name.
+        return Present("unreadable")

@@ -1,0 +1,172 @@
+"""Replaces secrets with markers, in text and in JSON values."""
+
+import json
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+from fumehood.executor.recording import secret_patterns
+from fumehood.executor.recording.secret_patterns import Span, credential_word, is_credential
+
+# Bytes to read past a cut: more than any pattern needs to recognise what began before it.
+LOOKAHEAD = 20 * 1024
+
+_MARKER = "[REDACTED]"
+# Only our own kinds, so that nothing can shelter inside a forged marker.
+_ANY_MARKER = rf"\[REDACTED(?::({'|'.join(sorted(secret_patterns.KINDS))}))?\]"
+# A known value too long for the lookahead is recognised at a cut by this many characters.
+_LONG_VALUE_HEAD = 256
+_SHORTEST_BASE64 = 8
+_SHORTEST_PART = 8
+_ELLIPSIS = "..."
+_MAX_PASSES = 5
+# Keeps clear of Python's recursion limit.
+_DEEPEST = 200
+
+
+class Redactor:
+    """Hides the given values and whatever looks like a secret. `strict` is for the audit log."""
+
+    def __init__(self, secrets: Iterable[str]) -> None:
+        self._secrets = frozenset(secret for secret in secrets if secret.strip())
+
+    def text(self, text: str, *, strict: bool = False, keep: int | None = None) -> str:
+        """With `keep`, the redacted form of text[:keep]; the rest shows what straddles the cut."""
+        if keep is not None and keep < len(text):
+            text = _replaced(
+                text[:keep], [*self._cut_values(text, keep), *self._find(text, strict)]
+            )
+        # A marker gives its neighbours a new context, in which they can turn out to be secrets.
+        for _ in range(_MAX_PASSES):
+            spans = self._find(text, strict)
+            if not spans or (redacted := _replaced(text, spans)) == text:
+                return text
+            text = redacted
+        return _MARKER
+
+    def known_values(self, text: str) -> str:
+        """Hides the given values alone, for text in which nothing else may be kept from view."""
+        return _replaced(text, list(self._known(text)))
+
+    def json(self, value: Any, *, strict: bool = False) -> Any:
+        """A redacted copy: strings, keys, and values under keys that name a credential."""
+        return self._copy(value, strict, None, 0)
+
+    def _copy(self, value: Any, strict: bool, word: str | None, depth: int) -> Any:
+        if value is None or isinstance(value, bool):
+            return value
+        if depth > _DEEPEST:
+            return _MARKER
+        if isinstance(value, dict):
+            return self._copy_object(value, strict, word, depth)
+        if isinstance(value, list | tuple):
+            return [
+                self._copy(element, strict, word or _flag_word(previous, strict), depth + 1)
+                for previous, element in zip((None, *value), value, strict=False)
+            ]
+        written = str(value)
+        if word and is_credential(word, written, strict):
+            return _MARKER
+        if isinstance(value, str):
+            return self.text(value, strict=strict)
+        return _MARKER if written in self._secrets else value
+
+    def _copy_object(
+        self, members: dict[Any, Any], strict: bool, word: str | None, depth: int
+    ) -> dict[Any, Any]:
+        copy: dict[Any, Any] = {}
+        # An object under such a name is often a schema or a group of settings.
+        inherited = word if strict else None
+        for number, (key, value) in enumerate(members.items(), 1):
+            name = self._copy(key, strict, None, 0)
+            # Two keys that were redacted alike must not become one.
+            while name != key and (name in copy or name in members):
+                name = f"{name} ({number})"
+            own = credential_word(str(key), strict)
+            copy[name] = self._copy(value, strict, own or inherited, depth + 1)
+        return copy
+
+    @cached_property
+    def _spellings(self) -> frozenset[str]:
+        return frozenset(each for secret in self._secrets for each in _spellings_of(secret))
+
+    def _find(self, text: str, strict: bool) -> list[Span]:
+        return [*secret_patterns.find(text, strict), *self._known(text), *self._shortened(text)]
+
+    def _known(self, text: str) -> Iterator[Span]:
+        for spelling in filter(text.__contains__, self._spellings):
+            end = 0
+            while (start := text.find(spelling, end)) >= 0:
+                end = start + len(spelling)
+                yield Span(start, end)
+
+    def _shortened(self, text: str) -> Iterator[Span]:
+        """What is left of a known value where a message or an excerpt was cut, at its `...`."""
+        for secret in self._secrets if _ELLIPSIS in text else ():
+            yield from _starts_before_ellipsis(text, secret)
+            if secret[-_SHORTEST_PART:] in text:
+                for start, end, _ in _starts_before_ellipsis(text[::-1], secret[::-1]):
+                    yield Span(len(text) - end, len(text) - start)
+
+    def _cut_values(self, text: str, keep: int) -> Iterator[Span]:
+        for spelling in self._spellings:
+            if len(spelling) > _LONG_VALUE_HEAD:
+                start = text.find(spelling[:_LONG_VALUE_HEAD], max(0, keep - len(spelling) + 1))
+                if start >= 0:
+                    yield Span(start, start + len(spelling))
+
+
+def _starts_before_ellipsis(text: str, secret: str) -> Iterator[Span]:
+    end = 0
+    while (start := text.find(secret[:_SHORTEST_PART], end)) >= 0:
+        end = start + 1
+        while end - start < len(secret) and text[end : end + 1] == secret[end - start]:
+            end += 1
+        if text.startswith(_ELLIPSIS, end):
+            yield Span(start, end)
+
+
+def _flag_word(argument: object, strict: bool) -> str | None:
+    is_flag = isinstance(argument, str) and argument.startswith("--") and "--no-" not in argument
+    return credential_word(str(argument), strict) if is_flag and "=" not in str(argument) else None
+
+
+def _spellings_of(secret: str) -> Iterator[str]:
+    # Imported on use: most hosts' start-up needs neither.
+    from base64 import b64encode
+    from urllib.parse import quote, quote_plus
+
+    secret = secret.strip()
+    try:
+        raw = secret.encode("utf-8", "surrogateescape")
+    except UnicodeEncodeError:
+        raw = secret.encode("utf-8", "surrogatepass")
+    if "\n" in secret:  # A diff or a search shows such a value line by line.
+        lines = (line.strip() for line in secret.splitlines())
+        yield from (line for line in lines if len(line) >= _SHORTEST_PART and "-----" not in line)
+    escaped = json.dumps(secret)[1:-1]
+    yield from (secret, raw.decode("utf-8", "replace"), repr(secret)[1:-1])
+    yield from (escaped, escaped.replace("/", r"\/"), json.dumps(secret, ensure_ascii=False)[1:-1])
+    yield from (quote(raw), quote(raw, safe=""), quote_plus(raw))
+    if len(raw) >= _SHORTEST_BASE64:
+        yield b64encode(raw).decode()
+        # Inside longer data a value has three alignments. Keep the digits that it alone decides.
+        for offset in range(3):
+            first, last = (offset * 8 + 5) // 6, (offset + len(raw)) * 8 // 6
+            for alphabet in (b"+/", b"-_"):
+                yield b64encode(bytes(offset) + raw, alphabet)[first:last].decode()
+
+
+def _replaced(text: str, spans: list[Span]) -> str:
+    """One marker for each group of overlapping spans. Markers already there keep their kind."""
+    markers = secret_patterns.compiled(_ANY_MARKER).finditer(text)
+    spans = [*(Span(*marker.span(), marker[1] or "") for marker in markers), *spans]
+    pieces: list[str] = []
+    done = 0
+    for start, end, kind in sorted(spans, key=lambda span: (span.start, -span.end)):
+        if done <= start < len(text):
+            pieces += text[done:start], f"[REDACTED:{kind}]" if kind else _MARKER
+        elif start >= len(text):
+            break
+        done = max(done, end)
+    return "".join(pieces) + text[done:]

@@ -1,0 +1,1 @@
+"""From an admitted call to a confined process, and what that process changed."""

@@ -1,0 +1,252 @@
+"""What must be hidden from a call, protected from it, and looked at after it.
+
+All of it is worked out from places that children write, so it only ever takes access away.
+"""
+
+import contextlib
+import functools
+import glob
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from fumehood.executor.admission.checks import Place
+from fumehood.executor.errors import ConfigurationError
+from fumehood.executor.result import Alert
+from fumehood.executor.running.host_paths import HostPaths
+from fumehood.executor.running.sparing import AskGit, Sparing
+from fumehood.profiles.backend import SandboxError
+from fumehood.profiles.profile import outermost, within, within_any
+from fumehood.profiles.programs import UntrustedLinkError, resolve
+from fumehood.workspace import git
+from fumehood.workspace.hiding import HideRules
+from fumehood.workspace.index import Index
+from fumehood.workspace.paths import locate, relative_to
+from fumehood.workspace.secret_files import holds_secret
+from fumehood.workspace.survey import (
+    Survey,
+    fingerprints,
+    locked_folders_above,
+    other_names,
+    real_paths_within,
+    survey,
+)
+
+MAX_GUARDED_PATHS = 1000
+# Each folder above a guard costs a mount, so a deeper guard is widened to its folder at this depth.
+_DEEPEST_GUARD = 32
+_MAX_ALERTS = 100
+
+
+class Guarded(NamedTuple):
+    """The guards of one call, as absolute paths."""
+
+    hidden: list[str]
+    protected: list[str]
+    # The links through which a hidden name leads to its file.
+    links: list[str]
+    sockets: list[str]
+    # What the host runs or trusts in the writable places, as it stood before the call.
+    watched: dict[str, tuple[int, ...]]
+
+
+class Guards:
+    """Finds the guarded paths of one workspace, afresh for each call."""
+
+    def __init__(self, host: HostPaths, hide: Sequence[str]) -> None:
+        self._host = host
+        self._rules = HideRules(hide, (host.workspace, host.given_workspace))
+        self._git_configs = git.user_configs(os.environ)
+        self._sparing = Sparing(host.workspace)
+        self.index = Index(host.workspace, self._rules)
+        for path in host.write:
+            if within(path, host.workspace) and (
+                self.look(path).hidden or self.look(path).protected
+            ):
+                raise ConfigurationError(
+                    f"write path {path} is hidden or protected, so it cannot be granted"
+                )
+
+    def look(self, path: str) -> Place:
+        """What the checks need to know about a path from a model."""
+        workspace = self._host.workspace
+        location = locate(workspace, path)
+        if location.relative is None or location.relative == ".":
+            return Place(location)
+        spelled = os.path.normpath(os.path.join(workspace, path))
+        names = {location.relative, _as_spelled(spelled, workspace)}
+        return Place(
+            location,
+            hidden=any(self._is_hidden(name, location.kind == "folder") for name in names),
+            protected=any(map(git.is_trusted_by_git, names))
+            or self._host.is_protected(location.real),
+        )
+
+    def find(self, read: tuple[str, ...], write: Sequence[str], ask_git: AskGit | None) -> Guarded:
+        """For a child that sees `read` and writes `write`. Raises SandboxError."""
+        host, workspace = self._host, self._host.workspace
+        shown = [
+            path for path in (workspace, *host.read) if path in read and within(path, workspace)
+        ]
+        found = self._survey(write) if shown else Survey()
+        if workspace in found.opaque:
+            raise SandboxError(f"the workspace {workspace} cannot be listed; check its permissions")
+        by_default = filter(self._is_hidden_by_default, found.hidden)
+        names = set(found.hidden) - self._sparing.spared(by_default, ask_git)
+        hidden = [
+            path
+            for path in real_paths_within([*names, *found.opaque], host.untrusted)
+            if within_any(path, shown) or not within(path, workspace)
+        ]
+        hidden += filter(os.path.exists, _visible(host.audit_files, read))
+        hidden += self._hidden_outside()
+        trusted = self._trusted(found) if write else []
+        protected = real_paths_within([*trusted, *host.read], write)
+        if shown:
+            hidden += other_names(workspace, hidden)
+            protected += other_names(workspace, protected)
+        hidden, protected = self._fewest(hidden, protected)
+        links = _links_to(names, hidden, write)
+        watched = fingerprints([*trusted, *links, *self._startup_files(found)] if write else ())
+        return Guarded(hidden, protected, links, found.sockets, watched)
+
+    def alerts(self, before: Guarded, write: Sequence[str], held: Sequence[str]) -> list[Alert]:
+        """What changed among the things that the host runs or trusts, outside the `held` guards.
+
+        A path that does not exist cannot be mounted over without creating it, so a new one cannot
+        be prevented. In directory-only mode no change can.
+        """
+        found = self._survey(write)
+        opaque = {path for path in found.opaque if not within_any(path, before.hidden)}
+        suspects = [*self._trusted(found), *self._startup_files(found), *before.links, *opaque]
+        now = fingerprints(suspects)
+        changed = [path for path in now if now[path] != before.watched.get(path)]
+        changed += [link for link in before.links if link not in now]
+        return [
+            self._alert(path, existed=path in before.watched, opaque=path in opaque)
+            for path in sorted(changed)
+            if self._lies_in(path, write) and not within_any(path, held)
+        ][:_MAX_ALERTS]
+
+    def trusted_now(self) -> list[str]:
+        return self._trusted(self._survey(self._host.writable))
+
+    def _alert(self, path: str, *, existed: bool, opaque: bool) -> Alert:
+        shown = relative_to(self._host.workspace, path) or path
+        if opaque:
+            message = f"the call left {shown} impossible to list, so its contents are unchecked"
+            return Alert("unreadable_folder", shown, message)
+        change = "changed" if existed else "created"
+        message = (
+            f"{shown} was {change} during the call, and can make a program run code outside the "
+            "sandbox; read it before you work here"
+        )
+        return Alert(f"trusted_path_{change}", shown, message)
+
+    def _is_hidden(self, relative: str, is_folder: bool) -> bool:
+        reason = self._rules.match(relative, is_folder=is_folder)
+        path = os.path.join(self._host.workspace, relative)
+        if reason == "default" and not is_folder:
+            is_new_and_plain = not os.path.lexists(path) and not holds_secret(relative, b"")
+            reason = None if is_new_and_plain or self._sparing.spared([path]) else reason
+        return bool(reason) or self._rules.lies_in_hidden(relative)
+
+    def _is_hidden_by_default(self, path: str) -> bool:
+        relative = path[len(self._host.workspace) + 1 :].replace(os.sep, "/")
+        return self._rules.match(relative, is_folder=False) == "default"
+
+    def _hidden_outside(self) -> list[str]:
+        """What absolute patterns name in the granted paths. `/bin` alone means the workspace's."""
+        granted = [*self._host.read, *self._host.write]
+        found = [
+            os.path.realpath(path)
+            for pattern in self._rules.absolute
+            if within_any(os.path.realpath(pattern), granted)
+            for path in glob.glob(pattern, recursive=True, include_hidden=True)
+        ]
+        workspace = self._host.workspace
+        return [path for path in found if within_any(path, granted) and not within(path, workspace)]
+
+    def _trusted(self, found: Survey) -> list[str]:
+        host = self._host
+        above = list(git.repositories_above(host.workspace))
+        main = git.main_git_folder(host.workspace, host.untrusted)
+        listable = [*host.untrusted, *above, *filter(None, [main])]
+        named = git.trusted_paths(
+            [*found.git_folders, *found.git_pointers, *above],
+            self._git_configs,
+            lambda folder: within_any(os.path.realpath(folder), listable),
+        )
+        return list(dict.fromkeys([*found.git_pointers, *named, *host.trusted]))
+
+    def _startup_files(self, found: Survey) -> list[str]:
+        links = filter(os.path.islink, found.startup_files)
+        return [*found.startup_files, *real_paths_within(links, self._host.untrusted)]
+
+    def _lies_in(self, path: str, roots: Sequence[str]) -> bool:
+        """Really, and not by way of a link that leads out."""
+        with contextlib.suppress(OSError, RecursionError):
+            return within_any(os.path.realpath(os.path.dirname(path)), roots) or path in roots
+        return False
+
+    def _survey(self, write: Sequence[str]) -> Survey:
+        workspace, found = self._host.workspace, self.index.survey()
+        for root in outermost(path for path in write if not within(path, workspace)):
+            other = survey(root, None)
+            names = ("git_folders", "git_pointers", "sockets", "opaque")
+            found = replace(
+                found,
+                startup_files=found.startup_files | other.startup_files,
+                **{name: getattr(found, name) + getattr(other, name) for name in names},
+            )
+        return found
+
+    def _fewest(self, hidden: list[str], protected: list[str]) -> tuple[list[str], list[str]]:
+        """The fewest paths that cover both lists."""
+        roots = self._host.untrusted
+        hidden = outermost(_widened(path, roots) for path in hidden)
+        # By writable path, since one inside a read-only folder needs guards of its own.
+        groups: dict[str, list[str]] = {}
+        for path in protected:
+            root = max((each for each in roots if each != path and within(path, each)), key=len)
+            groups.setdefault(root, []).append(_widened(path, roots))
+        protected = [path for group in groups.values() for path in outermost(group)]
+        if len(hidden) + len(protected) > MAX_GUARDED_PATHS:
+            raise SandboxError(
+                f"the workspace has {len(hidden)} separate paths to hide and {len(protected)} to "
+                f"protect, and the limit is {MAX_GUARDED_PATHS} together; hide whole folders "
+                "instead of scattered files"
+            )
+        hidden = outermost([*hidden, *locked_folders_above([*hidden, *protected], roots)])
+        return hidden, [path for path in protected if not within_any(path, hidden)]
+
+
+@functools.lru_cache(maxsize=32)
+def _visible(paths: tuple[str, ...], read: tuple[str, ...]) -> list[str]:
+    return [path for path in paths if within_any(path, read)]
+
+
+def _widened(path: str, roots: Sequence[str]) -> str:
+    root = max((root for root in roots if within(path, root)), key=len, default=path)
+    return os.sep.join(path.split(os.sep)[: root.count(os.sep) + 1 + _DEEPEST_GUARD])
+
+
+def _links_to(names: Iterable[str], hidden: Sequence[str], write: Sequence[str]) -> list[str]:
+    """Were one of these removed, nothing would say that its target is to be hidden."""
+    found: set[str] = set()
+    for name in filter(os.path.islink, names) if write else ():
+        with contextlib.suppress(UntrustedLinkError, OSError):  # It leads nowhere.
+            target, links = resolve(name, ())
+            found.update(links if within_any(target, hidden) else ())
+    return sorted(
+        link for link in found if within_any(link, write) and not within_any(link, hidden)
+    )
+
+
+def _as_spelled(path: str, workspace: str) -> str:
+    try:
+        path = os.path.relpath(path, workspace)
+    except ValueError:  # It came in by way of another drive.
+        path = os.path.splitdrive(path)[1]
+    return path.replace(os.sep, "/")

@@ -1,0 +1,198 @@
+"""The host's side of the boundary: the places that it grants, and the files that it trusts.
+
+All of it is settled when a supervisor starts, before any of its children has run.
+"""
+
+import contextlib
+import importlib
+import os
+import shutil
+import sys
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from fumehood.executor.errors import ConfigurationError
+from fumehood.executor.policy.document import Document
+from fumehood.executor.tools.functions import local_modules
+from fumehood.profiles.interpreter import library_folders, package_folders
+from fumehood.profiles.profile import within, within_any
+from fumehood.profiles.programs import UntrustedLinkError, resolve
+
+_OUR_PACKAGES = ("adapters", "audit", "cli", "executor", "labs", "profiles", "workspace")
+# A grant on these would cover the sandbox's own, or hand over the kernel's settings.
+_KERNEL_FOLDERS = ("/dev", "/proc", "/sys")
+_LATE_IMPORTS = (
+    *("asyncio", "base64", "concurrent.futures.thread", "difflib", "urllib.parse"),
+    *("jsonschema_rs", "psutil", "pyseccomp", "re2"),
+    "fumehood.executor.formats.envelope",
+    "fumehood.executor.running.undo",
+    "fumehood.executor.admission.shell.analysis",
+    "fumehood.executor.formats.wire_replies",
+)
+
+
+@dataclass(frozen=True)
+class HostPaths:
+    workspace: str
+    # As the host spelled it, links and all.
+    given_workspace: str
+    read: tuple[str, ...]
+    write: tuple[str, ...]
+    links: tuple[tuple[str, str], ...]
+    # What the host will run or believe later: code, the interpreter and the policy.
+    trusted: tuple[str, ...]
+    audit_files: tuple[str, ...]
+    # The child's PATH, and where each program that the policy fixes was found on it.
+    search_path: str
+    programs: Mapping[str, str]
+
+    @property
+    def writable(self) -> tuple[str, ...]:
+        """What a writing call may change. A `read` grant on the workspace takes it away."""
+        return self.write if self.workspace in self.read else self.untrusted
+
+    def is_protected(self, path: str) -> bool:
+        """Among the grants, the most specific decides."""
+        grants = [each for each in (*self.writable, *self.read) if within(path, each)]
+        return within_any(path, self.trusted) or max(grants, key=len) not in self.writable
+
+    @property
+    def untrusted(self) -> tuple[str, ...]:
+        return (self.workspace, *self.write)
+
+
+def resolve_host_paths(
+    given: str,
+    document: Document,
+    audit_files: Sequence[str],
+    sources: Iterable[str],
+    programs: Iterable[str],
+) -> HostPaths:
+    """`programs` are those that tools start by name."""
+    workspace, sandbox = resolve_workspace(given), document.sandbox
+    writable = [workspace, *map(os.path.realpath, sandbox.write)]
+    links: dict[str, str] = {}
+    read = [_granted("read", path, writable, links) for path in sandbox.read]
+    write = [_granted("write", path, writable, links) for path in sandbox.write]
+    for path in audit_files:
+        _check_out_of_reach(path, writable)
+    search_path, on_path = _search_path(document.session.programs, writable)
+    # Found now, so that no file that a tool writes later can take a program's place.
+    found = {name: shutil.which(name, path=search_path) for name in programs if os.name == "posix"}
+    fixed = {name: path for name, path in found.items() if path and os.path.isabs(path)}
+    trusted = [*sources, *_host_code(), *on_path, *fixed.values()]
+    return HostPaths(
+        workspace,
+        os.path.abspath(given),
+        tuple(path for path in read if path not in write),
+        tuple(path for path in dict.fromkeys(write) if path != workspace),
+        tuple(links.items()),
+        tuple(
+            path
+            for path in dict.fromkeys(trusted)
+            if within_any(path, writable) or within_any(os.path.realpath(path), writable)
+        ),
+        tuple(map(os.path.realpath, audit_files)),
+        search_path,
+        fixed,
+    )
+
+
+def _search_path(listed: Sequence[str] | None, writable: Sequence[str]) -> tuple[str, list[str]]:
+    """The child's PATH, and what to protect so that a listed name cannot run a tool's file."""
+    path = os.environ.get("PATH", os.defpath)
+    if listed is None:
+        return path, []
+    folders = []
+    for folder in filter(os.path.isabs, path.split(os.pathsep)):
+        with contextlib.suppress(UntrustedLinkError):
+            real = resolve(folder, writable)[0]
+            # One that does not exist, or that is writable as a whole, cannot be protected.
+            if os.path.isdir(real) and real not in writable:
+                folders.append(folder)
+    path = os.pathsep.join(folders)
+    return path, [
+        *folders,
+        *filter(None, (shutil.which(name, path=path) for name in listed if "/" not in name)),
+    ]
+
+
+def resolve_workspace(given: str) -> str:
+    real = os.path.realpath(given)
+    if not os.path.isdir(real) or not given:
+        problem = "is not a folder" if os.path.exists(given) else "does not exist"
+        raise ConfigurationError(f"workspace {given or repr(given)} {problem}")
+    if within(os.path.realpath(os.path.expanduser("~")), real):
+        raise ConfigurationError(
+            f"workspace {real} is or holds your home folder; choose a folder for the work alone"
+        )
+    if _is_system_folder(real):
+        raise ConfigurationError(f"workspace {real} is the system's own; choose another folder")
+    return real
+
+
+def guard_imports(host: HostPaths) -> None:
+    """A child that can write to a folder on the import path could plant a module for us to load."""
+    trusted = [os.path.realpath(path) for path in host.trusted]
+    for folder in (os.path.realpath(folder) for folder in sys.path if isinstance(folder, str)):
+        if within_any(folder, host.untrusted) and not within_any(folder, trusted):
+            _import_everything_now()
+            warnings.warn(
+                f"tools can write to {folder}, which is on this program's import path, so a tool "
+                "could plant a module there for it to import; use a separate workspace, or "
+                "`python -P`",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+            return
+
+
+def _import_everything_now() -> None:
+    """Run the imports that fumehood otherwise leaves until first use, before any child runs."""
+    for name in _LATE_IMPORTS:
+        with contextlib.suppress(ImportError, OSError, RuntimeError):  # Reported when it is needed.
+            importlib.import_module(name)
+
+
+def _is_system_folder(path: str) -> bool:
+    if path == os.path.dirname(path):  # The root, or a drive's.
+        return True
+    return within_any(path, _KERNEL_FOLDERS) and not path.startswith("/dev/shm/")
+
+
+def _granted(kind: str, path: str, writable: Sequence[str], links: dict[str, str]) -> str:
+    real = _resolved(f"{kind} path", path, writable, links)
+    if not os.path.exists(real):
+        raise ConfigurationError(f"{kind} path {path} does not exist")
+    if _is_system_folder(real):
+        raise ConfigurationError(f"{kind} path {path} cannot be granted; name a narrower one")
+    return real
+
+
+def _resolved(what: str, path: str, writable: Sequence[str], links: dict[str, str]) -> str:
+    try:
+        real, found = resolve(path, writable)
+    except UntrustedLinkError as error:
+        raise ConfigurationError(
+            f"{what} {path} goes through {error}, a link that a tool could have written; "
+            "name its target instead"
+        ) from None
+    links.update(found)
+    return real
+
+
+def _check_out_of_reach(path: str, writable: Sequence[str]) -> None:
+    if within_any(_resolved("audit log", path, writable, {}), writable):
+        raise ConfigurationError(
+            f"audit log {path} lies where tools can write; keep it outside the workspace "
+            "and the writable paths"
+        )
+
+
+def _host_code() -> list[str]:
+    files = [os.path.abspath(str(module.__file__)) for module in local_modules()]
+    # Python prefers a cached .pyc to its source.
+    caches = [os.path.join(os.path.dirname(file), "__pycache__") for file in files]
+    interpreter = [sys.prefix, sys.base_prefix, *library_folders()]
+    return [*files, *caches, *interpreter, *package_folders(*_OUR_PACKAGES)]

@@ -1,0 +1,1 @@
+"""What a tool is, how one is declared, and the tools that a supervisor knows."""

@@ -1,0 +1,1 @@
+"""Code that runs in the child's session, on backends without namespaces."""

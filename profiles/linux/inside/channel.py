@@ -1,0 +1,37 @@
+"""Messages from the supervisor into a sandbox, with descriptors. Nothing comes back this way."""
+
+import _socket  # `socket` would double the sandbox's start-up.
+import marshal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+_HEADER = 8
+_DESCRIPTOR = 4
+_MAX_DESCRIPTORS = 8
+
+
+def send(channel: _socket.socket, message: "Any", descriptors: "Sequence[int]" = ()) -> None:
+    body = marshal.dumps(message)
+    data = len(body).to_bytes(_HEADER) + body
+    packed = memoryview(bytearray(_DESCRIPTOR * len(descriptors))).cast("i")
+    for index, descriptor in enumerate(descriptors):
+        packed[index] = descriptor
+    rights = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, packed)] if descriptors else []
+    sent = channel.sendmsg([data], rights, _socket.MSG_NOSIGNAL)
+    if sent < len(data):
+        channel.sendall(data[sent:], _socket.MSG_NOSIGNAL)
+
+
+def receive(channel: _socket.socket) -> "tuple[Any, list[int]]":
+    """One message and no more. Raises EOFError once the supervisor has hung up."""
+    room = _socket.CMSG_SPACE(_DESCRIPTOR * _MAX_DESCRIPTORS)
+    flags = _socket.MSG_WAITALL | _socket.MSG_CMSG_CLOEXEC
+    header, rights, _, _ = channel.recvmsg(_HEADER, room, flags)
+    size, body = int.from_bytes(header), b""
+    while len(body) < size and (piece := channel.recv(size - len(body), _socket.MSG_WAITALL)):
+        body += piece
+    descriptors = [each for _, _, packed in rights for each in memoryview(packed).cast("i")]
+    return marshal.loads(body), descriptors

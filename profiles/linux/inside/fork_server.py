@@ -1,0 +1,127 @@
+"""The fast path's fork server. It lives in one bubblewrap, and gives each call its own inside it.
+
+A call gets new user, PID, mount, network and IPC namespaces, new scratch space, /proc and ptys, so
+it can neither see this process nor meet another call. This process never sees an order or a
+result, and runs no tool's code, so a copy of it carries nothing from one call to the next.
+"""
+
+import _signal as signal  # type: ignore[import-not-found]
+import _socket
+import os
+import sys
+
+from fumehood.profiles.linux.inside import channel, init, kernel, launch
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+    from fumehood.profiles.linux.setup import Setup
+
+
+def main() -> None:
+    control = _socket.socket(fileno=int(sys.argv[1]))
+    os.set_inheritable(control.fileno(), False)
+    setup: Setup = channel.receive(control)[0]
+    # Listed before anything could be written there: these are mounts and links, and no more.
+    kept = {folder: os.listdir(folder) for folder in setup["scratch"]}
+    if setup["is_root"]:
+        _prepare_as_root()
+    kernel.forbid_new_privileges()
+    kernel.load_filter(setup["seccomp_call"], setup["allowlist"])
+    _preload(setup)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps them.
+    launch.report(control, "ready")
+    while True:
+        try:
+            _, (link, *cgroups) = channel.receive(control)
+        except EOFError:
+            break
+        uid, gid = os.getuid(), os.getgid()
+        if kernel.fork_into_namespaces(setup["clone_call"]) == 0:
+            control.close()
+            _serve_one_call(setup, _socket.socket(fileno=link), cgroups, (uid, gid), kept)
+        for descriptor in (link, *cgroups):
+            os.close(descriptor)
+    try:
+        os.wait()  # For the calls that are still running.
+    finally:
+        os._exit(0)
+
+
+def _prepare_as_root() -> None:
+    if not kernel.seal_devices():
+        raise PermissionError("the device nodes cannot be made read-only")
+    # The kernel mounts a new /proc only where none of the old one is covered. Each call's own
+    # is read-only throughout.
+    for name in ("bus", "irq", "sys", "sysrq-trigger"):
+        kernel.unmount_if_mounted(f"/proc/{name}")
+    kernel.keep_only_the_right_to_map_root()
+
+
+def _preload(setup: "Setup") -> None:
+    """Import once what every call would import. The supervisor names installed modules only."""
+    import gc
+    import warnings  # noqa: F401  (os.execvpe imports it)
+
+    os.chdir("/")  # Away from files that a tool wrote, which a package might load.
+    os.environb.update(setup["env"])
+    for name in setup["preload"]:
+        try:
+            __import__(name)
+        except Exception:
+            continue  # The call that needs it will say why.
+    if setup["observer"]:
+        __import__("fumehood.profiles.linux.inside.observer")
+    gc.freeze()  # Or each collection in a copy would touch, and so copy, every page.
+    # A package may have started threads, which only a real fork tells it about losing.
+    if len(os.listdir("/proc/self/task")) > 1 and os.fork():
+        os.wait()
+        os._exit(0)
+
+
+def _serve_one_call(
+    setup: "Setup",
+    link: _socket.socket,
+    cgroups: list[int],
+    identity: tuple[int, int],
+    kept: dict[str, list[str]],
+) -> "NoReturn":
+    try:
+        uid, gid = identity
+        _write("/proc/self/setgroups", "deny")
+        _write("/proc/self/uid_map", f"{uid} {uid} 1")
+        _write("/proc/self/gid_map", f"{gid} {gid} 1")
+        _write("/proc/sys/user/max_user_namespaces", "0")
+        for folder, names in kept.items():
+            _renew_scratch(folder, names, setup["scratch_size"])
+        kernel.mount_private_ptys()
+        kernel.mount_proc(setup["private_proc_files"])
+        kernel.raise_loopback()
+        init.drop_privileges(setup, link, owns_mounts=True)
+    except Exception as error:
+        launch.fail(link, error)
+    init.supervise(setup, link, cgroups)
+
+
+def _write(path: str, text: str) -> None:
+    file = os.open(path, os.O_WRONLY)
+    os.write(file, text.encode())
+    os.close(file)
+
+
+def _renew_scratch(folder: str, names: list[str], size: int) -> None:
+    """Cover a scratch folder with an empty one, and bring back what the profile put in it."""
+    old = os.open(folder, os.O_PATH)
+    kernel.mount_tmpfs(folder, size)
+    for name in names:
+        source, target = f"/proc/self/fd/{old}/{name}", f"{folder}/{name}"
+        if os.path.islink(source):
+            os.symlink(os.readlink(source), target)
+            continue
+        if os.path.isdir(source):
+            os.mkdir(target)
+        else:
+            os.mknod(target)
+        kernel.bind(source, target)
+    os.close(old)

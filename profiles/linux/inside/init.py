@@ -1,0 +1,197 @@
+"""Process 1 of one call's sandbox: starts the tool's process, and ends its tree.
+
+It answers in lines, on a socket that the tool never holds:
+
+    ready                        this process runs
+    error TEXT                   the sandbox is not as requested, and nothing ran
+    layer NAME, missing NAME     a protection that was applied, or could not be
+    started                      the tool is about to run
+    unrunnable ERRNO             the program could not be executed
+    late                         the time limit has passed
+    unguarded PATH               the host has replaced this file, which took its mount away
+    saw OPERATION ERRNO TARGET   see the observer
+    exit STATUS CPU MEMORY TASKS SCRATCH
+
+When the supervisor shuts its side, or dies, the tree is killed. When this process ends, for any
+reason, the kernel kills whatever is left in its PID namespace.
+"""
+
+import _signal as signal  # type: ignore[import-not-found]
+import _socket
+import os
+import resource
+import select
+import sys
+import time
+
+from fumehood.profiles.linux.inside import channel, kernel, launch
+
+TYPE_CHECKING = False  # Importing `typing`, or `signal`, would slow every call.
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+    from fumehood.profiles.linux.setup import Setup
+
+_CHECK_INTERVAL_MS = 50
+_EACCES = 13
+# An empty file costs the kernel about this much memory.
+_BYTES_PER_INODE = 1024
+
+
+def main() -> None:
+    """The plain path: bubblewrap has made the namespaces for this one call."""
+    link = _socket.socket(fileno=int(sys.argv[1]))
+    os.set_inheritable(link.fileno(), False)
+    setup, cgroups = channel.receive(link)
+    try:
+        if setup["is_root"] and not kernel.seal_devices():
+            launch.report(link, "missing", "read-only-devices")
+        drop_privileges(setup, link, owns_mounts=False)
+        kernel.forbid_new_privileges()
+        kernel.load_filter(setup["seccomp_call"], setup["allowlist"])
+    except Exception as error:
+        launch.fail(link, error)
+    supervise(setup, link, cgroups)
+
+
+def drop_privileges(setup: "Setup", link: _socket.socket, *, owns_mounts: bool) -> None:
+    links = setup["pinned_links"]
+    if links and not kernel.pin_links(links, owns_mounts=owns_mounts):
+        launch.report(link, "missing", "pinned-links")
+    kernel.drop_capabilities()
+
+
+def supervise(setup: "Setup", link: _socket.socket, cgroups: list[int]) -> "NoReturn":
+    """By now there are no capabilities, and the allowlist of system calls is in force."""
+    try:
+        launch.report(link, "ready")
+        kernel.set_dumpable(False)  # Closes our memory and descriptors to the tool.
+        _write_home(setup)
+        wakeups = _listen_for_children()
+        guards = _identities(setup)  # The tool's process then confirms that these are right.
+        # Its far end closes as the tool starts, which starts our clock.
+        near, far = _socket.socketpair()
+        if setup["observer"]:  # Before the fork, so that it is imported once.
+            from fumehood.profiles.linux.inside import observer
+        tool = os.fork()
+        if tool == 0:
+            launch.become_tool(setup, link, cgroups, far)
+        far.close()
+        if setup["observer"]:
+            observer.start(setup, near, lambda *words: launch.report(link, *words))
+    except Exception as error:
+        launch.fail(link, error)
+
+    status = _wait(tool, setup, link, wakeups, near.fileno(), guards)
+    tasks, scratch = _count_tasks() if status else 0, _scratch_used(setup)
+    _kill_everything()
+    for path in _unguarded(setup, guards)[:1]:
+        launch.report(link, "unguarded", os.fsencode(path).hex())
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    cpu_seconds, memory = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
+    launch.report(link, "exit", status, cpu_seconds, memory, tasks, scratch)
+    link.close()  # The supervisor need not wait while the kernel takes the namespaces down.
+    os._exit(0)
+
+
+def _write_home(setup: "Setup") -> None:
+    for folder in setup["home_folders"]:
+        os.mkdir(folder)
+    for path, content in setup["home_files"].items():
+        file = os.open(path, os.O_WRONLY | os.O_CREAT, 0o644)
+        os.write(file, content)
+        os.close(file)
+
+
+def _listen_for_children() -> int:
+    # Process 1 receives only the signals that it handles, so the tool cannot interrupt it.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    wakeups, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+    return wakeups
+
+
+def _wait(
+    tool: int,
+    setup: "Setup",
+    link: _socket.socket,
+    wakeups: int,
+    starting: int,
+    guards: list[object],
+) -> int:
+    """Reap orphans until the tool ends or must be ended. Returns its exit code, or -signal."""
+    poller = select.poll()
+    poller.register(link, select.POLLRDHUP)
+    poller.register(wakeups, select.POLLIN)
+    poller.register(starting, select.POLLRDHUP)
+    if (
+        guards
+    ):  # The kernel wakes us as a mount goes. One that only moves is seen at the next check.
+        poller.register(os.open("/proc/self/mountinfo", os.O_RDONLY), select.POLLPRI)
+    # The supervisor keeps time too, but not while Ctrl-Z has stopped it.
+    deadline = None
+    while True:
+        pid, status = os.waitpid(-1, os.WNOHANG)
+        if pid == tool:
+            return os.waitstatus_to_exitcode(status)
+        ready = dict(poller.poll(0 if pid else -1 if deadline is None else _CHECK_INTERVAL_MS))
+        if starting in ready:
+            poller.unregister(starting)
+            deadline = time.monotonic() + setup["seconds"]
+        if deadline is not None and time.monotonic() > deadline:
+            launch.report(link, "late")
+            return -int(signal.SIGKILL)
+        if link.fileno() in ready or _scratch_used(setup) > setup["scratch_limit"]:
+            return -int(signal.SIGKILL)
+        if wakeups in ready:
+            os.read(wakeups, 4096)
+        if deadline is not None and _unguarded(setup, guards):
+            return -int(signal.SIGKILL)
+
+
+def _identities(setup: "Setup") -> list[object]:
+    """What stands at each guarded path."""
+    found: list[object] = []
+    for path in _guarded_paths(setup):
+        try:
+            status = os.lstat(path)
+            # A new file may get the old one's inode, but not its mount's flags.
+            found.append((status.st_dev, status.st_ino, os.statvfs(path).f_flag))
+        except OSError as error:
+            found.append(error.errno)
+    return found
+
+
+def _guarded_paths(setup: "Setup") -> list[str]:
+    return [*(path for path, _ in setup["guards"]), *setup["pinned_links"]]
+
+
+def _unguarded(setup: "Setup", before: list[object]) -> list[str]:
+    pairs = zip(_guarded_paths(setup), before, _identities(setup), strict=True)
+    # A tool can lock a folder above a guard, which keeps it out as well as us.
+    return [path for path, old, new in pairs if new not in (old, _EACCES)]
+
+
+def _scratch_used(setup: "Setup") -> int:
+    return sum(
+        (disk.f_blocks - disk.f_bfree) * disk.f_frsize
+        + (disk.f_files - disk.f_ffree) * _BYTES_PER_INODE
+        for disk in map(os.statvfs, setup["scratch"])
+    )
+
+
+def _count_tasks() -> int:
+    """How many processes the tool left behind."""
+    return sum(name.isdigit() for name in os.listdir("/proc")) - 1
+
+
+def _kill_everything() -> None:
+    if os.getpid() != 1:
+        return  # Anywhere else, -1 would mean every process of the user's.
+    try:
+        os.kill(-1, signal.SIGKILL)
+        while True:
+            os.wait()
+    except (ProcessLookupError, ChildProcessError):
+        pass

@@ -1,0 +1,197 @@
+"""Kernel interfaces that the standard library lacks. Runs in the sandbox, before the tool."""
+
+import _socket
+import ctypes
+import errno
+import fcntl
+import os
+import sys
+
+# A PyDLL keeps the interpreter's lock, which a forked copy must wake up holding.
+_libc = ctypes.PyDLL(None, use_errno=True)
+
+_PR_SET_DUMPABLE, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 4, 24, 38
+_CAP_SETFCAP = 31
+_MAX_CAPABILITIES = 64
+_CAPABILITY_VERSION_3 = 0x20080522
+_CLONE_NEWNS = 0x20000
+_CLONE_NEWIPC_USER_PID_NET = 0x78000000
+_SIGCHLD = 17
+_MFD_CLOEXEC = 1
+_MS_RDONLY, _MS_NOSUID, _MS_NODEV, _MS_NOEXEC = 1, 2, 4, 8
+_MS_REMOUNT, _MS_BIND, _MS_REC = 0x20, 0x1000, 0x4000
+_SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
+_SECCOMP_SET_MODE_FILTER, _SECCOMP_FILTER_FLAG_NEW_LISTENER = 1, 8
+_BPF_INSTRUCTION_SIZE = 8
+
+# Landlock's numbers are the same on every architecture.
+_LANDLOCK_CREATE_RULESET, _LANDLOCK_ADD_RULE, _LANDLOCK_RESTRICT_SELF = 444, 445, 446
+_RULE_PATH_BENEATH = 1
+_WRITE_FILE, _TRUNCATE, _RESOLVE_UNIX = 1 << 1, 1 << 14, 1 << 16
+_CHANGE_FOLDER = sum(1 << bit for bit in range(4, 14))  # Remove, make and refer.
+_SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS = 0b11
+# Version 1 forbids every rename between folders, which breaks ordinary tools.
+LANDLOCK_USABLE_ABI = 2
+_TRUNCATE_ABI, _SCOPE_ABI = 3, 6
+LANDLOCK_UNIX_SOCKET_ABI = 9
+
+
+class _FilterProgram(ctypes.Structure):
+    _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
+
+
+class _PathBeneath(ctypes.Structure):
+    # The kernel packs this structure, which here only drops the padding at its end.
+    _fields_ = (("allowed", ctypes.c_uint64), ("descriptor", ctypes.c_int32))
+
+
+def _call(function: str, *arguments: object) -> int:
+    widened = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
+    result: int = getattr(_libc, function)(*widened)
+    if result < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, f"{function}: {os.strerror(number)}")
+    return result
+
+
+def memory_file(name: str) -> int:
+    """A Python built for an old C library, as conda's is, has no `os.memfd_create`."""
+    return _call("memfd_create", name.encode(), _MFD_CLOEXEC)
+
+
+def set_dumpable(dumpable: bool) -> None:
+    _call("prctl", _PR_SET_DUMPABLE, int(dumpable), 0, 0, 0)
+
+
+def forbid_new_privileges() -> None:
+    _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+
+
+def drop_capabilities() -> None:
+    for capability in range(_MAX_CAPABILITIES):
+        # It fails past the last capability, and where there is none to drop.
+        if _libc.prctl(_PR_CAPBSET_DROP, ctypes.c_long(capability), None, None, None):
+            break
+    _set_capabilities(0)
+
+
+def keep_only_the_right_to_map_root() -> None:
+    """Root needs CAP_SETFCAP to be root in a new user namespace too."""
+    _set_capabilities(1 << _CAP_SETFCAP)
+
+
+def _set_capabilities(mask: int) -> None:
+    header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0)
+    _call("capset", header, (ctypes.c_uint32 * 6)(mask, mask))  # Effective and permitted.
+
+
+def _mount(
+    source: str | None, target: str, kind: str | None, flags: int, options: str = ""
+) -> None:
+    names = (name and os.fsencode(name) for name in (source, target, kind))
+    _call("mount", *names, flags, options.encode() or None)
+
+
+def seal_devices() -> bool:
+    """Remount the device nodes read-only: they stay usable, but their owner cannot chmod them.
+
+    They are the host's own nodes, and bubblewrap cannot do this without disabling them.
+    """
+    try:
+        _call("unshare", _CLONE_NEWNS)
+        for name in ("full", "null", "random", "tty", "urandom", "zero"):
+            kept = os.statvfs(f"/dev/{name}").f_flag & (_MS_NOSUID | _MS_NOEXEC)
+            _mount(None, f"/dev/{name}", None, _MS_REMOUNT | _MS_BIND | _MS_RDONLY | kept)
+    except PermissionError:
+        return False
+    return True
+
+
+def pin_links(links: tuple[str, ...], *, owns_mounts: bool) -> bool:
+    """Mount each link on itself, so that it cannot be removed. bubblewrap would follow it."""
+    try:
+        if not owns_mounts:
+            _call("unshare", _CLONE_NEWNS)
+        for link in links:
+            descriptor = os.open(link, os.O_PATH | os.O_NOFOLLOW)
+            bind(f"/proc/self/fd/{descriptor}", f"/proc/self/fd/{descriptor}")
+            os.close(descriptor)
+    except OSError:
+        return False
+    return True
+
+
+def fork_into_namespaces(call_number: int) -> int:
+    """`fork`, for a process with one thread, whose child is process 1 of new namespaces."""
+    flags = _CLONE_NEWNS | _CLONE_NEWIPC_USER_PID_NET | _SIGCHLD
+    return _call("syscall", call_number, flags, None, None, None, None)
+
+
+def unmount_if_mounted(path: str) -> None:
+    try:
+        _call("umount2", path.encode(), 0)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOENT):
+            raise
+
+
+def bind(source: str, target: str) -> None:
+    """The copy keeps each mount's flags, read-only among them."""
+    _mount(source, target, None, _MS_BIND | _MS_REC)
+
+
+def mount_tmpfs(path: str, size: int) -> None:
+    _mount("tmpfs", path, "tmpfs", _MS_NOSUID | _MS_NODEV, f"mode=0700,size={size}")
+
+
+def mount_private_ptys() -> None:
+    options = "newinstance,ptmxmode=0666,mode=620"
+    _mount("devpts", "/dev/pts", "devpts", _MS_NOSUID | _MS_NOEXEC, options)
+
+
+def mount_proc(masked: list[str]) -> None:
+    locked_down = _MS_RDONLY | _MS_NOSUID | _MS_NODEV | _MS_NOEXEC
+    _mount("proc", "/proc", "proc", locked_down)
+    for path in masked:
+        bind(os.devnull, path)
+        _mount(None, path, None, _MS_REMOUNT | _MS_BIND | locked_down)
+
+
+def raise_loopback() -> None:
+    any_socket = _socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)
+    request = b"lo".ljust(16, b"\0") + _IFF_UP.to_bytes(2, sys.byteorder)
+    fcntl.ioctl(any_socket.fileno(), _SIOCSIFFLAGS, request.ljust(40, b"\0"))
+    any_socket.close()
+
+
+def load_filter(call_number: int, program: bytes, *, listen: bool = False) -> int:
+    """Filter the calling thread's system calls. With `listen`, returns the descriptor to watch."""
+    described = _FilterProgram(len(program) // _BPF_INSTRUCTION_SIZE, program)
+    flags = _SECCOMP_FILTER_FLAG_NEW_LISTENER if listen else 0
+    return _call("syscall", call_number, _SECCOMP_SET_MODE_FILTER, flags, ctypes.byref(described))
+
+
+def landlock_abi() -> int:
+    """The kernel's Landlock version, or 0 without one."""
+    try:
+        return _call("syscall", _LANDLOCK_CREATE_RULESET, None, 0, 1)
+    except OSError:
+        return 0
+
+
+def restrict_with_landlock(abi: int, writable: list[str], devices: list[str]) -> None:
+    """Allow writes beneath these paths alone, and connections only to sockets made from here on."""
+    file_rights = _WRITE_FILE | (_TRUNCATE if abi >= _TRUNCATE_ABI else 0)
+    handled = file_rights | _CHANGE_FOLDER
+    handled |= _RESOLVE_UNIX if abi >= LANDLOCK_UNIX_SOCKET_ABI else 0
+    scoped = _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS if abi >= _SCOPE_ABI else 0
+    attributes = (ctypes.c_uint64 * 3)(handled, 0, scoped)
+    ruleset = _call("syscall", _LANDLOCK_CREATE_RULESET, attributes, ctypes.sizeof(attributes), 0)
+    for path in (*writable, *devices):
+        whole_folder = path in writable and os.path.isdir(path)
+        descriptor = os.open(path, os.O_PATH)
+        rule = _PathBeneath(file_rights | (_CHANGE_FOLDER if whole_folder else 0), descriptor)
+        _call("syscall", _LANDLOCK_ADD_RULE, ruleset, _RULE_PATH_BENEATH, ctypes.byref(rule), 0)
+        os.close(descriptor)
+    _call("syscall", _LANDLOCK_RESTRICT_SELF, ruleset, 0)
+    os.close(ruleset)

@@ -1,0 +1,151 @@
+"""The tool's own process: confines itself, waits for its order, and becomes the tool."""
+
+import _signal as signal  # type: ignore[import-not-found]
+import _socket
+import fcntl
+import os
+import resource
+import sys
+
+from fumehood.profiles.linux.inside import channel, kernel
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+    from fumehood.profiles.linux.setup import Order, Setup
+
+# Above the tool's own, so that handing those out overwrites nothing.
+_FIRST_SPARE_DESCRIPTOR = 10
+
+
+def report(link: _socket.socket, *words: object) -> None:
+    line = " ".join(map(str, words)).replace("\n", " ") + "\n"
+    try:
+        link.sendall(line.encode(), _socket.MSG_NOSIGNAL)
+    except OSError:
+        os._exit(1)  # Nobody is listening, so nothing may go on.
+
+
+def fail(link: _socket.socket, error: Exception) -> "NoReturn":
+    report(link, "error", ascii(str(error))[1:-1])
+    os._exit(1)
+
+
+def become_tool(
+    setup: "Setup", link: _socket.socket, cgroups: list[int], to_init: _socket.socket
+) -> "NoReturn":
+    """Everything that does not depend on the order comes first, so it can be done ahead of time."""
+    try:
+        link, to_init = _moved_aside(link), _moved_aside(to_init)
+        _prepare(setup, cgroups)
+        # Landlock has to be told about a terminal, so with one the order cannot wait.
+        order = _take_order(link, terminal=True) if setup["terminal"] else None
+        _confine(setup, link)
+        order = order or _take_order(link, terminal=False)
+        _confirm_mounts(setup)
+        if setup["observer"]:
+            from fumehood.profiles.linux.inside import observer
+
+            observer.submit(setup, to_init)
+        to_init.close()
+        report(link, "started")
+    except EOFError:
+        os._exit(0)
+    except Exception as error:
+        fail(link, error)
+    if order["module"] is None:
+        _execute(order["argv"], setup["env"], link)
+    link.detach()
+    os.closerange(order["streams"], 1 << 20)
+    try:
+        sys.modules[order["module"]].main()
+    finally:
+        os._exit(1)
+
+
+def _spare(descriptor: int) -> int:
+    return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, _FIRST_SPARE_DESCRIPTOR)
+
+
+def _moved_aside(low: _socket.socket) -> _socket.socket:
+    high = _socket.socket(fileno=_spare(low.fileno()))
+    low.close()
+    return high
+
+
+def _prepare(setup: "Setup", cgroups: list[int]) -> None:
+    os.setsid()
+    for descriptor in cgroups:
+        os.write(descriptor, b"0")
+    kernel.set_dumpable(True)
+    os.chdir(setup["workspace"])
+    for kind, soft, hard in setup["rlimits"]:
+        inherited = resource.getrlimit(kind)[1]
+        if inherited != resource.RLIM_INFINITY:
+            soft, hard = min(soft, inherited), min(hard, inherited)
+        resource.setrlimit(kind, (soft, hard))
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+
+def _take_order(link: _socket.socket, *, terminal: bool) -> "Order":
+    """The order's descriptors become 0, 1, 2 and, for a reply, 3."""
+    received: tuple[Order, list[int]] = channel.receive(link)
+    order, streams = received
+    for target, source in enumerate([_spare(stream) for stream in streams]):
+        os.dup2(source, target)
+    if terminal:
+        import termios
+
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    return order
+
+
+def _confine(setup: "Setup", link: _socket.socket) -> None:
+    kernel.load_filter(setup["seccomp_call"], setup["denylist"])
+    report(link, "layer", "seccomp")
+    if setup["landlock_abi"]:
+        devices = ["/dev", "/dev/stdin"] if setup["terminal"] else ["/dev"]
+        kernel.restrict_with_landlock(setup["landlock_abi"], setup["writable"], devices)
+        report(link, "layer", "landlock")
+
+
+def _confirm_mounts(setup: "Setup") -> None:
+    """Check, at the last moment, that each guard in a writable place is the one that was meant.
+
+    bubblewrap mounts by name, and a concurrent child could have swapped a name for a link. A
+    mount also vanishes when the host replaces the file beneath it.
+    """
+    for path, inode in setup["guards"]:
+        try:
+            intact = (
+                os.path.realpath(path) == path
+                and _mount_id(path) != _mount_id(os.path.dirname(path))
+                and inode in (None, os.lstat(path).st_ino)
+            )
+        except FileNotFoundError:
+            intact = False
+        if not intact:
+            raise RuntimeError(f"{path} changed while the sandbox was starting")
+
+
+def _mount_id(path: str) -> bytes:
+    descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+    info = os.open(f"/proc/self/fdinfo/{descriptor}", os.O_RDONLY)
+    found = os.read(info, 4096).partition(b"mnt_id:")[2].split()[0]
+    os.close(info)
+    os.close(descriptor)
+    return found
+
+
+def _execute(argv: list[bytes], env: dict[bytes, bytes], link: _socket.socket) -> "NoReturn":
+    # Python ignores these, and an ignored signal stays ignored across exec.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(argv[0], argv, env)
+    except OSError as error:
+        report(link, "unrunnable", error.errno)
+        os._exit(127 if isinstance(error, FileNotFoundError | NotADirectoryError) else 126)
