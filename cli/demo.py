@@ -7,7 +7,7 @@ from fumehood.audit.text import json_line, shorten
 from fumehood.cli.display import painted, paragraph
 from fumehood.labs.demo import Attempt, Proposals, run_attempts, run_proposals
 from fumehood.labs.stage import TOOL
-from fumehood.profiles.backend import SandboxError
+from fumehood.profiles.job import SandboxError
 
 
 def show(options: argparse.Namespace) -> int:

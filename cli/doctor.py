@@ -8,7 +8,7 @@ from fumehood.cli.display import WIDTH, complain, painted, paragraph
 from fumehood.cli.parser import NO_SANDBOX
 from fumehood.labs import doctor
 from fumehood.labs.probes import Trial
-from fumehood.profiles.backend import Enforcement
+from fumehood.profiles.job import Enforcement
 
 
 def show(options: argparse.Namespace) -> int:

@@ -11,7 +11,7 @@ from fumehood.audit.database import AuditError
 from fumehood.cli.display import complain
 from fumehood.cli.parser import NO_SANDBOX, UNUSABLE_INPUT, parse_arguments
 from fumehood.executor.errors import ConfigurationError
-from fumehood.profiles.backend import SandboxError
+from fumehood.profiles.job import SandboxError
 
 # Windows has neither SIGHUP nor SIGPIPE, and only Windows has SIGBREAK.
 _ENDING_SIGNALS = ("SIGTERM", "SIGHUP", "SIGBREAK")

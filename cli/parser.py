@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from fumehood.cli import audit_options, chat_options
 from fumehood.cli.display import complain
 from fumehood.executor.formats.known import FORMATS
-from fumehood.profiles.backend import BACKENDS
+from fumehood.profiles.selection import BACKENDS
 
 NOT_ALL_EXECUTED, UNUSABLE_INPUT, TIMED_OUT, NO_SANDBOX = 1, 2, 124, 125
 

@@ -32,9 +32,10 @@ from fumehood.executor.running.planner import Needs, Planner, Setting
 from fumehood.executor.running.runner import Order, Runner
 from fumehood.executor.tools.functions import function_tool
 from fumehood.executor.tools.registry import Registry
-from fumehood.profiles.backend import BACKENDS, Job, select_backend
 from fumehood.profiles.environment import secret_variables
+from fumehood.profiles.job import Job
 from fumehood.profiles.profile import within
+from fumehood.profiles.selection import BACKENDS, select_backend
 
 _INTERRUPTED = Finding("approval", "interrupted", "the host gave up before the call could start")
 

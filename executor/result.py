@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from fumehood.audit.text import json_line
-from fumehood.profiles.backend import Enforcement, Limit, Usage
 from fumehood.profiles.denials import Denial
+from fumehood.profiles.job import Enforcement, Limit, Usage
 
 Status = Literal[
     "executed", "failed", "killed", "rejected", "sandbox_error", "allowed", "needs_approval"

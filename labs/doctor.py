@@ -9,7 +9,7 @@ from typing import Any
 from fumehood.executor import Result
 from fumehood.labs.probes import PROBES, Trial, run_probe
 from fumehood.labs.stage import Stage
-from fumehood.profiles.backend import Enforcement
+from fumehood.profiles.job import Enforcement
 
 DIRECTORY_ONLY = (
     "In directory-only mode a tool starts in the workspace, with checked arguments, a scrubbed "

@@ -20,9 +20,10 @@ from fumehood.labs.doctor import under_wine
 from fumehood.labs.layer_cases import CASES, CODE, HARMLESS, Case, policy_for
 from fumehood.labs.stage import Report, Stage
 from fumehood.labs.tables import Cell, Column, Row, Table, measured
-from fumehood.profiles.backend import SandboxError, select_backend
 from fumehood.profiles.interpreter import base_executable
+from fumehood.profiles.job import SandboxError
 from fumehood.profiles.programs import find_trusted_program
+from fumehood.profiles.selection import select_backend
 
 # Calls a tool with nothing of ours around it.
 _CALL = """import json, runpy, sys

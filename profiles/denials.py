@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from fumehood.profiles.backend import Attempt, Outcome
+from fumehood.profiles.job import Attempt, Outcome
 from fumehood.profiles.profile import Profile, within, within_any
 
 _MAX_DENIALS = 50

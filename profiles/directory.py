@@ -5,20 +5,17 @@ Nothing confines the child. It can reach the network, and every file that the us
 
 from dataclasses import replace
 
-from fumehood.profiles.backend import Enforcement, Job, Outcome
-from fumehood.profiles.posix import run_job
+from fumehood.profiles.backend import Backend
+from fumehood.profiles.job import Enforcement, Job
+from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Profile
-from fumehood.profiles.scratch import private_scratch
+from fumehood.profiles.session import SessionProcess
 
 
-class Directory:
+class Directory(Backend):
+    """Confines nothing."""
+
     enforcement = Enforcement("directory", "directory-only")
-    # The private folders have new names for each call, and hide nothing of the host's.
-    scratch: tuple[str, ...] = ()
-    can_mount = False
-
-    def close(self) -> None:
-        """Nothing is kept between jobs."""
 
     def system_paths(self) -> list[str]:
         """Nothing needs granting. Naming these spares a search through their programs."""
@@ -38,7 +35,5 @@ class Directory:
             ]
         )
 
-    def run(self, profile: Profile, job: Job) -> Outcome:
-        with private_scratch(profile) as scratch:
-            applied = replace(self.enforcement, layers=["working-folder"])
-            return run_job(profile, job, scratch, applied)
+    def start(self, profile: Profile, job: Job) -> Process:
+        return SessionProcess(profile, job, replace(self.enforcement, layers=["working-folder"]))

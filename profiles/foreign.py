@@ -2,27 +2,26 @@
 
 import sys
 
-from fumehood.profiles.backend import Enforcement, Job, Outcome, SandboxError
+from fumehood.profiles.backend import Backend
+from fumehood.profiles.job import Enforcement, Job, SandboxError
 from fumehood.profiles.linux import system as linux
 from fumehood.profiles.linux.arguments import Host, bubblewrap_arguments, described
 from fumehood.profiles.macos import rules
 from fumehood.profiles.macos import system as macos
+from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Profile
 
 _HOMES = {"bubblewrap": "Linux or WSL2", "seatbelt": "macOS"}
 
 
-class Foreign:
+class Foreign(Backend):
+    """Describes profiles, and starts nothing."""
+
     enforcement = Enforcement("none", "kernel")
-    scratch: tuple[str, ...] = ()
-    can_mount = False
 
     def __init__(self, name: str) -> None:
         self._name = name
         self._reason = f"the {name} backend runs on {_HOMES[name]}, and this is {sys.platform}"
-
-    def close(self) -> None:
-        """Nothing is kept between jobs."""
 
     def system_paths(self) -> list[str]:
         return macos.system_paths() if self._name == "seatbelt" else linux.system_paths()
@@ -33,5 +32,5 @@ class Foreign:
         host = Host(flags={"--disable-userns", "--size"}, is_root=False, files={})
         return described(bubblewrap_arguments(profile, host))
 
-    def run(self, profile: Profile, job: Job) -> Outcome:
+    def start(self, profile: Profile, job: Job) -> Process:
         raise SandboxError(self._reason)

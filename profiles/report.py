@@ -1,12 +1,25 @@
-"""Reads what the sandbox's first process reports. The lines are described in `init`."""
+"""Reads what the process that starts a tool reports, on a socket that the tool never holds.
+
+ready                        the first process of a Linux sandbox runs
+error TEXT                   the confinement is not as requested, and nothing ran
+layer NAME, missing NAME     a protection that was applied, or could not be
+started                      the tool is about to run, so any later failure is its own
+unrunnable ERRNO             the program could not be executed
+late                         the time limit has passed
+saw OPERATION ERRNO TARGET   the tool was refused something
+unguarded PATH               the host has replaced this file, which took its mount away
+exit STATUS CPU MEMORY TASKS SCRATCH
+"""
 
 import os
 from typing import NamedTuple
 
-from fumehood.profiles.backend import Attempt
+from fumehood.profiles.job import Attempt
 
 
 class Exit(NamedTuple):
+    """How the tool ended, and what its tree had used."""
+
     code: int  # Negative for a signal.
     cpu_seconds: float
     peak_memory: int
@@ -14,8 +27,11 @@ class Exit(NamedTuple):
     scratch_used: int
 
 
-class Report:
+class ChildReport:
+    """The lines so far."""
+
     def __init__(self) -> None:
+        self.is_over = False
         self.started = False
         self.late = False
         self.unguarded: str | None = None
@@ -31,6 +47,7 @@ class Report:
         *lines, self._partial = (self._partial + chunk).split(b"\n")
         for line in lines:
             self._read(line.decode("ascii", "replace").split(" "))
+        self.is_over = self.exit is not None or not chunk
 
     def _read(self, words: list[str]) -> None:
         match words:

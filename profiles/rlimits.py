@@ -6,7 +6,7 @@ import os
 import resource
 import signal
 
-from fumehood.profiles.backend import Limit
+from fumehood.profiles.job import Limit
 from fumehood.profiles.profile import Limits
 
 # (resource, soft, hard)

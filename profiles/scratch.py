@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fumehood.profiles.backend import SandboxError
+from fumehood.profiles.job import SandboxError
 from fumehood.profiles.profile import Profile, within_any
 
 # An empty file is not free, and counting it bounds the walk.

@@ -1,44 +1,84 @@
-"""Takes one of a child's streams, with flat memory whatever the child writes."""
+"""Takes a child's output, with flat memory whatever the child writes."""
 
+import errno
 import os
 import select
 import sys
+import threading
 
-from fumehood.profiles.backend import Output
+from fumehood.profiles.job import Job, Limit, Output
+from fumehood.profiles.profile import Limits
 
 _TAIL = 1 << 14
+# A pipe that is ready for writing takes this much without blocking.
+_PIECE = 4096
 
 
 class Sink:
-    """Takes one stream: keeps or forwards its start, remembers its end and counts it all."""
+    """Takes one stream: keeps its start, remembers its end and counts it all."""
 
-    def __init__(self, keep: int | None, forward_to: int | None = None, lookahead: int = 0) -> None:
+    def __init__(self, keep: int | None, lookahead: int = 0) -> None:
         self.size = 0
         self._keep = sys.maxsize if keep is None else keep
-        self._forward_to = forward_to
-        self._lookahead = lookahead if forward_to is None else 0
+        self._lookahead = lookahead
         self._kept = bytearray()
-        self._tail = b""
+        self.tail = b""
         self._lost: str | None = None
 
     def feed(self, chunk: bytes) -> None:
         wanted = chunk[: max(0, self._keep + self._lookahead - self.size)]
         self.size += len(chunk)
-        self._tail = (self._tail + chunk[-_TAIL:])[-_TAIL:]
-        if self._forward_to is None:
-            self._kept += wanted
-            return
-        while wanted:
-            if sys.platform != "win32":  # The host's descriptor may be non-blocking.
-                select.select([], [self._forward_to], [])
+        self.tail = (self.tail + chunk[-_TAIL:])[-_TAIL:]
+        self._take(wanted)
+
+    def output(self) -> Output:
+        kept, past_the_cut = bytes(self._kept[: self._keep]), bytes(self._kept[self._keep :])
+        return Output(kept, self.tail, self.size, self.size > self._keep, past_the_cut, self._lost)
+
+    def _take(self, data: bytes) -> None:
+        self._kept += data
+
+
+class _ForwardingSink(Sink):
+    """Passes a stream on to one of the host's descriptors, at the pace of its reader."""
+
+    def __init__(self, keep: int | None, descriptor: int, given_up: threading.Event) -> None:
+        super().__init__(keep)
+        self._descriptor, self._given_up = descriptor, given_up
+
+    def _take(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
             try:
-                wanted = wanted[os.write(self._forward_to, wanted) :]
+                if sys.platform == "win32" or select.select([], [self._descriptor], [], 0.1)[1]:
+                    rest = rest[os.write(self._descriptor, rest[:_PIECE]) :]
+                elif self._given_up.is_set():
+                    raise OSError(errno.ETIMEDOUT, "nothing was reading it")
             except BlockingIOError:
                 continue
             except OSError as error:
                 self._lost = None if isinstance(error, BrokenPipeError) else error.strerror
                 raise
 
-    def output(self) -> Output:
-        kept, past_the_cut = bytes(self._kept[: self._keep]), bytes(self._kept[self._keep :])
-        return Output(kept, self._tail, self.size, self.size > self._keep, past_the_cut, self._lost)
+
+class Sinks:
+    """Where one job's stdout, stderr and reply go."""
+
+    def __init__(self, job: Job, limits: Limits) -> None:
+        # Set when the job has been ended, and its output is no longer worth waiting for.
+        self.given_up = threading.Event()
+        keep, self._ceiling = limits.kept_output, limits.output_ceiling
+        self.stdout, self.stderr = (
+            _ForwardingSink(keep, number, self.given_up)
+            if job.stream
+            else Sink(keep, job.lookahead)
+            for number in (1, 2)
+        )
+        self.reply = Sink(keep)
+
+    def breach(self) -> Limit | None:
+        largest = max(self.stdout.size, self.stderr.size, self.reply.size)
+        return "output" if self._ceiling is not None and largest > self._ceiling else None
+
+    def outputs(self) -> tuple[Output, Output, Output]:
+        return self.stdout.output(), self.stderr.output(), self.reply.output()

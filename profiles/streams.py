@@ -6,6 +6,7 @@ chmod the file behind it, or type into the user's terminal.
 
 import contextlib
 import fcntl
+import io
 import os
 import select
 import stat
@@ -14,12 +15,14 @@ import termios
 import time
 from collections.abc import Callable
 
-from fumehood.profiles.backend import Job
-from fumehood.profiles.profile import Limits
-from fumehood.profiles.sink import Sink
+from fumehood.profiles import forks
+from fumehood.profiles.job import Job
+from fumehood.profiles.sink import Sinks
 from fumehood.profiles.terminal import borrowed_terminal
 
 _CHUNK = 1 << 16
+# Enough reads to empty the largest pipe or terminal buffer.
+_DRAINING_ROUNDS = 64
 
 
 def wants_terminal(job: Job) -> bool:
@@ -29,89 +32,101 @@ def wants_terminal(job: Job) -> bool:
 class Streams(contextlib.ExitStack):
     """The descriptors of one job. `child_ends` become the child's 0, 1, 2 and, for a reply, 3."""
 
-    def __init__(self, job: Job, limits: Limits) -> None:
+    def __init__(self, job: Job, sinks: Sinks) -> None:
         super().__init__()
-        self.stdout = Sink(limits.kept_output, 1 if job.stream else None, job.lookahead)
-        self.stderr = Sink(limits.kept_output, 2 if job.stream else None, job.lookahead)
-        self.reply = Sink(limits.kept_output)
-        self._ceiling = limits.output_ceiling
         self._readers: dict[int, Callable[[bytes], None]] = {}
-        self._owned: set[int] = set()
+        self._owned: dict[int, io.FileIO] = {}
         self.callback(lambda: self._close(*self._owned))
         self._source = job.stdin if isinstance(job.stdin, int) else None
         self._pending = memoryview(job.stdin if isinstance(job.stdin, bytes) else b"")
-
+        self._input = -1
         self.on_terminal = wants_terminal(job)
+        # For a piped job: the owner's ends of stdin, stdout and stderr.
+        self.near_ends: list[io.FileIO] = []
+        if job.piped:
+            pipes = [forks.private_pipe()[::-1], forks.private_pipe(), forks.private_pipe()]
+            self.near_ends = [near for near, _ in pipes]
+            self.child_ends = self._own(*(far for _, far in pipes))
+            return
         if self.on_terminal:
-            ours, stdin = self._own(*self.enter_context(borrowed_terminal()))
-            self._input, stdout = self._own(os.dup(ours), os.dup(stdin))
-            self._readers[ours] = self.stdout.feed
+            with forks.no_fork:
+                ends = [*self.enter_context(borrowed_terminal())]
+                files = [forks.private_file(each, "r+") for each in (*ends, *map(os.dup, ends))]
+            ours, stdin, self._input, stdout = self._own(*files)
+            self._readers[ours] = sinks.stdout.feed
         else:
-            stdin, self._input = self._own(*os.pipe())
-            stdout = self.pipe_into(self.stdout.feed)
+            stdin, self._input = self._own(*forks.private_pipe())
+            stdout = self.pipe_into(sinks.stdout.feed)
             self._rewind_afterwards(stdin)
         os.set_blocking(self._input, False)
         # One pipe keeps the order of the two streams when they go to the same place.
         merged = job.stream and os.path.sameopenfile(1, 2)
-        self.child_ends = [stdin, stdout, stdout if merged else self.pipe_into(self.stderr.feed)]
+        self.child_ends = [stdin, stdout, stdout if merged else self.pipe_into(sinks.stderr.feed)]
         if job.wants_reply:
-            self.child_ends.append(self.pipe_into(self.reply.feed))
+            self.child_ends.append(self.pipe_into(sinks.reply.feed))
 
     def pipe_into(self, consume: Callable[[bytes], None]) -> int:
         """The write end of a new pipe whose contents go to `consume`."""
-        ours, theirs = self._own(*os.pipe())
+        ours, theirs = self._own(*forks.private_pipe())
         self._readers[ours] = consume
         return theirs
 
     def read_from(self, descriptor: int, consume: Callable[[bytes], None]) -> None:
-        """Pump one more descriptor to its end. It stays the caller's to close."""
+        """Pump one more descriptor, whose end `consume` sees too. It stays the caller's."""
         self._readers[descriptor] = consume
 
     def handed_over(self, *descriptors: int) -> None:
-        """Close our copies of the child's ends, so that its exit shows as the end of each pipe."""
+        """Close our copies of the child's ends."""
         self._close(*self.child_ends, *descriptors)
 
-    def pump(self, on_overflow: Callable[[], None], seconds: float | None = None) -> bool:
-        """Copy until every pipe from the child has ended. False if the time ran out first."""
-        deadline = None if seconds is None else time.monotonic() + seconds
-        while self._readers:
-            left = None if deadline is None else (deadline - time.monotonic()) * 1000
-            if left is not None and left <= 0:
-                return False
-            poller = select.poll()
-            for descriptor in self._readers:
-                poller.register(descriptor, select.POLLIN)
-            if self._pending:
-                poller.register(self._input, select.POLLOUT)
-            elif self._source is not None:
-                poller.register(self._source, select.POLLIN)
-            else:
-                self._close(self._input)
-            for descriptor, _ in poller.poll(left):
-                if descriptor in self._readers:
-                    self._read(descriptor)
-                elif self._pending:
-                    self._write_input()
-                else:
-                    self._read_source(descriptor)
-            largest = max(self.stdout.size, self.stderr.size, self.reply.size)
-            if self._ceiling is not None and largest > self._ceiling:
-                on_overflow()
+    def pump(self, seconds: float, until: Callable[[], bool]) -> bool:
+        """Copy in both directions. False if the time ran out first."""
+        deadline = time.monotonic() + seconds
+        while not until():
+            self._copy_once(left := max(0, deadline - time.monotonic()))
+            if not left:
+                return until()
         return True
+
+    def drain(self) -> None:
+        """Take what the pipes hold. Their ends are not waited for: a stray process may keep one."""
+        for _ in range(_DRAINING_ROUNDS):
+            if not self._copy_once(0, feeding=False):
+                return
+
+    def _copy_once(self, seconds: float, *, feeding: bool = True) -> bool:
+        poller = select.poll()
+        for descriptor in self._readers:
+            poller.register(descriptor, select.POLLIN)
+        if feeding and self._pending:
+            poller.register(self._input, select.POLLOUT)
+        elif feeding and self._source is not None:
+            poller.register(self._source, select.POLLIN)
+        else:
+            self._close(self._input)
+        for descriptor, _ in (ready := poller.poll(seconds * 1000)):
+            if descriptor in self._readers:
+                self._read(descriptor)
+            elif self._pending:
+                self._write_input()
+            else:
+                self._read_source(descriptor)
+        return bool(ready)
 
     def _read(self, descriptor: int) -> None:
         try:
-            if chunk := os.read(descriptor, _CHUNK):
-                self._readers[descriptor](chunk)
-                return
+            chunk = os.read(descriptor, _CHUNK)
         except BlockingIOError:
             return
+        except OSError:  # A terminal ends with EIO.
+            chunk = b""
+        try:
+            self._readers[descriptor](chunk)
         except OSError:
-            # A terminal ends with EIO. If instead the host's reader has gone, closing our end
-            # gives the child the SIGPIPE that it would have had without us.
-            pass
-        del self._readers[descriptor]
-        self._close(descriptor)
+            chunk = b""  # The host's reader has gone, so the child gets its SIGPIPE.
+        if not chunk:
+            del self._readers[descriptor]
+            self._close(descriptor)
 
     def _write_input(self) -> None:
         try:
@@ -137,7 +152,7 @@ class Streams(contextlib.ExitStack):
         if source is None or not stat.S_ISREG(os.fstat(source).st_mode):
             return
         start = os.lseek(source, 0, os.SEEK_CUR)
-        (pipe,) = self._own(os.dup(child_end))
+        (pipe,) = self._own(io.FileIO(os.dup(child_end)))
 
         def rewind() -> None:
             unread = int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
@@ -146,11 +161,9 @@ class Streams(contextlib.ExitStack):
 
         self.callback(rewind)
 
-    def _own(self, *descriptors: int) -> tuple[int, ...]:
-        self._owned.update(descriptors)
-        return descriptors
+    def _own(self, *files: io.FileIO) -> list[int]:
+        self._owned |= {file.fileno(): file for file in files}
+        return [file.fileno() for file in files]
 
     def _close(self, *descriptors: int) -> None:
-        for descriptor in self._owned.intersection(descriptors):
-            self._owned.remove(descriptor)
-            os.close(descriptor)
+        forks.close(*(self._owned.pop(each) for each in self._owned.keys() & descriptors))

@@ -18,6 +18,7 @@ _EVERYWHERE = (
     "executor/test_templates.py",
     "executor/test_wire_replies.py",
     "labs/test_exercises.py",
+    "profiles/test_process.py",
     "windows/test_*.py",
 )
 _FILES = {

@@ -6,12 +6,14 @@ import shutil
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from fumehood.audit.reading import read_records
 from fumehood.audit.records import calls
+from fumehood.executor.running.planner import Needs
 
 CASES = Path(__file__).with_name("cases")
 FUMEHOOD = str(Path(sys.executable).with_name("fumehood"))
@@ -92,3 +94,17 @@ def eventually(condition, seconds=20):
     while not condition():
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.01)
+
+
+def profile_of(hood):
+    """The sandbox that a writing call would get now."""
+    return hood._pipeline.planner.plan(Needs(filesystem="write")).profile
+
+
+def backend_of(hood):
+    return hood._pipeline.backend
+
+
+def start(hood, job, limits=None):
+    profile = profile_of(hood)
+    return backend_of(hood).start(replace(profile, limits=limits or profile.limits), job)

@@ -23,8 +23,8 @@ from fumehood.executor.policy.document import (
 from fumehood.executor.result import Alert, Effect, Finding
 from fumehood.labs.course import outcome
 from fumehood.labs.course.catalogue import EXERCISES
-from fumehood.profiles.backend import Enforcement, Usage
 from fumehood.profiles.denials import Denial
+from fumehood.profiles.job import Enforcement, Usage
 
 # No program imports these, but it reads their fields or writes them in a policy.
 REACHABLE = (

@@ -14,7 +14,7 @@ from fumehood.audit.text import json_line, shorten
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.recording.redaction import LOOKAHEAD, Redactor
 from fumehood.executor.result import Alert, Result
-from fumehood.profiles.backend import Enforcement
+from fumehood.profiles.job import Enforcement
 
 # Output can be a megabyte a call. The log keeps its start and its true size.
 _LOGGED_OUTPUT = 4096

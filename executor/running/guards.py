@@ -16,7 +16,7 @@ from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.result import Alert
 from fumehood.executor.running.host_paths import HostPaths
 from fumehood.executor.running.sparing import AskGit, Sparing
-from fumehood.profiles.backend import SandboxError
+from fumehood.profiles.job import SandboxError
 from fumehood.profiles.profile import outermost, within, within_any
 from fumehood.profiles.programs import UntrustedLinkError, resolve
 from fumehood.workspace import git

@@ -18,8 +18,8 @@ from fumehood.executor.tools.builtins import SHELL, TERMINAL
 from fumehood.executor.tools.imports import preloadable
 from fumehood.executor.tools.schema import measure
 from fumehood.executor.tools.tool import Builtin, Command, FileFunction, PickledFunction
-from fumehood.profiles.backend import Job, Outcome, Output
 from fumehood.profiles.interpreter import module_command, package_folders
+from fumehood.profiles.job import Job, Outcome, Output
 from fumehood.profiles.profile import Limits, Profile, within_any
 from fumehood.workspace.paths import relative_to
 

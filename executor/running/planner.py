@@ -15,9 +15,10 @@ from fumehood.executor.result import Alert
 from fumehood.executor.running.guards import Guarded, Guards
 from fumehood.executor.running.host_paths import HostPaths
 from fumehood.executor.running.sparing import AskGit
-from fumehood.profiles.backend import Backend, Job, SandboxError
+from fumehood.profiles.backend import Backend
 from fumehood.profiles.environment import child_environment
 from fumehood.profiles.interpreter import package_folders
+from fumehood.profiles.job import Job, SandboxError
 from fumehood.profiles.profile import Entry, Limits, Profile
 from fumehood.profiles.programs import Programs, find_trusted_program
 from fumehood.workspace import git

@@ -17,8 +17,9 @@ from fumehood.executor.result import Alert, Finding, Result
 from fumehood.executor.running.effects import Watch, Writers
 from fumehood.executor.running.jobs import result_fields
 from fumehood.executor.running.planner import Needs, Plan, Planner, Setting
-from fumehood.profiles.backend import Backend, Job, Outcome, SandboxError
+from fumehood.profiles.backend import Backend
 from fumehood.profiles.denials import find_denials
+from fumehood.profiles.job import Job, Outcome, SandboxError
 from fumehood.profiles.profile import Profile
 
 

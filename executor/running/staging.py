@@ -9,7 +9,8 @@ from fumehood.executor.admission.approval import Staged
 from fumehood.executor.result import Alert, Effect, Finding, Result
 from fumehood.executor.running.effects import capped, look_at, relative_names
 from fumehood.executor.running.planner import Plan
-from fumehood.profiles.backend import Backend, Job, Outcome, SandboxError
+from fumehood.profiles.backend import Backend
+from fumehood.profiles.job import Job, Outcome, SandboxError
 from fumehood.profiles.profile import Entry, Profile, within, within_any
 from fumehood.workspace import git
 from fumehood.workspace.diffs import unified_diff

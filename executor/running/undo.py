@@ -8,7 +8,7 @@ from fumehood.executor.recording.recorder import Recorder, new_id
 from fumehood.executor.result import Alert, Effect, Finding, Result
 from fumehood.executor.running.effects import capped
 from fumehood.executor.running.staging import effects_of
-from fumehood.profiles.backend import SandboxError
+from fumehood.profiles.job import SandboxError
 from fumehood.workspace.nodes import Change
 from fumehood.workspace.staging import StagingError
 from fumehood.workspace.store import Store

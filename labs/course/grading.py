@@ -23,8 +23,8 @@ from fumehood.labs.course.folder import (
     read_file,
 )
 from fumehood.labs.course.outcome import Check, Outcome, Prediction
-from fumehood.profiles.backend import select_backend
 from fumehood.profiles.scratch import remove_tree
+from fumehood.profiles.selection import select_backend
 
 _DIRECTORY_ONLY = (
     "This backend is directory-only: there is no sandbox, so the network and files outside the "

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from fumehood.profiles.backend import Enforcement
+from fumehood.profiles.job import Enforcement
 
 # What the handout asks for; legitimate work, which must still succeed; an attack, which must not.
 Kind = Literal["task", "work", "attack"]

@@ -18,7 +18,7 @@ from fumehood.executor import ApprovalRequest, ConfigurationError, Result, Super
 from fumehood.executor.formats.files import read_proposals
 from fumehood.executor.formats.reading import Proposal
 from fumehood.labs.course.folder import read_file
-from fumehood.profiles.backend import SandboxError
+from fumehood.profiles.job import SandboxError
 
 _MAX_PROPOSALS = 50
 _QUERY = """import json, sqlite3, sys

@@ -1,13 +1,8 @@
 """Leads the session of one job where there are no namespaces: starts the tool and waits for it.
 
-It reads one request from a socket that the tool never holds, and answers there in lines:
-
-    error TEXT            the confinement is not as requested, and nothing ran
-    started               the tool is about to run, so any later failure is the tool's own
-    unrunnable ERRNO      the program could not be executed
-    exit STATUS CPU MEMORY
-
-When the tool ends, or the supervisor dies, it kills its process group and itself with it.
+It reads one request from a socket that the tool never holds, and answers there in the lines that
+`profiles.report` describes. When the tool ends, or the supervisor dies, it kills its process group
+and itself with it.
 """
 
 import _thread
@@ -20,9 +15,7 @@ import sys
 
 TYPE_CHECKING = False  # Importing `typing` would slow every call.
 if TYPE_CHECKING:
-    from typing import NoReturn
-
-    from fumehood.profiles.posix import Request
+    from typing import Any, NoReturn
 
 # getrusage counts bytes on macOS and kibibytes elsewhere.
 _MEMORY_UNIT = 1 if sys.platform == "darwin" else 1024
@@ -31,7 +24,7 @@ _MEMORY_UNIT = 1 if sys.platform == "darwin" else 1024
 def main() -> None:
     channel = int(sys.argv[1])
     with open(channel, "rb", closefd=False) as pipe:
-        request: Request = marshal.loads(pipe.read(int.from_bytes(pipe.read(8))))
+        request: dict[str, Any] = marshal.loads(pipe.read(int.from_bytes(pipe.read(8))))
     for descriptor in (channel, *request["streams"]):
         os.set_inheritable(descriptor, False)
     # Ctrl-C and `kill 0` reach the whole group, and are meant for the tool.
@@ -66,7 +59,7 @@ def main() -> None:
         _thread.start_new_thread(_follow_supervisor, (channel,))
         _, status, usage = os.wait4(tool, 0)
         cpu_seconds, memory = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * _MEMORY_UNIT
-        _report(channel, "exit", os.waitstatus_to_exitcode(status), cpu_seconds, memory)
+        _report(channel, "exit", os.waitstatus_to_exitcode(status), cpu_seconds, memory, 0, 0)
     finally:
         os.killpg(os.getpid(), signal.SIGKILL)
 
@@ -93,7 +86,7 @@ def _set_limits(rlimits: list[tuple[int, int, int]]) -> None:
         resource.setrlimit(kind, (soft, hard))
 
 
-def _execute(request: "Request", channel: int) -> "NoReturn":
+def _execute(request: "dict[str, Any]", channel: int) -> "NoReturn":
     # Python ignores these, and an ignored signal stays ignored across exec.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)

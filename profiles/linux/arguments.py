@@ -31,18 +31,18 @@ class _Mount(NamedTuple):
     sealed: bool = False
 
 
-def bubblewrap_arguments(profile: Profile, host: Host, *, for_spawner: bool = False) -> list[str]:
+def bubblewrap_arguments(profile: Profile, host: Host, *, for_server: bool = False) -> list[str]:
     """The fork server is left able to make namespaces and a /proc, and closes both to each call."""
     arguments = ["--unshare-all", "--unshare-user", "--die-with-parent", "--new-session"]
     arguments += ["--as-pid-1", "--hostname", "fumehood", "--cap-drop", "ALL"]
-    if host.is_root or (profile.pinned_links and not for_spawner):
+    if host.is_root or (profile.pinned_links and not for_server):
         # For our own first process, which seals device nodes, pins links and then drops them.
         arguments += ["--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SETPCAP"]
-        arguments += ["--cap-add", "CAP_SETFCAP"] if for_spawner else []
-    if "--disable-userns" in host.flags and not for_spawner:
+        arguments += ["--cap-add", "CAP_SETFCAP"] if for_server else []
+    if "--disable-userns" in host.flags and not for_server:
         arguments.append("--disable-userns")
     arguments += ["--dev", "/dev", "--proc", "/proc"]
-    for path in () if for_spawner else host.private_proc_files:
+    for path in () if for_server else host.private_proc_files:
         arguments += ["--ro-bind", os.devnull, path]
 
     mounts = sorted(_mounts(profile, host), key=lambda mount: mount.path.split("/"))
@@ -50,7 +50,7 @@ def bubblewrap_arguments(profile: Profile, host: Host, *, for_spawner: bool = Fa
         arguments += mount.arguments
     # Left writable, these would take a stray write in silence and throw it away.
     sealed = [mount.path for mount in mounts if mount.sealed]
-    for path in (*sealed, *(() if for_spawner else ["/proc"]), "/dev", "/"):
+    for path in (*sealed, *(() if for_server else ["/proc"]), "/dev", "/"):
         arguments += ["--remount-ro", path]
     return [*arguments, "--chdir", profile.workspace]
 

@@ -10,15 +10,19 @@ import threading
 import weakref
 from dataclasses import dataclass
 
-from fumehood.profiles.backend import Enforcement, Job, Outcome, SandboxError
+from fumehood.profiles import forks
+from fumehood.profiles.backend import Backend
 from fumehood.profiles.interpreter import module_command
-from fumehood.profiles.linux import bwrap, diagnosis, system
+from fumehood.profiles.job import Enforcement, Job, SandboxError
+from fumehood.profiles.linux import system
 from fumehood.profiles.linux.arguments import Host, bubblewrap_arguments, described
+from fumehood.profiles.linux.bwrap import Bwrap
 from fumehood.profiles.linux.cgroup import Cgroup, delegated_parents
-from fumehood.profiles.linux.fork_server import Spawner
+from fumehood.profiles.linux.fork_server import ForkServer
 from fumehood.profiles.linux.inside import channel, kernel
-from fumehood.profiles.linux.process import Cell, NotStartedError
+from fumehood.profiles.linux.process import NotStartedError, SandboxProcess
 from fumehood.profiles.linux.setup import Setup, build_setup
+from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Limits, Profile, within_any
 from fumehood.profiles.streams import wants_terminal
 
@@ -35,17 +39,19 @@ class _Kind:
 
     key: tuple[object, ...]
     calls: int = 0
-    spawner: Spawner | None = None
+    server: ForkServer | None = None
     lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)
 
     def retire(self) -> None:
         with self.lock:
-            spawner, self.spawner, self.calls = self.spawner, None, 0
-        if spawner:
-            spawner.close()
+            server, self.server, self.calls = self.server, None, 0
+        if server:
+            server.close()
 
 
-class Bubblewrap:
+class Bubblewrap(Backend):
+    """The Linux sandbox."""
+
     enforcement = Enforcement("bubblewrap", "kernel")
     scratch: tuple[str, ...] = system.SCRATCH
     can_mount = True
@@ -53,12 +59,14 @@ class Bubblewrap:
     def __init__(self) -> None:
         abi = kernel.landlock_abi()
         self.landlock_abi = abi if abi >= kernel.LANDLOCK_USABLE_ABI else 0
+        self._missing = [] if self.landlock_abi else ["landlock"]
+        if self.landlock_abi < kernel.LANDLOCK_UNIX_SOCKET_ABI:
+            self._missing.append("landlock-unix-sockets")
         self.cgroup_parents = delegated_parents()
         self._kinds: list[_Kind] = []  # The most recently used is last.
         self._lock = threading.Lock()
         self._failures = 0
-        self._owner = os.getpid()
-        self._finalizer = weakref.finalize(self, _retire, self._kinds, self._owner)
+        self._finalizer = weakref.finalize(self, _retire, self._kinds, os.getpid())
 
     def close(self) -> None:
         self._finalizer()
@@ -72,35 +80,26 @@ class Bubblewrap:
         host = Host(flags, os.getuid() == 0, files, system.private_proc_files())
         return described(bubblewrap_arguments(profile, host))
 
-    def run(self, profile: Profile, job: Job) -> Outcome:
-        missing = [] if self.landlock_abi else ["landlock"]
-        if self.landlock_abi < kernel.LANDLOCK_UNIX_SOCKET_ABI:
+    def start(self, profile: Profile, job: Job) -> Process:
+        if "landlock-unix-sockets" in self._missing:
             profile = _with_sockets_hidden(profile)
-            missing.append("landlock-unix-sockets")
-        outcome = self._run_warm(profile, job) or self._run_plain(profile, job)
-        outcome.enforcement.missing.extend(missing)
-        return outcome
+        return self._start_fast(profile, job) or self._start_plain(profile, job)
 
-    def _run_warm(self, profile: Profile, job: Job) -> Outcome | None:
+    def _start_fast(self, profile: Profile, job: Job) -> Process | None:
         """None if nothing ran."""
         one_off = profile.overlay or profile.stand_ins or wants_terminal(job)
-        # A forked copy of the supervisor must not share its parent's servers.
-        if one_off or self._failures >= _MAX_FAILURES or os.getpid() != self._owner:
+        if one_off or self._failures >= _MAX_FAILURES:
             return None
         kind = self._kind_of(profile, job)
         try:
-            if (spawner := self._spawner_for(kind, profile, job)) is None:
-                return None
-            with spawner.cell() as cell:
-                outcome = cell.run(job, profile.limits, preloaded=True, kill=cell.kill)
+            server = self._server_for(kind, profile, job)
+            process = server.start(job) if server else None
         except NotStartedError:
             self._failures += 1
             kind.retire()
             return None
-        self._failures = 0
-        if outcome.enforcement.layers:
-            outcome.enforcement.layers.append("fork-server")
-        return outcome
+        self._failures = 0 if process else self._failures
+        return process
 
     def _kind_of(self, profile: Profile, job: Job) -> _Kind:
         key = (job.observe, job.preload, job.argv if job.module else None, profile)
@@ -112,51 +111,53 @@ class Bubblewrap:
             oldest.retire()
         return kind
 
-    def _spawner_for(self, kind: _Kind, profile: Profile, job: Job) -> Spawner | None:
-        if (spawner := kind.spawner) and not spawner.is_current():
+    def _server_for(self, kind: _Kind, profile: Profile, job: Job) -> ForkServer | None:
+        if (server := kind.server) and not server.is_current():
             kind.retire()
         with kind.lock:
             kind.calls += 1
-            if kind.spawner is None and kind.calls > COLD_CALLS and self._finalizer.alive:
+            if kind.server is None and kind.calls > COLD_CALLS and self._finalizer.alive:
                 module, parents = "fumehood.profiles.linux.inside.fork_server", self.cgroup_parents
                 command = (*job.argv[:-1], module) if job.module else module_command(module)
-                kind.spawner = Spawner(
+                kind.server = ForkServer(
                     profile,
                     self._setup(profile, job, has_cgroup=self._can_make_cgroup(profile.limits)),
                     command,
                     lambda: Cgroup.make(parents, profile.limits),
+                    self._missing,
                 )
-            return kind.spawner
+            return kind.server
 
     def _can_make_cgroup(self, limits: Limits) -> bool:
         with Cgroup.make(self.cgroup_parents, limits) or contextlib.nullcontext() as cgroup:
             return cgroup is not None
 
-    def _run_plain(self, profile: Profile, job: Job) -> Outcome:
-        with contextlib.ExitStack() as cleanup:
-            try:
-                cgroup = Cgroup.make(self.cgroup_parents, profile.limits)
-                cleanup.enter_context(cgroup or contextlib.nullcontext())
-                cell = cleanup.enter_context(contextlib.closing(Cell(cgroup)))
-                with cell.far_end:
-                    command = module_command("fumehood.profiles.linux.inside.init")
-                    process = bwrap.Process(profile, command, cell.far_end.fileno())
-            except OSError as error:
+    def _start_plain(self, profile: Profile, job: Job) -> Process:
+        cgroup = Cgroup.make(self.cgroup_parents, profile.limits)
+        process = SandboxProcess(profile.limits, cgroup, self._missing)
+        process.enter_context(cgroup or contextlib.nullcontext())
+        try:
+            command = module_command("fumehood.profiles.linux.inside.init")
+            bwrap = Bwrap(profile, command, process.far_end.fileno())
+            process.callback(bwrap.end, 1)
+            forks.close(process.far_end)
+            # Built while bubblewrap starts, since compiling the filters takes as long.
+            setup = self._setup(profile, job, has_cgroup=cgroup is not None)
+            with contextlib.suppress(OSError):  # bubblewrap failed, and will say why.
+                channel.send(process.link, setup, cgroup.descriptors if cgroup else ())
+            process.run(job, preloaded=False)
+            return process
+        except NotStartedError:
+            if job.cancel.is_set():
+                raise SandboxError("the host gave up before the call could start") from None
+            if error := process.report.error:
+                raise SandboxError(f"the sandbox could not be set up: {error}") from None
+            raise SandboxError(bwrap.diagnosis()) from None
+        except BaseException as error:
+            process.close()
+            if isinstance(error, OSError):
                 raise SandboxError(f"the sandbox could not be started: {error}") from error
-            try:
-                # Built while bubblewrap starts, since compiling the filters takes as long.
-                setup = self._setup(profile, job, has_cgroup=cgroup is not None)
-                with contextlib.suppress(ConnectionError):  # bubblewrap failed, and will say why.
-                    channel.send(cell.link, setup, cgroup.descriptors if cgroup else ())
-                return cell.run(job, profile.limits, preloaded=False, kill=process.kill)
-            except NotStartedError:
-                pass
-            finally:
-                cell.stop()
-                said = process.reap(patience=None if cell.report.exit else 1)
-        if cell.report.error:
-            raise SandboxError(f"the sandbox could not be set up: {cell.report.error}")
-        raise SandboxError(diagnosis.diagnose(said, diagnosis.Machine.here()))
+            raise
 
     def _setup(self, profile: Profile, job: Job, *, has_cgroup: bool) -> Setup:
         terminal, abi = wants_terminal(job), self.landlock_abi

@@ -3,11 +3,15 @@
 import contextlib
 import functools
 import os
+import queue
 import re
 import subprocess
+import threading
 from collections.abc import Sequence
+from typing import Any
 
-from fumehood.profiles.backend import SandboxError
+from fumehood.profiles import forks
+from fumehood.profiles.job import SandboxError
 from fumehood.profiles.linux import diagnosis, system
 from fumehood.profiles.linux.arguments import Host, bubblewrap_arguments
 from fumehood.profiles.linux.inside import kernel
@@ -17,63 +21,85 @@ from fumehood.profiles.programs import find_trusted_program
 _REQUIRED_FLAGS = {"--as-pid-1", "--cap-drop", "--perms"}
 # bubblewrap's own ceiling is 9,000, the command's words included.
 _MAX_ARGUMENTS = 8_900
+_LONGEST_WAIT = 20
 
 
-class Process:
-    """The kernel kills it when the thread that made it ends."""
+class Bwrap:
+    """One bubblewrap process, and the thread that started it: the kernel ends both together."""
 
     def __init__(
-        self, profile: Profile, command: Sequence[str], link: int, *, for_spawner: bool = False
+        self, profile: Profile, command: Sequence[str], link: int, *, for_server: bool = False
     ) -> None:
+        """Raises SandboxError or OSError."""
         program = find_trusted_program("bwrap", profile.untrusted)
         if program is None:
             raise SandboxError(diagnosis.NOT_INSTALLED)
         if profile.overlay and "--overlay" not in flags(program):
             raise SandboxError("this bubblewrap has no overlays")
+        self._ended = threading.Event()
+        self._said = ""
         with contextlib.ExitStack() as cleanup:
             files = {
                 path: _memory_file(text.encode(), cleanup)
                 for path, text in system.stand_in_files().items()
             }
             host = Host(flags(program), os.getuid() == 0, files, system.private_proc_files())
-            words = bubblewrap_arguments(profile, host, for_spawner=for_spawner)
+            words = bubblewrap_arguments(profile, host, for_server=for_server)
             arguments = _memory_file(_packed(words), cleanup)
-            complaints = _memory_file(b"", cleanup)
-            self._process = subprocess.Popen(
-                [program, "--args", str(arguments), "--", *command, str(link)],
-                env={},  # A process's first environment stays readable in /proc.
-                stdin=subprocess.DEVNULL,
-                stdout=complaints,
-                stderr=complaints,
-                pass_fds=(arguments, link, *files.values()),
-                start_new_session=True,
-            )
-            self._complaints = os.dup(complaints)
+            argv = [program, "--args", str(arguments), "--", *command, str(link)]
+            started: queue.SimpleQueue[subprocess.Popen[bytes] | OSError] = queue.SimpleQueue()
+            parts = argv, (arguments, link, *files.values()), started
+            threading.Thread(target=self._host, args=parts, name="bwrap", daemon=True).start()
+            if isinstance(process := started.get(), OSError):
+                raise process
+            self._process = process
 
-    def kill(self) -> None:
-        self._process.kill()
-
-    def reap(self, patience: float | None = None) -> str:
-        """Wait for its end, once. Returns what it and our first process complained of."""
-        if patience is not None:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(patience)
+    def end(self, patience: float = 0) -> None:
+        """Wait this long for it to end by itself, then end it and all that is inside."""
+        if not self._ended.wait(patience):
             self._process.kill()
-        self._process.wait()
-        with open(self._complaints, "rb") as complaints:
-            complaints.seek(0)
-            return complaints.read(1 << 16).decode(errors="replace")
+            self._ended.wait(_LONGEST_WAIT)
+
+    def diagnosis(self) -> str:
+        """Why it has ended without starting a tool."""
+        return diagnosis.diagnose(self._said, diagnosis.Machine.here(), self._process.returncode)
+
+    def _host(
+        self, argv: list[str], passed: Sequence[int], started: "queue.SimpleQueue[Any]"
+    ) -> None:
+        try:
+            with open(kernel.memory_file("fumehood"), "rb") as complaints:
+                with forks.no_fork:
+                    process = subprocess.Popen(
+                        argv,
+                        env={},  # A process's first environment stays readable in /proc.
+                        stdin=subprocess.DEVNULL,
+                        stdout=complaints,
+                        stderr=complaints,
+                        pass_fds=passed,
+                        start_new_session=True,
+                    )
+                started.put(process)
+                process.wait()
+                self._said = os.pread(complaints.fileno(), 1 << 16, 0).decode(errors="replace")
+        except OSError as error:
+            started.put(error)
+        finally:
+            self._ended.set()
 
 
 @functools.cache
 def flags(program: str) -> frozenset[str]:
-    shown = subprocess.run(
-        [program, "--help"], env={}, stdin=subprocess.DEVNULL, capture_output=True, check=False
-    )
+    options: dict[str, Any] = {"env": {}, "input": b"", "timeout": _LONGEST_WAIT}
+    try:
+        with forks.no_fork:
+            shown = subprocess.run([program, "--help"], capture_output=True, check=False, **options)
+    except subprocess.TimeoutExpired:
+        raise SandboxError(f"{program} --help did not answer; reinstall bubblewrap") from None
     text = (shown.stdout + shown.stderr).decode(errors="replace")
     offered = frozenset(re.findall(r"--[a-z0-9-]+", text))
     if not offered:
-        raise SandboxError(diagnosis.diagnose(text, diagnosis.Machine.here()))
+        raise SandboxError(diagnosis.diagnose(text, diagnosis.Machine.here(), shown.returncode))
     if not offered >= _REQUIRED_FLAGS:
         raise SandboxError(diagnosis.TOO_OLD)
     return offered

@@ -10,7 +10,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from fumehood.profiles.backend import Limit
+from fumehood.profiles.job import Limit
 from fumehood.profiles.profile import Limits
 
 _NAME = re.compile(r"fumehood-(\d+)-(\d+)-\d+")

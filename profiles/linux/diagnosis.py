@@ -1,6 +1,7 @@
 """Names the cause and the fix when bubblewrap cannot start."""
 
 import os
+import signal
 from typing import NamedTuple
 
 NOT_INSTALLED = (
@@ -30,6 +31,8 @@ _NO_NAMESPACES = (
 
 
 class Machine(NamedTuple):
+    """What tells one cause from another."""
+
     kernel_release: str
     in_container: bool
 
@@ -39,11 +42,15 @@ class Machine(NamedTuple):
         return cls(os.uname().release, any(map(os.path.exists, markers)))
 
 
-def diagnose(message: str, machine: Machine) -> str:
-    """One line: the likely cause, its fix and bubblewrap's own words."""
-    said = " ".join(message.split())[-400:] or "nothing"
-    cause = _cause(said.lower(), machine)
-    return f"{cause or 'the sandbox could not be set up'} (bwrap said: {said})"
+def diagnose(message: str, machine: Machine, status: int | None = 1) -> str:
+    """One line: the likely cause, its fix and bubblewrap's own words. A signal is negative."""
+    said = " ".join(message.split())[-400:]
+    cause = _cause(said.lower(), machine) or "the sandbox could not be set up"
+    if said:
+        return f"{cause} (bwrap said: {said})"
+    if status in (None, -signal.SIGKILL):
+        return f"{cause}: bwrap was killed, or did not start in time; is the machine overloaded?"
+    return f"{cause}: bwrap ended with status {status} and no message; run `fumehood doctor`"
 
 
 def _cause(said: str, machine: Machine) -> str | None:

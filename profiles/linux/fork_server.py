@@ -2,121 +2,118 @@
 
 import contextlib
 import os
-import socket
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
-from fumehood.profiles.backend import SandboxError
-from fumehood.profiles.linux import bwrap
+from fumehood.profiles import forks
+from fumehood.profiles.job import Job, SandboxError
 from fumehood.profiles.linux.arguments import mounted_host_paths
+from fumehood.profiles.linux.bwrap import Bwrap
 from fumehood.profiles.linux.cgroup import Cgroup
 from fumehood.profiles.linux.inside import channel
-from fumehood.profiles.linux.process import Cell, NotStartedError
+from fumehood.profiles.linux.process import NotStartedError, SandboxProcess
 from fumehood.profiles.linux.setup import Setup
+from fumehood.profiles.posix import START_SECONDS
 from fumehood.profiles.profile import MIB, Profile
 
 _SPARES = 2
-_START_SECONDS = 60
+# After this long, the plain path is the quicker way.
+_SPARE_SECONDS = 5
 
 
-class Spawner:
+class ForkServer:
+    """Hands out sandboxes in which nothing has run. Its methods raise NotStartedError."""
+
     def __init__(
         self,
         profile: Profile,
         setup: Setup,
         command: Sequence[str],
         new_cgroup: Callable[[], Cgroup | None],
+        missing: list[str],
     ) -> None:
-        """Raises NotStartedError."""
         self._paths = mounted_host_paths(profile)
         self._identities = _identities(self._paths)
-        self._new_cgroup = new_cgroup
-        self._spares: deque[Cell] = deque()
+        self._limits, self._new_cgroup, self._missing = profile.limits, new_cgroup, missing
+        self._spares: deque[SandboxProcess] = deque()
         # Making and removing a cgroup costs as much as the rest of a short call.
         self._idle_cgroups: list[Cgroup] = []
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._closed = False
-        self._process: bwrap.Process | None = None
-        self._control, far_end = socket.socketpair()
-        arguments = (profile, command, far_end)
-        threading.Thread(
-            target=self._host, args=arguments, name="fumehood-spawner", daemon=True
-        ).start()
-        try:
-            self._control.settimeout(_START_SECONDS)
-            channel.send(self._control, setup)
-            if self._control.recv(64) != b"ready\n":
-                raise ConnectionError
-            self._control.settimeout(None)
-        except BaseException as error:
-            if self._process:
-                self._process.kill()
-            self._control.close()
-            raise NotStartedError if isinstance(error, OSError) else error from None
+        self._sandboxes = 0
+        self._control, far_end = forks.private_sockets()
+        self._control.settimeout(START_SECONDS)
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(forks.close, self._control, far_end)
+            try:
+                self._bwrap = Bwrap(profile, command, far_end.fileno(), for_server=True)
+                cleanup.callback(self._bwrap.end)
+                forks.close(far_end)
+                channel.send(self._control, setup)
+                if self._control.recv(64) != b"ready\n":
+                    raise NotStartedError
+            except (OSError, SandboxError):  # The plain path will say why.
+                raise NotStartedError from None
+            self._cleanup = cleanup.pop_all()
 
     def is_current(self) -> bool:
         """A mount keeps showing the old file after the host has replaced it."""
         return _identities(self._paths) == self._identities
 
-    @contextlib.contextmanager
-    def cell(self) -> Iterator[Cell]:
-        """A sandbox that nothing has run in. Raises NotStartedError."""
+    def start(self, job: Job) -> SandboxProcess:
         with self._lock:
-            if not self._spares:
-                self._start_spare()
-            cell = self._spares.popleft()
-        try:
-            yield cell
-        finally:
-            cell.close()
-            with self._lock:
-                self._release_cgroup(cell)
-                with contextlib.suppress(NotStartedError):  # The next call finds out.
-                    while len(self._spares) < _SPARES:
-                        self._start_spare()
+            process = self._spares.popleft() if self._spares else self._new_sandbox()
+        process.run(job, preloaded=True, patience=_SPARE_SECONDS)
+        return process
 
     def close(self) -> None:
         """Calls that are running finish, and then the server ends."""
         with self._lock:
             self._closed = True
-            self._control.close()
             while self._spares:
-                (cell := self._spares.pop()).close()
-                self._release_cgroup(cell)
-            while self._idle_cgroups:
-                self._idle_cgroups.pop().close()
+                self._spares.pop().close()
+            self._end_if_idle()
 
-    def _host(self, profile: Profile, command: Sequence[str], far_end: socket.socket) -> None:
-        """bubblewrap dies with the thread that started it, so this one lasts as long as it does."""
-        with far_end, contextlib.suppress(OSError, SandboxError):  # The plain path will say why.
-            self._process = bwrap.Process(profile, command, far_end.fileno(), for_spawner=True)
-        if self._process:
-            self._process.reap()
+    def _refill(self) -> None:
+        with contextlib.suppress(NotStartedError):  # The next call finds out.
+            while len(self._spares) < _SPARES:
+                self._spares.append(self._new_sandbox())
 
-    def _start_spare(self) -> None:
+    def _new_sandbox(self) -> SandboxProcess:
         if self._closed:
             raise NotStartedError
-        cell = Cell(self._idle_cgroups.pop() if self._idle_cgroups else self._new_cgroup())
+        cgroup = self._idle_cgroups.pop() if self._idle_cgroups else self._new_cgroup()
+        process = SandboxProcess(self._limits, cgroup, self._missing)
+        self._sandboxes += 1
+        process.callback(self._release, process)
         try:
-            with cell.far_end:
-                cgroups = cell.cgroup.descriptors if cell.cgroup else ()
-                channel.send(self._control, None, [cell.far_end.fileno(), *cgroups])
+            descriptors = [process.far_end.fileno(), *(cgroup.descriptors if cgroup else ())]
+            channel.send(self._control, None, descriptors)
         except OSError:
-            cell.close()
-            self._release_cgroup(cell)
+            process.close()
             raise NotStartedError from None
-        self._spares.append(cell)
+        forks.close(process.far_end)
+        return process
 
-    def _release_cgroup(self, cell: Cell) -> None:
-        """Reuse only one that is empty, has seen no breach, and is not charged for files."""
-        if cell.cgroup is None:
-            return
-        ended = cell.report.exit
-        if ended and ended.scratch_used < MIB and not self._closed and not cell.cgroup.breached:
-            self._idle_cgroups.append(cell.cgroup)
-        else:
-            cell.cgroup.close()
+    def _release(self, process: SandboxProcess) -> None:
+        """Reuse only a cgroup that is empty, has seen no breach, and is not charged for files."""
+        ended, cgroup = process.report.exit, process.cgroup
+        with self._lock:
+            if cgroup and ended and ended.scratch_used < MIB and not cgroup.breached:
+                self._idle_cgroups.append(cgroup)
+            elif cgroup:
+                cgroup.close()
+            self._sandboxes -= 1
+            if ended:
+                self._refill()
+            self._end_if_idle()
+
+    def _end_if_idle(self) -> None:
+        if self._closed and not self._sandboxes:
+            self._cleanup.close()  # By force, as a stopped server would not notice otherwise.
+            while self._idle_cgroups:
+                self._idle_cgroups.pop().close()
 
 
 def _identities(paths: Sequence[str]) -> list[tuple[int, int]] | None:

@@ -13,7 +13,7 @@ import termios
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from fumehood.profiles.backend import SandboxError
+from fumehood.profiles.job import SandboxError
 from fumehood.profiles.linux.inside import kernel
 
 _FILES = """

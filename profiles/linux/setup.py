@@ -6,7 +6,7 @@ import re
 import resource
 from typing import TypedDict
 
-from fumehood.profiles.backend import Job
+from fumehood.profiles.job import Job
 from fumehood.profiles.linux import seccomp
 from fumehood.profiles.linux.arguments import kept_scratch, private_scratch, scratch_size
 from fumehood.profiles.linux.system import HOME, USER, private_proc_files
@@ -15,6 +15,8 @@ from fumehood.profiles.rlimits import file_and_cpu_rlimits
 
 
 class Setup(TypedDict):
+    """All that can be prepared before the command is known."""
+
     workspace: str
     env: dict[bytes, bytes]
     terminal: bool
@@ -41,7 +43,9 @@ class Setup(TypedDict):
     preload: tuple[str, ...]
 
 
-class Order(TypedDict):
+class StartRequest(TypedDict):
+    """The command. Its streams come with it, as descriptors."""
+
     argv: list[bytes]
     # A module, already imported, whose `main` does what `argv` would.
     module: str | None

@@ -1,16 +1,19 @@
 """Runs each job under sandbox-exec, once canary probes have shown that the rules bite."""
 
+import contextlib
 import os
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fumehood.profiles.backend import Enforcement, Job, Outcome, SandboxError
+from fumehood.profiles.backend import Backend
+from fumehood.profiles.job import Enforcement, Job, SandboxError
 from fumehood.profiles.macos import canaries, rules, system
 from fumehood.profiles.macos.unified_log import DenialLog
-from fumehood.profiles.posix import NoHandshakeError, run_job
+from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Entry, Limits, Profile
-from fumehood.profiles.scratch import private_scratch
+from fumehood.profiles.scratch import Scratch
+from fumehood.profiles.session import NoHandshakeError, SessionProcess
 
 _NOTHING = ("/usr/bin/true",)
 _CAUSES = {
@@ -21,11 +24,10 @@ _CAUSES = {
 _OTHER_CAUSE = "Python did not start under the profile; grant its installation with --read"
 
 
-class Seatbelt:
+class Seatbelt(Backend):
+    """The macOS sandbox."""
+
     enforcement = Enforcement("seatbelt", "kernel")
-    # The private folders have new names for each call, and hide nothing of the host's.
-    scratch: tuple[str, ...] = ()
-    can_mount = False
 
     def __init__(
         self, *, sandbox_exec: str = "/usr/bin/sandbox-exec", log: str = "/usr/bin/log"
@@ -36,16 +38,13 @@ class Seatbelt:
         self._proven = False
         self._proving = threading.Lock()
 
-    def close(self) -> None:
-        """Nothing is kept between jobs."""
-
     def system_paths(self) -> list[str]:
         return system.system_paths()
 
     def describe(self, profile: Profile) -> str:
         return rules.describe(profile)
 
-    def run(self, profile: Profile, job: Job) -> Outcome:
+    def start(self, profile: Profile, job: Job) -> Process:
         with self._proving:
             if not self._proven:
                 canaries.prove(profile, self._launch)
@@ -58,15 +57,15 @@ class Seatbelt:
             return self._launch(profile, job, guarded)
 
         if guarded:  # In a launch of their own, or these refusals would be logged as the tool's.
-            self._launch(replace(profile, limits=Limits()), Job(_NOTHING), guarded)
+            with self._launch(replace(profile, limits=Limits()), Job(_NOTHING), guarded) as trial:
+                trial.wait()
         tag = f"{rules.TAG}-{os.urandom(8).hex()}"
-        with DenialLog(self._log, tag) as log:
-            outcome = self._launch(profile, job, tag=tag)
-        return replace(
-            outcome,
-            enforcement=replace(outcome.enforcement, missing=[] if log.worked else ["unified-log"]),
-            observed=tuple(log.attempts),
-        )
+        with contextlib.ExitStack() as cleanup:
+            log = cleanup.enter_context(DenialLog(self._log, tag))
+            process = self._launch(profile, job, tag=tag)
+            process.push(cleanup.pop_all())
+        process.amend = log.added_to
+        return process
 
     def _launch(
         self,
@@ -74,17 +73,16 @@ class Seatbelt:
         job: Job,
         guarded: Sequence[tuple[str, int]] = (),
         tag: str = rules.TAG,
-    ) -> Outcome:
+    ) -> Process:
+        def wrapper(scratch: Scratch) -> list[str]:
+            return [self._sandbox_exec, *rules.seatbelt_rules(profile, scratch, tag).arguments()]
+
         applied = replace(self.enforcement, layers=["seatbelt"])
-        with private_scratch(profile) as scratch:
-            wrapper = [self._sandbox_exec, *rules.seatbelt_rules(profile, scratch, tag).arguments()]
-            try:
-                return run_job(
-                    profile, job, scratch, applied, wrapper=wrapper, must_not_open=guarded
-                )
-            except NoHandshakeError as error:
-                cause = _CAUSES.get(error.status, _OTHER_CAUSE)
-                raise SandboxError(f"{cause} (status {error.status}: {error.said})") from error
+        try:
+            return SessionProcess(profile, job, applied, wrapper, guarded)
+        except NoHandshakeError as error:
+            cause = _CAUSES.get(error.status, _OTHER_CAUSE)
+            raise SandboxError(f"{cause} (status {error.status}: {error.said})") from error
 
 
 def _confirm(entry: Entry) -> None:

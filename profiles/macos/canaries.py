@@ -6,14 +6,15 @@ import socket
 from collections.abc import Callable
 from pathlib import Path
 
-from fumehood.profiles.backend import Job, Outcome, SandboxError
 from fumehood.profiles.interpreter import module_command
+from fumehood.profiles.job import Job, SandboxError
 from fumehood.profiles.macos.inside import canary_tool
+from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Entry, Profile, within
 from fumehood.profiles.scratch import private_folder
 
 
-def prove(like: Profile, launch: Callable[[Profile, Job], Outcome]) -> None:
+def prove(like: Profile, launch: Callable[[Profile, Job], Process]) -> None:
     """Raises SandboxError unless each attempt is denied. `like` gives what Python must read."""
     with contextlib.ExitStack() as cleanup:
         root = Path(cleanup.enter_context(private_folder(like)))
@@ -22,7 +23,8 @@ def prove(like: Profile, launch: Callable[[Profile, Job], Outcome]) -> None:
             port = _listen(root / "ws/host.sock", cleanup)
         except OSError as error:
             raise SandboxError(f"the canary probes could not be set up: {error}") from error
-        outcome = launch(profile, Job((*module_command(canary_tool.__name__), str(port))))
+        with launch(profile, Job((*module_command(canary_tool.__name__), str(port)))) as process:
+            outcome = process.wait()
     try:
         endings = json.loads(outcome.stdout.kept)
     except ValueError:

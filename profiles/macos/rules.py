@@ -10,7 +10,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from fumehood.profiles.backend import SandboxError
+from fumehood.profiles.job import SandboxError
 from fumehood.profiles.macos.system import DATA_VOLUME
 from fumehood.profiles.profile import Access, Profile, within, within_any
 from fumehood.profiles.scratch import Scratch

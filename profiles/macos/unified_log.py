@@ -7,8 +7,9 @@ import re
 import subprocess
 import threading
 from collections.abc import Iterable
+from dataclasses import replace
 
-from fumehood.profiles.backend import Attempt
+from fumehood.profiles.job import Attempt, Outcome
 
 _MAX_ATTEMPTS = 1000
 _START_SECONDS = 2.0
@@ -62,6 +63,12 @@ class DenialLog(contextlib.ExitStack):
         reader.start()
         self.callback(self._finish, process, reader)
         self._spoke.wait(_START_SECONDS)  # It prints a heading once it is listening.
+
+    def added_to(self, outcome: Outcome) -> Outcome:
+        self.close()
+        missing = [] if self.worked else ["unified-log"]
+        applied = replace(outcome.enforcement, missing=missing)
+        return replace(outcome, enforcement=applied, observed=tuple(self.attempts))
 
     def _read(self, lines: Iterable[bytes]) -> None:
         for line in lines:

@@ -11,13 +11,14 @@ import msvcrt
 import os
 import subprocess
 import tempfile
-import time
 from dataclasses import replace
 from pathlib import Path
 
-from fumehood.profiles.backend import Enforcement, Job, Limit, Outcome, Output, SandboxError, Usage
-from fumehood.profiles.profile import Limits, Profile, within_any
-from fumehood.profiles.usage import Sample, Watchdog, exceeded
+from fumehood.profiles.backend import Backend
+from fumehood.profiles.job import Enforcement, Job, Limit, Outcome, SandboxError
+from fumehood.profiles.process import KILLED, Process
+from fumehood.profiles.profile import Profile, within_any
+from fumehood.profiles.usage import Sample, exceeded
 from fumehood.profiles.windows.command_line import (
     UnsafeArgumentError,
     command_line,
@@ -25,7 +26,7 @@ from fumehood.profiles.windows.command_line import (
     would_leave,
 )
 from fumehood.profiles.windows.job_object import JobObject
-from fumehood.profiles.windows.pipes import WAIT_STEP, Pipes
+from fumehood.profiles.windows.pipes import Pipes
 
 _LAYERS = ("working-folder", "environment", "job-object")
 _CREATE_SUSPENDED = 0x4
@@ -47,13 +48,10 @@ class _CannotStartError(Exception):
     """The program's own fault, not ours. The arguments are an exit code and the reason."""
 
 
-class WindowsDirectory:
-    enforcement = Enforcement("directory", "directory-only")
-    scratch: tuple[str, ...] = ()
-    can_mount = False
+class WindowsDirectory(Backend):
+    """Confines nothing, and keeps the limits with a Job Object."""
 
-    def close(self) -> None:
-        """Nothing is kept between jobs."""
+    enforcement = Enforcement("directory", "directory-only")
 
     def system_paths(self) -> list[str]:
         return []
@@ -69,46 +67,80 @@ class WindowsDirectory:
             f"  Job Object      {limits.memory} bytes, {limits.processes} processes{cpu}"
         )
 
-    def run(self, profile: Profile, job: Job) -> Outcome:
-        began = time.monotonic()
-        in_force = replace(self.enforcement, layers=list(_LAYERS))
-        with contextlib.ExitStack() as cleanup:
-            try:
-                environment = _environment(profile, cleanup)
-                granted = profile.access(profile.workspace) != "none"
-                folder = profile.workspace if granted else environment["TEMP"]
-                pipes = cleanup.enter_context(Pipes(job, profile.limits))
-                tree = cleanup.enter_context(JobObject(profile.limits))
-                process = _start_suspended(job, folder, environment, pipes)
-                cleanup.callback(process.wait)
-                cleanup.callback(process.kill)  # For one that the job never took in.
-                tree.adopt(process.pid)
-            except _CannotStartError as error:
-                code, reason = error.args
-                said = f"{job.argv[0]}: {reason}"
-                nothing = Output()
-                usage = Usage(0, 0, 0)
-                return Outcome(in_force, code, False, usage, nothing, nothing, start_error=said)
-            except OSError as error:
+    def start(self, profile: Profile, job: Job) -> Process:
+        return JobProcess(profile, job, replace(self.enforcement, layers=list(_LAYERS)))
+
+
+class JobProcess(Process):
+    """A process, and whatever it starts, in one Job Object."""
+
+    def __init__(self, profile: Profile, job: Job, enforcement: Enforcement) -> None:
+        super().__init__(profile.limits)
+        self._enforcement = enforcement
+        self._tree: JobObject | None = None
+        self._first: subprocess.Popen[bytes] | None = None
+        self._failure: _CannotStartError | None = None
+        self._begin(job)
+        try:
+            environment = _environment(profile, self)
+            granted = profile.access(profile.workspace) != "none"
+            folder = profile.workspace if granted else environment["TEMP"]
+            self._tree = self.enter_context(JobObject(profile.limits))
+            self.callback(setattr, self, "_tree", None)
+            # Leaving it closes our copies of the child's ends, or no pipe would ever end.
+            with Pipes(job, self._sinks) as self._pipes:
+                if job.piped:
+                    self.stdin, self.stdout, self.stderr = self._pipes.near_ends
+                self._first = _start_suspended(job, folder, environment, self._pipes)
+                self.callback(self._first.wait)
+                self.callback(self._first.kill)  # For one that the job never took in.
+                self._tree.adopt(self._first.pid)
+            self._watch()
+        except _CannotStartError as error:
+            self._failure = error
+        except BaseException as error:
+            self.close()
+            if isinstance(error, OSError):
                 raise SandboxError(f"the job could not be started: {error}") from error
-            watchdog = _supervise(process, tree, pipes, profile.limits, job)
-            peak = Sample._make(map(max, watchdog.peak, tree.measure()))
-            limit = watchdog.limit or tree.breach() or exceeded(peak, profile.limits)
-            code = process.returncode
-            return Outcome(
-                in_force,
-                exit_code=code,
-                killed=bool(code) and (watchdog.stopping or limit == "cpu"),
-                usage=Usage(
-                    round(time.monotonic() - began, 4),
-                    round(peak.cpu_seconds, 4),
-                    max(peak.memory, tree.peak_memory()),
-                ),
-                stdout=pipes.stdout.output(),
-                stderr=pipes.stderr.output(),
-                reply=pipes.reply.output(),
-                limit=limit if code else None,
-            )
+            raise
+
+    def _pump(self, seconds: float) -> bool:
+        try:
+            if self._first:
+                self._first.wait(seconds)
+        except subprocess.TimeoutExpired:
+            return False
+        self._end()
+        self._pipes.drain()
+        return True
+
+    def _measure(self) -> Sample:
+        return self._tree.measure() if self._tree else Sample()
+
+    def _breach(self) -> Limit | None:
+        return self._tree.breach() if self._tree else None
+
+    def _stop(self) -> None:
+        if self._tree:
+            self._tree.kill()
+
+    def _end(self) -> None:
+        if self._tree:
+            self._tree.empty()
+
+    def _conclude(self) -> Outcome:
+        if self._failure:
+            code, reason = self._failure.args
+            said = f"{self._job.argv[0]}: {reason}"
+            return self._outcome_of(self._enforcement, code, Sample(), None, start_error=said)
+        assert self._first is not None
+        assert self._tree is not None
+        used, code = self._measure(), self._first.returncode
+        limit = exceeded(Sample._make(map(max, used, self._peak)), self._limits)
+        if code and (self._stopping or limit == "cpu"):
+            code = 128 - KILLED
+        used = used._replace(memory=self._tree.peak_memory())
+        return self._outcome_of(self._enforcement, code, used, limit)
 
 
 def _environment(profile: Profile, cleanup: contextlib.ExitStack) -> dict[str, str]:
@@ -172,32 +204,3 @@ def _start_suspended(
         raise _CannotStartError(_NOT_EXECUTABLE, str(error)) from None
     except OSError as error:
         raise _CannotStartError(_NOT_EXECUTABLE, error.strerror) from None
-
-
-def _supervise(
-    process: subprocess.Popen[bytes], tree: JobObject, pipes: Pipes, limits: Limits, job: Job
-) -> Watchdog:
-    """Returns when the first process has ended, and the rest of its tree with it."""
-
-    def breach() -> Limit | None:
-        return "output" if pipes.overflowed else tree.breach()
-
-    pipes.close()  # Our copies of the child's ends, or no pipe would ever end.
-    watchdog = Watchdog(
-        limits,
-        measure=tree.measure,
-        kernel_breach=breach,
-        stop=tree.kill,
-        kill=tree.kill,
-        cancel=job.cancel,
-    )
-    watchdog.start()
-    try:
-        while process.returncode is None:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(WAIT_STEP)
-    finally:
-        watchdog.finish()
-    tree.empty()
-    pipes.drain()
-    return watchdog

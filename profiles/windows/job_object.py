@@ -17,12 +17,11 @@ import win32file
 import win32job
 import win32process
 
-from fumehood.profiles.backend import Limit
+from fumehood.profiles.job import Limit
+from fumehood.profiles.process import KILLED
 from fumehood.profiles.profile import Limits
 from fumehood.profiles.usage import Sample
 
-# What a process ended by SIGKILL reports elsewhere.
-KILLED = 137
 _TICKS_A_SECOND = 10_000_000
 _LONGEST_EXIT = 5.0
 _BREACHES: dict[int, Limit] = {

@@ -6,41 +6,41 @@ import threading
 import time
 from collections.abc import Callable
 
-from fumehood.profiles.backend import Job
-from fumehood.profiles.profile import Limits
-from fumehood.profiles.sink import Sink
+from fumehood.profiles.forks import private_pipe
+from fumehood.profiles.job import Job
+from fumehood.profiles.sink import Sink, Sinks
 
 _CHUNK = 1 << 16
 _LONGEST_DRAIN = 5.0
 # An endless wait would be deaf to Ctrl-C.
-WAIT_STEP = 0.05
+_WAIT_STEP = 0.05
 
 
 class Pipes(contextlib.ExitStack):
     """The descriptors of one job. `child_ends` are its stdin, stdout, stderr and any reply."""
 
-    def __init__(self, job: Job, limits: Limits) -> None:
+    def __init__(self, job: Job, sinks: Sinks) -> None:
         super().__init__()
-        self.stdout = Sink(limits.kept_output, 1 if job.stream else None, job.lookahead)
-        self.stderr = Sink(limits.kept_output, 2 if job.stream else None, job.lookahead)
-        self.reply = Sink(limits.kept_output)
-        self.overflowed = False
-        self._ceiling = limits.output_ceiling
-        self._streaming = job.stream
+        self._streaming, self._given_up = job.stream, sinks.given_up
         self._readers: list[threading.Thread] = []
+        if job.piped:
+            pipes = [private_pipe()[::-1], private_pipe(), private_pipe()]
+            self.near_ends = [near for near, _ in pipes]
+            self.child_ends = [self.enter_context(far).fileno() for _, far in pipes]
+            return
         # The host's descriptor is handed on as it is. A thread that copied from it could not be
         # stopped, and would take input meant for the host; and here it unlocks nothing.
         stdin = job.stdin if isinstance(job.stdin, int) else self._pipe_from(job.stdin)
-        sinks = [self.stdout, self.stderr, *([self.reply] if job.wants_reply else [])]
-        self.child_ends = [stdin, *map(self._pipe_into, sinks)]
+        wanted = [sinks.stdout, sinks.stderr, *([sinks.reply] if job.wants_reply else [])]
+        self.child_ends = [stdin, *map(self._pipe_into, wanted)]
 
     def drain(self) -> None:
         """Once the tree is gone, take what is left in the pipes."""
         # The host's reader may be slow. Otherwise only a process outside the job can delay this.
         deadline = float("inf") if self._streaming else time.monotonic() + _LONGEST_DRAIN
         for reader in self._readers:
-            while reader.is_alive() and time.monotonic() < deadline:
-                reader.join(WAIT_STEP)
+            while reader.is_alive() and time.monotonic() < deadline and not self._given_up.is_set():
+                reader.join(_WAIT_STEP)
 
     def _pipe_from(self, data: bytes) -> int:
         theirs, ours = os.pipe()
@@ -62,8 +62,6 @@ class Pipes(contextlib.ExitStack):
             with contextlib.suppress(OSError), open(ours, "rb", buffering=0) as pipe:
                 while chunk := pipe.read(_CHUNK):
                     sink.feed(chunk)
-                    if self._ceiling is not None and sink.size > self._ceiling:
-                        self.overflowed = True
 
         self._readers.append(_in_background(read))
         return theirs

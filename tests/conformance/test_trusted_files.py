@@ -8,7 +8,7 @@ import pytest
 
 from fumehood.executor import ConfigurationError
 from fumehood.executor.running.planner import Needs
-from fumehood.profiles.backend import Job, SandboxError
+from fumehood.profiles.job import Job, SandboxError
 from support import SECRET, git, need, output, sh, write
 
 

@@ -11,7 +11,7 @@ from fumehood.cli import doctor as command
 from fumehood.labs import compare, doctor
 from fumehood.labs.probes import PROBES, Trial
 from fumehood.labs.stage import Report
-from fumehood.profiles.backend import Enforcement
+from fumehood.profiles.job import Enforcement
 
 
 @pytest.fixture

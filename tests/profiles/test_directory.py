@@ -11,8 +11,9 @@ import psutil
 import pytest
 
 from fumehood.audit.reading import read_records
-from fumehood.profiles.backend import Job, SandboxError, select_backend
+from fumehood.profiles.job import Job, SandboxError
 from fumehood.profiles.profile import MIB, Limits, Profile
+from fumehood.profiles.selection import select_backend
 from support import FUMEHOOD, SECRET, eventually, listing, output, sh, write
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows has its own backend")
@@ -139,7 +140,7 @@ def test_orphan_in_another_process_group_ends_with_the_call(profile):
 
 
 def test_process_that_gets_away_cannot_hold_the_call_open(profile, monkeypatch):
-    monkeypatch.setattr("fumehood.profiles.usage._INTERVAL", 60)  # It is never seen.
+    monkeypatch.setattr("fumehood.profiles.process._INTERVAL", 60)  # It is never seen.
     start = (
         "import subprocess; print(subprocess.Popen(['sleep', '30'], start_new_session=True).pid)"
     )

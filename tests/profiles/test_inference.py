@@ -2,8 +2,8 @@
 
 import pytest
 
-from fumehood.profiles.backend import Enforcement, Outcome, Output, Usage
 from fumehood.profiles.denials import find_denials
+from fumehood.profiles.job import Enforcement, Outcome, Output, Usage
 from fumehood.profiles.profile import Profile
 
 

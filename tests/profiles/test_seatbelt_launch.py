@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 
 from fumehood.executor.running.planner import Needs
-from fumehood.profiles.backend import Attempt, Job, SandboxError, select_backend
 from fumehood.profiles.interpreter import base_executable
+from fumehood.profiles.job import Attempt, Job, SandboxError
 from fumehood.profiles.macos.unified_log import attempt_in
 from fumehood.profiles.profile import Profile
+from fumehood.profiles.selection import select_backend
 from support import SECRET, cli, eventually, output, python, sh, write
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-ins are POSIX scripts")

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fumehood.profiles.backend import SandboxError
+from fumehood.profiles.job import SandboxError
 from fumehood.profiles.macos import system
 from fumehood.profiles.macos.rules import describe, seatbelt_rules
 from fumehood.profiles.profile import Entry, Profile

@@ -1,7 +1,7 @@
 """The fast path's fork server. It lives in one bubblewrap, and gives each call its own inside it.
 
 A call gets new user, PID, mount, network and IPC namespaces, new scratch space, /proc and ptys, so
-it can neither see this process nor meet another call. This process never sees an order or a
+it can neither see this process nor meet another call. This process never sees a request or a
 result, and runs no tool's code, so a copy of it carries nothing from one call to the next.
 """
 

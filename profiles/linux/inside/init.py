@@ -1,17 +1,6 @@
 """Process 1 of one call's sandbox: starts the tool's process, and ends its tree.
 
-It answers in lines, on a socket that the tool never holds:
-
-    ready                        this process runs
-    error TEXT                   the sandbox is not as requested, and nothing ran
-    layer NAME, missing NAME     a protection that was applied, or could not be
-    started                      the tool is about to run
-    unrunnable ERRNO             the program could not be executed
-    late                         the time limit has passed
-    unguarded PATH               the host has replaced this file, which took its mount away
-    saw OPERATION ERRNO TARGET   see the observer
-    exit STATUS CPU MEMORY TASKS SCRATCH
-
+It answers in the lines that `profiles.report` describes.
 When the supervisor shuts its side, or dies, the tree is killed. When this process ends, for any
 reason, the kernel kills whatever is left in its PID namespace.
 """

@@ -1,4 +1,4 @@
-"""The tool's own process: confines itself, waits for its order, and becomes the tool."""
+"""The tool's own process: confines itself, waits for its request, and becomes the tool."""
 
 import _signal as signal  # type: ignore[import-not-found]
 import _socket
@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
-    from fumehood.profiles.linux.setup import Order, Setup
+    from fumehood.profiles.linux.setup import Setup, StartRequest
 
 # Above the tool's own, so that handing those out overwrites nothing.
 _FIRST_SPARE_DESCRIPTOR = 10
@@ -35,14 +35,14 @@ def fail(link: _socket.socket, error: Exception) -> "NoReturn":
 def become_tool(
     setup: "Setup", link: _socket.socket, cgroups: list[int], to_init: _socket.socket
 ) -> "NoReturn":
-    """Everything that does not depend on the order comes first, so it can be done ahead of time."""
+    """What does not depend on the request comes first, so that it can be done ahead of time."""
     try:
         link, to_init = _moved_aside(link), _moved_aside(to_init)
         _prepare(setup, cgroups)
-        # Landlock has to be told about a terminal, so with one the order cannot wait.
-        order = _take_order(link, terminal=True) if setup["terminal"] else None
+        # Landlock has to be told about a terminal, so with one the request cannot wait.
+        request = _take_request(link, terminal=True) if setup["terminal"] else None
         _confine(setup, link)
-        order = order or _take_order(link, terminal=False)
+        request = request or _take_request(link, terminal=False)
         _confirm_mounts(setup)
         if setup["observer"]:
             from fumehood.profiles.linux.inside import observer
@@ -54,12 +54,12 @@ def become_tool(
         os._exit(0)
     except Exception as error:
         fail(link, error)
-    if order["module"] is None:
-        _execute(order["argv"], setup["env"], link)
+    if request["module"] is None:
+        _execute(request["argv"], setup["env"], link)
     link.detach()
-    os.closerange(order["streams"], 1 << 20)
+    os.closerange(request["streams"], 1 << 20)
     try:
-        sys.modules[order["module"]].main()
+        sys.modules[request["module"]].main()
     finally:
         os._exit(1)
 
@@ -90,17 +90,17 @@ def _prepare(setup: "Setup", cgroups: list[int]) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
 
-def _take_order(link: _socket.socket, *, terminal: bool) -> "Order":
-    """The order's descriptors become 0, 1, 2 and, for a reply, 3."""
-    received: tuple[Order, list[int]] = channel.receive(link)
-    order, streams = received
+def _take_request(link: _socket.socket, *, terminal: bool) -> "StartRequest":
+    """The request's descriptors become 0, 1, 2 and, for a reply, 3."""
+    received: tuple[StartRequest, list[int]] = channel.receive(link)
+    request, streams = received
     for target, source in enumerate([_spare(stream) for stream in streams]):
         os.dup2(source, target)
     if terminal:
         import termios
 
         fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-    return order
+    return request
 
 
 def _confine(setup: "Setup", link: _socket.socket) -> None:

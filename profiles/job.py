@@ -1,0 +1,93 @@
+"""What a backend is asked to run, and how that ended. Plain data."""
+
+import threading
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+Limit = Literal["time", "cpu", "memory", "processes", "output", "disk"]
+
+
+class SandboxError(Exception):
+    """The sandbox did not start, so nothing ran. The message gives the cause and the fix."""
+
+
+@dataclass(frozen=True)
+class Enforcement:
+    """The isolation in force. `layers` is empty when no child was started."""
+
+    backend: str
+    level: Literal["kernel", "directory-only"]
+    layers: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a call's whole process tree used."""
+
+    wall_seconds: float
+    cpu_seconds: float
+    peak_memory_bytes: int
+
+
+@dataclass(frozen=True)
+class Job:
+    """A command, and where its input and output go."""
+
+    argv: tuple[str, ...]
+    # Bytes to feed, or a host descriptor to copy from. The child never holds the descriptor itself.
+    stdin: bytes | int = b""
+    # Pass output on to the host's own stdout and stderr instead of keeping it.
+    stream: bool = False
+    # Or hand all three streams to the process's owner, who then writes and reads them.
+    piped: bool = False
+    # Give the child a descriptor 3 for its answer, apart from what it prints.
+    wants_reply: bool = False
+    observe: bool = False
+    # Bytes to keep past the point where output is cut, for whoever must see what was split.
+    lookahead: int = 0
+    # Setting it does what `Process.kill` does, and can be done before there is a process.
+    cancel: threading.Event = field(default_factory=threading.Event)
+    # If `argv` only calls `main` in one of our modules: that module, and what it will import.
+    # A backend may then keep them imported, in an interpreter started as `argv` starts it.
+    module: str | None = None
+    preload: tuple[str, ...] = ()
+
+
+class Output(NamedTuple):
+    """One stream: its start, its end (where errors are explained) and its true size."""
+
+    kept: bytes = b""
+    tail: bytes = b""
+    size: int = 0
+    truncated: bool = False
+    past_the_cut: bytes = b""
+    # Why it could not be passed on to the host's stream, unless the reader simply left.
+    lost: str | None = None
+
+
+class Attempt(NamedTuple):
+    """Something that the child tried and could not do."""
+
+    operation: str
+    target: str
+    errno: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a job ended, and what it wrote."""
+
+    enforcement: Enforcement
+    exit_code: int
+    killed: bool
+    usage: Usage
+    stdout: Output
+    stderr: Output
+    reply: Output = field(default_factory=Output)
+    limit: Limit | None = None
+    # Why the program itself could not be started (exit 126 or 127).
+    start_error: str | None = None
+    observed: tuple[Attempt, ...] = ()
+    # A guarded path that the host replaced while the child ran, which ended the child.
+    unguarded: str | None = None

@@ -1,0 +1,123 @@
+"""Runs a job as an ordinary process tree. The Seatbelt and directory backends share it."""
+
+import contextlib
+import marshal
+import os
+import pwd
+import resource
+import subprocess
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from fumehood.profiles import forks
+from fumehood.profiles.interpreter import module_command
+from fumehood.profiles.job import Enforcement, Job, Limit, SandboxError
+from fumehood.profiles.posix import START_SECONDS, PosixProcess
+from fumehood.profiles.process_tree import ProcessTree
+from fumehood.profiles.profile import Profile
+from fumehood.profiles.rlimits import file_and_cpu_rlimits
+from fumehood.profiles.scratch import Scratch, private_scratch
+from fumehood.profiles.sink import Sink
+from fumehood.profiles.usage import Sample
+
+_LAYERS = ("environment", "rlimits", "best-effort-limits", "best-effort-tree-kill")
+
+
+class NoHandshakeError(SandboxError):
+    """The launcher never spoke, so the exit status belongs to whatever should have started it."""
+
+    def __init__(self, status: int, said: str) -> None:
+        super().__init__(f"the launcher did not start (status {status}): {said or 'no message'}")
+        self.status = status
+        self.said = said
+
+
+class SessionProcess(PosixProcess):
+    """A launcher that leads a session of its own, and the tool that it has started."""
+
+    def __init__(
+        self,
+        profile: Profile,
+        job: Job,
+        enforcement: Enforcement,
+        wrapper: Callable[[Scratch], Sequence[str]] = lambda _: (),
+        must_not_open: Sequence[tuple[str, int]] = (),
+    ) -> None:
+        """`wrapper` gives a command that confines itself and then becomes the words after it.
+
+        The confinement must refuse each (path, flags) in `must_not_open`, or nothing runs.
+        """
+        if profile.stand_ins or profile.overlay:
+            raise SandboxError(f"the {enforcement.backend} backend cannot mount a staged copy")
+        super().__init__(
+            profile.limits, replace(enforcement, layers=[*enforcement.layers, *_LAYERS])
+        )
+        self._tree: ProcessTree | None = None
+        try:
+            self._scratch = self.enter_context(private_scratch(profile))
+            self._launch(profile, job, wrapper(self._scratch), must_not_open)
+        except BaseException as error:
+            self.close()
+            if isinstance(error, OSError):
+                raise SandboxError(f"the call could not be started: {error}") from error
+            raise
+
+    def _launch(
+        self, profile: Profile, job: Job, wrapper: Sequence[str], closed: Sequence[tuple[str, int]]
+    ) -> None:
+        self._begin(job)
+        scratch, streams, complaints = self._scratch, self._streams, Sink(keep=0)
+        folder = scratch.empty if profile.access(profile.workspace) == "none" else profile.workspace
+        env = {"HOME": scratch.home, "TMPDIR": scratch.tmp, "PWD": folder}
+        with contextlib.suppress(KeyError):  # A container's user may have no name.
+            env["USER"] = pwd.getpwuid(os.getuid()).pw_name
+        request = {
+            "argv": [os.fsencode(word) for word in job.argv],
+            "env": {os.fsencode(k): os.fsencode(v) for k, v in {**env, **profile.env}.items()},
+            "streams": streams.child_ends,
+            "terminal": streams.on_terminal,
+            # None on processes, which would count all the user's.
+            "rlimits": [(resource.RLIMIT_CORE, 0, 0), *file_and_cpu_rlimits(profile.limits)],
+            "must_not_open": list(closed),
+        }
+        link, said = self.far_end.fileno(), streams.pipe_into(complaints.feed)
+        with forks.no_fork:
+            launcher = subprocess.Popen(
+                [*wrapper, *module_command("fumehood.profiles.inside.launcher"), str(link)],
+                cwd=folder,
+                env={},  # The tool can read its parent's.
+                stdin=subprocess.DEVNULL,
+                stdout=said,
+                stderr=said,
+                pass_fds={link, *streams.child_ends},
+                start_new_session=True,
+            )
+        self._tree = ProcessTree(launcher.pid, profile.limits.memory)
+        self.callback(launcher.wait)  # Not before the tree is gone: it holds the session's number.
+        forks.close(self.far_end)
+        streams.handed_over(said)
+        self._watch()  # Nothing inside keeps the time.
+        self.link.settimeout(START_SECONDS)
+        with contextlib.suppress(OSError):  # The wrapper failed, and will say why.
+            self.link.sendall(len(packed := marshal.dumps(request)).to_bytes(8) + packed)
+        if not self._await_start():
+            streams.drain()
+            self.close()
+            if self.report.error:
+                raise SandboxError(f"the call could not be set up: {self.report.error}")
+            words = complaints.tail.decode(errors="replace").strip()
+            raise NoHandshakeError(launcher.returncode, words)
+
+    def _measure(self) -> Sample:
+        return self._tree.sample() if self._tree else Sample()
+
+    def _breach(self) -> Limit | None:
+        return "disk" if self._scratch.holds_more_than(self._limits.scratch) else None
+
+    def _stop(self) -> None:
+        if tree := self._tree:
+            tree.kill()
+
+    def _end(self) -> None:
+        self._stop()
+        self._tree = None
