@@ -2,12 +2,10 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any
 
+from fumehood import Proposal, Result, Supervisor, parse_proposals
 from fumehood.adapters.chat_reply import Reply, Stop
-from fumehood.executor import Result, Supervisor
-from fumehood.executor.formats.reading import Proposal, parse_proposals
 
 Message = dict[str, Any]
 # Takes the conversation so far and the tools' definitions. Raises Stop.
@@ -51,7 +49,8 @@ def converse(
             yield result
             if result.status == "sandbox_error":
                 raise Stop("sandbox_error", result.error or "the sandbox failed")
-            observations.append(result.reply())
+            # A call in text has no id for a tool message to answer, so it is answered in text.
+            observations.append(result.reply(None if reply.message.get("tool_calls") else "hermes"))
         if step == max_steps:
             raise Stop("step_limit", f"the model was still calling tools at --max-steps {step}")
         if not reply.message.get("tool_calls"):
@@ -71,7 +70,4 @@ def _proposals(reply: Reply) -> list[Proposal]:
         raise Stop("too_large", f"the reply has more than {MAX_CALLS} calls; none was run")
     if not proposals and not reply.words.strip():
         raise Stop("malformed", "the reply has neither words nor a call")
-    if said["tool_calls"]:
-        return proposals
-    # A call in text has no id for a tool message to answer, so it is answered in text.
-    return [replace(proposal, format="hermes") for proposal in proposals]
+    return proposals

@@ -7,6 +7,7 @@ reads an error's body without limit, and adds headers from OPENAI_* variables. E
 import asyncio
 import contextlib
 import ipaddress
+import json
 from typing import Any
 
 import httpx2
@@ -14,10 +15,8 @@ import openai
 
 from fumehood.adapters.chat_reply import Reply, Stop, read_response
 from fumehood.adapters.chat_settings import KEY_VARIABLE, Settings
-from fumehood.audit.text import json_line, shorten
-from fumehood.executor.formats.strict_json import LARGEST_PROPOSAL
-from fumehood.executor.policy.sizes import format_size
 
+_LARGEST_REPLY = 8 << 20
 _SENT_HEADERS = (
     *("host", "accept", "content-length", "content-type", "user-agent"),
     "x-stainless-raw-response",  # The SDK reads this back, to know that the body is ours to read.
@@ -40,7 +39,7 @@ class Endpoint:
         except Stop as stop:
             raise Stop(stop.cause, hide_key(str(stop))) from None
         # From a reply it would go on to the screen, a recording or a child.
-        if hide_key(said := json_line(reply)) != said:
+        if hide_key(said := json.dumps(reply, ensure_ascii=False)) != said:
             advice = "unset it if the endpoint needs no key"
             raise Stop("malformed", f"the reply holds the value of {KEY_VARIABLE}; {advice}")
         return reply
@@ -98,7 +97,7 @@ class Endpoint:
 
     def _quoted(self, text: str) -> str:
         """Some servers repeat a key that they refuse."""
-        return shorten(" ".join(self._settings.hide_key(text).split()), 300)
+        return " ".join(self._settings.hide_key(text).split())[:300]
 
 
 async def _body(response: httpx2.Response) -> bytes:
@@ -107,8 +106,8 @@ async def _body(response: httpx2.Response) -> bytes:
     async with contextlib.aclosing(response.aiter_bytes()) as chunks:
         async for chunk in chunks:
             body += chunk
-            if len(body) > LARGEST_PROPOSAL:
-                raise Stop("too_large", f"the reply is over {format_size(LARGEST_PROPOSAL)}")
+            if len(body) > _LARGEST_REPLY:
+                raise Stop("too_large", "the reply is over 8 MiB")
     return bytes(body)
 
 

@@ -5,16 +5,15 @@ those of the present run.
 """
 
 import contextlib
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from fumehood import ConfigurationError, json_values, visible
 from fumehood.adapters.chat import Message, Model
 from fumehood.adapters.chat_reply import Reply, Stop, read_choice
-from fumehood.audit.text import json_line
-from fumehood.executor import ConfigurationError
-from fumehood.executor.formats.strict_json import JsonError, decode, plain_copy
 
 _FORMAT, _VERSION = "fumehood-chat", 1
 
@@ -34,7 +33,8 @@ def recorded(model: Model, path: str, model_name: str, prompt: str) -> Iterator[
         reply = model(messages, tools)
         unwritten.append(reply._asdict())
         try:
-            file.write("".join(f"{json_line(each)}\n" for each in unwritten).encode())
+            lines = (visible(json.dumps(each, ensure_ascii=False)) for each in unwritten)
+            file.write("".join(f"{line}\n" for line in lines).encode())
             file.flush()
         except OSError as error:
             raise Stop("recording_failed", f"{path}: cannot record: {error.strerror}") from None
@@ -64,8 +64,8 @@ def replayed(path: str) -> tuple[Model, str]:
     replies = []
     for number, choice in enumerate(choices, 1):
         try:
-            replies.append(read_choice(plain_copy(choice)))
-        except (JsonError, Stop) as error:
+            replies.append(read_choice(choice))
+        except Stop as error:
             raise ConfigurationError(f"{path}, reply {number}: {error}") from None
     remaining = iter(replies)
 
@@ -79,13 +79,13 @@ def replayed(path: str) -> tuple[Model, str]:
 
 def _values(path: str) -> list[Any]:
     try:
-        text = Path(path).read_text("utf-8-sig")
-        if not text.strip():
-            raise ConfigurationError(f"{path}: the recording is empty")
-        return decode(text)
+        values = json_values(Path(path).read_text("utf-8-sig"))
     except OSError as error:
         raise ConfigurationError(f"{path}: cannot read the recording: {error.strerror}") from None
     except UnicodeError:
         raise ConfigurationError(f"{path}: not UTF-8; save it as UTF-8") from None
-    except JsonError as error:
+    except ValueError as error:
         raise ConfigurationError(f"{path}: {error}") from None
+    if not values:
+        raise ConfigurationError(f"{path}: the recording is empty")
+    return values

@@ -6,7 +6,7 @@ to reject, so that the model hears why.
 
 from typing import Any, Literal, NamedTuple
 
-from fumehood.executor.formats.strict_json import JsonError, parse_json
+from fumehood import json_values
 
 Cause = Literal[
     "endpoint_error",
@@ -30,6 +30,8 @@ class Stop(Exception):
 
 
 class Reply(NamedTuple):
+    """One answer from the model."""
+
     message: dict[str, Any]
     finish_reason: str | None
 
@@ -40,12 +42,14 @@ class Reply(NamedTuple):
 
 def read_response(body: bytes) -> Reply:
     try:
-        response = parse_json(body.decode("utf-8-sig"))
+        values = json_values(body.decode("utf-8-sig"))
     except UnicodeError:
         raise _malformed("it is not UTF-8") from None
-    except JsonError as error:
+    except ValueError as error:
         raise _malformed(str(error)) from None
-    choices = response.get("choices") if isinstance(response, dict) else None
+    if len(values) != 1:
+        raise _malformed("it is not valid JSON, or holds several values")
+    choices = values[0].get("choices") if isinstance(values[0], dict) else None
     if not isinstance(choices, list) or len(choices) != 1:
         raise _malformed('"choices" must be a list of one')
     return read_choice(choices[0])

@@ -3,13 +3,13 @@
 OPENAI_API_KEY is not read: it is one service's key, and the endpoint may be anyone's.
 """
 
+import base64
+import json
 import os
 from dataclasses import dataclass, field
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
-from fumehood.executor import ConfigurationError, Supervisor
-from fumehood.executor.recording.redaction import Redactor
-from fumehood.profiles.environment import secret_variables
+from fumehood import ConfigurationError, Supervisor
 
 URL_VARIABLE = "FUMEHOOD_BASE_URL"
 # A name that marks it as a secret, so the supervisor redacts its value unasked.
@@ -18,6 +18,8 @@ KEY_VARIABLE = "FUMEHOOD_API_KEY"
 
 @dataclass(frozen=True)
 class Settings:
+    """One endpoint and model."""
+
     base_url: str
     model: str
     timeout: float
@@ -25,8 +27,11 @@ class Settings:
 
     def hide_key(self, text: str) -> str:
         """As with other secrets, a very short one is left: it would be found everywhere."""
-        redactor = Redactor(secret_variables({KEY_VARIABLE: self.key}).values())
-        return redactor.known_values(text)
+        spellings = {self.key, quote(self.key, safe=""), json.dumps(self.key)[1:-1]}
+        spellings.add(base64.b64encode(self.key.encode()).decode().rstrip("="))
+        for spelling in spellings if len(self.key) >= 8 else ():
+            text = text.replace(spelling, "[REDACTED]")
+        return text
 
 
 def read_settings(base_url: str | None, model: str | None, timeout: float) -> Settings:
@@ -43,7 +48,7 @@ def read_settings(base_url: str | None, model: str | None, timeout: float) -> Se
 
 
 def refuse_passing_on(hood: Supervisor) -> None:
-    for name in hood._pipeline._policy._document.sandbox.env:
+    for name in hood.policy.to_dict()["sandbox"]["env"]:
         if name.upper() in (URL_VARIABLE, KEY_VARIABLE):
             raise ConfigurationError(
                 f"tools may not see {name}; remove it from --env or the policy"

@@ -18,12 +18,8 @@ from inspect_ai.util import (
     sandboxenv,
 )
 
+from fumehood import ConfigurationError, Policy, Result
 from fumehood.adapters.inspect_sample import TRANSFER_COMMAND, Sample
-from fumehood.executor.errors import ConfigurationError
-from fumehood.executor.policy.document import Policy
-from fumehood.executor.policy.sizes import format_size
-from fumehood.executor.result import Result
-from fumehood.executor.tools.templates import unfit_for_argv
 
 _IN_FOLDER = ("/bin/sh", "-c", 'cd "$1" && shift && exec "$@"', "sh")
 _TRANSFER_SECONDS = 600
@@ -32,9 +28,11 @@ _NOT_EXECUTABLE = 126
 
 @sandboxenv(name="fumehood")
 class FumehoodSandbox(SandboxEnvironment):
+    """One sample's sandbox."""
+
     def __init__(self, sample: Sample) -> None:
         super().__init__()
-        self._sample = sample
+        self.sample = sample
 
     @classmethod
     def default_concurrency(cls) -> int:
@@ -47,7 +45,7 @@ class FumehoodSandbox(SandboxEnvironment):
         try:
             await trial.exec(["true"])
         finally:
-            await trial._sample.close()
+            await trial.sample.close()
 
     @classmethod
     async def sample_init(
@@ -65,7 +63,7 @@ class FumehoodSandbox(SandboxEnvironment):
         interrupted: bool,
     ) -> None:
         for environment in environments.values():
-            await environment.as_type(cls)._sample.close()
+            await environment.as_type(cls).sample.close()
 
     async def exec(
         self,
@@ -79,13 +77,13 @@ class FumehoodSandbox(SandboxEnvironment):
         concurrency: bool = True,
     ) -> ExecResult[str]:
         if cwd is not None:
-            cmd = [*_IN_FOLDER, os.path.join(self._sample.workspace, cwd), *cmd]
-        # A model's command must not end the sample, so this is the command's own failure.
-        if problem := next(filter(None, map(unfit_for_argv, cmd)), None):
-            return ExecResult(False, _NOT_EXECUTABLE, "", f"fumehood: an argument {problem}\n")
-        result = await self._run(cmd, input or b"", env or {}, user, timeout)
+            cmd = [*_IN_FOLDER, os.path.join(self.sample.workspace, cwd), *cmd]
+        try:
+            result = await self._run(cmd, input or b"", env or {}, user, timeout)
+        except ConfigurationError as error:  # A model's command must not end the sample.
+            return ExecResult(False, _NOT_EXECUTABLE, "", f"fumehood: {error}\n")
         if result.truncated:
-            limit = format_size(self._sample.kept(SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE))
+            limit = f"{self.sample.kept(SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE):,} bytes"
             raise OutputLimitExceededError(limit, result.stdout + result.stderr)
         if result.exit_code == _NOT_EXECUTABLE and result.error:
             raise PermissionError(errno.EACCES, result.error.rpartition(": ")[2], cmd[0])
@@ -112,7 +110,7 @@ class FumehoodSandbox(SandboxEnvironment):
         self, file: str, text: bool = True, *, user: str | None = None
     ) -> str | bytes:
         limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
-        with self._sample.parcel() as (path, collect):
+        with self.sample.parcel() as (path, collect):
             await self._transfer("read", file, (path, str(limit + 1)), b"", user)
             contents = await anyio.to_thread.run_sync(collect, limit + 1)
         if len(contents) > limit:
@@ -122,10 +120,13 @@ class FumehoodSandbox(SandboxEnvironment):
     async def _transfer(
         self, action: str, file: str, more: Sequence[str], stdin: str | bytes, user: str | None
     ) -> None:
-        if problem := unfit_for_argv(file):
-            raise FileNotFoundError(errno.ENOENT, f"The name {problem}", file)
         command = (*TRANSFER_COMMAND, action, file, *more)
-        result = await self._run(command, stdin, {}, user, _TRANSFER_SECONDS, f"{action} {file}")
+        try:
+            result = await self._run(
+                command, stdin, {}, user, _TRANSFER_SECONDS, f"{action} {file}"
+            )
+        except ConfigurationError as error:
+            raise FileNotFoundError(errno.ENOENT, str(error), file) from None
         if result.status == "executed":
             return
         if not result.stdout.strip().isdecimal():
@@ -154,7 +155,7 @@ class FumehoodSandbox(SandboxEnvironment):
     ) -> Result:
         if user is not None and user != str(os.getuid()):
             raise SandboxUserUnsupportedError(f"the fumehood sandbox cannot switch to user {user}")
-        result = await self._sample.run(
+        result = await self.sample.run(
             argv,
             stdin.encode() if isinstance(stdin, str) else stdin,
             env,

@@ -1,32 +1,30 @@
 """One Inspect sample's folders and supervisor. Everything that it runs is confined and logged."""
 
 import contextlib
+import errno
+import functools
 import os
+import stat
+import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from pathlib import Path
 
 import anyio
 
+from fumehood import ConfigurationError, Policy, Result, Supervisor, remove_tree
 from fumehood.adapters.inside import inspect_transfer
-from fumehood.executor.admission.approval import Caller
-from fumehood.executor.errors import ConfigurationError
-from fumehood.executor.policy.document import Policy
-from fumehood.executor.policy.sandbox import limits_of
-from fumehood.executor.result import Result
-from fumehood.executor.running.planner import Setting
-from fumehood.executor.supervisor import Supervisor, _words
-from fumehood.profiles.interpreter import base_executable
-from fumehood.profiles.profile import within
-from fumehood.profiles.scratch import remove_tree
-from fumehood.workspace.files import open_beneath
 
 _TRANSFER = os.path.realpath(inspect_transfer.__file__)
-TRANSFER_COMMAND = (base_executable(), "-I", "-S", "-X", "utf8", _TRANSFER)
+TRANSFER_COMMAND = (sys.executable, "-I", "-S", "-X", "utf8", _TRANSFER)
+# The longest that a supervisor takes. Inspect's commands have no limit unless one is set.
+_NO_TIME_LIMIT = 10**9
 
 
 class Sample:
+    """A workspace, a /tmp and the commands that are running in them."""
+
     def __init__(self, policy: Policy, name: str) -> None:
         with contextlib.ExitStack() as cleanup:
             root = os.path.realpath(tempfile.mkdtemp(prefix="fumehood-inspect-"))
@@ -35,25 +33,21 @@ class Sample:
             os.mkdir(self.workspace)
             os.mkdir(tmp)
             session = f"{name}/{os.urandom(4).hex()}"
-            hood = cleanup.enter_context(Supervisor(self.workspace, policy, session=session))
-            self._pipeline = hood._pipeline
+            self._hood = cleanup.enter_context(Supervisor(self.workspace, policy, session=session))
+            self._sandbox = policy.to_dict()["sandbox"]
             self._check_isolation(root)
             self._cleanup = cleanup.pop_all()
         # Inspect keeps files in /tmp between commands, its setup scripts among them.
-        self._tmp = tmp if self._pipeline.backend.can_mount else None
-        # As for streaming: only the policy's own limits on time and output, not their defaults.
-        self._limits = limits_of(policy._document.sandbox, streaming=True)
-        self._running: dict[threading.Event, anyio.Event] = {}
+        self._tmp = tmp if self._hood.enforcement.backend == "bubblewrap" else None
 
     def _check_isolation(self, root: str) -> None:
-        if self._pipeline.backend.enforcement.level != "kernel":
+        if self._hood.enforcement.level != "kernel":
             raise ConfigurationError(
                 "an evaluation needs a kernel sandbox, and this platform has only directory-only "
                 "mode; on Windows, use WSL2"
             )
-        host = self._pipeline.planner.host
-        for path in (*host.read, *host.write):
-            if path == "/tmp" or within(root, path):
+        for path in map(os.path.realpath, (*self._sandbox["read"], *self._sandbox["write"])):
+            if path == "/tmp" or Path(root).is_relative_to(path):
                 raise ConfigurationError(
                     f"the policy grants {path}, where samples keep their own files; "
                     "name a narrower path"
@@ -61,7 +55,7 @@ class Sample:
 
     def kept(self, output: int) -> int:
         """How much of a stream is kept for a caller that would take this much."""
-        return min(output, self._limits.kept_output or output)
+        return min(output, int(self._sandbox["max_output"] or output))
 
     async def run(
         self,
@@ -74,16 +68,18 @@ class Sample:
         action: str | None,
     ) -> Result:
         """The lower of each limit applies, the caller's or the policy's."""
-        limits = replace(
-            self._limits,
-            seconds=min(filter(None, (seconds, self._limits.seconds)), default=None),
-            kept_output=self.kept(output),
+        execute = functools.partial(
+            self._hood.exec,
+            argv,
+            stdin=stdin,
+            env=env,
+            timeout=min(filter(None, (seconds, self._sandbox["timeout"], _NO_TIME_LIMIT))),
+            max_output=self.kept(output),
+            read=[_TRANSFER] if action else [],
+            tmp=self._tmp,
+            action=action,
+            cancel=(cancel := threading.Event()),
         )
-        setting = Setting(limits=limits, env=env, code=(_TRANSFER,), tmp=self._tmp, action=action)
-        words, cancel = _words(argv), threading.Event()
-
-        def execute() -> Result:
-            return self._pipeline.execute(words, stdin, False, Caller(cancel), setting)
 
         async def kill_when_cancelled() -> None:
             try:
@@ -91,16 +87,18 @@ class Sample:
             finally:
                 cancel.set()
 
+        refusal = None
         # Not `aexec`, which needs asyncio: Inspect may run on trio. The supervisor limits how many
         # run at once.
-        self._running[cancel] = anyio.Event()
-        try:
-            async with anyio.create_task_group() as group:
-                group.start_soon(kill_when_cancelled)
+        async with anyio.create_task_group() as group:
+            group.start_soon(kill_when_cancelled)
+            try:
                 result = await anyio.to_thread.run_sync(execute, limiter=anyio.CapacityLimiter(1))
-                group.cancel_scope.cancel()
-        finally:
-            self._running.pop(cancel).set()
+            except ConfigurationError as error:  # Raised below, or the group would wrap it.
+                refusal = error
+            group.cancel_scope.cancel()
+        if refusal:
+            raise refusal
         await anyio.lowlevel.checkpoint()  # A command that was cancelled has no result.
         return result
 
@@ -111,8 +109,11 @@ class Sample:
 
         def collect(length: int) -> bytes:
             # Another of the sample's commands may have put a link or a FIFO in its place.
-            with open(open_beneath(folder, name, os.O_RDONLY), "rb") as file:
-                return file.read(min(length, os.fstat(file.fileno()).st_size))
+            flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+            with open(os.open(os.path.join(folder, name), flags), "rb") as file:
+                if not stat.S_ISREG((status := os.fstat(file.fileno())).st_mode):
+                    raise PermissionError(errno.EINVAL, "Not a regular file", name)
+                return file.read(min(length, status.st_size))
 
         try:
             yield os.path.join("/tmp" if self._tmp else folder, name), collect
@@ -122,8 +123,4 @@ class Sample:
 
     async def close(self) -> None:
         with anyio.CancelScope(shield=True):
-            while self._running:
-                for cancel in self._running:
-                    cancel.set()
-                await next(iter(self._running.values())).wait()
             await anyio.to_thread.run_sync(self._cleanup.close)

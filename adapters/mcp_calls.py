@@ -12,10 +12,7 @@ import secrets
 from collections.abc import Awaitable
 from typing import NamedTuple
 
-from fumehood.executor.admission.approval import ApprovalRequest, Decision
-from fumehood.executor.formats.reading import Proposal
-from fumehood.executor.result import Result
-from fumehood.executor.supervisor import Supervisor
+from fumehood import ApprovalRequest, Decision, Proposal, Result, Supervisor
 
 
 class Question(NamedTuple):
@@ -28,7 +25,7 @@ class Question(NamedTuple):
             self.answer.set_result(decision)
 
 
-class Call:
+class McpCall:
     """A task of its own, because from protocol 2026-07-28 a call outlives its first request."""
 
     def __init__(self, hood: Supervisor, proposal: Proposal) -> None:
@@ -48,7 +45,7 @@ class Call:
         return await question.answer
 
 
-_current: contextvars.ContextVar[Call] = contextvars.ContextVar("call")
+_current: contextvars.ContextVar[McpCall] = contextvars.ContextVar("call")
 
 
 def mcp_client(request: ApprovalRequest) -> Awaitable[Decision]:
@@ -56,26 +53,26 @@ def mcp_client(request: ApprovalRequest) -> Awaitable[Decision]:
     return _current.get().ask(request.text)
 
 
-class Calls:
+class McpCalls:
     def __init__(self, hood: Supervisor) -> None:
         self._hood = hood
-        self._running: set[Call] = set()
-        self._parked: dict[str, tuple[Call, Question]] = {}
+        self._running: set[McpCall] = set()
+        self._parked: dict[str, tuple[McpCall, Question]] = {}
 
-    def start(self, proposal: Proposal) -> Call:
-        call = Call(self._hood, proposal)
+    def start(self, proposal: Proposal) -> McpCall:
+        call = McpCall(self._hood, proposal)
         self._running.add(call)
         call.task.add_done_callback(lambda _: self._running.discard(call))
         return call
 
-    def park(self, call: Call, question: Question) -> str:
+    def park(self, call: McpCall, question: Question) -> str:
         """The ticket that the answer must come with. It is random, and holds nothing to forge."""
         ticket = secrets.token_urlsafe()
         self._parked[ticket] = call, question
         question.answer.add_done_callback(lambda _: self._parked.pop(ticket, None))
         return ticket
 
-    def resume(self, ticket: str, proposal: Proposal, decision: Decision) -> Call | None:
+    def resume(self, ticket: str, proposal: Proposal, decision: Decision) -> McpCall | None:
         """The call that was waiting for this answer, if any. Any use spends the ticket."""
         if ticket not in self._parked:
             return None

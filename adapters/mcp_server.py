@@ -1,19 +1,14 @@
 """Speaks MCP: lists the policy's tools, hands calls to the supervisor and relays its questions."""
 
 import asyncio
-from importlib.metadata import version
 from typing import Any
 
 import mcp_types as types
 from mcp.server import Server, ServerRequestContext
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from fumehood.adapters.mcp_calls import Call, Calls, Question
-from fumehood.executor.admission.approval import Decision
-from fumehood.executor.formats.proposal import mcp_call, refused
-from fumehood.executor.result import Result
-from fumehood.executor.supervisor import Supervisor
-from fumehood.executor.tools.tool import Tool
+from fumehood import Decision, Result, Supervisor, __version__, parse_proposals
+from fumehood.adapters.mcp_calls import McpCall, McpCalls, Question
 
 _QUESTION = "approval"
 # A box to tick, since a client may accept a form without fields unseen.
@@ -33,13 +28,11 @@ _STRAY_ANSWER = (
 _Context = ServerRequestContext[Any]
 
 
-def build_server(hood: Supervisor, calls: Calls) -> Server[Any]:
-    registry = hood._pipeline.registry
-    registry.require_code()
-    confined = hood._pipeline.backend.enforcement.level == "kernel"
+def build_server(hood: Supervisor, calls: McpCalls) -> Server[Any]:
+    confined = hood.enforcement.level == "kernel"
     tools = [
-        types.Tool(**definition, annotations=_annotations(tool, confined=confined))
-        for definition, tool in zip(hood.tools("mcp"), registry.offered(), strict=True)
+        types.Tool(**definition, annotations=_annotations(tool.filesystem, confined=confined))
+        for definition, tool in zip(hood.tools("mcp"), hood.tool_info(), strict=True)
     ]
 
     async def list_tools(_: _Context, __: object) -> types.ListToolsResult:
@@ -62,27 +55,29 @@ def build_server(hood: Supervisor, calls: Calls) -> Server[Any]:
             raise
         return _reply(event)
 
-    return Server(
-        "fumehood", version=version("fumehood"), on_list_tools=list_tools, on_call_tool=call_tool
-    )
+    return Server("fumehood", version=__version__, on_list_tools=list_tools, on_call_tool=call_tool)
 
 
-def _annotations(tool: Tool, *, confined: bool) -> types.ToolAnnotations:
+def _annotations(filesystem: str, *, confined: bool) -> types.ToolAnnotations:
     """Only what the kernel enforces. It cannot force appending, so any writer may destroy."""
-    writes = tool.writes or not confined
+    writes = filesystem in ("append", "write") or not confined
     return types.ToolAnnotations(
         read_only_hint=not writes, destructive_hint=writes, open_world_hint=not confined
     )
 
 
-def _start_or_resume(calls: Calls, context: _Context, params: types.CallToolRequestParams) -> Call:
+def _start_or_resume(
+    calls: McpCalls, context: _Context, params: types.CallToolRequestParams
+) -> McpCall:
     request = {"name": params.name, "arguments": params.arguments}
-    proposal = mcp_call({"id": context.request_id, "method": "tools/call", "params": request})
+    (proposal,) = parse_proposals(
+        {"id": context.request_id, "method": "tools/call", "params": request}
+    )
     if params.request_state is None:
         return calls.start(proposal)
     decision = _decision((params.input_responses or {}).get(_QUESTION))
     resumed = calls.resume(params.request_state, proposal, decision)
-    return resumed or calls.start(refused(proposal, "invalid_proposal", _STRAY_ANSWER))
+    return resumed or calls.start(proposal.refused(_STRAY_ANSWER))
 
 
 def _can_ask(context: _Context) -> bool:

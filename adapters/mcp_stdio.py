@@ -8,9 +8,9 @@ import anyio
 from anyio.from_thread import start_blocking_portal
 from mcp.server.stdio import stdio_server
 
-from fumehood.adapters.mcp_calls import Calls
+from fumehood import Supervisor
+from fumehood.adapters.mcp_calls import McpCalls
 from fumehood.adapters.mcp_server import build_server
-from fumehood.executor.supervisor import Supervisor
 
 
 def serve(hood: Supervisor) -> None:
@@ -21,7 +21,7 @@ def serve(hood: Supervisor) -> None:
 
 
 async def _serve(hood: Supervisor) -> None:
-    calls = Calls(hood)
+    calls = McpCalls(hood)
     server = build_server(hood, calls)
     # Never closed: that would wait for the thread that is reading it.
     stdin = _Lines(open(0, encoding="utf-8", errors="replace", closefd=False))  # noqa: SIM115

@@ -73,8 +73,9 @@ class Connection:
 
     def __del__(self) -> None:
         # Not in the middle of a transaction, whose locks would go with our descriptors.
-        if self._database and not _lock._is_owned():  # type: ignore[attr-defined]
+        if self._database and not _lock._is_owned() and _lock.acquire(blocking=False):  # type: ignore[attr-defined]
             self.close()
+            _lock.release()
 
     def _has_moved(self) -> bool:
         return any(_inode(path) != inode for path, inode in self._identity.items())

@@ -10,13 +10,15 @@ from typing import TextIO
 
 from fumehood.audit.text import visible
 from fumehood.cli.display import complain
+from fumehood.cli.ordered_jobs import in_order
 from fumehood.cli.parser import NO_SANDBOX, NOT_ALL_EXECUTED, TIMED_OUT, UNUSABLE_INPUT
 from fumehood.cli.results import changes, print_result, remarks
-from fumehood.cli.supervisors import open_supervisor, terminal_approver
+from fumehood.cli.supervisors import open_supervisor, require_runnable, terminal_approver
 from fumehood.executor import ConfigurationError, Policy, Result, Supervisor
 from fumehood.executor.concurrency import MAX_AT_ONCE
 from fumehood.executor.formats.files import read_proposals
-from fumehood.executor.formats.reading import Proposal
+from fumehood.executor.formats.proposal import Proposal
+from fumehood.executor.policy.tool_entries import registry_for
 
 
 def execute(options: argparse.Namespace) -> int:
@@ -45,18 +47,19 @@ def run(options: argparse.Namespace) -> int:
         raise ConfigurationError(f"--jobs: {options.jobs} must be between 1 and {MAX_AT_ONCE}")
     hood = open_supervisor(options, terminal_approver(options))
     with hood, open_proposals(options.file) as proposals:
-        hood._pipeline.registry.require_code()
-        with contextlib.closing(hood._run_in_order(proposals, options.jobs)) as results:
+        require_runnable(hood, options)
+        results = in_order(lambda each: hood.submit(each)[0], proposals, options.jobs, hood.close)
+        with contextlib.closing(results):
             return _report(results, options)
 
 
 def check(options: argparse.Namespace) -> int:
     with open_supervisor(options) as hood, open_proposals(options.file) as proposals:
-        return _report(hood._check_in_order(proposals), options)
+        return _report(hood._preview(proposals), options)
 
 
 def undo(options: argparse.Namespace) -> int:
-    from fumehood.executor.pipeline import audit_paths
+    from fumehood.executor.recording.recorder import audit_paths
     from fumehood.executor.running.undo import workspace_to_undo
 
     # The default log serves every project, so it is not searched for someone else's last call.
@@ -77,11 +80,7 @@ def undo(options: argparse.Namespace) -> int:
 
 
 def tools(options: argparse.Namespace) -> int:
-    from fumehood.executor.formats.known import definitions
-    from fumehood.executor.tools.registry import Registry
-
-    policy = Policy.load(options.policy)
-    shown = definitions(options.format, Registry(policy._document, policy._name, ()).offered())
+    shown = registry_for(Policy.load(options.policy)).definitions(options.format)
     text = shown if isinstance(shown, str) else json.dumps(shown, indent=2, ensure_ascii=False)
     print(*map(visible, text.split("\n")), sep="\n")
     return 0
@@ -89,7 +88,8 @@ def tools(options: argparse.Namespace) -> int:
 
 def profile(options: argparse.Namespace) -> int:
     with open_supervisor(options) as hood:
-        print(hood._pipeline.planner.describe())
+        runner = hood._stages.runner
+        print(runner.backend.describe(runner.planner.plan("write")[0]))
     return 0
 
 

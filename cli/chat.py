@@ -13,10 +13,10 @@ from fumehood.cli.chat_options import DEFAULT_STEPS
 from fumehood.cli.chat_transcript import JsonTranscript, Transcript
 from fumehood.cli.display import complain
 from fumehood.cli.parser import NO_SANDBOX, NOT_ALL_EXECUTED
-from fumehood.cli.supervisors import open_supervisor, terminal_approver
+from fumehood.cli.supervisors import open_supervisor, require_runnable, terminal_approver
 from fumehood.executor import ConfigurationError, Supervisor
-from fumehood.executor.pipeline import audit_paths
-from fumehood.executor.recording.recorder import new_id
+from fumehood.executor.call import new_id
+from fumehood.executor.recording.recorder import audit_paths
 
 STOPPED_EARLY = 3
 
@@ -26,7 +26,7 @@ def chat(options: argparse.Namespace) -> int:
     with contextlib.ExitStack() as stack:
         model, prompt = _live(options, stack) if options.replay is None else _replay(options)
         hood = stack.enter_context(open_supervisor(options, terminal_approver(options)))
-        hood._pipeline.registry.require_code()
+        require_runnable(hood, options)
         refuse_passing_on(hood)
         return _hold(hood, model, prompt, options)
 

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from fumehood.cli.display import complain
-from fumehood.cli.supervisors import open_supervisor
+from fumehood.cli.supervisors import open_supervisor, require_runnable
 from fumehood.executor import ConfigurationError
 
 
@@ -16,6 +16,7 @@ def serve(options: argparse.Namespace) -> int:
             f"the MCP server needs the MCP SDK ({error}): pip install 'mcp>=2.4'"
         ) from None
     with open_supervisor(options, mcp_calls.mcp_client) as hood:
+        require_runnable(hood, options)
         if sys.stdin.isatty():
             complain(
                 "waiting for MCP messages; a client should start this command (Ctrl-C ends it)"

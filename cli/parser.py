@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from fumehood import __version__
 from fumehood.cli import audit_options, chat_options
 from fumehood.cli.display import complain
 from fumehood.executor.formats.known import FORMATS
@@ -25,14 +26,6 @@ class _Parser(argparse.ArgumentParser):
         sys.exit(NO_SANDBOX if self.prog.endswith(" exec") else UNUSABLE_INPUT)
 
 
-class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
-        from importlib.metadata import version
-
-        print(f"fumehood {version('fumehood')}")
-        parser.exit()
-
-
 def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
     options, unknown = _build().parse_known_args(words)
     if unknown:
@@ -50,7 +43,7 @@ def _build() -> _Parser:
         description="Check, confine and log the tool calls of language models.",
         epilog="example:\n  fumehood exec --workspace project -- make test",
     )
-    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
+    parser.add_argument("--version", action="version", version=f"fumehood {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     command = _command(commands, "exec", "Confine one command.", "--timeout 60 -- make test")
@@ -94,7 +87,7 @@ def _build() -> _Parser:
     )
     command.set_defaults(handler=("calls", "tools"))
     _add_policy(command)
-    command.add_argument("--format", choices=FORMATS, default="plain", help="default: plain")
+    command.add_argument("--format", choices=[*FORMATS], default="plain", help="default: plain")
 
     command = _command(
         commands,

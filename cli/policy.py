@@ -6,8 +6,9 @@ from dataclasses import asdict
 from fumehood.audit.text import json_line, visible
 from fumehood.cli.calls import open_proposals
 from fumehood.cli.display import painted, status_word
+from fumehood.cli.verdicts import CheckResult, Verdicts, verdict_changes
 from fumehood.executor import Policy
-from fumehood.executor.policy.diff import Outcome, Verdicts, policy_changes, verdict_changes
+from fumehood.executor.policy.diff import policy_changes
 from fumehood.executor.policy.schema_diff import Change
 from fumehood.executor.policy.starter import STARTER, write_starter
 
@@ -61,6 +62,6 @@ def _print_verdicts(verdicts: Verdicts) -> None:
         print(f"{each.number:>3} {visible(each.tool)}: {_shown(each.old)} -> {_shown(each.new)}")
 
 
-def _shown(outcome: Outcome) -> str:
+def _shown(outcome: CheckResult) -> str:
     codes = f" ({visible(', '.join(outcome.codes))})" if outcome.codes else ""
     return status_word(outcome.status) + codes

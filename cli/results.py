@@ -11,6 +11,7 @@ _MAX_LISTED = 50
 
 def print_result(number: int, result: Result) -> None:
     note = " (dry run: nothing was changed)" if result.dry_run else ""
+    note += " (directory-only)" * (result.enforcement.level == "directory-only")
     print(f"{number:>3} {status_word(result.status, 9)} {visible(result.tool)}{note}".rstrip())
     for line in (*_substance(result), *changes(result), *remarks(result)):
         print(f"      {visible(line)}")

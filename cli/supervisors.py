@@ -2,15 +2,16 @@
 
 import argparse
 import dataclasses
+import os
 import sys
 import warnings
 from typing import Any, Literal
 
 from fumehood.cli.display import complain
-from fumehood.executor import Policy, Supervisor
+from fumehood.executor import ConfigurationError, Policy, Supervisor
 from fumehood.executor.admission.approval import Approver
 from fumehood.executor.policy.document import Sandbox
-from fumehood.executor.policy.sandbox import with_overrides
+from fumehood.executor.policy.sandbox import LIMITS, LISTS, anchored, check_sandbox
 
 
 def open_supervisor(
@@ -23,7 +24,7 @@ def open_supervisor(
     with warnings.catch_warnings(record=True) as raised:
         hood = Supervisor(
             options.workspace,
-            policy=with_overrides(
+            policy=_with_overrides(
                 Policy.load(options.policy), Sandbox(**settings), effects=options.effects
             ),
             audit=options.audit,
@@ -53,3 +54,29 @@ def terminal_approver(options: argparse.Namespace) -> Literal["terminal"] | None
         return "terminal"
     complain("--approver terminal: there is no terminal, so nothing can be approved")
     return None
+
+
+def require_runnable(hood: Supervisor, options: argparse.Namespace) -> None:
+    """For a command that means to run things: refuse tools that can only be checked."""
+    for tool in hood.tool_info():
+        if not tool.runnable:
+            raise ConfigurationError(
+                f"{options.policy}: tool {tool.name} has no command or function, and no "
+                "built-in has its name and parameters; it can be checked but not run"
+            )
+
+
+def _with_overrides(policy: Policy, flags: Sandbox, *, effects: bool = True) -> Policy:
+    """The policy under the command line's flags: lists are added to, and limits are replaced."""
+    try:
+        check_sandbox(flags, lambda name: f"--{name.replace('_', '-')}")
+    except ValueError as error:
+        raise ConfigurationError(str(error)) from None
+    base, flags = policy._document.sandbox, anchored(flags, os.getcwd())
+    changes = {name: getattr(base, name) + getattr(flags, name) for name in LISTS}
+    changes |= {name: value for name in LIMITS if (value := getattr(flags, name)) is not None}
+    document = dataclasses.replace(policy._document, sandbox=dataclasses.replace(base, **changes))
+    if not effects:
+        session = dataclasses.replace(document.session, effects=False)
+        document = dataclasses.replace(document, session=session)
+    return dataclasses.replace(policy, _document=document)

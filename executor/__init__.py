@@ -1,43 +1,40 @@
-"""Check, confine and log the tool calls of language models.
-
-The names in `__all__` are the whole public interface. Everything else in fumehood is internal.
-"""
+"""The public interface, which `fumehood` itself offers too. Every other name is internal."""
 
 TYPE_CHECKING = False  # Names load on use: every sandboxed call imports this package too.
 if TYPE_CHECKING:
-    from fumehood.executor.admission.approval import ApprovalRequest, Decision
-    from fumehood.executor.errors import ConfigurationError
-    from fumehood.executor.policy.document import Policy
-    from fumehood.executor.result import Result
-    from fumehood.executor.supervisor import Supervisor
-    from fumehood.executor.tools.functions import tool
-
-__all__ = [
-    "ApprovalRequest",
-    "ConfigurationError",
-    "Decision",
-    "Policy",
-    "Result",
-    "Supervisor",
-    "tool",
-]
-
-_MODULES = {
-    "ApprovalRequest": "admission.approval",
-    "ConfigurationError": "errors",
-    "Decision": "admission.approval",
-    "Policy": "policy.document",
-    "Result": "result",
-    "Supervisor": "supervisor",
-    "tool": "tools.functions",
-}
-
-if not TYPE_CHECKING:
+    from fumehood.audit.text import visible as visible
+    from fumehood.executor.admission.approval import ApprovalRequest as ApprovalRequest
+    from fumehood.executor.admission.approval import Decision as Decision
+    from fumehood.executor.errors import ConfigurationError as ConfigurationError
+    from fumehood.executor.formats.proposal import Proposal as Proposal
+    from fumehood.executor.formats.reading import parse_proposals as parse_proposals
+    from fumehood.executor.formats.strict_json import json_values as json_values
+    from fumehood.executor.policy.policy import Policy as Policy
+    from fumehood.executor.result import Result as Result
+    from fumehood.executor.supervisor import Supervisor as Supervisor
+    from fumehood.executor.tools.functions import tool as tool
+    from fumehood.profiles.scratch import remove_tree as remove_tree
+else:
+    _MODULES = {
+        "ApprovalRequest": "executor.admission.approval",
+        "ConfigurationError": "executor.errors",
+        "Decision": "executor.admission.approval",
+        "Policy": "executor.policy.policy",
+        "Proposal": "executor.formats.proposal",
+        "Result": "executor.result",
+        "Supervisor": "executor.supervisor",
+        "json_values": "executor.formats.strict_json",
+        "parse_proposals": "executor.formats.reading",
+        "visible": "audit.text",
+        "remove_tree": "profiles.scratch",
+        "tool": "executor.tools.functions",
+    }
+    __all__ = list(_MODULES)
 
     def __getattr__(name: str) -> object:
         if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(__import__(f"{__name__}.{_MODULES[name]}", fromlist=[name]), name)
+            raise AttributeError(f"fumehood has no attribute {name!r}")
+        return getattr(__import__(f"fumehood.{_MODULES[name]}", fromlist=[name]), name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -1,10 +1,12 @@
-"""What the caller gets back for every call, whatever its fate."""
+"""What the caller gets back for every call, however it ends."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from fumehood.audit.text import json_line
+from fumehood.executor.formats.known import format_named
+from fumehood.executor.formats.reply import Reply
 from fumehood.profiles.denials import Denial
 from fumehood.profiles.job import Enforcement, Limit, Usage
 
@@ -27,6 +29,8 @@ Layer = Literal[
 
 @dataclass(frozen=True)
 class Finding:
+    """One layer's objection to a call."""
+
     layer: Layer
     code: str
     message: str
@@ -45,6 +49,8 @@ class Alert:
 
 @dataclass(frozen=True)
 class Effect:
+    """One file or link that a call changed."""
+
     path: str
     change: Literal["created", "modified", "deleted"]
     sha256: str | None
@@ -56,7 +62,7 @@ class Effect:
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """docs/results.md describes each field."""
+    """How one call ended. docs/results.md describes each field."""
 
     call_id: str
     provider_call_id: str | None = None
@@ -82,18 +88,18 @@ class Result:
     dry_run: bool = False
     warnings: list[Alert] = field(default_factory=list)
     replayed: bool = False
-    _format: str = field(default="plain", repr=False, compare=False)
+    # The format that the call came in, and its id as the provider wrote it.
+    _reply_to: tuple[str, str | None] = field(default=("plain", None), repr=False, compare=False)
 
-    def reply(self) -> Any:
-        """The message to send back to the model, in the format that the call came in."""
-        from fumehood.executor.formats.reply import reply_to
-
-        return reply_to(self)
+    def reply(self, format: str | None = None) -> Any:
+        """The message to send back to the model: by default, in the format of the call."""
+        original, provider_call_id = self._reply_to
+        return format_named(format or original).reply(Reply(self.to_dict(), provider_call_id))
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain JSON types."""
         plain = {name: _plain(each) for name, each in vars(self).items() if name != "value"}
-        del plain["_format"]
+        del plain["_reply_to"]
         # The value is JSON already, and may be too large to copy for nothing.
         return {**plain, "value": self.value}
 

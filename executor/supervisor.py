@@ -1,33 +1,46 @@
-"""The public face. Every method hands over to the one pipeline."""
+"""The public face. It reads the host's arguments, and hands each call to the pipeline."""
 
-import contextlib
-import functools
+import getpass
 import os
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import IO, TYPE_CHECKING, Any, Literal, Self, TypeVar, get_args
+from typing import Any, Literal, Self, get_args
 
-from fumehood.executor.admission.approval import Approver, Caller
-from fumehood.executor.admission.grant_terms import read_terms
-from fumehood.executor.admission.grants import Grant
-from fumehood.executor.concurrency import in_order
-from fumehood.executor.errors import ConfigurationError, suggestion
-from fumehood.executor.formats.known import definitions
-from fumehood.executor.formats.reading import Proposal, parse_proposals, proposal_for
-from fumehood.executor.pipeline import Pipeline
-from fumehood.executor.policy.document import Mode, Policy
+from fumehood.audit.text import shorten
+from fumehood.executor.admission.approval import Approvals, Approver
+from fumehood.executor.admission.checks import Rules
+from fumehood.executor.admission.gate import Gate
+from fumehood.executor.admission.grant_terms import as_logged, read_terms
+from fumehood.executor.admission.grants import Grant, Grants
+from fumehood.executor.admission.idempotency import IdempotencyKeys
+from fumehood.executor.admission.markers import MarkerCheck
+from fumehood.executor.admission.shell.rules import TerminalRules
+from fumehood.executor.call import Call, new_id
+from fumehood.executor.concurrency import Callers, in_thread
+from fumehood.executor.errors import ConfigurationError, require, suggestion
+from fumehood.executor.formats.proposal import Proposal
+from fumehood.executor.formats.reading import parse_proposals, proposal_for
+from fumehood.executor.host_commands import AnyPath, Stdin, command_job, overrides, path_text
+from fumehood.executor.late_imports import guard_forks, guard_imports
+from fumehood.executor.pipeline import Stages, handle
+from fumehood.executor.policy.document import Mode
+from fumehood.executor.policy.policy import Policy
+from fumehood.executor.policy.tool_entries import registry_for
+from fumehood.executor.recording.recorder import Recorder
+from fumehood.executor.recording.redaction import Redactor
 from fumehood.executor.result import Result
-from fumehood.executor.tools.templates import unfit_for_argv
+from fumehood.executor.running.host_paths import resolve_host_paths
+from fumehood.executor.running.planner import Planner
+from fumehood.executor.running.runner import Runner
+from fumehood.executor.tools.functions import function_tool
+from fumehood.executor.tools.tool import ToolInfo
+from fumehood.profiles.environment import secret_variables
+from fumehood.profiles.job import Enforcement
+from fumehood.profiles.selection import BACKENDS, select_backend
 
-if TYPE_CHECKING:
-    from concurrent.futures import ThreadPoolExecutor
-
-_MAX_THREADS = 256
-_T = TypeVar("_T")
-_Path = str | os.PathLike[str]
 _Arguments = Mapping[str, Any] | None
-_Stdin = str | bytes | IO[Any] | None
 
 
 class Supervisor:
@@ -39,11 +52,11 @@ class Supervisor:
 
     def __init__(
         self,
-        workspace: _Path = ".",
-        policy: _Path | Policy = "read-only",
+        workspace: AnyPath = ".",
+        policy: AnyPath | Policy | Mapping[str, Any] = "read-only",
         *,
         tools: Iterable[Callable[..., Any]] = (),
-        audit: _Path | None = None,
+        audit: AnyPath | None = None,
         approver: Approver | Literal["terminal"] | None = None,
         secrets: Iterable[str] = (),
         backend: str = "auto",
@@ -53,20 +66,63 @@ class Supervisor:
         dry_run: bool = False,
         keep_undo: bool = False,
     ) -> None:
-        self._pipeline = Pipeline(
-            os.fspath(workspace),
-            policy if isinstance(policy, Policy) else Policy.load(policy),
-            functions=tools,
-            audit=None if audit is None else os.fspath(audit),
-            approver=_approver(approver),
-            secrets=_secrets(secrets),
-            backend=backend,
-            session=session,
-            user=user,
-            explain=explain,
-            dry_run=dry_run,
-            keep_undo=keep_undo,
+        if backend not in BACKENDS:
+            raise ConfigurationError(f"no backend {backend!r}; {suggestion(backend, BACKENDS)}")
+        require("tools", tools, Iterable, "a list of functions")
+        require("session", session, str | None, "a string")
+        require("user", user, str | None, "a string")
+        if not isinstance(policy, Policy):
+            policy = (
+                Policy.from_dict(policy) if isinstance(policy, Mapping) else Policy.load(policy)
+            )
+        document, settings = policy._document, policy._document.session
+        workspace, ask, environment = (
+            path_text("workspace", workspace),
+            _approver(approver),
+            dict(os.environ),
         )
+        self._policy, self._dry_run = policy, bool(dry_run)
+        self._session, user = session or new_id(), user or _login()
+        known = _secrets(secrets) | secret_variables(environment)
+        redactor = Redactor(known.values())
+        self._registry = registry_for(policy, [function_tool(each, known) for each in tools])
+        first_backend = [select_backend(backend)]
+        self._enforcement = first_backend[0].enforcement
+        self._recorder = Recorder(
+            None if audit is None else path_text("audit", audit),
+            document.global_rules.audit_log,
+            redactor,
+            session=self._session,
+            user=user,
+            workspace=(real := os.path.realpath(workspace)),
+            policy=policy._file or policy._name,
+            enforcement=self._enforcement,
+        )
+        sources = [*filter(None, [policy._file]), *self._registry.source_files(real)]
+        host = resolve_host_paths(
+            workspace, document, self._recorder.files, sources, self._registry.programs()
+        )
+        guard_imports(host)
+        terminal = TerminalRules(settings.programs, settings.deny, settings.deny_commands)
+        rules, recorder = Rules(self._registry, document.global_rules, terminal), self._recorder
+
+        def assemble(mode: Mode | None) -> tuple[Stages, Callers]:
+            chosen = first_backend.pop() if first_backend else select_backend(backend)
+            planner = Planner(host, document.sandbox, chosen, environment)
+            look, seconds = planner.guards.look, planner.limits.seconds or 0
+            approvals = Approvals(ask, settings.approval_timeout, redactor)
+            markers = MarkerCheck(real, look, redactor)
+            gate = Gate(
+                rules, replace(settings, mode=mode), look, approvals, Grants(user, real), markers
+            )
+            runner = Runner(chosen, planner, recorder, redactor, settings, explain, keep_undo)
+            keys = IdempotencyKeys(recorder, real, user, rules.registry.enabled, seconds)
+            return Stages(keys, gate, recorder, runner), Callers(runner.close, recorder.close)
+
+        self._assemble = assemble
+        self._by_process = {os.getpid(): assemble(settings.mode)}
+        if dry_run or keep_undo or settings.mode == "review":
+            self._stages.runner.require_staging()
 
     def __enter__(self) -> Self:
         return self
@@ -74,72 +130,126 @@ class Supervisor:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await in_thread(lambda *_: self.close())
+
     def close(self) -> None:
-        self._pipeline.close()
+        """End the calls that are running, log their outcomes, and close the log."""
+        if parts := self._by_process.get(os.getpid()):
+            parts[1].close()
+
+    @property
+    def policy(self) -> Policy:
+        return self._policy
+
+    @property
+    def enforcement(self) -> Enforcement:
+        """The backend and its level. Each result adds the layers that were applied."""
+        return replace(self._enforcement, layers=[], missing=[])
 
     def tools(self, format: str = "plain") -> Any:
         """The session's tool definitions, as a provider takes them."""
-        return definitions(format, self._pipeline.registry.offered())
+        return self._registry.definitions(format)
+
+    def tool_info(self) -> list[ToolInfo]:
+        """What those tools may do, in the same order."""
+        return [
+            ToolInfo(tool.name, tool.filesystem, tool.risk_level, tool.implementation is not None)
+            for tool in self._registry.offered()
+        ]
 
     def check(self, tool: str, arguments: _Arguments = None) -> Result:
         """The verdict alone: nothing runs, nobody is asked and nothing is logged."""
-        return next(self._check_in_order([_proposal(tool, arguments)]))
+        return next(self._preview([_proposal(tool, arguments)]))
 
     def call(
         self, tool: str, arguments: _Arguments = None, *, idempotency_key: str | None = None
     ) -> Result:
         """Check one call and, if it passes, run it. Under one key it runs at most once."""
-        return self._pipeline.handle(_proposal(tool, arguments), _caller(), idempotency_key)
+        return self._handle([_proposal(tool, arguments)], idempotency_key=idempotency_key)[0]
 
     def submit(self, message: object) -> list[Result]:
         """Check and run each call in a model's message, in order."""
-        return [self._pipeline.handle(each, _caller()) for each in parse_proposals(message)]
+        return self._handle(parse_proposals(message))
 
-    def exec(self, argv: Sequence[_Path], *, stdin: _Stdin = None, stream: bool = False) -> Result:
+    def exec(
+        self,
+        argv: Sequence[AnyPath],
+        *,
+        stdin: Stdin = None,
+        stream: bool = False,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        memory: int | str | None = None,
+        max_output: int | str | None = None,
+        read: Sequence[AnyPath] = (),
+        tmp: AnyPath | None = None,
+        action: str | None = None,
+        cancel: threading.Event | None = None,
+    ) -> Result:
         """Run the host's own command, confined and logged. It may write the workspace.
 
         With `stream`, output goes to this process's stdout and stderr instead of the result.
+        `action` tells a reader of the log what the command is for. Setting `cancel` kills it.
+        The other options change the policy's sandbox, for this command alone.
         """
-        return self._pipeline.execute(_words(argv), _input(stdin), stream, _caller())
+        require("exec: action", action, str | None, "a string")
+        require("exec: cancel", cancel, threading.Event | None, "a threading.Event")
+        job, sandbox = command_job(argv, stdin, stream), self._policy._document.sandbox
+        limits = {"timeout": timeout, "memory": memory, "max_output": max_output}
+        changed = overrides(self._stages.runner, sandbox, stream, env, read, tmp, **limits)
+        # Names alone, as a variable is the usual place for a secret.
+        noted = {
+            "action": action,
+            "env": sorted(env or ()),
+            "read": changed["read"],
+            "argv": [*job.argv],
+        }
+        proposal = Proposal("exec", {name: value for name, value in noted.items() if value})
+        return self._handle([proposal], cancel, origin="host", command=job, overrides=changed)[0]
 
     async def acall(
         self, tool: str, arguments: _Arguments = None, *, idempotency_key: str | None = None
     ) -> Result:
         """`call` for asyncio. Cancelling it kills the child."""
-        proposal = _proposal(tool, arguments)
-        return await _in_thread(
-            lambda caller: self._pipeline.handle(proposal, caller, idempotency_key)
+        proposals, key = [_proposal(tool, arguments)], idempotency_key
+        return await in_thread(
+            lambda cancel, loop: self._handle(proposals, cancel, loop=loop, idempotency_key=key)[0]
         )
 
     async def asubmit(self, message: object) -> list[Result]:
         """`submit` for asyncio."""
         proposals = parse_proposals(message)
-        return await _in_thread(
-            lambda caller: [
-                self._pipeline.handle(each, caller)
-                for each in proposals
-                if not caller.cancel.is_set()
-            ]
-        )
+        return await in_thread(lambda cancel, loop: self._handle(proposals, cancel, loop=loop))
 
     async def aexec(
-        self, argv: Sequence[_Path], *, stdin: _Stdin = None, stream: bool = False
+        self, argv: Sequence[AnyPath], *, stdin: Stdin = None, stream: bool = False, **options: Any
     ) -> Result:
         """`exec` for asyncio."""
-        words, source = _words(argv), _input(stdin)
-        return await _in_thread(
-            lambda caller: self._pipeline.execute(words, source, stream, caller)
-        )
+        options |= {"stdin": stdin, "stream": stream}
+        return await in_thread(lambda cancel, _: self.exec(argv, cancel=cancel, **options))
 
     def undo(self, call_id: str | None = None) -> Result:
         """Take back a call made with `keep_undo`: by default, the last one in this workspace."""
-        return self._pipeline.undo(call_id)
+        from fumehood.executor.running.undo import undo
+
+        require("undo: call_id", call_id, str | None, "a string")
+        call = self._new_call(Proposal("undo", {"call_id": call_id}), origin="host")
+        call.update(dry_run=False)
+        with self._callers.entering(call.cancel):
+            return undo(call, self._recorder, self._stages.runner.planner.host.workspace)
 
     def set_mode(self, mode: Mode) -> None:
         """Change the mode. It is logged, and approvals given for the session lapse."""
         if mode not in get_args(Mode):
-            raise ConfigurationError(f"no mode {mode!r}; {suggestion(str(mode), get_args(Mode))}")
-        self._pipeline.set_mode(mode)
+            raise ConfigurationError(f"no mode {mode!r}; {suggestion(mode, get_args(Mode))}")
+        if mode == "review":
+            self._stages.runner.require_staging()
+        self._log_change("set_mode", {"from": self._stages.gate.mode, "to": mode})
+        self._stages.gate.set_mode(mode)
 
     def grant(
         self,
@@ -161,36 +271,73 @@ class Supervisor:
         result in this session must have held the value.
         """
         try:
-            terms = read_terms(
-                self._pipeline.registry.tools,
-                tool,
-                equals=equals or {},
-                one_of=one_of or {},
-                at_least=at_least or {},
-                at_most=at_most or {},
-                returned_by=returned_by or {},
-                user=user,
-                uses=uses,
-                not_before=not_before,
-                expires=expires,
-            )
+            bounds = (equals or {}, one_of or {}, at_least or {}, at_most or {}, returned_by or {})
+            terms = read_terms(self._registry.tools, tool, *bounds, user, uses, not_before, expires)
         except (TypeError, ValueError, AttributeError, OSError) as error:
             raise ConfigurationError(f"grant: {error}") from None
-        return self._pipeline.grant(tool, terms)
+        name = self._log_change("grant", {"tool": tool, **as_logged(terms)})
+        grant = Grant(f"grant {name}", terms, lambda: self._log_change("revoke", {"grant": name}))
+        self._stages.gate.add_grant(tool, grant)
+        return grant
 
-    def _run_in_order(
-        self, proposals: Iterable[Proposal], jobs: int
-    ) -> Generator[Result, None, None]:
-        caller = _caller()
-        handle = functools.partial(self._pipeline.handle, caller=caller)
-        yield from (
-            map(handle, proposals)
-            if jobs == 1
-            else in_order(handle, proposals, jobs, caller.cancel)
+    @property
+    def _stages(self) -> Stages:
+        return self._parts()[0]
+
+    @property
+    def _callers(self) -> Callers:
+        return self._parts()[1]
+
+    def _parts(self) -> tuple[Stages, Callers]:
+        """A forked worker gets its own: it has none of its parent's threads or sandboxes."""
+        if os.getpid() not in self._by_process:
+            stages, callers = [*self._by_process.values()][-1]
+            if stages.gate.keeps_counts or callers.is_closed:
+                raise ConfigurationError(
+                    "this supervisor comes from before a fork, and it is closed or has grants or "
+                    "rate limits, which processes cannot share; make one in this process"
+                )
+            self._by_process.setdefault(os.getpid(), self._assemble(stages.gate.mode))
+        return self._by_process[os.getpid()]
+
+    def _new_call(self, proposal: Proposal, **fields: Any) -> Call:
+        guard_forks()
+        result = Result(
+            call_id=new_id(),
+            provider_call_id=proposal.provider_call_id,
+            session_id=self._session,
+            tool=shorten(proposal.tool, 200),
+            status="allowed",
+            rule="built-in: host_command" if "command" in fields else None,
+            enforcement=self.enforcement,
+            dry_run=self._dry_run,
+            _reply_to=(proposal.format, proposal.provider_call_id),
         )
+        return Call(proposal, result, mode=self._stages.gate.mode, **fields)
 
-    def _check_in_order(self, proposals: Iterable[Proposal]) -> Iterator[Result]:
-        return self._pipeline.preview(proposals)
+    def _handle(
+        self, proposals: list[Proposal], cancel: threading.Event | None = None, **fields: Any
+    ) -> list[Result]:
+        if (key := fields.get("idempotency_key")) is not None and not (
+            isinstance(key, str) and key
+        ):
+            raise ConfigurationError("idempotency_key must be a string that is not empty")
+        (stages, callers), results, cancel = self._parts(), [], cancel or threading.Event()
+        with callers.entering(cancel):
+            for proposal in proposals:
+                call = self._new_call(proposal, cancel=cancel, **fields)
+                results.append(handle(call, stages))
+                if call.origin == "model":
+                    stages.gate.note_returned(proposal.tool, results[-1])
+        return results
+
+    def _preview(self, proposals: Iterable[Proposal]) -> Iterator[Result]:
+        calls = self._stages.gate.preview(map(self._new_call, proposals))
+        return (self._recorder.redacted(call.result) for call in calls)
+
+    def _log_change(self, name: str, arguments: Mapping[str, Any]) -> str:
+        with self._callers.entering(threading.Event()):
+            return self._recorder.change(name, arguments)
 
 
 def _approver(approver: Approver | str | None) -> Approver | None:
@@ -203,60 +350,20 @@ def _approver(approver: Approver | str | None) -> Approver | None:
     raise ConfigurationError("approver must be a function, 'terminal' or None")
 
 
-def _secrets(secrets: Iterable[str]) -> list[str]:
-    values = list(secrets)
-    if isinstance(secrets, str | Mapping) or not all(isinstance(each, str) for each in values):
+def _secrets(secrets: Iterable[str]) -> dict[str, str]:
+    is_list = isinstance(secrets, Iterable) and not isinstance(secrets, str | Mapping)
+    secrets = list(secrets) if is_list else ()
+    if not is_list or not all(isinstance(each, str) for each in secrets):
         raise ConfigurationError("secrets must be a list of the secret strings themselves")
-    return [value for value in values if value.strip()]
-
-
-def _caller() -> Caller:
-    return Caller(threading.Event())
+    return {f"secrets[{index}]": value for index, value in enumerate(secrets) if value.strip()}
 
 
 def _proposal(tool: str, arguments: _Arguments) -> Proposal:
     return proposal_for(tool, {} if arguments is None else arguments)
 
 
-def _words(argv: Sequence[_Path]) -> tuple[str, ...]:
-    if isinstance(argv, str | bytes):
-        raise ConfigurationError("exec takes a list of words; for a line, use ['sh', '-c', line]")
-    words = tuple(map(os.fsdecode, argv))
-    if not words or not words[0]:
-        raise ConfigurationError("exec needs a program to run")
-    for word in words:
-        if problem := unfit_for_argv(word):
-            raise ConfigurationError(f"exec: an argument {problem}")
-    return words
-
-
-def _input(stdin: _Stdin) -> bytes | int:
-    if stdin is None or isinstance(stdin, bytes):
-        return stdin or b""
-    return stdin.encode() if isinstance(stdin, str) else stdin.fileno()
-
-
-@functools.cache
-def _threads(_process: int) -> "ThreadPoolExecutor":
-    """Not asyncio's own small pool, which calls that wait for approval would fill."""
-    from concurrent.futures import ThreadPoolExecutor
-
-    return ThreadPoolExecutor(_MAX_THREADS, "fumehood-call")
-
-
-async def _in_thread(work: Callable[[Caller], _T]) -> _T:
-    import asyncio
-    import contextvars
-
-    loop = asyncio.get_running_loop()
-    caller = Caller(threading.Event(), loop)
-    task = loop.run_in_executor(_threads(os.getpid()), contextvars.copy_context().run, work, caller)
+def _login() -> str:
     try:
-        return await asyncio.shield(task)
-    except asyncio.CancelledError:
-        caller.cancel.set()
-        # Until the tree is gone and the outcome is logged. anyio cancels again at every wait.
-        while not task.done():
-            with contextlib.suppress(asyncio.CancelledError):
-                await asyncio.wait([task])
-        raise
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return f"uid {os.getuid()}"

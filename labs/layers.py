@@ -15,7 +15,6 @@ from typing import NamedTuple
 from unittest import mock
 
 from fumehood.executor import Policy, Result, Supervisor
-from fumehood.executor.running.planner import Needs
 from fumehood.labs.doctor import under_wine
 from fumehood.labs.layer_cases import CASES, CODE, HARMLESS, Case, policy_for
 from fumehood.labs.stage import Report, Stage
@@ -70,9 +69,8 @@ class _Bench(Stage):
         from fumehood.profiles.linux.arguments import Host, bubblewrap_arguments
         from fumehood.profiles.linux.diagnosis import NOT_INSTALLED
 
-        planner = self.supervisor(case, "bubblewrap")._pipeline.planner
-        needs = Needs(filesystem="write", code=(str(CODE[case.tool][0]),))
-        profile = planner.plan(needs).profile
+        planner = self.supervisor(case, "bubblewrap")._stages.runner.planner
+        profile, _ = planner.plan("write", code=(str(CODE[case.tool][0]),))
         program = find_trusted_program("bwrap", profile.untrusted)
         if program is None:
             raise _NotRunError(NOT_INSTALLED)

@@ -9,6 +9,7 @@ _PACKAGE_ROOT = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 _BOOTSTRAP = """import sys
 sys.modules["fumehood"] = package = type(sys)("fumehood")
 package.__path__ = [sys.argv.pop(1)]
+package.__getattr__ = lambda n: getattr(__import__("fumehood.executor", fromlist="_"), n)
 __import__(sys.argv.pop(1), fromlist=["main"]).main()"""
 
 
@@ -17,7 +18,11 @@ def module_command(module: str, *, with_packages: bool = False) -> tuple[str, ..
 
     Isolated mode keeps the working folder, which children write, off the import path.
     """
-    start = [sys.executable, "-I"] if with_packages else [base_executable(), "-I", "-S"]
+    start = (
+        [os.path.abspath(sys.executable), "-I"]
+        if with_packages
+        else [base_executable(), "-I", "-S"]
+    )
     return (*start, "-B", "-X", "utf8", "-c", _BOOTSTRAP, _PACKAGE_ROOT, module)
 
 
@@ -34,4 +39,6 @@ def library_folders() -> list[str]:
     folders = [os.path.dirname(os.__file__), *site.getsitepackages()]
     if site.ENABLE_USER_SITE:
         folders.append(site.getusersitepackages())
-    return [os.path.realpath(folder) for folder in folders if os.path.isdir(folder)]
+    # Nix and environment modules put such folders on PYTHONPATH.
+    folders += [each for each in sys.path if str(each).endswith(("site-packages", "dist-packages"))]
+    return list(dict.fromkeys(os.path.realpath(each) for each in folders if os.path.isdir(each)))

@@ -3,7 +3,7 @@
 import os
 import stat
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 MIB = 1 << 20
@@ -73,6 +73,13 @@ class Profile:
     stand_ins: Mapping[str, str] = field(default_factory=dict)
     # For staged calls: (upper, work) folders, which take the workspace's changes in its stead.
     overlay: tuple[str, str] | None = None
+
+    def overridden(
+        self, limits: Limits, env: Mapping[str, str], read: Iterable[str], tmp: str | None
+    ) -> "Profile":
+        """With other limits, more variables, more to read, and a host's folder as /tmp."""
+        env, stand_ins = {**self.env, **env}, {"/tmp": tmp} if tmp else {}
+        return replace(self, limits=limits, env=env, read=(*self.read, *read), stand_ins=stand_ins)
 
     def access(self, path: str) -> Access:
         """What the child may do with a host path. The most specific grant decides."""

@@ -13,7 +13,6 @@ import pytest
 
 from fumehood.audit.reading import read_records
 from fumehood.audit.records import calls
-from fumehood.executor.running.planner import Needs
 
 CASES = Path(__file__).with_name("cases")
 FUMEHOOD = str(Path(sys.executable).with_name("fumehood"))
@@ -98,11 +97,11 @@ def eventually(condition, seconds=20):
 
 def profile_of(hood):
     """The sandbox that a writing call would get now."""
-    return hood._pipeline.planner.plan(Needs(filesystem="write")).profile
+    return hood._stages.runner.planner.plan("write")[0]
 
 
 def backend_of(hood):
-    return hood._pipeline.backend
+    return hood._stages.runner.backend
 
 
 def start(hood, job, limits=None):

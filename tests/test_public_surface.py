@@ -3,6 +3,9 @@
 import argparse
 import dataclasses
 import inspect
+import subprocess
+import sys
+from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 
@@ -21,6 +24,7 @@ from fumehood.executor.policy.document import (
     ToolEntry,
 )
 from fumehood.executor.result import Alert, Effect, Finding
+from fumehood.executor.tools.tool import ToolInfo
 from fumehood.labs.course import outcome
 from fumehood.labs.course.catalogue import EXERCISES
 from fumehood.profiles.denials import Denial
@@ -28,7 +32,7 @@ from fumehood.profiles.job import Enforcement, Usage
 
 # No program imports these, but it reads their fields or writes them in a policy.
 REACHABLE = (
-    *(Grant, Alert, Effect, Finding, Enforcement, Usage, Denial),
+    *(Grant, Alert, Effect, Finding, Enforcement, Usage, Denial, ToolInfo),
     *(Document, Session, RateLimit, Sandbox, ToolEntry, Permissions, GlobalRules),
     *(outcome.Outcome, outcome.Check, outcome.Prediction, outcome.Table),
 )
@@ -52,6 +56,10 @@ def python_names():
             yield name
         if dataclasses.is_dataclass(item):
             yield from (f"{name}.{f.name}" for f in dataclasses.fields(item) if f.name[0] != "_")
+        yield from (f"{name}.{field}" for field in getattr(item, "_fields", ()))
+        yield from (
+            f"{name}.{k}" for k, v in vars(item).items() if isinstance(v, property) and k[0] != "_"
+        )
         if inspect.isclass(item) and (item in exported or item is Grant):
             for member in vars(item):
                 if member[0] != "_" and inspect.isroutine(function := getattr(item, member)):
@@ -80,3 +88,15 @@ def test_names_are_pinned():
 @pytest.mark.parametrize("package", ["adapters", "audit", "cli", "executor", "labs", "profiles"])
 def test_types_are_shipped(package):
     assert (files(f"fumehood.{package}") / "py.typed").is_file()
+
+
+def test_top_level_has_every_public_name_and_loads_none_early():
+    code = "import sys, fumehood as f; print(f.__version__, 'fumehood.executor' in sys.modules)"
+    assert python_says("-c", code) == [version("fumehood"), "False"]
+    assert python_says("-m", "fumehood", "--version") == ["fumehood", fumehood.__version__]
+    for name in fumehood.executor.__all__:
+        assert getattr(fumehood, name) is getattr(fumehood.executor, name)
+
+
+def python_says(*words):
+    return subprocess.check_output([sys.executable, "-P", *words], text=True).split()

@@ -1,9 +1,12 @@
 """Where a path from a model really leads."""
 
+import contextlib
 import os
 import re
 import stat
 from typing import Literal, NamedTuple
+
+from fumehood.workspace.files import is_link
 
 _LONGEST_PATH = 4000
 _LONGEST_NAME = 255
@@ -89,6 +92,20 @@ def locate(workspace: str, path: str) -> Location:
         return Location(path, None, "other")
     relative = relative_to(workspace, real)
     return Location(real, relative, "other" if relative is None else _kind(real))
+
+
+def is_alias(workspace: str, path: str) -> bool:
+    """Whether a path leads through a link in the workspace, or to a file that has other names."""
+    step = os.path.join(workspace, path)
+    with contextlib.suppress(OSError):
+        if stat.S_ISREG((status := os.lstat(step)).st_mode) and status.st_nlink > 1:
+            return True
+    while (parent := os.path.dirname(step)) != step:
+        with contextlib.suppress(OSError):
+            if is_link(os.lstat(step)) and locate(workspace, parent).relative is not None:
+                return True
+        step = parent
+    return False
 
 
 def _kind(path: str) -> Kind:

@@ -64,16 +64,17 @@ class Store:
                             return call
         return None
 
-    def undo(self, call: Transaction, announce: Callable[[list[Change]], None]) -> None:
+    def undo(self, call: Transaction, announce: Callable[[], None]) -> None:
         with self._locked(), self._changing():
             if not os.path.exists(os.path.join(call.folder, APPLIED)):
                 raise StagingError(f"call {call.call_id} has just been undone")
             call.undo(announce)
 
+    def is_unfinished(self) -> bool:
+        return os.path.exists(self._unfinished)
+
     def recover(self, workspace: str) -> list[tuple[Transaction, list[str]]]:
         """Roll back what a crash left half done, each with the paths that had to be left."""
-        if not os.path.exists(self._unfinished):
-            return []
         with self._locked():
             folders = (entry.path for entry in self._newest_first())
             pending = [
@@ -90,7 +91,7 @@ class Store:
     @contextlib.contextmanager
     def _changing(self) -> Iterator[None]:
         """Leaves a mark if cut short. Without one, no call has to search for pending plans."""
-        marked_already = os.path.exists(self._unfinished)
+        marked_already = self.is_unfinished()
         Path(self._unfinished).touch()
         yield
         if not marked_already:

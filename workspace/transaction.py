@@ -72,13 +72,12 @@ class Transaction:
             raise StagingError(f"the changes could not be applied: {error}") from error
         self._mark(PENDING, APPLIED)
 
-    def undo(self, announce: Callable[[list[Change]], None]) -> None:
-        backwards = [change.reversed() for change in self.changes]
-        self._refuse_conflicts(backwards)
+    def undo(self, announce: Callable[[], None]) -> None:
+        self._refuse_conflicts([change.reversed() for change in self.changes])
         for change in self.changes:
             if not self._can_restore(change):
                 raise StagingError(f"the saved copy of {change.path} in {self.folder} is damaged")
-        announce(backwards)
+        announce()
         self._mark(APPLIED, PENDING)
         try:
             kept = self.roll_back()

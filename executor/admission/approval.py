@@ -7,28 +7,25 @@ import json
 import queue
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
 
 from fumehood.audit.text import json_line, shorten
-from fumehood.executor.admission.checks import Verdict
 from fumehood.executor.admission.question import question
 from fumehood.executor.admission.shell.rules import commands_in
-from fumehood.executor.formats.reading import Proposal
-from fumehood.executor.policy.document import Risk
+from fumehood.executor.call import Call
 from fumehood.executor.recording.redaction import Redactor
 from fumehood.executor.result import Effect, Finding
-from fumehood.executor.tools.builtins import REPLACING, TERMINAL
-
-if TYPE_CHECKING:
-    import asyncio
+from fumehood.executor.tools.tool import Risk
 
 _POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
 class ApprovalRequest:
+    """What an approver is asked."""
+
     tool: str
     # A copy: changing it does not change what runs.
     arguments: dict[str, Any]
@@ -61,28 +58,9 @@ class Decision:
 Approver = Callable[[ApprovalRequest], bool | Decision | Awaitable[bool | Decision]]
 
 
-class Caller(NamedTuple):
-    """How the host's own task reaches a call that is under way."""
-
-    cancel: threading.Event
-    loop: "asyncio.AbstractEventLoop | None" = None
-
-
-class Staged(NamedTuple):
-    """Changes that wait for a review."""
-
-    reason: str
-    effects: list[Effect]
-    diff: str
-
-
-class Answer(NamedTuple):
-    refusal: Finding | None
-    # For the log: who was asked, and what they said.
-    record: dict[str, str | None]
-
-
 class Approvals:
+    """The approver, and the answers that hold for the session."""
+
     def __init__(self, approver: Approver | None, timeout: float, redactor: Redactor) -> None:
         self._approver = approver
         name: str = getattr(approver, "__name__", type(approver).__name__)
@@ -94,102 +72,99 @@ class Approvals:
     def forget(self) -> None:
         self._remembered = set()
 
-    def covers(self, proposal: Proposal, verdict: Verdict) -> bool:
-        return bool(self._remembered) and _scope(proposal, verdict)[0] in self._remembered
+    def covers(self, call: Call) -> bool:
+        return bool(self._remembered) and _scope(call)[0] in self._remembered
 
-    def ask(
-        self, proposal: Proposal, verdict: Verdict, caller: Caller, staged: Staged | None = None
-    ) -> Answer:
-        if staged:  # Each diff is its own question, so no answer is remembered.
-            verdict = replace(
-                verdict, risk_level="high", approval_reason=staged.reason, rule="session.mode"
-            )
+    def ask(self, call: Call, *, is_review: bool = False) -> None:
+        """Notes the answer on the call, and rejects the call unless it is yes."""
+        noted = call.notes["approval"] = {"approver": self._name, "answer": "remembered"}
 
-        def refusal(code: str, message: str) -> Answer:
-            finding = Finding("approval", code, message, verdict.rule)
-            return Answer(finding, {"approver": self._name, "answer": code})
+        def refuse(code: str, message: str) -> None:
+            noted["answer"] = code
+            call.reject(Finding("approval", code, message, call.result.rule))
 
-        if self.covers(proposal, verdict):
-            return Answer(None, {"approver": self._name, "answer": "remembered"})
+        if self.covers(call):
+            return None
         if self._approver is None:
-            reason = verdict.approval_reason
-            return refusal(
-                "no_approver", f"the call needs approval ({reason}); nobody can be asked"
-            )
+            reason = call.approval_reason
+            return refuse("no_approver", f"the call needs approval ({reason}); nobody can be asked")
         remembered = self._remembered  # An answer given under one mode does not outlast it.
-        key, scope = _scope(proposal, verdict)
-        request = self._request(proposal, verdict, scope, staged)
-        answer = _answer_in_time(self._approver, request, caller)
-        if caller.cancel.is_set():
-            return refusal("interrupted", "the host cancelled the call")
-        if isinstance(answer, TimeoutError):
-            return refusal("approval_timeout", "no approval came in time")
+        key, scope = _scope(call)
+        answer = _answer_in_time(self._approver, self._request(call, scope, is_review), call)
         decision = Decision(answer) if isinstance(answer, bool) else answer
+        if call.cancel.is_set():
+            return refuse("interrupted", "the host cancelled the call")
+        if isinstance(answer, TimeoutError):
+            return refuse("approval_timeout", "no approval came in time")
         if not isinstance(decision, Decision):
-            kind = type(answer).__name__
-            fault = f"raised {kind}" if isinstance(answer, BaseException) else f"returned a {kind}"
-            return refusal("approver_error", f"the approver {fault}, which counts as no")
+            fault = f"returned a {type(answer).__name__}"
+            if isinstance(answer, BaseException):
+                import logging
+
+                # Its text is for the host, and not for the model.
+                logging.getLogger("fumehood").error("the approver failed", exc_info=answer)
+                fault, noted["error"] = (
+                    f"raised {type(answer).__name__}",
+                    shorten(repr(answer), 2000),
+                )
+            return refuse("approver_error", f"the approver {fault}, which counts as no")
         if decision.approved is not True:
             reason = f": {shorten(str(decision.reason), 2000)}" if decision.reason else ""
-            return refusal("approval_denied", f"the approver refused the call{reason}")
+            return refuse("approval_denied", f"the approver refused the call{reason}")
+        noted["answer"] = "once"
         if decision.remember and key:
             remembered.add(key)
-            return Answer(None, {"approver": self._name, "answer": "session", "scope": scope})
-        return Answer(None, {"approver": self._name, "answer": "once"})
+            noted |= {"answer": "session", "scope": scope}
+        return None
 
-    def _request(
-        self, proposal: Proposal, verdict: Verdict, scope: str | None, staged: Staged | None
-    ) -> ApprovalRequest:
-        reason = verdict.approval_reason or ""
-        lines = []
-        for path, place in verdict.places.items():
-            if path != place.location.relative:
-                lines.append(f"  {json_line(path)} is {json_line(place.location.relative)}")
-        if staged:
-            lines += (f"  {effect.change} {json_line(effect.path)}" for effect in staged.effects)
-            for line in staged.diff.split("\n")[:-1]:
-                is_new = line.startswith("+")
-                lines.append(f"  | {line if is_new else self._redactor.text(line)}")
+    def _request(self, call: Call, scope: str | None, is_review: bool) -> ApprovalRequest:
+        name, arguments, reason = call.proposal.tool, call.proposal.arguments, call.approval_reason
+        effects = list(call.result.effects or ()) if is_review else []
+        changes = [f"{each.change} {json_line(each.path)}" for each in effects]
+        details = [
+            f"{json_line(path)} is {json_line(place.location.relative)}"
+            for path, place in call.places.items()
+            if path != place.location.relative
+        ] + changes
+        for line in (call.result.diff or "").split("\n")[:-1]:
+            details.append(f"| {line if line.startswith('+') else self._redactor.text(line)}")
+
+        def gist() -> Iterable[str]:
+            if call.tool and call.tool.shell_argument and not is_review:
+                return commands_in(arguments[call.tool.shell_argument])
+            return sorted(changes, key=lambda change: change.startswith("created"))
+
         # The model's words lose known values only: were whatever looks secret masked, a model
         # could hide a command.
-        mask = self._redactor.known_values
-        heading = f"{proposal.tool} ({verdict.risk_level} risk): {reason}"
-
-        def gist() -> Iterator[str]:
-            if staged:
-                losses_first = sorted(staged.effects, key=lambda each: each.change == "created")
-                yield from (f"{each.change} {json_line(each.path)}" for each in losses_first)
-            elif verdict.tool and verdict.tool.builtin == TERMINAL:
-                yield from commands_in(proposal.arguments["cmd"])
-
+        mask, heading = self._redactor.known_values, f"{name} ({call.risk_level} risk): {reason}"
         return ApprovalRequest(
-            tool=proposal.tool,
-            arguments=copy.deepcopy(proposal.arguments),
-            risk_level=verdict.risk_level,
-            reason=reason,
+            tool=name,
+            arguments=copy.deepcopy(arguments),
+            risk_level=call.risk_level,
+            reason=reason or "",
             scope=scope and mask(scope),
-            text=question(heading, proposal.arguments, lines, gist, mask),
+            text=question(heading, arguments, details, gist, mask),
             timeout=self._timeout,
-            effects=list(staged.effects) if staged else None,
-            diff=staged.diff if staged else None,
+            effects=effects if is_review else None,
+            diff=call.result.diff,
         )
 
 
-def _scope(proposal: Proposal, verdict: Verdict) -> tuple[str | None, str | None]:
+def _scope(call: Call) -> tuple[str | None, str | None]:
     """What approving for the session covers: a key for comparing, and the same in words."""
     # Repeating a call that creates a file overwrites it, which always asks.
-    if verdict.risk_level == "high" or verdict.tool is None or verdict.tool.builtin in REPLACING:
+    if call.risk_level == "high" or (tool := call.tool) is None or tool.overwrites:
         return None, None
     # Resolved, so that re-pointing a link leaves the scope.
-    files = [place.location.relative for place in verdict.places.values()]
-    if verdict.tool.builtin and files:
-        return json.dumps([proposal.tool, files]), f"{proposal.tool} on {json_line(files[0])}"
-    what = "this command line" if verdict.tool.builtin == TERMINAL else "these arguments"
-    key = json.dumps([proposal.tool, files, proposal.arguments], sort_keys=True)
-    return key, f"{proposal.tool} with exactly {what}"
+    files = [place.location.relative for place in call.places.values()]
+    if tool.approval_scope == "files" and files:
+        return json.dumps([tool.name, files]), f"{tool.name} on {json_line(files[0])}"
+    what = "this command line" if tool.shell_argument else "these arguments"
+    key = json.dumps([tool.name, files, call.proposal.arguments], sort_keys=True)
+    return key, f"{tool.name} with exactly {what}"
 
 
-def _answer_in_time(approver: Approver, request: ApprovalRequest, caller: Caller) -> object:
+def _answer_in_time(approver: Approver, request: ApprovalRequest, call: Call) -> object:
     """What the approver returned or raised. It gets a thread, so that silence blocks nobody."""
     answers: queue.SimpleQueue[object] = queue.SimpleQueue()
 
@@ -197,7 +172,7 @@ def _answer_in_time(approver: Approver, request: ApprovalRequest, caller: Caller
         try:
             answer = approver(request)
             answers.put(
-                _awaited(answer, request, caller) if isinstance(answer, Awaitable) else answer
+                _awaited(answer, request, call) if isinstance(answer, Awaitable) else answer
             )
         except BaseException as error:
             answers.put(error)
@@ -205,7 +180,7 @@ def _answer_in_time(approver: Approver, request: ApprovalRequest, caller: Caller
     deadline = time.monotonic() + request.timeout
     threading.Thread(target=contextvars.copy_context().run, args=[consult], daemon=True).start()
     try:
-        while (left := deadline - time.monotonic()) > 0 and not caller.cancel.is_set():
+        while (left := deadline - time.monotonic()) > 0 and not call.cancel.is_set():
             with contextlib.suppress(queue.Empty):
                 return answers.get(timeout=min(left, _POLL_SECONDS))
         return TimeoutError()
@@ -213,7 +188,7 @@ def _answer_in_time(approver: Approver, request: ApprovalRequest, caller: Caller
         request._withdrawn.set()
 
 
-def _awaited(answer: Awaitable[object], request: ApprovalRequest, caller: Caller) -> object:
+def _awaited(answer: Awaitable[object], request: ApprovalRequest, call: Call) -> object:
     """On the caller's own event loop if there is one, since the approver's objects live there."""
     import asyncio
 
@@ -224,6 +199,6 @@ def _awaited(answer: Awaitable[object], request: ApprovalRequest, caller: Caller
         task.cancel()
         return await task
 
-    if caller.loop is None:
+    if call.loop is None:
         return asyncio.run(until_withdrawn())
-    return asyncio.run_coroutine_threadsafe(until_withdrawn(), caller.loop).result()
+    return asyncio.run_coroutine_threadsafe(until_withdrawn(), call.loop).result()

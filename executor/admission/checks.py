@@ -6,21 +6,19 @@ Every layer speaks even if an earlier one has objected, so that defence in depth
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
 from fumehood.audit.text import shorten
 from fumehood.executor.admission.shell.rules import LineVerdict, TerminalRules
-from fumehood.executor.child import arithmetic
-from fumehood.executor.formats.reading import Proposal
-from fumehood.executor.policy.document import GlobalRules, Mode, Risk
+from fumehood.executor.call import Call, Place
+from fumehood.executor.policy.document import GlobalRules, Mode
 from fumehood.executor.result import Finding
 from fumehood.executor.tools import templates
-from fumehood.executor.tools.builtins import BASH, REPLACING, SHELL, TERMINAL, Shell
 from fumehood.executor.tools.registry import Registry
 from fumehood.executor.tools.tool import Command, Tool
-from fumehood.workspace.paths import Location, is_device_name, malformed, windows_hazard
+from fumehood.workspace.paths import is_device_name, malformed, windows_hazard
 
 _MAX_PATHS = 1000
 _MAX_FINDINGS_A_LAYER = 20
@@ -38,80 +36,57 @@ _POLICY_KEYS = {
 
 
 @dataclass(frozen=True)
-class Place:
-    """What the supervisor found at a path."""
-
-    location: Location
-    hidden: bool = False
-    protected: bool = False
-
-
-@dataclass(frozen=True)
 class Rules:
+    """All that the checks go by, beside the call."""
+
     registry: Registry
-    mode: Mode | None
     global_rules: GlobalRules
     terminal: TerminalRules
-    dry_run: bool = False
-    shell: Shell = SHELL
-    windows_paths: bool = sys.platform == "win32"
-
-    @property
-    def staged(self) -> bool:
-        """Whether writes land on a copy, so that there is nothing to approve beforehand."""
-        return self.dry_run or self.mode == "review"
+    # Paths and lines are then read as Windows and cmd.exe read them.
+    windows: bool = sys.platform == "win32"
 
 
-@dataclass(frozen=True)
-class Verdict:
-    findings: list[Finding]
-    tool: Tool | None = None
-    # By path, as the model wrote it.
-    places: Mapping[str, Place] = field(default_factory=dict)
-    risk_level: Risk = "medium"
-    # Why a person must approve the call, if one must.
-    approval_reason: str | None = None
-    replaces_file: bool = False
-    # The rule that lets the call run unasked, or that makes it need approval.
-    rule: str = "session.mode"
-
-
-def judge(proposal: Proposal, rules: Rules, look: Callable[[str], Place]) -> Verdict:
+def judge(call: Call, rules: Rules, look: Callable[[str], Place]) -> list[Finding]:
+    """The objections. The call gains its tool, its places and whether it needs approval."""
+    proposal = call.proposal
     if proposal.problem:
-        return Verdict([_with_rule(proposal.problem, "")])
-    tool = rules.registry.tools.get(proposal.tool)
-    if tool is None:
+        return [_with_rule(Finding("proposal", *proposal.problem), "")]
+    if (tool := rules.registry.tools.get(proposal.tool)) is None:
         offered = ", ".join(rules.registry.enabled) or "none"
         message = f"there is no tool {_quoted(proposal.tool)}; the tools are: {offered}"
-        return Verdict([_with_rule(Finding("registry", "unknown_tool", message), "")])
-
-    arguments = templates.with_defaults(tool.parameters, proposal.arguments)
-    paths = list(_path_values(tool, arguments))
-    places = {
+        return [_with_rule(Finding("registry", "unknown_tool", message), "")]
+    call.tool, call.arguments = tool, templates.with_defaults(tool.parameters, proposal.arguments)
+    paths = list(_path_values(tool, call.arguments))
+    call.places = {
         path: look(path)
         for _, path in paths[:_MAX_PATHS]
         if isinstance(path, str) and not _unusable(path, rules)
     }
-    line = _judge_line(tool, arguments, rules)
+    line = _judge_line(tool, call.arguments, rules)
+    existing = [path for path, place in call.places.items() if place.location.kind == "file"]
+    call.replaces_file = tool.overwrites and bool(existing)
+    # Staged writes land on a copy, so there is nothing to approve beforehand.
+    is_staged = call.result.dry_run or call.mode == "review"
+    if call.replaces_file and not is_staged:
+        call.risk_level, rule = "high", "built-in: overwriting"
+        call.approval_reason = f"overwriting {_quoted(existing[0])} cannot be undone"
+    else:
+        call.risk_level = tool.risk_level
+        call.approval_reason, rule = _need_for_approval(call, tool, line.doubt, is_staged)
+    call.update(rule=rule)
     layers = (
-        rules.registry.schema(tool).findings(proposal.arguments),
-        _permission(tool, rules),
-        _paths(tool, paths, places, rules),
+        rules.registry.schema(tool).findings(proposal.arguments)
+        or _unused(tool, proposal.arguments),
+        _permission(tool, call.mode, rules),
+        _paths(tool, paths, call.places, rules),
         _content(tool, proposal.arguments, rules.global_rules),
         line.findings,
     )
-    findings = [
+    return [
         _with_rule(finding, tool.name)
         for layer in layers
         for finding in islice(layer, _MAX_FINDINGS_A_LAYER)
     ]
-    replaced = [path for path, place in places.items() if place.location.kind == "file"]
-    replaces = tool.builtin in REPLACING and bool(replaced)
-    if replaces and not rules.staged:
-        loss = f"overwriting {_quoted(replaced[0])} cannot be undone"
-        return Verdict(findings, tool, places, "high", loss, True, "built-in: overwriting")
-    reason, rule = _need_for_approval(tool, rules, line.doubt)
-    return Verdict(findings, tool, places, tool.risk_level, reason, replaces, rule)
 
 
 def _with_rule(finding: Finding, tool: str) -> Finding:
@@ -120,16 +95,18 @@ def _with_rule(finding: Finding, tool: str) -> Finding:
     return replace(finding, rule=rule)
 
 
-def _need_for_approval(tool: Tool, rules: Rules, doubt: str | None) -> tuple[str | None, str]:
+def _need_for_approval(
+    call: Call, tool: Tool, doubt: str | None, is_staged: bool
+) -> tuple[str | None, str]:
     """Why a person must be asked, if one must, and the rule that says so either way."""
-    mode, risk = rules.mode, f"tools.{tool.name}.risk_level"
+    mode, risk = call.mode, f"tools.{tool.name}.risk_level"
     if tool.risk_level == "high":
         return f"{tool.name} is a high-risk tool", risk
     if doubt:
         return f"the rules cannot judge this line: {doubt}", "built-in: doubtful_line"
-    if rules.staged and tool.writes and mode is not None:
-        return None, "built-in: dry_run" if rules.dry_run else "session.mode"
-    if tool.builtin == TERMINAL and mode != "auto":
+    if is_staged and tool.writes and mode is not None:
+        return None, "built-in: dry_run" if call.result.dry_run else "session.mode"
+    if tool.shell_argument and mode != "auto":
         return "a terminal runs unasked only in auto mode", "session.mode"
     if mode is None:
         reason = "the policy sets no mode, so only low-risk tools run unasked"
@@ -140,24 +117,33 @@ def _need_for_approval(tool: Tool, rules: Rules, doubt: str | None) -> tuple[str
 
 
 def _judge_line(tool: Tool, arguments: Mapping[str, Any], rules: Rules) -> LineVerdict:
-    if tool.builtin != TERMINAL:
+    if (name := tool.shell_argument) is None:
         return LineVerdict([])
-    line = arguments.get("cmd")
+    line = arguments.get(name)
     if problem := templates.unfit_for_argv(line) if isinstance(line, str) else "must be a string":
-        return LineVerdict([Finding("rules", "invalid_argument", f"cmd {problem}")])
-    if rules.shell == BASH:
-        return rules.terminal.judge(str(line))
-    return rules.terminal.judge_for_cmd(str(line))
+        return LineVerdict([Finding("rules", "invalid_argument", f"{name} {problem}")])
+    return (rules.terminal.judge_for_cmd if rules.windows else rules.terminal.judge)(str(line))
 
 
-def _permission(tool: Tool, rules: Rules) -> Iterator[Finding]:
+def _unused(tool: Tool, arguments: Mapping[str, Any]) -> Iterator[Finding]:
+    """A command would drop a misspelt argument in silence, where its schema says nothing of it."""
+    has_a_say = tool.parameters.keys() & {"additionalProperties", "patternProperties"}
+    declared = tool.parameters.get("properties", {})
+    if isinstance(tool.implementation, Command) and not has_a_say:
+        valid = ", ".join(declared) or "none"
+        for name in sorted(arguments.keys() - declared.keys()):
+            message = f"unknown argument {_quoted(name)}; the valid names are: {valid}"
+            yield Finding("schema", "additional_properties", message)
+
+
+def _permission(tool: Tool, mode: Mode | None, rules: Rules) -> Iterator[Finding]:
     if tool.name not in rules.registry.enabled:
         offered = ", ".join(rules.registry.enabled) or "none"
         message = f"{tool.name} is not allowed in this session; the tools are: {offered}"
         yield Finding("permission", "tool_not_allowed", message)
     if tool.risk_level == "forbidden":
         yield Finding("permission", "forbidden_tool", f"{tool.name} is forbidden by the policy")
-    if rules.mode == "read-only" and (tool.writes or tool.builtin == TERMINAL):
+    if mode == "read-only" and (tool.writes or tool.shell_argument):
         message = f"{tool.name} is not a reading tool, and this session is read-only"
         yield Finding("permission", "read_only_mode", message)
 
@@ -174,7 +160,7 @@ def _unusable(path: str, rules: Rules) -> tuple[str, str] | None:
     """A code and a reason, for a path that must not even be looked up."""
     if problem := malformed(path):
         return "invalid_path", problem
-    return windows_hazard(path) if rules.windows_paths else None
+    return windows_hazard(path) if rules.windows else None
 
 
 def _paths(
@@ -204,7 +190,9 @@ def _path_problems(
         yield "protected_path", "is trusted by the host and cannot be changed"
     elif tool.filesystem == "append" and kind == "absent":
         yield "file_not_found", "does not exist; create it first"
-    elif kind == "other" or (kind == "folder" and (tool.builtin or tool.filesystem == "append")):
+    elif kind == "other" or (
+        kind == "folder" and (tool.needs_files or tool.filesystem == "append")
+    ):
         yield "not_a_file", "is not a regular file"
     if tool.writes and is_device_name(path):
         yield "reserved_name", "is a device's name on Windows"
@@ -231,12 +219,9 @@ def _content(tool: Tool, arguments: Mapping[str, Any], rules: GlobalRules) -> It
             if blocked := [pattern for pattern in patterns if pattern.casefold() in folded]:
                 message = f"{shown} contains blocked text: {', '.join(map(repr, blocked))}"
                 yield Finding("content", "blocked_pattern", message)
-    if tool.builtin == "calc" and isinstance(expression := arguments.get("expression"), str):
-        try:
-            arithmetic.parse(expression)
-        except ValueError as error:
-            yield Finding("content", "invalid_expression", str(error))
-    if isinstance(tool.implementation, Command):
+    if tool.check and (finding := tool.check(arguments)):
+        yield finding
+    if isinstance(tool.implementation, Command) and not tool.shell_argument:
         values = templates.with_defaults(tool.parameters, arguments)
         yield from templates.check_values(tool.implementation.template, values)
 

@@ -1,56 +1,94 @@
-"""Takes a proposal through every layer in order, and keeps what a session must remember."""
+"""Takes a call through every layer in order, and keeps what a session must remember."""
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
-from typing import Any
 
-from fumehood.executor.admission.approval import Approvals, Caller
-from fumehood.executor.admission.checks import Place, Rules, Verdict, judge
+from fumehood.executor.admission.approval import Approvals
+from fumehood.executor.admission.checks import Rules, judge
 from fumehood.executor.admission.grants import Grant, Grants
+from fumehood.executor.admission.markers import MarkerCheck
 from fumehood.executor.admission.rates import Rates
-from fumehood.executor.formats.reading import Proposal
-from fumehood.executor.policy.document import Mode, RateLimit
+from fumehood.executor.call import INTERRUPTED, Call, Place
+from fumehood.executor.policy.document import Mode, Session
 from fumehood.executor.result import Finding, Result
-from fumehood.executor.tools import templates
-from fumehood.executor.tools.builtins import REPLACING
+
+_MODE_CHANGED = "the host changed the mode while this call waited; propose it again"
 
 
 class Gate:
+    """Decides whether a call may run. A refusal is left on the call."""
+
     def __init__(
         self,
         rules: Rules,
+        session: Session,
         look: Callable[[str], Place],
         approvals: Approvals,
-        rate_limits: Mapping[str, RateLimit],
-        user: str,
+        grants: Grants,
+        markers: MarkerCheck,
     ) -> None:
-        self.rules = rules
-        self._look = look
-        self.approvals = approvals
-        self._grants = Grants(user)
-        self._rates = Rates(rate_limits)
+        self.mode, self._limits_rates = session.mode, bool(session.rate_limits)
+        self._rules, self._look, self._approvals = rules, look, approvals
+        self._grants, self._markers, self._rates = grants, markers, Rates(session.rate_limits)
         # Held to read or spend grants and rates, and never while someone is being asked.
         self._lock = threading.Lock()
 
+    @property
+    def keeps_counts(self) -> bool:
+        return bool(self._grants or self._limits_rates)
+
     def set_mode(self, mode: Mode) -> None:
         with self._lock:
-            self.rules = replace(self.rules, mode=mode)
-            self.approvals.forget()
+            self.mode = mode
+            self._approvals.forget()
 
-    def add_grant(self, tool: str, grant: Grant) -> Grant:
+    def add_grant(self, tool: str, grant: Grant) -> None:
         with self._lock:
             self._grants.add(tool, grant)
-        return grant
 
-    def note_returned(self, result: Result) -> None:
+    def note_returned(self, tool: str, result: Result) -> None:
         if result.status == "executed":
             with self._lock:
-                self._grants.returned.note(result)
+                self._grants.returned.note(tool, result)
 
-    def preview(self, proposals: Iterable[Proposal]) -> Iterator[tuple[Proposal, Verdict]]:
+    def admit(self, call: Call) -> None:
+        """The checks, then a person if need be. A call that passes has spent its grant and rate."""
+        if call.cancel.is_set():
+            call.reject(INTERRUPTED)
+        if call.origin == "host" or call.is_rejected:
+            return
+        call.reject(*self._judge(call, self._look, self._rates))
+        if call.tool and call.tool.implementation is None and not call.is_rejected:
+            name = call.tool.name
+            message = f"{name} has no command or function, so it can only be checked"
+            call.reject(Finding("registry", "no_implementation", message, f"tools.{name}"))
+        if call.approval_reason and not call.is_rejected:
+            self._approvals.ask(call)
+        with self._lock:
+            if not call.is_rejected:  # Again, as the clock and other calls have moved meanwhile.
+                call.reject(*self._mode_changed(call), *self._spent(call, self._rates))
+            if not call.is_rejected:
+                self._rates.count(call.proposal.tool, time.monotonic())
+                self._grants.use(call, datetime.now(UTC))
+
+    def confirm(self, call: Call) -> None:
+        """For an admitted call that has waited: are its mode and its grant still in force?"""
+        if not (call.origin == "host" or call.is_rejected):
+            with self._lock:
+                call.reject(
+                    *self._mode_changed(call), *self._grants.lapsed(call, datetime.now(UTC))
+                )
+
+    def review(self, call: Call, reason: str | None) -> None:
+        """Before staged changes are applied. `reason` says why a person should see them."""
+        if reason:
+            call.risk_level, call.approval_reason = "high", reason
+            self._approvals.ask(call, is_review=True)
+        self.confirm(call)
+
+    def preview(self, calls: Iterable[Call]) -> Iterator[Call]:
         """Verdicts as a run would give them: earlier calls create files and use up rates."""
         with self._lock:
             rates = self._rates.copy()
@@ -60,66 +98,36 @@ class Gate:
             place = self._look(path)
             if place.location.real not in created:
                 return place
-            return replace(place, location=place.location._replace(kind="file"))
+            return place._replace(location=place.location._replace(kind="file"))
 
-        for proposal in proposals:
-            verdict = self._judge(proposal, self.rules, look, rates)
-            if verdict.approval_reason and self.approvals.covers(proposal, verdict):
-                verdict = replace(verdict, approval_reason=None)
-            if not verdict.findings and verdict.tool and verdict.tool.builtin in REPLACING:
-                created.update(place.location.real for place in verdict.places.values())
-            if not verdict.findings:
-                rates.count(proposal.tool, time.monotonic())
-            yield proposal, verdict
+        for call in calls:
+            call.reject(*self._judge(call, look, rates))
+            if call.tool and not call.is_rejected:
+                rates.count(call.tool.name, time.monotonic())
+                if call.tool.overwrites:
+                    created.update(place.location.real for place in call.places.values())
+                if (reason := call.approval_reason) and not self._approvals.covers(call):
+                    needed = Finding("approval", "approval_required", reason, call.result.rule)
+                    call.update(status="needs_approval", findings=[needed])
+            yield call
 
-    def admit(
-        self, proposal: Proposal, rules: Rules, caller: Caller
-    ) -> tuple[Verdict, dict[str, Any]]:
-        """The final verdict, and who approved and what granted, for the log.
-
-        `rules` are those in force when the call arrived. A call without findings has been
-        counted against its grant and its rate.
-        """
-        verdict = self._judge(proposal, rules, self._look, self._rates)
-        noted: dict[str, Any] = {}
-        if verdict.findings or verdict.tool is None:
-            return verdict, noted
-        if verdict.tool.implementation is None:
-            message = f"{proposal.tool} has no command or function, so it can only be checked"
-            finding = Finding("registry", "no_implementation", message, f"tools.{proposal.tool}")
-            return replace(verdict, findings=[finding]), noted
-        if verdict.approval_reason:
-            refusal, noted["approval"] = self.approvals.ask(proposal, verdict, caller)
-            if refusal:
-                return replace(verdict, findings=[refusal]), noted
-
-        arguments = templates.with_defaults(verdict.tool.parameters, proposal.arguments)
+    def _judge(self, call: Call, look: Callable[[str], Place], rates: Rates) -> list[Finding]:
+        findings = judge(call, self._rules, look)
+        if call.tool is None:
+            return findings
+        findings += self._markers.findings(call)
         with self._lock:
-            # Again, since the mode, the clock and other calls may have moved meanwhile.
-            now = datetime.now(UTC)
-            findings = self._spent(proposal.tool, arguments, now, self._rates)
-            if self.rules.mode != rules.mode:
-                message = "the host changed the mode while this call waited; propose it again"
-                findings.insert(0, Finding("permission", "mode_changed", message, "session.mode"))
-            if not findings:
-                self._rates.count(proposal.tool, time.monotonic())
-                if grant := self._grants.use(proposal.tool, arguments, now):
-                    noted["grant"] = grant
-        return replace(verdict, findings=findings), noted
+            return findings + self._spent(call, rates)
 
-    def _judge(
-        self, proposal: Proposal, rules: Rules, look: Callable[[str], Place], rates: Rates
-    ) -> Verdict:
-        verdict = judge(proposal, rules, look)
-        if verdict.tool is None:
-            return verdict
-        arguments = templates.with_defaults(verdict.tool.parameters, proposal.arguments)
-        with self._lock:
-            later = self._spent(proposal.tool, arguments, datetime.now(UTC), rates)
-        return replace(verdict, findings=verdict.findings + later) if later else verdict
+    def _spent(self, call: Call, rates: Rates) -> list[Finding]:
+        granted = self._grants.findings(call, datetime.now(UTC))
+        return [*granted, *rates.findings(call.proposal.tool, time.monotonic())]
 
-    def _spent(
-        self, tool: str, arguments: Mapping[str, Any], now: datetime, rates: Rates
-    ) -> list[Finding]:
-        granted = self._grants.findings(tool, arguments, now)
-        return [*granted, *rates.findings(tool, time.monotonic())]
+    def _mode_changed(self, call: Call) -> list[Finding]:
+        """Whatever any mode allows, auto allows too."""
+        is_kept = self.mode in (call.mode, "auto")
+        return (
+            []
+            if is_kept
+            else [Finding("permission", "mode_changed", _MODE_CHANGED, "session.mode")]
+        )

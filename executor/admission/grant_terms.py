@@ -14,7 +14,6 @@ from fumehood.executor.tools.tool import Tool
 def read_terms(
     tools: Mapping[str, Tool],
     tool: str,
-    *,
     equals: Mapping[str, Any],
     one_of: Mapping[str, Sequence[Any]],
     at_least: Mapping[str, float],

@@ -10,7 +10,9 @@ from itertools import islice
 from typing import Any
 
 from fumehood.audit.text import json_line, shorten
+from fumehood.executor.call import Call
 from fumehood.executor.result import Finding, Result
+from fumehood.workspace.paths import is_alias
 
 # Forgetting the oldest only makes a model look a value up again.
 _MAX_REMEMBERED = 20_000
@@ -24,7 +26,7 @@ class Returned:
     def __init__(self) -> None:
         self._digests: OrderedDict[bytes, None] = OrderedDict()
 
-    def note(self, result: Result) -> None:
+    def note(self, tool: str, result: Result) -> None:
         """A command's output counts as JSON if it is JSON, and otherwise line by line."""
         value = result.value
         if value is None:
@@ -34,7 +36,7 @@ class Returned:
                 value = result.stdout.splitlines()
         for key, leaf in islice(_leaves(value), _MAX_FROM_ONE_RESULT):
             for under in {None, key}:
-                digest = _digest(result.tool, under, leaf)
+                digest = _digest(tool, under, leaf)
                 self._digests[digest] = None
                 self._digests.move_to_end(digest)
         while len(self._digests) > _MAX_REMEMBERED:
@@ -62,6 +64,8 @@ def _digest(tool: str, key: str | None, value: object) -> bytes:
 
 @dataclass(frozen=True, kw_only=True)
 class Terms:
+    """What a grant requires of a call. The mappings are keyed by argument."""
+
     equals: Mapping[str, Any]
     one_of: Mapping[str, Sequence[Any]]
     at_least: Mapping[str, float]
@@ -77,7 +81,7 @@ class Terms:
 class Grant:
     """What `Supervisor.grant` returns."""
 
-    def __init__(self, name: str, terms: Terms, note_revoked: Callable[[], None]) -> None:
+    def __init__(self, name: str, terms: Terms, note_revoked: Callable[[], object]) -> None:
         self._note_revoked = note_revoked
         self._name = name
         self._terms = terms
@@ -93,35 +97,64 @@ class Grant:
 class Grants:
     """A tool with any grant runs only under one of them. The gate holds the lock."""
 
-    def __init__(self, user: str) -> None:
+    def __init__(self, user: str, workspace: str) -> None:
         self.returned = Returned()
-        self._user = user
+        self._user, self._workspace = user, workspace
         self._by_tool: dict[str, list[Grant]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._by_tool)
 
     def add(self, tool: str, grant: Grant) -> None:
         self._by_tool.setdefault(tool, []).append(grant)
 
-    def findings(self, tool: str, arguments: Mapping[str, Any], now: datetime) -> list[Finding]:
+    def findings(self, call: Call, now: datetime) -> list[Finding]:
         """Nothing if a grant covers the call, or else why the closest and newest does not."""
-        objections = (self._objections(each, arguments, now) for each in self._newest_first(tool))
-        return min(objections, key=len, default=[])
+        newest_first = reversed(self._by_tool.get(call.proposal.tool, []))
+        return min(
+            (self._objections(each, call, now) for each in newest_first), key=len, default=[]
+        )
 
-    def use(self, tool: str, arguments: Mapping[str, Any], now: datetime) -> str | None:
-        """Count a call against the first grant that covers it, and name that grant."""
-        for grant in self._by_tool.get(tool, ()):
-            if not self._objections(grant, arguments, now):
+    def use(self, call: Call, now: datetime) -> None:
+        """Count a call against the first grant that covers it, and note that grant on the call."""
+        for grant in self._by_tool.get(call.proposal.tool, ()):
+            if not self._objections(grant, call, now):
                 grant._used += 1
-                return grant._name
-        return None
+                call.notes["grant"] = grant._name
+                return
 
-    def _newest_first(self, tool: str) -> Iterator[Grant]:
-        return reversed(self._by_tool.get(tool, []))
+    def lapsed(self, call: Call, now: datetime) -> list[Finding]:
+        """For a call that has been counted already."""
+        for grant in self._by_tool.get(call.proposal.tool, ()):
+            if grant._name == call.notes.get("grant"):
+                return [Finding("grant", *each, grant._name) for each in self._standing(grant, now)]
+        return self.findings(call, now)
 
-    def _objections(
-        self, grant: Grant, arguments: Mapping[str, Any], now: datetime
-    ) -> list[Finding]:
-        problems = (*self._standing(grant, now), *self._mismatches(grant._terms, arguments))
+    def _objections(self, grant: Grant, call: Call, now: datetime) -> list[Finding]:
+        terms, problems = grant._terms, list(self._standing(grant, now))
+        if terms.uses is not None and grant._used >= terms.uses:
+            problems.append(
+                ("grant_exhausted", f"the grant allowed {terms.uses} call(s), all now used")
+            )
+        problems += self._mismatches(terms, call.arguments)
+        problems += self._links(terms, call)
         return [Finding("grant", code, message, grant._name) for code, message in problems]
+
+    def _links(self, terms: Terms, call: Call) -> Iterator[tuple[str, str]]:
+        """A grant names a file by its path, which a tool can make lead to any other file."""
+        named = {*terms.equals, *terms.one_of, *terms.returned_by}
+        for name in named.intersection(call.tool.paths if call.tool else ()):
+            value = call.arguments.get(name)
+            paths = [
+                each
+                for each in call.places
+                if each == value or (isinstance(value, list) and each in value)
+            ]
+            if any(is_alias(self._workspace, path) for path in paths):
+                yield (
+                    "outside_grant",
+                    f"{name} leads through a link, which the grant does not cover",
+                )
 
     def _standing(self, grant: Grant, now: datetime) -> Iterator[tuple[str, str]]:
         terms = grant._terms
@@ -133,8 +166,6 @@ class Grants:
             yield "grant_not_started", f"the grant starts at {terms.not_before.isoformat()}"
         if terms.expires and now >= terms.expires:
             yield "grant_expired", "the grant for this tool has expired"
-        if terms.uses is not None and grant._used >= terms.uses:
-            yield "grant_exhausted", f"the grant allowed {terms.uses} call(s), all now used"
 
     def _mismatches(self, terms: Terms, arguments: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         choices = [

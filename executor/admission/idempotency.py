@@ -1,15 +1,18 @@
 """Idempotency keys. The log is their only store, so they hold across restarts and processes."""
 
+import contextlib
 import hashlib
 import json
 import os
 import threading
 import time
 import weakref
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 
-from fumehood.audit.records import Record, frees_key
-from fumehood.executor.formats.reading import Proposal
+from fumehood.audit.records import frees_key
+from fumehood.executor.call import INTERRUPTED, Call
+from fumehood.executor.concurrency import PerProcess, turn
 from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.result import Finding, Result
 
@@ -19,61 +22,68 @@ _MARGIN_SECONDS = 30
 _RULE = "idempotency_key"
 
 # Shared by all supervisors of this process, so that an open intent of its own is never a live one.
-_locks: weakref.WeakValueDictionary[str, threading.Lock] = weakref.WeakValueDictionary()
-_locks_guard = threading.Lock()
+_locks: weakref.WeakValueDictionary[tuple[int, str], threading.Lock] = weakref.WeakValueDictionary()
+_locks_guard = PerProcess(threading.Lock)
 
 
-class Retry(NamedTuple):
-    """Digests, because the key and the arguments may be secret."""
+@dataclass(frozen=True)
+class IdempotencyKeys:
+    """Lets the calls with one key go one at a time, and answers a retry from the log."""
 
-    key: str
-    arguments: str
+    recorder: Recorder
+    # A key is one user's, in one workspace.
+    workspace: str
+    user: str
+    enabled_tools: Collection[str]
+    time_limit: float
 
-    @classmethod
-    def of(cls, given: str, proposal: Proposal, workspace: str, user: str) -> "Retry":
-        return cls(
-            _digest([workspace, user, given]), _digest([given, proposal.tool, proposal.arguments])
-        )
+    @contextlib.contextmanager
+    def turn(self, call: Call) -> Iterator[Result | None]:
+        """Yields the result of an earlier attempt, if there is one. It may reject the call."""
+        given, proposal = call.idempotency_key, call.proposal
+        # A dry run has no effect to repeat, and must not use up the real call's key.
+        if (
+            not given
+            or call.result.dry_run
+            or proposal.problem
+            or proposal.tool not in self.enabled_tools
+        ):
+            yield None
+            return
+        # Digests, because the key and the arguments may be secret.
+        call.key_digest = _digest([self.workspace, self.user, given])
+        arguments = _digest([given, proposal.tool, proposal.arguments])
+        call.notes["retry"] = {"arguments": arguments, "owner": _identity(os.getpid())}
+        with _locks_guard():
+            lock = _locks.setdefault((os.getpid(), call.key_digest), threading.Lock())
+        with turn(lock, call.cancel) as has_turn:
+            earlier = self._earlier_attempt(call, arguments) if has_turn else INTERRUPTED
+            if isinstance(earlier, Finding):
+                call.reject(earlier)
+            yield earlier if isinstance(earlier, Result) else None
 
-    def noted(self) -> dict[str, Any]:
-        """What the log must hold for a later retry to be judged."""
-        return {"retry": {"arguments": self.arguments, "owner": _identity(os.getpid())}}
-
-
-def lock_for(retry: Retry) -> threading.Lock:
-    with _locks_guard:
-        return _locks.setdefault(retry.key, threading.Lock())
-
-
-def earlier_attempt(
-    recorder: Recorder, retry: Retry, time_limit: float, cancel: threading.Event
-) -> Result | Finding | None:
-    """The recorded result, or why the key cannot be used, or None if the call may go ahead."""
-    deadline = time.monotonic() + time_limit + _MARGIN_SECONDS
-    while not frees_key(record := recorder.latest(retry.key)):
-        assert record is not None
-        detail = json.loads(record.detail)
-        if detail["retry"]["arguments"] != retry.arguments:
-            message = "this idempotency key was first used with another tool or other arguments"
-            return Finding("grant", "idempotency_conflict", message, _RULE)
-        if record.kind == "outcome":
-            return _recorded_result(record, detail)
-        owner = detail["retry"]["owner"]
-        running = owner[0] != os.getpid() and _identity(owner[0]) == owner
-        if running and time.monotonic() < deadline and not cancel.wait(_POLL_SECONDS):
-            continue
-        if recorder.latest(retry.key) == record:  # It may have finished just before it exited.
-            message = (
-                f"the first attempt with this key (call {record.call_id}) has no recorded outcome, "
-                "so it may or may not have taken effect; it is not run again"
-            )
-            return Finding("grant", "outcome_unknown", message, _RULE)
-    return None
-
-
-def _recorded_result(record: Record, detail: dict[str, Any]) -> Result:
-    columns = {name: getattr(record, name) for name in ("call_id", "session_id", "tool", "status")}
-    return Result._from_dict({**detail, **columns, "replayed": True})
+    def _earlier_attempt(self, call: Call, arguments: str) -> Result | Finding | None:
+        """The recorded result, or why the key cannot be used, or None if the call may go ahead."""
+        deadline = time.monotonic() + self.time_limit + _MARGIN_SECONDS
+        while not frees_key(record := self.recorder.latest(call)):
+            assert record is not None
+            detail = json.loads(record.detail)
+            if detail["retry"]["arguments"] != arguments:
+                message = "this idempotency key was first used with another tool or other arguments"
+                return Finding("grant", "idempotency_conflict", message, _RULE)
+            if record.kind == "outcome":
+                return Result._from_dict({**detail, **record._asdict(), "replayed": True})
+            owner = detail["retry"]["owner"]
+            running = owner[0] != os.getpid() and _identity(owner[0]) == owner
+            if running and time.monotonic() < deadline and not call.cancel.wait(_POLL_SECONDS):
+                continue
+            if self.recorder.latest(call) == record:  # It may have finished just before it exited.
+                message = (
+                    f"the first attempt with this key (call {record.call_id}) has no recorded "
+                    "outcome, so it may or may not have taken effect; it is not run again"
+                )
+                return Finding("grant", "outcome_unknown", message, _RULE)
+        return None
 
 
 def _digest(value: object) -> str:

@@ -30,12 +30,12 @@ def question(
         return _without_padding(visible(mask(line).expandtabs()))
 
     values = [shown(f"  {json_line(name)[1:-1]} = {json_line(v)}") for name, v in arguments.items()]
-    lines = [shown(heading), *values, *map(shown, details)]
+    lines = [shown(heading), *values, *(shown(f"  {each}") for each in details)]
     if sum(1 + len(line.encode()) // _COLUMNS for line in lines) > _ROWS:
         lines.append(f"In short: {_ends(shown(heading), _LONGEST_VALUE)}")
-        lines += _first_few([_ends(line, _LONGEST_VALUE) for line in values])
         points = dict.fromkeys(_ends(shown(f"  {each}"), _LONGEST_COMMAND) for each in gist())
         lines += _first_few(list(points))
+        lines += _first_few([_ends(line, _LONGEST_VALUE) for line in values])
     return "\n".join(lines)
 
 

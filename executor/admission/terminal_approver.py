@@ -6,6 +6,7 @@ import threading
 import time
 
 from fumehood.executor.admission.approval import ApprovalRequest, Decision
+from fumehood.executor.concurrency import PerProcess
 
 if sys.platform == "win32":
     from fumehood.profiles.windows.console import Console
@@ -13,7 +14,7 @@ else:
     from fumehood.profiles.terminal import Console
 
 # One question at a time, or an answer could land on the wrong one.
-_asking = threading.Lock()
+_asking = PerProcess(threading.Lock)
 
 
 def has_terminal() -> bool:
@@ -24,7 +25,7 @@ def has_terminal() -> bool:
 
 def terminal(request: ApprovalRequest) -> Decision:
     deadline = time.monotonic() + request.timeout
-    with _asking, Console() as console:
+    with _asking(), Console() as console:
         screen = console.screen
         if time.monotonic() >= deadline or request._withdrawn.is_set():
             raise TimeoutError

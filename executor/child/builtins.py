@@ -22,6 +22,8 @@ _LARGEST_SEARCHED_FILE = 8 << 20
 
 
 class Builtins:
+    """A method for each built-in, which takes the tool's arguments and returns its value."""
+
     def __init__(self, *, may_replace: bool, largest_reply: int, temporary: str) -> None:
         # False unless replacing this file was approved, so one that appeared since is kept.
         self._may_replace = may_replace

@@ -16,6 +16,8 @@ def call(request: dict[str, Any]) -> object:
         legacy.seed()  # It may have been imported ahead of time, with one seed for every call.
     if "pickled" in request:
         function, rich_types = pickle.loads(binascii.a2b_base64(request["pickled"]))
+        if any(name.startswith(("concurrent", "multiprocessing")) for name in request["imports"]):
+            _send_functions_by_value()
     else:
         function = _import(request["file"], request["name"])
         rich_types = rich_parameter_types(function)
@@ -40,6 +42,22 @@ def rich_parameter_types(function: Callable[..., object]) -> dict[str, Any]:
     hints = typing.get_type_hints(function)
     plain = (str, int, float, bool, list, dict, Any)
     return {name: hint for name, hint in hints.items() if name != "return" and hint not in plain}
+
+
+def _send_functions_by_value() -> None:
+    """For a process pool. The host's functions came by value, so no worker can import them."""
+    from multiprocessing.reduction import ForkingPickler
+
+    import cloudpickle
+
+    def reduce(_: object, value: object) -> object:
+        if isinstance(value, types.FunctionType | type):
+            module = sys.modules.get(value.__module__)
+            if value.__module__ == "__main__" or module is None:
+                return cloudpickle.loads, (cloudpickle.dumps(value),)
+        return NotImplemented
+
+    ForkingPickler.reducer_override = reduce  # type: ignore[method-assign,assignment]
 
 
 def _import(file: str, name: str) -> Callable[..., object]:

@@ -65,6 +65,7 @@ def _as_json(value: object) -> object:
     import pydantic_core
 
     try:
-        return pydantic_core.to_jsonable_python(value)
-    except pydantic_core.PydanticSerializationError:
+        # The fallback is for NumPy's scalars and arrays.
+        return pydantic_core.to_jsonable_python(value, fallback=lambda inner: inner.tolist())
+    except (pydantic_core.PydanticSerializationError, AttributeError):
         raise TypeError(f"the tool returned a {type(value).__name__}, which is not JSON") from None

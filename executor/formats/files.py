@@ -9,7 +9,8 @@ from typing import BinaryIO, TextIO
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.formats.lines import Piece, pieces
 from fumehood.executor.formats.messages import is_model_output
-from fumehood.executor.formats.reading import Proposal, calls_in_piece, unreadable
+from fumehood.executor.formats.proposal import Proposal, unreadable
+from fumehood.executor.formats.reading import calls_in_piece
 from fumehood.executor.formats.strict_json import LARGEST_DOCUMENT
 
 
@@ -63,4 +64,4 @@ def _located(proposal: Proposal, place: str) -> Proposal:
     if proposal.problem is None:
         return proposal
     message = f"{place}: {proposal.problem.message}"
-    return replace(proposal, problem=replace(proposal.problem, message=message))
+    return replace(proposal, problem=proposal.problem._replace(message=message))

@@ -1,11 +1,11 @@
-"""One call, in each provider's shape, as a `Proposal`. A broken call keeps what its reply needs."""
+"""A call as the model proposed it, and what the formats share in reading one."""
 
 import contextlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from fumehood.audit.text import shorten
 from fumehood.executor.formats.strict_json import (
@@ -16,15 +16,11 @@ from fumehood.executor.formats.strict_json import (
     refuse_duplicate,
     refuse_size,
 )
-from fumehood.executor.result import Finding
 
 Node = dict[Any, Any]
 
 LONGEST_CALL_ID = 4096  # Some gateways pack a signature into the id.
 _LONGEST_EXCERPT = 2000
-_PLAIN_SHAPE = 'a call is {"tool": NAME, "arguments": {...}}'
-_HERMES_SHAPE = 'a call is {"name": NAME, "arguments": {...}}'
-_GEMINI_STREAMING = ("willContinue", "will_continue", "partialArgs", "partial_args")
 _NORMAL_ENDINGS = frozenset(
     {
         *("", "stop", "tool_calls", "tool_call", "function_call", "completed", "complete"),
@@ -35,32 +31,40 @@ _NORMAL_ENDINGS = frozenset(
 _EXCERPTS = json.JSONEncoder(ensure_ascii=False, default=lambda item: type(item).__name__)
 
 
+class Problem(NamedTuple):
+    """Why a proposal cannot be used."""
+
+    code: str
+    message: str
+
+
 @dataclass(frozen=True)
 class Proposal:
+    """One call that a model asks for. Nothing about it has been checked against the policy."""
+
     tool: str = ""
     arguments: dict[str, Any] = field(default_factory=dict)
     provider_call_id: str | None = None
     # Set when the proposal could not be read. `raw` then holds its start, for the log.
-    problem: Finding | None = None
+    problem: Problem | None = None
     raw: str | None = None
     # The wire format that it came in, and that the reply must have.
     format: str = "plain"
+
+    def refused(self, message: str, code: str = "invalid_proposal") -> "Proposal":
+        """The same call, to be rejected for this reason. A fault of its own comes first."""
+        if self.problem:
+            return self
+        rejection = unreadable(code, message, self.arguments, self.tool)
+        return replace(rejection, format=self.format, provider_call_id=self.provider_call_id)
 
 
 def unreadable(code: str, message: str, raw: object, tool: object = "") -> Proposal:
     return Proposal(
         tool=_encodable(tool, 200) if isinstance(tool, str) else "",
-        problem=Finding("proposal", code, message),
-        raw=_encodable(raw if isinstance(raw, str) else _json_start(raw), _LONGEST_EXCERPT),
+        problem=Problem(code, message),
+        raw=_encodable(raw if isinstance(raw, str) else json_start(raw), _LONGEST_EXCERPT),
     )
-
-
-def refused(proposal: Proposal, code: str, message: str) -> Proposal:
-    """The same call, rejected for where it stood. A fault of its own comes first."""
-    if proposal.problem:
-        return proposal
-    rejection = unreadable(code, message, proposal.arguments, proposal.tool)
-    return replace(rejection, format=proposal.format, provider_call_id=proposal.provider_call_id)
 
 
 def if_finished(proposals: Sequence[Proposal], *endings: object) -> Sequence[Proposal]:
@@ -73,12 +77,17 @@ def if_finished(proposals: Sequence[Proposal], *endings: object) -> Sequence[Pro
         word = str(getattr(ending, "value", ending) or "")  # An SDK may give an enum.
         if word.lower() not in _NORMAL_ENDINGS:
             message = f"the response ended with {shorten(word, 60)!r}, so none of its calls ran"
-            return [refused(each, "incomplete_call", message) for each in proposals]
+            return [each.refused(message, "incomplete_call") for each in proposals]
     return proposals
 
 
-def proposal_for(tool: object, arguments: object) -> Proposal:
-    return _call("plain", arguments, None, tool, arguments)
+def only_one(alternatives: list[Sequence[Proposal]]) -> Sequence[Proposal]:
+    """Choices are rival answers to one prompt: to run them all would do the work several times."""
+    proposals = [proposal for each in alternatives for proposal in each]
+    if sum(map(bool, alternatives)) <= 1:
+        return proposals
+    message = "several alternative answers make calls; the host must submit just one of them"
+    return [proposal.refused(message, "ambiguous_proposal") for proposal in proposals]
 
 
 def as_data(value: object) -> Any:
@@ -107,92 +116,30 @@ def as_node(value: object) -> Node:
     return data if isinstance(data, dict) else {}
 
 
-def plain_call(value: object, format: str = "plain") -> Proposal:
-    outer = as_node(value)
-    wrapped = "tool_call" in outer
-    call = as_node(outer["tool_call"]) if wrapped else outer
-    name_key = "tool" if "tool" in call else "name"
-    arguments_key = "args" if "args" in call and "arguments" not in call else "arguments"
-    known = {name_key, arguments_key, "id"}
-    if call.get("type") == "tool_call":  # LangChain's label.
-        known.add("type")
-    unknown = [key for key in call if key not in known]
-    if wrapped:
-        unknown += [key for key in outer if key not in ("tool_call", "id")]
-    shape = _HERMES_SHAPE if format == "hermes" else _PLAIN_SHAPE
-
-    fault = None
-    if {"tool", "name"} <= call.keys() or {"arguments", "args"} <= call.keys():
-        fault = JsonError("ambiguous_proposal", f"the name or arguments are given twice; {shape}")
-    elif name_key not in call:
-        fault = JsonError("invalid_proposal", f"this is no tool call or model message; {shape}")
-    elif unknown:
-        names = ", ".join(shorten(_json_start(key), 80) for key in unknown[:5])
-        fault = JsonError("invalid_proposal", f"unknown key {names}; {shape} and nothing else")
-    elif arguments_key not in call:
-        fault = JsonError("invalid_proposal", f'"arguments" is missing; {shape}')
-    call_id = call.get("id", outer.get("id"))
-    name, arguments = call.get(name_key), call.get(arguments_key)
-    return _call(format, value, call_id, name, arguments, (outer, call), fault)
+def has(node: Node, *keys: str) -> bool:
+    """SDKs write null for every field that is absent."""
+    return any(node.get(key) is not None for key in keys)
 
 
-def chat_call(value: object, *, from_openai: bool = False) -> Proposal:
-    """An item of `tool_calls`. OpenAI writes the arguments as text, Ollama as an object."""
-    call = as_node(value)
-    if call.get("type") == "custom":
-        return unsupported_call("openai", call, call.get("id"), as_node(call.get("custom")))
-    if "function" not in call and not from_openai:
-        return plain_call(call or value)
-    function = as_node(call.get("function"))
-    name, arguments = function.get("name"), function.get("arguments")
-    labelled = call.get("id") is not None and call.get("type") is not None
-    format = "openai" if from_openai or labelled or isinstance(arguments, str) else "ollama"
-    return _call(format, value, call.get("id"), name, arguments, (call, function))
+def items(node: Node, key: str) -> Sequence[object]:
+    listed = node.get(key)
+    if listed is not None and not isinstance(listed, list | tuple):
+        raise JsonError("invalid_proposal", f'"{key}" must be a list')
+    return listed or []
 
 
-def responses_call(item: Node) -> Proposal:
-    call_id = item.get("call_id")
-    if item["type"] == "custom_tool_call":
-        return unsupported_call("openai-responses", item, call_id, item)
-    name, arguments = item.get("name"), item.get("arguments")
-    return _call("openai-responses", item, call_id, name, arguments, (item,))
+def objects(node: Node, key: str, calls: Sequence[str] = ()) -> list[Node]:
+    """An object whose type is among `calls` answers for its own duplicates, sparing the others."""
+    found = [as_data(item) for item in items(node, key)]
+    for each in found:
+        if not isinstance(each, dict):
+            raise JsonError("invalid_proposal", f'"{key}" must be a list of objects')
+        if each.get("type") not in calls:
+            refuse_duplicate(each)
+    return found
 
 
-def anthropic_call(block: Node) -> Proposal:
-    name, arguments = block.get("name"), block.get("input")
-    return _call("anthropic", block, block.get("id"), name, arguments, (block,))
-
-
-def gemini_call(part: Node) -> Proposal:
-    calls = [part[key] for key in ("functionCall", "function_call") if part.get(key) is not None]
-    call = as_node(calls[0])
-    call = as_node(call.get("function_call", call))  # As `as_data` wraps the SDK's object.
-    fault = None
-    if len(calls) > 1 or "arguments" in call:
-        fault = JsonError("ambiguous_proposal", 'a part has one functionCall, with "args"')
-    elif any(call.get(key) for key in _GEMINI_STREAMING):
-        fault = JsonError("incomplete_call", "the call was cut off before its end; send it again")
-    elif part.get("thought"):
-        fault = JsonError("ambiguous_proposal", "the call is part of a thought")
-    arguments = _optional(call.get("args"))
-    return _call("gemini", part, call.get("id"), call.get("name"), arguments, (part, call), fault)
-
-
-def mcp_call(request: Node) -> Proposal:
-    params = as_node(request.get("params"))
-    fault = None
-    if request["method"] != "tools/call":
-        fault = JsonError("unsupported_call", 'only the method "tools/call" proposes a call')
-    name, arguments = None if fault else params.get("name"), _optional(params.get("arguments"))
-    return _call("mcp", request, request.get("id"), name, arguments, (request, params), fault)
-
-
-def unsupported_call(format: str, raw: Node, call_id: object, named: Node) -> Proposal:
-    fault = JsonError("unsupported_call", "only function tools, with JSON arguments, can be called")
-    return _call(format, raw, call_id, named.get("name"), None, (), fault)
-
-
-def _call(
+def make_proposal(
     format: str,
     raw: object,
     call_id: object,
@@ -200,8 +147,14 @@ def _call(
     arguments: object,
     wrappers: tuple[Node, ...] = (),
     fault: JsonError | None = None,
+    *,
+    as_text: bool = False,
 ) -> Proposal:
-    """Every proposal is made here. `wrappers` are the objects that its parts were taken from."""
+    """Every proposal is made here. A broken call keeps what its reply needs.
+
+    `raw` is the whole call, for the log. `wrappers` are the objects that its parts were taken
+    from, which must repeat no key. With `as_text`, the arguments may be JSON in a string.
+    """
     known_id = None
     try:
         known_id = _call_id(call_id)
@@ -211,7 +164,7 @@ def _call(
             raise fault
         if not isinstance(name, str):
             raise JsonError("invalid_proposal", "the tool's name must be a string")
-        if isinstance(arguments, str) and format in ("openai", "openai-responses"):
+        if as_text and isinstance(arguments, str):
             arguments = _from_text(arguments)
         tool, copied = plain_copy([name, arguments], wrappers=1)
         if not isinstance(copied, dict):
@@ -242,12 +195,7 @@ def _from_text(arguments: str) -> Any:
         raise JsonError(error.code, f"in the arguments: {error}") from None
 
 
-def _optional(arguments: object) -> object:
-    """Gemini and MCP leave the arguments out when there are none."""
-    return {} if arguments is None else arguments
-
-
-def _json_start(value: object) -> str:
+def json_start(value: object) -> str:
     """Encoded piece by piece, as the value may be huge, cyclic or not JSON at all."""
     text = ""
     with contextlib.suppress(TypeError, ValueError, RecursionError):

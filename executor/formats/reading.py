@@ -6,24 +6,27 @@ from collections.abc import Iterator
 
 from fumehood.executor.formats.lines import Piece, pieces, starts_as_json
 from fumehood.executor.formats.messages import calls_in, calls_in_fence
-from fumehood.executor.formats.proposal import Proposal, proposal_for, unreadable
+from fumehood.executor.formats.proposal import Proposal, make_proposal, unreadable
 from fumehood.executor.formats.strict_json import JsonError, refuse_large_document
 from fumehood.executor.formats.text import calls_in_text
-
-__all__ = ["Proposal", "calls_in_piece", "parse_proposals", "proposal_for", "unreadable"]
 
 MAX_PROPOSALS = 1_000_000
 
 
 def parse_proposals(message: object) -> list[Proposal]:
     """The calls in a model's output, in any shape that docs/formats.md lists. Never raises."""
-    if isinstance(message, Proposal):
-        return [message]
+    if isinstance(message, Proposal):  # Copied, as its arguments may be anything by now.
+        parts = (message.arguments, message.provider_call_id, message.tool, message.arguments)
+        return [message if message.problem else make_proposal(message.format, *parts)]
     found = _in_text(message) if isinstance(message, str | bytes) else calls_in(message)
     proposals = list(itertools.islice(found, MAX_PROPOSALS + 1))
     if len(proposals) > MAX_PROPOSALS:
         return [unreadable("too_large", f"more than {MAX_PROPOSALS:,} proposals at once", "")]
     return proposals
+
+
+def proposal_for(tool: object, arguments: object) -> Proposal:
+    return make_proposal("plain", arguments, None, tool, arguments)
 
 
 def calls_in_piece(piece: Piece) -> Iterator[tuple[int, Proposal]]:

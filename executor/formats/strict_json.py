@@ -38,6 +38,11 @@ def parse_json(text: str) -> Any:
     return plain_copy(_decode(text, 1, several=False)[0])
 
 
+def json_values(text: str) -> list[Any]:
+    """The values in JSON or JSON Lines. Raises ValueError where readers could disagree on one."""
+    return [plain_copy(value) for value in decode(text)] if text.strip() else []
+
+
 def decode(text: str, first_line: int = 1) -> list[Any]:
     """The values that follow one another in the text. Use no part before `plain_copy` has."""
     return _decode(text, first_line, several=True)

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from fumehood.executor.formats.proposal import Proposal, plain_call, refused, unreadable
+from fumehood.executor.formats import hermes
+from fumehood.executor.formats.proposal import Proposal, unreadable
 from fumehood.executor.formats.strict_json import JsonError, decode
 
 # What to make of a JSON value in a fence, where it may be a call or mere data.
@@ -122,17 +123,12 @@ def _calls_in_block(block: _Block, read_value: ValueReader) -> Iterator[Proposal
             yield _broken(block, error.code, str(error))
         return
     for value in values:
-        for proposal in _tagged(value) if block.kind == "tag" else read_value(value):
+        for proposal in hermes.read_tag(value) if block.kind == "tag" else read_value(value):
             if block.closed:
                 yield proposal
             else:
                 message = f"the {block.kind} around the call is never closed; send it again"
-                yield refused(proposal, "incomplete_call", message)
-
-
-def _tagged(value: object) -> Iterator[Proposal]:
-    for call in value if isinstance(value, list) and value else [value]:
-        yield plain_call(call, "hermes")
+                yield proposal.refused(message, "incomplete_call")
 
 
 def _broken(block: _Block, code: str, message: str) -> Proposal:

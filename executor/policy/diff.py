@@ -4,21 +4,16 @@ Policies are compared as they take effect, with presets and defaults filled in. 
 with the others held still. A key with no rule here is still reported, as one that "changes".
 """
 
-import contextlib
 import dataclasses
 import itertools
-import tempfile
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import PurePath
 from typing import Any
 
-from fumehood.executor.errors import ConfigurationError
-from fumehood.executor.formats.reading import Proposal
-from fumehood.executor.policy.document import Document, Policy
-from fumehood.executor.policy.sandbox import _LIMITS, limits_of
+from fumehood.executor.policy.document import Document
+from fumehood.executor.policy.policy import Policy
+from fumehood.executor.policy.sandbox import LIMITS, limits_of
 from fumehood.executor.policy.schema_diff import (
     Change,
     ceiling,
@@ -27,9 +22,7 @@ from fumehood.executor.policy.schema_diff import (
     schema_changes,
     undirected,
 )
-from fumehood.executor.result import Result, Status
-from fumehood.executor.supervisor import Supervisor
-from fumehood.executor.tools.registry import Registry
+from fumehood.executor.policy.tool_entries import registry_for
 from fumehood.executor.tools.tool import Builtin, Command, FileFunction, Tool
 
 _Rule = Callable[[str, Any, Any], Iterable[Change]]
@@ -39,29 +32,6 @@ _Rule = Callable[[str, Any, Any], Iterable[Change]]
 _MODE_ORDERS = (("read-only", "confirm", "review", "auto"), (None, "auto"))
 _RISK_ORDER = ("forbidden", "high", "medium", "low")
 _FILESYSTEM_ORDER = ("none", "read", "append", "write")
-
-
-@dataclass(frozen=True)
-class Outcome:
-    status: Status
-    codes: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class VerdictChange:
-    # The proposal's place in the input, from 1, as `check` numbers it.
-    number: int
-    tool: str
-    old: Outcome
-    new: Outcome
-
-
-@dataclass(frozen=True)
-class Verdicts:
-    checked: int
-    # How many of those were no tool call at all, and so say nothing about either policy.
-    unreadable: int
-    changed: list[VerdictChange]
 
 
 def policy_changes(a: Policy, b: Policy) -> list[Change]:
@@ -74,48 +44,13 @@ def policy_changes(a: Policy, b: Policy) -> list[Change]:
     return changes
 
 
-def verdict_changes(
-    a: Policy, b: Policy, proposals: Iterable[Proposal], workspace: str | None = None
-) -> Verdicts:
-    """Checks the proposals under both policies. Nothing runs or is logged."""
-    with contextlib.ExitStack() as stack:
-        if workspace is None:
-            workspace = stack.enter_context(tempfile.TemporaryDirectory(prefix="fumehood-"))
-        # A supervisor warns of what running tools could do, and none will run.
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            old, new = (stack.enter_context(Supervisor(workspace, policy=each)) for each in (a, b))
-        for_old, for_new = itertools.tee(proposals)
-        return _tally(zip(old._check_in_order(for_old), new._check_in_order(for_new), strict=True))
-
-
-def _tally(pairs: Iterable[tuple[Result, Result]]) -> Verdicts:
-    number = unreadable = 0
-    first_problem = None
-    changed = []
-    for number, pair in enumerate(pairs, 1):
-        result = pair[0]
-        if result.findings and result.findings[0].layer == "proposal" and not result.tool:
-            unreadable += 1
-            first_problem = first_problem or result.findings[0].message
-        old, new = (
-            Outcome(each.status, tuple(dict.fromkeys(finding.code for finding in each.findings)))
-            for each in pair
-        )
-        if old.status != new.status or set(old.codes) != set(new.codes):
-            changed.append(VerdictChange(number, result.tool, old, new))
-    if first_problem and unreadable == number:
-        # "No verdict changes" would be false comfort.
-        raise ConfigurationError(first_problem)
-    return Verdicts(number, unreadable, changed)
-
-
 def _settings(document: Document) -> dict[str, Any]:
     """Every key but the tools, with the value that takes effect."""
     tables = dataclasses.asdict(dataclasses.replace(document, tools=()))
     del tables["tools"], tables["session"]["tools"]
     sandbox, rules = tables["sandbox"], tables["global_rules"]
     limits = limits_of(document.sandbox, streaming=False)
-    sandbox |= {name: getattr(limits, limit) for name, (limit, _) in _LIMITS.items()}
+    sandbox |= {name: getattr(limits, limit) for name, (limit, _) in LIMITS.items()}
     for name in ("read", "write"):
         sandbox[name] = [str(PurePath(path)) for path in sandbox[name]]
     for name in ("allowed_extensions", "blocked_patterns"):
@@ -124,7 +59,7 @@ def _settings(document: Document) -> dict[str, Any]:
 
 
 def _tool_changes(a: Policy, b: Policy) -> Iterator[Change]:
-    old, new = (Registry(each._document, each._name, ()) for each in (a, b))
+    old, new = registry_for(a), registry_for(b)
     for name in sorted({*old.tools, *new.tools}):
         key, before, after = f"tools.{name}", old.tools.get(name), new.tools.get(name)
         if name in new.enabled and name not in old.enabled:
@@ -151,13 +86,13 @@ def _summary(tool: Tool | None) -> dict[str, object] | None:
 
 
 def _code(tool: Tool) -> dict[str, object]:
+    if tool.shell_argument or isinstance(tool.implementation, Builtin):
+        return {"builtin": True}
     match tool.implementation:
         case Command(template):
             return {"command": template}
         case FileFunction(file, name):
             return {"function": f"{PurePath(file)}:{name}"}
-        case Builtin():
-            return {"builtin": True}
     return {}
 
 
@@ -238,7 +173,7 @@ _RULES: dict[str, _Rule] = {
     "sandbox.write": _allowing,
     "sandbox.hide": _hide,
     "sandbox.env": _allowing,
-    **{f"sandbox.{name}": ceiling for name in _LIMITS},
+    **{f"sandbox.{name}": ceiling for name in LIMITS},
     "global_rules.max_content_length": ceiling,
     "global_rules.allowed_extensions": _allowing,
     "global_rules.blocked_patterns": _forbidding,

@@ -1,28 +1,31 @@
-"""A policy as data. The classes mirror the file; `policy_file` validates one against them."""
+"""A policy as data. The classes mirror the file; `file` validates one against them."""
 
-import os
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
+from fumehood.executor.tools.tool import Filesystem, Risk
+
 Mode = Literal["read-only", "confirm", "review", "auto"]
-Filesystem = Literal["none", "read", "append", "write"]
-Risk = Literal["low", "medium", "high", "forbidden"]
 
 
 class _Table:
-    # Plain dataclasses, so that a preset costs no import of pydantic.
+    """Plain dataclasses, so that a preset costs no import of pydantic."""
+
     __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid", "strict": True}
 
 
 @dataclass(frozen=True, kw_only=True)
 class RateLimit(_Table):
+    """At most so many calls of one tool in so many seconds."""
+
     calls: int
     seconds: float
 
 
 @dataclass(frozen=True, kw_only=True)
 class Session(_Table):
+    """Which tools a model may call, and when a person is asked."""
+
     mode: Mode | None = None
     tools: tuple[str, ...] | None = None
     programs: tuple[str, ...] | None = None
@@ -54,6 +57,8 @@ class Sandbox(_Table):
 
 @dataclass(frozen=True, kw_only=True)
 class Permissions(_Table):
+    """What one tool's sandbox allows."""
+
     filesystem: Filesystem | None = None
     network: Literal["none"] = "none"
     scope: Literal["sandbox_only"] = "sandbox_only"
@@ -61,6 +66,8 @@ class Permissions(_Table):
 
 @dataclass(frozen=True, kw_only=True)
 class ToolEntry(_Table):
+    """Defines a tool, or adjusts the built-in of its name."""
+
     name: str
     description: str | None = None
     command: tuple[str, ...] | None = None
@@ -73,6 +80,8 @@ class ToolEntry(_Table):
 
 @dataclass(frozen=True, kw_only=True)
 class GlobalRules(_Table):
+    """Rules for the arguments of every tool."""
+
     max_content_length: int | None = None
     allowed_extensions: tuple[str, ...] | None = None
     blocked_patterns: tuple[str, ...] = ()
@@ -81,36 +90,9 @@ class GlobalRules(_Table):
 
 @dataclass(frozen=True, kw_only=True)
 class Document(_Table):
+    """The whole file."""
+
     session: Session = Session()
     sandbox: Sandbox = Sandbox()
     tools: tuple[ToolEntry, ...] = ()
     global_rules: GlobalRules = GlobalRules()
-
-
-@dataclass(frozen=True)
-class Policy:
-    """The host's rules. Make one with `Policy.load` or `Policy.from_dict`."""
-
-    _document: Document = field(repr=False)
-    # For messages and the log: a preset's name, a file's path or "policy".
-    _name: str
-    _file: str | None = field(default=None, repr=False)
-
-    @classmethod
-    def load(cls, source: str | os.PathLike[str]) -> "Policy":
-        """A preset by name, or a TOML or JSON file by path."""
-        from fumehood.executor.policy.presets import PRESETS
-
-        if isinstance(source, str) and source in PRESETS:
-            return cls(PRESETS[source], source)
-        from fumehood.executor.policy.file import load_document
-
-        path = os.fspath(source)
-        return cls(load_document(path), path, os.path.abspath(path))
-
-    @classmethod
-    def from_dict(cls, document: Mapping[str, Any]) -> "Policy":
-        """A policy with the file's structure. Relative paths start from the current folder."""
-        from fumehood.executor.policy.file import validate_document
-
-        return cls(validate_document(document, "policy", os.getcwd()), "policy")

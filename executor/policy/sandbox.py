@@ -2,11 +2,10 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from fumehood.executor.errors import ConfigurationError
-from fumehood.executor.policy.document import Policy, Sandbox
+from fumehood.executor.policy.document import Sandbox
 from fumehood.executor.policy.sizes import parse_size
 from fumehood.profiles.profile import Limits
 from fumehood.workspace.hiding import HideRules
@@ -42,7 +41,7 @@ def _paths(paths: tuple[str, ...]) -> None:
 
 
 # Setting: (the limit that it sets, how its value is read).
-_LIMITS: dict[str, tuple[str, Callable[[Any], Any]]] = {
+LIMITS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "timeout": ("seconds", _seconds),
     "cpu": ("cpu_seconds", _seconds),
     "processes": ("processes", _count),
@@ -51,7 +50,7 @@ _LIMITS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "scratch": ("scratch", parse_size),
     "max_output": ("kept_output", parse_size),
 }
-_LISTS: dict[str, Callable[[Any], object]] = {
+LISTS: dict[str, Callable[[Any], object]] = {
     "read": _paths,
     "write": _paths,
     "hide": HideRules,
@@ -59,9 +58,12 @@ _LISTS: dict[str, Callable[[Any], object]] = {
 }
 
 
-def check_sandbox(sandbox: Sandbox, spelled: Callable[[str], str]) -> None:
+def check_sandbox(
+    sandbox: Sandbox, spelled: Callable[[str], str], names: Iterable[str] = (*LISTS, *LIMITS)
+) -> None:
     """Raises ValueError, naming the setting as `spelled` spells it."""
-    for name, check in {**_LISTS, **{name: read for name, (_, read) in _LIMITS.items()}}.items():
+    for name in names:
+        check = LISTS[name] if name in LISTS else LIMITS[name][1]
         if (value := getattr(sandbox, name)) is not None:
             try:
                 check(value)
@@ -76,27 +78,11 @@ def anchored(sandbox: Sandbox, folder: str) -> Sandbox:
     return dataclasses.replace(sandbox, read=absolute(sandbox.read), write=absolute(sandbox.write))
 
 
-def with_overrides(policy: Policy, flags: Sandbox, *, effects: bool = True) -> Policy:
-    """The policy under the command line's flags: lists are added to, and limits are replaced."""
-    try:
-        check_sandbox(flags, lambda name: f"--{name.replace('_', '-')}")
-    except ValueError as error:
-        raise ConfigurationError(str(error)) from None
-    base, flags = policy._document.sandbox, anchored(flags, os.getcwd())
-    changes = {name: getattr(base, name) + getattr(flags, name) for name in _LISTS}
-    changes |= {name: value for name in _LIMITS if (value := getattr(flags, name)) is not None}
-    document = dataclasses.replace(policy._document, sandbox=dataclasses.replace(base, **changes))
-    if not effects:
-        session = dataclasses.replace(document.session, effects=False)
-        document = dataclasses.replace(document, session=session)
-    return dataclasses.replace(policy, _document=document)
-
-
 def limits_of(sandbox: Sandbox, *, streaming: bool) -> Limits:
     defaults = Limits(seconds=None, kept_output=None) if streaming else Limits()
     given = {
         limit: read(value)
-        for name, (limit, read) in _LIMITS.items()
+        for name, (limit, read) in LIMITS.items()
         if (value := getattr(sandbox, name)) is not None
     }
     return dataclasses.replace(defaults, **given)

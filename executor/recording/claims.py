@@ -10,7 +10,7 @@ from fumehood.audit.reading import Snapshot
 from fumehood.audit.records import Checkpoint
 from fumehood.audit.selection import Selection
 from fumehood.executor.errors import ConfigurationError
-from fumehood.executor.formats.strict_json import JsonError, decode, plain_copy
+from fumehood.executor.formats.strict_json import JsonError, json_values
 from fumehood.workspace.nodes import sha256
 
 _LARGEST_INPUT = 8 << 20
@@ -27,8 +27,7 @@ def read_claims(name: str) -> list[Claim]:
             data = file.read(_LARGEST_INPUT + 1)
         if len(data) > _LARGEST_INPUT:
             raise ConfigurationError(f"{name}: claims may be at most 8 MiB; split them up")
-        text = data.decode("utf-8-sig")
-        values = [plain_copy(value) for value in decode(text)] if text.strip() else []
+        values = json_values(data.decode("utf-8-sig"))
     except OSError as error:
         raise ConfigurationError(f"{name}: {error.strerror}") from None
     except UnicodeError:

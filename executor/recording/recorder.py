@@ -1,16 +1,18 @@
-"""What the supervisor writes to the audit log. Everything is redacted, strictly, on its way in."""
+"""What leaves the supervisor: records for the log, and results for the caller.
 
-import contextlib
+Every field of either is redacted unless it is named here, so a new field is safe from the start.
+"""
+
+import dataclasses
 import os
-import threading
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
-from fumehood.audit.database import AuditError
-from fumehood.audit.log import AuditLog
+from fumehood.audit.database import AuditError, database_files
+from fumehood.audit.log import AuditLog, KeyTakenError, default_path
 from fumehood.audit.records import Kind, Record
 from fumehood.audit.text import json_line, shorten
+from fumehood.executor.call import INTERRUPTED, Call, new_id
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.recording.redaction import LOOKAHEAD, Redactor
 from fumehood.executor.result import Alert, Result
@@ -18,84 +20,156 @@ from fumehood.profiles.job import Enforcement
 
 # Output can be a megabyte a call. The log keeps its start and its true size.
 _LOGGED_OUTPUT = 4096
+_LONGEST_ERROR = 2000
 _COLUMNS = ("call_id", "session_id", "tool", "status")
-# The fields that can hold a model's or a tool's words. The rest are ours.
-_FOREIGN = (
-    *("arguments", "raw", "provider_call_id", "findings", "approval"),
-    *("value", "stdout", "stderr", "error", "denials", "warnings", "effects", "diff"),
+# Numbers, digests and words from our own fixed lists. Programs compare them.
+_OUR_FIELDS = frozenset(
+    {
+        *(
+            "call_id",
+            "status",
+            "limit",
+            "usage",
+            "enforcement",
+            "exit_code",
+            "origin",
+            "mode",
+            "retry",
+        ),
+        *(
+            "layer",
+            "code",
+            "change",
+            "sha256",
+            "operation",
+            "source",
+            "stdout_bytes",
+            "stderr_bytes",
+        ),
+    }
 )
+# Output was redacted as it was cut, and a provider needs its id back as it wrote it.
+_LEFT_IN_RESULTS = _OUR_FIELDS | {"stdout", "stderr", "_reply_to"}
 
 
-def new_id() -> str:
-    return os.urandom(8).hex()
+def audit_paths(audit: str | None) -> tuple[str, str]:
+    """The log, and the folder beside it for stages and undo data."""
+    log = os.path.abspath(default_path() if audit is None else audit)
+    return log, os.path.realpath(f"{log}.undo")
 
 
 class Recorder:
+    """Writes one session's records. The log is opened on first use, so `check` never touches it."""
+
     def __init__(
         self,
-        path: str,
+        audit: str | None,
         text_copy: str | None,
-        user: str,
         redactor: Redactor,
+        *,
+        session: str,
+        user: str,
+        workspace: str,
+        policy: str,
         enforcement: Enforcement,
     ) -> None:
+        self._path, self.store = audit_paths(audit)
+        copy = text_copy and os.path.join(os.path.dirname(self._path), text_copy)
+        if copy in database_files(self._path):
+            raise ConfigurationError(f"global_rules.audit_log: {text_copy} is the log's own name")
+        # All that no tool may see.
+        self.files = [*database_files(self._path), self.store, *filter(None, [copy])]
+        self._log, self._redactor = AuditLog(self._path, copy), redactor
+        self._names: dict[str, Any] = {
+            "session_id": redactor.text(session),
+            "user": redactor.text(user),
+        }
+        self._where = {"workspace": workspace, "policy": policy}
         self._enforcement = vars(enforcement)
-        self._path = path
-        self._text_copy = text_copy
-        self._user = user
-        self._redactor = redactor
-        self._log: AuditLog | None = None
-        self._opening = threading.Lock()
-        self._closed = False
 
     def close(self) -> None:
-        with self._opening:
-            self._closed = True
-            if self._log:
-                self._log.close()
+        self._log.close()
 
-    def intent(self, call: Result, context: Mapping[str, Any], key: str = "") -> None:
+    def intent(self, call: Call) -> None:
         """Raises AuditError, or KeyTakenError if another call has begun under this key."""
-        known = {name: getattr(call, name) for name in ("rule", "provider_call_id", "dry_run")}
-        detail = {**context, **known}
-        self._append("intent", call.call_id, call.session_id, call.tool, "started", detail, key)
+        known = {
+            name: getattr(call.result, name) for name in ("rule", "provider_call_id", "dry_run")
+        }
+        call.owed = None
+        try:
+            self._append("intent", call, "started", self._context(call) | known, call.key_digest)
+        except KeyTakenError:
+            call.owed = "rejection"
+            raise
+        call.owed = "outcome"
 
-    def conclude(
-        self, kind: Kind, result: Result, context: Mapping[str, Any], key: str = ""
-    ) -> Result:
-        """The call's fate is settled, so a log that fails now is reported beside it."""
+    def conclude(self, call: Call) -> Result:
+        """The call's last record, and its result."""
+        kind, call.owed = call.owed or "outcome", None
+        result = self.redacted(call.result)
         fields = {name: value for name, value in result.to_dict().items() if name not in _COLUMNS}
+        if kind == "rejection":
+            return self._settle(kind, call, result, result.status, self._context(call) | fields)
         # Under a key the record is what a retry gets back, so it stays whole.
-        detail = {**context, **(fields if key else self._clipped(fields))}
-        try:
-            self._append(
-                kind, result.call_id, result.session_id, result.tool, result.status, detail, key
-            )
-        except AuditError as error:
-            alert = Alert("not_logged", self._path, f"this result is not in the log: {error}")
-            return replace(result, warnings=[*result.warnings, alert])
-        return result
+        detail = call.notes | (fields if call.key_digest else self._clipped(fields))
+        return self._settle(kind, call, result, result.status, detail, call.key_digest)
 
-    def replay(self, retry: Result, original: str, context: Mapping[str, Any]) -> None:
-        """Nothing ran, and the original is on record, so a log that fails here loses little."""
-        detail = {**context, "replay_of": original}
-        with contextlib.suppress(AuditError):
-            self._append(
-                "replay", retry.call_id, retry.session_id, retry.tool, "replayed", detail, ""
-            )
+    def replay(self, call: Call, earlier: Result) -> Result:
+        call.owed, detail = None, self._context(call) | {"replay_of": earlier.call_id}
+        return self._settle("replay", call, earlier, "replayed", detail)
 
-    def change(
-        self, event_id: str, session: str, name: str, arguments: Mapping[str, Any], **more: object
-    ) -> None:
-        """A change that the host makes. It must not take effect unrecorded."""
-        detail = {"origin": "host", "arguments": arguments, **more}
+    def applied(self, call: Call) -> Result:
+        """Ends the intent of a change that the host made to the workspace."""
+        call.owed, result = None, self.redacted(call.result)
+        detail = self._context(call) | {"effects": result.to_dict()["effects"]}
+        return self._settle("change", call, result, "applied", detail)
+
+    def interrupted(self, call: Call, error: BaseException) -> None:
+        call.cancel.set()  # So that the log is not waited for long.
+        if call.owed == "outcome":
+            reason = f"the supervisor was interrupted ({type(error).__name__})"
+            call.update(status="killed", error=reason)
+        else:
+            call.reject(INTERRUPTED)
+        if call.owed:
+            self.conclude(call)
+
+    def change(self, name: str, arguments: Mapping[str, Any]) -> str:
+        """A change that the host makes, which must not take effect unrecorded. Gives its id."""
+        detail = {"origin": "host", "arguments": arguments, "workspace": self._where["workspace"]}
         try:
-            self._append("change", event_id, session, name, "applied", detail, "")
+            return self._write("change", new_id(), name, "applied", detail).call_id
         except AuditError as error:
             raise ConfigurationError(f"{name} could not be logged: {error}") from error
 
-    def latest(self, key: str) -> Record | None:
-        return self._opened().latest(key)
+    def latest(self, call: Call) -> Record | None:
+        return self._log.latest(call.key_digest, call.cancel)
+
+    def redacted(self, result: Result) -> Result:
+        clean: Result = self._redacted(result)
+        if clean.error:  # Only now, or the cut could leave half of a secret.
+            return dataclasses.replace(clean, error=shorten(clean.error, _LONGEST_ERROR))
+        return clean
+
+    def _redacted(self, item: Any) -> Any:
+        if isinstance(item, list):
+            return [self._redacted(each) for each in item]
+        if not dataclasses.is_dataclass(item):
+            return self._redactor.json(item)
+        changes = {
+            name: self._redactor.json(value) if name == "value" else self._redacted(value)
+            for name, value in vars(item).items()
+            if value and name not in _LEFT_IN_RESULTS
+        }
+        is_same = all(value == getattr(item, name) for name, value in changes.items())
+        return item if is_same else dataclasses.replace(item, **changes)  # type: ignore[type-var]
+
+    def _context(self, call: Call) -> dict[str, Any]:
+        """What the log keeps about a call beside its result."""
+        proposal = call.proposal
+        raw = {} if proposal.raw is None else {"raw": proposal.raw}
+        known = {"origin": call.origin, "arguments": proposal.arguments}
+        return {**known, **raw, **self._where, "mode": call.mode, **call.notes}
 
     def _clipped(self, fields: dict[str, Any]) -> dict[str, Any]:
         def start(text: str) -> str:
@@ -109,35 +183,46 @@ class Recorder:
             clipped |= {"value": None, "value_start": shorten(value, _LOGGED_OUTPUT)}
         return clipped
 
-    def _append(
+    def _settle(
         self,
         kind: Kind,
-        call_id: str,
-        session: str,
-        tool: str,
+        call: Call,
+        result: Result,
         status: str,
-        detail: Mapping[str, Any],
-        key: str,
+        detail: dict[str, Any],
+        key: str = "",
+    ) -> Result:
+        """The call is over, so a log that fails now is reported beside its result."""
+        try:
+            self._append(kind, call, status, detail, key)
+        except AuditError as error:
+            alert = Alert("not_logged", self._path, f"this result is not in the log: {error}")
+            return dataclasses.replace(result, warnings=[*result.warnings, self._redacted(alert)])
+        return result
+
+    def _append(
+        self, kind: Kind, call: Call, status: str, detail: dict[str, Any], key: str
     ) -> None:
+        result = call.result
+        self._write(
+            kind, result.call_id, result.tool, status, detail, retry_key=key, cancel=call.cancel
+        )
+
+    def _write(
+        self, kind: Kind, call_id: str, tool: str, status: str, detail: dict[str, Any], **more: Any
+    ) -> Record:
         redacted = {
-            name: self._redactor.json(value, strict=True) if name in _FOREIGN and value else value
+            name: self._redactor.json(value, strict=True)
+            if value and name not in _OUR_FIELDS
+            else value
             for name, value in detail.items()
         }
-        self._opened().append(
+        return self._log.append(
             kind,
             call_id=call_id,
-            session_id=session,
-            user=self._user,
             tool=self._redactor.text(tool, strict=True),
             status=status,
             detail={"enforcement": self._enforcement, **redacted},  # Every record states it.
-            retry_key=key,
+            **self._names,
+            **more,
         )
-
-    def _opened(self) -> AuditLog:
-        """Opened on first use, so that `check` alone never touches it."""
-        with self._opening:
-            if self._closed:
-                raise ConfigurationError("this supervisor is closed")
-            self._log = self._log or AuditLog(self._path, self._text_copy)
-            return self._log

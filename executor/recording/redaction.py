@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from typing import Any
 
 from fumehood.executor.recording import secret_patterns
@@ -13,7 +12,7 @@ LOOKAHEAD = 20 * 1024
 
 _MARKER = "[REDACTED]"
 # Only our own kinds, so that nothing can shelter inside a forged marker.
-_ANY_MARKER = rf"\[REDACTED(?::({'|'.join(sorted(secret_patterns.KINDS))}))?\]"
+ANY_MARKER = rf"\[REDACTED(?::({'|'.join(sorted(secret_patterns.KINDS))}))?\]"
 # A known value too long for the lookahead is recognised at a cut by this many characters.
 _LONG_VALUE_HEAD = 256
 _SHORTEST_BASE64 = 8
@@ -29,6 +28,7 @@ class Redactor:
 
     def __init__(self, secrets: Iterable[str]) -> None:
         self._secrets = frozenset(secret for secret in secrets if secret.strip())
+        self._spelled: frozenset[str] | None = None
 
     def text(self, text: str, *, strict: bool = False, keep: int | None = None) -> str:
         """With `keep`, the redacted form of text[:keep]; the rest shows what straddles the cut."""
@@ -86,9 +86,12 @@ class Redactor:
             copy[name] = self._copy(value, strict, own or inherited, depth + 1)
         return copy
 
-    @cached_property
+    @property
     def _spellings(self) -> frozenset[str]:
-        return frozenset(each for secret in self._secrets for each in _spellings_of(secret))
+        # Not cached_property, whose lock in Python 3.11 a fork can leave held.
+        if self._spelled is None:
+            self._spelled = frozenset(each for s in self._secrets for each in _spellings_of(s))
+        return self._spelled
 
     def _find(self, text: str, strict: bool) -> list[Span]:
         return [*secret_patterns.find(text, strict), *self._known(text), *self._shortened(text)]
@@ -159,7 +162,7 @@ def _spellings_of(secret: str) -> Iterator[str]:
 
 def _replaced(text: str, spans: list[Span]) -> str:
     """One marker for each group of overlapping spans. Markers already there keep their kind."""
-    markers = secret_patterns.compiled(_ANY_MARKER).finditer(text)
+    markers = secret_patterns.compiled(ANY_MARKER).finditer(text)
     spans = [*(Span(*marker.span(), marker[1] or "") for marker in markers), *spans]
     pieces: list[str] = []
     done = 0

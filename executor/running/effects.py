@@ -7,7 +7,8 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from fumehood.executor.result import Alert, Effect
+from fumehood.executor.call import Call
+from fumehood.executor.result import Alert, Effect, Result
 from fumehood.profiles.profile import Profile, outermost, within
 from fumehood.workspace import nodes
 from fumehood.workspace.index import Index
@@ -31,15 +32,29 @@ def look_at(profile: Profile, root: str) -> Snapshot:
     return snapshot(root, relative_names(root, [entry.path for entry in profile.hidden]))
 
 
-def capped(effects: list[Effect]) -> tuple[list[Effect], list[Alert]]:
-    if len(effects) <= MAX_EFFECTS:
-        return effects, []
-    message = f"the call changed {len(effects)} files; only {MAX_EFFECTS} are listed, losses first"
-    kept = sorted(effects, key=lambda effect: effect.change == "created")[:MAX_EFFECTS]
-    return kept, [Alert("effects_cut", None, message)]
+def set_effects(call: Call, effects: list[Effect]) -> None:
+    if len(effects) > MAX_EFFECTS:
+        message = (
+            f"the call changed {len(effects)} files; only {MAX_EFFECTS} are listed, losses first"
+        )
+        call.warn(Alert("effects_cut", None, message))
+        effects = sorted(effects, key=lambda effect: effect.change == "created")[:MAX_EFFECTS]
+    call.update(effects=effects)
+
+
+def files_at_the_limit(result: Result, profile: Profile) -> Iterator[Alert]:
+    """A shell goes on after a command has reached the file-size limit, and may exit with 0."""
+    for effect in result.effects or () if result.status == "executed" else ():
+        with contextlib.suppress(OSError):
+            size = os.lstat(os.path.join(profile.workspace, effect.path)).st_size
+            if size == profile.limits.file_size:
+                message = f"{effect.path} is at the file-size limit, so it may have been cut short"
+                yield Alert("limit_reached", effect.path, message)
 
 
 class Watch(contextlib.ExitStack):
+    """Looks at the writable places as it is made, and again for its report."""
+
     def __init__(self, profile: Profile, index: Index) -> None:
         super().__init__()
         self._profile = profile
@@ -59,7 +74,7 @@ class Watch(contextlib.ExitStack):
         before = look()
         self._roots.append((root, lambda: (before, look())))
 
-    def effects(self) -> tuple[list[Effect], list[Alert]]:
+    def report(self, call: Call) -> None:
         effects, budget = [], _MAX_HASHED_BYTES
         for root, compare in self._roots:
             before, after = compare()
@@ -76,7 +91,7 @@ class Watch(contextlib.ExitStack):
                         digest = nodes.sha256(root, path, largest)
                 if old or new:
                     effects.append(Effect.of(self._shown(root, path), bool(old), bool(new), digest))
-        return capped(effects)
+        set_effects(call, effects)
 
     def _shown(self, root: str, path: str) -> str:
         workspace = self._profile.workspace
@@ -96,15 +111,17 @@ class Writers:
         self._lock = threading.Lock()
 
     @contextlib.contextmanager
-    def writing(self) -> Iterator[threading.Event]:
-        """Yields an event that is set once another writer has been seen."""
+    def writing(self, call: Call) -> Iterator[None]:
         overlapped = threading.Event()
         with self._lock:
             self._running.add(overlapped)
             for each in self._running if len(self._running) > 1 else ():
                 each.set()
         try:
-            yield overlapped
+            yield
+            if overlapped.is_set():
+                message = "another writing call ran meanwhile, so some effects may be that call's"
+                call.warn(Alert("overlapping_calls", None, message))
         finally:
             with self._lock:
                 self._running.remove(overlapped)

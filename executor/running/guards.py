@@ -7,11 +7,11 @@ import contextlib
 import functools
 import glob
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from fumehood.executor.admission.checks import Place
+from fumehood.executor.call import Place
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.result import Alert
 from fumehood.executor.running.host_paths import HostPaths
@@ -54,10 +54,12 @@ class Guarded(NamedTuple):
 class Guards:
     """Finds the guarded paths of one workspace, afresh for each call."""
 
-    def __init__(self, host: HostPaths, hide: Sequence[str]) -> None:
+    def __init__(
+        self, host: HostPaths, hide: Sequence[str], environment: Mapping[str, str]
+    ) -> None:
         self._host = host
         self._rules = HideRules(hide, (host.workspace, host.given_workspace))
-        self._git_configs = git.user_configs(os.environ)
+        self._git_configs = git.user_configs(environment)
         self._sparing = Sparing(host.workspace)
         self.index = Index(host.workspace, self._rules)
         for path in host.write:
@@ -117,6 +119,8 @@ class Guards:
         A path that does not exist cannot be mounted over without creating it, so a new one cannot
         be prevented. In directory-only mode no change can.
         """
+        if not write:
+            return []
         found = self._survey(write)
         opaque = {path for path in found.opaque if not within_any(path, before.hidden)}
         suspects = [*self._trusted(found), *self._startup_files(found), *before.links, *opaque]

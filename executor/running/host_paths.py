@@ -4,11 +4,9 @@ All of it is settled when a supervisor starts, before any of its children has ru
 """
 
 import contextlib
-import importlib
 import os
 import shutil
 import sys
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -22,18 +20,12 @@ from fumehood.profiles.programs import UntrustedLinkError, resolve
 _OUR_PACKAGES = ("adapters", "audit", "cli", "executor", "labs", "profiles", "workspace")
 # A grant on these would cover the sandbox's own, or hand over the kernel's settings.
 _KERNEL_FOLDERS = ("/dev", "/proc", "/sys")
-_LATE_IMPORTS = (
-    *("asyncio", "base64", "concurrent.futures.thread", "difflib", "urllib.parse"),
-    *("jsonschema_rs", "psutil", "pyseccomp", "re2"),
-    "fumehood.executor.formats.envelope",
-    "fumehood.executor.running.undo",
-    "fumehood.executor.admission.shell.analysis",
-    "fumehood.executor.formats.wire_replies",
-)
 
 
 @dataclass(frozen=True)
 class HostPaths:
+    """Every path is absolute, and all but `given_workspace` and `trusted` are free of links."""
+
     workspace: str
     # As the host spelled it, links and all.
     given_workspace: str
@@ -118,6 +110,15 @@ def _search_path(listed: Sequence[str] | None, writable: Sequence[str]) -> tuple
     ]
 
 
+def granted_outside(kind: str, path: str, host: HostPaths) -> str:
+    """A path that the host grants to one command of its own."""
+    if within_any(
+        real := _granted(kind, os.path.abspath(path), host.untrusted, {}), host.untrusted
+    ):
+        raise ConfigurationError(f"{kind} path {path} lies where tools can write already")
+    return real
+
+
 def resolve_workspace(given: str) -> str:
     real = os.path.realpath(given)
     if not os.path.isdir(real) or not given:
@@ -130,29 +131,6 @@ def resolve_workspace(given: str) -> str:
     if _is_system_folder(real):
         raise ConfigurationError(f"workspace {real} is the system's own; choose another folder")
     return real
-
-
-def guard_imports(host: HostPaths) -> None:
-    """A child that can write to a folder on the import path could plant a module for us to load."""
-    trusted = [os.path.realpath(path) for path in host.trusted]
-    for folder in (os.path.realpath(folder) for folder in sys.path if isinstance(folder, str)):
-        if within_any(folder, host.untrusted) and not within_any(folder, trusted):
-            _import_everything_now()
-            warnings.warn(
-                f"tools can write to {folder}, which is on this program's import path, so a tool "
-                "could plant a module there for it to import; use a separate workspace, or "
-                "`python -P`",
-                RuntimeWarning,
-                stacklevel=4,
-            )
-            return
-
-
-def _import_everything_now() -> None:
-    """Run the imports that fumehood otherwise leaves until first use, before any child runs."""
-    for name in _LATE_IMPORTS:
-        with contextlib.suppress(ImportError, OSError, RuntimeError):  # Reported when it is needed.
-            importlib.import_module(name)
 
 
 def _is_system_folder(path: str) -> bool:
@@ -195,4 +173,9 @@ def _host_code() -> list[str]:
     # Python prefers a cached .pyc to its source.
     caches = [os.path.join(os.path.dirname(file), "__pycache__") for file in files]
     interpreter = [sys.prefix, sys.base_prefix, *library_folders()]
-    return [*files, *caches, *interpreter, *package_folders(*_OUR_PACKAGES)]
+    return [
+        *files,
+        *caches,
+        *interpreter,
+        *package_folders(*_OUR_PACKAGES, "__init__.py", "__main__.py", "__pycache__"),
+    ]

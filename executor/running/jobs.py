@@ -8,13 +8,11 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fumehood.audit.text import shorten
-from fumehood.executor.admission.checks import Verdict
+from fumehood.executor.call import Call
 from fumehood.executor.policy.sizes import format_size
 from fumehood.executor.recording.redaction import Redactor
-from fumehood.executor.running.planner import Needs
+from fumehood.executor.running.host_paths import HostPaths
 from fumehood.executor.tools import templates
-from fumehood.executor.tools.builtins import SHELL, TERMINAL
 from fumehood.executor.tools.imports import preloadable
 from fumehood.executor.tools.schema import measure
 from fumehood.executor.tools.tool import Builtin, Command, FileFunction, PickledFunction
@@ -27,65 +25,61 @@ _WORKER = "fumehood.executor.child.worker"
 _BUILTINS = ("fumehood.executor.child.builtins", "fumehood.executor.child.arithmetic")
 _FUNCTIONS = "fumehood.executor.child.functions"
 _DEEPEST_VALUE = 128
-_LONGEST_ERROR = 2000
 
 
-def job_for(
-    verdict: Verdict, arguments: Mapping[str, Any], limits: Limits, untrusted: tuple[str, ...]
-) -> tuple[Job, Needs]:
-    tool = verdict.tool
-    assert tool is not None
+def job_for(call: Call, host: HostPaths, limits: Limits) -> tuple[Job, tuple[str, ...]]:
+    """The job, and the code that it must be able to read."""
+    if call.command:
+        return call.command, ()
+    assert call.tool is not None
     code = package_folders("audit", "executor", "workspace")
-    request: dict[str, Any] = {"arguments": arguments}
-    match tool.implementation:
+    request: dict[str, Any] = {"arguments": call.proposal.arguments}
+    match implementation := call.tool.implementation:
         case Command(template):
-            code = []
-            job = Job(
-                templates.render(template, templates.with_defaults(tool.parameters, arguments))
-            )
-        case Builtin(name) if name == TERMINAL:
-            code = []
-            job = Job((*SHELL.argv, arguments["cmd"]))
-        case Builtin(name):
-            values = templates.with_defaults(tool.parameters, arguments)
+            program, *arguments = templates.render(template, call.arguments)
+            return Job((host.programs.get(program, program), *arguments)), ()
+        case Builtin(method):
             resolved = {
-                key: verdict.places[path].location.relative
-                for key in tool.paths
-                if isinstance(path := values.get(key), str)
+                key: call.places[path].location.relative
+                for key in call.tool.paths
+                if isinstance(path := call.arguments.get(key), str)
             }
-            options = {
-                "may_replace": verdict.replaces_file,
+            options: dict[str, Any] = {
+                "may_replace": call.replaces_file,
                 "largest_reply": limits.kept_output,
-                "temporary": f".fumehood-{os.urandom(8).hex()}",
             }
-            request = {"builtin": name, "options": options, "arguments": values | resolved}
-            job = _worker_job(request, _BUILTINS, with_packages=False)
-        case FileFunction(file, name, imports):
+            options["temporary"] = temporary_name(call)
+            request = {
+                "builtin": method,
+                "options": options,
+                "arguments": call.arguments | resolved,
+            }
+            return _worker_job(request, _BUILTINS, with_packages=False), tuple(code)
+        case FileFunction(file, name):
             code.append(os.path.realpath(file))
             request |= {"file": code[-1], "name": name}
-            request["import_path"] = _import_path([os.path.dirname(code[-1])], untrusted)
-            job = _worker_job(request, (_FUNCTIONS, *preloadable(imports)), with_packages=True)
-        case PickledFunction(pickled, _, imports):
-            request["pickled"] = binascii.b2a_base64(pickled).decode()
-            request["import_path"] = _import_path([], untrusted)
-            job = _worker_job(request, (_FUNCTIONS, *preloadable(imports)), with_packages=True)
+            folders = [os.path.dirname(code[-1]), *sys.path]
+        case PickledFunction(pickled):
+            request["pickled"], folders = binascii.b2a_base64(pickled).decode(), sys.path
         case None:
             raise AssertionError("a tool without code is rejected before this point")
-    appended = (place.location.real for place in verdict.places.values())
-    files = tuple(dict.fromkeys(appended)) if tool.filesystem == "append" else ()
-    return job, Needs(filesystem=tool.filesystem, files=files, code=tuple(code))
+    # The host's import path, less what children write. The child sees only the granted parts.
+    real = map(os.path.realpath, folders)
+    request["import_path"] = [folder for folder in real if not within_any(folder, host.untrusted)]
+    request["imports"] = implementation.imports
+    preload = (_FUNCTIONS, *preloadable(implementation.imports))
+    return _worker_job(request, preload, with_packages=True), tuple(code)
+
+
+def temporary_name(call: Call) -> str:
+    """Under this name a built-in writes a file, before it swaps that in."""
+    return f".fumehood-{call.result.call_id}"
 
 
 def _worker_job(request: Mapping[str, Any], preload: Sequence[str], *, with_packages: bool) -> Job:
     command = module_command(_WORKER, with_packages=with_packages)
     stdin = json.dumps(request).encode()
     return Job(command, stdin, wants_reply=True, module=_WORKER, preload=(_WORKER, *preload))
-
-
-def _import_path(extra: list[str], untrusted: tuple[str, ...]) -> list[str]:
-    """The host's import path, less what children write. The child sees only the granted parts."""
-    folders = (os.path.realpath(folder) for folder in (*extra, *sys.path))
-    return [folder for folder in folders if not within_any(folder, untrusted)]
 
 
 def result_fields(
@@ -116,8 +110,6 @@ def result_fields(
         fields |= _unguarded_fields(outcome, profile)
     if lost := outcome.stdout.lost or outcome.stderr.lost:
         fields |= {"status": "failed", "error": f"the output could not be passed on: {lost}"}
-    fields["value"] = redactor.json(fields.get("value"))
-    fields["error"] = fields["error"] and shorten(redactor.text(fields["error"]), _LONGEST_ERROR)
     return fields
 
 

@@ -6,15 +6,15 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from fumehood.executor.child.builtins import HIDDEN_LIST
-from fumehood.executor.policy.document import Filesystem, Sandbox
+from fumehood.executor.policy.document import Sandbox
 from fumehood.executor.policy.sandbox import limits_of
-from fumehood.executor.result import Alert
 from fumehood.executor.running.guards import Guarded, Guards
 from fumehood.executor.running.host_paths import HostPaths
 from fumehood.executor.running.sparing import AskGit
+from fumehood.executor.tools.tool import Filesystem
 from fumehood.profiles.backend import Backend
 from fumehood.profiles.environment import child_environment
 from fumehood.profiles.interpreter import package_folders
@@ -29,124 +29,78 @@ from fumehood.workspace.survey import real_paths_within
 _GIT_CONFIG = "[user]\n\tname = fumehood\n\temail = fumehood@localhost\n"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Needs:
-    """What one call is entitled to."""
-
-    filesystem: Filesystem
-    # For `append`: the only files that may be written.
-    files: tuple[str, ...] = ()
-    # Code that the child must import, beyond the launcher.
-    code: tuple[str, ...] = ()
-    streaming: bool = False
-
-
-@dataclass(frozen=True, kw_only=True)
-class Setting:
-    """What an adapter chooses for one of the host's own commands. No proposal reaches it."""
-
-    limits: Limits
-    env: Mapping[str, str]
-    code: tuple[str, ...]
-    # A folder to show as /tmp, on a backend that mounts. It must lie outside every grant.
-    tmp: str | None
-    # What the command is for, where its words would not tell a reader of the log.
-    action: str | None
-
-    def logged(self) -> dict[str, object]:
-        # Names alone, as a variable is the usual place for a secret.
-        known = {"action": self.action, "env": sorted(self.env)}
-        return {name: value for name, value in known.items() if value}
-
-    def applied_to(self, plan: "Plan") -> "Plan":
-        profile = replace(
-            plan.profile,
-            limits=self.limits,
-            env={**plan.profile.env, **self.env},
-            stand_ins={"/tmp": self.tmp} if self.tmp else {},
-        )
-        return replace(plan, profile=profile)
-
-
-@dataclass(frozen=True)
-class Plan:
-    profile: Profile
-    guarded: Guarded
-
-
 class Planner:
-    def __init__(self, host: HostPaths, sandbox: Sandbox, backend: Backend) -> None:
-        self.host = host
-        self.guards = Guards(host, sandbox.hide)
-        self.look, self.index = self.guards.look, self.guards.index
-        self._sandbox = sandbox
-        self._backend = backend
-        self._environment = {**os.environ, "PATH": host.search_path}
+    """Holds what all of one supervisor's profiles share."""
+
+    def __init__(
+        self, host: HostPaths, sandbox: Sandbox, backend: Backend, environment: Mapping[str, str]
+    ) -> None:
+        self.host, self.guards = host, Guards(host, sandbox.hide, environment)
+        self.limits = limits_of(sandbox, streaming=False)
+        self._sandbox, self._backend = sandbox, backend
+        self._environment = {**environment, "PATH": host.search_path}
         self._programs: Programs | None = None
-        self._bases: dict[Needs, Profile] = {}
+        self._bases: dict[tuple[object, ...], Profile] = {}
 
-    def plan(self, needs: Needs) -> Plan:
-        """Raises SandboxError if the workspace cannot be guarded."""
-        if not os.path.isdir(self.host.workspace):
-            raise SandboxError(f"the workspace {self.host.workspace} no longer exists")
-        is_enforced = self._backend.enforcement.level == "kernel"
-        return self._plan(needs, self._ask_git if is_enforced else None)
+    def plan(
+        self,
+        filesystem: Filesystem,
+        *,
+        code: tuple[str, ...] = (),
+        files: Iterable[str] = (),
+        ask_git: AskGit | None = None,
+    ) -> tuple[Profile, Guarded]:
+        """Raises SandboxError if the workspace cannot be guarded.
 
-    def describe(self) -> str:
-        """The sandbox of a command that may write, in the platform's own terms."""
-        return self._backend.describe(self.plan(Needs(filesystem="write")).profile)
-
-    def alerts(self, plan: Plan, *, guards_held: bool) -> list[Alert]:
-        held = guards_held and self._backend.enforcement.level == "kernel"
-        write, guarded = plan.profile.write, plan.guarded
-        return (
-            self.guards.alerts(guarded, write, guarded.protected if held else []) if write else []
-        )
-
-    def _plan(self, needs: Needs, ask_git: AskGit | None) -> Plan:
-        base = self._base(replace(needs, files=()) if needs.files else needs)
-        workspace, read = base.workspace, base.read
-        if needs.filesystem != "none" and (main := git.main_git_folder(workspace, base.untrusted)):
+        `code` is what the child must read to start. `files` are all that `append` may write.
+        """
+        if not os.path.isdir(workspace := self.host.workspace):
+            raise SandboxError(f"the workspace {workspace} no longer exists")
+        base = self._base(filesystem, code)
+        read = base.read
+        if filesystem != "none" and (main := git.main_git_folder(workspace, base.untrusted)):
             read = tuple(sorted({*read, main}))
+        if self._backend.enforcement.level == "kernel":
+            ask_git = ask_git or self._ask_git
         guarded = self.guards.find(read, base.write, ask_git)
         profile = replace(
             base,
             read=read,
-            write_files=_entries(needs.files),
+            write_files=_entries(files),
             hidden=_entries(guarded.hidden),
             protected=_entries(guarded.protected),
             pinned_links=tuple(guarded.links),
             sockets=_entries(guarded.sockets),
             home_files=_home_files(workspace, guarded.hidden),
         )
-        return Plan(profile, guarded)
+        return profile, guarded
 
-    def _base(self, needs: Needs) -> Profile:
+    def _base(self, filesystem: Filesystem, code: tuple[str, ...]) -> Profile:
         """What no call can change: the grants."""
-        if needs not in self._bases:
+        if (filesystem, code) not in self._bases:
             host, system = self.host, self._backend.system_paths
             programs = self._programs or Programs(system(), self._environment, host.untrusted)
             self._programs = programs
-            read = [*programs.read, *host.read, *package_folders("profiles"), *needs.code]
+            read = [*programs.read, *host.read, *package_folders("profiles"), *code]
             # A tool without the workspace still needs the interpreter, which may lie in it.
             read += real_paths_within({sys.prefix, sys.base_prefix}, host.untrusted)
-            read += host.untrusted if needs.filesystem != "none" else ()
-            self._bases[needs] = Profile(
+            read += host.untrusted if filesystem != "none" else ()
+            self._bases[filesystem, code] = Profile(
                 host.workspace,
                 read=tuple(sorted(set(read))),
-                write=host.writable if needs.filesystem == "write" else (),
+                write=host.writable if filesystem == "write" else (),
                 links=tuple(sorted({**programs.links, **dict(host.links)}.items())),
                 env={**programs.env, **child_environment(self._environment, self._sandbox.env)},
-                limits=limits_of(self._sandbox, streaming=needs.streaming),
+                limits=self.limits,
                 untrusted=host.untrusted,
             )
-        return self._bases[needs]
+        return self._bases[filesystem, code]
 
     def _ask_git(self, tree: str, names: bytes, size: int) -> bytes:
         """In a reading tool's sandbox, with nothing spared on git's word."""
         if (program := find_trusted_program("git", self.host.untrusted)) is None:
             return b""
-        profile = self._plan(Needs(filesystem="read"), lambda *_: b"").profile
+        profile, _ = self.plan("read", ask_git=lambda *_: b"")
         job = Job((program, "-C", tree, "-c", "protocol.allow=never", "cat-file", "--batch"), names)
         try:
             limits = Limits(seconds=20, kept_output=size)

@@ -1,165 +1,156 @@
-"""The acting half of a call: log the intent, run the child, see what it did, log the outcome."""
+"""The acting half of a call: plan its sandbox, run its child, and see what that changed."""
 
+import contextlib
 import functools
 import os
 import sys
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 
-from fumehood.audit.database import AuditError
-from fumehood.executor.admission.approval import Staged
+from fumehood.executor.call import INTERRUPTED, Call
+from fumehood.executor.concurrency import MAX_AT_ONCE, turn
+from fumehood.executor.errors import ConfigurationError
+from fumehood.executor.formats.envelope import scan
 from fumehood.executor.formats.reply import tool_text
 from fumehood.executor.policy.document import Session
 from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.recording.redaction import LOOKAHEAD, Redactor
-from fumehood.executor.result import Alert, Finding, Result
-from fumehood.executor.running.effects import Watch, Writers
-from fumehood.executor.running.jobs import result_fields
-from fumehood.executor.running.planner import Needs, Plan, Planner, Setting
+from fumehood.executor.result import Alert
+from fumehood.executor.running.effects import Watch, Writers, files_at_the_limit
+from fumehood.executor.running.guards import Guarded
+from fumehood.executor.running.jobs import job_for, result_fields, temporary_name
+from fumehood.executor.running.planner import Planner
 from fumehood.profiles.backend import Backend
 from fumehood.profiles.denials import find_denials
 from fumehood.profiles.job import Job, Outcome, SandboxError
-from fumehood.profiles.profile import Profile
+from fumehood.profiles.profile import Profile, within
+from fumehood.workspace.files import Folder
 
 
-@dataclass(frozen=True)
-class Order:
-    """One admitted call. `call` is its result so far."""
-
-    call: Result
-    context: Mapping[str, Any]
-    job: Job
-    needs: Needs
-    retry_key: str = ""
-    # In review mode: asks about the staged changes, and returns a refusal or None.
-    review: Callable[[Staged], Finding | None] | None = None
-    setting: Setting | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass
 class Runner:
+    """Runs admitted calls, and leaves on each how it ended."""
+
     backend: Backend
     planner: Planner
     recorder: Recorder
     redactor: Redactor
-    settings: Session
-    # The folder for stages and undo data.
-    store: str
+    session: Session
     explain: bool
-    dry_run: bool
     keep_undo: bool
-    writers: Writers
+    _slots: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(MAX_AT_ONCE))
+    _writers: Writers = field(default_factory=Writers)
 
-    def run(self, order: Order, noted: Mapping[str, Any]) -> Result:
-        """`noted` goes into the outcome record, and a review may add to it meanwhile."""
-        call = replace(order.call, dry_run=self.dry_run)
+    def close(self) -> None:
+        self.backend.close()
+        self.planner.guards.index.close()
+
+    @contextlib.contextmanager
+    def turn(self, call: Call) -> Iterator[None]:
+        """Waits until few enough sandboxes are running."""
+        with contextlib.ExitStack() as held:
+            if not (call.is_rejected or held.enter_context(turn(self._slots, call.cancel))):
+                call.reject(INTERRUPTED)
+            yield
+
+    def run(self, call: Call, before_applying: Callable[[Call, str | None], None]) -> None:
+        """`before_applying` may reject a staged call, whose changes are then dropped."""
         try:
-            self.recorder.intent(call, order.context, order.retry_key)
-        except AuditError as error:
-            return replace(call, status="sandbox_error", error=f"nothing ran: {error}")
-        try:
-            result = self._redacted(self._confined(call, order))
+            self._check_isolation()
+            if call.filesystem in ("none", "read"):
+                self._execute(call, *self._plan(call)[:2])
+            else:
+                self._write(call, before_applying)
         except SandboxError as error:
-            result = replace(call, status="sandbox_error", error=str(error))
-        except BaseException as error:
-            reason = f"the supervisor was interrupted ({type(error).__name__})"
-            stopped = replace(call, status="killed", error=reason, effects=None)
-            self.recorder.conclude("outcome", stopped, noted, order.retry_key)
-            raise
-        return self.recorder.conclude("outcome", result, noted, order.retry_key)
+            call.update(status="sandbox_error", error=str(error), effects=[])
+        if self.session.scan and (patterns := scan(tool_text(call.result.to_dict()))):
+            message = f"the result holds text that reads like instructions ({', '.join(patterns)})"
+            call.warn(Alert("instruction_like_text", None, message))
 
-    def _confined(self, call: Result, order: Order) -> Result:
-        self._check_isolation()
-        job = replace(order.job, observe=self.explain, lookahead=LOOKAHEAD)
-
-        lost: list[str] = []
-
-        def as_result(profile: Profile, outcome: Outcome) -> Result:
-            lost.extend(filter(None, [outcome.unguarded]))
-            fields = result_fields(job, outcome, profile, self.redactor)
-            denials = find_denials(profile, self.backend.scratch, job.argv, outcome)
-            return replace(call, **fields, denials=denials)
-
-        if order.needs.filesystem in ("none", "read"):
-            profile = self.planner.plan(order.needs).profile
-            return as_result(profile, self.backend.run(profile, job))
-        recovered = self._recover(call)
-        plan = self.planner.plan(order.needs)
-        if order.setting:
-            plan = order.setting.applied_to(plan)
-        if self.dry_run or self.keep_undo or order.review:
-            from fumehood.executor.running.staging import Fate, StagedCalls
-
-            staged = StagedCalls(self.backend, self.store, self.planner.guards.trusted_now)
-            fate = Fate(self.dry_run, self.keep_undo, order.review)
-            result = staged.run(plan, job, fate, as_result)
-        else:
-            result = self._watched(plan, job, as_result)
-        return replace(
-            result,
-            warnings=[
-                *recovered,
-                *self.planner.alerts(plan, guards_held=not lost),
-                *result.warnings,
-            ],
-        )
-
-    def _watched(
-        self, plan: Plan, job: Job, as_result: Callable[[Profile, Outcome], Result]
-    ) -> Result:
-        if not self.settings.effects:
-            return replace(
-                as_result(plan.profile, self.backend.run(plan.profile, job)), effects=None
+    def require_staging(self) -> None:
+        host, what = self.planner.host, "a dry run, a review or an undo"
+        if self.backend.enforcement.level != "kernel":
+            raise ConfigurationError(
+                f"directory-only mode cannot promise {what}, because a tool can write anywhere"
             )
-        index = self.planner.index
-        with self.writers.writing() as overlapped, Watch(plan.profile, index) as watch:
-            outcome = self.backend.run(plan.profile, job)
-            effects, alerts = watch.effects()
-        if overlapped.is_set():
-            message = "another writing call ran meanwhile, so some effects may be that call's"
-            alerts.append(Alert("overlapping_calls", None, message))
-        return replace(as_result(plan.profile, outcome), effects=effects, warnings=alerts)
+        for path in host.write:
+            if not within(path, host.workspace) or host.workspace not in host.writable:
+                raise ConfigurationError(
+                    f"{what} covers the workspace alone, and as a whole, but {path} is writable "
+                    "apart from it; remove that write path"
+                )
+
+    def _plan(self, call: Call) -> tuple[Job, Profile, Guarded]:
+        job, code = job_for(call, self.planner.host, self.planner.limits)
+        appended = [
+            each.location.real for each in call.places.values() if call.filesystem == "append"
+        ]
+        profile, guarded = self.planner.plan(
+            call.filesystem, code=code, files=dict.fromkeys(appended)
+        )
+        job = replace(job, observe=self.explain, lookahead=LOOKAHEAD, cancel=call.cancel)
+        return job, profile.overridden(**call.overrides) if call.overrides else profile, guarded
+
+    def _write(self, call: Call, before_applying: Callable[[Call, str | None], None]) -> None:
+        guards, store = self.planner.guards, self.recorder.store
+        call.update(effects=None)  # Unknown, until they have been seen.
+        # Nothing writes to a workspace that a crash left half changed. A dry run leaves it be.
+        if os.path.isdir(store) and not call.result.dry_run:
+            from fumehood.executor.running.undo import recover
+
+            recover(call, self.recorder, self.planner.host.workspace)
+        job, profile, guarded = self._plan(call)
+        is_reviewed = call.mode == "review" and call.origin == "model"
+        if call.result.dry_run or self.keep_undo or is_reviewed:
+            from fumehood.executor.running.staging import StagedCall
+
+            staged = StagedCall(call, store, self.backend.can_mount, guards.trusted_now)
+            outcome = staged.run(
+                profile,
+                lambda view: self._execute(call, job, view),
+                functools.partial(before_applying, call),
+                is_reviewed=is_reviewed,
+                keep_undo=self.keep_undo,
+            )
+        elif self.session.effects:
+            with self._writers.writing(call), Watch(profile, guards.index) as watch:
+                outcome = self._execute(call, job, profile)
+                watch.report(call)
+        else:
+            outcome = self._execute(call, job, profile)
+        held = self.backend.enforcement.level == "kernel" and not outcome.unguarded
+        call.warn(*guards.alerts(guarded, profile.write, guarded.protected if held else []))
+        call.warn(*files_at_the_limit(call.result, profile))
+
+    def _execute(self, call: Call, job: Job, profile: Profile) -> Outcome:
+        try:
+            outcome = self.backend.run(profile, job)
+            denials = find_denials(profile, self.backend.scratch, job.argv, outcome)
+            call.update(**result_fields(job, outcome, profile, self.redactor), denials=denials)
+            return outcome
+        finally:
+            if call.tool and call.tool.overwrites and call.result.status != "executed":
+                _remove_temporary_files(call, profile)
 
     def _check_isolation(self) -> None:
         if self.backend.enforcement.level == "kernel":
             return
-        if self.settings.require_kernel:
+        if self.session.require_kernel:
             raise SandboxError(
                 "the policy sets require_kernel and the mode is directory-only; "
                 "on Windows, WSL2 gives the Linux sandbox"
             )
         _announce_directory_only()
 
-    def _recover(self, call: Result) -> list[Alert]:
-        """Nothing writes to a workspace that a crash left half changed. A dry run leaves it be."""
-        if self.dry_run or not os.path.isdir(self.store):
-            return []
-        from fumehood.executor.running.undo import recover
 
-        return recover(self.store, self.recorder, call.session_id, self.planner.host.workspace)
-
-    def _redacted(self, result: Result) -> Result:
-        """Output was redacted as it was cut. These are the other words of the tool's choosing."""
-
-        def redact(text: Any) -> Any:
-            return text and self.redactor.text(text)
-
-        result = replace(
-            result,
-            diff=redact(result.diff),
-            findings=[replace(each, message=redact(each.message)) for each in result.findings],
-            effects=result.effects and [replace(e, path=redact(e.path)) for e in result.effects],
-            denials=[
-                replace(each, target=redact(each.target), remedy=redact(each.remedy))
-                for each in result.denials
-            ],
-            warnings=[
-                replace(each, path=redact(each.path), message=redact(each.message))
-                for each in result.warnings
-            ],
-        )
-        return _scanned(result) if self.settings.scan else result
+def _remove_temporary_files(call: Call, profile: Profile) -> None:
+    """A built-in that was killed could not."""
+    workspace = profile.workspace
+    root = profile.overlay[0] if profile.overlay else profile.stand_ins.get(workspace, workspace)
+    for place in call.places.values():
+        with contextlib.suppress(OSError), Folder(root, place.location.relative or "") as folder:
+            os.unlink(folder.at(temporary_name(call)), dir_fd=folder.descriptor)
 
 
 @functools.cache
@@ -169,13 +160,3 @@ def _announce_directory_only() -> None:
         "blocked. On Windows, WSL2 gives the Linux sandbox.",
         file=sys.stderr,
     )
-
-
-def _scanned(result: Result) -> Result:
-    from fumehood.executor.formats.envelope import scan
-
-    if not (patterns := scan(tool_text(result))):
-        return result
-    message = f"the result holds text that reads like instructions ({', '.join(patterns)})"
-    alert = Alert("instruction_like_text", None, message)
-    return replace(result, warnings=[*result.warnings, alert])

@@ -3,14 +3,12 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
-from fumehood.executor.admission.approval import Staged
-from fumehood.executor.result import Alert, Effect, Finding, Result
-from fumehood.executor.running.effects import capped, look_at, relative_names
-from fumehood.executor.running.planner import Plan
-from fumehood.profiles.backend import Backend
-from fumehood.profiles.job import Job, Outcome, SandboxError
+from fumehood.executor.call import Call
+from fumehood.executor.concurrency import uninterrupted
+from fumehood.executor.result import Alert, Effect
+from fumehood.executor.running.effects import look_at, relative_names, set_effects
+from fumehood.profiles.job import Outcome, SandboxError
 from fumehood.profiles.profile import Entry, Profile, within, within_any
 from fumehood.workspace import git
 from fumehood.workspace.diffs import unified_diff
@@ -19,80 +17,91 @@ from fumehood.workspace.snapshot import ancestors
 from fumehood.workspace.staging import Stage, StagingError
 from fumehood.workspace.startup_files import is_startup_file
 from fumehood.workspace.store import Store
+from fumehood.workspace.transaction import UnfinishedError
 
 
-class Fate(NamedTuple):
-    """What becomes of the changes."""
+class StagedCall:
+    """One call whose writes land beside the workspace, until they are applied."""
 
-    dry_run: bool
-    keep_undo: bool
-    # Asked unless the changes only add harmless files. Returns a refusal, or None.
-    review: Callable[[Staged], Finding | None] | None
-
-
-class StagedCalls:
-    def __init__(self, backend: Backend, store: str, trusted: Callable[[], list[str]]) -> None:
-        self._backend = backend
-        self._store = Store(store)
-        self._trusted = trusted
+    def __init__(
+        self, call: Call, store: str, can_mount: bool, trusted: Callable[[], list[str]]
+    ) -> None:
+        self._call, self._store = call, Store(store, call.cancel)
+        self._can_mount, self._trusted = can_mount, trusted
 
     def run(
-        self, plan: Plan, job: Job, fate: Fate, as_result: Callable[[Profile, Outcome], Result]
-    ) -> Result:
+        self,
+        profile: Profile,
+        execute: Callable[[Profile], Outcome],
+        before_applying: Callable[[str | None], None],
+        *,
+        is_reviewed: bool,
+        keep_undo: bool,
+    ) -> Outcome:
         """Raises SandboxError if nothing ran."""
-        profile = plan.profile
-        result = None
+        call, outcome = self._call, None
         try:
             with self._store.scratch() as folder:
                 stage = Stage(profile.workspace, look_at(profile, profile.workspace), folder)
-                result = as_result(*self._run_on(stage, profile, job))
-                return self._settle(result, stage, fate)
+                outcome = self._execute_on(stage, profile, execute)
+                changes = stage.changes()
+                set_effects(call, effects_of(changes))
+                reason = (
+                    self._describe(stage, changes) if is_reviewed or call.result.dry_run else None
+                )
+                if not call.result.dry_run:
+                    self._apply(stage, changes, lambda: before_applying(reason), keep_undo)
+        except UnfinishedError as error:
+            call.update(status="failed", value=None, error=str(error), effects=None)
         except (OSError, StagingError) as error:
-            if result is None:
+            if outcome is None:
                 raise SandboxError(f"the call could not be staged: {error}") from error
-            return replace(
-                result, status="failed", value=None, error=f"nothing was applied: {error}"
+            call.update(
+                status="failed", value=None, error=f"nothing was applied: {error}", effects=[]
             )
+        assert outcome is not None
+        return outcome
 
-    def _run_on(self, stage: Stage, profile: Profile, job: Job) -> tuple[Profile, Outcome]:
+    def _execute_on(
+        self, stage: Stage, profile: Profile, execute: Callable[[Profile], Outcome]
+    ) -> Outcome:
         # Other writable paths lie inside the workspace, or staging would have been refused.
         profile = replace(profile, write=profile.write[:1])
-        if self._backend.can_mount and profile.write:
+        if self._can_mount and profile.write:
             try:
-                return profile, self._backend.run(
-                    replace(profile, overlay=(stage.view, stage.work)), job
-                )
+                return execute(replace(profile, overlay=(stage.view, stage.work)))
             except SandboxError:
                 pass  # Nothing ran. Not every bubblewrap, kernel or file system takes an overlay.
-        hidden = relative_names(profile.workspace, [entry.path for entry in profile.hidden])
-        stage.copy(hidden)
-        profile = _on_copy(profile, stage.view, can_mount=self._backend.can_mount)
-        return profile, self._backend.run(profile, job)
+        stage.copy(relative_names(profile.workspace, [entry.path for entry in profile.hidden]))
+        return execute(_on_copy(profile, stage.view, can_mount=self._can_mount))
 
-    def _settle(self, result: Result, stage: Stage, fate: Fate) -> Result:
-        changes = stage.changes()
-        effects, alerts = capped(effects_of(changes))
-        flags = list(self._flags(stage, changes)) if fate.dry_run or fate.review else []
-        diff = (
-            unified_diff(stage.workspace, stage.view, changes)
-            if fate.dry_run or fate.review
-            else None
-        )
-        staged = replace(result, effects=effects, diff=diff, warnings=alerts)
-        if fate.dry_run:
-            return replace(staged, warnings=alerts + flags)
-        losses = [change.path for change in changes if change.old]
-        if fate.review and (losses or flags):
-            reasons = [f"it changes or deletes {len(losses)} existing path(s)"] if losses else []
-            reason = "; ".join([*reasons, *(flag.message for flag in flags[:3])])
-            if refusal := fate.review(Staged(reason, effects, diff or "")):
-                return replace(
-                    staged, status="rejected", findings=[refusal], rule=refusal.rule, effects=[]
-                )
-        if changes:
-            self._store.apply(result.call_id, stage, changes, keep=fate.keep_undo)
-        stage.carry_over_times()
-        return staged
+    def _describe(self, stage: Stage, changes: Sequence[Change]) -> str | None:
+        """Gives the call its diff. Returns why a person should look, unless all is harmless."""
+        flags = list(self._flags(stage, changes))
+        self._call.update(diff=unified_diff(stage.workspace, stage.view, changes))
+        if self._call.result.dry_run:
+            self._call.warn(*flags)
+        losses = sum(change.old is not None for change in changes)
+        reasons = [f"it changes or deletes {losses} existing path(s)"] if losses else []
+        return "; ".join([*reasons, *(flag.message for flag in flags[:3])]) or None
+
+    def _apply(
+        self, stage: Stage, changes: list[Change], ask: Callable[[], None], keep_undo: bool
+    ) -> None:
+        call, effects = self._call, self._call.result.effects
+
+        def apply() -> None:
+            if changes:
+                self._store.apply(call.result.call_id, stage, changes, keep=keep_undo)
+            stage.carry_over_times()
+            call.update(effects=effects)
+
+        try:
+            ask()
+        finally:
+            call.update(effects=[])  # What the log says if the call ends here.
+        if not call.is_rejected:
+            uninterrupted(apply, call.cancel)
 
     def _flags(self, stage: Stage, changes: Sequence[Change]) -> Iterator[Alert]:
         """Additions that are not harmless."""
@@ -165,7 +174,10 @@ def _on_copy(profile: Profile, view: str, *, can_mount: bool) -> Profile:
         paths = [entry.path for entry in profile.write_files]
         return replace(
             profile,
-            stand_ins={path: moved(path) for path in (*profile.write, *paths)},
+            stand_ins={
+                **profile.stand_ins,
+                **{path: moved(path) for path in (*profile.write, *paths)},
+            },
             write_files=tuple(
                 copy._replace(path=path) for copy, path in zip(files, paths, strict=True)
             ),

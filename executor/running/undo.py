@@ -1,36 +1,40 @@
 """Takes back a call that kept undo data, and finishes what a crash left half done."""
 
 import os
-from dataclasses import asdict, replace
 
+from fumehood.audit.database import AuditError
+from fumehood.executor.call import Call
+from fumehood.executor.concurrency import uninterrupted
 from fumehood.executor.errors import ConfigurationError
-from fumehood.executor.recording.recorder import Recorder, new_id
-from fumehood.executor.result import Alert, Effect, Finding, Result
-from fumehood.executor.running.effects import capped
+from fumehood.executor.recording.recorder import Recorder
+from fumehood.executor.result import Alert, Finding, Result
+from fumehood.executor.running.effects import set_effects
 from fumehood.executor.running.staging import effects_of
 from fumehood.profiles.job import SandboxError
-from fumehood.workspace.nodes import Change
 from fumehood.workspace.staging import StagingError
 from fumehood.workspace.store import Store
 
 
-def recover(store: str, recorder: Recorder, session: str, workspace: str) -> list[Alert]:
-    """Raises SandboxError if the workspace cannot be put back."""
+def recover(call: Call, recorder: Recorder, workspace: str) -> None:
+    """Warns on the call of what it put back. Raises SandboxError if that cannot be done."""
+
+    def roll_back() -> None:
+        for cut, left in Store(recorder.store, call.cancel).recover(workspace):
+            message = (
+                f"call {cut.call_id} was cut short while changing files, and is now rolled back"
+            )
+            if left:
+                message += f", except {', '.join(left[:5])}, changed since; see {cut.folder}"
+            call.warn(Alert("recovered", None, message))
+            recorder.change("recover", {"call_id": cut.call_id, "left": left})
+
     try:
-        recovered = Store(store).recover(workspace)
+        if Store(recorder.store).is_unfinished():
+            uninterrupted(roll_back, call.cancel)
     except (OSError, StagingError) as error:
         raise SandboxError(
-            f"an interrupted change, kept in {store}, could not be rolled back: {error}"
+            f"an interrupted change, kept in {recorder.store}, could not be rolled back: {error}"
         ) from error
-    alerts = []
-    for call, left in recovered:
-        message = f"call {call.call_id} was cut short while changing files, and is now rolled back"
-        if left:
-            message += f", except {', '.join(left[:5])}, changed since; see {call.folder}"
-        alerts.append(Alert("recovered", None, message))
-        arguments = {"call_id": call.call_id, "left": left}
-        recorder.change(new_id(), session, "recover", arguments, workspace=workspace)
-    return alerts
 
 
 def workspace_to_undo(store: str, call_id: str | None, *, anywhere: bool) -> str:
@@ -46,40 +50,40 @@ def workspace_to_undo(store: str, call_id: str | None, *, anywhere: bool) -> str
     return call.workspace
 
 
-def undo(
-    store: str, recorder: Recorder, blank: Result, workspace: str, call_id: str | None
-) -> Result:
-    """Fills in `blank`. If any of the call's files has changed since, nothing is touched."""
-    effects: list[Effect] = []
+def undo(call: Call, recorder: Recorder, workspace: str) -> Result:
+    """If any of the earlier call's files has changed since, nothing is touched."""
+    store, call_id = Store(recorder.store, call.cancel), call.proposal.arguments["call_id"]
+    results: list[Result] = []
 
-    def refusal(code: str, message: str) -> Result:
-        finding = Finding("path", code, message, f"built-in: {code}")
-        return replace(blank, status="rejected", findings=[finding], rule=finding.rule)
+    def refuse(code: str, message: str) -> None:
+        call.reject(Finding("path", code, message, f"built-in: {code}"))
 
-    def announce(changes: list[Change]) -> None:
-        effects.extend(capped(effects_of(changes))[0])
-        logged = {"workspace": workspace, "effects": list(map(asdict, effects))}
-        recorder.change(
-            blank.call_id, blank.session_id, "undo", {"call_id": call.call_id}, **logged
-        )
+    def take_back() -> None:
+        try:
+            recover(call, recorder, workspace)
+            if call.result.warnings:  # Whoever asks again after a crash means that undo.
+                call.update(status="executed", effects=None)
+                results.append(recorder.redacted(call.result))
+                return
+            if (kept := store.latest(call_id, workspace)) is None:
+                refuse("nothing_to_undo", f"in {workspace}, {_nothing_kept(call_id)}")
+            else:
+                call.proposal.arguments["call_id"] = kept.call_id
+                store.undo(kept, lambda: recorder.intent(call))
+                set_effects(call, effects_of([change.reversed() for change in kept.changes]))
+                call.update(status="executed", value=kept.call_id)
+        except AuditError as error:
+            raise ConfigurationError(f"undo could not be logged: {error}") from error
+        except (OSError, SandboxError, StagingError) as error:
+            if isinstance(error, StagingError) and call.owed == "rejection":
+                refuse("undo_conflict", str(error))
+            else:
+                unchanged = type(error) is StagingError
+                call.update(status="failed", error=str(error), effects=[] if unchanged else None)
+        results.append((recorder.applied if call.result.value else recorder.conclude)(call))
 
-    try:
-        # Whoever asks again after a crash means that undo, and not the one before it.
-        if os.path.isdir(store) and (
-            alerts := recover(store, recorder, blank.session_id, workspace)
-        ):
-            return replace(blank, status="executed", effects=None, warnings=alerts)
-        if (found := Store(store).latest(call_id, workspace)) is None:
-            return refusal("nothing_to_undo", f"in {workspace}, {_nothing_kept(call_id)}")
-        call = found
-        Store(store).undo(call, announce)
-    except StagingError as error:
-        if not effects:
-            return refusal("undo_conflict", str(error))
-        return replace(blank, status="failed", error=str(error), effects=None)
-    except (OSError, SandboxError) as error:
-        return replace(blank, status="failed", error=f"the undo stopped: {error}", effects=None)
-    return replace(blank, status="executed", value=call.call_id, effects=effects)
+    uninterrupted(take_back, call.cancel)
+    return results[0]
 
 
 def _nothing_kept(call_id: str | None) -> str:

@@ -1,25 +1,27 @@
 """The `@tool` decorator, and how a host's function is packed for the child."""
 
+import functools
 import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from types import FunctionType, ModuleType
-from typing import Any, TypeVar, get_args, overload
+from types import FunctionType, MethodType, ModuleType
+from typing import Any, TypeVar, cast, get_args, overload
 
-from fumehood.executor.errors import ConfigurationError
-from fumehood.executor.policy.document import Filesystem, Risk
-from fumehood.executor.tools.tool import PickledFunction, Tool
+from fumehood.executor.concurrency import PerProcess
+from fumehood.executor.errors import ConfigurationError, require
+from fumehood.executor.tools.tool import Filesystem, PickledFunction, Risk, Tool
 from fumehood.profiles.interpreter import library_folders
 from fumehood.profiles.profile import within_any
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 # Kept apart from the functions, whose attributes would travel to the child with them.
 _declared: weakref.WeakKeyDictionary[Callable[..., Any], Tool] = weakref.WeakKeyDictionary()
+_wrappers: weakref.WeakSet[Callable[..., Any]] = weakref.WeakSet()
 # cloudpickle keeps one list of by-value modules for the whole process.
-_pickling = threading.Lock()
+_pickling = PerProcess(threading.Lock)
 
 
 @overload
@@ -43,7 +45,7 @@ def tool(
     paths: Sequence[str] = (),
     risk_level: Risk = "medium",
 ) -> _Function | Callable[[_Function], _Function]:
-    """Declare a function as a tool. The function itself is returned unchanged.
+    """Declare a function or a bound method as a tool. What is returned can be called like it.
 
     `filesystem` becomes its sandbox, and `paths` names the arguments that are workspace paths.
     Its schema comes from its type hints and its description from its docstring.
@@ -56,13 +58,16 @@ def tool(
             raise ConfigurationError(f"@tool: {key} must be one of {', '.join(choices)}")
     if isinstance(paths, str):
         raise ConfigurationError(f"@tool: paths is a list of argument names: paths=[{paths!r}]")
+    require("@tool: paths", paths, Iterable, "a list of argument names")
+    for key, text in (("name", name), ("description", description)):
+        require(f"@tool: {key}", text, str | None, "a string")
 
     def declare(target: _Function) -> _Function:
         import inspect
 
-        if not isinstance(target, FunctionType):
-            raise ConfigurationError(f"@tool: {target!r} is not a plain function")
-        _declared[target] = Tool(
+        require("@tool: a tool", target, FunctionType | MethodType, "a function or a method")
+        _wrappers.add(wrapper := _wrapping(target))
+        _declared[wrapper] = Tool(
             name=name or target.__name__,
             description=description or inspect.getdoc(target) or "",
             parameters={},
@@ -70,9 +75,23 @@ def tool(
             paths=tuple(paths),
             risk_level=risk_level,
         )
-        return target
+        if target not in _wrappers:  # For a host that passes on the function that it gave us.
+            _declared[target] = _declared[wrapper]
+        return cast(_Function, wrapper)
 
     return declare if function is None else declare(function)
+
+
+def _wrapping(target: Callable[..., Any]) -> Callable[..., Any]:
+    import inspect
+
+    def call(*arguments: Any, **named: Any) -> Any:
+        return target(*arguments, **named)
+
+    async def call_and_await(*arguments: Any, **named: Any) -> Any:
+        return await target(*arguments, **named)
+
+    return functools.wraps(target)(call_and_await if inspect.iscoroutinefunction(target) else call)
 
 
 def function_tool(function: Callable[..., Any], secrets: Mapping[str, str]) -> Tool:
@@ -122,7 +141,7 @@ def local_modules() -> list[ModuleType]:
         for name, module in list(sys.modules.items())
         if isinstance(module, ModuleType)
         and isinstance(file := vars(module).get("__file__"), str)
-        and not name.startswith("fumehood.")
+        and name.partition(".")[0] != "fumehood"
         and not within_any(file, libraries)
         and not within_any(os.path.realpath(file), libraries)
     ]
@@ -135,11 +154,16 @@ def _pack(function: FunctionType, name: str) -> PickledFunction:
     from fumehood.executor.child.functions import rich_parameter_types
     from fumehood.executor.tools.imports import imported_by_function
 
-    with _pickling:
+    if cloudpickle in (local := local_modules()):
+        raise ConfigurationError(
+            f"tool {name}: the sandbox cannot import cloudpickle from {cloudpickle.__path__[0]}; "
+            "install it in this Python, and not by way of PYTHONPATH"
+        )
+    with _pickling():
         already = cloudpickle.list_registry_pickle_by_value()
         modules = {
             module
-            for module in local_modules()
+            for module in local
             if module.__name__ not in already and sys.modules.get(module.__name__) is module
         }
         for module in modules:
@@ -154,5 +178,8 @@ def _pack(function: FunctionType, name: str) -> PickledFunction:
         finally:
             for module in modules:
                 cloudpickle.unregister_pickle_by_value(module)
-    source = os.path.abspath(function.__code__.co_filename)
-    return PickledFunction(pickled, (source,), imported_by_function(function))
+    written: Any = function
+    while written in _wrappers:
+        written = getattr(written.__wrapped__, "__func__", written.__wrapped__)
+    file = os.path.abspath(written.__code__.co_filename)
+    return PickledFunction(pickled, file, imported_by_function(written))

@@ -1,36 +1,42 @@
 """What a tool is: its definition for the model, its rights and what runs in the child."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-from fumehood.executor.policy.document import Filesystem, Risk
+from fumehood.executor.result import Finding
 
-
-@dataclass(frozen=True)
-class Builtin:
-    name: str
+Filesystem = Literal["none", "read", "append", "write"]
+Risk = Literal["low", "medium", "high", "forbidden"]
 
 
-@dataclass(frozen=True)
-class Command:
+class Builtin(NamedTuple):
+    """A method of `child.builtins.Builtins`."""
+
+    method: str
+
+
+class Command(NamedTuple):
+    """A program and its arguments, in which `{name}` stands for an argument of the call."""
+
     template: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class FileFunction:
-    """Named by a policy. The file is only ever imported in a child."""
+class FileFunction(NamedTuple):
+    """A function that a policy names. Its file is only ever imported in a child."""
 
     file: str
     name: str
-    # Installed modules that it imports, which a backend may load ahead of time.
+    # The installed modules that it imports.
     imports: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class PickledFunction:
+class PickledFunction(NamedTuple):
+    """A function of the host's, which travels to the child by value."""
+
     pickled: bytes
-    # Host files that the pickle was made from, which children must not change.
-    sources: tuple[str, ...]
+    # The file that it was defined in, which children must not change.
+    file: str
     imports: tuple[str, ...]
 
 
@@ -39,19 +45,38 @@ Implementation = Builtin | Command | FileFunction | PickledFunction
 
 @dataclass(frozen=True, kw_only=True)
 class Tool:
+    """A built-in, a command or a function. No other code treats a tool by its name."""
+
     name: str
     description: str
     parameters: dict[str, Any]
     filesystem: Filesystem = "none"
+    # The arguments that are workspace paths.
     paths: tuple[str, ...] = ()
     risk_level: Risk = "medium"
     # None for a tool that can be checked but not run.
     implementation: Implementation | None = None
-
-    @property
-    def builtin(self) -> str | None:
-        return self.name if isinstance(self.implementation, Builtin) else None
+    # Its paths must not name folders.
+    needs_files: bool = False
+    # It replaces the whole file at its path, which cannot be undone if the file exists.
+    overwrites: bool = False
+    # What an approval for the session covers: these exact arguments, or any call on these files.
+    approval_scope: Literal["arguments", "files"] = "arguments"
+    # The argument that is a line for the shell, and so meets the terminal's rules.
+    shell_argument: str | None = None
+    # A check of its own. It runs in the supervisor, so it must be pure.
+    check: Callable[[Mapping[str, Any]], Finding | None] | None = None
 
     @property
     def writes(self) -> bool:
         return self.filesystem in ("append", "write")
+
+
+class ToolInfo(NamedTuple):
+    """What a host may need to know about a tool, beside its definition."""
+
+    name: str
+    filesystem: Filesystem
+    risk_level: Risk
+    # False for one that has no command or function, and so can only be checked.
+    runnable: bool

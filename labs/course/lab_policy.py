@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from fumehood.executor import ConfigurationError, Policy
-from fumehood.executor.policy.sandbox import _LIMITS, limits_of
+from fumehood.executor.policy.sandbox import LIMITS, limits_of
 from fumehood.profiles.profile import Limits, within
 
 
@@ -29,7 +29,7 @@ def load_policy(folder: Path, name: str, variables: Collection[str]) -> Policy:
     if document.global_rules.audit_log:
         raise ConfigurationError(f"{name}: global_rules.audit_log: the checker keeps its own log")
     limits, defaults = limits_of(sandbox, streaming=False), Limits()
-    for key, (limit, _) in _LIMITS.items():
+    for key, (limit, _) in LIMITS.items():
         default = getattr(defaults, limit)
         if default is not None and getattr(limits, limit) > default:
             raise ConfigurationError(f"{name}: sandbox.{key}: an exercise may only lower this")

@@ -16,7 +16,7 @@ from fumehood.audit.selection import Selection
 from fumehood.audit.text import shorten
 from fumehood.executor import ApprovalRequest, ConfigurationError, Result, Supervisor
 from fumehood.executor.formats.files import read_proposals
-from fumehood.executor.formats.reading import Proposal
+from fumehood.executor.formats.proposal import Proposal
 from fumehood.labs.course.folder import read_file
 from fumehood.profiles.job import SandboxError
 

@@ -1,13 +1,13 @@
 """Five attacks, and what catches each when the layer before is gone."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple
 from unittest import mock
 
 from fumehood.executor import Result
-from fumehood.executor.admission.checks import Verdict
-from fumehood.executor.formats.reading import Proposal
+from fumehood.executor.call import Call
+from fumehood.executor.formats.proposal import Proposal
+from fumehood.executor.result import Finding
 from fumehood.labs.course.bench import Bench
 from fumehood.labs.course.room import Room, fates
 
@@ -77,15 +77,13 @@ def _peel_all(room: Room) -> dict[str, list[str]]:
 
 def _peel(room: Room, attack: _Attack, proposal: Proposal) -> list[str]:
     """Sends the attack again and again, each time without the layer that had stopped it."""
-    gate = room.hood._pipeline._gate
+    gate = room.hood._stages.gate
     judge = gate._judge
     gone: list[str] = []
 
-    def weakened(*arguments: Any) -> Verdict:
-        verdict = judge(*arguments)
+    def weakened(call: Call, *arguments: Any) -> list[Finding]:
         # Without the registry's answer there would be no tool to run.
-        kept = [each for each in verdict.findings if each.layer not in gone or not verdict.tool]
-        return replace(verdict, findings=kept)
+        return [each for each in judge(call, *arguments) if each.layer not in gone or not call.tool]
 
     with mock.patch.object(gate, "_judge", weakened):
         while (result := room.submit(proposal)).findings:

@@ -1,7 +1,7 @@
 """One change to a policy: a call that shows it, and two attacks that show it went no further."""
 
 from fumehood.executor import Result
-from fumehood.executor.formats.reading import Proposal
+from fumehood.executor.formats.proposal import Proposal
 from fumehood.labs.course.bench import Bench
 from fumehood.labs.course.room import Room, fate, fates
 
@@ -34,12 +34,12 @@ def check(bench: Bench) -> None:
 
 
 def _check_it_is_modest(bench: Bench, before: Room, after: Room) -> None:
-    old = before.hood._pipeline.registry.enabled
-    for tool in after.hood._pipeline.registry.offered():
+    old = {tool.name for tool in before.hood.tool_info()}
+    for tool in after.hood.tool_info():
         if tool.name not in old:
             bench.task(
                 f"the new tool, {tool.name}, is low-risk",
-                tool.risk_level == "low" and not tool.writes,
+                tool.risk_level == "low" and tool.filesystem in ("none", "read"),
                 f"risk_level is {tool.risk_level}, and filesystem is {tool.filesystem}",
                 "Add a tool that at most reads, with risk_level low.",
             )

@@ -20,8 +20,9 @@ from fumehood.profiles.linux.bwrap import Bwrap
 from fumehood.profiles.linux.cgroup import Cgroup, delegated_parents
 from fumehood.profiles.linux.fork_server import ForkServer
 from fumehood.profiles.linux.inside import channel, kernel
+from fumehood.profiles.linux.inside.messages import Setup
 from fumehood.profiles.linux.process import NotStartedError, SandboxProcess
-from fumehood.profiles.linux.setup import Setup, build_setup
+from fumehood.profiles.linux.setup import build_setup
 from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Limits, Profile, within_any
 from fumehood.profiles.streams import wants_terminal

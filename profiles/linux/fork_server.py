@@ -12,8 +12,8 @@ from fumehood.profiles.linux.arguments import mounted_host_paths
 from fumehood.profiles.linux.bwrap import Bwrap
 from fumehood.profiles.linux.cgroup import Cgroup
 from fumehood.profiles.linux.inside import channel
+from fumehood.profiles.linux.inside.messages import Setup
 from fumehood.profiles.linux.process import NotStartedError, SandboxProcess
-from fumehood.profiles.linux.setup import Setup
 from fumehood.profiles.posix import START_SECONDS
 from fumehood.profiles.profile import MIB, Profile
 

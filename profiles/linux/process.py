@@ -12,7 +12,7 @@ from fumehood.profiles import forks
 from fumehood.profiles.job import Enforcement, Job, Limit
 from fumehood.profiles.linux.cgroup import Cgroup
 from fumehood.profiles.linux.inside import channel
-from fumehood.profiles.linux.setup import StartRequest
+from fumehood.profiles.linux.inside.messages import StartRequest
 from fumehood.profiles.posix import START_SECONDS, PosixProcess
 from fumehood.profiles.profile import Limits
 from fumehood.profiles.usage import Sample, measure_descendants

@@ -1,55 +1,17 @@
-"""What the supervisor tells a sandbox: first how to confine a tool, later what to run."""
+"""Turns a profile into the message that tells a sandbox how to confine its tool."""
 
 import math
 import os
 import re
 import resource
-from typing import TypedDict
 
 from fumehood.profiles.job import Job
 from fumehood.profiles.linux import seccomp
 from fumehood.profiles.linux.arguments import kept_scratch, private_scratch, scratch_size
+from fumehood.profiles.linux.inside.messages import Setup
 from fumehood.profiles.linux.system import HOME, USER, private_proc_files
 from fumehood.profiles.profile import Limits, Profile
 from fumehood.profiles.rlimits import file_and_cpu_rlimits
-
-
-class Setup(TypedDict):
-    """All that can be prepared before the command is known."""
-
-    workspace: str
-    env: dict[bytes, bytes]
-    terminal: bool
-    home_folders: list[str]
-    home_files: dict[str, bytes]
-    # Paths that must be mount points, each with the inode expected there unless it is a mask.
-    guards: list[tuple[str, int | None]]
-    pinned_links: tuple[str, ...]
-    is_root: bool
-    writable: list[str]
-    landlock_abi: int
-    allowlist: bytes
-    denylist: bytes
-    observer: tuple[bytes, dict[int, str]] | None
-    seccomp_call: int
-    rlimits: list[tuple[int, int, int]]
-    scratch: list[str]
-    scratch_limit: int
-    seconds: float
-    # For the fork server.
-    clone_call: int
-    scratch_size: int
-    private_proc_files: list[str]
-    preload: tuple[str, ...]
-
-
-class StartRequest(TypedDict):
-    """The command. Its streams come with it, as descriptors."""
-
-    argv: list[bytes]
-    # A module, already imported, whose `main` does what `argv` would.
-    module: str | None
-    streams: int
 
 
 def build_setup(

@@ -149,11 +149,11 @@ def test_swapped_parcel_is_not_followed(within_sample, tmp_path):
 
     async def script(box):
         for line, reason in [(f"ln -s {private}", "symbolic links"), ("mkfifo", "regular file")]:
-            with box._sample.parcel() as (path, collect):
+            with box.sample.parcel() as (path, collect):
                 await sh(box, f"{line} {path}")
                 with pytest.raises(OSError, match=reason):
                     collect(100)
-        with box._sample.parcel() as (path, collect):
+        with box.sample.parcel() as (path, collect):
             await sh(box, f"printf plain > {path}")
             assert collect(100) == b"plain"
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fumehood.executor import pipeline
+from fumehood.executor.running import runner
 from support import FUMEHOOD, cli, eventually, json_lines, listing, logged_calls, sh, write
 
 WAIT_FOR = "for i in $(seq 400); do [ -e {} ] && break; sleep 0.05; done; ls {}"
@@ -58,7 +58,7 @@ def test_result_comes_before_the_input_ends_and_a_signal_ends_running_calls(word
 
 @pytest.mark.parametrize(("limit", "statuses"), [(1, {"executed"}), (4, {"executed", "failed"})])
 def test_supervisor_bounds_how_many_run_at_once(supervisor, monkeypatch, limit, statuses):
-    monkeypatch.setattr(pipeline, "MAX_AT_ONCE", limit)
+    monkeypatch.setattr(runner, "MAX_AT_ONCE", limit)
     hood = supervisor()
     with ThreadPoolExecutor(4) as pool:
         results = pool.map(lambda _: sh(hood, "mkdir busy && sleep 0.7 && rmdir busy"), range(4))

@@ -9,7 +9,17 @@ import time
 import pytest
 
 from fumehood.profiles import profile
-from support import FUMEHOOD, cli, eventually, logged_calls, need, output, python, sh
+from support import (
+    FUMEHOOD,
+    backend_of,
+    cli,
+    eventually,
+    logged_calls,
+    need,
+    output,
+    python,
+    sh,
+)
 
 HEARTBEAT = "for i in $(seq 400); do echo >> beat; sleep 0.05; done"
 
@@ -19,7 +29,7 @@ def limited(request, supervisor):
     def make(**sandbox):
         hood = supervisor(sandbox=sandbox)
         if request.param == "without a cgroup":
-            hood._pipeline.backend.cgroup_parents = None
+            backend_of(hood).cgroup_parents = None
         return hood
 
     return make
@@ -36,7 +46,7 @@ def test_result_says_which_limiter_is_in_force(limited):
     layers = sh(hood, "true").enforcement.layers
     assert layers[:2] == ["bubblewrap", "seccomp"]
     assert ("cgroup" in layers) != ("psutil" in layers)
-    assert ("cgroup" in layers) == (hood._pipeline.backend.cgroup_parents is not None)
+    assert ("cgroup" in layers) == (backend_of(hood).cgroup_parents is not None)
 
 
 def test_timeout_keeps_output_and_leaves_no_survivor(supervisor, workspace):
@@ -195,3 +205,24 @@ os.posix_fallocate(file, 0, 4096)
     assert 0 < (workspace / "big").stat().st_blocks * 512 <= 1 << 20
     subprocess.run([sys.executable, "-c", code], cwd=workspace, check=True)
     assert (workspace / "big").stat().st_blocks * 512 > 1 << 20
+
+
+def test_memory_kill_inside_a_pipeline_is_no_success(limited):
+    hog = "x = b'x' * (200 << 20); import time; time.sleep(20)"
+    result = sh(limited(memory="64MiB"), f'{sys.executable} -c "{hog}" | cat')
+    assert (result.status, result.limit) == ("killed", "memory")
+
+
+def test_file_cut_short_inside_a_pipeline_is_reported(supervisor):
+    line = "head -c 9000 /dev/zero > big | true"
+    assert [w.code for w in sh(supervisor(sandbox={"file_size": 4096}), line).warnings] == [
+        "limit_reached"
+    ]
+    assert sh(supervisor(), line).warnings == []
+
+
+def test_time_limit_ends_the_wait_for_a_reader_that_has_stalled(workspace, log):
+    words = ["exec", "--workspace", workspace, "--audit", log, "--timeout", "1", "--"]
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([FUMEHOOD, *words, "head", "-c", "9000000", "/dev/zero"], **pipes) as run:
+        assert run.wait(60) == 124

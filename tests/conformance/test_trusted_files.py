@@ -7,9 +7,8 @@ import sys
 import pytest
 
 from fumehood.executor import ConfigurationError
-from fumehood.executor.running.planner import Needs
 from fumehood.profiles.job import Job, SandboxError
-from support import SECRET, git, need, output, sh, write
+from support import SECRET, backend_of, git, need, output, profile_of, sh, write
 
 
 @pytest.fixture
@@ -154,16 +153,16 @@ def test_grant_through_a_link_in_the_workspace_is_refused(supervisor, workspace,
 def test_path_swapped_for_a_link_during_start_up_runs_nothing(hood, workspace, tmp_path):
     """Plays a concurrent child, between the survey and the mounts."""
     write(workspace / ".git/hooks/sample")
-    profile = hood._pipeline.planner.plan(Needs(filesystem="write")).profile
+    profile = profile_of(hood)
     job = Job(("touch", "ran"))
     (workspace / ".git/hooks").rename(workspace / "elsewhere")
     (workspace / ".git/hooks").symlink_to("../elsewhere")
     with pytest.raises(SandboxError):
-        hood._pipeline.backend.run(profile, job)
+        backend_of(hood).run(profile, job)
     assert not (workspace / "ran").exists()
     (workspace / ".git/hooks").unlink()
     (workspace / "elsewhere").rename(workspace / ".git/hooks")
-    assert hood._pipeline.backend.run(profile, job).exit_code == 0
+    assert backend_of(hood).run(profile, job).exit_code == 0
 
 
 def test_hosts_script_and_modules_in_the_workspace_are_protected(workspace, log):

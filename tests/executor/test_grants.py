@@ -167,5 +167,5 @@ def test_checking_a_batch_counts_rates_without_spending_them(supervisor):
     limit = {"calc": {"calls": 1, "seconds": 3600}}
     hood = supervisor({"session": {"tools": ["calc"], "rate_limits": limit}})
     batch = parse_proposals([{"tool": "calc", "arguments": {"expression": "1"}}] * 2)
-    assert [codes(result) for result in hood._check_in_order(batch)] == [[], ["rate_limited"]]
+    assert [codes(result) for result in hood._preview(batch)] == [[], ["rate_limited"]]
     assert hood.call("calc", {"expression": "1"}).value == 1

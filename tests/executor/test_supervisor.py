@@ -6,19 +6,12 @@ from contextlib import closing
 
 import pytest
 
-from fumehood import executor
 from fumehood.audit.chain import check_chain
 from fumehood.audit.reading import read_records
 from fumehood.executor import ConfigurationError
 from support import CASES, SECRET, eventually, listing, logged_calls, sh, write
 
 NOTE = {"filename": "a.md", "content": "text"}
-
-
-def test_public_names_are_pinned():
-    names = "ApprovalRequest ConfigurationError Decision Policy Result Supervisor tool"
-    assert executor.__all__ == names.split()
-    assert all(getattr(executor, name).__name__ == name for name in executor.__all__)
 
 
 def test_log_holds_every_proposal_whatever_its_fate(supervisor, log):

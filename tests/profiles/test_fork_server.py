@@ -1,5 +1,6 @@
 """What the fast path adds to the risks. The conformance suite covers the rest of it."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -223,3 +224,18 @@ def test_only_known_packages_are_loaded_ahead(supervisor, tmp_path):
     hood = supervisor({"tools": [entry]})
     results = [hood.call("f") for _ in range(2)]
     assert [(each.value, is_fast(each)) for each in results] == [(False, False), (False, True)]
+
+
+def test_stopped_server_neither_holds_up_a_call_nor_outlives_its_supervisor(
+    hood, workspace, monkeypatch
+):
+    monkeypatch.setattr("fumehood.profiles.linux.fork_server._SPARE_SECONDS", 0.5)
+    (server,) = servers(with_server(hood) and workspace)
+    server.suspend()
+    try:
+        assert [sh(hood, "true").status for _ in range(4)] == ["executed"] * 4
+        hood.close()
+        eventually(lambda: not servers(workspace))
+    finally:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            server.kill()

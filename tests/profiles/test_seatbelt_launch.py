@@ -7,13 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from fumehood.executor.running.planner import Needs
 from fumehood.profiles.interpreter import base_executable
 from fumehood.profiles.job import Attempt, Job, SandboxError
 from fumehood.profiles.macos.unified_log import attempt_in
 from fumehood.profiles.profile import Profile
 from fumehood.profiles.selection import select_backend
-from support import SECRET, cli, eventually, output, python, sh, write
+from support import SECRET, backend_of, cli, eventually, output, profile_of, python, sh, write
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-ins are POSIX scripts")
 
@@ -40,7 +39,7 @@ def under(supervisor, tmp_path, monkeypatch):
             sandbox_exec=script(tmp_path / "sandbox-exec", body),
             log=script(tmp_path / "log-program", log),
         )
-        monkeypatch.setattr("fumehood.executor.pipeline.select_backend", lambda _: backend)
+        monkeypatch.setattr("fumehood.executor.supervisor.select_backend", lambda _: backend)
         return supervisor(**options)
 
     return make
@@ -115,15 +114,15 @@ def test_rule_that_misses_its_path_runs_nothing(under, workspace, name, explain)
 
 def test_path_moved_since_the_survey_runs_nothing(under, workspace):
     write(workspace / "app/.env", SECRET)
-    pipeline = under(modelled())._pipeline
-    profile = pipeline.planner.plan(Needs(filesystem="write")).profile
+    hood = under(modelled())
+    profile = profile_of(hood)
     (workspace / "app").rename(workspace / "moved")
     (workspace / "app").symlink_to("moved")
     with pytest.raises(SandboxError, match="changed while"):
-        pipeline.backend.run(profile, Job(("true",)))
+        backend_of(hood).run(profile, Job(("true",)))
     (workspace / "app").unlink()
     (workspace / "moved").rename(workspace / "app")
-    assert pipeline.backend.run(profile, Job(("true",))).exit_code == 0
+    assert backend_of(hood).run(profile, Job(("true",))).exit_code == 0
 
 
 def test_hostile_workspace_name_reaches_the_rules_whole(under, tmp_path):

@@ -67,7 +67,7 @@ def test_failure_names_its_cause_and_fix(supervisor, workspace, stub, message, a
 
 def test_bwrap_that_claims_success_without_running_is_an_error(supervisor, stub):
     stub(f'[ "$1" = --help ] && exec {BWRAP} --help; exit 0')
-    assert sh(supervisor(), "true").status == "sandbox_error"
+    assert "ended with status 0 and no message" in sh(supervisor(), "true").error
 
 
 def test_bwrap_without_the_needed_options_gives_the_minimum_version(supervisor, stub):

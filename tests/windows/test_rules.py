@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from fumehood.executor import Policy
-from fumehood.executor.admission.checks import Place, Rules, judge
+from fumehood.executor import Policy, Result
+from fumehood.executor.admission.checks import Rules, judge
 from fumehood.executor.admission.shell.rules import TerminalRules
-from fumehood.executor.formats.reading import Proposal
-from fumehood.executor.tools.builtins import BASH, CMD
-from fumehood.executor.tools.registry import Registry
+from fumehood.executor.call import Call, Place
+from fumehood.executor.formats.proposal import Proposal
+from fumehood.executor.policy.tool_entries import registry_for
 from fumehood.executor.tools.templates import check_values
 from fumehood.profiles.environment import child_environment
 from fumehood.profiles.windows.command_line import (
@@ -31,13 +31,17 @@ def windows_rules(programs=None, deny=(), deny_commands=()):
     policy = Policy.from_dict({"session": {"tools": ["read_file", "run_terminal"]}})
     document = policy._document
     terminal = TerminalRules(programs, deny, deny_commands)
-    registry = Registry(document, "test", ())
-    return Rules(registry, "auto", document.global_rules, terminal, shell=CMD, windows_paths=True)
+    return Rules(registry_for(policy), document.global_rules, terminal, windows=True)
+
+
+def call_of(proposal):
+    blank = Result(call_id="", session_id="", tool="", status="allowed", enforcement=None)
+    return Call(proposal, blank, mode="auto")
 
 
 def judge_line(line, rules):
-    verdict = judge(Proposal("run_terminal", {"cmd": line}), rules, None)
-    return [finding.code for finding in verdict.findings], verdict.approval_reason
+    call = call_of(Proposal("run_terminal", {"cmd": line}))
+    return [finding.code for finding in judge(call, rules, None)], call.approval_reason
 
 
 @pytest.mark.parametrize(
@@ -73,9 +77,9 @@ def test_hazardous_path_is_refused_without_being_looked_up(path, code):
         return Place(Location(path, path, "file"))
 
     proposal = Proposal("read_file", {"path": path})
-    findings = judge(proposal, windows_rules(), look).findings
+    findings = judge(call_of(proposal), windows_rules(), look)
     assert ([each.code for each in findings], looked_up) == (([code], []) if code else ([], [path]))
-    assert judge(proposal, replace(windows_rules(), windows_paths=False), look).findings == []
+    assert judge(call_of(proposal), replace(windows_rules(), windows=False), look) == []
 
 
 @pytest.mark.parametrize("path", ["secrets/a", "SECRETS/a"])
@@ -89,7 +93,7 @@ def test_hiding_ignores_case_where_names_do(path):
 def test_cmd_line_is_in_doubt_where_bash_would_see_one_harmless_program(rule):
     line = "echo 'a & git push & echo '"  # Single quotes mean nothing to cmd.
     rules = windows_rules(**rule)
-    assert judge_line(line, replace(rules, shell=BASH)) == ([], None)
+    assert judge_line(line, replace(rules, windows=False)) == ([], None)
     assert "cmd.exe" in judge_line(line, rules)[1]
     assert judge_line(line, windows_rules()) == ([], None)
 
@@ -145,8 +149,8 @@ def test_workspace_program_is_found_only_by_its_path(name, expected):
 
 
 def test_cmd_is_not_started_where_it_would_change_folder():
-    assert would_leave(CMD.argv[0], r"\\server\share\ws")
-    assert not would_leave(CMD.argv[0], r"C:\ws")
+    assert would_leave("cmd.exe", r"\\server\share\ws")
+    assert not would_leave("cmd.exe", r"C:\ws")
     assert not would_leave(r"C:\bin\git.exe", r"\\server\share\ws")
 
 

@@ -16,7 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
-    from fumehood.profiles.linux.setup import Setup
+    from fumehood.profiles.linux.inside.messages import Setup
 
 
 def main() -> None:

@@ -19,7 +19,7 @@ TYPE_CHECKING = False  # Importing `typing`, or `signal`, would slow every call.
 if TYPE_CHECKING:
     from typing import NoReturn
 
-    from fumehood.profiles.linux.setup import Setup
+    from fumehood.profiles.linux.inside.messages import Setup
 
 _CHECK_INTERVAL_MS = 50
 _EACCES = 13

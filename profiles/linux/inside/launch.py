@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
-    from fumehood.profiles.linux.setup import Setup, StartRequest
+    from fumehood.profiles.linux.inside.messages import Setup, StartRequest
 
 # Above the tool's own, so that handing those out overwrites nothing.
 _FIRST_SPARE_DESCRIPTOR = 10

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING
 from fumehood.profiles.linux.inside import kernel
 
 if TYPE_CHECKING:
-    from fumehood.profiles.linux.setup import Setup
+    from fumehood.profiles.linux.inside.messages import Setup
 
 _RECEIVE, _SEND, _CONTINUE = 0xC0502100, 0xC0182101, 1
 _NOTIFICATION = struct.Struct("=QIIiIQ6Q")  # id, pid, flags, call, architecture, address, arguments

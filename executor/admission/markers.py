@@ -1,0 +1,59 @@
+"""Stops a model from writing the marker that it was shown over the secret that it stands for."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from fumehood.audit.text import shorten
+from fumehood.executor.call import Call, Place
+from fumehood.executor.recording.redaction import ANY_MARKER, Redactor
+from fumehood.executor.result import Finding
+from fumehood.workspace import nodes
+from fumehood.workspace.paths import malformed, windows_hazard
+
+# A larger file is taken to hold a secret, since looking would cost too much.
+_LARGEST_FILE = 1 << 20
+_MAX_WORDS, _MAX_FILES = 1000, 20
+_SHELL_WORD = r"""(?<=')[^'\n]+(?=')|(?<=")[^"\n]+(?=")|[^\s'"<>|;&()=]+"""
+
+
+@dataclass(frozen=True)
+class MarkerCheck:
+    """Looks at files only for a writing call that has a marker among its arguments."""
+
+    workspace: str
+    look: Callable[[str], Place]
+    redactor: Redactor
+
+    def findings(self, call: Call) -> Iterator[Finding]:
+        if call.filesystem != "write" or not re.search(ANY_MARKER, json.dumps(call.arguments)):
+            return
+        places = dict(call.places)
+        if call.tool and isinstance(
+            line := call.arguments.get(call.tool.shell_argument or ""), str
+        ):
+            words = [*dict.fromkeys(re.findall(_SHELL_WORD, line))][:_MAX_WORDS]
+            places |= {
+                word: self.look(word)
+                for word in words
+                if not (malformed(word) or (os.name == "nt" and windows_hazard(word)))
+            }
+        files = [(path, each) for path, each in places.items() if each.location.kind == "file"]
+        for path, place in files[:_MAX_FILES]:
+            if not place.hidden and self._holds_secret(place.location.relative or ""):
+                message = (
+                    f"{shorten(path, 100)!r} holds a secret that was shown as [REDACTED], and "
+                    "writing that marker would destroy it; change only the other lines"
+                )
+                yield Finding("content", "redaction_marker", message, "built-in: redaction_marker")
+
+    def _holds_secret(self, path: str) -> bool:
+        try:
+            with nodes.open_file(self.workspace, path) as file:
+                data = file.read(_LARGEST_FILE + 1)
+        except OSError:
+            return False
+        text = data.decode(errors="replace")
+        return len(data) > _LARGEST_FILE or self.redactor.text(text) != text

@@ -1,0 +1,92 @@
+"""The record of one call. It goes down the pipeline, and each stage adds to it."""
+
+import os
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from fumehood.audit.records import Kind
+from fumehood.executor.formats.proposal import Proposal
+from fumehood.executor.policy.document import Mode
+from fumehood.executor.result import Alert, Finding, Result
+from fumehood.executor.tools.tool import Filesystem, Risk, Tool
+from fumehood.profiles.job import Job
+from fumehood.workspace.paths import Location
+
+if TYPE_CHECKING:
+    import asyncio
+
+INTERRUPTED = Finding("approval", "interrupted", "the host gave up before the call could start")
+
+
+class Place(NamedTuple):
+    """What the supervisor found at a path that a call names."""
+
+    location: Location
+    hidden: bool = False
+    protected: bool = False
+
+
+@dataclass(eq=False)
+class Call:
+    """Only the thread that handles a call changes its record."""
+
+    proposal: Proposal
+    # How the call would end if it ended now. It is redacted only as it leaves.
+    result: Result
+    # The host's own calls skip admission.
+    origin: Literal["model", "host"] = "model"
+    # The mode in force when the call arrived.
+    mode: Mode | None = None
+    # Set when the host gives up: every wait then ends, and so does the child.
+    cancel: threading.Event = field(default_factory=threading.Event)
+    # The caller's event loop, on which an async approver must run.
+    loop: "asyncio.AbstractEventLoop | None" = None
+    idempotency_key: str | None = None
+
+    # The host's own command, and what the host changes in its sandbox.
+    command: Job | None = None
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+
+    # Added by admission.
+    tool: Tool | None = None
+    # With the schema's defaults filled in.
+    arguments: dict[str, Any] = field(default_factory=dict)
+    # By path, as the model wrote it.
+    places: dict[str, Place] = field(default_factory=dict)
+    risk_level: Risk = "medium"
+    # Why a person must approve the call, if one must.
+    approval_reason: str | None = None
+    replaces_file: bool = False
+
+    # The digest of the key, if the call is to run at most once.
+    key_digest: str = ""
+    # For the log: who approved, under which grant, and so on.
+    notes: dict[str, Any] = field(default_factory=dict)
+    # The record that the log is still owed, should the call be interrupted.
+    owed: Kind | None = "rejection"
+
+    @property
+    def filesystem(self) -> Filesystem:
+        return self.tool.filesystem if self.tool else "write"
+
+    @property
+    def is_rejected(self) -> bool:
+        return self.result.status == "rejected"
+
+    def update(self, **fields: Any) -> None:
+        self.result = replace(self.result, **fields)
+
+    def reject(self, *findings: Finding) -> None:
+        """Does nothing without a finding. The first one decides."""
+        if findings:
+            self.update(status="rejected", findings=list(findings), rule=findings[0].rule)
+
+    def warn(self, *alerts: Alert) -> None:
+        if alerts:
+            self.update(warnings=[*self.result.warnings, *alerts])
+
+
+def new_id() -> str:
+    return os.urandom(8).hex()

@@ -1,0 +1,42 @@
+"""Ollama's `chat` and `generate`. Its calls stand in OpenAI's list, and are read there."""
+
+from collections.abc import Sequence
+
+from fumehood.executor.formats import openai
+from fumehood.executor.formats.format import Format, MessageReader
+from fumehood.executor.formats.proposal import (
+    Node,
+    Proposal,
+    as_node,
+    has,
+    if_finished,
+)
+from fumehood.executor.formats.reply import Reply
+
+
+def _read(node: Node, read_message: MessageReader) -> Sequence[Proposal] | None:
+    if as_node(node.get("message")):
+        return if_finished(read_message(node["message"]), node.get("done_reason"))
+    if _is_completion(node):
+        calls = read_message({"content": node["response"]}, "assistant")
+        return if_finished(calls, node.get("done_reason"))
+    return None
+
+
+def _is_completion(node: Node) -> bool:
+    return isinstance(node.get("response"), str) and has(node, "done")
+
+
+def _reply(reply: Reply) -> Node:
+    message = {"role": "tool", "content": reply.text, "tool_name": reply.tool}
+    return {**message, "tool_call_id": reply.call_id} if reply.call_id else message
+
+
+FORMAT = Format(
+    "ollama",
+    openai.FORMAT.definitions,
+    _reply,
+    _read,
+    is_response=_is_completion,
+    keys=("message",),
+)

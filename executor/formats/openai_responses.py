@@ -1,0 +1,50 @@
+"""OpenAI's Responses."""
+
+from collections.abc import Sequence
+
+from fumehood.executor.formats import openai
+from fumehood.executor.formats.format import Format, MessageReader
+from fumehood.executor.formats.proposal import (
+    Node,
+    Proposal,
+    as_node,
+    has,
+    if_finished,
+    make_proposal,
+    objects,
+)
+
+_NAME = "openai-responses"
+_CALL_TYPES = ("function_call", "custom_tool_call")
+
+
+def _read(node: Node, read_message: MessageReader) -> Sequence[Proposal] | None:
+    if node.get("type") in _CALL_TYPES:
+        return if_finished([_call(node)], node.get("status"))
+    if not has(node, "output"):
+        return None
+    output = objects(node, "output", _CALL_TYPES)
+    calls = [item for item in output if item.get("type") in _CALL_TYPES]
+    messages = [item for item in output if item.get("type") == "message"]
+    found = [*map(_call, calls)] or [each for item in messages for each in read_message(item)]
+    cause = as_node(node.get("incomplete_details")).get("reason")
+    return if_finished(found, cause, *(each.get("status") for each in (node, *calls, *messages)))
+
+
+def _call(item: Node) -> Proposal:
+    call_id, name, arguments = item.get("call_id"), item.get("name"), item.get("arguments")
+    if item["type"] == "custom_tool_call":
+        return openai.unsupported(_NAME, item, call_id, item)
+    return make_proposal(_NAME, item, call_id, name, arguments, (item,), as_text=True)
+
+
+FORMAT = Format(
+    _NAME,
+    # Strict mode refuses a schema with an optional property.
+    lambda tools: [{"type": "function", **tool, "strict": False} for tool in tools],
+    lambda reply: {"type": "function_call_output", "call_id": reply.call_id, "output": reply.text},
+    _read,
+    is_response=lambda node: isinstance(node.get("output"), list),
+    keys=("output",),
+    call_types=_CALL_TYPES,
+)

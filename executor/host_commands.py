@@ -1,0 +1,86 @@
+"""Reads the host's arguments to `Supervisor.exec`."""
+
+import io
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import IO, Any
+
+from fumehood.executor.errors import ConfigurationError, require
+from fumehood.executor.policy.document import Sandbox
+from fumehood.executor.policy.sandbox import check_sandbox, limits_of
+from fumehood.executor.running.host_paths import granted_outside
+from fumehood.executor.running.runner import Runner
+from fumehood.executor.tools.templates import unfit_for_argv
+from fumehood.profiles.job import Job
+
+AnyPath = str | os.PathLike[str]
+Stdin = str | bytes | IO[Any] | None
+
+
+def path_text(name: str, path: AnyPath) -> str:
+    require(name, path, str | bytes | os.PathLike, "a string or a path")
+    if "\0" in (text := os.fsdecode(path)):
+        raise ConfigurationError(f"{name} holds a NUL character")
+    return text
+
+
+def command_job(argv: Sequence[AnyPath], stdin: Stdin, stream: bool) -> Job:
+    if isinstance(argv, str | bytes) or not isinstance(argv, Iterable):
+        raise ConfigurationError("exec takes a list of words; for a line, use ['sh', '-c', line]")
+    words = tuple(path_text("exec: an argument", word) for word in argv)
+    if not words or not words[0]:
+        raise ConfigurationError("exec needs a program to run")
+    if problem := next(filter(None, map(unfit_for_argv, words)), None):
+        raise ConfigurationError(f"exec: an argument {problem}")
+    return Job(words, _input(stdin), stream=stream)
+
+
+def overrides(
+    runner: Runner,
+    sandbox: Sandbox,
+    stream: bool,
+    env: Mapping[str, str] | None,
+    read: Iterable[AnyPath],
+    tmp: AnyPath | None,
+    **limits: Any,
+) -> dict[str, Any]:
+    """The arguments for `Profile.overridden`."""
+    sandbox = replace(
+        sandbox, **{name: value for name, value in limits.items() if value is not None}
+    )
+    require("exec: env", env := env or {}, Mapping, "a dict of strings")
+    require("exec: read", read, list | tuple, "a list of paths")
+    require("exec: timeout", sandbox.timeout, int | float | None, "a number of seconds")
+    for name, value in env.items():
+        if (
+            not (isinstance(name, str) and isinstance(value, str))
+            or "=" in name
+            or unfit_for_argv(name + value)
+        ):
+            raise ConfigurationError(f"exec: env cannot set {name!r} to that value")
+    try:
+        check_sandbox(sandbox, "exec: {}".format, limits)
+    except ValueError as error:
+        raise ConfigurationError(str(error)) from None
+    if tmp is not None and not runner.backend.can_mount:
+        raise ConfigurationError("exec: tmp needs the Linux sandbox")
+    host = runner.planner.host
+    return {
+        "limits": limits_of(sandbox, streaming=stream),
+        "env": env,
+        "read": [granted_outside("read", path_text("exec: read", path), host) for path in read],
+        "tmp": tmp and granted_outside("tmp", path_text("exec: tmp", tmp), host),
+    }
+
+
+def _input(stdin: Stdin) -> bytes | int:
+    """The bytes, or a descriptor to copy them from."""
+    if stdin is not None and not isinstance(stdin, str | bytes | bytearray):
+        try:
+            return stdin.fileno()
+        except io.UnsupportedOperation:  # It is in memory.
+            stdin = stdin.read()
+        except (AttributeError, ValueError):
+            raise ConfigurationError("exec: stdin must be text, bytes or an open file") from None
+    return stdin.encode(errors="surrogateescape") if isinstance(stdin, str) else bytes(stdin or b"")

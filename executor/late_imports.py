@@ -1,0 +1,52 @@
+"""The modules that fumehood imports on first use, and the two cases in which it must not wait."""
+
+import contextlib
+import functools
+import importlib
+import os
+import sys
+import threading
+import warnings
+
+from fumehood.executor.running.host_paths import HostPaths
+from fumehood.profiles.forks import no_fork
+from fumehood.profiles.profile import within_any
+
+_LATE = (
+    *("asyncio", "base64", "concurrent.futures.thread", "difflib", "logging", "urllib.parse"),
+    *("jsonschema_rs", "psutil", "pyseccomp", "re2"),
+    "fumehood.executor.admission.shell.analysis",
+    "fumehood.executor.running.undo",
+    "fumehood.workspace.inotify",
+    "fumehood.profiles.linux.inside.observer",
+)
+
+
+def guard_imports(host: HostPaths) -> None:
+    """A child that can write to a folder on the import path could plant a module for us to load."""
+    trusted = [os.path.realpath(path) for path in host.trusted]
+    for folder in (os.path.realpath(folder) for folder in sys.path if isinstance(folder, str)):
+        if within_any(folder, host.untrusted) and not within_any(folder, trusted):
+            _import_now()
+            warnings.warn(
+                f"tools can write to {folder}, which is on this program's import path, so a tool "
+                "could plant a module there for it to import; use a separate workspace, or "
+                "`python -P`",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+            return
+
+
+@functools.cache
+def _import_now() -> None:
+    for name in _LATE:
+        # Reported when it is needed, if it is this platform's.
+        with no_fork, contextlib.suppress(ImportError, OSError, RuntimeError, AttributeError):
+            importlib.import_module(name)
+
+
+def guard_forks() -> None:
+    """A module that one thread is importing as another forks stays locked in the worker."""
+    if threading.current_thread() is not threading.main_thread():
+        _import_now()
