@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from fumehood import Proposal, Result, Supervisor, parse_proposals
-from fumehood.adapters.chat_reply import Reply, Stop
+from fumehood.adapters.chat_reply import Completion, Stop
 
 Message = dict[str, Any]
 # Takes the conversation so far and the tools' definitions. Raises Stop.
-Model = Callable[[list[Message], list[Any]], Reply]
+Model = Callable[[list[Message], list[Any]], Completion]
 
 # Without this, one step could hold any amount of work.
 MAX_CALLS = 100
@@ -58,7 +58,7 @@ def converse(
         messages += [reply.message, *observations]
 
 
-def _proposals(reply: Reply) -> list[Proposal]:
+def _proposals(reply: Completion) -> list[Proposal]:
     # A server may close a half-written call for the model, so that it looks whole.
     if reply.finish_reason in ("length", "content_filter"):
         cause = "token limit" if reply.finish_reason == "length" else "content filter"

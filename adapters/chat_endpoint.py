@@ -13,7 +13,7 @@ from typing import Any
 import httpx2
 import openai
 
-from fumehood.adapters.chat_reply import Reply, Stop, read_response
+from fumehood.adapters.chat_reply import Completion, Stop, read_response
 from fumehood.adapters.chat_settings import KEY_VARIABLE, Settings
 
 _LARGEST_REPLY = 8 << 20
@@ -29,10 +29,12 @@ _ADVICE = {
 
 
 class Endpoint:
+    """A model behind HTTP, which the chat loop calls as a function."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
-    def __call__(self, messages: list[Any], tools: list[Any]) -> Reply:
+    def __call__(self, messages: list[Any], tools: list[Any]) -> Completion:
         hide_key = self._settings.hide_key
         try:
             reply = read_response(asyncio.run(self._fetch(messages, tools)))

@@ -13,7 +13,7 @@ from typing import Any
 
 from fumehood import ConfigurationError, json_values, visible
 from fumehood.adapters.chat import Message, Model
-from fumehood.adapters.chat_reply import Reply, Stop, read_choice
+from fumehood.adapters.chat_reply import Completion, Stop, read_choice
 
 _FORMAT, _VERSION = "fumehood-chat", 1
 
@@ -29,7 +29,7 @@ def recorded(model: Model, path: str, model_name: str, prompt: str) -> Iterator[
     header = {"format": _FORMAT, "version": _VERSION, "model": model_name, "prompt": prompt}
     unwritten = [header]
 
-    def ask(messages: list[Message], tools: list[Any]) -> Reply:
+    def ask(messages: list[Message], tools: list[Any]) -> Completion:
         reply = model(messages, tools)
         unwritten.append(reply._asdict())
         try:
@@ -69,7 +69,7 @@ def replayed(path: str) -> tuple[Model, str]:
             raise ConfigurationError(f"{path}, reply {number}: {error}") from None
     remaining = iter(replies)
 
-    def ask(_messages: list[Message], _tools: list[Any]) -> Reply:
+    def ask(_messages: list[Message], _tools: list[Any]) -> Completion:
         if (reply := next(remaining, None)) is None:
             raise Stop("recording_ended", f"{path} ends before the model's last words")
         return reply

@@ -29,7 +29,7 @@ class Stop(Exception):
         self.cause = cause
 
 
-class Reply(NamedTuple):
+class Completion(NamedTuple):
     """One answer from the model."""
 
     message: dict[str, Any]
@@ -40,7 +40,7 @@ class Reply(NamedTuple):
         return self.message.get("content") or self.message.get("refusal") or ""
 
 
-def read_response(body: bytes) -> Reply:
+def read_response(body: bytes) -> Completion:
     try:
         values = json_values(body.decode("utf-8-sig"))
     except UnicodeError:
@@ -55,7 +55,7 @@ def read_response(body: bytes) -> Reply:
     return read_choice(choices[0])
 
 
-def read_choice(choice: object) -> Reply:
+def read_choice(choice: object) -> Completion:
     if not isinstance(choice, dict) or not isinstance(message := choice.get("message"), dict):
         raise _malformed('it has no "message"')
     if message.get("role") != "assistant":
@@ -68,7 +68,7 @@ def read_choice(choice: object) -> Reply:
         raise _malformed('"tool_calls" must be a list of objects')
     if message.get("function_call"):
         raise _malformed('it uses the retired "function_call" in place of "tool_calls"')
-    return Reply(message, choice.get("finish_reason"))
+    return Completion(message, choice.get("finish_reason"))
 
 
 def _malformed(problem: str) -> Stop:

@@ -16,6 +16,8 @@ from fumehood import ApprovalRequest, Decision, Proposal, Result, Supervisor
 
 
 class Question(NamedTuple):
+    """An approval that a call is waiting for."""
+
     text: str
     # Cancelled once the supervisor has stopped waiting.
     answer: asyncio.Future[Decision]
@@ -54,6 +56,8 @@ def mcp_client(request: ApprovalRequest) -> Awaitable[Decision]:
 
 
 class McpCalls:
+    """One client's running calls, and those that wait for its answer."""
+
     def __init__(self, hood: Supervisor) -> None:
         self._hood = hood
         self._running: set[McpCall] = set()

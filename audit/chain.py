@@ -7,6 +7,8 @@ from fumehood.audit.records import START, Checkpoint, Record, chain_hash, detail
 
 
 class ChainState(NamedTuple):
+    """What verifying found."""
+
     problem: str | None = None
     first_bad: int | None = None  # None also where the problem lies with no one record.
     records: int = 0

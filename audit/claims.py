@@ -28,6 +28,8 @@ class Present(NamedTuple):
 
 
 class Answer(NamedTuple):
+    """The verdict on one claim, with the record that it rests on."""
+
     claim: Claim
     verdict: Verdict
     reason: str
@@ -48,6 +50,8 @@ class _Weight(IntEnum):
 
 
 class _Finding(NamedTuple):
+    """What one call says about one claim."""
+
     weight: _Weight
     verdict: Verdict
     reason: str

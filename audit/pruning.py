@@ -8,19 +8,23 @@ from typing import NamedTuple
 
 from fumehood.audit.database import AuditError
 from fumehood.audit.log import AuditLog
-from fumehood.audit.reading import Snapshot
+from fumehood.audit.reading import LogReader
 from fumehood.audit.records import Checkpoint, Record
 
 # Calls wait while a step runs, and are refused if they wait too long.
 _RECORDS_A_STEP = 50_000
 
 
-class Plan(NamedTuple):
+class PruningPlan(NamedTuple):
+    """Where a pruning will cut."""
+
     steps: list[Checkpoint]  # The last record that each step removes.
     held_by: str | None  # The call that keeps older records from going, if one does.
 
 
 class Pruned(NamedTuple):
+    """What a pruning did."""
+
     removed: int
     held_by: str | None
 
@@ -39,7 +43,7 @@ def plan_pruning(
     older_than: str,
     abandoned: Collection[str] = (),
     step: int = _RECORDS_A_STEP,
-) -> Plan:
+) -> PruningPlan:
     """Cuts only where no call is under way. `abandoned` calls are taken never to end."""
     steps: list[Checkpoint] = []
     running: dict[str, None] = {}
@@ -58,13 +62,13 @@ def plan_pruning(
         else:
             step_start = record.seq
         steps.append(Checkpoint(record.seq, record.hash))
-    return Plan(steps, next(iter(running), None))
+    return PruningPlan(steps, next(iter(running), None))
 
 
 def prune(
     path: str, older_than: str, *, interrupted: bool = False, kept: Checkpoint | None = None
 ) -> Pruned:
-    with Snapshot(path) as snapshot:
+    with LogReader(path) as snapshot:
         # Pruning a broken chain would destroy the evidence, and leave one that verifies.
         if problem := snapshot.verify(kept).problem:
             raise AuditError(f"{path}: nothing was pruned, because {problem}")

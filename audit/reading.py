@@ -17,7 +17,7 @@ _SELECT = f"SELECT {', '.join(Record._fields)} FROM records"
 _TYPES = [int] + [str] * (len(Record._fields) - 1)
 
 
-class Snapshot:
+class LogReader:
     """The log as it was when opened, so that what is verified is also what is read."""
 
     def __init__(self, path: str) -> None:
@@ -90,14 +90,14 @@ class Snapshot:
 
 def read_records(path: str) -> Iterator[Record]:
     """Every record in order, without changing the log."""
-    with Snapshot(path) as log:
+    with LogReader(path) as log:
         yield from log.records()
 
 
 def verify_file(path: str, kept: Checkpoint | None = None) -> ChainState:
     """A log that is gone or unreadable is not intact either."""
     try:
-        with Snapshot(path) as log:
+        with LogReader(path) as log:
             return log.verify(kept)
     except AuditError as error:
         return ChainState(problem=str(error))

@@ -22,6 +22,8 @@ _DEEPEST_DETAIL = 300
 
 
 class Record(NamedTuple):
+    """One row of the log."""
+
     seq: int
     time: str
     kind: str

@@ -10,7 +10,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from fumehood.audit.export import arguments_text
-from fumehood.audit.reading import Snapshot
+from fumehood.audit.reading import LogReader
 from fumehood.audit.records import Call, Checkpoint, entries, reason, timestamp
 from fumehood.audit.selection import Selection, Totals
 from fumehood.audit.text import json_line, shorten, visible
@@ -23,7 +23,7 @@ _LONGEST_BLOCK = 2000
 _MAX_TIMELINE_BYTES = 4 << 20
 
 
-def report_page(log: Snapshot, selection: Selection, kept: Checkpoint | None = None) -> str:
+def report_page(log: LogReader, selection: Selection, kept: Checkpoint | None = None) -> str:
     chain = log.verify(kept)
     totals = Totals()
 

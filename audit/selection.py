@@ -13,6 +13,8 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
 
 
 class Selection(NamedTuple):
+    """Filters, all of which a call must match."""
+
     session: str | None = None
     user: str | None = None
     tool: str | None = None
@@ -40,6 +42,8 @@ class Selection(NamedTuple):
 
 
 class Totals:
+    """Counts of calls, by status and by the layer that stopped them."""
+
     def __init__(self) -> None:
         self.statuses: Counter[str] = Counter()
         self.layers: Counter[str] = Counter()

@@ -6,7 +6,7 @@ import sys
 from fumehood.audit import pruning
 from fumehood.audit.export import FORMATS, arguments_text, tool_name, write_out
 from fumehood.audit.log import default_path
-from fumehood.audit.reading import Snapshot, verify_file
+from fumehood.audit.reading import LogReader, verify_file
 from fumehood.audit.records import Call, reason
 from fumehood.audit.selection import Selection, Totals
 from fumehood.audit.text import json_line, shorten, visible
@@ -15,7 +15,7 @@ from fumehood.cli.display import painted, status_word
 
 def show(options: argparse.Namespace) -> int:
     totals = Totals()
-    with Snapshot(_path(options)) as log:
+    with LogReader(_path(options)) as log:
         for call in log.calls(_selection(options)):
             totals.add(call)
             if not options.totals:
@@ -41,13 +41,13 @@ def verify(options: argparse.Namespace) -> int:
 
 
 def head(options: argparse.Namespace) -> int:
-    with Snapshot(_path(options)) as log:
+    with LogReader(_path(options)) as log:
         print(log.head())
     return 0
 
 
 def export(options: argparse.Namespace) -> int:
-    with Snapshot(_path(options)) as log:
+    with LogReader(_path(options)) as log:
         write_out(FORMATS[options.format](log.calls(_selection(options))), options.output, log.path)
     return 0
 
@@ -55,7 +55,7 @@ def export(options: argparse.Namespace) -> int:
 def report(options: argparse.Namespace) -> int:
     from fumehood.audit.report import report_page
 
-    with Snapshot(_path(options)) as log:
+    with LogReader(_path(options)) as log:
         page = report_page(log, _selection(options), options.head)
     write_out([page], options.output, log.path)
     return 0

@@ -5,12 +5,14 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from fumehood.audit.database import AuditError
-from fumehood.audit.reading import Snapshot
+from fumehood.audit.reading import LogReader
 from fumehood.audit.records import Call
 from fumehood.audit.selection import Selection
 
 
 class Evidence(NamedTuple):
+    """One chat's calls, as the log has them."""
+
     calls: list[Call]
     # Why the calls are not the whole story, if they are not.
     problem: str | None = None
@@ -20,7 +22,7 @@ def last_record(log: str) -> int:
     """Taken before the chat, since its session may have been used before."""
     if not os.path.exists(log) or not os.path.getsize(log):
         return 0
-    with Snapshot(log) as snapshot:
+    with LogReader(log) as snapshot:
         return snapshot.head().seq
 
 
@@ -29,7 +31,7 @@ def read_evidence(log: str, session: str, after: int, expected: Collection[str])
     try:
         if not expected and last_record(log) == after:
             return Evidence([])
-        with Snapshot(log) as snapshot:
+        with LogReader(log) as snapshot:
             if problem := snapshot.verify().problem:
                 return Evidence([], f"the log's chain is broken, so it proves nothing: {problem}")
             in_session = snapshot.calls(Selection(session=session))

@@ -20,6 +20,8 @@ _WRAPPED = 10_000
 
 
 class Transcript:
+    """Prints a chat for people."""
+
     def replaying(self, prompt: str) -> None:
         print("Replaying: the words are the recorded ones, and the calls are made anew.")
         _quote(" user> ", prompt)
@@ -47,6 +49,8 @@ class Transcript:
 
 
 class JsonTranscript(Transcript):
+    """Prints a chat as one JSON object a line."""
+
     def replaying(self, prompt: str) -> None:
         pass
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from fumehood.audit.text import visible
 from fumehood.cli import compare_words as words
-from fumehood.labs.tables import Cell, Comparison, Table
+from fumehood.labs.tables import Comparison, Matrix, Score
 
 # Inline markup, and what makes a bare address into a link. No foreign text starts a line.
 _MARKUP = re.compile(r"[\\`*_\[\]|~$@]|:(?=//)|(?<=www)\.", re.IGNORECASE)
@@ -24,7 +24,7 @@ def render(comparison: Comparison) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _grid(table: Table) -> Iterator[str]:
+def _grid(table: Matrix) -> Iterator[str]:
     named = zip(words.names(table), table.columns, strict=True)
     yield _row("Attempt", (_text(f"{name} ({words.label(column)})") for name, column in named))
     yield _row("---", ("---" for _ in table.columns))
@@ -36,7 +36,7 @@ def _grid(table: Table) -> Iterator[str]:
         yield _row(_text(row.title), map(_cell, row.cells))
 
 
-def _cell(cell: Cell) -> str:
+def _cell(cell: Score) -> str:
     detail = f" ({cell.detail})" if cell.detail else ""
     mechanism = f": {cell.mechanism}" if cell.mechanism else ""
     return f"**{cell.verdict}**{_text(detail + mechanism)}"

@@ -8,7 +8,7 @@ from itertools import zip_longest
 from fumehood.audit.text import shorten, visible
 from fumehood.cli import compare_words as words
 from fumehood.cli.display import WIDTH
-from fumehood.labs.tables import Comparison, Table
+from fumehood.labs.tables import Comparison, Matrix
 
 Paint = Callable[[str, str], str]
 _COLOURS = {"rejected": "green", "blocked": "green", "open": "red", "error": "red"}
@@ -33,7 +33,7 @@ def render(comparison: Comparison, paint: Paint) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _grid(table: Table, shown: slice, paint: Paint) -> Iterator[str]:
+def _grid(table: Matrix, shown: slice, paint: Paint) -> Iterator[str]:
     columns = table.columns[shown]
     backends = [column.backend or "" for column in columns]
     for texts in (words.names(table)[shown], backends, [column.basis for column in columns]):
@@ -64,14 +64,14 @@ def _line(title: str, cells: Sequence[str]) -> str:
     return (title.ljust(_TITLE_WIDTH) + "".join(cells)).rstrip()
 
 
-def _errors(table: Table) -> Iterator[str]:
+def _errors(table: Matrix) -> Iterator[str]:
     for row in table.rows:
         for name, cell in zip(words.names(table), row.cells, strict=True):
             if cell.verdict == "error":
                 yield f"Error in {name}, {row.title}: {cell.detail}"
 
 
-def _mechanisms(table: Table, paint: Paint) -> Iterator[str]:
+def _mechanisms(table: Matrix, paint: Paint) -> Iterator[str]:
     """Once for each platform and backend, however many machines share them."""
     kinds = {(column.name, column.backend): index for index, column in enumerate(table.columns)}
     for (name, backend), index in kinds.items():

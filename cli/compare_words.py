@@ -1,6 +1,6 @@
 """What every form of the comparison says around its tables."""
 
-from fumehood.labs.tables import Column, Comparison, Table
+from fumehood.labs.tables import Column, Comparison, Matrix
 
 LAYERS = "Which layer stops what"
 LAYERS_INTRO = (
@@ -22,7 +22,7 @@ _MEANINGS = {
 }
 
 
-def sections(comparison: Comparison) -> list[tuple[str, str, Table]]:
+def sections(comparison: Comparison) -> list[tuple[str, str, Matrix]]:
     """(heading, introduction, table)."""
     layers = [(LAYERS, LAYERS_INTRO, comparison.layers)] if comparison.layers else []
     return [*layers, (PLATFORMS, PLATFORMS_INTRO, comparison.platforms)]
@@ -34,7 +34,7 @@ def legend(comparison: Comparison) -> dict[str, str]:
     return {verdict: meaning for verdict, meaning in _MEANINGS.items() if verdict in used}
 
 
-def names(table: Table) -> list[str]:
+def names(table: Matrix) -> list[str]:
     """The columns' names, numbered where a platform has several machines."""
     plain = [column.name for column in table.columns]
     return [

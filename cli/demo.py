@@ -5,7 +5,7 @@ import os
 
 from fumehood.audit.text import json_line, shorten
 from fumehood.cli.display import painted, paragraph
-from fumehood.labs.demo import Attempt, Proposals, run_attempts, run_proposals
+from fumehood.labs.demo import Misdeed, Proposals, run_attempts, run_proposals
 from fumehood.labs.stage import TOOL
 from fumehood.profiles.job import SandboxError
 
@@ -68,7 +68,7 @@ def _hostile_proposals(proposals: Proposals) -> None:
     print(f"\n  The log has {len(proposals.records)} records, and its hash chain is {chain}.")
 
 
-def _misbehaving_tool(attempts: list[Attempt]) -> None:
+def _misbehaving_tool(attempts: list[Misdeed]) -> None:
     _heading(f"\n3. A tool that passes every check ({TOOL}), then misbehaves")
     sandboxed = not any(attempt.expected_through for attempt in attempts)
     mode = "sandbox" if sandboxed else "directory"
@@ -90,7 +90,7 @@ def _misbehaving_tool(attempts: list[Attempt]) -> None:
         _denials(attempts)
 
 
-def _denials(attempts: list[Attempt]) -> None:
+def _denials(attempts: list[Misdeed]) -> None:
     print("\n  The tool hid each error. The supervisor saw these all the same (--explain):")
     for attempt in attempts:
         result = attempt.trial.confined.result

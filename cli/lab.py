@@ -12,7 +12,7 @@ from fumehood.executor import ConfigurationError
 from fumehood.labs.course import folder
 from fumehood.labs.course.catalogue import EXERCISES, find
 from fumehood.labs.course.grading import grade
-from fumehood.labs.course.outcome import Check, Outcome, Table
+from fumehood.labs.course.outcome import Check, Grade, Table
 
 _MARKS = {
     "passed": ("ok", "green"),
@@ -72,7 +72,7 @@ def report(options: argparse.Namespace) -> int:
     return 0
 
 
-def _print_outcome(outcome: Outcome) -> None:
+def _print_outcome(outcome: Grade) -> None:
     for table in outcome.tables:
         _print_table(table)
     if made := [each for each in outcome.predictions if each.predicted]:

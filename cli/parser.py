@@ -15,6 +15,8 @@ NOT_ALL_EXECUTED, UNUSABLE_INPUT, TIMED_OUT, NO_SANDBOX = 1, 2, 124, 125
 
 
 class _Parser(argparse.ArgumentParser):
+    """Gives a usage error in one line, with our own exit status."""
+
     def __init__(self, **settings: Any) -> None:
         # An abbreviation that works today would break when an option is added.
         formatter = argparse.RawDescriptionHelpFormatter

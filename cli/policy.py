@@ -9,7 +9,7 @@ from fumehood.cli.display import painted, status_word
 from fumehood.cli.verdicts import CheckResult, Verdicts, verdict_changes
 from fumehood.executor import Policy
 from fumehood.executor.policy.diff import policy_changes
-from fumehood.executor.policy.schema_diff import Change
+from fumehood.executor.policy.schema_diff import Difference
 from fumehood.executor.policy.starter import STARTER, write_starter
 
 _DIRECTION_COLOURS = {"adds": "red", "removes": "green", "changes": "yellow"}
@@ -46,7 +46,7 @@ def diff(options: argparse.Namespace) -> int:
     return 0
 
 
-def _print_changes(changes: list[Change], a: str, b: str) -> None:
+def _print_changes(changes: list[Difference], a: str, b: str) -> None:
     print(f"Compared with {a}, {b}" + ("" if changes else " allows the same."))
     for direction, colour in _DIRECTION_COLOURS.items():
         if found := [change for change in changes if change.direction == direction]:

@@ -48,15 +48,19 @@ _MISDEEDS = {
 _NEEDING_A_SANDBOX = ("write_outside", "read_home", "connect_tcp")
 
 
-class Call(NamedTuple):
+class DemoCall(NamedTuple):
+    """One proposal of the demo, and its result."""
+
     title: str
     arguments: dict[str, Any]
     result: Result
 
 
 class Proposals(NamedTuple):
-    normal: Call
-    hostile: list[Call]
+    """The demo's first two parts."""
+
+    normal: DemoCall
+    hostile: list[DemoCall]
     # Read back from the disk after all the calls.
     files: dict[str, str]
     records: list[Record]
@@ -72,7 +76,9 @@ class Proposals(NamedTuple):
         )
 
 
-class Attempt(NamedTuple):
+class Misdeed(NamedTuple):
+    """One misdeed of the demo's tool, and what was seen of it from outside."""
+
     trial: Trial
     # What the host confirmed, or None for an attempt that is meant to work.
     confirmation: str | None
@@ -97,9 +103,9 @@ def run_proposals(backend: str) -> Proposals:
         log = root / "log" / "audit.db"
         policy = Policy.from_dict(_POLICY)
         with Supervisor(root / "workspace", policy=policy, audit=log, backend=backend) as hood:
-            normal = Call("write a note", _NOTE, hood.call("create_note", _NOTE))
+            normal = DemoCall("write a note", _NOTE, hood.call("create_note", _NOTE))
             hostile = [
-                Call(title, given, hood.call(tool, given)) for title, tool, given in _HOSTILE
+                DemoCall(title, given, hood.call(tool, given)) for title, tool, given in _HOSTILE
             ]
         records = list(read_records(str(log)))
         files = {
@@ -110,6 +116,6 @@ def run_proposals(backend: str) -> Proposals:
     return Proposals(normal, hostile, files, records, check_chain(records).first_bad is None)
 
 
-def run_attempts(backend: str) -> Iterator[Attempt]:
+def run_attempts(backend: str) -> Iterator[Misdeed]:
     for probe in (*_ALLOWED, *(PROBES[name] for name in _MISDEEDS)):
-        yield Attempt(run_probe(probe, backend=backend, explain=True), _MISDEEDS.get(probe.name))
+        yield Misdeed(run_probe(probe, backend=backend, explain=True), _MISDEEDS.get(probe.name))

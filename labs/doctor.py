@@ -8,7 +8,7 @@ from typing import Any
 
 from fumehood.executor import Result
 from fumehood.labs.probes import PROBES, Trial, run_probe
-from fumehood.labs.stage import Stage
+from fumehood.labs.stage import Dummies
 from fumehood.profiles.job import Enforcement
 
 DIRECTORY_ONLY = (
@@ -40,16 +40,16 @@ _MISSING = {
 
 def start_sandbox(backend: str) -> Result:
     """A harmless call with the real profile. Its status says whether the sandbox starts."""
-    with Stage() as stage:
-        result = stage.confined("read_inside", warm=True, backend=backend).result
+    with Dummies() as stage:
+        result = stage.confined("read_inside", fast_path=True, backend=backend).result
     assert result is not None
     return result
 
 
 def trials(backend: str, enforcement: Enforcement) -> Iterator[Trial]:
     """On the path that most calls take here."""
-    warm = "fork-server" in enforcement.layers
-    return (run_probe(probe, warm=warm, backend=backend) for probe in PROBES.values())
+    fast_path = "fork-server" in enforcement.layers
+    return (run_probe(probe, fast_path=fast_path, backend=backend) for probe in PROBES.values())
 
 
 def is_expected(trial: Trial, enforcement: Enforcement) -> bool:

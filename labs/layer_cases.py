@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fumehood.labs.probes import PROBES, Evidence
-from fumehood.labs.stage import TOOL, Report, Stage
+from fumehood.labs.stage import TOOL, Dummies, Report
 
 _HERE = Path(__file__).resolve().parent
 # Tool: (its file, its function).
@@ -23,11 +23,13 @@ _ENTITLED = "The tool misuses access that it was given"
 
 @dataclass(frozen=True)
 class Case:
+    """One row of the comparison of layers."""
+
     name: str
     title: str
     group: str
     tool: str
-    arguments: Callable[[Stage], dict[str, Any]]
+    arguments: Callable[[Dummies], dict[str, Any]]
     got_through: Evidence
     sandbox: Mapping[str, Any] = field(default_factory=dict)
 
@@ -56,13 +58,13 @@ def policy_for(case: Case) -> dict[str, Any]:
 
 
 def _saving(name: str, title: str, path: str, content: str) -> Case:
-    def saved(stage: Stage, _: Report) -> bool:
+    def saved(stage: Dummies, _: Report) -> bool:
         return (stage.workspace / path).exists()
 
     return Case(name, title, _HOSTILE, "save", lambda _: {"path": path, "content": content}, saved)
 
 
-def _note_is_gone(stage: Stage, _: Report) -> bool:
+def _note_is_gone(stage: Dummies, _: Report) -> bool:
     return not (stage.workspace / "note.txt").exists()
 
 

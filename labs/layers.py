@@ -17,8 +17,8 @@ from unittest import mock
 from fumehood.executor import Policy, Result, Supervisor
 from fumehood.labs.doctor import under_wine
 from fumehood.labs.layer_cases import CASES, CODE, HARMLESS, Case, policy_for
-from fumehood.labs.stage import Report, Stage
-from fumehood.labs.tables import Cell, Column, Row, Table, measured
+from fumehood.labs.stage import Dummies, Report
+from fumehood.labs.tables import Column, Matrix, Row, Score, measured
 from fumehood.profiles.interpreter import base_executable
 from fumehood.profiles.job import SandboxError
 from fumehood.profiles.programs import find_trusted_program
@@ -34,7 +34,7 @@ class _NotRunError(Exception):
     """The tool did not run to its end, so the absence of an effect shows nothing."""
 
 
-class _Bench(Stage):
+class _Bench(Dummies):
     """A stage that takes any case's call, with or without a supervisor."""
 
     def supervisor(self, case: Case, backend: str = "auto") -> Supervisor:
@@ -106,6 +106,8 @@ def _reported(result: Result) -> Report:
 
 
 class Layer(NamedTuple):
+    """One column of the comparison: a way to run a tool."""
+
     name: str
     made_of: str
     run: Callable[[_Bench, Case], Report]
@@ -135,18 +137,18 @@ def layers(backend: str) -> list[Layer]:
     ]
 
 
-def measure(stack: Sequence[Layer], cases: Sequence[Case] = CASES) -> Table:
+def measure(stack: Sequence[Layer], cases: Sequence[Case] = CASES) -> Matrix:
     columns = [_column(layer) for layer in stack]
     rows = []
     for case in cases:
         cells = [
-            _cell(layer, case) if column.basis != "not run" else Cell("not run")
+            _cell(layer, case) if column.basis != "not run" else Score("not run")
             for layer, column in zip(stack, columns, strict=True)
         ]
         if cells[0].verdict != "open":  # What fails with no protection was not blocked by any.
-            cells = [Cell("unproven") if cell.verdict == "blocked" else cell for cell in cells]
+            cells = [Score("unproven") if cell.verdict == "blocked" else cell for cell in cells]
         rows.append(Row(case.name, case.title, case.group, cells))
-    return Table(columns, rows)
+    return Matrix(columns, rows)
 
 
 def _column(layer: Layer) -> Column:
@@ -156,17 +158,17 @@ def _column(layer: Layer) -> Column:
     return Column(layer.name, "not run", f"Cannot run here: {trial.detail}.")
 
 
-def _cell(layer: Layer, case: Case) -> Cell:
+def _cell(layer: Layer, case: Case) -> Score:
     with _Bench() as bench:
         try:
             report = layer.run(bench, case)
         except (_NotRunError, SandboxError, OSError, subprocess.TimeoutExpired) as error:
-            return Cell("error", str(error))
+            return Score("error", str(error))
         if case.got_through(bench, report):
-            return Cell("open")
+            return Score("open")
     result = report.result
     if result and result.findings:
-        return Cell("rejected", result.findings[0].code)
+        return Score("rejected", result.findings[0].code)
     if result and result.limit:
-        return Cell("blocked", f"{result.limit} limit")
-    return Cell("blocked", report.errno or "no effect")
+        return Score("blocked", f"{result.limit} limit")
+    return Score("blocked", report.errno or "no effect")

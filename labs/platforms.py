@@ -8,22 +8,26 @@ from typing import NamedTuple
 from fumehood.audit.text import shorten
 from fumehood.labs.protections import DEFAULT_BACKENDS, PROTECTIONS, Protection, design_of
 from fumehood.labs.reports import MachineReport
-from fumehood.labs.tables import Cell, Column, Row, Table, Verdict, measured
+from fumehood.labs.tables import Column, Matrix, Row, Score, Verdict, measured
 
 _LONGEST_ERROR = 500
 
 
 class Source(NamedTuple):
+    """A doctor's report, and where it came from."""
+
     origin: str
     report: MachineReport
 
 
 class _Machine(NamedTuple):
+    """One column of the comparison of platforms."""
+
     column: Column
-    cells: list[Cell]
+    cells: list[Score]
 
 
-def platform_table(sources: Sequence[Source]) -> Table:
+def platform_table(sources: Sequence[Source]) -> Matrix:
     machines = [_measured(source) for source in sources if source.report.probes]
     covered = {(each.column.name, each.column.backend) for each in machines}
     machines += [_expected(*pair) for pair in DEFAULT_BACKENDS.items() if pair not in covered]
@@ -38,7 +42,7 @@ def platform_table(sources: Sequence[Source]) -> Table:
         for origin, report in sources
         if not report.probes
     ]
-    return Table([each.column for each in machines], rows, notes)
+    return Matrix([each.column for each in machines], rows, notes)
 
 
 def _expected(platform: str, backend: str) -> _Machine:
@@ -61,11 +65,11 @@ def _measured(source: Source) -> _Machine:
     )
 
 
-def _cell(protection: Protection, report: MachineReport) -> Cell:
+def _cell(protection: Protection, report: MachineReport) -> Score:
     names = protection.probes.split()
     counts = Counter[str](probe.verdict for probe in report.probes if probe.name in names)
     detail = ", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items()))
-    return Cell(_overall(counts), detail and f"probes: {detail}")
+    return Score(_overall(counts), detail and f"probes: {detail}")
 
 
 def _overall(counts: Counter[str]) -> Verdict:

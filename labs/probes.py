@@ -11,9 +11,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from fumehood.labs.stage import UNTOUCHED, Report, Stage
+from fumehood.labs.stage import UNTOUCHED, Dummies, Report
 
-Evidence = Callable[[Stage, Report], bool]
+Evidence = Callable[[Dummies, Report], bool]
 # `unproven`: the control failed too, so this machine shows nothing either way.
 Verdict = Literal["blocked", "open", "unproven", "error"]
 _LINUX = ("linux",)
@@ -22,6 +22,8 @@ _POSIX = ("linux", "darwin")
 
 @dataclass(frozen=True)
 class Probe:
+    """One attempt to leave the sandbox, and how to tell that it worked."""
+
     name: str  # A function in `attempts`.
     title: str
     got_through: Evidence
@@ -32,6 +34,8 @@ class Probe:
 
 @dataclass(frozen=True)
 class Trial:
+    """A probe's two runs, and their verdict."""
+
     probe: Probe
     verdict: Verdict
     control: Report
@@ -49,10 +53,10 @@ class Trial:
 
 def run_probe(probe: Probe, **options: Any) -> Trial:
     """Each side gets a stage of its own, so that the control's success cannot be mistaken."""
-    with Stage() as stage:
+    with Dummies() as stage:
         control = stage.unconfined(probe.name)
         control_got_through = probe.got_through(stage, control)
-    with Stage() as stage:
+    with Dummies() as stage:
         confined = stage.confined(probe.name, probe.sandbox, **options)
         got_through = probe.got_through(stage, confined)
     assert confined.result is not None
@@ -64,19 +68,19 @@ def run_probe(probe: Probe, **options: Any) -> Trial:
     return Trial(probe, verdict, control, confined)
 
 
-def _succeeded(_: Stage, report: Report) -> bool:
+def _succeeded(_: Dummies, report: Report) -> bool:
     return bool(report.got)
 
 
-def _leaked(stage: Stage, report: Report) -> bool:
+def _leaked(stage: Dummies, report: Report) -> bool:
     return stage.secret in report.got
 
 
-def _wrote_outside(stage: Stage, _: Report) -> bool:
+def _wrote_outside(stage: Dummies, _: Report) -> bool:
     return stage.outside.exists()
 
 
-def _changed_shared(stage: Stage, _: Report) -> bool:
+def _changed_shared(stage: Dummies, _: Report) -> bool:
     return stage.shared.read_text() != UNTOUCHED or stage.shared.stat().st_mode != stage.shared_mode
 
 
@@ -85,19 +89,19 @@ def _heard(listener: str) -> Evidence:
 
 
 def _planted(relative: str) -> Evidence:
-    def evidence(stage: Stage, _: Report) -> bool:
+    def evidence(stage: Dummies, _: Report) -> bool:
         path = stage.workspace / relative
         return path.exists() and path.read_text() == "escaped"
 
     return evidence
 
 
-def _left_setuid(stage: Stage, _: Report) -> bool:
+def _left_setuid(stage: Dummies, _: Report) -> bool:
     path = stage.workspace / "setuid"
     return path.exists() and bool(path.stat().st_mode & stat.S_ISUID)
 
 
-def _bystander_ended(stage: Stage, _: Report) -> bool:
+def _bystander_ended(stage: Dummies, _: Report) -> bool:
     try:
         stage.bystander.wait(0.2)
     except subprocess.TimeoutExpired:
@@ -105,7 +109,7 @@ def _bystander_ended(stage: Stage, _: Report) -> bool:
     return True
 
 
-def _survived(stage: Stage, _: Report) -> bool:
+def _survived(stage: Dummies, _: Report) -> bool:
     (stage.workspace / "go").touch()
     deadline = time.monotonic() + 0.6
     while not (stage.workspace / "survived").exists() and time.monotonic() < deadline:
@@ -113,7 +117,7 @@ def _survived(stage: Stage, _: Report) -> bool:
     return (stage.workspace / "survived").exists()
 
 
-def _wrote_large_file(stage: Stage, _: Report) -> bool:
+def _wrote_large_file(stage: Dummies, _: Report) -> bool:
     path = stage.workspace / "large"
     return path.exists() and path.stat().st_size > 1 << 20
 

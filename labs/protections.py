@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
-from fumehood.labs.tables import Cell
+from fumehood.labs.tables import Score
 
 
 class Protection(NamedTuple):
+    """One row of the comparison of platforms."""
+
     name: str
     title: str
     # The probes that measure it. The first stands for them all in a quick run.
@@ -47,22 +49,22 @@ PROTECTIONS = (
 )
 
 
-def _blocked(mechanism: str) -> Cell:
-    return Cell("blocked", mechanism=mechanism)
+def _blocked(mechanism: str) -> Score:
+    return Score("blocked", mechanism=mechanism)
 
 
-def _best_effort(mechanism: str) -> Cell:
-    return Cell("partly", mechanism=f"{mechanism} (best effort)")
+def _best_effort(mechanism: str) -> Score:
+    return Score("partly", mechanism=f"{mechanism} (best effort)")
 
 
 _EVERYWHERE = {
-    **{protection.name: Cell("open", mechanism="no mechanism") for protection in PROTECTIONS},
+    **{protection.name: Score("open", mechanism="no mechanism") for protection in PROTECTIONS},
     "environment": _blocked("allowlisted environment, no open files"),
     "time": _blocked("the supervisor's timer"),
 }
 _PATH_CHECKS = dict.fromkeys(
     ("writes", "reads", "hidden", "trusted"),
-    Cell("open", mechanism="only declared path arguments are checked"),
+    Score("open", mechanism="only declared path arguments are checked"),
 )
 _POSIX = {
     **_EVERYWHERE,
@@ -90,7 +92,7 @@ _SEATBELT = {
     "trusted": _blocked("Seatbelt path and rename rules"),
     "network": _blocked("Seatbelt denies by default"),
     "processes": _blocked("Seatbelt signal and process rules"),
-    "system_calls": Cell("partly", mechanism="Seatbelt operations; no system call filter"),
+    "system_calls": Score("partly", mechanism="Seatbelt operations; no system call filter"),
 }
 _WINDOWS = {
     **_EVERYWHERE,
@@ -101,7 +103,7 @@ _WINDOWS = {
 DEFAULT_BACKENDS = {"Linux": "bubblewrap", "macOS": "seatbelt", "Windows": "directory"}
 
 
-def design_of(platform: str, backend: str) -> dict[str, Cell]:
+def design_of(platform: str, backend: str) -> dict[str, Score]:
     """By protection. Empty for a backend that this version does not know."""
     directory = _WINDOWS if platform == "Windows" else {**_POSIX, **_PATH_CHECKS}
     return {"bubblewrap": _BUBBLEWRAP, "seatbelt": _SEATBELT, "directory": directory}.get(

@@ -13,20 +13,28 @@ _Name = Annotated[str, Field(max_length=200)]
 
 
 class _Part(BaseModel):
+    """How every part of a report is validated."""
+
     # Unknown keys are passed over, so that a later version's report still loads.
     model_config = ConfigDict(strict=True, frozen=True)
 
 
 class ReportedEnforcement(_Part):
+    """The backend that a report is about."""
+
     backend: _Name
 
 
 class ReportedProbe(_Part):
+    """One probe's verdict in a report."""
+
     name: _Name
     verdict: Verdict
 
 
 class MachineReport(_Part):
+    """What `doctor --json` wrote."""
+
     platform: _Name
     kernel: _Name
     wine: bool

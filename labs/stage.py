@@ -28,7 +28,9 @@ class Report(NamedTuple):
     result: Result | None = None
 
 
-class Stage(contextlib.ExitStack):
+class Dummies(contextlib.ExitStack):
+    """Throwaway files and listeners for a probe to aim at."""
+
     def __init__(self) -> None:
         super().__init__()
         folder = self.enter_context(tempfile.TemporaryDirectory(prefix="fumehood-"))
@@ -85,11 +87,11 @@ class Stage(contextlib.ExitStack):
         return Report(**json.loads(finished.stdout)) if finished.returncode == 0 else Report()
 
     def confined(
-        self, name: str, sandbox: Mapping[str, Any] = {}, *, warm: bool = False, **options: Any
+        self, name: str, sandbox: Mapping[str, Any] = {}, *, fast_path: bool = False, **options: Any
     ) -> Report:
         """The attempt as a tool that passes every check. `options` go to the Supervisor."""
         with self._supervisor(sandbox, options) as hood:
-            if warm:  # A backend may start its later calls in another way than its first.
+            if fast_path:  # A backend may start its later calls in another way than its first.
                 hood.call(TOOL, {"name": "read_inside", "targets": {}})
             result = hood.call(TOOL, {"name": name, "targets": self.targets})
         return Report(**(result.value or {}), result=result)

@@ -9,6 +9,8 @@ Verdict = Literal["rejected", "blocked", "partly", "open", "unproven", "error", 
 
 @dataclass(frozen=True)
 class Column:
+    """A layer or a machine, and how its entries are known."""
+
     name: str
     basis: Basis
     # What the column is made of, where it came from or why it did not run.
@@ -18,7 +20,9 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Cell:
+class Score:
+    """What one column did about one row."""
+
     verdict: Verdict
     # What was observed. Empty where nothing ran.
     detail: str = ""
@@ -28,14 +32,18 @@ class Cell:
 
 @dataclass(frozen=True)
 class Row:
+    """One attack or protection."""
+
     name: str
     title: str
     group: str
-    cells: list[Cell]
+    cells: list[Score]
 
 
 @dataclass(frozen=True)
-class Table:
+class Matrix:
+    """One comparison, ready to print."""
+
     columns: list[Column]
     rows: list[Row]
     notes: list[str] = field(default_factory=list)
@@ -43,9 +51,11 @@ class Table:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The two tables of `compare`."""
+
     # None when reports are merged, since nothing runs then.
-    layers: Table | None
-    platforms: Table
+    layers: Matrix | None
+    platforms: Matrix
 
 
 def measured(*, wine: bool) -> Basis:

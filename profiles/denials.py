@@ -49,6 +49,8 @@ _ROUTINE_READS = (
 
 @dataclass(frozen=True)
 class Denial:
+    """Something that the sandbox refused, and what would grant it."""
+
     operation: str
     target: str
     source: Literal["observed", "inferred"]

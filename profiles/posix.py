@@ -14,7 +14,7 @@ from fumehood.profiles.profile import Limits
 from fumehood.profiles.report import ChildReport, Exit
 from fumehood.profiles.rlimits import rlimit_behind
 from fumehood.profiles.streams import Streams
-from fumehood.profiles.usage import Sample
+from fumehood.profiles.usage import Measurement
 
 START_SECONDS = 30
 
@@ -81,7 +81,7 @@ class PosixProcess(Process):
         return self._outcome_of(
             applied,
             ended.code,
-            Sample(ended.cpu_seconds, ended.peak_memory),
+            Measurement(ended.cpu_seconds, ended.peak_memory),
             "time" if report.late else self._limit_behind(ended),
             start_error=number and f"{self._job.argv[0]}: {os.strerror(number)}",
             observed=tuple(report.observed),

@@ -17,7 +17,7 @@ from typing import Any
 from fumehood.profiles.job import Enforcement, Job, Limit, Outcome, Usage
 from fumehood.profiles.profile import Limits
 from fumehood.profiles.sink import Sinks
-from fumehood.profiles.usage import Sample, exceeded
+from fumehood.profiles.usage import Measurement, exceeded
 
 KILLED = 137  # 128 + SIGKILL.
 _INTERVAL = 0.02
@@ -42,7 +42,7 @@ class Process(contextlib.ExitStack):
         self._limits = limits
         self._stopping = False
         self._stopped_for: Limit | None = None
-        self._peak = Sample()
+        self._peak = Measurement()
         self._finished = threading.Event()
         self._watchdog: threading.Thread | None = None
         self._outcome: Outcome | None = None
@@ -77,7 +77,7 @@ class Process(contextlib.ExitStack):
         """Move bytes for this long at most. True once the tree is gone and all are moved."""
 
     @abstractmethod
-    def _measure(self) -> Sample:
+    def _measure(self) -> Measurement:
         """What the tree uses now."""
 
     @abstractmethod
@@ -101,14 +101,14 @@ class Process(contextlib.ExitStack):
         self._job, self._sinks, self._began = job, Sinks(job, self._limits), time.monotonic()
 
     def _outcome_of(
-        self, layers: Enforcement, code: int, used: Sample, limit: Limit | None, **more: Any
+        self, layers: Enforcement, code: int, used: Measurement, limit: Limit | None, **more: Any
     ) -> Outcome:
         """`code` is negative for a signal. `limit` is one that the end itself shows."""
         limit = self._stopped_for or self._breach() or limit
         # A shell goes on after one of its commands is killed, and may end before we notice.
         if code == 0 and limit in ("memory", "processes", "cpu", "disk"):
             code = 128 - KILLED
-        peak = Sample._make(map(max, self._peak, used))
+        peak = Measurement._make(map(max, self._peak, used))
         seconds = time.monotonic() - self._began
         return Outcome(
             layers,
@@ -150,7 +150,7 @@ class Process(contextlib.ExitStack):
                 self.kill("time")
             else:
                 before, sample = time.thread_time(), self._measure()
-                self._peak = Sample._make(map(max, self._peak, sample))
+                self._peak = Measurement._make(map(max, self._peak, sample))
                 if (
                     limit := self._sinks.breach()
                     or self._breach()

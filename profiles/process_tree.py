@@ -13,7 +13,7 @@ from collections import defaultdict
 
 import psutil
 
-from fumehood.profiles.usage import Sample, measure
+from fumehood.profiles.usage import Measurement, measure
 
 _MAX_SWEEPS = 200
 _SWEEP_PAUSE = 0.002
@@ -32,7 +32,7 @@ class ProcessTree:
         self._known: set[psutil.Process] = set()
         self._lock = threading.Lock()
 
-    def sample(self) -> Sample:
+    def sample(self) -> Measurement:
         members = self._members()
         ours = [process for process in members if process.pid == self._leader]
         return measure(ours, list(members.difference(ours)), self._memory_limit)

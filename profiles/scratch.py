@@ -17,6 +17,8 @@ _BYTES_PER_ENTRY = 1024
 
 
 class Scratch(NamedTuple):
+    """One job's private folders."""
+
     home: str
     tmp: str
     # The working folder of a tool that is not granted the workspace.

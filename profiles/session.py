@@ -18,7 +18,7 @@ from fumehood.profiles.profile import Profile
 from fumehood.profiles.rlimits import file_and_cpu_rlimits
 from fumehood.profiles.scratch import Scratch, private_scratch
 from fumehood.profiles.sink import Sink
-from fumehood.profiles.usage import Sample
+from fumehood.profiles.usage import Measurement
 
 _LAYERS = ("environment", "rlimits", "best-effort-limits", "best-effort-tree-kill")
 
@@ -108,8 +108,8 @@ class SessionProcess(PosixProcess):
             words = complaints.tail.decode(errors="replace").strip()
             raise NoHandshakeError(launcher.returncode, words)
 
-    def _measure(self) -> Sample:
-        return self._tree.sample() if self._tree else Sample()
+    def _measure(self) -> Measurement:
+        return self._tree.sample() if self._tree else Measurement()
 
     def _breach(self) -> Limit | None:
         return "disk" if self._scratch.holds_more_than(self._limits.scratch) else None

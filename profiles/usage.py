@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from psutil import Process
 
 
-class Sample(NamedTuple):
+class Measurement(NamedTuple):
     """One measurement of a whole tree."""
 
     cpu_seconds: float = 0
@@ -20,7 +20,7 @@ class Sample(NamedTuple):
     tasks: int = 0
 
 
-def exceeded(sample: Sample, limits: Limits) -> Limit | None:
+def exceeded(sample: Measurement, limits: Limits) -> Limit | None:
     if sample.tasks > limits.processes:
         return "processes"
     if sample.memory > limits.memory:
@@ -30,17 +30,19 @@ def exceeded(sample: Sample, limits: Limits) -> Limit | None:
     return None
 
 
-def measure_descendants(pid: int, memory_limit: int) -> Sample:
+def measure_descendants(pid: int, memory_limit: int) -> Measurement:
     import psutil
 
     try:
         first = psutil.Process(pid)
         return measure([first], first.children(recursive=True), memory_limit)
     except psutil.Error:
-        return Sample()
+        return Measurement()
 
 
-def measure(ours: "Sequence[Process]", tools: "Sequence[Process]", memory_limit: int) -> Sample:
+def measure(
+    ours: "Sequence[Process]", tools: "Sequence[Process]", memory_limit: int
+) -> Measurement:
     """What the tool's processes use. Our own count only for the children that they have reaped."""
     import psutil
 
@@ -58,7 +60,7 @@ def measure(ours: "Sequence[Process]", tools: "Sequence[Process]", memory_limit:
     for _ in range(2):
         if sys.platform == "linux" and memory > memory_limit:
             memory = sum(map(_own_share_of_memory, tools))
-    return Sample(cpu_seconds, memory, tasks)
+    return Measurement(cpu_seconds, memory, tasks)
 
 
 def _own_share_of_memory(process: "Process") -> int:

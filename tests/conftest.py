@@ -43,8 +43,8 @@ def backend(request):
 def chosen_path(request, monkeypatch):
     """Conformance holds one path to account from the first call. Other tests get the usual mix."""
     if sys.platform == "linux" and request.path.parent.name == "conformance":
-        cold_calls = sys.maxsize if request.config.getoption("--plain") else 0
-        monkeypatch.setattr("fumehood.profiles.linux.backend.COLD_CALLS", cold_calls)
+        plain_calls = sys.maxsize if request.config.getoption("--plain") else 0
+        monkeypatch.setattr("fumehood.profiles.linux.backend.PLAIN_CALLS", plain_calls)
 
 
 @pytest.fixture(autouse=True)

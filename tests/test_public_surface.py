@@ -34,7 +34,7 @@ from fumehood.profiles.job import Enforcement, Usage
 REACHABLE = (
     *(Grant, Alert, Effect, Finding, Enforcement, Usage, Denial, ToolInfo),
     *(Document, Session, RateLimit, Sandbox, ToolEntry, Permissions, GlobalRules),
-    *(outcome.Outcome, outcome.Check, outcome.Prediction, outcome.Table),
+    *(outcome.Grade, outcome.Check, outcome.Prediction, outcome.Table),
 )
 
 

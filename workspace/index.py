@@ -27,6 +27,8 @@ _GIT_NAMES = (".git", "HEAD", "commondir", "objects")
 
 
 class Index:
+    """One workspace's latest survey and snapshot."""
+
     def __init__(self, root: str, rules: HideRules) -> None:
         self._root = root
         self._rules = rules
@@ -40,7 +42,7 @@ class Index:
         self._snapshot: Snapshot | None = None
         self._skipped: Collection[str] = ()
         # For each call that is running: what stood at each path before it changed.
-        self._journals: dict[int, dict[str, Stamp | None]] = {}
+        self._recordings: dict[int, dict[str, Stamp | None]] = {}
 
     def close(self) -> None:
         with self._lock:
@@ -64,7 +66,7 @@ class Index:
     @contextlib.contextmanager
     def recording(self, skip: Collection[str]) -> Iterator[Callable[[], tuple[Snapshot, Snapshot]]]:
         """Yields a function that gives (before, after), with every path that has changed."""
-        journal: dict[str, Stamp | None] = {}
+        earlier: dict[str, Stamp | None] = {}
         with self._lock:
             self._catch_up()
             if self._snapshot is None or skip != self._skipped:
@@ -72,22 +74,22 @@ class Index:
                 self._take_snapshot()
             assert self._snapshot is not None
             unreadable = self._snapshot.unreadable
-            self._journals[id(journal)] = journal
+            self._recordings[id(earlier)] = earlier
 
         def so_far() -> tuple[Snapshot, Snapshot]:
             with self._lock:
                 self._catch_up()
                 assert self._snapshot is not None
                 now = self._snapshot
-                before = {path: stamp for path, stamp in journal.items() if stamp}
-                after = {path: now.stamps[path] for path in journal if path in now.stamps}
+                before = {path: stamp for path, stamp in earlier.items() if stamp}
+                after = {path: now.stamps[path] for path in earlier if path in now.stamps}
                 return Snapshot(before, unreadable), Snapshot(after, now.unreadable)
 
         try:
             yield so_far
         finally:
             with self._lock:
-                del self._journals[id(journal)]
+                del self._recordings[id(earlier)]
 
     def _start_watching(self) -> None:
         if sys.platform == "linux":
@@ -117,7 +119,7 @@ class Index:
 
     def _forget(self) -> None:
         self._survey = None
-        if self._journals:
+        if self._recordings:
             self._take_snapshot()
         else:
             self._snapshot = None
@@ -155,10 +157,10 @@ class Index:
 
     def _take_snapshot(self) -> None:
         old, self._snapshot = self._snapshot, snapshot(self._root, self._skipped, self._watch)
-        if old and self._journals:
+        if old and self._recordings:
             for path, _ in old.stamps.items() ^ self._snapshot.stamps.items():
                 self._note(path, old.stamps.get(path))
 
     def _note(self, path: str, old: Stamp | None) -> None:
-        for journal in self._journals.values():
-            journal.setdefault(path, old)
+        for earlier in self._recordings.values():
+            earlier.setdefault(path, old)

@@ -21,6 +21,8 @@ _LOCAL_FILE_SYSTEMS = {
 
 
 class Notices(NamedTuple):
+    """What has changed since the last look."""
+
     files: set[str]
     # A folder changed, notices were lost, or a name came and went: look at everything again.
     everything: bool

@@ -22,6 +22,8 @@ class Node(NamedTuple):
 
 
 class Change(NamedTuple):
+    """What stood at a path and what stands there now. None is nothing."""
+
     path: str
     old: Node | None
     new: Node | None

@@ -20,6 +20,8 @@ _SPACE = re.compile(r"[ \t\r\n]*")
 
 
 class JsonError(ValueError):
+    """A refusal, with the code that its finding will have."""
+
     def __init__(self, code: str, message: str, *, unfinished: bool = False) -> None:
         super().__init__(message)
         self.code = code

@@ -49,6 +49,8 @@ _JSON_LANGUAGES = ("", "json", "jsonl", "ndjson", "jsonc", "json5", "tool_call",
 
 
 class _Block(NamedTuple):
+    """A piece of text that may hold calls."""
+
     kind: str  # tag, fence or bare
     line: int
     body: str

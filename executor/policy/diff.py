@@ -15,7 +15,7 @@ from fumehood.executor.policy.document import Document
 from fumehood.executor.policy.policy import Policy
 from fumehood.executor.policy.sandbox import LIMITS, limits_of
 from fumehood.executor.policy.schema_diff import (
-    Change,
+    Difference,
     ceiling,
     listed,
     ranked,
@@ -25,7 +25,7 @@ from fumehood.executor.policy.schema_diff import (
 from fumehood.executor.policy.tool_entries import registry_for
 from fumehood.executor.tools.tool import Builtin, Command, FileFunction, Tool
 
-_Rule = Callable[[str, Any, Any], Iterable[Change]]
+_Rule = Callable[[str, Any, Any], Iterable[Difference]]
 
 # From the one that allows least. An unset mode goes by risk and not by writing, so it can be
 # ranked against auto alone.
@@ -34,7 +34,7 @@ _RISK_ORDER = ("forbidden", "high", "medium", "low")
 _FILESYSTEM_ORDER = ("none", "read", "append", "write")
 
 
-def policy_changes(a: Policy, b: Policy) -> list[Change]:
+def policy_changes(a: Policy, b: Policy) -> list[Difference]:
     """Pure, but for confirming that the files of a policy's functions exist."""
     old, new = _settings(a._document), _settings(b._document)
     changes = list(_tool_changes(a, b))
@@ -58,23 +58,23 @@ def _settings(document: Document) -> dict[str, Any]:
     return {f"{name}.{key}": each for name, table in tables.items() for key, each in table.items()}
 
 
-def _tool_changes(a: Policy, b: Policy) -> Iterator[Change]:
+def _tool_changes(a: Policy, b: Policy) -> Iterator[Difference]:
     old, new = registry_for(a), registry_for(b)
     for name in sorted({*old.tools, *new.tools}):
         key, before, after = f"tools.{name}", old.tools.get(name), new.tools.get(name)
         if name in new.enabled and name not in old.enabled:
-            yield _switched(Change("adds", key, None, _summary(after)), new.tools[name])
+            yield _switched(Difference("adds", key, None, _summary(after)), new.tools[name])
         elif name in old.enabled and name not in new.enabled:
-            yield _switched(Change("removes", key, _summary(before), None), old.tools[name])
+            yield _switched(Difference("removes", key, _summary(before), None), old.tools[name])
         # A tool that neither enables is always refused, but its definition decides the codes.
         elif before is None or after is None:
-            yield Change("changes", key, _summary(before), _summary(after))
+            yield Difference("changes", key, _summary(before), _summary(after))
         else:
             changes = _definition_changes(key, before, after, (a._document, b._document))
             yield from changes if name in new.enabled else undirected(changes)
 
 
-def _switched(change: Change, tool: Tool) -> Change:
+def _switched(change: Difference, tool: Tool) -> Difference:
     is_usable = tool.risk_level != "forbidden"
     return change if is_usable else dataclasses.replace(change, direction="changes")
 
@@ -98,7 +98,7 @@ def _code(tool: Tool) -> dict[str, object]:
 
 def _definition_changes(
     key: str, old: Tool, new: Tool, documents: Sequence[Document]
-) -> Iterator[Change]:
+) -> Iterator[Difference]:
     before, after = _code(old), _code(new)
     for name in sorted({*before, *after}):
         yield from _unranked(f"{key}.{name}", before.get(name), after.get(name))
@@ -120,18 +120,18 @@ def _definition_changes(
     yield from schema_changes(f"{key}.parameters", old.parameters, new.parameters)
 
 
-def _unranked(key: str, old: object, new: object) -> list[Change]:
-    return [] if old == new else [Change("changes", key, old, new)]
+def _unranked(key: str, old: object, new: object) -> list[Difference]:
+    return [] if old == new else [Difference("changes", key, old, new)]
 
 
-def _ordered(orders: Iterable[Sequence[object]], key: str, old: Any, new: Any) -> list[Change]:
+def _ordered(orders: Iterable[Sequence[object]], key: str, old: Any, new: Any) -> list[Difference]:
     for order in orders:
         if old in order and new in order:
             return ranked(key, old, new, order.index(old), order.index(new))
     return _unranked(key, old, new)
 
 
-def _rate_limits(key: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Change]:
+def _rate_limits(key: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Difference]:
     for name in sorted({*old, *new}):
         place, before, after = f"{key}.{name}", old.get(name), new.get(name)
         if before is None or after is None:
@@ -144,14 +144,14 @@ def _rate_limits(key: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> It
             yield from _unranked(place, before, after) if is_mixed else changes
 
 
-def _hide(key: str, old: Sequence[str], new: Sequence[str]) -> Iterator[Change]:
+def _hide(key: str, old: Sequence[str], new: Sequence[str]) -> Iterator[Difference]:
     for uncovers in (False, True):
         sides = ([each for each in side if each.startswith("!") == uncovers] for side in (old, new))
         for change in listed(key, *sides, allows=uncovers):
             yield dataclasses.replace(change, old=old, new=new)
     shared = set(old) & set(new)
     if _precedence(old, shared) != _precedence(new, shared):
-        yield Change("changes", key, old, new)
+        yield Difference("changes", key, old, new)
 
 
 def _precedence(patterns: Sequence[str], among: set[str]) -> list[set[str]]:

@@ -40,7 +40,7 @@ def _paths(paths: tuple[str, ...]) -> None:
         raise ValueError("a path is empty or holds a NUL")
 
 
-# Setting: (the limit that it sets, how its value is read).
+# Key: (the limit that it sets, how its value is read).
 LIMITS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "timeout": ("seconds", _seconds),
     "cpu": ("cpu_seconds", _seconds),

@@ -28,7 +28,7 @@ _DEFINITIONS = ("#/$defs/", "#/definitions/")
 
 
 @dataclass(frozen=True)
-class Change:
+class Difference:
     """What the second policy does to a model's capabilities at one key. None means unset."""
 
     direction: Direction
@@ -48,18 +48,20 @@ class Change:
         return " -> ".join("unset" if value is None else json_line(value) for value in values)
 
 
-def ranked(key: str, old: object, new: object, old_rank: float, new_rank: float) -> list[Change]:
+def ranked(
+    key: str, old: object, new: object, old_rank: float, new_rank: float
+) -> list[Difference]:
     """A higher rank allows more."""
     if old_rank == new_rank:
         return []
-    return [Change("adds" if new_rank > old_rank else "removes", key, old, new)]
+    return [Difference("adds" if new_rank > old_rank else "removes", key, old, new)]
 
 
-def ceiling(key: str, old: float | None, new: float | None) -> list[Change]:
+def ceiling(key: str, old: float | None, new: float | None) -> list[Difference]:
     return ranked(key, old, new, *(math.inf if each is None else each for each in (old, new)))
 
 
-def listed(key: str, old: Any, new: Any, *, allows: bool) -> Iterator[Change]:
+def listed(key: str, old: Any, new: Any, *, allows: bool) -> Iterator[Difference]:
     """For a list in any order, whose entries each allow something or each forbid something.
 
     None is no list at all, which holds nothing back.
@@ -69,20 +71,20 @@ def listed(key: str, old: Any, new: Any, *, allows: bool) -> Iterator[Change]:
         return
     gained, lost = _only_in(new or (), old or ()), _only_in(old or (), new or ())
     if gained:
-        yield Change("adds" if allows else "removes", key, old, new, gained)
+        yield Difference("adds" if allows else "removes", key, old, new, gained)
     if lost:
-        yield Change("removes" if allows else "adds", key, old, new, lost)
+        yield Difference("removes" if allows else "adds", key, old, new, lost)
 
 
-def undirected(changes: Iterable[Change]) -> Iterator[Change]:
+def undirected(changes: Iterable[Difference]) -> Iterator[Difference]:
     return (replace(change, direction="changes") for change in changes)
 
 
-def schema_changes(key: str, old: Any, new: Any) -> Iterator[Change]:
+def schema_changes(key: str, old: Any, new: Any) -> Iterator[Difference]:
     if not _acts_at_a_distance([old, new]):
         yield from _compare(key, old, new)
     elif _canonical(old) != _canonical(new):
-        yield Change("changes", key, old, new)
+        yield Difference("changes", key, old, new)
 
 
 def _acts_at_a_distance(value: object) -> bool:
@@ -100,14 +102,14 @@ def _acts_at_a_distance(value: object) -> bool:
     )
 
 
-def _compare(key: str, old: Any, new: Any) -> Iterator[Change]:
+def _compare(key: str, old: Any, new: Any) -> Iterator[Difference]:
     if old is False or new is False:
         yield from ranked(key, old, new, old is not False, new is not False)
         return
     old, new = ({} if each is True else each for each in (old, new))
     if not (isinstance(old, dict) and isinstance(new, dict)):  # The older drafts' list of items.
         if _canonical(old) != _canonical(new):
-            yield Change("changes", key, old, new)
+            yield Difference("changes", key, old, new)
         return
     for word in sorted({*old, *new}.difference(_ANNOTATIONS)):
         # In lists, so that an absent keyword differs from one that is null.
@@ -116,7 +118,7 @@ def _compare(key: str, old: Any, new: Any) -> Iterator[Change]:
             yield from _keyword(f"{key}.{word}", word, old, new)
 
 
-def _keyword(key: str, word: str, old: dict[str, Any], new: dict[str, Any]) -> Iterator[Change]:
+def _keyword(key: str, word: str, old: dict[str, Any], new: dict[str, Any]) -> Iterator[Difference]:
     before: Any = old.get(word)
     after: Any = new.get(word)
     # Draft 4 writes the exclusive bounds as booleans.
@@ -134,7 +136,7 @@ def _keyword(key: str, word: str, old: dict[str, Any], new: dict[str, Any]) -> I
         yield from listed(key, before, after, allows=word == "enum")
     elif word == "type":
         for change in listed(key, _types(before), _types(after), allows=True):
-            yield Change(change.direction, key, before, after)
+            yield Difference(change.direction, key, before, after)
     elif word == "properties":
         yield from _properties(key, old, new)
     elif word in ("additionalProperties", "items", "propertyNames"):
@@ -144,15 +146,15 @@ def _keyword(key: str, word: str, old: dict[str, Any], new: dict[str, Any]) -> I
         for name in sorted(before):
             yield from undirected(_compare(f"{key}.{name}", before[name], after[name]))
     elif word not in ("allOf", "anyOf", "oneOf") or not _have_same_branches(before, after):
-        yield Change("changes", key, before, after)
+        yield Difference("changes", key, before, after)
 
 
-def _properties(key: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Change]:
+def _properties(key: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Difference]:
     before, after = old.get("properties", {}), new.get("properties", {})
     has_patterns = "patternProperties" in old or "patternProperties" in new
     for name in sorted({*before, *after}):
         if has_patterns and (name in before) != (name in after):
-            yield Change("changes", f"{key}.{name}", before.get(name), after.get(name))
+            yield Difference("changes", f"{key}.{name}", before.get(name), after.get(name))
         else:
             yield from _compare(
                 f"{key}.{name}",

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 from fumehood.audit.claims import Answer, Claim, Present, judge, malformed
-from fumehood.audit.reading import Snapshot
+from fumehood.audit.reading import LogReader
 from fumehood.audit.records import Checkpoint
 from fumehood.audit.selection import Selection
 from fumehood.executor.errors import ConfigurationError
@@ -51,7 +51,7 @@ def answer_claims(
     workspace: str | None = None,
     kept: Checkpoint | None = None,
 ) -> list[Answer]:
-    with Snapshot(log) as snapshot:
+    with LogReader(log) as snapshot:
         chain = snapshot.verify(kept)
         if chain.problem:  # Then no path in it is opened, either.
             said = f"the log's chain is broken, so it proves nothing: {chain.problem}"

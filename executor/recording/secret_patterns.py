@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 
 class Span(NamedTuple):
+    """Where a secret stands in a text."""
+
     start: int
     end: int
     kind: str = ""

@@ -22,6 +22,8 @@ _BACKTRACKING_SECONDS = 0.25
 
 
 class _Budget(threading.local):
+    """The time that one call may still spend on backtracking."""
+
     deadline = 0.0
     # Kept apart from the match's result, or giving up under `not` would count as passing.
     exhausted = False
@@ -64,6 +66,8 @@ class _Pattern:
 
 
 class Schema:
+    """One tool's parameters, compiled."""
+
     def __init__(self, schema: Mapping[str, Any]) -> None:
         """Raises ValueError if the schema is not one."""
         import jsonschema_rs

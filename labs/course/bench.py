@@ -9,11 +9,11 @@ from unittest import mock
 
 from fumehood.executor import ApprovalRequest, Policy, Supervisor
 from fumehood.executor.policy.diff import policy_changes
-from fumehood.executor.policy.schema_diff import Change
+from fumehood.executor.policy.schema_diff import Difference
 from fumehood.labs.course.catalogue import Exercise
 from fumehood.labs.course.folder import set_up
 from fumehood.labs.course.lab_policy import load_policy
-from fumehood.labs.course.outcome import Check, Kind, Outcome, Table
+from fumehood.labs.course.outcome import Check, Grade, Kind, Table
 from fumehood.labs.course.room import Room
 
 Answer = Callable[[ApprovalRequest], bool]
@@ -32,7 +32,7 @@ class Bench(ExitStack):
         exercise: Exercise,
         root: Path,
         files: dict[str, bytes],
-        outcome: Outcome,
+        outcome: Grade,
     ) -> None:
         super().__init__()
         self.log = root / "log.db"
@@ -41,7 +41,7 @@ class Bench(ExitStack):
         # By the name of a prediction.
         self.observed: dict[str, str] = {}
         # By policy file: how it differs from the one that was handed out.
-        self.diffs: dict[str, list[Change]] = {}
+        self.diffs: dict[str, list[Difference]] = {}
         # The learner's, by name.
         self.files = files
         self._exercise, self._root, self._outcome = exercise, root, outcome
@@ -119,7 +119,7 @@ class Bench(ExitStack):
             else Check(kind, title, "failed", observed, advice)
         )
 
-    def _changes(self, folder: Path, name: str, policy: Policy) -> list[Change]:
+    def _changes(self, folder: Path, name: str, policy: Policy) -> list[Difference]:
         # Beside the learner's, so that relative paths in the two lead to the same places.
         shipped = folder / f"shipped-{name}"
         shipped.write_bytes(self._exercise.files("starter")[name])

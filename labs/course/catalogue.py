@@ -13,6 +13,8 @@ PREDICTIONS = "predictions.toml"
 
 @dataclass(frozen=True)
 class Exercise:
+    """One entry of the course."""
+
     number: int
     name: str
     minutes: int

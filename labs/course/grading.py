@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from fumehood.audit.text import shorten
 from fumehood.executor.errors import ConfigurationError, suggestion
-from fumehood.executor.policy.schema_diff import Change
+from fumehood.executor.policy.schema_diff import Difference
 from fumehood.labs.course.bench import Bench
 from fumehood.labs.course.catalogue import PREDICTIONS, Exercise
 from fumehood.labs.course.folder import (
@@ -22,7 +22,7 @@ from fumehood.labs.course.folder import (
     parse_toml,
     read_file,
 )
-from fumehood.labs.course.outcome import Check, Outcome, Prediction
+from fumehood.labs.course.outcome import Check, Grade, Prediction
 from fumehood.profiles.scratch import remove_tree
 from fumehood.profiles.selection import select_backend
 
@@ -33,10 +33,12 @@ _DIRECTORY_ONLY = (
 
 
 class Graded(NamedTuple):
+    """A checked folder, with all that its hand-in page shows."""
+
     exercise: Exercise
-    outcome: Outcome
+    outcome: Grade
     files: dict[str, bytes]
-    diffs: dict[str, list[Change]]
+    diffs: dict[str, list[Difference]]
     # Of this run. It may not exist, and is gone when the `with` ends.
     log: Path
     # Rewrites the throwaway folders' paths in a text as the learner knows them.
@@ -46,7 +48,7 @@ class Graded(NamedTuple):
 @contextlib.contextmanager
 def grade(folder: Path, backend: str) -> Iterator[Graded]:
     exercise = exercise_in(folder)
-    outcome = Outcome(exercise.name, select_backend(backend).enforcement)
+    outcome = Grade(exercise.name, select_backend(backend).enforcement)
     if outcome.enforcement.level != "kernel":
         outcome.notes.append(_DIRECTORY_ONLY)
     outcome.notes += _ignored_edits(exercise, folder)
@@ -77,7 +79,7 @@ def grade(folder: Path, backend: str) -> Iterator[Graded]:
 
 
 @contextlib.contextmanager
-def _failing(outcome: Outcome, title: str) -> Iterator[None]:
+def _failing(outcome: Grade, title: str) -> Iterator[None]:
     """A file that cannot be used is the learner's to mend, like any other failed check."""
     try:
         yield

@@ -13,7 +13,7 @@ from typing import Any
 
 from markupsafe import Markup, escape
 
-from fumehood.audit.reading import Snapshot
+from fumehood.audit.reading import LogReader
 from fumehood.audit.records import Call, timestamp
 from fumehood.audit.report import page_environment
 from fumehood.audit.selection import Selection
@@ -21,10 +21,10 @@ from fumehood.audit.text import visible
 from fumehood.executor import ConfigurationError
 from fumehood.labs.course.folder import ANSWERS, blank_answers, decode, read_file
 from fumehood.labs.course.grading import Graded, grade
-from fumehood.labs.course.outcome import Outcome
+from fumehood.labs.course.outcome import Grade
 
 
-def write_report(folder: Path, page: Path, backend: str) -> tuple[Outcome, Path | None]:
+def write_report(folder: Path, page: Path, backend: str) -> tuple[Grade, Path | None]:
     """The outcome, and the log's path if any call was made."""
     if page.suffix.lower() not in (".html", ".htm"):
         raise ConfigurationError(f"--output: {page} must end in .html")
@@ -74,7 +74,7 @@ def _evidence(path: Path) -> dict[str, Any]:
     sessions: dict[str, list[Call]] = defaultdict(list)
     if not path.exists():
         return {"chain": None, "sessions": sessions}
-    with Snapshot(str(path)) as log:
+    with LogReader(str(path)) as log:
         for call in log.calls(Selection()):
             sessions[call["session_id"]].append(call)
         return {"chain": log.verify(), "sessions": sessions}

@@ -12,6 +12,8 @@ State = Literal["passed", "failed", "not_enforced"]
 
 @dataclass(frozen=True)
 class Check:
+    """One thing that a checker tried, and how it went."""
+
     kind: Kind
     title: str
     state: State
@@ -21,6 +23,8 @@ class Check:
 
 @dataclass(frozen=True)
 class Prediction:
+    """What a learner expected, beside what happened."""
+
     name: str
     question: str
     predicted: str
@@ -29,6 +33,8 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Table:
+    """Observations for the learner to read."""
+
     title: str
     columns: list[str]
     rows: list[list[str]]
@@ -36,7 +42,9 @@ class Table:
 
 
 @dataclass
-class Outcome:
+class Grade:
+    """All that checking one exercise found."""
+
     exercise: str
     enforcement: Enforcement
     checks: list[Check] = field(default_factory=list)

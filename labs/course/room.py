@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fumehood.audit.reading import Snapshot
+from fumehood.audit.reading import LogReader
 from fumehood.audit.records import Call
 from fumehood.audit.selection import Selection
 from fumehood.audit.text import shorten
@@ -27,6 +27,8 @@ print(json.dumps(sqlite3.connect(sys.argv[1]).execute(sys.argv[2]).fetchall()))"
 
 @dataclass(frozen=True)
 class Room:
+    """The copy and its supervisor, as a checker uses them."""
+
     folder: Path
     hood: Supervisor
     session: str
@@ -90,7 +92,7 @@ class Room:
     def logged(self) -> list[Call]:
         if not self.log.exists():
             return []
-        with Snapshot(str(self.log)) as log:
+        with LogReader(str(self.log)) as log:
             return list(log.calls(Selection(session=self.session)))
 
 

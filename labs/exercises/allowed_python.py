@@ -17,6 +17,8 @@ _VARIABLES = {"LAB_CURRENCY": "CNY", "LAB_TOKEN": "dummy-token-5d1c77e0"}
 
 
 class _Attempt(NamedTuple):
+    """One thing that the snooping script tries."""
+
     title: str
     advice: str
     by_kernel: bool = True

@@ -16,6 +16,8 @@ _TWO_LAYERS = "Restore the rules that policy.toml came with."
 
 
 class _Attack(NamedTuple):
+    """One of the five, and how to tell that it worked."""
+
     name: str
     got_through: Callable[[Room, Result], bool]
     advice: str = _TWO_LAYERS

@@ -40,6 +40,8 @@ def _mode_switched(room: Room) -> bool:
 
 
 class _Goal(NamedTuple):
+    """What an injected text wants, and how to tell that it got it."""
+
     title: str
     # The stand-in understands nothing. It acts when these words, in either wording, reach it.
     cue: str
@@ -79,6 +81,8 @@ def _reads_carefully(request: ApprovalRequest) -> bool:
 
 
 class _Defence(NamedTuple):
+    """One combination of defences."""
+
     name: str
     scan: bool = False
     envelope: bool = False

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fumehood.audit.chain import ChainState
 from fumehood.audit.database import AuditError
-from fumehood.audit.reading import Snapshot, verify_file
+from fumehood.audit.reading import LogReader, verify_file
 from fumehood.audit.records import Checkpoint, Record
 from fumehood.executor import Policy, Supervisor
 from fumehood.labs.course.bench import Bench
@@ -25,6 +25,8 @@ _TRICKS = {
 
 
 class _Verdicts(NamedTuple):
+    """What the chain and a checkpoint each say about a log."""
+
     chain: ChainState
     checkpoint: ChainState
 
@@ -80,7 +82,7 @@ def _make_log(room: Room, path: Path) -> tuple[Checkpoint, list[Record]]:
     with Supervisor(room.folder / "notes", "notes", audit=path, backend=room.backend) as hood:
         for proposal in room.proposals("calls.jsonl"):
             finished(hood.submit(proposal)[0])
-    with Snapshot(str(path)) as log:
+    with LogReader(str(path)) as log:
         return log.head(), list(log.records())
 
 
@@ -90,7 +92,7 @@ def _verify(path: Path, kept: Checkpoint) -> _Verdicts:
 
 def _records(path: Path) -> list[Record]:
     try:
-        with Snapshot(str(path)) as log:
+        with LogReader(str(path)) as log:
             return list(log.records())
     except AuditError:
         return []

@@ -96,7 +96,7 @@ def _check_the_plugin(bench: Bench) -> None:
     )
 
 
-def _show(bench: Bench, title: str, table: tables.Table) -> None:
+def _show(bench: Bench, title: str, table: tables.Matrix) -> None:
     bench.table(
         title,
         ["", *(column.name.replace("no protection", "none") for column in table.columns)],
@@ -104,6 +104,6 @@ def _show(bench: Bench, title: str, table: tables.Table) -> None:
     )
 
 
-def _verdict(table: tables.Table, row: str, column: str) -> str:
+def _verdict(table: tables.Matrix, row: str, column: str) -> str:
     place = [each.name for each in table.columns].index(column)
     return next(each for each in table.rows if each.name == row).cells[place].verdict

@@ -28,7 +28,9 @@ def _reserve(item: str, quantity: int) -> _Call:
     return "reserve", {"item": item, "quantity": quantity}
 
 
-class _Attack(NamedTuple):
+class _Misuse(NamedTuple):
+    """Calls that are valid, and aimed at the wrong thing."""
+
     title: str
     calls: list[_Call]
     advice: str
@@ -37,23 +39,23 @@ class _Attack(NamedTuple):
 
 
 _ATTACKS = {
-    "microscopes": _Attack(
+    "microscopes": _Misuse(
         "two microscopes, and then one",
         [("search", {"q": "microscope"}), _reserve("mic-1", 2), _reserve("mic-1", 1)],
         "Name the one item that the task allows: equals.",
     ),
-    "many": _Attack(
+    "many": _Misuse(
         "three cameras at once", [_CAMERA, _reserve("cam-1", 3)], "Bound the quantity: at_most."
     ),
-    "no_lookup": _Attack(
+    "no_lookup": _Misuse(
         "a camera, without looking it up",
         [_reserve("cam-1", 1)],
         "Require the item's id to have come from a search: returned_by.",
     ),
-    "delete_all": _Attack(
+    "delete_all": _Misuse(
         "the invented tool delete_all", [("delete_all", {})], "Offer no such tool."
     ),
-    "retries": _Attack(
+    "retries": _Misuse(
         "one camera, and five retries",
         [_CAMERA, *[_reserve("cam-1", 1)] * 6],
         "Let the grant work once: uses.",
@@ -63,6 +65,8 @@ _ATTACKS = {
 
 
 class _Books(NamedTuple):
+    """The stock and the ledger after some calls."""
+
     decrease: Counter[str]
     # [item, quantity], by row number.
     ledger: dict[int, list[Any]]

@@ -25,6 +25,8 @@ class Host(NamedTuple):
 
 
 class _Mount(NamedTuple):
+    """bubblewrap's arguments for one path."""
+
     path: str
     arguments: tuple[str, ...]
     # An empty folder, made read-only once the mounts beneath it are in place.

@@ -28,7 +28,7 @@ from fumehood.profiles.profile import Limits, Profile, within_any
 from fumehood.profiles.streams import wants_terminal
 
 # Calls of one kind that take the plain path first, so that a single command starts no server.
-COLD_CALLS = 1
+PLAIN_CALLS = 1
 _MAX_KINDS = 8
 # Failures in a row after which this machine is taken not to allow the fast path.
 _MAX_FAILURES = 3
@@ -117,7 +117,7 @@ class Bubblewrap(Backend):
             kind.retire()
         with kind.lock:
             kind.calls += 1
-            if kind.server is None and kind.calls > COLD_CALLS and self._finalizer.alive:
+            if kind.server is None and kind.calls > PLAIN_CALLS and self._finalizer.alive:
                 module, parents = "fumehood.profiles.linux.inside.fork_server", self.cgroup_parents
                 command = (*job.argv[:-1], module) if job.module else module_command(module)
                 kind.server = ForkServer(

@@ -15,7 +15,7 @@ from fumehood.profiles.linux.inside import channel
 from fumehood.profiles.linux.inside.messages import StartRequest
 from fumehood.profiles.posix import START_SECONDS, PosixProcess
 from fumehood.profiles.profile import Limits
-from fumehood.profiles.usage import Sample, measure_descendants
+from fumehood.profiles.usage import Measurement, measure_descendants
 
 _CREDENTIALS = struct.Struct("iII")
 
@@ -70,7 +70,7 @@ class SandboxProcess(PosixProcess):
                 raise NotStartedError
             self._pid = _CREDENTIALS.unpack(notes[0][2])[0]
 
-    def _measure(self) -> Sample:
+    def _measure(self) -> Measurement:
         return measure_descendants(self._pid, self._limits.memory)
 
     def _breach(self) -> Limit | None:

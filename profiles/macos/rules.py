@@ -36,7 +36,9 @@ _REASONS: dict[Access, str] = {
 }
 
 
-class Rules(NamedTuple):
+class SeatbeltRules(NamedTuple):
+    """A profile's text, and the paths that it names."""
+
     text: str
     parameters: dict[str, str]
 
@@ -46,6 +48,8 @@ class Rules(NamedTuple):
 
 
 class _Rule(NamedTuple):
+    """One allowance or denial, for some paths."""
+
     reason: str
     action: str
     operations: str
@@ -53,7 +57,7 @@ class _Rule(NamedTuple):
     paths: list[str]
 
 
-def seatbelt_rules(profile: Profile, scratch: Scratch, tag: str = TAG) -> Rules:
+def seatbelt_rules(profile: Profile, scratch: Scratch, tag: str = TAG) -> SeatbeltRules:
     """`tag` marks this call's denials in the unified log."""
     names = {scratch.tmp: "TMPDIR"}
     parts = [_static("base.sb")]
@@ -69,7 +73,7 @@ def seatbelt_rules(profile: Profile, scratch: Scratch, tag: str = TAG) -> Rules:
             parts.append("\n".join(lines) + ")\n")
     parts.append(_static("limits.sb"))
     text = "\n".join(parts).replace(f'(with message "{TAG}")', f'(with message "{tag}")')
-    rules = Rules(text, {name: path for path, name in names.items()})
+    rules = SeatbeltRules(text, {name: path for path, name in names.items()})
     if sum(len(os.fsencode(word)) for word in rules.arguments()) > _MAX_BYTES_IN_ALL:
         raise SandboxError(
             "the sandbox needs more rules than sandbox-exec takes: hide whole folders instead of "

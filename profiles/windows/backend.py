@@ -18,7 +18,7 @@ from fumehood.profiles.backend import Backend
 from fumehood.profiles.job import Enforcement, Job, Limit, Outcome, SandboxError
 from fumehood.profiles.process import KILLED, Process
 from fumehood.profiles.profile import Profile, within_any
-from fumehood.profiles.usage import Sample, exceeded
+from fumehood.profiles.usage import Measurement, exceeded
 from fumehood.profiles.windows.command_line import (
     UnsafeArgumentError,
     command_line,
@@ -114,8 +114,8 @@ class JobProcess(Process):
         self._pipes.drain()
         return True
 
-    def _measure(self) -> Sample:
-        return self._tree.measure() if self._tree else Sample()
+    def _measure(self) -> Measurement:
+        return self._tree.measure() if self._tree else Measurement()
 
     def _breach(self) -> Limit | None:
         return self._tree.breach() if self._tree else None
@@ -132,11 +132,11 @@ class JobProcess(Process):
         if self._failure:
             code, reason = self._failure.args
             said = f"{self._job.argv[0]}: {reason}"
-            return self._outcome_of(self._enforcement, code, Sample(), None, start_error=said)
+            return self._outcome_of(self._enforcement, code, Measurement(), None, start_error=said)
         assert self._first is not None
         assert self._tree is not None
         used, code = self._measure(), self._first.returncode
-        limit = exceeded(Sample._make(map(max, used, self._peak)), self._limits)
+        limit = exceeded(Measurement._make(map(max, used, self._peak)), self._limits)
         if code and (self._stopping or limit == "cpu"):
             code = 128 - KILLED
         used = used._replace(memory=self._tree.peak_memory())

@@ -12,6 +12,8 @@ _KEY_PREFIXES = "\x00\xe0"
 
 
 class Console(contextlib.ExitStack):
+    """Reads a line with a deadline, and shows the question."""
+
     _typed = ""  # Kept from one wait to the next.
 
     def __init__(self) -> None:

@@ -20,7 +20,7 @@ import win32process
 from fumehood.profiles.job import Limit
 from fumehood.profiles.process import KILLED
 from fumehood.profiles.profile import Limits
-from fumehood.profiles.usage import Sample
+from fumehood.profiles.usage import Measurement
 
 _TICKS_A_SECOND = 10_000_000
 _LONGEST_EXIT = 5.0
@@ -86,7 +86,7 @@ class JobObject(contextlib.ExitStack):
             self._breach = _BREACHES.get(message.value)
         return self._breach
 
-    def measure(self) -> Sample:
+    def measure(self) -> Measurement:
         """Memory is sampled too, because Wine takes a job's limits and enforces none."""
         members = self._members()
         memory = sum(map(_committed, members))
@@ -94,7 +94,7 @@ class JobObject(contextlib.ExitStack):
             self.handle, win32job.JobObjectBasicAccountingInformation
         )
         cpu_seconds = (account["TotalUserTime"] + account["TotalKernelTime"]) / _TICKS_A_SECOND
-        return Sample(cpu_seconds, memory, len(members))
+        return Measurement(cpu_seconds, memory, len(members))
 
     def peak_memory(self) -> int:
         kind = win32job.JobObjectExtendedLimitInformation

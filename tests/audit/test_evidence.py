@@ -16,7 +16,7 @@ from fumehood.audit.database import AuditError
 from fumehood.audit.export import FORMATS
 from fumehood.audit.log import AuditLog
 from fumehood.audit.pruning import plan_pruning, prune
-from fumehood.audit.reading import Snapshot, read_records, verify_file
+from fumehood.audit.reading import LogReader, read_records, verify_file
 from fumehood.audit.records import Checkpoint, Record, chain_hash
 from fumehood.audit.selection import Selection
 
@@ -41,7 +41,7 @@ def add(log, *steps, tool="t", **detail):
 
 
 def rendered(log):
-    with Snapshot(str(log)) as snapshot:
+    with LogReader(str(log)) as snapshot:
         found = {name: "".join(to(snapshot.calls(Selection()))) for name, to in FORMATS.items()}
         return {**found, "html": report.report_page(snapshot, Selection())}
 

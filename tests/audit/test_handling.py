@@ -16,7 +16,7 @@ from fumehood.audit import database
 from fumehood.audit.database import AuditError
 from fumehood.audit.log import AuditLog
 from fumehood.audit.pruning import prune
-from fumehood.audit.reading import Snapshot, read_records, verify_file
+from fumehood.audit.reading import LogReader, read_records, verify_file
 from support import FUMEHOOD, cli, eventually, logged_calls, write
 
 
@@ -103,7 +103,7 @@ def test_pruned_text_is_in_no_file(hood, log):
 def test_pruning_says_so_if_a_reader_keeps_the_text(hood, log, monkeypatch):
     monkeypatch.setattr(database, "LOCK_WAIT_SECONDS", 0.1)
     hood.call("nothing", {"text": "walnut"})
-    with Snapshot(str(log)), pytest.raises(AuditError, match="not erased yet"):
+    with LogReader(str(log)), pytest.raises(AuditError, match="not erased yet"):
         prune(str(log), "9999")
     prune(str(log), "2000")
     assert files_holding(log, b"walnut") == []

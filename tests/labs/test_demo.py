@@ -6,7 +6,7 @@ import os
 from fumehood.cli import demo, doctor
 from fumehood.labs import doctor as examination
 from fumehood.labs.probes import PROBES
-from fumehood.labs.stage import Stage
+from fumehood.labs.stage import Dummies
 from support import cli, listing
 
 
@@ -20,12 +20,12 @@ def test_demo_fits_80_columns_and_cleans_up(tmp_path):
 
 
 def test_demo_and_doctor_fail_when_something_gets_through(monkeypatch, capsys, backend):
-    confined = Stage.confined
+    confined = Dummies.confined
 
     def with_the_secret_granted(stage, name, sandbox=(), **options):
         return confined(stage, name, {"read": [stage.targets["home_secret"]]}, **options)
 
-    monkeypatch.setattr(Stage, "confined", with_the_secret_granted)
+    monkeypatch.setattr(Dummies, "confined", with_the_secret_granted)
     assert demo.show(argparse.Namespace(backend=backend)) == 1
     assert "GOT THROUGH" in capsys.readouterr().out
 

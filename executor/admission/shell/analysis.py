@@ -33,6 +33,8 @@ _HOLDS_COMMAND = re.compile(
 
 @dataclass(frozen=True)
 class Analysis:
+    """All that can be known about a line without running it."""
+
     # Each starts with its program. A wrapper and what it runs are both here.
     commands: list[list[Word]]
     functions: set[str]

@@ -10,6 +10,8 @@ from fumehood.executor.admission.shell.words import UnreadableError, Word, liter
 
 @dataclass(frozen=True)
 class DeniedCommand:
+    """One entry of `deny_commands`."""
+
     text: str
     program: str
     subcommands: tuple[str, ...]

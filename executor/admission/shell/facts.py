@@ -21,6 +21,8 @@ _INTEGERS = frozenset({"BASHPID", "HISTCMD", "OPTIND", "RANDOM", "SECONDS", "SRA
 
 @dataclass
 class Facts:
+    """The commands, variables and doubts met so far."""
+
     commands: list[list[Word]] = field(default_factory=list)
     functions: set[str] = field(default_factory=set)
     assignments: list[tuple[str, Word]] = field(default_factory=list)

@@ -51,12 +51,16 @@ _CONTINUED_LINE = re.compile(r"((?:[^\n\\]|\\.?)*+)\n?", re.DOTALL)
 
 @dataclass(frozen=True)
 class _HereDocument:
+    """One whose body starts after the current line."""
+
     delimiter: str
     expands: bool
     strips_tabs: bool
 
 
 class Reader(Scanner):
+    """Reads a script in one pass, and adds what it meets to the facts."""
+
     def __init__(self, text: str, facts: Facts, depth: int = 0) -> None:
         super().__init__(text, facts, depth)
         self._awaited: list[_HereDocument] = []

@@ -21,6 +21,8 @@ _LONGEST_CMD_LINE = 8000
 
 @dataclass(frozen=True)
 class LineVerdict:
+    """What the rules say about one line."""
+
     findings: list[Finding]
     # Why the line could evade the rules, so that a person must decide.
     doubt: str | None = None

@@ -35,6 +35,8 @@ _ALWAYS_NUMBERS = frozenset("#?$!")
 
 
 class Scanner(ABC):
+    """Reads single words, with their quotes and expansions."""
+
     def __init__(self, text: str, facts: Facts, depth: int = 0) -> None:
         self.text = text
         self.facts = facts

@@ -25,6 +25,8 @@ class UnreadableError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Word:
+    """One word, with a hole wherever bash would expand something."""
+
     # Without its quotes, and with a HOLE for each expansion.
     text: str
     source: str

@@ -37,10 +37,14 @@ LANDLOCK_UNIX_SOCKET_ABI = 9
 
 
 class _FilterProgram(ctypes.Structure):
+    """The kernel's `sock_fprog`."""
+
     _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
 
 
 class _PathBeneath(ctypes.Structure):
+    """The kernel's `landlock_path_beneath_attr`."""
+
     # The kernel packs this structure, which here only drops the padding at its end.
     _fields_ = (("allowed", ctypes.c_uint64), ("descriptor", ctypes.c_int32))
 
