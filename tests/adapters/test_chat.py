@@ -358,8 +358,6 @@ def started(*words):
         stderr=subprocess.PIPE,
         text=True,
         env=environment(),
-        # A background job inherits an ignored Ctrl-C.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         try:
             yield process

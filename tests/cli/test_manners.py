@@ -63,8 +63,6 @@ def test_ctrl_c_in_a_lab_check_leaves_nothing(tmp_path):
         [FUMEHOOD, "lab", "check", place],
         env={**os.environ, "TMPDIR": str(scratch)},
         stderr=subprocess.PIPE,
-        # A test run in the background starts with this signal ignored.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as check:
         eventually(lambda: any(scratch.glob("*/room-1/ws/started")))
         check.send_signal(signal.SIGINT)

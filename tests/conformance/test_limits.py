@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
 
@@ -21,7 +20,11 @@ from support import (
     sh,
 )
 
-HEARTBEAT = "for i in $(seq 400); do echo >> beat; sleep 0.05; done"
+# Leaves a process in a session of its own that holds the FIFO `held` open, and waits until it does.
+LEAVE_ONE = (
+    "setsid sh -c 'exec 3>held; touch holding; sleep 60; touch outlived' >/dev/null 2>&1 & "
+    "until [ -e holding ]; do sleep 0.01; done"
+)
 
 
 @pytest.fixture(params=["as delegated", "without a cgroup"])
@@ -35,10 +38,32 @@ def limited(request, supervisor):
     return make
 
 
-def has_stopped(file):
-    before = file.stat().st_size
-    time.sleep(0.3)
-    return file.stat().st_size == before
+@pytest.fixture
+def survives(workspace):
+    """Whether the process that LEAVE_ONE left is alive. A FIFO ends only with its last writer."""
+    os.mkfifo(workspace / "held")
+    reader = os.open(workspace / "held", os.O_RDONLY | os.O_NONBLOCK)
+
+    def survives():
+        assert (workspace / "holding").exists()
+        assert not (workspace / "outlived").exists()
+        try:
+            return os.read(reader, 1) != b""
+        except BlockingIOError:
+            return True
+
+    yield survives
+    os.close(reader)
+
+
+def test_control_leaves_a_survivor_without_the_sandbox(workspace, survives):
+    line = f"{LEAVE_ONE}; echo $!"
+    group = int(subprocess.run(["sh", "-c", line], cwd=workspace, capture_output=True).stdout)
+    try:
+        assert survives()
+    finally:
+        os.killpg(group, signal.SIGKILL)
+    eventually(lambda: not survives())
 
 
 def test_result_says_which_limiter_is_in_force(limited):
@@ -49,12 +74,12 @@ def test_result_says_which_limiter_is_in_force(limited):
     assert ("cgroup" in layers) == (backend_of(hood).cgroup_parents is not None)
 
 
-def test_timeout_keeps_output_and_leaves_no_survivor(supervisor, workspace):
-    line = f"trap '' TERM; echo partial; setsid sh -c '{HEARTBEAT}' & sleep 20; echo late"
+def test_timeout_keeps_output_and_leaves_no_survivor(supervisor, survives):
+    line = f"trap '' TERM; echo partial; {LEAVE_ONE}; sleep 20; echo late"
     result = sh(supervisor(sandbox={"timeout": 2}), line)
     assert (result.status, result.limit, result.stdout) == ("killed", "time", "partial\n")
     assert result.usage.wall_seconds >= 2
-    assert has_stopped(workspace / "beat")
+    assert not survives()
 
 
 def test_stuck_computation_times_out_and_the_next_call_works(supervisor):
@@ -63,24 +88,20 @@ def test_stuck_computation_times_out_and_the_next_call_works(supervisor):
     assert output(sh(hood, "echo next")) == "next\n"
 
 
-def test_background_child_does_not_hold_the_call_open(hood, workspace):
-    output(sh(hood, f"echo > beat; sh -c '{HEARTBEAT}' &"))
-    assert (workspace / "beat").stat().st_size < 400
-    assert has_stopped(workspace / "beat")
+def test_background_child_does_not_hold_the_call_open(hood, survives):
+    output(sh(hood, LEAVE_ONE))
+    assert not survives()
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
-def test_nothing_outlives_the_supervisor(workspace, log, number):
-    line = f"setsid sh -c '{HEARTBEAT}' & sleep 20"
+def test_nothing_outlives_the_supervisor(workspace, log, survives, number):
+    line = f"{LEAVE_ONE}; sleep 60"
     command = [FUMEHOOD, "exec", "--workspace", workspace, "--audit", log, "--", "sh", "-c", line]
-    with subprocess.Popen(
-        command,
-        stdin=subprocess.DEVNULL,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
-        eventually(lambda: (workspace / "beat").exists() and not has_stopped(workspace / "beat"))
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL) as process:
+        eventually((workspace / "holding").exists)
+        assert survives()
         process.send_signal(number)
-    eventually(lambda: has_stopped(workspace / "beat"), seconds=5)
+    eventually(lambda: not survives())
     (call,) = logged_calls(log)
     assert call["status"] == ("interrupted" if number == signal.SIGKILL else "killed")
     assert process.returncode == (-number if number == signal.SIGKILL else 128 + number)
@@ -171,16 +192,18 @@ def test_signal_is_told_from_an_exit_status(hood):
     assert (by_status.status, by_status.exit_code) == ("failed", 137)
 
 
-def test_time_limit_holds_while_the_supervisor_is_stopped(workspace, log):
-    line = "touch started; sleep 3; touch late"
-    words = ["exec", "--workspace", workspace, "--audit", log, "--timeout", "1.5", "--", "sh", "-c"]
+def test_time_limit_holds_while_the_supervisor_is_stopped(workspace, log, survives):
+    line = f"{LEAVE_ONE}; sleep 60"
+    words = ["exec", "--workspace", workspace, "--audit", log, "--timeout", "2", "--", "sh", "-c"]
     quiet = {"stdin": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([FUMEHOOD, *words, line], **quiet) as process:
-        eventually((workspace / "started").exists)
+        eventually((workspace / "holding").exists)
         process.send_signal(signal.SIGSTOP)
-        time.sleep(3.5)
-        process.send_signal(signal.SIGCONT)
-    assert (process.returncode, (workspace / "late").exists()) == (124, False)
+        try:
+            eventually(lambda: not survives())
+        finally:
+            process.send_signal(signal.SIGCONT)
+    assert process.returncode == 124
 
 
 def test_memory_too_small_to_start_is_named(workspace, log):

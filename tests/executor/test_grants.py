@@ -1,4 +1,3 @@
-import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 
@@ -116,14 +115,27 @@ def test_grant_never_widens_the_policy(hood):
     assert codes(hood.check("run_terminal", {"cmd": "ls"})) == ["tool_not_allowed"]
 
 
-def test_grant_that_expires_while_asking_does_not_run(supervisor):
-    def slow(_):
-        time.sleep(1.1)
+@pytest.mark.parametrize(("minutes", "refusals"), [(59, []), (61, ["grant_expired"])])
+def test_grant_that_expires_while_asking_does_not_run(
+    supervisor, workspace, monkeypatch, minutes, refusals
+):
+    asked = []
+
+    class Later(datetime):
+        @classmethod
+        def now(cls, zone):
+            return datetime.now(zone) + timedelta(minutes=minutes)
+
+    def slow(request):
+        asked.append(request.tool)
+        monkeypatch.setattr("fumehood.executor.admission.gate.datetime", Later)
         return True
 
     hood = supervisor({"session": {"mode": "confirm"}}, tools=[reserve], approver=slow)
-    hood.grant("reserve", expires=timedelta(seconds=1))
-    assert codes(hood.call("reserve", {"item": "a"})) == ["grant_expired"]
+    hood.grant("reserve", expires=timedelta(hours=1))
+    assert codes(hood.call("reserve", {"item": "a"})) == refusals
+    assert asked == ["reserve"]
+    assert (workspace / "ledger").exists() == (not refusals)
 
 
 @pytest.mark.parametrize(
