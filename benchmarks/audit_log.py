@@ -25,7 +25,7 @@ COMMANDS = ("verify", "export --format jsonl", "show --session s7", "report")
 # Each call leaves a file named after it, as proof that it started.
 VICTIM = """
 import itertools, sys
-from fumehood.executor import Supervisor
+from fumehood import Supervisor
 hood = Supervisor(sys.argv[1], audit=sys.argv[2])
 hood.exec(["true"])
 print(flush=True)

@@ -20,7 +20,7 @@ from statistics import mean, median
 
 import psutil
 
-from fumehood.executor import Supervisor
+from fumehood import Supervisor
 
 Work = Callable[[], object]
 CALC = ("calc", {"expression": "2+3*4"})

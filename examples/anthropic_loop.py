@@ -4,7 +4,7 @@ import sys
 
 from anthropic import Anthropic
 
-from fumehood.executor import Supervisor
+from fumehood import Supervisor
 
 workspace, model, prompt = sys.argv[1:]
 messages = [{"role": "user", "content": prompt}]

@@ -4,7 +4,7 @@ import sys
 
 from openai import OpenAI
 
-from fumehood.executor import Supervisor
+from fumehood import Supervisor
 
 workspace, model, prompt = sys.argv[1:]
 messages = [{"role": "user", "content": prompt}]

@@ -2,7 +2,7 @@
 
 import sys
 
-from fumehood.executor import Supervisor, tool
+from fumehood import Supervisor, tool
 
 
 @tool(filesystem="write")

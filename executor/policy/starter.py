@@ -47,7 +47,7 @@ tools = ["read_file", "read_note", "list_files", "search_docs", "calc"]
 # Paths that a tool with write permission may change, beside the workspace. They must exist.
 #write = ["output"]
 # Workspace files to hide, as gitignore patterns; the last match wins.
-# .env files are hidden already.
+# Well-known secret files, such as .env and private keys, are hidden already.
 #hide = ["secrets/", "*.pem", "!public.pem"]
 # Names of environment variables to pass on to tools.
 #env = ["TZ"]
