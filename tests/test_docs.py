@@ -90,6 +90,26 @@ def test_policy_examples(tmp_path, workspace, page):
         globals()[f"{page.stem}_example"](hood, workspace)
 
 
+def test_architecture_pages_format_needs_nothing_but_its_module():
+    module = blocks(ROOT / "docs/architecture.md", "py")[-1]
+    use = """
+from fumehood.executor.formats.known import FORMATS
+FORMATS["example"] = FORMAT
+import json
+from fumehood import parse_proposals
+block = {"use": {"id": "1", "name": "calc", "input": {}}}
+message = {"role": "assistant", "content": [block]}
+read = lambda value: [p.problem.code if p.problem else p.format for p in parse_proposals(value)]
+for value in (block, message, {"turn": message, "ended": "stop"}):
+    assert read(value) == read(f"```json\\n{json.dumps(value)}\\n```") == ["example"]
+for value in (message, {"turn": message}):
+    assert read({**value, "ended": "length"}) == ["incomplete_call"]
+assert read({"turn": {**message, "role": "user"}}) == read({"answer": {}}) == []
+assert read({"role": "assistant", "content": "Done."}) == []
+"""
+    subprocess.run([sys.executable, "-P", "-c", module + use], check=True)
+
+
 def test_readme_lists_every_page():
     linked = set(re.findall(r"\]\(docs/([^)#]*)", PAGES[0].read_text("utf-8")))
     assert linked == {page.name for page in PAGES[1:]}

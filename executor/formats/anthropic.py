@@ -4,8 +4,7 @@ from fumehood.executor.formats.format import Format, with_schema_under
 from fumehood.executor.formats.proposal import (
     Node,
     Proposal,
-    as_node,
-    items,
+    content_blocks,
     make_proposal,
 )
 from fumehood.executor.formats.reply import Reply
@@ -17,8 +16,11 @@ def _call(block: Node) -> Proposal:
 
 
 def _in_message(message: Node, _within: str) -> list[Proposal]:
-    blocks = [] if isinstance(message.get("content"), str) else items(message, "content")
-    return [_call(block) for block in map(as_node, blocks) if block.get("type") == "tool_use"]
+    return [_call(block) for block in content_blocks(message) if _is_call(block)]
+
+
+def _is_call(node: Node) -> bool:
+    return node.get("type") == "tool_use"
 
 
 def _reply(reply: Reply) -> Node:
@@ -30,7 +32,9 @@ FORMAT = Format(
     "anthropic",
     lambda tools: with_schema_under("input_schema", tools),
     _reply,
-    lambda node, _: [_call(node)] if node.get("type") == "tool_use" else None,
+    lambda node, _: [_call(node)] if _is_call(node) else None,
     _in_message,
+    is_call=_is_call,
     call_types=("tool_use",),
+    ending_keys=("stop_reason",),
 )

@@ -25,14 +25,18 @@ class Format(NamedTuple):
     reply: Callable[[Reply], Any]
     # The calls in a response or in one bare call, or None if the object is neither of this format.
     read: Callable[[Node, MessageReader], Sequence[Proposal] | None] = lambda *_: None
-    # The calls that a message holds in this format's own place.
+    # The calls that a message holds in this format's own place. It is shown every message.
     in_message: Callable[[Node, str], list[Proposal]] = lambda *_: []
     # Whether an object is a whole response, which need hold no call.
     is_response: Callable[[Node], bool] = lambda _: False
+    # Whether an object in a code fence is meant as its call, and is not just data in an answer.
+    is_call: Callable[[Node], bool] = lambda _: False
     # Keys that announce one of its shapes. An object with two such keys is ambiguous.
     keys: tuple[str, ...] = ()
     # Values of "type" that mark its calls, whatever other keys they have.
     call_types: tuple[str, ...] = ()
+    # Keys under which a response or a message says how it ended. Only a normal end lets calls run.
+    ending_keys: tuple[str, ...] = ()
 
 
 def with_schema_under(key: str, tools: list[Node]) -> list[Node]:

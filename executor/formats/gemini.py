@@ -68,5 +68,7 @@ FORMAT = Format(
     _read,
     lambda message, _: [_call(p) for p in objects(message, "parts") if has(p, *_CALL_KEYS)],
     is_response=lambda node: isinstance(node.get("candidates"), list) or has(node, *_BLOCKED_KEYS),
+    is_call=lambda node: has(node, "functionCall"),
     keys=("candidates", "parts", *_CALL_KEYS),
+    ending_keys=("finishReason",),
 )

@@ -1,4 +1,4 @@
-"""The list of wire formats."""
+"""The list of wire formats. The first that reads an object has it, so a new one goes last."""
 
 from fumehood.executor.errors import ConfigurationError, suggestion
 from fumehood.executor.formats import (

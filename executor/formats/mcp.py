@@ -36,5 +36,10 @@ def _reply(reply: Reply) -> Node:
 
 
 FORMAT = Format(
-    "mcp", lambda tools: with_schema_under("inputSchema", tools), _reply, _read, keys=("method",)
+    "mcp",
+    lambda tools: with_schema_under("inputSchema", tools),
+    _reply,
+    _read,
+    is_call=lambda node: node.get("method") == "tools/call",
+    keys=("method",),
 )

@@ -30,7 +30,6 @@ from fumehood.executor.formats.text import calls_in_text
 
 _MODEL_ROLES = ("assistant", "model")
 _OTHER_ROLES = ("user", "tool", "system", "developer", "function")
-_ENDING_KEYS = ("stop_reason", "finish_reason", "done_reason", "status")
 _TEXT_TYPES = ("text", "output_text")
 # Blocks and items that ask nothing of us: words, thoughts, results and the provider's own tools.
 _PASSIVE_TYPE = re.compile(
@@ -38,6 +37,7 @@ _PASSIVE_TYPE = re.compile(
     r"|(?!tool_call$)\w+_(call|output|result|tool_use)"
 )
 _SHAPE_KEYS = [key for format in FORMATS.values() for key in format.keys]
+_ENDING_KEYS = [key for format in FORMATS.values() for key in format.ending_keys]
 _CALL_TYPES = {kind: format for format in FORMATS.values() for kind in format.call_types}
 
 
@@ -84,8 +84,7 @@ def _in_node(node: Node) -> Sequence[Proposal]:
         raise JsonError("ambiguous_proposal", f'has both "{shapes[0]}" and "{shapes[1]}"; give one')
     if has(node, "role", "parts", "tool_calls"):
         return _in_message(node)
-    found = (format.read(node, _in_message) for format in FORMATS.values())
-    calls = next((each for each in found if each is not None), None)
+    calls = _read_by_first_format(node)
     if not (calls and calls[0].problem):  # A bare call has spoken for itself, and kept its id.
         refuse_duplicate(node)
     if calls is not None:
@@ -93,6 +92,13 @@ def _in_node(node: Node) -> Sequence[Proposal]:
     if has(node, "content") and "name" not in node:
         return _in_message(node)
     return [] if has(node, "text") else [plain.read_call(node)]
+
+
+def _read_by_first_format(node: Node) -> Sequence[Proposal] | None:
+    for format in FORMATS.values():
+        if (calls := format.read(node, _in_message)) is not None:
+            return if_finished(calls, *map(node.get, format.ending_keys))
+    return None
 
 
 def _in_message(message: object, role: str | None = None, within: str = "") -> Sequence[Proposal]:
@@ -156,13 +162,7 @@ def _resembles_plain_call(value: object) -> bool:
 
 def _resembles_call(value: object) -> bool:
     node = as_node(value)
-    return (
-        _resembles_plain_call(node)
-        or has(node, "tool_calls", "functionCall")
-        or "arguments" in as_node(node.get("function"))
-        or node.get("type") == "tool_use"
-        or node.get("method") == "tools/call"
-    )
+    return _resembles_plain_call(node) or any(format.is_call(node) for format in FORMATS.values())
 
 
 def _one_or_many(value: object) -> Sequence[object]:

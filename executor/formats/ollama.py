@@ -9,17 +9,15 @@ from fumehood.executor.formats.proposal import (
     Proposal,
     as_node,
     has,
-    if_finished,
 )
 from fumehood.executor.formats.reply import Reply
 
 
 def _read(node: Node, read_message: MessageReader) -> Sequence[Proposal] | None:
     if as_node(node.get("message")):
-        return if_finished(read_message(node["message"]), node.get("done_reason"))
+        return read_message(node["message"])
     if _is_completion(node):
-        calls = read_message({"content": node["response"]}, "assistant")
-        return if_finished(calls, node.get("done_reason"))
+        return read_message({"content": node["response"]}, "assistant")
     return None
 
 
@@ -39,4 +37,5 @@ FORMAT = Format(
     _read,
     is_response=_is_completion,
     keys=("message",),
+    ending_keys=("done_reason",),
 )

@@ -67,5 +67,7 @@ FORMAT = Format(
     _read,
     _in_message,
     is_response=lambda node: isinstance(node.get("choices"), list),
+    is_call=lambda node: has(node, "tool_calls") or "arguments" in as_node(node.get("function")),
     keys=("choices", "tool_calls", "function"),
+    ending_keys=("finish_reason",),
 )

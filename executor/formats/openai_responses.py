@@ -21,7 +21,7 @@ _CALL_TYPES = ("function_call", "custom_tool_call")
 def _read(node: Node, read_message: MessageReader) -> Sequence[Proposal] | None:
     if node.get("type") in _CALL_TYPES:
         return if_finished([_call(node)], node.get("status"))
-    if not has(node, "output"):
+    if not has(node, "output") or as_node(node["output"]):  # Other providers put an object there.
         return None
     output = objects(node, "output", _CALL_TYPES)
     calls = [item for item in output if item.get("type") in _CALL_TYPES]
@@ -47,4 +47,5 @@ FORMAT = Format(
     is_response=lambda node: isinstance(node.get("output"), list),
     keys=("output",),
     call_types=_CALL_TYPES,
+    ending_keys=("status",),
 )

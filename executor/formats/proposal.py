@@ -128,6 +128,11 @@ def items(node: Node, key: str) -> Sequence[object]:
     return listed or []
 
 
+def content_blocks(message: Node) -> list[Node]:
+    is_text = isinstance(message.get("content"), str)
+    return [] if is_text else [as_node(block) for block in items(message, "content")]
+
+
 def objects(node: Node, key: str, calls: Sequence[str] = ()) -> list[Node]:
     """An object whose type is among `calls` answers for its own duplicates, sparing the others."""
     found = [as_data(item) for item in items(node, key)]

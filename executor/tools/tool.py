@@ -50,6 +50,7 @@ class Tool:
     name: str
     description: str
     parameters: dict[str, Any]
+    # What it may do to the workspace. "append" is to write its own paths, which must exist.
     filesystem: Filesystem = "none"
     # The arguments that are workspace paths.
     paths: tuple[str, ...] = ()
