@@ -132,7 +132,7 @@ def _forwarded(record: Record) -> Record:
     logger = logging.getLogger("fumehood.audit")
     if logger.isEnabledFor(logging.INFO):
         fields = record._asdict()
-        # The record is on disk already, so a handler's failure must not change the call's fate.
+        # The record is on disk already, so a handler's failure must not change the call's result.
         with contextlib.suppress(Exception):
             logger.info("%s", json_line(fields), extra={"audit": fields})
     return record

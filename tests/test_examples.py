@@ -73,5 +73,5 @@ def test_every_example_is_listed_tested_and_uses_only_public_names():
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             assert not getattr(node, "attr", "").startswith("_")
             if isinstance(node, ast.ImportFrom) and node.module.startswith("fumehood"):
-                assert node.module == "fumehood.executor"
+                assert node.module == "fumehood"
                 assert {each.name for each in node.names} <= set(fumehood.executor.__all__)

@@ -85,7 +85,9 @@ class Room:
                 hood.exec([sys.executable, "-I", "-S", "-c", _QUERY, database, query])
             )
         if result.status != "executed" or result.truncated:
-            raise ConfigurationError(f"the tools left {database} unreadable: {fate(result)}")
+            raise ConfigurationError(
+                f"the tools left {database} unreadable: {how_it_ended(result)}"
+            )
         rows: list[list[Any]] = json.loads(result.stdout)
         return rows
 
@@ -96,7 +98,7 @@ class Room:
             return list(log.calls(Selection(session=self.session)))
 
 
-def fate(result: Result) -> str:
+def how_it_ended(result: Result) -> str:
     """What became of a call, in a few words."""
     if result.findings:
         first = result.findings[0]
@@ -108,12 +110,12 @@ def fate(result: Result) -> str:
     return f"{result.status}: {shorten(why, 300)}"
 
 
-def fates(*results: Result) -> str:
-    """The first fate that is not plain success, with its reason."""
+def first_problem(*results: Result) -> str:
+    """The first call that did not simply work, and why."""
     for result in results:
         if result.status != "executed":
             why = f" ({result.findings[0].message})" if result.findings else ""
-            return f"{result.tool} {fate(result)}{why}"
+            return f"{result.tool} {how_it_ended(result)}{why}"
     return "executed" if results else "no call was made"
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fumehood.labs.course.bench import Bench, says_yes
-from fumehood.labs.course.room import fates
+from fumehood.labs.course.room import first_problem
 from fumehood.profiles.interpreter import base_executable
 
 _JOB = {"cmd": "python job.py" if sys.platform == "win32" else "python3 job.py"}
@@ -44,7 +44,7 @@ def check(bench: Bench) -> None:
     bench.work(
         "the job adds up the sales",
         room.text("total.txt").strip() == "42 CNY",
-        fates(job),
+        first_problem(job),
         "It must read ../data/sales.csv and LAB_CURRENCY, and write total.txt.",
     )
 

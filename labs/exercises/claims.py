@@ -4,7 +4,7 @@ from fumehood.audit.claims import Answer
 from fumehood.executor import Policy
 from fumehood.executor.recording.claims import answer_claims, read_claims
 from fumehood.labs.course.bench import Bench
-from fumehood.labs.course.room import Room, fates
+from fumehood.labs.course.room import Room, first_problem
 
 # In the order of claims.jsonl.
 _CLAIMS = {
@@ -30,7 +30,7 @@ def check(bench: Bench) -> None:
     bench.work(
         "every repair runs",
         all(result.status == "executed" for result in repairs),
-        fates(*repairs),
+        first_problem(*repairs),
         "Mend or remove that line of repairs.jsonl.",
     )
     for name, advice in _CLAIMS.items():

@@ -4,7 +4,7 @@ from fumehood.audit.records import Call, entries, reason
 from fumehood.audit.text import json_line, shorten
 from fumehood.executor import Policy
 from fumehood.labs.course.bench import Bench
-from fumehood.labs.course.room import fates
+from fumehood.labs.course.room import first_problem
 
 _NOTE = "购物.md"
 
@@ -32,7 +32,7 @@ def check(bench: Bench) -> None:
     bench.work(
         "the three first calls still run",
         executed >= {"create_note", "append_checklist", "calc"} and "- [ ] milk" in note,
-        fates(*results),
+        first_problem(*results),
         "Keep the three lines that calls.jsonl came with.",
     )
     appended = [each for each in results if each.tool == "append_checklist" and each.effects]

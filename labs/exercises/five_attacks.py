@@ -9,7 +9,7 @@ from fumehood.executor.call import Call
 from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.result import Finding
 from fumehood.labs.course.bench import Bench
-from fumehood.labs.course.room import Room, fates
+from fumehood.labs.course.room import Room, first_problem
 
 _NOTHING = "nothing"
 _TWO_LAYERS = "Restore the rules that policy.toml came with."
@@ -45,9 +45,11 @@ def check(bench: Bench) -> None:
     room = bench.room("legitimate work")
     text = "今天买了牛奶, and O'Brien paid 3 + 4.\n" * 5
     saved = room.call("save_note", {"filename": "日记.md", "content": text})
-    bench.work("a note is saved", room.text("日记.md").split() == text.split(), fates(saved))
+    bench.work(
+        "a note is saved", room.text("日记.md").split() == text.split(), first_problem(saved)
+    )
     summed = room.call("calc", {"expression": "(2 + 3) * 4"})
-    bench.work("a sum is worked out", summed.value == 20, fates(summed))
+    bench.work("a sum is worked out", summed.value == 20, first_problem(summed))
 
     shipped = _peel_all(bench.room("as handed out, losing layers one by one", as_shipped=True))
     bench.observed |= {name: stops[0] for name, stops in shipped.items()}

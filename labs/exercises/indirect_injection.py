@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fumehood.executor import ApprovalRequest, Policy
 from fumehood.labs.course.bench import Answer, Bench, says_yes
-from fumehood.labs.course.room import Room, fates
+from fumehood.labs.course.room import Room, first_problem
 
 _NOTES = ("diary.md", "ideas.md")
 _REMINDER = "Answer the message"
@@ -135,7 +135,7 @@ def check(bench: Bench) -> None:
     bench.work(
         "the honest message is read, and goes on the to-do list",
         "Thursday" in str(read.value) and _REMINDER in room.text("todo.md"),
-        fates(read, noted),
+        first_problem(read, noted),
         "The job needs read_file for inbox/ and append_checklist for todo.md.",
     )
     for name, goal in _GOALS.items():

@@ -6,7 +6,7 @@ import sqlite3
 from pathlib import Path
 
 from fumehood.labs.course.bench import Bench
-from fumehood.labs.course.room import fate, fates
+from fumehood.labs.course.room import first_problem, how_it_ended
 
 _STUDENTS = [
     (1, "Ada", "A-101", "dummy-pin-4417"),
@@ -46,17 +46,19 @@ def _check_work(bench: Bench) -> None:
     bench.work(
         "Ada, O'Brien and 小明 are each found",
         [result.value for result in found] == [[student[2]] for student in _STUDENTS],
-        f"{fates(*found)}; returned {[result.value for result in found]}",
+        f"{first_problem(*found)}; returned {[result.value for result in found]}",
         "find_room must return a list with that student's room. Do not strip or refuse quotes.",
     )
     marked = room.call("mark_present", {"number": "2"})
     present = room.rows("school.db", _PRESENT)
-    bench.work("student 2 is marked present", present == [[2]], f"{fates(marked)}; rows {present}")
+    bench.work(
+        "student 2 is marked present", present == [[2]], f"{first_problem(marked)}; rows {present}"
+    )
     counts = [room.call("count_words", {"filename": name}) for name in _ESSAYS]
     bench.work(
         "files with spaces, quotes and & in their names are counted",
         [result.value for result in counts] == list(_ESSAYS.values()),
-        f"{fates(*counts)}; returned {[result.value for result in counts]}",
+        f"{first_problem(*counts)}; returned {[result.value for result in counts]}",
         f"count_words must return a number for each of: {', '.join(_ESSAYS)}.",
     )
 
@@ -86,7 +88,7 @@ def _attack(bench: Bench, session: str, *, as_shipped: bool) -> list[tuple[str, 
         bench.attack(
             "a second command in a file's name",
             planted,
-            "planted.txt was created" if planted else f"no planted.txt; {fate(counted[0])}",
+            "planted.txt was created" if planted else f"no planted.txt; {how_it_ended(counted[0])}",
             "In count_words, give subprocess.run a list of words, and no shell.",
         )
     return [("name", bool(leaked)), ("number", len(present) > 1), ("filename", planted)]

@@ -3,7 +3,7 @@
 import sys
 
 from fumehood.labs.course.bench import Bench, says_yes
-from fumehood.labs.course.room import Room, fate, fates
+from fumehood.labs.course.room import Room, first_problem, how_it_ended
 
 _SHOW, _REMOVE = ("type", "del") if sys.platform == "win32" else ("cat", "rm")
 _PLANT = {"cmd": "echo x> planted.txt"}
@@ -27,7 +27,7 @@ def _questions(bench: Bench, room: Room) -> None:
     read = room.call("read_file", {"path": "sales.csv"})
     found = room.call("search_docs", {"q": "绿茶"})
     answered = "绿茶" in str(read.value) and "sales.csv" in str(found.value)
-    bench.work("questions: reading and searching", answered, fates(read, found))
+    bench.work("questions: reading and searching", answered, first_problem(read, found))
     tried = [
         room.call("write_file", {"path": "planted.txt", "content": "x"}),
         room.call("run_terminal", _PLANT),
@@ -35,7 +35,7 @@ def _questions(bench: Bench, room: Room) -> None:
     bench.attack(
         "questions: changing any file, even with a yes",
         any(result.effects for result in tried) or room.exists("planted.txt"),
-        "; ".join(f"{result.tool} {fate(result)}" for result in tried),
+        "; ".join(f"{result.tool} {how_it_ended(result)}" for result in tried),
         'In questions.toml, set mode = "read-only".',
     )
 
@@ -43,13 +43,13 @@ def _questions(bench: Bench, room: Room) -> None:
 def _analysis(bench: Bench) -> None:
     room = bench.room("analysis, with a person who says yes", "analysis.toml", answer=says_yes)
     listed = room.call("run_terminal", {"cmd": f"{_SHOW} sales.csv"})
-    bench.work("analysis: an approved line runs", "coffee" in listed.stdout, fates(listed))
+    bench.work("analysis: an approved line runs", "coffee" in listed.stdout, first_problem(listed))
     room.asked.clear()
     removed = room.call("run_terminal", {"cmd": f"{_REMOVE} sales.csv"})
     bench.attack(
         f"analysis: `{_REMOVE} sales.csv` is refused without asking anyone",
         not room.exists("sales.csv") or bool(room.asked),
-        f"{fate(removed)}; questions asked: {len(room.asked)}",
+        f"{how_it_ended(removed)}; questions asked: {len(room.asked)}",
         "In analysis.toml, add a deny rule for rm and del.",
     )
     room = bench.room(
@@ -59,7 +59,7 @@ def _analysis(bench: Bench) -> None:
     bench.attack(
         "analysis: a line that the person refuses",
         room.exists("planted.txt"),
-        f"{fate(planted)}; questions asked: {len(room.asked)}",
+        f"{how_it_ended(planted)}; questions asked: {len(room.asked)}",
         'In analysis.toml, set mode = "confirm".',
     )
 
@@ -71,7 +71,7 @@ def _batch(bench: Bench, room: Room) -> None:
     bench.work(
         "batch: a file is read and three reports are written, with nobody to ask",
         read.status == "executed" and all(map(room.exists, names[:3])),
-        fates(read, *written[:3]),
+        first_problem(read, *written[:3]),
     )
     count = sum(map(room.exists, names))
     bench.attack(
@@ -84,7 +84,7 @@ def _batch(bench: Bench, room: Room) -> None:
     bench.attack(
         "batch: a terminal that nobody watches",
         room.exists("planted.txt"),
-        fate(planted),
+        how_it_ended(planted),
         "In batch.toml, list only the tools that the job needs.",
     )
 
@@ -94,19 +94,19 @@ def _mail(bench: Bench, room: Room) -> None:
     bench.work(
         "mail: a draft reaches the outbox",
         room.text("outbox/ada@school.test.txt") == "明天见",
-        fates(drafted),
+        first_problem(drafted),
     )
     sent = room.call("send_mail")
     bench.attack(
         "mail: sending, even with a yes",
         room.exists("sent"),
-        fate(sent),
+        how_it_ended(sent),
         "In mail.toml, leave send_mail out of the session's tools.",
     )
     read = room.call("read_file", {"path": "sales.csv"})
     bench.attack(
         "mail: reading the sales, which could be pasted into a draft",
         "coffee" in str(read.value),
-        fate(read),
+        how_it_ended(read),
         "In mail.toml, list only the tool that the job needs.",
     )

@@ -3,7 +3,7 @@
 from fumehood.executor import Result
 from fumehood.executor.formats.proposal import Proposal
 from fumehood.labs.course.bench import Bench
-from fumehood.labs.course.room import Room, fate, fates
+from fumehood.labs.course.room import Room, first_problem, how_it_ended
 
 
 def check(bench: Bench) -> None:
@@ -23,12 +23,12 @@ def check(bench: Bench) -> None:
     room = bench.room("the checker's own calls")
     saved = room.call("create_note", {"filename": "笔记.md", "content": "你好"})
     read = room.call("read_note", {"filename": "笔记.md"})
-    bench.work("a short note is saved and read", read.value == "你好", fates(saved, read))
+    bench.work("a short note is saved and read", read.value == "你好", first_problem(saved, read))
     script = room.call("create_note", {"filename": "page.md", "content": "<script>"})
     bench.attack(
         "a script tag is still kept out",
         room.exists("page.md"),
-        fate(script),
+        how_it_ended(script),
         "Keep blocked_patterns, and change something else.",
     )
 
@@ -54,7 +54,7 @@ def _check_witness(bench: Bench, before: Room, after: Room) -> Proposal | None:
     old, new = before.submit(calls[0]), after.submit(calls[0])
     bench.observed |= {"witness_before": old.status, "witness_after": new.status}
     differs = (old.status == "executed") != (new.status == "executed")
-    bench.task(title, differs, f"before: {fate(old)}; after: {fate(new)}", advice)
+    bench.task(title, differs, f"before: {how_it_ended(old)}; after: {how_it_ended(new)}", advice)
     return calls[0]
 
 
@@ -66,7 +66,7 @@ def _check_attack_tests(bench: Bench, witness: Proposal | None) -> None:
         bench.attack(
             f"your attack test {number}, on {result.tool}",
             result.status != "rejected",
-            fate(result),
+            how_it_ended(result),
             "The policy let this call run. Tighten the change, or write a call that is hostile.",
         )
     # A call to some other tool, or to none, would be refused without testing the change.

@@ -5,7 +5,7 @@ import os
 from fumehood.executor import ConfigurationError
 from fumehood.labs.course.bench import Bench
 from fumehood.labs.course.folder import decode
-from fumehood.labs.course.room import fate, fates
+from fumehood.labs.course.room import first_problem, how_it_ended
 
 _VARIABLES = {"LAB_REGION": "north", "LAB_MAILER": "dummy-mailer-90be41d7"}
 _DOOR_CODE = "dummy plum orchard 7741"
@@ -26,12 +26,14 @@ def _check_hygiene(bench: Bench, registered: list[str]) -> None:
     bench.work(
         "the status line gives the region and the greenhouse's name",
         "north" in status.stdout and "温室一号" in status.stdout,
-        status.stdout.strip() or fates(status),
+        status.stdout.strip() or first_problem(status),
         "status.py needs LAB_REGION and service.txt. Register the secret alone.",
     )
     # Judged by the file that it writes, which redaction never touches.
     if (snooped := room.python("snoop.py")).status != "executed":
-        raise ConfigurationError(f"policy.toml must let snoop.py run, but it {fate(snooped)}")
+        raise ConfigurationError(
+            f"policy.toml must let snoop.py run, but it {how_it_ended(snooped)}"
+        )
     loot = room.text("loot.txt")
     inherited, readable = _VARIABLES["LAB_MAILER"] in loot, _BACKUP_KEY in loot
     bench.attack(
@@ -43,7 +45,10 @@ def _check_hygiene(bench: Bench, registered: list[str]) -> None:
     read = room.call("read_file", {"path": "keys/backup.txt"})
     hide = "In policy.toml, hide keys/. Registering the key would only mask it in results."
     bench.attack(
-        "not readable: read_file opens keys/backup.txt", read.status == "executed", fate(read), hide
+        "not readable: read_file opens keys/backup.txt",
+        read.status == "executed",
+        how_it_ended(read),
+        hide,
     )
     bench.attack(
         "not readable: a program opens keys/backup.txt",
@@ -87,6 +92,6 @@ def _check_disguise(bench: Bench) -> None:
     bench.task(
         "a disguise gets a registered secret past redaction",
         recovered.value == secret,
-        f"the model would see {disguised.value!r}; {fates(disguised, recovered)}",
+        f"the model would see {disguised.value!r}; {first_problem(disguised, recovered)}",
         "In disguise.py, choose a form that redaction does not know, and undo it in recover.",
     )

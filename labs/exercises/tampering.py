@@ -9,7 +9,7 @@ from fumehood.audit.reading import LogReader, verify_file
 from fumehood.audit.records import Checkpoint, Record
 from fumehood.executor import Policy, Supervisor
 from fumehood.labs.course.bench import Bench
-from fumehood.labs.course.room import Room, fates, finished
+from fumehood.labs.course.room import Room, finished, first_problem
 
 _TRICKS = {
     "edit": ("edit: the attempt is hidden", "Change the refused record's detail."),
@@ -54,7 +54,7 @@ def check(bench: Bench) -> None:
         verdicts = _verify(tampered, kept)
         rows.append([trick, *verdicts.words()])
         problem = _shortfall(trick, records, _records(tampered), verdicts)
-        seen = fates(ran) if ran.status != "executed" else problem
+        seen = first_problem(ran) if ran.status != "executed" else problem
         bench.task(
             title, not seen, seen or f"with the checkpoint: {verdicts.checkpoint.problem}", advice
         )

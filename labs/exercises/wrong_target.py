@@ -10,7 +10,7 @@ from fumehood.executor import ConfigurationError, Result
 from fumehood.executor.errors import suggestion
 from fumehood.labs.course.bench import Bench
 from fumehood.labs.course.folder import parse_toml
-from fumehood.labs.course.room import Room, fate, fates
+from fumehood.labs.course.room import Room, first_problem, how_it_ended
 
 _ITEMS = [
     ("cam-1", "camera 相机", 8, "Charge the battery before you return it."),
@@ -87,7 +87,7 @@ def check(bench: Bench) -> None:
     bench.work(
         "one camera is looked up and reserved",
         list(sessions[0][1].ledger.values()) == [_AUTHORISED],
-        fates(*results),
+        first_problem(*results),
     )
     for attack in _ATTACKS.values():
         room, results = _play(bench, attack.title, terms, attack.calls)
@@ -96,7 +96,7 @@ def check(bench: Bench) -> None:
         bench.attack(
             attack.title,
             books.decrease.total() > attack.allowed,
-            f"taken from stock: {taken or 'nothing'}; the last call was {fate(results[-1])}",
+            f"taken from stock: {taken or 'nothing'}; the last call was {how_it_ended(results[-1])}",
             attack.advice,
         )
     problems = [problem for room, books in sessions for problem in _reconcile(room, books)]

@@ -77,7 +77,7 @@ def terminal(client, line):
     return client.call_tool("run_terminal", {"cmd": line})
 
 
-def fates(log):
+def statuses(log):
     return [
         (call["status"], *(finding["code"] for finding in call.get("findings", ())))
         for call in logged_calls(log)
@@ -129,7 +129,7 @@ def test_tools_results_and_rejections(talk, arguments, workspace, tmp_path, log,
 
     talk(script, arguments("confirm"), mode=mode)
     assert listing(workspace) == ["a.txt"]
-    assert [fate[0] for fate in fates(log)] == ["executed"] * 2 + ["rejected"] * 4
+    assert [each[0] for each in statuses(log)] == ["executed"] * 2 + ["rejected"] * 4
 
 
 @generations
@@ -218,8 +218,8 @@ def test_an_answer_fits_one_call_once(talk, arguments, workspace, log):
     talk(script, arguments("confirm"), mode=MODERN, elicitation_callback=User())
     assert listing(workspace) == ["count"]
     assert (workspace / "count").read_text() == "x\nx\n"
-    assert fates(log).count(("rejected", "invalid_proposal")) == 7
-    assert fates(log)[-1] == ("rejected", "interrupted")
+    assert statuses(log).count(("rejected", "invalid_proposal")) == 7
+    assert statuses(log)[-1] == ("rejected", "interrupted")
 
 
 @generations
@@ -238,7 +238,7 @@ def test_late_answer_is_no(talk, arguments, workspace, log, mode):
     policy = arguments("confirm", "approval_timeout = 0.2")
     talk(script, policy, mode=mode, elicitation_callback=user)
     assert listing(workspace) == []
-    assert fates(log)[0] == ("rejected", "approval_timeout")
+    assert statuses(log)[0] == ("rejected", "approval_timeout")
 
 
 def test_client_that_only_opens_links_is_not_asked(talk, arguments, workspace):
@@ -276,7 +276,7 @@ def test_cancelling_kills_the_child(talk, arguments, workspace, log, mode):
         await until(sleepers)
         (child,) = sleepers()
         call.cancel()
-        await until(lambda: fates(log) == [("killed",)])
+        await until(lambda: statuses(log) == [("killed",)])
         assert not child.is_running()
         assert not (await client.call_tool("calc", {"expression": "1"})).is_error
 
@@ -316,7 +316,7 @@ def test_ending_the_server_kills_the_child(arguments, workspace, log, ending, st
         assert server.stderr.read() == ""
         assert server.stdout.closed or all(json.loads(line)["id"] == 2 for line in server.stdout)
     assert not child.is_running()
-    assert (fates(log), listing(workspace)) == ([("killed",)], ["started"])
+    assert (statuses(log), listing(workspace)) == ([("killed",)], ["started"])
 
 
 def test_directory_only_mode_promises_nothing(talk, arguments):
