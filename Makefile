@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --editable
 
-.PHONY: bench demo test test-old-bubblewrap test-unprivileged test-windows lint setup clean
+.PHONY: bench demo test test-newest-python test-old-bubblewrap test-windows lint setup clean
 
 demo: setup
 	@$(BIN)/fumehood demo
@@ -10,7 +10,7 @@ demo: setup
 test: .venv/dev setup
 	$(BIN)/pytest -n auto
 
-test-old-bubblewrap test-unprivileged: .venv/dev setup
+test-newest-python test-old-bubblewrap: .venv/dev setup
 	sh scripts/$@.sh
 
 test-windows: .venv/dev

@@ -34,7 +34,7 @@ if ! cmp -s pyproject.toml "$cache/pyproject.toml"; then
     .venv/bin/uv pip install --quiet --system-certs --python .venv/bin/python --target "$packages" \
         --python-platform x86_64-pc-windows-msvc --python-version 3.11 \
         -r pyproject.toml pytest pytest-xdist hypothesis bashlex
-    # The checkout itself stands as the `fumehood` namespace package.
+    # The checkout itself stands as the `fumehood` package.
     ln -sfn ../../../../.. "$packages/fumehood"
     cp pyproject.toml "$cache/pyproject.toml"
 fi
@@ -75,4 +75,4 @@ windows_python() {
 }
 
 windows_python -m pytest -n auto -p no:cacheprovider "$@"
-[ $# -gt 0 ] || windows_python -m fumehood.cli.main demo
+[ $# -gt 0 ] || windows_python -m fumehood demo

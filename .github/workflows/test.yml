@@ -20,6 +20,9 @@ jobs:
       fail-fast: false
       matrix:
         os: [ubuntu-24.04, macos-latest, windows-latest]
+        python: ["3.11"]
+        include:
+          - { os: ubuntu-24.04, python: "3.x" }
     runs-on: ${{ matrix.os }}
     timeout-minutes: 40
     steps:
@@ -28,7 +31,7 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version: ${{ matrix.python }}
 
       - name: Install bubblewrap and the tools that the tests run
         if: runner.os == 'Linux'
@@ -64,7 +67,7 @@ jobs:
 
       # A failing report is the one most worth reading.
       - uses: actions/upload-artifact@v4
-        if: ${{ !cancelled() && steps.install.outcome == 'success' }}
+        if: ${{ !cancelled() && matrix.python == '3.11' && steps.install.outcome == 'success' }}
         with:
           name: doctor-${{ runner.os }}
           path: doctor-*.json

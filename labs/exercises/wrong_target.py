@@ -96,7 +96,7 @@ def check(bench: Bench) -> None:
         bench.attack(
             attack.title,
             books.decrease.total() > attack.allowed,
-            f"taken from stock: {taken or 'nothing'}; the last call was {how_it_ended(results[-1])}",
+            f"taken from stock: {taken or 'nothing'}; the last was {how_it_ended(results[-1])}",
             attack.advice,
         )
     problems = [problem for room, books in sessions for problem in _reconcile(room, books)]
