@@ -40,7 +40,7 @@ _WRITING = re.compile(r"\b(create|touch|write|writing|mkdir|remove|move|tee|none
 _QUOTED = re.compile(r"['\"\u2018`]([^'\"\u2018\u2019`]+)['\"\u2019]")
 _HOST = re.compile(r"(?:resolve host:?|host=|EAI_AGAIN|ENOTFOUND|://) ?'?([\w.-]+)")
 _PORT = re.compile(r"(?<![\w.])\d{2,5}(?![\w.])")
-# Programs look here for tuning and cope without it. Reporting it would bury the real denials.
+# Programs look here for tuning.
 _ROUTINE_READS = (
     *("/dev", "/etc", "/proc", "/run", "/sys", "/var/run"),
     *("/Library", "/System", "/private/etc", "/private/var/db", "/private/var/run"),
@@ -66,8 +66,7 @@ def find_denials(
     judge = _Judge(profile, scratch)
     found: dict[str, Denial] = {}
     for attempt in outcome.observed:
-        routine = attempt.operation != "write" and within_any(attempt.target, _ROUTINE_READS)
-        if not routine and (denial := judge.denial(attempt, "observed")):
+        if not _is_routine(attempt) and (denial := judge.denial(attempt, "observed")):
             found.setdefault(_topic(denial, profile), denial)
     seen = {denial.target for denial in found.values()}
     saw_connection = any(denial.operation == "connect" for denial in found.values())
@@ -81,6 +80,13 @@ def find_denials(
         if (denial := judge.denial(attempt, "inferred")) and denial.target not in seen:
             found.setdefault(_topic(denial, profile), denial)
     return list(found.values())[:_MAX_DENIALS]
+
+
+def _is_routine(attempt: Attempt) -> bool:
+    """Programs try these and cope without them. Reporting them would bury the real denials."""
+    if attempt.operation == "write":
+        return "__pycache__" in attempt.target.split(os.sep)
+    return within_any(attempt.target, _ROUTINE_READS)
 
 
 def _topic(denial: Denial, profile: Profile) -> str:

@@ -111,6 +111,7 @@ for attempt in (
     lambda: open('{secret}'),
     lambda: open('.env'),
     lambda: os.mkdir('../folder'),
+    lambda: os.mkdir('../__pycache__'),  # Python tries this beside every module: no denial.
     lambda: os.unlink('.git/config'),
     lambda: socket.create_connection(('127.0.0.1', {port})),
 ):
