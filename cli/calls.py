@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import json
 import os
 import sys
@@ -18,6 +19,7 @@ from fumehood.executor import ConfigurationError, Policy, Result, Supervisor
 from fumehood.executor.concurrency import MAX_AT_ONCE
 from fumehood.executor.formats.files import read_proposals
 from fumehood.executor.formats.proposal import Proposal
+from fumehood.executor.policy.descriptions import described
 from fumehood.executor.policy.tool_entries import registry_for
 
 
@@ -80,7 +82,11 @@ def undo(options: argparse.Namespace) -> int:
 
 
 def tools(options: argparse.Namespace) -> int:
-    shown = registry_for(Policy.load(options.policy)).definitions(options.format)
+    document = (policy := Policy.load(options.policy))._document
+    describe = functools.partial(
+        described, document=document, mode=document.session.mode, is_confined=os.name != "nt"
+    )
+    shown = registry_for(policy).definitions(options.format, describe)
     text = shown if isinstance(shown, str) else json.dumps(shown, indent=2, ensure_ascii=False)
     print(*map(visible, text.split("\n")), sep="\n")
     return 0

@@ -133,6 +133,12 @@ def _build() -> _Parser:
     chat_options.add_options(command)
     _add_supervisor_options(command)
 
+    cache = _command(commands, "cache", "Manage the tools' private caches.", "clear")
+    actions = cache.add_subparsers(required=True, metavar="ACTION")
+    command = _command(actions, "clear", "Empty the caches.", "--workspace project")
+    command.set_defaults(handler=("cache", "clear"))
+    command.add_argument("--workspace", metavar="DIR", help="only this one's (default: all)")
+
     _add_lab_commands(commands)
     _add_policy_commands(commands)
     _add_audit_commands(commands)

@@ -18,9 +18,9 @@ def open_supervisor(
     options: argparse.Namespace, approver: Approver | Literal["terminal"] | None = None
 ) -> Supervisor:
     settings: dict[str, Any] = {}
-    for field in dataclasses.fields(Sandbox):
-        value = getattr(options, field.name)
-        settings[field.name] = tuple(value) if isinstance(value, list) else value
+    for name in (*LISTS, *LIMITS):
+        value = getattr(options, name)
+        settings[name] = tuple(value) if isinstance(value, list) else value
     with warnings.catch_warnings(record=True) as raised:
         hood = Supervisor(
             options.workspace,

@@ -10,7 +10,7 @@ from fumehood.audit.records import Kind
 from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.policy.document import Mode
 from fumehood.executor.result import Alert, Finding, Result
-from fumehood.executor.tools.tool import Filesystem, Risk, Tool
+from fumehood.executor.tools.tool import Builtin, Filesystem, Risk, Tool
 from fumehood.profiles.job import Job
 from fumehood.workspace.paths import Location
 
@@ -48,6 +48,11 @@ class Call:
     # The host's own command, and what the host changes in its sandbox.
     command: Job | None = None
     overrides: Mapping[str, Any] = field(default_factory=dict)
+    # If the host asks for output without redaction: where that is kept, apart from what is logged.
+    exact_output: dict[str, Any] | None = None
+
+    # Whether the policy keeps a cache.
+    may_cache: bool = False
 
     # Added by admission.
     tool: Tool | None = None
@@ -70,6 +75,16 @@ class Call:
     @property
     def filesystem(self) -> Filesystem:
         return self.tool.filesystem if self.tool else "write"
+
+    @property
+    def is_builtin(self) -> bool:
+        """Whether only our own code runs."""
+        return self.tool is not None and isinstance(self.tool.implementation, Builtin)
+
+    @property
+    def uses_cache(self) -> bool:
+        """A tool that may not write gets no place that lasts."""
+        return self.may_cache and self.filesystem == "write" and not self.is_builtin
 
     @property
     def is_rejected(self) -> bool:

@@ -13,6 +13,7 @@ from fumehood.executor.running.host_paths import granted_outside
 from fumehood.executor.running.runner import Runner
 from fumehood.executor.tools.templates import unfit_for_argv
 from fumehood.profiles.job import Job
+from fumehood.workspace.paths import locate
 
 AnyPath = str | os.PathLike[str]
 Stdin = str | bytes | IO[Any] | None
@@ -25,7 +26,9 @@ def path_text(name: str, path: AnyPath) -> str:
     return text
 
 
-def command_job(argv: Sequence[AnyPath], stdin: Stdin, stream: bool) -> Job:
+def command_job(
+    argv: Sequence[AnyPath], stdin: Stdin, stream: bool, cwd: AnyPath | None, workspace: str
+) -> Job:
     if isinstance(argv, str | bytes) or not isinstance(argv, Iterable):
         raise ConfigurationError("exec takes a list of words; for a line, use ['sh', '-c', line]")
     words = tuple(path_text("exec: an argument", word) for word in argv)
@@ -33,7 +36,16 @@ def command_job(argv: Sequence[AnyPath], stdin: Stdin, stream: bool) -> Job:
         raise ConfigurationError("exec needs a program to run")
     if problem := next(filter(None, map(unfit_for_argv, words)), None):
         raise ConfigurationError(f"exec: an argument {problem}")
-    return Job(words, _input(stdin), stream=stream)
+    return Job(words, _input(stdin), stream=stream, folder=_folder(cwd, workspace))
+
+
+def _folder(cwd: AnyPath | None, workspace: str) -> str:
+    if cwd is None:
+        return ""
+    location = locate(workspace, path := path_text("exec: cwd", cwd))
+    if location.relative is None or location.kind != "folder":
+        raise ConfigurationError(f"exec: cwd {path} is not a folder of the workspace {workspace}")
+    return "" if location.relative == "." else location.relative
 
 
 def overrides(

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from fumehood.audit.text import json_line
+from fumehood.executor.formats.excerpts import Excerpt
 from fumehood.executor.formats.known import format_named
-from fumehood.executor.formats.reply import Reply
+from fumehood.executor.formats.reply import Recipient, Reply
 from fumehood.profiles.denials import Denial
 from fumehood.profiles.job import Enforcement, Limit, Usage
 
@@ -60,6 +61,15 @@ class Effect:
         return cls(path, "deleted" if not exists else "modified" if existed else "created", sha256)
 
 
+@dataclass(frozen=True)
+class Image:
+    """A picture that a tool gave."""
+
+    media_type: str
+    # In base64.
+    data: str = field(repr=False)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Result:
     """How one call ended. docs/results.md describes each field."""
@@ -88,18 +98,29 @@ class Result:
     dry_run: bool = False
     warnings: list[Alert] = field(default_factory=list)
     replayed: bool = False
-    # The format that the call came in, and its id as the provider wrote it.
-    _reply_to: tuple[str, str | None] = field(default=("plain", None), repr=False, compare=False)
+    images: list[Image] = field(default_factory=list)
+    # Whether the call had the ~/.cache that earlier calls left.
+    cache: bool = False
+    _reply_to: Recipient = field(default=Recipient(), repr=False, compare=False)
+    # The streams as a reply shows them, where that differs from what is kept above.
+    _streams: Mapping[str, Excerpt] = field(default_factory=dict, repr=False, compare=False)
+
+    @property
+    def text(self) -> str:
+        """The reply's text, for any framework."""
+        return str(self._reply().rendered(lambda reply: reply.text))
 
     def reply(self, format: str | None = None) -> Any:
         """The message to send back to the model: by default, in the format of the call."""
-        original, provider_call_id = self._reply_to
-        return format_named(format or original).reply(Reply(self.to_dict(), provider_call_id))
+        return self._reply().rendered(format_named(format or self._reply_to.format).reply)
+
+    def _reply(self) -> Reply:
+        return Reply(self.to_dict(), self._reply_to, self._streams)
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain JSON types."""
         plain = {name: _plain(each) for name, each in vars(self).items() if name != "value"}
-        del plain["_reply_to"]
+        del plain["_reply_to"], plain["_streams"]
         # The value is JSON already, and may be too large to copy for nothing.
         return {**plain, "value": self.value}
 
@@ -110,8 +131,9 @@ class Result:
     @classmethod
     def _from_dict(cls, plain: Mapping[str, Any]) -> "Result":
         known = {each.name: plain[each.name] for each in fields(cls) if each.name in plain}
-        for name, kind in (("findings", Finding), ("denials", Denial), ("warnings", Alert)):
-            known[name] = [kind(**each) for each in known[name]]
+        lists = {"findings": Finding, "denials": Denial, "warnings": Alert, "images": Image}
+        for name, kind in lists.items():
+            known[name] = [kind(**each) for each in known.get(name, ())]
         known["effects"] = known["effects"] and [Effect(**each) for each in known["effects"]]
         known["usage"] = known["usage"] and Usage(**known["usage"])
         known["enforcement"] = Enforcement(**known["enforcement"])

@@ -1,5 +1,6 @@
 """The public face. It reads the host's arguments, and hands each call to the pipeline."""
 
+import functools
 import getpass
 import os
 import threading
@@ -22,15 +23,19 @@ from fumehood.executor.concurrency import Callers, in_thread
 from fumehood.executor.errors import ConfigurationError, require, suggestion
 from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.formats.reading import parse_proposals, proposal_for
+from fumehood.executor.formats.reply import Recipient
 from fumehood.executor.host_commands import AnyPath, Stdin, command_job, overrides, path_text
 from fumehood.executor.late_imports import guard_forks, guard_imports
 from fumehood.executor.pipeline import Stages, handle
+from fumehood.executor.policy.descriptions import described
 from fumehood.executor.policy.document import Mode
 from fumehood.executor.policy.policy import Policy
+from fumehood.executor.policy.sizes import parse_size
 from fumehood.executor.policy.tool_entries import registry_for
 from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.recording.redaction import Redactor
 from fumehood.executor.result import Result
+from fumehood.executor.running.cache import cache_for
 from fumehood.executor.running.host_paths import resolve_host_paths
 from fumehood.executor.running.planner import Planner
 from fumehood.executor.running.runner import Runner
@@ -82,8 +87,9 @@ class Supervisor:
             dict(os.environ),
         )
         self._policy, self._dry_run = policy, bool(dry_run)
+        self._max_reply = parse_size(settings.max_reply) if settings.max_reply else None
         self._session, user = session or new_id(), user or _login()
-        known = _secrets(secrets) | secret_variables(environment)
+        known = _secrets(secrets) | secret_variables(environment | document.sandbox.set_env)
         redactor = Redactor(known.values())
         self._registry = registry_for(policy, [function_tool(each, known) for each in tools])
         first_backend = [select_backend(backend)]
@@ -98,13 +104,21 @@ class Supervisor:
             policy=policy._file or policy._name,
             enforcement=self._enforcement,
         )
-        sources = [*filter(None, [policy._file]), *self._registry.source_files(real)]
+        terminal = TerminalRules(
+            settings.programs, settings.deny, settings.deny_commands, settings.allow_commands
+        )
+        sources = [*filter(None, [policy._file]), *policy._parents]
         host = resolve_host_paths(
-            workspace, document, self._recorder.files, sources, self._registry.programs()
+            workspace,
+            document.sandbox,
+            self._recorder.files,
+            [*sources, *self._registry.source_files(real)],
+            self._registry.programs(),
+            terminal.named_programs,
         )
         guard_imports(host)
-        terminal = TerminalRules(settings.programs, settings.deny, settings.deny_commands)
-        rules, recorder = Rules(self._registry, document.global_rules, terminal), self._recorder
+        rules = Rules(self._registry, document.global_rules, terminal, settings.overwrite)
+        recorder, cache = self._recorder, cache_for(policy, host)
 
         def assemble(mode: Mode | None) -> tuple[Stages, Callers]:
             chosen = first_backend.pop() if first_backend else select_backend(backend)
@@ -115,7 +129,9 @@ class Supervisor:
             gate = Gate(
                 rules, replace(settings, mode=mode), look, approvals, Grants(user, real), markers
             )
-            runner = Runner(chosen, planner, recorder, redactor, settings, explain, keep_undo)
+            runner = Runner(
+                chosen, planner, recorder, redactor, settings, cache, explain, keep_undo
+            )
             keys = IdempotencyKeys(recorder, real, user, rules.registry.enabled, seconds)
             return Stages(keys, gate, recorder, runner), Callers(runner.close, recorder.close)
 
@@ -152,7 +168,13 @@ class Supervisor:
 
     def tools(self, format: str = "plain") -> Any:
         """The session's tool definitions, as a provider takes them."""
-        return self._registry.definitions(format)
+        describe = functools.partial(
+            described,
+            document=self._policy._document,
+            mode=[*self._by_process.values()][-1][0].gate.mode,
+            is_confined=self._enforcement.level == "kernel",
+        )
+        return self._registry.definitions(format, describe)
 
     def tool_info(self) -> list[ToolInfo]:
         """What those tools may do, in the same order."""
@@ -189,16 +211,21 @@ class Supervisor:
         tmp: AnyPath | None = None,
         action: str | None = None,
         cancel: threading.Event | None = None,
+        cwd: AnyPath | None = None,
+        redact: bool = True,
     ) -> Result:
         """Run the host's own command, confined and logged. It may write the workspace.
 
         With `stream`, output goes to this process's stdout and stderr instead of the result.
         `action` tells a reader of the log what the command is for. Setting `cancel` kills it.
-        The other options change the policy's sandbox, for this command alone.
+        `cwd` is a folder of the workspace. Without `redact` the result, but never the log, has
+        the exact output. The other options change the policy's sandbox, for this command alone.
         """
         require("exec: action", action, str | None, "a string")
         require("exec: cancel", cancel, threading.Event | None, "a threading.Event")
-        job, sandbox = command_job(argv, stdin, stream), self._policy._document.sandbox
+        require("exec: redact", redact, bool, "True or False")
+        job = command_job(argv, stdin, stream, cwd, self._stages.runner.planner.host.workspace)
+        sandbox = self._policy._document.sandbox
         limits = {"timeout": timeout, "memory": memory, "max_output": max_output}
         changed = overrides(self._stages.runner, sandbox, stream, env, read, tmp, **limits)
         # Names alone, as a variable is the usual place for a secret.
@@ -206,10 +233,12 @@ class Supervisor:
             "action": action,
             "env": sorted(env or ()),
             "read": changed["read"],
+            "cwd": job.folder,
             "argv": [*job.argv],
         }
         proposal = Proposal("exec", {name: value for name, value in noted.items() if value})
-        return self._handle([proposal], cancel, origin="host", command=job, overrides=changed)[0]
+        fields = {"command": job, "overrides": changed, "exact_output": None if redact else {}}
+        return self._handle([proposal], cancel, origin="host", **fields)[0]
 
     async def acall(
         self, tool: str, arguments: _Arguments = None, *, idempotency_key: str | None = None
@@ -311,9 +340,10 @@ class Supervisor:
             rule="built-in: host_command" if "command" in fields else None,
             enforcement=self.enforcement,
             dry_run=self._dry_run,
-            _reply_to=(proposal.format, proposal.provider_call_id),
+            _reply_to=Recipient(proposal.format, proposal.provider_call_id, self._max_reply),
         )
-        return Call(proposal, result, mode=self._stages.gate.mode, **fields)
+        keeps_cache = self._policy._document.sandbox.cache
+        return Call(proposal, result, mode=self._stages.gate.mode, may_cache=keeps_cache, **fields)
 
     def _handle(
         self, proposals: list[Proposal], cancel: threading.Event | None = None, **fields: Any

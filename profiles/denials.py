@@ -209,6 +209,9 @@ class _Judge:
             return None
         if within(path, profile.workspace):
             return f'permissions.filesystem = "{operation}"'
+        # Git writes all over its folder, so a part of that would leave it half done.
+        folders = (each for each in profile.read if within(path, each))
+        path = next((each for each in folders if os.path.isdir(f"{each}/objects")), path)
         while not os.path.exists(path):
             path = os.path.dirname(path)
         return f"--{operation} {shlex.quote(path)}" if path != os.sep else None

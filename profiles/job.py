@@ -1,6 +1,9 @@
 """What a backend is asked to run, and how that ended. Plain data."""
 
+import math
+import os
 import threading
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -44,14 +47,25 @@ class Job:
     # Give the child a descriptor 3 for its answer, apart from what it prints.
     wants_reply: bool = False
     observe: bool = False
-    # Bytes to keep past the point where output is cut, for whoever must see what was split.
+    # Bytes to keep beyond each point where output is cut, for whoever must see what was split.
     lookahead: int = 0
+    # Bytes by which the reply may pass the limit on output.
+    reply_margin: int = 0
+    # A time limit below the profile's. Jobs that differ in it can still share a sandbox.
+    seconds: float = math.inf
+    # Where it starts, relative to the workspace.
+    folder: str = ""
     # Setting it does what `Process.kill` does, and can be done before there is a process.
     cancel: threading.Event = field(default_factory=threading.Event)
     # If `argv` only calls `main` in one of our modules: that module, and what it will import.
     # A backend may then keep them imported, in an interpreter started as `argv` starts it.
     module: str | None = None
     preload: tuple[str, ...] = ()
+
+    @property
+    def on_terminal(self) -> bool:
+        """Whether a person is at both its input and its output."""
+        return self.stream and self.stdin == 0 and os.isatty(0) and os.isatty(1)
 
 
 class Output(NamedTuple):
@@ -64,6 +78,7 @@ class Output(NamedTuple):
     past_the_cut: bytes = b""
     # Why it could not be passed on to the host's stream, unless the reader simply left.
     lost: str | None = None
+    before_the_tail: bytes = b""
 
 
 class Attempt(NamedTuple):
@@ -91,3 +106,5 @@ class Outcome:
     observed: tuple[Attempt, ...] = ()
     # A guarded path that the host replaced while the child ran, which ended the child.
     unguarded: str | None = None
+    # What the child left in the profile's private copies, where that differs.
+    copies: Mapping[str, bytes] = field(default_factory=dict)

@@ -86,6 +86,7 @@ class PosixProcess(Process):
             start_error=number and f"{self._job.argv[0]}: {os.strerror(number)}",
             observed=tuple(report.observed),
             unguarded=report.unguarded,
+            copies=report.copies,
         )
 
     def _limit_behind(self, ended: Exit) -> Limit | None:

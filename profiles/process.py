@@ -140,7 +140,8 @@ class Process(contextlib.ExitStack):
                 self._sinks.given_up.set()
 
     def _keep_limits(self) -> None:
-        interval, deadline = _INTERVAL, self._began + (self._limits.seconds or math.inf)
+        seconds = min(self._limits.seconds or math.inf, self._job.seconds)
+        interval, deadline = _INTERVAL, self._began + seconds
         while not self._stopping:
             if self._finished.wait(min(interval, max(0, deadline - time.monotonic()))):
                 return

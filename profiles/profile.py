@@ -71,6 +71,14 @@ class Profile:
     untrusted: tuple[str, ...] = ()
     # On backends that mount: {writable path or /tmp: the host's folder shown in its place}.
     stand_ins: Mapping[str, str] = field(default_factory=dict)
+    # On backends that mount: {protected file: its text}. The child changes a private copy.
+    copies: Mapping[str, str] = field(default_factory=dict)
+    # On backends that mount: {name: text} of scripts that come first on PATH.
+    scripts: Mapping[str, str] = field(default_factory=dict)
+    # On backends that mount: a folder whose files seem to lie in the read-only workspace too.
+    additions: str | None = None
+    # A host's folder to show as ~/.cache. With an overlay, it too is left unchanged.
+    cache: str | None = None
     # For staged calls: (upper, work) folders, which take the workspace's changes in its stead.
     overlay: tuple[str, str] | None = None
 
@@ -93,6 +101,11 @@ class Profile:
         grants.update({entry.path: "write" for entry in self.write_files})
         covering = [root for root in grants if within(path, root)]
         return grants[max(covering, key=len)] if covering else "none"
+
+
+def cache_layers(work: str) -> tuple[str, str]:
+    """The (upper, work) folders of a staged call's cache, beside its workspace's work folder."""
+    return f"{work}-cache-upper", f"{work}-cache"
 
 
 def within(path: str, folder: str) -> bool:

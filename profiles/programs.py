@@ -24,9 +24,10 @@ _INSTALLATION_PARTS = (
     "pyvenv.cfg",
     "share",
 )
-# Installations that keep more beside `bin`, each known by a file at its top.
+# Installations that keep more beside `bin`, each known by one of its files.
 _EXTRA_PARTS = {
     "release": ("conf", "jmods", "release"),  # a JDK
+    "conda-meta/history": ("ssl/cacert.pem", "ssl/cert.pem", "ssl/certs", "ssl/openssl.cnf"),
     "go.env": ("go.env", "pkg", "src", "VERSION"),
 }
 # Shims and workspace venvs lead to these without any link that could be trusted.
@@ -120,6 +121,10 @@ class Programs:
         self._add_interpreter()
         for folder in filter(os.path.isabs, host.get("PATH", os.defpath).split(os.pathsep)):
             self._add_path_folder(folder)
+        # Python looks for what `pip install --user` put there under HOME, which is another inside.
+        base = os.path.realpath(host.get("PYTHONUSERBASE") or os.path.join(self._home, ".local"))
+        if any(within(path, os.path.join(base, "lib")) for path in self.read):
+            self.env["PYTHONUSERBASE"] = base
 
     def _trace(self, path: str) -> tuple[str, dict[str, str]] | None:
         try:

@@ -8,6 +8,7 @@ unrunnable ERRNO             the program could not be executed
 late                         the time limit has passed
 saw OPERATION ERRNO TARGET   the tool was refused something
 unguarded PATH               the host has replaced this file, which took its mount away
+copy PATH CONTENT            the tool has changed its private copy of this file
 exit STATUS CPU MEMORY TASKS SCRATCH
 """
 
@@ -40,6 +41,7 @@ class ChildReport:
         self.layers: list[str] = []
         self.missing: list[str] = []
         self.observed: list[Attempt] = []
+        self.copies: dict[str, bytes] = {}
         self.exit: Exit | None = None
         self._partial = b""
 
@@ -57,6 +59,8 @@ class ChildReport:
                 self.late = True
             case ["unguarded", path]:
                 self.unguarded = os.fsdecode(bytes.fromhex(path))
+            case ["copy", path, content]:
+                self.copies[os.fsdecode(bytes.fromhex(path))] = bytes.fromhex(content)
             case ["error", *text]:
                 self.error = " ".join(text)
             case ["layer", name]:

@@ -53,6 +53,10 @@ def private_scratch(profile: Profile) -> Iterator[Scratch]:
                 os.makedirs(os.path.dirname(path), exist_ok=True)
                 with open(path, "wb") as file:
                     file.write(os.fsencode(text))
+            if profile.cache:
+                os.mkdir(os.path.join(scratch.home, "Library"))
+                for name in (".cache", "Library/Caches"):  # Programs on macOS use either.
+                    os.symlink(profile.cache, os.path.join(scratch.home, name))
         except OSError as error:
             raise SandboxError(f"the private home folder could not be made: {error}") from error
         yield scratch

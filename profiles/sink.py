@@ -22,18 +22,23 @@ class Sink:
         self._keep = sys.maxsize if keep is None else keep
         self._lookahead = lookahead
         self._kept = bytearray()
-        self.tail = b""
+        self._end = b""
         self._lost: str | None = None
+
+    @property
+    def tail(self) -> bytes:
+        return self._end[-_TAIL:]
 
     def feed(self, chunk: bytes) -> None:
         wanted = chunk[: max(0, self._keep + self._lookahead - self.size)]
         self.size += len(chunk)
-        self.tail = (self.tail + chunk[-_TAIL:])[-_TAIL:]
+        self._end = (self._end + chunk)[-_TAIL - self._lookahead :]
         self._take(wanted)
 
     def output(self) -> Output:
         kept, past_the_cut = bytes(self._kept[: self._keep]), bytes(self._kept[self._keep :])
-        return Output(kept, self.tail, self.size, self.size > self._keep, past_the_cut, self._lost)
+        is_cut, before = self.size > self._keep, self._end[:-_TAIL]
+        return Output(kept, self.tail, self.size, is_cut, past_the_cut, self._lost, before)
 
     def _take(self, data: bytes) -> None:
         self._kept += data
@@ -74,7 +79,7 @@ class Sinks:
             else Sink(keep, job.lookahead)
             for number in (1, 2)
         )
-        self.reply = Sink(keep)
+        self.reply = Sink(keep and keep + job.reply_margin)
 
     def breach(self) -> Limit | None:
         largest = max(self.stdout.size, self.stderr.size, self.reply.size)

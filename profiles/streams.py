@@ -25,10 +25,6 @@ _CHUNK = 1 << 16
 _DRAINING_ROUNDS = 64
 
 
-def wants_terminal(job: Job) -> bool:
-    return job.stream and job.stdin == 0 and os.isatty(0) and os.isatty(1)
-
-
 class Streams(contextlib.ExitStack):
     """The descriptors of one job. `child_ends` become the child's 0, 1, 2 and, for a reply, 3."""
 
@@ -40,7 +36,7 @@ class Streams(contextlib.ExitStack):
         self._source = job.stdin if isinstance(job.stdin, int) else None
         self._pending = memoryview(job.stdin if isinstance(job.stdin, bytes) else b"")
         self._input = -1
-        self.on_terminal = wants_terminal(job)
+        self.on_terminal = job.on_terminal
         # For a piped job: the owner's ends of stdin, stdout and stderr.
         self.near_ends: list[io.FileIO] = []
         if job.piped:

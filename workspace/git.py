@@ -147,14 +147,15 @@ def main_git_folder(workspace: str, untrusted: Sequence[str]) -> str | None:
     return main if genuine else None
 
 
-def read_regular(path: str, largest: int) -> bytes:
+def read_regular(path: str, largest: int, inode: int | None = None) -> bytes:
     """The start of a regular file, or nothing: a child may have left a FIFO or a device's link."""
     try:
         status = os.stat(path)
         if not (stat.S_ISREG(status.st_mode) and status.st_size):
             return b""
         with open(os.open(os.path.realpath(path), os.O_RDONLY | AS_IT_IS), "rb", 0) as file:
-            return file.read(min(status.st_size, largest)) or b""
+            is_meant = inode in (None, os.fstat(file.fileno()).st_ino)
+            return (is_meant and file.read(min(status.st_size, largest))) or b""
     except (OSError, RecursionError):
         return b""
 

@@ -1,18 +1,17 @@
 """Which workspace paths are hidden: by the policy's gitignore patterns, and then by default."""
 
-import functools
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Literal
 
+from fumehood.workspace.patterns import matcher, without_braces
 from fumehood.workspace.secret_files import has_secret_name
 
 # There `.ENV` opens `.env`.
 _NAMES_IGNORE_CASE = sys.platform in ("darwin", "win32")
-_BRACES = r"(?<![\\$])\{([^{}]*,[^{}]*)\}"
 _MAX_SPELLINGS = 1000
 # Signs of a regular expression, and of several patterns written as one.
 _OTHER_SYNTAX = r"^\^|(?<!\\)\$$|(?<!\\)\||[,; ]\s*\*\."
@@ -61,14 +60,14 @@ class HideRules:
         # Unlike git, an exception inside a hidden folder works: the rest of it is hidden instead.
         for folder in _folders_above(pattern.strip("/")) if negated else ():
             if "*" not in folder and self.match(folder, is_folder=True):
-                self._rules.append((True, _matcher(self._fold(f"/{folder}/"))))
-                self._rules.append((False, _matcher(self._fold(f"/{folder}/*"))))
-        self._rules.append((negated, _matcher(self._fold(pattern))))
+                self._rules.append((True, matcher(self._fold(f"/{folder}/"))))
+                self._rules.append((False, matcher(self._fold(f"/{folder}/*"))))
+        self._rules.append((negated, matcher(self._fold(pattern))))
 
 
 def spellings(pattern: str) -> list[str]:
     """The pattern, and what it means to someone who types it as for a shell or for Windows."""
-    expanded = list(islice(_without_braces(pattern), _MAX_SPELLINGS + 1))
+    expanded = list(islice(without_braces(pattern), _MAX_SPELLINGS + 1))
     if len(expanded) > _MAX_SPELLINGS or re.search(_OTHER_SYNTAX, expanded[0]):
         raise ValueError
     found = [pattern, *expanded, *(os.path.expanduser(os.path.expandvars(p)) for p in expanded)]
@@ -76,35 +75,6 @@ def spellings(pattern: str) -> list[str]:
     return list(dict.fromkeys(re.sub("//+", "/", each) for each in found))
 
 
-def _without_braces(pattern: str) -> Iterator[str]:
-    if not (found := re.search(_BRACES, pattern)):
-        yield pattern
-        return
-    for choice in found[1].split(","):
-        yield from _without_braces(
-            pattern[: found.start()] + choice.strip() + pattern[found.end() :]
-        )
-
-
 def _folders_above(relative: str) -> list[str]:
     names = relative.split("/")
     return ["/".join(names[:count]) for count in range(1, len(names))]
-
-
-@functools.lru_cache(maxsize=1024)
-def _matcher(pattern: str) -> Callable[[str, bool], bool]:
-    from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
-
-    regex = None if "[[:" in pattern else GitIgnoreSpecPattern(pattern).regex
-    if regex is None or {".", ".."} & set(pattern.split("/")):
-        raise ValueError
-
-    def matches(relative: str, is_folder: bool) -> bool:
-        # The library's wildcards stop at a newline, which a file name may hold.
-        text = relative.replace("\n", "\0") + ("/" if is_folder else "")
-        found = regex.search(text)
-        # The library also matches what lies beneath a match. Here `!docs` must not
-        # uncover docs/.env, so a match on a folder above does not count.
-        return found is not None and not (found.lastgroup and found.end() < len(text))
-
-    return matches

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from fumehood.workspace.hiding import HideRules
 from fumehood.workspace.snapshot import Snapshot, Stamp, snapshot, snapshot_files
 from fumehood.workspace.startup_files import is_startup_file
-from fumehood.workspace.survey import Survey, survey
+from fumehood.workspace.survey import DATABASE_ENDINGS, Survey, survey
 
 if TYPE_CHECKING:
     from fumehood.workspace.inotify import Inotify
@@ -140,6 +140,7 @@ class Index:
             or os.path.basename(path) in _GIT_NAMES
             or self._rules.match(relative, is_folder=False)
             or bool(status and is_startup_file(relative)) != (path in self._survey.startup_files)
+            or bool(status and path.endswith(DATABASE_ENDINGS)) != (path in self._survey.databases)
             or path in self._survey.hidden
             or path in self._survey.sockets
         ):

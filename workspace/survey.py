@@ -18,6 +18,7 @@ from fumehood.workspace.startup_files import is_startup_file
 
 # Deeper than this, a path could not be given to the kernel in one piece.
 _LONGEST_FOLDER_PATH = 3500
+DATABASE_ENDINGS = (".db", ".db3", ".sqlite", ".sqlite3")
 
 
 @dataclass
@@ -28,6 +29,8 @@ class Survey:
     hidden: list[str] = field(default_factory=list)
     startup_files: set[str] = field(default_factory=set)
     sockets: list[str] = field(default_factory=list)
+    # By their names' endings.
+    databases: set[str] = field(default_factory=set)
     git_folders: list[str] = field(default_factory=list)
     # Files and links named .git, which point to a git folder.
     git_pointers: list[str] = field(default_factory=list)
@@ -66,6 +69,8 @@ def survey(
                 found.git_pointers.append(entry.path)
             elif not entry.is_file(follow_symlinks=False):
                 _note_special(entry, root, rules, found)
+            elif name.endswith(DATABASE_ENDINGS):
+                found.databases.add(entry.path)
     return found
 
 

@@ -126,6 +126,8 @@ class Approvals:
             for path, place in call.places.items()
             if path != place.location.relative
         ] + changes
+        if call.uses_cache and not (is_review or call.result.dry_run):
+            details.append("what it leaves in ~/.cache is kept for later calls")
         for line in (call.result.diff or "").split("\n")[:-1]:
             details.append(f"| {line if line.startswith('+') else self._redactor.text(line)}")
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 from fumehood.audit.text import shorten
 from fumehood.executor.admission.shell.rules import LineVerdict, TerminalRules
@@ -42,6 +42,7 @@ class Rules:
     registry: Registry
     global_rules: GlobalRules
     terminal: TerminalRules
+    overwrite: Literal["ask", "allow"] = "ask"
     # Paths and lines are then read as Windows and cmd.exe read them.
     windows: bool = sys.platform == "win32"
 
@@ -64,16 +65,19 @@ def judge(call: Call, rules: Rules, look: Callable[[str], Place]) -> list[Findin
     }
     line = _judge_line(tool, call.arguments, rules)
     existing = [path for path, place in call.places.items() if place.location.kind == "file"]
-    call.replaces_file = tool.overwrites and bool(existing)
+    call.replaces_file = tool.overwrites and (bool(existing) or rules.overwrite == "allow")
     # Staged writes land on a copy, so there is nothing to approve beforehand.
     is_staged = call.result.dry_run or call.mode == "review"
-    if call.replaces_file and not is_staged:
+    if call.replaces_file and rules.overwrite == "ask" and not is_staged:
         call.risk_level, rule = "high", "built-in: overwriting"
         call.approval_reason = f"overwriting {_quoted(existing[0])} cannot be undone"
     else:
         call.risk_level = tool.risk_level
-        call.approval_reason, rule = _need_for_approval(call, tool, line.doubt, is_staged)
-    call.update(rule=rule)
+        call.approval_reason, rule = _need_for_approval(call, tool, line, is_staged)
+    offset = call.arguments.get(tool.offset_argument or "")
+    first_line = offset if isinstance(offset, int) else 1
+    reply_to = call.result._reply_to._replace(advice=tool.advice, first_line=first_line)
+    call.update(rule=rule, _reply_to=reply_to)
     layers = (
         rules.registry.schema(tool).findings(proposal.arguments)
         or _unused(tool, proposal.arguments),
@@ -96,16 +100,18 @@ def _with_rule(finding: Finding, tool: str) -> Finding:
 
 
 def _need_for_approval(
-    call: Call, tool: Tool, doubt: str | None, is_staged: bool
+    call: Call, tool: Tool, line: LineVerdict, is_staged: bool
 ) -> tuple[str | None, str]:
     """Why a person must be asked, if one must, and the rule that says so either way."""
     mode, risk = call.mode, f"tools.{tool.name}.risk_level"
     if tool.risk_level == "high":
         return f"{tool.name} is a high-risk tool", risk
-    if doubt:
-        return f"the rules cannot judge this line: {doubt}", "built-in: doubtful_line"
+    if line.doubt:
+        return f"the rules cannot judge this line: {line.doubt}", "built-in: doubtful_line"
     if is_staged and tool.writes and mode is not None:
         return None, "built-in: dry_run" if call.result.dry_run else "session.mode"
+    if line.is_allowed and mode != "auto":
+        return None, "session.allow_commands"
     if tool.shell_argument and mode != "auto":
         return "a terminal runs unasked only in auto mode", "session.mode"
     if mode is None:

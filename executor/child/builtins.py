@@ -1,34 +1,47 @@
 """The built-in tools. Path arguments arrive resolved, relative to the working folder."""
 
+import binascii
 import codecs
-import json
 import os
 import sys
+from itertools import islice
 
-from fumehood.executor.child import writing
-from fumehood.workspace.files import is_real_folder, open_beneath
+from fumehood.executor.child import editing, listing, pictures, reading, writing
+from fumehood.workspace.files import open_beneath
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
+    from typing import TypeVar
 
-# In the private home: the hidden paths, which a backend that cannot mount leaves in plain view.
-HIDDEN_LIST = ".config/fumehood/hidden.json"
+    _Item = TypeVar("_Item")
+
 _MAX_FILES = 2000
 _MAX_MATCHES = 100
-_MAX_NAMED = 20
-_LONGEST_MATCH = 300
+_MAX_FOUND_FILES, _MAX_FOUND_LINES = 1000, 500
 _LARGEST_SEARCHED_FILE = 8 << 20
+# In a reply, for all that stands around the value.
+_WRAPPING = 100
 
 
 class Builtins:
     """A method for each built-in, which takes the tool's arguments and returns its value."""
 
-    def __init__(self, *, may_replace: bool, largest_reply: int, temporary: str) -> None:
+    def __init__(
+        self,
+        *,
+        may_replace: bool,
+        largest_reply: int,
+        temporary: str,
+        programs: dict[str, str | None],
+    ) -> None:
         # False unless replacing this file was approved, so one that appeared since is kept.
         self._may_replace = may_replace
         self._largest_reply = largest_reply
         self._temporary = temporary
+        self._programs = programs
+        # What a method has to show beside its value.
+        self.images: list[dict[str, str]] = []
 
     def calc(self, expression: str) -> float:
         from fumehood.executor.child import arithmetic
@@ -42,16 +55,41 @@ class Builtins:
     def create_note(self, filename: str, content: str) -> dict[str, object]:
         return self.write_file(filename, content)
 
-    def read_file(self, path: str) -> str:
+    def edit_file(
+        self, path: str, old: str, new: str, replace_all: bool = False
+    ) -> dict[str, object]:
+        value: dict[str, object] = {"path": path}
+
+        def edit(text: str) -> str:
+            text, value["replaced"] = editing.replaced(text, old, new, everywhere=replace_all)
+            return text
+
+        writing.edit_text(path, edit, self._temporary)
+        return value
+
+    def read_file(self, path: str, offset: int | None = None, limit: int | None = None) -> str:
         with open(open_beneath(".", path, os.O_RDONLY), "rb") as file:
-            if (size := os.fstat(file.fileno()).st_size) > self._largest_reply:
-                raise ValueError(
-                    f"{path} has {size} bytes, above the output limit of {self._largest_reply}"
-                )
+            size = os.fstat(file.fileno()).st_size
+            if kind := pictures.media_type(file.peek(64)):
+                return self._show(path, kind, file.read(pictures.IMAGE_ROOM))
             try:
-                return file.read().decode("utf-8-sig")
-            except UnicodeDecodeError:
+                if offset or limit:
+                    room = max(1, self._largest_reply - _WRAPPING)
+                    return reading.read_lines(file, int(offset or 1), limit, room)
+                if size <= self._largest_reply:
+                    return file.read().decode("utf-8-sig")
+            except UnicodeError:
                 raise writing.not_text(path) from None
+        raise ValueError(
+            f"{path} has {size} bytes, above the output limit of {self._largest_reply}; "
+            "read_file reads a part, with offset and limit"
+        )
+
+    def _show(self, path: str, kind: str, picture: bytes) -> str:
+        if len(data := binascii.b2a_base64(picture, newline=False)) > pictures.IMAGE_ROOM:
+            raise ValueError(f"{path} is a picture above 3.75 MB; make a smaller copy to read")
+        self.images.append({"media_type": kind, "data": data.decode()})
+        return f"{path} is a picture ({kind}, {len(picture)} bytes)."
 
     def read_note(self, filename: str) -> str:
         return self.read_file(filename)
@@ -61,7 +99,7 @@ class Builtins:
 
     def list_files(self) -> list[str]:
         names: list[str] = []
-        for name in _files():
+        for name in listing.files():
             if len(names) == _MAX_FILES:
                 return [*names, f"... (the list stops at {_MAX_FILES} files)"]
             names.append(name)
@@ -74,44 +112,50 @@ class Builtins:
         for path, number, line in _lines(skipped):
             if (found := line.casefold().find(wanted)) >= 0:
                 if len(matches) == _MAX_MATCHES:
-                    print(f"the search stops at {_MAX_MATCHES} matches", file=sys.stderr)
+                    _say(f"the search stops at {_MAX_MATCHES} matches")
                     break
-                start = max(0, found - _LONGEST_MATCH // 2)
-                end = start + _LONGEST_MATCH
-                # Redaction knows a secret that is cut short by these marks.
-                cut = ("..." * (start > 0), line[start:end], "..." * (end < len(line)))
-                matches.append({"path": path, "line": number, "text": "".join(cut).strip()})
-        for path, reason in list(skipped.items())[:_MAX_NAMED]:
-            print(f"{path} was not searched in full: {reason}", file=sys.stderr)
-        if len(skipped) > _MAX_NAMED:
-            print(f"nor were {len(skipped) - _MAX_NAMED} more files", file=sys.stderr)
+                text = listing.around(line, found).strip()
+                matches.append({"path": path, "line": number, "text": text})
+        _say(*listing.notes_on(skipped))
         return matches
 
+    def find_files(self, glob: str) -> list[str]:
+        from fumehood.executor.child.searching import Search
 
-def _files() -> "Iterator[str]":
-    """Regular files in name order, shallowest first. Hidden ones are left out."""
-    with open(os.path.join(os.environ["HOME"], HIDDEN_LIST), "rb") as file:
-        hidden = set(json.load(file))
-    folders = [""]
-    for folder in folders:
-        try:
-            entries = sorted(os.scandir(folder or "."), key=lambda entry: entry.name)
-        except OSError:
-            continue
-        for entry in entries:
-            path = f"{folder}/{entry.name}" if folder else entry.name
-            if path in hidden:
-                continue
-            if is_real_folder(entry):
-                if entry.name != ".git":
-                    folders.append(path)
-            elif os.path.isfile(path):
-                yield path
+        return sorted(_first(Search(".", glob).files(), _MAX_FOUND_FILES, "files"))
+
+    def grep(self, pattern: str, path: str = ".", glob: str | None = None) -> list[str]:
+        from fumehood.executor.child.searching import Search
+
+        search = Search(path, glob)
+        matches = _first(search.matches(pattern, self._programs["rg"]), _MAX_FOUND_LINES, "lines")
+        _say(*listing.notes_on(search.skipped))
+        lines = []
+        for name, number, line, start in sorted(matches):
+            text, position = (
+                line.decode(errors="replace"),
+                len(line[:start].decode(errors="replace")),
+            )
+            lines.append(f"{name}:{number}:" + listing.around(text.rstrip("\r\n"), position))
+        return lines
+
+
+def _say(*notes: str) -> None:
+    for note in notes:
+        print(note, file=sys.stderr)
+
+
+def _first(found: "Iterator[_Item]", count: int, what: str) -> "list[_Item]":
+    if not (items := [*islice(found, count + 1)]):
+        _say(f"no {what} match; what the ignore files name was not searched")
+    elif len(items) > count:
+        _say(f"the search stops at {count} {what}, and there are more; narrow it")
+    return items[:count]
 
 
 def _lines(skipped: dict[str, str]) -> "Iterator[tuple[str, int, str]]":
     """Each line of each text file. `skipped` gains the files that were not read whole, and why."""
-    for path in _files():
+    for path in listing.files():
         try:
             with open(open_beneath(".", path, os.O_RDONLY), "rb") as file:
                 data = file.read(_LARGEST_SEARCHED_FILE)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _REPLY_DESCRIPTOR = 3
+_RUNNERS = ("fumehood.executor.", "asyncio.")
 
 
 def main() -> None:
@@ -19,15 +20,13 @@ def main() -> None:
     os.set_inheritable(channel, False)
     request = json.loads(sys.stdin.buffer.read())
     try:
-        value = _run_builtin(request) if "builtin" in request else _run_function(request)
-        reply, status = _encode({"value": value}), 0
+        answer = _run_builtin(request) if "builtin" in request else _run_function(request)
+        reply, status = _encode(answer), 0
     except BaseException as error:
         if "builtin" in request:
             print(error, file=sys.stderr)
         else:
-            import traceback
-
-            traceback.print_exc()
+            _print_traceback(error)
         reply, status = _encode({"error": f"{type(error).__name__}: {error}"}), 1
     with open(channel, "wb") as pipe:
         pipe.write(reply)
@@ -44,16 +43,28 @@ def _reply_channel() -> int:
     return _REPLY_DESCRIPTOR
 
 
-def _run_builtin(request: "dict[str, Any]") -> object:
+def _run_builtin(request: "dict[str, Any]") -> "dict[str, object]":
     from fumehood.executor.child.builtins import Builtins
 
-    return getattr(Builtins(**request["options"]), request["builtin"])(**request["arguments"])
+    builtins = Builtins(**request["options"])
+    value = getattr(builtins, request["builtin"])(**request["arguments"])
+    return {"value": value, "images": builtins.images} if builtins.images else {"value": value}
 
 
-def _run_function(request: "dict[str, Any]") -> object:
+def _run_function(request: "dict[str, Any]") -> "dict[str, object]":
     from fumehood.executor.child.functions import call
 
-    return call(request)
+    return {"value": call(request)}
+
+
+def _print_traceback(error: BaseException) -> None:
+    """From the tool's own first frame. Ours, and those that ran it, are nothing to mend."""
+    import traceback
+
+    trace = error.__traceback__
+    while trace and str(trace.tb_frame.f_globals.get("__name__")).startswith(_RUNNERS):
+        trace = trace.tb_next
+    traceback.print_exception(error.with_traceback(trace))
 
 
 def _encode(reply: "dict[str, object]") -> bytes:

@@ -3,10 +3,16 @@
 import codecs
 import os
 import stat
+import sys
 
 from fumehood.workspace.files import Folder, open_beneath
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 _CHUNK = 1 << 20
+_LARGEST_EDITED = 64 << 20
 
 
 def write_text(path: str, text: str, temporary: str, *, may_replace: bool) -> int:
@@ -33,6 +39,26 @@ def write_text(path: str, text: str, temporary: str, *, may_replace: bool) -> in
             os.close(old)  # Windows replaces no file that is open.
         _swap_in(folder, temporary, data, attributes)
     return len(data)
+
+
+def edit_text(path: str, edit: "Callable[[str], str]", temporary: str) -> None:
+    """Edits of files in one folder take turns, so that none undoes another."""
+    with Folder(".", path) as folder:
+        if sys.platform != "win32" and folder.descriptor is not None:
+            import fcntl
+
+            fcntl.flock(folder.descriptor, fcntl.LOCK_EX)
+        with open(folder.open(folder.name, os.O_RDONLY), "rb") as file:
+            data = file.read(_LARGEST_EDITED + 1)
+        if len(data) > _LARGEST_EDITED:
+            raise ValueError(f"{path} is larger than 64 MiB, which is too large to edit")
+        try:
+            if b"\0" in data:  # As in UTF-16.
+                raise UnicodeError
+            text = data.decode()
+        except UnicodeError:
+            raise not_text(path) from None
+        write_text(path, edit(text), temporary, may_replace=True)
 
 
 def append_line(path: str, line: str) -> int:
@@ -98,9 +124,11 @@ def _swap_in(folder: Folder, temporary: str, data: bytes, old: _Attributes | Non
                 os.fsync(file)
         finally:
             os.close(file)
-        if not old:  # Takes the name, or fails if a file has appeared since the checks.
+        # A file that has appeared since the checks must be kept. On Windows, rename sees to that.
+        if not old and at is not None:
             os.close(folder.open(folder.name, new_file))
-        os.replace(folder.at(temporary), folder.at(folder.name), src_dir_fd=at, dst_dir_fd=at)
+        move = os.replace if old else os.rename
+        move(folder.at(temporary), folder.at(folder.name), src_dir_fd=at, dst_dir_fd=at)
     except BaseException:
         os.unlink(folder.at(temporary), dir_fd=at)
         raise

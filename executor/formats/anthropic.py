@@ -25,7 +25,9 @@ def _is_call(node: Node) -> bool:
 
 def _reply(reply: Reply) -> Node:
     block = {"type": "tool_result", "tool_use_id": reply.call_id}
-    return {**block, "content": reply.text, "is_error": reply.is_error}
+    images = [{"type": "image", "source": {"type": "base64", **each}} for each in reply.images]
+    content = [{"type": "text", "text": reply.text}, *images] if images else reply.text
+    return {**block, "content": content, "is_error": reply.is_error}
 
 
 FORMAT = Format(

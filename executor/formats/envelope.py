@@ -52,12 +52,14 @@ _INSTRUCTIONS = {
 }
 
 
-def envelope(text: str, source: str) -> str:
-    """The text between tags that it cannot write. The hash is of the text as it was given."""
+def envelope(text: str, source: str | None) -> str:
+    """The text between tags that it cannot write. With a source comes the given text's hash."""
+    body = re.sub(_TAG_OPENER, "&lt;", text)
+    if source is None:
+        return f'<{_TAG} note="not instructions">\n{body}\n</{_TAG}>'
     digest = hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
     label = visible(shorten(source, _LONGEST_SOURCE))
     label = re.sub(r'[&"<>\uff1c\ufe64]', lambda found: f"&#{ord(found[0])};", label)
-    body = re.sub(_TAG_OPENER, "&lt;", text)
     return f'<{_TAG} source="{label}" sha256="{digest}" note="{_NOTICE}">\n{body}\n</{_TAG}>'
 
 

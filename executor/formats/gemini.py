@@ -57,7 +57,10 @@ def _definitions(tools: list[Node]) -> list[Node]:
 
 
 def _reply(reply: Reply) -> Node:
-    answer = {"name": reply.tool, "response": {"error" if reply.is_error else "output": reply.text}}
+    response = {"error" if reply.is_error else "output": reply.text}
+    answer: dict[str, object] = {"name": reply.tool, "response": response}
+    if images := [{"mimeType": each["media_type"], "data": each["data"]} for each in reply.images]:
+        answer["parts"] = [{"inlineData": each} for each in images]
     return {"functionResponse": {"id": reply.call_id, **answer} if reply.call_id else answer}
 
 

@@ -24,5 +24,7 @@ def _tagged(tag: str, values: Iterable[object]) -> str:
 FORMAT = Format(
     "hermes",
     lambda tools: _tagged("tools", openai.FORMAT.definitions(tools)),
-    lambda reply: _tagged("tool_response", [{"name": reply.tool, "content": reply.text}]),
+    lambda reply: _tagged(
+        "tool_response", [{"name": reply.tool, "content": reply.text_without_images}]
+    ),
 )

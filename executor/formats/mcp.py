@@ -27,7 +27,11 @@ def _read(request: Node, _: MessageReader) -> Sequence[Proposal] | None:
 
 
 def _reply(reply: Reply) -> Node:
-    result = {"content": [{"type": "text", "text": reply.text}], "isError": reply.is_error}
+    images = [
+        {"type": "image", "data": each["data"], "mimeType": each["media_type"]}
+        for each in reply.images
+    ]
+    result = {"content": [{"type": "text", "text": reply.text}, *images], "isError": reply.is_error}
     if reply.is_error or reply.value is None:
         return result
     # Older versions of the protocol allow only an object here.

@@ -26,7 +26,9 @@ def _is_completion(node: Node) -> bool:
 
 
 def _reply(reply: Reply) -> Node:
-    message = {"role": "tool", "content": reply.text, "tool_name": reply.tool}
+    message: dict[str, object] = {"role": "tool", "content": reply.text, "tool_name": reply.tool}
+    if reply.images:
+        message["images"] = [each["data"] for each in reply.images]
     return {**message, "tool_call_id": reply.call_id} if reply.call_id else message
 
 

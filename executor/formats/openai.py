@@ -63,7 +63,11 @@ def unsupported(format: str, raw: Node, call_id: object, named: Node) -> Proposa
 FORMAT = Format(
     "openai",
     lambda tools: [{"type": "function", "function": tool} for tool in tools],
-    lambda reply: {"role": "tool", "tool_call_id": reply.call_id, "content": reply.text},
+    lambda reply: {
+        "role": "tool",
+        "tool_call_id": reply.call_id,
+        "content": reply.text_without_images,
+    },
     _read,
     _in_message,
     is_response=lambda node: isinstance(node.get("choices"), list),

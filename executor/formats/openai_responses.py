@@ -13,6 +13,7 @@ from fumehood.executor.formats.proposal import (
     make_proposal,
     objects,
 )
+from fumehood.executor.formats.reply import Reply
 
 _NAME = "openai-responses"
 _CALL_TYPES = ("function_call", "custom_tool_call")
@@ -38,11 +39,20 @@ def _call(item: Node) -> Proposal:
     return make_proposal(_NAME, item, call_id, name, arguments, (item,), as_text=True)
 
 
+def _reply(reply: Reply) -> Node:
+    images = [
+        {"type": "input_image", "image_url": "data:{media_type};base64,{data}".format(**each)}
+        for each in reply.images
+    ]
+    output = [{"type": "input_text", "text": reply.text}, *images] if images else reply.text
+    return {"type": "function_call_output", "call_id": reply.call_id, "output": output}
+
+
 FORMAT = Format(
     _NAME,
     # Strict mode refuses a schema with an optional property.
     lambda tools: [{"type": "function", **tool, "strict": False} for tool in tools],
-    lambda reply: {"type": "function_call_output", "call_id": reply.call_id, "output": reply.text},
+    _reply,
     _read,
     is_response=lambda node: isinstance(node.get("output"), list),
     keys=("output",),

@@ -16,14 +16,17 @@ from fumehood.executor.policy.policy import Policy
 from fumehood.executor.policy.sandbox import LIMITS, limits_of
 from fumehood.executor.policy.schema_diff import (
     Difference,
+    Direction,
     ceiling,
     listed,
     ranked,
     schema_changes,
     undirected,
 )
+from fumehood.executor.policy.sizes import parse_size
 from fumehood.executor.policy.tool_entries import registry_for
 from fumehood.executor.tools.tool import Builtin, Command, FileFunction, Tool
+from fumehood.profiles.environment import secret_variables
 
 _Rule = Callable[[str, Any, Any], Iterable[Difference]]
 
@@ -47,10 +50,13 @@ def policy_changes(a: Policy, b: Policy) -> list[Difference]:
 def _settings(document: Document) -> dict[str, Any]:
     """Every key but the tools, with the value that takes effect."""
     tables = dataclasses.asdict(dataclasses.replace(document, tools=()))
-    del tables["tools"], tables["session"]["tools"]
+    del tables["extends"], tables["tools"], tables["session"]["tools"]
     sandbox, rules = tables["sandbox"], tables["global_rules"]
     limits = limits_of(document.sandbox, streaming=False)
     sandbox |= {name: getattr(limits, limit) for name, (limit, _) in LIMITS.items()}
+    sandbox["cache_size"] = parse_size(sandbox["cache_size"])
+    session = tables["session"]
+    session["max_reply"] = session["max_reply"] and parse_size(session["max_reply"])
     for name in ("read", "write"):
         sandbox[name] = [str(PurePath(path)) for path in sandbox[name]]
     for name in ("allowed_extensions", "blocked_patterns"):
@@ -144,6 +150,19 @@ def _rate_limits(key: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> It
             yield from _unranked(place, before, after) if is_mixed else changes
 
 
+def _variables(key: str, old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[Difference]:
+    """A diff is shown to others, so a secret's value is not."""
+    for name in sorted(name for name in {*old, *new} if old.get(name) != new.get(name)):
+        before, after = (
+            "[REDACTED]" if name in secret_variables(side) else side.get(name)
+            for side in (old, new)
+        )
+        direction: Direction = (
+            "adds" if name not in old else "changes" if name in new else "removes"
+        )
+        yield Difference(direction, f"{key}.{name}", before, after)
+
+
 def _hide(key: str, old: Sequence[str], new: Sequence[str]) -> Iterator[Difference]:
     for uncovers in (False, True):
         sides = ([each for each in side if each.startswith("!") == uncovers] for side in (old, new))
@@ -168,11 +187,17 @@ _RULES: dict[str, _Rule] = {
     "session.programs": _allowing,
     "session.deny": _forbidding,
     "session.deny_commands": _forbidding,
+    "session.allow_commands": _allowing,
+    "session.overwrite": partial(_ordered, [("ask", "allow")]),
+    "session.max_reply": ceiling,
     "session.rate_limits": _rate_limits,
     "sandbox.read": _allowing,
     "sandbox.write": _allowing,
     "sandbox.hide": _hide,
     "sandbox.env": _allowing,
+    "sandbox.set_env": _variables,
+    "sandbox.cache": partial(_ordered, [(False, True)]),
+    "sandbox.cache_size": ceiling,
     **{f"sandbox.{name}": ceiling for name in LIMITS},
     "global_rules.max_content_length": ceiling,
     "global_rules.allowed_extensions": _allowing,

@@ -31,11 +31,14 @@ class Session(_Table):
     programs: tuple[str, ...] | None = None
     deny: tuple[str, ...] = ()
     deny_commands: tuple[str, ...] = ()
+    allow_commands: tuple[str, ...] = ()
+    overwrite: Literal["ask", "allow"] = "ask"
     rate_limits: dict[str, RateLimit] = field(default_factory=dict)
     approval_timeout: float = 300
     scan: bool = False
     require_kernel: bool = False
     effects: bool = True
+    max_reply: int | str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +49,9 @@ class Sandbox(_Table):
     write: tuple[str, ...] = ()
     hide: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
+    set_env: dict[str, str] = field(default_factory=dict)
+    cache: bool = False
+    cache_size: int | str = "4GiB"
     timeout: float | None = None
     cpu: float | None = None
     processes: int | None = None
@@ -92,6 +98,8 @@ class GlobalRules(_Table):
 class Document(_Table):
     """The whole file."""
 
+    # None once it has been loaded, and merged with what it names.
+    extends: str | None = None
     session: Session = Session()
     sandbox: Sandbox = Sandbox()
     tools: tuple[ToolEntry, ...] = ()

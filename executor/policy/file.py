@@ -12,18 +12,50 @@ import pydantic
 
 from fumehood.executor.admission.shell.rules import TerminalRules
 from fumehood.executor.errors import ConfigurationError, suggestion
+from fumehood.executor.formats.reply import SMALLEST_REPLY
 from fumehood.executor.formats.strict_json import JsonError, parse_json
 from fumehood.executor.policy.document import Document, GlobalRules, Session, ToolEntry
+from fumehood.executor.policy.merging import merged
 from fumehood.executor.policy.presets import PRESETS
 from fumehood.executor.policy.sandbox import anchored, check_sandbox
+from fumehood.executor.policy.sizes import parse_size
 
 _LARGEST_POLICY = 8 << 20
 _LONGEST_WAIT = 7 * 24 * 3600
 _MAX_CALLS = 1_000_000
+_MAX_PARENTS = 50
 _ADAPTER = pydantic.TypeAdapter(Document)
 
 
-def load_document(path: str) -> Document:
+def load_file(path: str, children: tuple[str, ...] = ()) -> tuple[Document, tuple[str, ...]]:
+    """The policy, and its files: this one, and then those that it extends."""
+    file = os.path.abspath(path)
+    if os.path.realpath(file) in map(os.path.realpath, children):
+        circle = " extends ".join((*children, file))
+        raise ConfigurationError(f"extends: the policies form a cycle: {circle}")
+    if len(children) > _MAX_PARENTS:
+        raise ConfigurationError(f"{children[0]}: extends: more than {_MAX_PARENTS} files in a row")
+    document, parents = load_data(_read(path), path, os.path.dirname(file), (*children, file))
+    return document, (file, *parents)
+
+
+def load_data(
+    data: Any, name: str, folder: str, children: tuple[str, ...] = ()
+) -> tuple[Document, tuple[str, ...]]:
+    """The policy, and the files that it extends. Its relative paths start from `folder`."""
+    document = _validated(data, name, folder)
+    if (source := document.extends) is None:
+        return document, ()
+    if source in PRESETS:
+        return merged(PRESETS[source], document, data), ()
+    if not os.path.exists(path := os.path.join(folder, os.path.expanduser(source))):
+        hint = suggestion(source, PRESETS)
+        raise ConfigurationError(f"{name}: extends: {source!r} is no preset or file; {hint}")
+    parent, files = load_file(path, children)
+    return merged(parent, document, data), files
+
+
+def _read(path: str) -> object:
     try:
         with open(path, encoding="utf-8-sig") as file:
             text = file.read(_LARGEST_POLICY + 1)
@@ -38,16 +70,14 @@ def load_document(path: str) -> Document:
         raise ConfigurationError(f"{path}: a policy may be at most 8 MiB")
     is_json = path.lower().endswith(".json") or text.lstrip().startswith("{")
     try:
-        data = parse_json(text) if is_json else tomllib.loads(text)
+        return parse_json(text) if is_json else tomllib.loads(text)
     except JsonError as error:
         raise ConfigurationError(f"{path}: {error}") from None
     except (ValueError, RecursionError) as error:
         raise ConfigurationError(f"{path}: not valid TOML: {error}") from None
-    return validate_document(data, path, os.path.dirname(os.path.abspath(path)))
 
 
-def validate_document(data: object, name: str, folder: str) -> Document:
-    """The document, with its relative paths made to start from `folder`."""
+def _validated(data: object, name: str, folder: str) -> Document:
     try:
         # As JSON, where strict mode takes a table for a dataclass yet never "5" for 5.
         document = _ADAPTER.validate_json(json.dumps(data, allow_nan=False, default=_path_text))
@@ -80,9 +110,14 @@ def _with_function_anchored(entry: ToolEntry, folder: str) -> ToolEntry:
 
 def _check_session(session: Session) -> None:
     try:
-        TerminalRules(session.programs, session.deny, session.deny_commands)
+        TerminalRules(session.programs, session.deny, session.deny_commands, session.allow_commands)
     except ValueError as error:
         raise ValueError(f"session.{error}") from None
+    try:
+        if session.max_reply is not None and parse_size(session.max_reply) < SMALLEST_REPLY:
+            raise ValueError(f"must be at least {SMALLEST_REPLY} bytes, as in '30KB'")
+    except ValueError as error:
+        raise ValueError(f"session.max_reply: {error}") from None
     if not 0 < session.approval_timeout <= _LONGEST_WAIT:
         raise ValueError("session.approval_timeout: must be above zero, and at most a week")
     for tool, limit in session.rate_limits.items():

@@ -11,6 +11,8 @@ from fumehood.executor.policy.document import Document
 from fumehood.executor.policy.presets import PRESETS
 from fumehood.executor.policy.sizes import parse_size
 
+_SIZES = ("max_reply", "memory", "file_size", "scratch", "max_output", "cache_size")
+
 
 @dataclasses.dataclass(frozen=True)
 class Policy:
@@ -20,6 +22,8 @@ class Policy:
     # For messages and the log: a preset's name, a file's path or "policy".
     _name: str
     _file: str | None = dataclasses.field(default=None, repr=False)
+    # The files that it extends.
+    _parents: tuple[str, ...] = dataclasses.field(default=(), repr=False)
 
     @classmethod
     def load(cls, source: str | os.PathLike[str]) -> "Policy":
@@ -27,21 +31,22 @@ class Policy:
         require("policy", source, str | os.PathLike, "a preset's name, a path, a dict or a Policy")
         if isinstance(source, str) and source in PRESETS:
             return cls(PRESETS[source], source)
-        from fumehood.executor.policy.file import load_document
+        from fumehood.executor.policy.file import load_file
 
-        path = os.fspath(source)
-        return cls(load_document(path), path, os.path.abspath(path))
+        document, files = load_file(path := os.fspath(source))
+        return cls(document, path, files[0], files[1:])
 
     @classmethod
     def from_dict(cls, document: Mapping[str, Any]) -> "Policy":
         """A policy with the file's structure. Relative paths start from the current folder."""
-        from fumehood.executor.policy.file import validate_document
+        from fumehood.executor.policy.file import load_data
 
-        return cls(validate_document(document, "policy", os.getcwd()), "policy")
+        loaded, parents = load_data(document, "policy", os.getcwd())
+        return cls(loaded, "policy", None, parents)
 
     def to_dict(self) -> dict[str, Any]:
         """As `from_dict` takes it. Paths are absolute, sizes are bytes, and None is the default."""
         document = json.loads(json.dumps(dataclasses.asdict(self._document)))
-        sandbox, sizes = document["sandbox"], ("memory", "file_size", "scratch", "max_output")
-        sandbox |= {name: parse_size(sandbox[name]) for name in sizes if sandbox[name]}
+        for table in (document["session"], document["sandbox"]):
+            table.update({name: parse_size(table[name]) for name in _SIZES if table.get(name)})
         return dict(document)

@@ -1,11 +1,12 @@
 """The policies that have names."""
 
-from fumehood.executor.policy.document import Document, Permissions, Session, ToolEntry
+from fumehood.executor.policy.document import Document, Permissions, Sandbox, Session, ToolEntry
 
 _NOTES = ("create_note", "read_note", "append_checklist", "list_files", "calc")
 _READING = ("read_file", "read_note", "list_files", "search_docs", "calc")
 _ANALYSIS = (*_READING, "run_terminal")
 _CODING = (*_ANALYSIS, "write_file", "create_note", "append_checklist")
+_AGENT = ("read_file", "edit_file", "write_file", "find_files", "grep", "run_terminal")
 # Programs that read and print, and are not interpreters.
 _BATCH_PROGRAMS = (
     *("basename", "cat", "cut", "diff", "dirname", "du", "echo", "find", "grep", "head", "ls"),
@@ -21,4 +22,8 @@ PRESETS = {
         tools=(ToolEntry(name="run_terminal", permissions=Permissions(filesystem="read")),),
     ),
     "coding": Document(session=Session(mode="confirm", tools=_CODING)),
+    "agent": Document(
+        session=Session(mode="auto", tools=_AGENT, overwrite="allow", max_reply="30KB"),
+        sandbox=Sandbox(cache=True, timeout=300),
+    ),
 }

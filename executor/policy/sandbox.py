@@ -7,6 +7,7 @@ from typing import Any
 
 from fumehood.executor.policy.document import Sandbox
 from fumehood.executor.policy.sizes import parse_size
+from fumehood.executor.tools.templates import unfit_for_argv
 from fumehood.profiles.profile import Limits
 from fumehood.workspace.hiding import HideRules
 
@@ -35,6 +36,14 @@ def _variable_names(names: tuple[str, ...]) -> None:
             raise ValueError(f"give only a variable's name, such as {shown or 'TZ'!r}, to pass on")
 
 
+def _variables(values: dict[str, str]) -> None:
+    for name, value in values.items():
+        if not name or "=" in name or unfit_for_argv(name + value):
+            raise ValueError(f"{name!r} cannot be set to that value")
+        if name == "HOME":
+            raise ValueError("HOME cannot be set, since each call has a private one")
+
+
 def _paths(paths: tuple[str, ...]) -> None:
     if any(not path or "\0" in path for path in paths):
         raise ValueError("a path is empty or holds a NUL")
@@ -56,17 +65,22 @@ LISTS: dict[str, Callable[[Any], object]] = {
     "hide": HideRules,
     "env": _variable_names,
 }
+_CHECKS = {
+    **LISTS,
+    **{name: read for name, (_, read) in LIMITS.items()},
+    "set_env": _variables,
+    "cache_size": parse_size,
+}
 
 
 def check_sandbox(
-    sandbox: Sandbox, spelled: Callable[[str], str], names: Iterable[str] = (*LISTS, *LIMITS)
+    sandbox: Sandbox, spelled: Callable[[str], str], names: Iterable[str] = _CHECKS
 ) -> None:
     """Raises ValueError, naming the setting as `spelled` spells it."""
     for name in names:
-        check = LISTS[name] if name in LISTS else LIMITS[name][1]
         if (value := getattr(sandbox, name)) is not None:
             try:
-                check(value)
+                _CHECKS[name](value)
             except ValueError as error:
                 raise ValueError(f"{spelled(name)}: {error}") from None
 

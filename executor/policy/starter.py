@@ -10,6 +10,10 @@ STARTER = r"""# A fumehood policy. As it stands, a model can read the workspace 
 # A line with no space after its # is an example: delete the # to use it.
 # Relative paths start from this file's folder. An unknown key is an error.
 
+# Start from a preset or another file; "agent" has all that a coding agent needs.
+# The keys here then replace its values. hide, deny, deny_commands and blocked_patterns add to them.
+#extends = "agent"
+
 [session]
 # read-only   tools that can change files are refused
 # confirm     tools that can change files ask first
@@ -19,7 +23,8 @@ STARTER = r"""# A fumehood policy. As it stands, a model can read the workspace 
 mode = "read-only"
 
 # The tools that a model may call. Without this key: those defined under [[tools]] below.
-# The other built-ins are create_note, append_checklist, write_file and run_terminal.
+# The other built-ins are find_files, grep, edit_file, write_file, create_note, append_checklist
+# and run_terminal.
 tools = ["read_file", "read_note", "list_files", "search_docs", "calc"]
 
 # Rules for run_terminal. They are guardrails; the sandbox is the boundary.
@@ -29,6 +34,13 @@ tools = ["read_file", "read_note", "list_files", "search_docs", "calc"]
 #deny = ['\b(curl|wget|nc)\b']
 # Commands to refuse by program and subcommand, however the line spells them.
 #deny_commands = ["git push"]
+# In confirm mode, a line runs unasked if each of its commands starts with one of these.
+#allow_commands = ["git status", "ls"]
+
+# Let write_file replace an existing file as freely as it creates one. Default: "ask".
+#overwrite = "allow"
+# The largest reply to a model. It keeps an output's start and end. Default: no limit.
+#max_reply = "30KB"
 
 # At most this many calls of a tool in this many seconds. Default: no limit.
 #rate_limits = { calc = { calls = 10, seconds = 60 } }
@@ -51,6 +63,11 @@ tools = ["read_file", "read_note", "list_files", "search_docs", "calc"]
 #hide = ["secrets/", "*.pem", "!public.pem"]
 # Names of environment variables to pass on to tools.
 #env = ["TZ"]
+# Variables to give to tools, with their values.
+#set_env = { CI = "1" }
+# Keep a private ~/.cache between calls, so that builds stay warm. It is emptied when it is full.
+#cache = true
+#cache_size = "4GiB"
 
 # Limits on one call's whole process tree. The values shown are the defaults.
 # Seconds on the clock.

@@ -57,7 +57,8 @@ def _from_entry(entry: ToolEntry) -> Tool:
 
 def _fits_builtin(parameters: dict[str, object], builtin: Tool) -> bool:
     declared = parameters.get("properties", {})
-    return isinstance(declared, dict) and set(declared) == set(builtin.parameters["properties"])
+    needed, known = builtin.parameters["required"], builtin.parameters["properties"]
+    return isinstance(declared, dict) and set(needed) <= set(declared) <= set(known)
 
 
 def _implementation(entry: ToolEntry) -> Implementation | None:

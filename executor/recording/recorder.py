@@ -15,6 +15,7 @@ from fumehood.audit.text import json_line, shorten
 from fumehood.executor.call import INTERRUPTED, Call, new_id
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.recording.redaction import LOOKAHEAD, Redactor
+from fumehood.executor.recording.streams import for_reply
 from fumehood.executor.result import Alert, Result
 from fumehood.profiles.job import Enforcement
 
@@ -24,32 +25,12 @@ _LONGEST_ERROR = 2000
 _COLUMNS = ("call_id", "session_id", "tool", "status")
 # Numbers, digests and words from our own fixed lists. Programs compare them.
 _OUR_FIELDS = frozenset(
-    {
-        *(
-            "call_id",
-            "status",
-            "limit",
-            "usage",
-            "enforcement",
-            "exit_code",
-            "origin",
-            "mode",
-            "retry",
-        ),
-        *(
-            "layer",
-            "code",
-            "change",
-            "sha256",
-            "operation",
-            "source",
-            "stdout_bytes",
-            "stderr_bytes",
-        ),
-    }
+    {"call_id", "status", "limit", "usage", "enforcement", "exit_code", "origin", "mode", "retry"}
+    | {"layer", "code", "change", "sha256", "operation", "source", "stdout_bytes", "stderr_bytes"}
+    | {"images"}  # Not ours, but a marker would only break a picture.
 )
 # Output was redacted as it was cut, and a provider needs its id back as it wrote it.
-_LEFT_IN_RESULTS = _OUR_FIELDS | {"stdout", "stderr", "_reply_to"}
+_LEFT_IN_RESULTS = _OUR_FIELDS | {"stdout", "stderr", "_streams", "_reply_to"}
 
 
 def audit_paths(audit: str | None) -> tuple[str, str]:
@@ -112,10 +93,15 @@ class Recorder:
             return self._settle(kind, call, result, result.status, self._context(call) | fields)
         # Under a key the record is what a retry gets back, so it stays whole.
         detail = call.notes | (fields if call.key_digest else self._clipped(fields))
-        return self._settle(kind, call, result, result.status, detail, call.key_digest)
+        result = self._settle(kind, call, result, result.status, detail, call.key_digest)
+        return dataclasses.replace(result, **call.exact_output) if call.exact_output else result
 
     def replay(self, call: Call, earlier: Result) -> Result:
         call.owed, detail = None, self._context(call) | {"replay_of": earlier.call_id}
+        streams = for_reply(
+            {"stdout": earlier.stdout, "stderr": earlier.stderr}, {}, self._redactor
+        )
+        earlier = dataclasses.replace(earlier, _reply_to=call.result._reply_to, _streams=streams)
         return self._settle("replay", call, earlier, "replayed", detail)
 
     def applied(self, call: Call) -> Result:
@@ -178,6 +164,7 @@ class Recorder:
 
         texts = (name for name in ("stdout", "stderr", "diff") if fields[name])
         clipped = fields | {name: start(fields[name]) for name in texts}
+        clipped["images"] = [{**image, "data": ""} for image in fields["images"]]
         if len(json_line(fields["value"])) > _LOGGED_OUTPUT:
             value = json_line(self._redactor.json(fields["value"], strict=True))
             clipped |= {"value": None, "value_start": shorten(value, _LOGGED_OUTPUT)}

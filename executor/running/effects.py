@@ -37,7 +37,8 @@ def set_effects(call: Call, effects: list[Effect]) -> None:
         message = (
             f"the call changed {len(effects)} files; only {MAX_EFFECTS} are listed, losses first"
         )
-        call.warn(Alert("effects_cut", None, message))
+        earlier = [each for each in call.result.warnings if each.code != "effects_cut"]
+        call.update(warnings=[*earlier, Alert("effects_cut", None, message)])
         effects = sorted(effects, key=lambda effect: effect.change == "created")[:MAX_EFFECTS]
     call.update(effects=effects)
 

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import glob
 import os
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -47,6 +48,7 @@ class Guarded(NamedTuple):
     # The links through which a hidden name leads to its file.
     links: list[str]
     sockets: list[str]
+    databases: list[str]
     # What the host runs or trusts in the writable places, as it stood before the call.
     watched: dict[str, tuple[int, ...]]
 
@@ -111,7 +113,7 @@ class Guards:
         hidden, protected = self._fewest(hidden, protected)
         links = _links_to(names, hidden, write)
         watched = fingerprints([*trusted, *links, *self._startup_files(found)] if write else ())
-        return Guarded(hidden, protected, links, found.sockets, watched)
+        return Guarded(hidden, protected, links, found.sockets, sorted(found.databases), watched)
 
     def alerts(self, before: Guarded, write: Sequence[str], held: Sequence[str]) -> list[Alert]:
         """What changed among the things that the host runs or trusts, outside the `held` guards.
@@ -210,6 +212,8 @@ class Guards:
         """The fewest paths that cover both lists."""
         roots = self._host.untrusted
         hidden = outermost(_widened(path, roots) for path in hidden)
+        if len(hidden) + len(protected) > MAX_GUARDED_PATHS:
+            hidden = _as_whole_folders(hidden, roots)
         # By writable path, since one inside a read-only folder needs guards of its own.
         groups: dict[str, list[str]] = {}
         for path in protected:
@@ -234,6 +238,20 @@ def _visible(paths: tuple[str, ...], read: tuple[str, ...]) -> list[str]:
 def _widened(path: str, roots: Sequence[str]) -> str:
     root = max((root for root in roots if within(path, root)), key=len, default=path)
     return os.sep.join(path.split(os.sep)[: root.count(os.sep) + 1 + _DEEPEST_GUARD])
+
+
+def _as_whole_folders(hidden: list[str], roots: Sequence[str]) -> list[str]:
+    """A folder in which everything is hidden takes one guard, and not one for each entry."""
+    counts = Counter(map(os.path.dirname, hidden))
+    full = []
+    for folder in counts.keys() - set(roots):
+        with contextlib.suppress(OSError):
+            if within_any(folder, roots) and len(os.listdir(folder)) == counts[folder]:
+                full.append(folder)
+    fewer = outermost([*hidden, *full])
+    return (
+        _as_whole_folders(fewer, roots) if full and len(fewer) > MAX_GUARDED_PATHS // 2 else fewer
+    )
 
 
 def _links_to(names: Iterable[str], hidden: Sequence[str], write: Sequence[str]) -> list[str]:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from fumehood.executor.errors import ConfigurationError
-from fumehood.executor.policy.document import Document
+from fumehood.executor.policy.document import Sandbox
 from fumehood.executor.tools.functions import local_modules
 from fumehood.profiles.interpreter import library_folders, package_folders
 from fumehood.profiles.profile import within, within_any
@@ -56,20 +56,24 @@ class HostPaths:
 
 def resolve_host_paths(
     given: str,
-    document: Document,
+    sandbox: Sandbox,
     audit_files: Sequence[str],
     sources: Iterable[str],
     programs: Iterable[str],
+    listed: Sequence[str] | None,
 ) -> HostPaths:
-    """`programs` are those that tools start by name."""
-    workspace, sandbox = resolve_workspace(given), document.sandbox
+    """Tools start `programs` by name, and the terminal's rules trust the names in `listed`."""
+    workspace = resolve_workspace(given)
     writable = [workspace, *map(os.path.realpath, sandbox.write)]
     links: dict[str, str] = {}
     read = [_granted("read", path, writable, links) for path in sandbox.read]
     write = [_granted("write", path, writable, links) for path in sandbox.write]
     for path in audit_files:
-        _check_out_of_reach(path, writable)
-    search_path, on_path = _search_path(document.session.programs, writable)
+        out_of_reach("audit log", path, writable)
+    with contextlib.suppress(UntrustedLinkError):  # A virtual environment records this spelling.
+        links.update(resolve(os.path.abspath(given), writable)[1])
+    folders = sandbox.set_env.get("PATH", os.environ.get("PATH", os.defpath))
+    search_path, on_path = _search_path(folders, listed, writable)
     # Found now, so that no file that a tool writes later can take a program's place.
     found = {name: shutil.which(name, path=search_path) for name in programs if os.name == "posix"}
     fixed = {name: path for name, path in found.items() if path and os.path.isabs(path)}
@@ -91,9 +95,10 @@ def resolve_host_paths(
     )
 
 
-def _search_path(listed: Sequence[str] | None, writable: Sequence[str]) -> tuple[str, list[str]]:
+def _search_path(
+    path: str, listed: Sequence[str] | None, writable: Sequence[str]
+) -> tuple[str, list[str]]:
     """The child's PATH, and what to protect so that a listed name cannot run a tool's file."""
-    path = os.environ.get("PATH", os.defpath)
     if listed is None:
         return path, []
     folders = []
@@ -160,12 +165,14 @@ def _resolved(what: str, path: str, writable: Sequence[str], links: dict[str, st
     return real
 
 
-def _check_out_of_reach(path: str, writable: Sequence[str]) -> None:
-    if within_any(_resolved("audit log", path, writable, {}), writable):
+def out_of_reach(what: str, path: str, writable: Sequence[str]) -> str:
+    """The real path of something that no tool may change."""
+    if within_any(real := _resolved(what, path, writable, {}), writable):
         raise ConfigurationError(
-            f"audit log {path} lies where tools can write; keep it outside the workspace "
+            f"{what} {path} lies where tools can write; keep it outside the workspace "
             "and the writable paths"
         )
+    return real
 
 
 def _host_code() -> list[str]:

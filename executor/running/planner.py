@@ -1,17 +1,16 @@
 """Builds each call's profile from the tool's permissions and the workspace as it is now."""
 
 import contextlib
-import json
 import os
-import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from fumehood.executor.child.builtins import HIDDEN_LIST
 from fumehood.executor.policy.document import Sandbox
 from fumehood.executor.policy.sandbox import limits_of
+from fumehood.executor.running.git_calls import wrapper_script
 from fumehood.executor.running.guards import Guarded, Guards
+from fumehood.executor.running.home import Home
 from fumehood.executor.running.host_paths import HostPaths
 from fumehood.executor.running.sparing import AskGit
 from fumehood.executor.tools.tool import Filesystem
@@ -22,11 +21,7 @@ from fumehood.profiles.job import Job, SandboxError
 from fumehood.profiles.profile import Entry, Limits, Profile
 from fumehood.profiles.programs import Programs, find_trusted_program
 from fumehood.workspace import git
-from fumehood.workspace.paths import relative_to
 from fumehood.workspace.survey import real_paths_within
-
-# Lets git commit where the repository names nobody. The host's own settings stay out of reach.
-_GIT_CONFIG = "[user]\n\tname = fumehood\n\temail = fumehood@localhost\n"
 
 
 class Planner:
@@ -36,9 +31,10 @@ class Planner:
         self, host: HostPaths, sandbox: Sandbox, backend: Backend, environment: Mapping[str, str]
     ) -> None:
         self.host, self.guards = host, Guards(host, sandbox.hide, environment)
+        self.home = Home(host, environment)
         self.limits = limits_of(sandbox, streaming=False)
         self._sandbox, self._backend = sandbox, backend
-        self._environment = {**environment, "PATH": host.search_path}
+        self.environment = {**environment, "PATH": host.search_path}
         self._programs: Programs | None = None
         self._bases: dict[tuple[object, ...], Profile] = {}
 
@@ -71,7 +67,7 @@ class Planner:
             protected=_entries(guarded.protected),
             pinned_links=tuple(guarded.links),
             sockets=_entries(guarded.sockets),
-            home_files=_home_files(workspace, guarded.hidden),
+            home_files=self.home.files(guarded.hidden),
         )
         return profile, guarded
 
@@ -79,21 +75,28 @@ class Planner:
         """What no call can change: the grants."""
         if (filesystem, code) not in self._bases:
             host, system = self.host, self._backend.system_paths
-            programs = self._programs or Programs(system(), self._environment, host.untrusted)
+            programs = self._programs or Programs(system(), self.environment, host.untrusted)
             self._programs = programs
             read = [*programs.read, *host.read, *package_folders("profiles"), *code]
             # A tool without the workspace still needs the interpreter, which may lie in it.
             read += real_paths_within({sys.prefix, sys.base_prefix}, host.untrusted)
             read += host.untrusted if filesystem != "none" else ()
-            self._bases[filesystem, code] = Profile(
+            base = Profile(
                 host.workspace,
                 read=tuple(sorted(set(read))),
                 write=host.writable if filesystem == "write" else (),
                 links=tuple(sorted({**programs.links, **dict(host.links)}.items())),
-                env={**programs.env, **child_environment(self._environment, self._sandbox.env)},
+                env={
+                    **programs.env,
+                    **child_environment(self.environment, self._sandbox.env),
+                    **self._sandbox.set_env,
+                    "PATH": host.search_path,
+                },
                 limits=self.limits,
                 untrusted=host.untrusted,
             )
+            scripts = dict(wrapper_script(base)) if self._backend.can_mount else {}
+            self._bases[filesystem, code] = replace(base, scripts=scripts)
         return self._bases[filesystem, code]
 
     def _ask_git(self, tree: str, names: bytes, size: int) -> bytes:
@@ -115,15 +118,3 @@ def _entries(paths: Iterable[str]) -> tuple[Entry, ...]:
         with contextlib.suppress(FileNotFoundError):
             entries.append(Entry.at(path))
     return tuple(entries)
-
-
-def _home_files(workspace: str, hidden: Sequence[str]) -> dict[str, str]:
-    """Git's settings, and what is hidden. `git add -A` would stop at a file it cannot read."""
-    names = [name for path in hidden if (name := relative_to(workspace, path))]
-    patterns = (re.sub(r"([][*?\\ ])", r"\\\1", name).replace("\n", "?") for name in names)
-    ignored = "".join(f"**/{pattern}\n" for pattern in patterns)
-    return {
-        ".config/git/config": _GIT_CONFIG,
-        ".config/git/ignore": ignored,
-        HIDDEN_LIST: json.dumps(names),
-    }

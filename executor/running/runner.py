@@ -12,19 +12,24 @@ from fumehood.executor.call import INTERRUPTED, Call
 from fumehood.executor.concurrency import MAX_AT_ONCE, turn
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.formats.envelope import scan
-from fumehood.executor.formats.reply import tool_text
 from fumehood.executor.policy.document import Session
 from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.recording.redaction import LOOKAHEAD, Redactor
+from fumehood.executor.recording.streams import start_of
 from fumehood.executor.result import Alert
+from fumehood.executor.running import git_calls
+from fumehood.executor.running.cache import Cache
+from fumehood.executor.running.databases import with_wal_files
 from fumehood.executor.running.effects import Watch, Writers, files_at_the_limit
 from fumehood.executor.running.guards import Guarded
-from fumehood.executor.running.jobs import job_for, result_fields, temporary_name
+from fumehood.executor.running.jobs import job_for, temporary_name
+from fumehood.executor.running.outcomes import result_fields
 from fumehood.executor.running.planner import Planner
 from fumehood.profiles.backend import Backend
 from fumehood.profiles.denials import find_denials
 from fumehood.profiles.job import Job, Outcome, SandboxError
 from fumehood.profiles.profile import Profile, within
+from fumehood.profiles.withheld import withheld_variables
 from fumehood.workspace.files import Folder
 
 
@@ -37,6 +42,7 @@ class Runner:
     recorder: Recorder
     redactor: Redactor
     session: Session
+    cache: Cache | None
     explain: bool
     keep_undo: bool
     _slots: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(MAX_AT_ONCE))
@@ -59,27 +65,30 @@ class Runner:
         try:
             self._check_isolation()
             if call.filesystem in ("none", "read"):
-                self._execute(call, *self._plan(call)[:2])
+                self._read(call)
             else:
                 self._write(call, before_applying)
         except SandboxError as error:
             call.update(status="sandbox_error", error=str(error), effects=[])
-        if self.session.scan and (patterns := scan(tool_text(call.result.to_dict()))):
+        if self.session.scan and (patterns := scan(call.result._reply().tool_text())):
             message = f"the result holds text that reads like instructions ({', '.join(patterns)})"
             call.warn(Alert("instruction_like_text", None, message))
 
     def require_staging(self) -> None:
+        if problem := self._staging_problem():
+            raise ConfigurationError(problem)
+
+    def _staging_problem(self) -> str | None:
         host, what = self.planner.host, "a dry run, a review or an undo"
         if self.backend.enforcement.level != "kernel":
-            raise ConfigurationError(
-                f"directory-only mode cannot promise {what}, because a tool can write anywhere"
-            )
+            return f"directory-only mode cannot promise {what}, because a tool can write anywhere"
         for path in host.write:
             if not within(path, host.workspace) or host.workspace not in host.writable:
-                raise ConfigurationError(
+                return (
                     f"{what} covers the workspace alone, and as a whole, but {path} is writable "
                     "apart from it; remove that write path"
                 )
+        return None
 
     def _plan(self, call: Call) -> tuple[Job, Profile, Guarded]:
         job, code = job_for(call, self.planner.host, self.planner.limits)
@@ -90,7 +99,30 @@ class Runner:
             call.filesystem, code=code, files=dict.fromkeys(appended)
         )
         job = replace(job, observe=self.explain, lookahead=LOOKAHEAD, cancel=call.cancel)
-        return job, profile.overridden(**call.overrides) if call.overrides else profile, guarded
+        profile = profile.overridden(**call.overrides) if call.overrides else profile
+        if self.cache and call.uses_cache:
+            profile = replace(profile, cache=self.cache.made())
+        if not job.on_terminal:
+            # Nobody could type into an editor. This one accepts the message that git offers.
+            profile = replace(profile, env={"GIT_EDITOR": "true", **profile.env})
+        if self.backend.can_mount and git_calls.runs_git(job):
+            copies = git_calls.config_copies(profile, self.planner.host.read)
+            profile = replace(profile, copies=dict(copies))
+        return job, profile, guarded
+
+    def _read(self, call: Call) -> None:
+        job, profile, guarded = self._plan(call)
+        named = [place.location.real for place in call.places.values()]
+        if self.backend.can_mount and call.filesystem == "read" and not call.is_builtin:
+            # Nothing has run if this fails. Not every bubblewrap or file system takes an overlay.
+            with (
+                contextlib.suppress(SandboxError),
+                with_wal_files(profile, [*named, *guarded.databases]) as view,
+            ):
+                if view:
+                    self._execute(call, job, view)
+                    return
+        self._execute(call, job, profile)
 
     def _write(self, call: Call, before_applying: Callable[[Call, str | None], None]) -> None:
         guards, store = self.planner.guards, self.recorder.store
@@ -102,36 +134,59 @@ class Runner:
             recover(call, self.recorder, self.planner.host.workspace)
         job, profile, guarded = self._plan(call)
         is_reviewed = call.mode == "review" and call.origin == "model"
-        if call.result.dry_run or self.keep_undo or is_reviewed:
+        must_stage = call.result.dry_run or self.keep_undo or is_reviewed
+        outcome = None
+        if must_stage or (git_calls.may_stop_halfway(job, profile) and not self._staging_problem()):
             from fumehood.executor.running.staging import StagedCall
 
             staged = StagedCall(call, store, self.backend.can_mount, guards.trusted_now)
-            outcome = staged.run(
-                profile,
-                lambda view: self._execute(call, job, view),
-                functools.partial(before_applying, call),
-                is_reviewed=is_reviewed,
-                keep_undo=self.keep_undo,
-            )
-        elif self.session.effects:
+            # Unless the host asked for a stage, the call may go on without. Nothing has run.
+            with contextlib.suppress(*[] if must_stage else [SandboxError]):
+                outcome = staged.run(
+                    profile,
+                    lambda view: self._execute(call, job, view),
+                    functools.partial(before_applying, call),
+                    is_reviewed=is_reviewed,
+                    keep_undo=self.keep_undo,
+                    is_half_done=functools.partial(git_calls.was_stopped, job),
+                )
+        if outcome is None and self.session.effects:
             with self._writers.writing(call), Watch(profile, guards.index) as watch:
                 outcome = self._execute(call, job, profile)
                 watch.report(call)
-        else:
-            outcome = self._execute(call, job, profile)
+        outcome = outcome or self._execute(call, job, profile)
         held = self.backend.enforcement.level == "kernel" and not outcome.unguarded
         call.warn(*guards.alerts(guarded, profile.write, guarded.protected if held else []))
         call.warn(*files_at_the_limit(call.result, profile))
+        if self.cache and profile.cache:
+            call.warn(*self.cache.keep_within_limit())
 
     def _execute(self, call: Call, job: Job, profile: Profile) -> Outcome:
         try:
             outcome = self.backend.run(profile, job)
-            denials = find_denials(profile, self.backend.scratch, job.argv, outcome)
-            call.update(**result_fields(job, outcome, profile, self.redactor), denials=denials)
+            call.update(**result_fields(job, outcome, profile, self.redactor))
+            if outcome.enforcement.level == "kernel":  # Or nothing was there to deny.
+                self._explain(call, job, profile, outcome)
+            if outcome.copies:
+                from fumehood.executor.running.git_configs import keep_settings
+
+                keep_settings(call, profile, outcome.copies)
+            if call.exact_output is not None and not outcome.unguarded:
+                streams = {"stdout": outcome.stdout, "stderr": outcome.stderr}
+                call.exact_output = {name: start_of(each, None) for name, each in streams.items()}
             return outcome
         finally:
-            if call.tool and call.tool.overwrites and call.result.status != "executed":
+            if call.filesystem == "write" and call.result.status != "executed":
                 _remove_temporary_files(call, profile)
+
+    def _explain(self, call: Call, job: Job, profile: Profile, outcome: Outcome) -> None:
+        denials = find_denials(profile, self.backend.scratch, job.argv, outcome)
+        if outcome.exit_code:
+            denials += git_calls.repository_out_of_reach(outcome, profile)
+            denials += withheld_variables(outcome, profile, self.planner.environment)
+        call.update(denials=denials)
+        if call.result.status == "executed" and git_calls.was_stopped(job, outcome):
+            call.update(status="failed", error="the sandbox kept git from a part of its work")
 
     def _check_isolation(self) -> None:
         if self.backend.enforcement.level == "kernel":

@@ -1,23 +1,28 @@
 """Runs a writing call against a view of the workspace, then drops or applies what it did."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from fumehood.executor.call import Call
+from fumehood.executor.child.listing import USERS_IGNORE_FILE
 from fumehood.executor.concurrency import uninterrupted
 from fumehood.executor.result import Alert, Effect
 from fumehood.executor.running.effects import look_at, relative_names, set_effects
 from fumehood.profiles.job import Outcome, SandboxError
-from fumehood.profiles.profile import Entry, Profile, within, within_any
+from fumehood.profiles.profile import Entry, Profile, cache_layers, within, within_any
 from fumehood.workspace import git
 from fumehood.workspace.diffs import unified_diff
+from fumehood.workspace.ignoring import GIT_FILES, IgnoreRules
 from fumehood.workspace.nodes import Change
 from fumehood.workspace.snapshot import ancestors
 from fumehood.workspace.staging import Stage, StagingError
 from fumehood.workspace.startup_files import is_startup_file
 from fumehood.workspace.store import Store
 from fumehood.workspace.transaction import UnfinishedError
+
+_COMPILED = r"(?:^|/)__pycache__/[^/]+\.pyc\Z"
 
 
 class StagedCall:
@@ -37,6 +42,7 @@ class StagedCall:
         *,
         is_reviewed: bool,
         keep_undo: bool,
+        is_half_done: Callable[[Outcome], bool],
     ) -> Outcome:
         """Raises SandboxError if nothing ran."""
         call, outcome = self._call, None
@@ -45,10 +51,14 @@ class StagedCall:
                 stage = Stage(profile.workspace, look_at(profile, profile.workspace), folder)
                 outcome = self._execute_on(stage, profile, execute)
                 changes = stage.changes()
-                set_effects(call, effects_of(changes))
-                reason = (
-                    self._describe(stage, changes) if is_reviewed or call.result.dry_run else None
-                )
+                if is_half_done(outcome) and not call.result.dry_run:
+                    raise StagingError("git had to change a guarded file too; see the denials")
+                reason = None
+                if call.result.dry_run:
+                    self._describe(stage, changes, changes)
+                elif is_reviewed:
+                    changes, shown = self._for_review(stage, changes, profile)
+                    reason = self._describe(stage, changes, shown)
                 if not call.result.dry_run:
                     self._apply(stage, changes, lambda: before_applying(reason), keep_undo)
         except UnfinishedError as error:
@@ -69,16 +79,45 @@ class StagedCall:
         profile = replace(profile, write=profile.write[:1])
         if self._can_mount and profile.write:
             try:
+                for folder in cache_layers(stage.work) if profile.cache else ():
+                    os.mkdir(folder, 0o700)
                 return execute(replace(profile, overlay=(stage.view, stage.work)))
             except SandboxError:
                 pass  # Nothing ran. Not every bubblewrap, kernel or file system takes an overlay.
         stage.copy(relative_names(profile.workspace, [entry.path for entry in profile.hidden]))
-        return execute(_on_copy(profile, stage.view, can_mount=self._can_mount))
+        return execute(
+            _on_copy(replace(profile, cache=None), stage.view, can_mount=self._can_mount)
+        )
 
-    def _describe(self, stage: Stage, changes: Sequence[Change]) -> str | None:
+    def _for_review(
+        self, stage: Stage, changes: list[Change], profile: Profile
+    ) -> tuple[list[Change], list[Change]]:
+        """What to apply, and what of that to show."""
+        flagged = {flag.path for flag in self._flags(stage, changes)}
+        # The host would run compiled Python, and nobody can read it. Python does as well without.
+        kept = [
+            change
+            for change in changes
+            if not (re.search(_COMPILED, change.path) and change.new)
+            or not (change.old or change.path in flagged)
+        ]
+        # The rules are those from before the call, so it cannot write its own.
+        rules = IgnoreRules(stage.workspace, GIT_FILES, profile.home_files[USERS_IGNORE_FILE])
+        return kept, [
+            change
+            for change in kept
+            if change.old
+            or change.path in flagged
+            or not (re.search(_COMPILED, change.path) or rules.covers(change.path))
+        ]
+
+    def _describe(self, stage: Stage, changes: list[Change], shown: list[Change]) -> str | None:
         """Gives the call its diff. Returns why a person should look, unless all is harmless."""
-        flags = list(self._flags(stage, changes))
-        self._call.update(diff=unified_diff(stage.workspace, stage.view, changes))
+        flags, diff = [*self._flags(stage, shown)], unified_diff(stage.workspace, stage.view, shown)
+        set_effects(self._call, effects := effects_of(shown))
+        if unseen := len(effects_of(changes)) - len(effects):
+            diff += f"(and {unseen} new files that git ignores)\n"
+        self._call.update(diff=diff)
         if self._call.result.dry_run:
             self._call.warn(*flags)
         losses = sum(change.old is not None for change in changes)
@@ -88,13 +127,13 @@ class StagedCall:
     def _apply(
         self, stage: Stage, changes: list[Change], ask: Callable[[], None], keep_undo: bool
     ) -> None:
-        call, effects = self._call, self._call.result.effects
+        call = self._call
 
         def apply() -> None:
             if changes:
                 self._store.apply(call.result.call_id, stage, changes, keep=keep_undo)
             stage.carry_over_times()
-            call.update(effects=effects)
+            set_effects(call, effects_of(changes))
 
         try:
             ask()

@@ -27,14 +27,31 @@ _NOTE_NAME = {
 _PATH = {"type": "string", "description": "A path relative to the workspace"}
 _TEXT = {"type": "string"}
 _WORDS = {"type": "string", "minLength": 1}
+_GLOB = {
+    "type": "string",
+    "minLength": 1,
+    "description": "Such as *.py, which matches at any depth, or src/**/*.{js,ts}",
+}
+_SEARCHING = ("fumehood.executor.child.searching", "pathspec")
 
 
-def _builtin(name: str, description: str, properties: dict[str, Any], **fields: Any) -> Tool:
-    """`fields` are those of `Tool`. A property is required unless it has a default."""
+def _count(description: str) -> dict[str, Any]:
+    return {"type": "integer", "minimum": 1, "description": description}
+
+
+def _builtin(
+    name: str,
+    description: str,
+    required: dict[str, Any],
+    optional: dict[str, Any] | None = None,
+    **fields: Any,
+) -> Tool:
+    """Each parameter's name maps to its schema. `fields` are those of `Tool`."""
+    properties = required | (optional or {})
     parameters = {
         "type": "object",
         "properties": properties,
-        "required": [key for key, schema in properties.items() if "default" not in schema],
+        "required": [*required],
         "additionalProperties": False,
     }
     paths = tuple(key for key, schema in properties.items() if schema in (_NOTE_NAME, _PATH))
@@ -54,6 +71,14 @@ def _check_arithmetic(arguments: Mapping[str, Any]) -> Finding | None:
     except ValueError as error:
         return Finding("content", "invalid_expression", str(error))
     return None
+
+
+def _check_timeout(arguments: Mapping[str, Any]) -> Finding | None:
+    """A policy may have replaced the schema, and the supervisor itself uses this number."""
+    seconds = arguments.get("timeout", 1)
+    if type(seconds) in (int, float) and seconds > 0:
+        return None
+    return Finding("content", "invalid_argument", "timeout must be a number of seconds above zero")
 
 
 _DECLARED = (
@@ -87,10 +112,43 @@ _DECLARED = (
     ),
     _builtin(
         "read_file",
-        "Read a UTF-8 text file.",
+        "Read a UTF-8 text file, or some of its lines. A PNG, JPEG, GIF or WebP file is shown.",
         {"path": _PATH},
+        {"offset": _count("The first line, from 1"), "limit": _count("How many lines")},
         filesystem="read",
         approval_scope="files",
+        offset_argument="offset",
+        advice="Read them with offset and limit.",
+    ),
+    _builtin(
+        "edit_file",
+        "Replace exact text in a UTF-8 file. It must match once, unless replace_all is set.",
+        {
+            "path": _PATH,
+            "old": {**_WORDS, "description": "The text as the file has it, with its indentation"},
+            "new": _TEXT,
+        },
+        {"replace_all": {"type": "boolean"}},
+        filesystem="write",
+    ),
+    _builtin(
+        "find_files",
+        "List the files whose paths match a glob. Ignored files are left out.",
+        {"glob": _GLOB},
+        filesystem="read",
+        implementation=Builtin("find_files", _SEARCHING),
+        advice="Narrow the glob to see them.",
+    ),
+    _builtin(
+        "grep",
+        "Find the lines that match a regular expression, as path:line:text. "
+        "Ignored files are left out, unless path names them.",
+        {"pattern": {**_WORDS, "description": "No lookaround. Start with (?i) to ignore case"}},
+        {"path": _PATH, "glob": _GLOB},
+        filesystem="read",
+        needs_files=False,
+        implementation=Builtin("grep", _SEARCHING, programs=("rg",)),
+        advice="Narrow the pattern, path or glob to see them.",
     ),
     _builtin(
         "write_file",
@@ -109,10 +167,14 @@ _DECLARED = (
         "run_terminal",
         _TERMINAL,
         {"cmd": _WORDS},
+        {"timeout": {"type": "number", "exclusiveMinimum": 0, "description": "In seconds"}},
         filesystem="write",
         risk_level="medium",
         implementation=Command((*_SHELL, "{cmd}")),
         shell_argument="cmd",
+        timeout_argument="timeout",
+        check=_check_timeout,
+        advice="To see them, filter the output, or send it to a file and read that.",
     ),
 )
 BUILTINS = {tool.name: tool for tool in _DECLARED}

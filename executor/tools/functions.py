@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast, get_args, overload
 
 from fumehood.executor.concurrency import PerProcess
 from fumehood.executor.errors import ConfigurationError, require
+from fumehood.executor.tools.docstrings import with_argument_notes
 from fumehood.executor.tools.tool import Filesystem, PickledFunction, Risk, Tool
 from fumehood.profiles.interpreter import library_folders
 from fumehood.profiles.profile import within_any
@@ -100,7 +101,9 @@ def function_tool(function: Callable[..., Any], secrets: Mapping[str, str]) -> T
         shown = getattr(function, "__name__", repr(function))
         raise ConfigurationError(f"tools: {shown} is not a tool; decorate it with @tool")
     declared = _declared[function]
-    parameters = _schema(function, declared.name)
+    description, parameters = with_argument_notes(
+        declared.description, function.__doc__, _schema(function, declared.name)
+    )
     packed = _pack(function, declared.name)
     for name, secret in secrets.items():
         if secret.encode(errors="surrogatepass") in packed.pickled:
@@ -108,7 +111,7 @@ def function_tool(function: Callable[..., Any], secrets: Mapping[str, str]) -> T
                 f"tool {declared.name}: it would carry the secret {name} into the sandbox, in a "
                 "global, a default or a module that it names"
             )
-    return replace(declared, parameters=parameters, implementation=packed)
+    return replace(declared, description=description, parameters=parameters, implementation=packed)
 
 
 def _schema(function: Any, name: str) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import copy
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from fumehood.executor.errors import suggestion
@@ -11,7 +11,7 @@ from fumehood.executor.formats.known import format_named
 from fumehood.executor.tools import templates
 from fumehood.executor.tools.builtins import BUILTINS
 from fumehood.executor.tools.schema import Schema
-from fumehood.executor.tools.tool import Command, FileFunction, PickledFunction, Tool
+from fumehood.executor.tools.tool import Builtin, Command, FileFunction, PickledFunction, Tool
 
 _TOOL_NAME = re.compile(r"[\w.:-]{1,128}")
 _SCRIPT_ENDINGS = (".awk", ".bash", ".js", ".mjs", ".pl", ".py", ".rb", ".sh")
@@ -30,13 +30,13 @@ class Registry:
         tools = (self.tools[name] for name in self.enabled)
         return [tool for tool in tools if tool.risk_level != "forbidden"]
 
-    def definitions(self, format: str) -> Any:
+    def definitions(self, format: str, describe: Callable[[Tool], str]) -> Any:
         # Providers insist on the type. A copy, so that a caller's edits cannot reach the checks.
         return format_named(format).definitions(
             [
                 {
                     "name": tool.name,
-                    "description": tool.description,
+                    "description": describe(tool),
                     "parameters": {"type": "object", **copy.deepcopy(tool.parameters)},
                 }
                 for tool in self.offered()
@@ -57,8 +57,11 @@ class Registry:
     def programs(self) -> Iterator[str]:
         """The programs that tools start by a bare name."""
         for tool in self.offered():
-            if isinstance(code := tool.implementation, Command) and "/" not in code.template[0]:
-                yield code.template[0]
+            match tool.implementation:
+                case Command((program, *_)) if "/" not in program:
+                    yield program
+                case Builtin(programs=programs):
+                    yield from programs
 
     def schema(self, tool: Tool) -> Schema:
         if tool.name not in self._schemas:
@@ -76,8 +79,10 @@ class Registry:
         except (TypeError, ValueError) as error:
             raise ValueError(f"parameters: not a usable JSON Schema: {error}") from None
         declared = tool.parameters.get("properties", {})
+        # A built-in's optional path stays a path when a policy's schema leaves it out.
+        optional = BUILTINS[tool.name].paths if isinstance(tool.implementation, Builtin) else ()
         for name in tool.paths:
-            if name not in declared:
+            if name not in declared and name not in optional:
                 raise ValueError(f"paths: no parameter {name!r}; {suggestion(name, declared)}")
         if tool.paths and tool.filesystem == "none" and tool.implementation:
             raise ValueError("it takes paths, so its filesystem permission cannot be 'none'")

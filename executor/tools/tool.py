@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from fumehood.executor.formats.reply import Recipient
 from fumehood.executor.result import Finding
 
 Filesystem = Literal["none", "read", "append", "write"]
@@ -14,6 +15,10 @@ class Builtin(NamedTuple):
     """A method of `child.builtins.Builtins`."""
 
     method: str
+    # The modules that it needs which use installed packages. Without any, Python starts sooner.
+    imports: tuple[str, ...] = ()
+    # Programs that it uses if they are on PATH.
+    programs: tuple[str, ...] = ()
 
 
 class Command(NamedTuple):
@@ -65,6 +70,12 @@ class Tool:
     approval_scope: Literal["arguments", "files"] = "arguments"
     # The argument that is a line for the shell, and so meets the terminal's rules.
     shell_argument: str | None = None
+    # The argument that shortens the call's time limit.
+    timeout_argument: str | None = None
+    # The argument that gives the number of its value's first line.
+    offset_argument: str | None = None
+    # Tells a model how to get the lines that a reply leaves out.
+    advice: str = Recipient().advice
     # A check of its own. It runs in the supervisor, so it must be pure.
     check: Callable[[Mapping[str, Any]], Finding | None] | None = None
 

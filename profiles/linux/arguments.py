@@ -7,8 +7,8 @@ import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from fumehood.profiles.linux.system import SCRATCH
-from fumehood.profiles.profile import Entry, Profile, outermost, within, within_any
+from fumehood.profiles.linux.system import CACHE, SCRATCH, SCRIPTS
+from fumehood.profiles.profile import Entry, Profile, cache_layers, outermost, within, within_any
 
 # Room above the scratch limit, so that passing the limit can be seen and named.
 _SCRATCH_MARGIN = 1 << 16
@@ -19,7 +19,7 @@ class Host(NamedTuple):
 
     flags: Collection[str]
     is_root: bool
-    # Stand-ins for files in /etc: {path: the descriptor that holds its text}.
+    # Scripts, and stand-ins for files in /etc: {path: the descriptor that holds its text}.
     files: Mapping[str, int]
     private_proc_files: Sequence[str] = ()
 
@@ -37,8 +37,8 @@ def bubblewrap_arguments(profile: Profile, host: Host, *, for_server: bool = Fal
     """The fork server is left able to make namespaces and a /proc, and closes both to each call."""
     arguments = ["--unshare-all", "--unshare-user", "--die-with-parent", "--new-session"]
     arguments += ["--as-pid-1", "--hostname", "fumehood", "--cap-drop", "ALL"]
-    if host.is_root or (profile.pinned_links and not for_server):
-        # For our own first process, which seals device nodes, pins links and then drops them.
+    if host.is_root or ((profile.pinned_links or profile.copies) and not for_server):
+        # For our own first process, which seals device nodes, mounts links and then drops them.
         arguments += ["--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SETPCAP"]
         arguments += ["--cap-add", "CAP_SETFCAP"] if for_server else []
     if "--disable-userns" in host.flags and not for_server:
@@ -67,7 +67,8 @@ def described(arguments: Sequence[str]) -> str:
 
 def mounted_host_paths(profile: Profile) -> list[str]:
     """What a long-lived sandbox has taken hold of, apart from its guards."""
-    return [*_needed_read_mounts(profile), *profile.write, *pinned_folders(profile)]
+    cache = [profile.cache] if profile.cache else []
+    return [*_needed_read_mounts(profile), *profile.write, *pinned_folders(profile), *cache]
 
 
 def scratch_size(profile: Profile) -> int:
@@ -125,13 +126,22 @@ def _mounts(profile: Profile, host: Host) -> Iterator[_Mount]:
         yield _Mount(path, ("--tmpfs", path), sealed=True)
 
     for path, descriptor in host.files.items():
+        mode = "0755" if path.startswith(SCRIPTS) else "0644"
         if not within_any(path, bound):
-            yield _Mount(path, ("--perms", "0644", "--file", str(descriptor), path))
+            yield _Mount(path, ("--perms", mode, "--file", str(descriptor), path))
     for path, target in links:
         yield _Mount(path, ("--symlink", target, path))
     for path in read:
         yield _Mount(path, ("--ro-bind", path, path))
+    if profile.additions:
+        layers = ("--overlay-src", profile.additions, "--overlay-src", profile.workspace)
+        yield _Mount(profile.workspace, (*layers, "--ro-overlay", profile.workspace))
     yield from _writable_mounts(profile)
+    if profile.cache and profile.overlay:
+        upper, work = cache_layers(profile.overlay[1])
+        yield _Mount(CACHE, ("--overlay-src", profile.cache, "--overlay", upper, work, CACHE))
+    elif profile.cache:
+        yield _Mount(CACHE, ("--bind", profile.cache, CACHE))
     for path, _, _ in profile.write_files:
         yield _Mount(path, ("--bind", profile.stand_ins.get(path, path), path))
     for path, _, _ in profile.protected:

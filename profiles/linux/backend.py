@@ -25,7 +25,6 @@ from fumehood.profiles.linux.process import NotStartedError, SandboxProcess
 from fumehood.profiles.linux.setup import build_setup
 from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Limits, Profile, within_any
-from fumehood.profiles.streams import wants_terminal
 
 # Calls of one kind that take the plain path first, so that a single command starts no server.
 PLAIN_CALLS = 1
@@ -88,7 +87,7 @@ class Bubblewrap(Backend):
 
     def _start_fast(self, profile: Profile, job: Job) -> Process | None:
         """None if nothing ran."""
-        one_off = profile.overlay or profile.stand_ins or wants_terminal(job)
+        one_off = profile.overlay or profile.additions or profile.stand_ins or job.on_terminal
         if one_off or self._failures >= _MAX_FAILURES:
             return None
         kind = self._kind_of(profile, job)
@@ -161,7 +160,7 @@ class Bubblewrap(Backend):
             raise
 
     def _setup(self, profile: Profile, job: Job, *, has_cgroup: bool) -> Setup:
-        terminal, abi = wants_terminal(job), self.landlock_abi
+        terminal, abi = job.on_terminal, self.landlock_abi
         return build_setup(profile, job, terminal=terminal, has_cgroup=has_cgroup, landlock_abi=abi)
 
 

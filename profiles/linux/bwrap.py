@@ -34,14 +34,15 @@ class Bwrap:
         program = find_trusted_program("bwrap", profile.untrusted)
         if program is None:
             raise SandboxError(diagnosis.NOT_INSTALLED)
-        if profile.overlay and "--overlay" not in flags(program):
+        if (profile.overlay or profile.additions) and "--overlay" not in flags(program):
             raise SandboxError("this bubblewrap has no overlays")
         self._ended = threading.Event()
         self._said = ""
         with contextlib.ExitStack() as cleanup:
+            scripts = {f"{system.SCRIPTS}/{name}": text for name, text in profile.scripts.items()}
             files = {
-                path: _memory_file(text.encode(), cleanup)
-                for path, text in system.stand_in_files().items()
+                path: _memory_file(os.fsencode(text), cleanup)
+                for path, text in (system.stand_in_files() | scripts).items()
             }
             host = Host(flags(program), os.getuid() == 0, files, system.private_proc_files())
             words = bubblewrap_arguments(profile, host, for_server=for_server)

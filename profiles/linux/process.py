@@ -45,10 +45,9 @@ class SandboxProcess(PosixProcess):
             self._begin(job)
             ends, argv = self._streams.child_ends, [os.fsencode(word) for word in job.argv]
             module = job.module if preloaded else None
+            request = StartRequest(argv=argv, module=module, streams=len(ends), folder=job.folder)
             with contextlib.suppress(OSError):  # It has failed, and will say why.
-                channel.send(
-                    self.link, StartRequest(argv=argv, module=module, streams=len(ends)), ends
-                )
+                channel.send(self.link, request, ends)
             self._streams.handed_over()
             if not self._await_start():
                 raise NotStartedError

@@ -9,7 +9,7 @@ from fumehood.profiles.job import Job
 from fumehood.profiles.linux import seccomp
 from fumehood.profiles.linux.arguments import kept_scratch, private_scratch, scratch_size
 from fumehood.profiles.linux.inside.messages import Setup
-from fumehood.profiles.linux.system import HOME, USER, private_proc_files
+from fumehood.profiles.linux.system import HOME, SCRIPTS, USER, private_proc_files
 from fumehood.profiles.profile import Limits, Profile
 from fumehood.profiles.rlimits import file_and_cpu_rlimits
 
@@ -20,6 +20,10 @@ def build_setup(
     env = {"HOME": HOME, "TMPDIR": "/tmp", "USER": USER, "PWD": profile.workspace, **profile.env}
     scratch = private_scratch(profile)
     home_files = profile.home_files if HOME in scratch else {}
+    copies = {path: f".copy-{n}" for n, path in enumerate(profile.copies) if HOME in scratch}
+    home_files = {**home_files, **{name: profile.copies[path] for path, name in copies.items()}}
+    if profile.scripts:
+        env["PATH"] = f"{SCRIPTS}:{env['PATH']}"
     folders = {name[:end] for name in home_files for end in range(len(name)) if name[end] == "/"}
     bound = (*profile.protected, *profile.write_files)
     return Setup(
@@ -33,6 +37,7 @@ def build_setup(
             *((entry.path, None) for entry in profile.hidden),
         ],
         pinned_links=profile.pinned_links,
+        copies={path: f"{HOME}/{name}" for path, name in copies.items()},
         is_root=os.getuid() == 0,
         writable=[
             *scratch,

@@ -4,6 +4,8 @@ import glob
 import os
 
 HOME = "/run/home"
+CACHE = f"{HOME}/.cache"
+SCRIPTS = "/run/scripts"
 SCRATCH = ("/tmp", "/dev/shm", HOME)
 USER = "sandbox"
 
@@ -11,6 +13,7 @@ _PROGRAMS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", 
 # Never all of /etc: a child started by root could read shadow files and service keys.
 _CONFIGURATION = (
     "alternatives",
+    "chromium*",
     "crypto-policies",
     "debian_version",
     "fonts",

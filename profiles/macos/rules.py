@@ -125,6 +125,7 @@ def _grants(profile: Profile, scratch: Scratch) -> dict[str, Access]:
     wanted: dict[str, Access] = {profile.workspace: "none", scratch.empty: "read"}
     wanted |= dict.fromkeys(profile.read, "read")
     wanted |= dict.fromkeys((*profile.write, scratch.home, scratch.tmp), "write")
+    wanted |= {profile.cache: "write"} if profile.cache else {}
     grants: dict[str, Access] = {}
     for path in sorted(wanted):
         if within(path, DATA_VOLUME) or within(DATA_VOLUME, path):

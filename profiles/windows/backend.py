@@ -84,7 +84,7 @@ class JobProcess(Process):
         try:
             environment = _environment(profile, self)
             granted = profile.access(profile.workspace) != "none"
-            folder = profile.workspace if granted else environment["TEMP"]
+            folder = str(Path(profile.workspace, job.folder)) if granted else environment["TEMP"]
             self._tree = self.enter_context(JobObject(profile.limits))
             self.callback(setattr, self, "_tree", None)
             # Leaving it closes our copies of the child's ends, or no pipe would ever end.
@@ -154,6 +154,8 @@ def _environment(profile: Profile, cleanup: contextlib.ExitStack) -> dict[str, s
         path = Path(private["HOME"], relative)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(os.fsencode(text))
+    if profile.cache:  # Making a link takes a privilege, so programs are told where it is.
+        private |= dict.fromkeys(("LOCALAPPDATA", "XDG_CACHE_HOME"), profile.cache)
     private["HOMEDRIVE"], private["HOMEPATH"] = os.path.splitdrive(private["HOME"])
     folders = (
         folder

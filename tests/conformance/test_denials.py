@@ -137,7 +137,7 @@ def test_git_in_a_subfolder_is_told_why_it_cannot_write_its_config(hood, workspa
     need("git")
     git(workspace, "init", "-q", "sub")
     assert denials(sh(hood, "cd sub; git config a.b c")) == [
-        ("write", f"{workspace}/sub/.git/config", "inferred", None)
+        ("write", f"{workspace}/sub/.git/config", "observed", None)
     ]
 
 

@@ -114,6 +114,7 @@ def test_file_hidden_after_the_first_call_is_covered(hood, workspace):
 def test_scattered_matches_are_capped_but_a_folder_is_one(supervisor, workspace):
     for number in range(1001):
         write(workspace / f"keys/{number}.pem")
+    write(workspace / "keys/readme")  # Else the folder would be hidden whole, as one.
     refused = sh(supervisor(sandbox={"hide": ["*.pem"]}), "touch ran")
     assert refused.status == "sandbox_error"
     assert "limit is 1000" in refused.error

@@ -65,6 +65,14 @@ SETTINGS = [
     ("session.programs", [], None, "adds"),
     ("session.deny", None, ["curl"], "removes"),
     ("session.deny_commands", None, ["git push"], "removes"),
+    ("session.allow_commands", None, ["git status"], "adds"),
+    ("session.overwrite", None, "allow", "adds"),
+    ("session.max_reply", "30KB", None, "adds"),
+    ("session.max_reply", 9000, "30KB", "adds"),
+    ("sandbox.set_env", None, {"CI": "1"}, "adds"),
+    ("sandbox.set_env", {"CI": "0"}, {"CI": "1"}, "changes"),
+    ("sandbox.cache", None, True, "adds"),
+    ("sandbox.cache_size", None, "5GiB", "adds"),
     ("session.rate_limits", None, rate(1, 60), "removes"),
     ("session.rate_limits", rate(1, 60), rate(2, 60), "adds"),
     ("session.rate_limits", rate(1, 60), rate(1, 30), "adds"),
@@ -115,6 +123,7 @@ def test_each_key_has_its_direction_both_ways(key, old, new, direction):
 def test_every_policy_key_has_a_case_above():
     identifies_or_describes = {"tools.name", "tools.description"}
     assert set(policy_keys()) - {key for key, *_ in SETTINGS} == identifies_or_describes | {
+        "extends",  # It is compared by what it brings.
         "tools.permissions.network",  # These two have one possible value.
         "tools.permissions.scope",
     }

@@ -42,6 +42,8 @@ class Analysis:
     doubts: list[str]
     # The variables that it sets which decide what file a program's name stands for.
     search_variables: list[str]
+    # Whether its commands are all that it does: no variable, function, substitution or file.
+    is_plain: bool = False
 
 
 def analyse(line: str) -> Analysis:
@@ -55,7 +57,9 @@ def analyse(line: str) -> Analysis:
         *(f"setting {quoted(name)} can run code" for name in filter(_RUNS_CODE.fullmatch, names)),
         *facts.broken_trust(),
     ]
-    return Analysis(commands, facts.functions, doubts, [*filter(_FINDS_PROGRAMS.fullmatch, names)])
+    is_plain = not (doubts or names or facts.functions or facts.substitutes_or_opens)
+    search_variables = [*filter(_FINDS_PROGRAMS.fullmatch, names)]
+    return Analysis(commands, facts.functions, doubts, search_variables, is_plain)
 
 
 def _follow(line: str, facts: Facts) -> list[list[Word]]:

@@ -27,6 +27,8 @@ class Facts:
     functions: set[str] = field(default_factory=set)
     assignments: list[tuple[str, Word]] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
+    # Whether it has a substitution, or a redirection that opens a file.
+    substitutes_or_opens: bool = False
     # By variable: the doubt that arises if the line sets it to anything but a number.
     _trusted: dict[str, str] = field(default_factory=dict)
 

@@ -72,6 +72,7 @@ class Reader(Scanner):
             raise self.unexpected()
 
     def substitution(self) -> None:
+        self.facts.substitutes_or_opens = True
         outer = self._awaited, self._in_substitution
         self._awaited, self._in_substitution = [], True
         self._commands()
@@ -301,6 +302,9 @@ class Reader(Scanner):
         if operator in (">&", "<&") and self.skip("-"):
             return True  # Bash ends the word here: `>&-ls` runs ls.
         target = self.word()
+        is_descriptor = operator in (">&", "<&") and re.fullmatch("[0-9]", target.text)
+        if not (is_descriptor or target.text == "/dev/null" or (operator or "").startswith("<<")):
+            self.facts.substitutes_or_opens = True
         if operator in ("<<", "<<-"):
             if target.computed or re.search("[$\n]", target.source):
                 raise UnreadableError(f"the delimiter {target.shown} is not a plain word")

@@ -26,13 +26,19 @@ class LineVerdict:
     findings: list[Finding]
     # Why the line could evade the rules, so that a person must decide.
     doubt: str | None = None
+    # Whether `allow_commands` covers all of it.
+    is_allowed: bool = False
 
 
 class TerminalRules:
     """Immutable once made, so threads may share one."""
 
     def __init__(
-        self, programs: Sequence[str] | None, deny: Sequence[str], deny_commands: Sequence[str]
+        self,
+        programs: Sequence[str] | None,
+        deny: Sequence[str],
+        deny_commands: Sequence[str],
+        allow_commands: Sequence[str] = (),
     ) -> None:
         for program in programs or ():
             if program.split() != [program] or set(program) & set("*?\0"):
@@ -40,9 +46,21 @@ class TerminalRules:
         self._programs = None if programs is None else dict.fromkeys(programs)
         self._patterns = [(pattern, _searcher(pattern)) for pattern in deny]
         self._commands = [_denied_command(text) for text in deny_commands]
+        self._allowed = None
+        if allow_commands:
+            from fumehood.executor.admission.shell.allowed import AllowedCommands
+
+            self._allowed = AllowedCommands(allow_commands, _listed_name)
+
+    @property
+    def named_programs(self) -> list[str] | None:
+        """The programs that are trusted for their names. None if no rule goes by them."""
+        if self._programs is None and self._allowed is None:
+            return None
+        return [*(self._programs or ()), *(self._allowed.programs if self._allowed else ())]
 
     def judge(self, line: str) -> LineVerdict:
-        if self._programs is None and not self._patterns and not self._commands:
+        if self._programs is None and not (self._patterns or self._commands or self._allowed):
             return LineVerdict([])
         from fumehood.executor.admission.shell.analysis import analyse
 
@@ -54,7 +72,8 @@ class TerminalRules:
             *self._denied_patterns([line, *unquoted]),
             *self._denied_commands(analysis),
         ]
-        return LineVerdict(findings, next(self._doubts(analysis), None))
+        is_allowed = bool(self._allowed and self._allowed.cover(analysis, ALWAYS_ALLOWED))
+        return LineVerdict(findings, next(self._doubts(analysis), None), is_allowed)
 
     def judge_for_cmd(self, line: str) -> LineVerdict:
         """Nothing here parses cmd's syntax, and reading it as bash would find other programs."""
@@ -73,8 +92,7 @@ class TerminalRules:
     def _is_listed(self, program: str) -> bool:
         if self._programs is None:
             return True
-        folder, _, name = program.rpartition("/")
-        names = (program, name) if folder in _SYSTEM_FOLDERS else (program,)
+        names = (program, _listed_name(program))
         return any(each in self._programs or each in ALWAYS_ALLOWED for each in names)
 
     def _unlisted(self, analysis: "Analysis") -> Iterator[Finding]:
@@ -118,6 +136,11 @@ class TerminalRules:
             for command in analysis.commands:
                 if denied.matches(command, possibly=True) and not denied.matches(command):
                     yield f"a computed argument could make the command {denied.text!r}"
+
+
+def _listed_name(program: str) -> str:
+    folder, _, name = program.rpartition("/")
+    return name if folder in _SYSTEM_FOLDERS else program
 
 
 def commands_in(line: str) -> Iterator[str]:

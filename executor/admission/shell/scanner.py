@@ -187,6 +187,7 @@ class Scanner(ABC):
 
     def _backquotes(self, escapable: str) -> None:
         body = self.need(_BACKQUOTED)[1]
+        self.facts.substitutes_or_opens = True
         if CONTINUATION in body:
             self.facts.doubts.append("a backslash continues the line inside backquotes")
         body = re.sub(rf"\\([{re.escape(escapable)}])", r"\1", body)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _CHECK_INTERVAL_MS = 50
 _EACCES = 13
+_LARGEST_COPY = 1 << 20
 # An empty file costs the kernel about this much memory.
 _BYTES_PER_INODE = 1024
 
@@ -44,9 +45,16 @@ def main() -> None:
 
 
 def drop_privileges(setup: "Setup", link: _socket.socket, *, owns_mounts: bool) -> None:
-    links = setup["pinned_links"]
-    if links and not kernel.pin_links(links, owns_mounts=owns_mounts):
-        launch.report(link, "missing", "pinned-links")
+    # A link that is mounted on itself cannot be removed.
+    links: list[tuple[str, str, int | None]] = [
+        (each, each, None) for each in setup["pinned_links"]
+    ]
+    # Git replaces a file by renaming, which no mount allows. But it follows a link first.
+    for path, copy in setup["copies"].items():
+        os.symlink(copy, f"{copy}.link")
+        links.append((f"{copy}.link", path, dict(setup["guards"])[path]))
+    if links and not kernel.mount_links(links, owns_mounts=owns_mounts):
+        launch.report(link, "missing", "pinned-links" if setup["pinned_links"] else "git-settings")
     kernel.drop_capabilities()
 
 
@@ -76,6 +84,9 @@ def supervise(setup: "Setup", link: _socket.socket, cgroups: list[int]) -> "NoRe
     _kill_everything()
     for path in _unguarded(setup, guards)[:1]:
         launch.report(link, "unguarded", os.fsencode(path).hex())
+    for path, copy in setup["copies"].items():
+        if (content := _read_copy(copy)) not in (None, setup["home_files"][copy]):
+            launch.report(link, "copy", os.fsencode(path).hex(), (content or b"").hex())
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     cpu_seconds, memory = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
     launch.report(link, "exit", status, cpu_seconds, memory, tasks, scratch)
@@ -90,6 +101,14 @@ def _write_home(setup: "Setup") -> None:
         file = os.open(path, os.O_WRONLY | os.O_CREAT, 0o644)
         os.write(file, content)
         os.close(file)
+
+
+def _read_copy(path: str) -> bytes | None:
+    """The tool may have left anything there. We can read more than it, so we follow no link."""
+    try:
+        return os.read(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), _LARGEST_COPY)
+    except OSError:
+        return None
 
 
 def _listen_for_children() -> int:

@@ -111,15 +111,18 @@ def seal_devices() -> bool:
     return True
 
 
-def pin_links(links: tuple[str, ...], *, owns_mounts: bool) -> bool:
-    """Mount each link on itself, so that it cannot be removed. bubblewrap would follow it."""
+def mount_links(links: list[tuple[str, str, int | None]], *, owns_mounts: bool) -> bool:
+    """Mount each (link, on this path, which has this inode). bubblewrap would follow the link."""
     try:
         if not owns_mounts:
             _call("unshare", _CLONE_NEWNS)
-        for link in links:
-            descriptor = os.open(link, os.O_PATH | os.O_NOFOLLOW)
-            bind(f"/proc/self/fd/{descriptor}", f"/proc/self/fd/{descriptor}")
-            os.close(descriptor)
+        for link, path, inode in links:
+            source, target = (os.open(each, os.O_PATH | os.O_NOFOLLOW) for each in (link, path))
+            if inode not in (None, os.fstat(target).st_ino):
+                raise RuntimeError(f"{path} changed while the sandbox was starting")
+            bind(f"/proc/self/fd/{source}", f"/proc/self/fd/{target}")
+            os.close(source)
+            os.close(target)
     except OSError:
         return False
     return True

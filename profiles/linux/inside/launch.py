@@ -44,6 +44,9 @@ def become_tool(
         _confine(setup, link)
         request = request or _take_request(link, terminal=False)
         _confirm_mounts(setup)
+        if request["folder"]:
+            os.chdir(request["folder"])
+            setup["env"][b"PWD"] = os.getcwdb()
         if setup["observer"]:
             from fumehood.profiles.linux.inside import observer
 
@@ -120,11 +123,12 @@ def _confirm_mounts(setup: "Setup") -> None:
     """
     for path, inode in setup["guards"]:
         try:
-            intact = (
-                os.path.realpath(path) == path
-                and _mount_id(path) != _mount_id(os.path.dirname(path))
-                and inode in (None, os.lstat(path).st_ino)
-            )
+            folder, real = os.path.dirname(path), os.path.realpath(path)
+            if real == setup["copies"].get(path):  # Its inode was confirmed as it was covered.
+                is_meant = os.path.realpath(folder) == folder
+            else:
+                is_meant = real == path and inode in (None, os.lstat(path).st_ino)
+            intact = is_meant and _mount_id(path) != _mount_id(folder)
         except FileNotFoundError:
             intact = False
         if not intact:

@@ -14,6 +14,8 @@ class Setup(TypedDict):
     # Paths that must be mount points, each with the inode expected there unless it is a mask.
     guards: list[tuple[str, int | None]]
     pinned_links: tuple[str, ...]
+    # {guarded file: the file among `home_files` that is shown in its place}.
+    copies: dict[str, str]
     is_root: bool
     writable: list[str]
     landlock_abi: int
@@ -39,3 +41,5 @@ class StartRequest(TypedDict):
     # A module, already imported, whose `main` does what `argv` would.
     module: str | None
     streams: int
+    # Where it starts, relative to the workspace.
+    folder: str

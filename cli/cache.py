@@ -1,0 +1,10 @@
+"""`fumehood cache clear`."""
+
+import argparse
+
+from fumehood.executor.running import cache
+
+
+def clear(options: argparse.Namespace) -> int:
+    print("The cache is emptied." if cache.clear(options.workspace) else "There is no cache.")
+    return 0

@@ -1,0 +1,75 @@
+"""Replaces exact text. Where that fails, the message says what would succeed."""
+
+import json
+import re
+
+_MAX_PLACES = 10
+_LONGEST_QUOTE = 1500
+_MAX_COMPARED_LINES = 20_000
+
+
+def replaced(text: str, old: str, new: str, *, everywhere: bool) -> tuple[str, int]:
+    """The new text and the number of replacements. Raises ValueError."""
+    if not (count := text.count(old)):
+        raise ValueError(f"`old` has 0 matches, and must match exactly. {_advice(text, old)}")
+    if old == new:
+        raise ValueError("`old` and `new` are the same, so nothing would change")
+    starts = [text.index(old)]
+    while len(starts) < _MAX_PLACES and (start := text.find(old, starts[-1] + 1)) >= 0:
+        starts.append(start)  # Matches that overlap count too: either might be the one meant.
+    if len(starts) > 1 and not everywhere:
+        lines = ", ".join(dict.fromkeys(str(_line_at(text, start)) for start in starts))
+        raise ValueError(
+            f"`old` has {max(count, len(starts))} matches, at lines {lines}"
+            f"{' and later' * (count > len(starts))}. "
+            "Add the lines around the one that you mean, or set replace_all"
+        )
+    return text.replace(old, new), count
+
+
+def _advice(text: str, old: str) -> str:
+    if "\r\n" in text and re.sub(r"\r?\n", "\r\n", old) in text:
+        return r"The file's lines end in CRLF: write \r\n in `old` and `new`"
+    if span := _but_for_blanks(text, old):
+        return f"Only spaces, tabs or line endings differ. {_quoted(text, *span)}"
+    if span := _most_alike(text, old):
+        return f"The nearest text differs. {_quoted(text, *span)}"
+    return "Nothing in the file is like it; read the file again"
+
+
+def _but_for_blanks(text: str, old: str) -> tuple[int, int] | None:
+    wanted = "".join(old.split())
+    if not wanted or (skipped := "".join(text.split()).find(wanted)) < 0:
+        return None
+    before = re.compile(rf"(?:\s*+\S){{{skipped}}}+\s*+").match(text)
+    assert before is not None
+    match = re.compile(rf"(?:\s*+\S){{{len(wanted)}}}+").match(text, before.end())
+    return match.span() if match else None
+
+
+def _most_alike(text: str, old: str) -> tuple[int, int] | None:
+    """As many lines as `old` has, around the line that is most like its longest."""
+    import difflib
+
+    wanted, lines = old.split("\n"), text.split("\n", _MAX_COMPARED_LINES)[:_MAX_COMPARED_LINES]
+    longest = max(wanted, key=lambda line: len(line.strip()))
+    starts = [line.strip()[:200] for line in lines]
+    if not (close := difflib.get_close_matches(longest.strip()[:200], starts, 1)):
+        return None
+    first = max(0, starts.index(close[0]) - wanted.index(longest))
+    start = sum(len(line) + 1 for line in lines[:first])
+    return start, start + len("\n".join(lines[first : first + len(wanted)]))
+
+
+def _quoted(text: str, start: int, end: int) -> str:
+    """From the start of its line, since indentation is the usual difference."""
+    line_start = text.rfind("\n", 0, start) + 1
+    start = line_start if not text[line_start:start].strip() else start
+    # Redaction knows a secret that is cut short by these marks.
+    before, after = "..." * (start > line_start), "..." * (end - start > _LONGEST_QUOTE)
+    quote = json.dumps(before + text[start:end][:_LONGEST_QUOTE] + after, ensure_ascii=False)
+    return f"From line {_line_at(text, start)}, the file has: {quote}"
+
+
+def _line_at(text: str, position: int) -> int:
+    return text.count("\n", 0, position) + 1

@@ -1,0 +1,60 @@
+"""The workspace's files, as the built-ins that list and search see them."""
+
+import json
+import os
+
+from fumehood.workspace.files import is_real_folder
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+# In the private home: the hidden paths, which a backend that cannot mount leaves in plain view.
+HIDDEN_LIST = ".config/fumehood/hidden.json"
+# And the ignore rules that the user has for every repository.
+USERS_IGNORE_FILE = ".config/fumehood/ignore"
+_MAX_NAMED = 20
+
+
+def in_home(name: str) -> str:
+    return os.path.join(os.environ["HOME"], name)
+
+
+def hidden_paths() -> set[str]:
+    with open(in_home(HIDDEN_LIST), "rb") as file:
+        return set(json.load(file))
+
+
+def files(
+    start: str = "", is_ignored: "Callable[..., bool]" = lambda *_, **__: False
+) -> "Iterator[str]":
+    """Regular files in name order, shallowest first. Hidden ones are left out."""
+    hidden, folders = hidden_paths(), [start]
+    for folder in folders:
+        try:
+            entries = sorted(os.scandir(folder or "."), key=lambda entry: entry.name)
+        except OSError:
+            continue
+        for entry in entries:
+            path = f"{folder}/{entry.name}" if folder else entry.name
+            if path in hidden or is_ignored(path, is_folder=(is_folder := is_real_folder(entry))):
+                continue
+            if is_folder:
+                if entry.name != ".git":
+                    folders.append(path)
+            elif entry.is_file(follow_symlinks=False) or os.path.isfile(path):
+                yield path
+
+
+def notes_on(skipped: dict[str, str]) -> "Iterator[str]":
+    for path, reason in list(skipped.items())[:_MAX_NAMED]:
+        yield f"{path} was not searched in full: {reason}"
+    if len(skipped) > _MAX_NAMED:
+        yield f"nor were {len(skipped) - _MAX_NAMED} more files"
+
+
+def around(line: str, position: int, length: int = 300) -> str:
+    """Redaction knows a secret that is cut short by the marks at its ends."""
+    start = max(0, position - length // 2)
+    end = start + length
+    return "..." * (start > 0) + line[start:end] + "..." * (end < len(line))

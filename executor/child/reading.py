@@ -1,0 +1,45 @@
+"""Reads some lines of a text file, in constant memory whatever its size."""
+
+import codecs
+import io
+import json
+import sys
+
+_CHUNK = 1 << 20
+
+
+def read_lines(file: io.BufferedReader, first: int, count: int | None, room: int) -> str:
+    """`room` is for the text as JSON. Raises UnicodeError, or ValueError if the file is shorter."""
+    if file.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
+        file.seek(0)
+    if (total := _skip_lines(file, first - 1)) is not None:
+        raise ValueError(f"offset {first} is past the end: the file has {total} lines")
+    lines: list[str] = []
+    left = room
+    while len(lines) != count and (data := file.readline(room)):
+        if b"\0" in data:  # As in UTF-16.
+            raise UnicodeError
+        line = codecs.getincrementaldecoder("utf-8")().decode(data, final=len(data) < room)
+        left -= len(json.dumps(line, ensure_ascii=False).encode())
+        if left >= 0:
+            lines.append(line)
+            continue
+        if not lines:
+            # Redaction knows a secret that is cut short by this mark.
+            lines.append(f"{line[: room // 6]}...")
+            print(f"line {first} is too long, so only its start is shown", file=sys.stderr)
+        print(f"the output is full; go on with offset={first + len(lines)}", file=sys.stderr)
+        break
+    return "".join(lines)
+
+
+def _skip_lines(file: io.BufferedReader, count: int) -> int | None:
+    """None if a line follows them. Otherwise, how many lines there are."""
+    seen, is_open = 0, False
+    while seen < count and (chunk := file.read(_CHUNK)):
+        if seen + (found := chunk.count(b"\n")) >= count:
+            found = count - seen
+            file.seek(-len(chunk.split(b"\n", found)[-1]), io.SEEK_CUR)
+        seen += found
+        is_open = seen < count and not chunk.endswith(b"\n")
+    return None if not count or file.peek(1) else seen + is_open

@@ -1,0 +1,138 @@
+"""Finds files by name and lines by pattern. Ripgrep does the searching, where there is one."""
+
+import binascii
+import codecs
+import json
+import os
+import subprocess
+import tempfile
+from collections.abc import Callable, Generator, Iterator
+from itertools import islice
+from typing import Any
+
+import re2
+
+from fumehood.executor.child import listing
+from fumehood.workspace.files import open_beneath
+from fumehood.workspace.ignoring import SEARCH_FILES, IgnoreRules
+from fumehood.workspace.patterns import matcher, without_braces
+
+_MAX_SPELLINGS = 100
+_BLOCK, _LONGEST_LINE = 1 << 20, 64 << 20
+_RIPGREP_OPTIONS = (
+    *("--no-config", "--json", "--crlf", "--hidden", "--glob=!.git"),
+    *("--no-require-git", "--no-ignore-global"),
+)
+# A path, a line's number, the line, and where in it the match starts.
+Match = tuple[str, int, bytes, int]
+
+
+class Search:
+    """Covers the files beneath `path` that `glob` matches, less the ignored and the hidden."""
+
+    def __init__(self, path: str, glob: str | None) -> None:
+        self._start = "" if path == "." else path.replace(os.sep, "/")
+        self._is_folder = os.path.isdir(path)
+        os.stat(path)  # For its error.
+        with open(listing.in_home(listing.USERS_IGNORE_FILE), errors="replace") as file:
+            self._rules = IgnoreRules(".", SEARCH_FILES, file.read())
+        # Whoever names an ignored folder means to look in it.
+        self._ignores = not (self._start and self._rules.covers(self._start, is_folder=True))
+        self._globs = [
+            *islice(without_braces((glob or "*").removeprefix("./")), _MAX_SPELLINGS + 1)
+        ]
+        try:
+            if len(self._globs) > _MAX_SPELLINGS or self._globs[0].startswith("!"):
+                raise ValueError
+            self._matchers: list[Callable[[str, bool], bool]] = [*map(matcher, self._globs)]
+        except ValueError:
+            raise ValueError(
+                f"{glob!r} is no glob such as '*.py' or 'src/**/*.{{js,ts}}'"
+            ) from None
+        # The files that were not read whole, and why.
+        self.skipped: dict[str, str] = {}
+
+    def files(self) -> Iterator[str]:
+        if not self._is_folder:
+            return iter([self._start])
+        rules = [self._rules.names] if self._ignores else []
+        return filter(self._is_wanted, listing.files(self._start, *rules))
+
+    def matches(self, pattern: str, ripgrep: str | None) -> Generator[Match, None, None]:
+        options = re2.Options()
+        options.log_errors = False
+        try:  # With ripgrep too, so that both refuse the same patterns.
+            search = re2.compile(f"(?m){pattern}".encode(), options).search
+        except re2.error as error:
+            raise ValueError(
+                f"the pattern is no regular expression: {error.args[0].decode(errors='replace')}. "
+                "Put a backslash before a special character; there is no lookaround"
+            ) from None
+        if not (ripgrep and self._is_folder and (yield from self._ask_ripgrep(ripgrep, pattern))):
+            for path in self.files():
+                try:
+                    yield from self._in_file(path, search)
+                except OSError as error:
+                    if not os.path.islink(path):
+                        self.skipped[path] = error.strerror or ""
+
+    def _is_wanted(self, path: str) -> bool:
+        """A glob may start from the workspace, or from the folder that is searched."""
+        names = {path, path.removeprefix(f"{self._start}/")}
+        return any(matches(name, False) for matches in self._matchers for name in names)
+
+    def _in_file(self, path: str, search: Callable[[bytes], Any]) -> Iterator[Match]:
+        with open(open_beneath(".", path, os.O_RDONLY), "rb") as file:
+            first = 1
+            while block := file.read(_BLOCK) + file.readline(_LONGEST_LINE):
+                if b"\0" in block:
+                    if block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                        self.skipped[path] = "it is not UTF-8"
+                    elif first > 1 or not self._is_folder:
+                        self.skipped[path] = "it is not text"
+                    return
+                block = block.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+                lines = block.removesuffix(b"\n").split(b"\n") if search(block) else []
+                for number, line in enumerate(lines, first):
+                    if found := search(line):
+                        yield path, number, line, found.start()
+                first += block.count(b"\n")
+
+    def _ask_ripgrep(self, program: str, pattern: str) -> Generator[Match, None, bool]:
+        """False if it could not search at all."""
+        # Its --glob would overrule the ignore files. A type does not, and saves as much reading.
+        names = (glob.rpartition("/")[2].replace("**", "*") or "*" for glob in self._globs)
+        types = [f"--type-add=wanted:{name}" for name in names] + ["--type=wanted"]
+        ignoring = f"--ignore-file={listing.in_home(listing.USERS_IGNORE_FILE)}"
+        command = [program, *_RIPGREP_OPTIONS, *types, ignoring if self._ignores else "--no-ignore"]
+        command += [f"--regexp={pattern}", "--", self._start or "."]
+        hidden, has_searched = listing.hidden_paths(), False
+
+        def is_shown(path: str) -> bool:
+            above = (path[:end] for end, mark in enumerate(path) if mark == "/")
+            return hidden.isdisjoint([path, *above])
+
+        with (
+            tempfile.TemporaryFile() as errors,
+            subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors) as process,
+        ):
+            try:
+                for event in map(json.loads, process.stdout or ()):
+                    has_searched, data = True, event["data"]
+                    if event["type"] == "match":
+                        path = os.fsdecode(_bytes(data["path"])).removeprefix("./")
+                        if self._is_wanted(path) and is_shown(path):
+                            start = min((each["start"] for each in data["submatches"]), default=0)
+                            yield path, data["line_number"], _bytes(data["lines"]), start
+            finally:
+                process.kill()
+            errors.seek(0)
+            for line in errors.read().decode(errors="replace").splitlines() if has_searched else ():
+                path, _, reason = line.removeprefix("rg: ").removeprefix("./").rpartition(": ")
+                if "os error" in reason and is_shown(path):
+                    self.skipped[path] = reason
+        return has_searched
+
+
+def _bytes(data: dict[str, str]) -> bytes:
+    return data["text"].encode() if "text" in data else binascii.a2b_base64(data["bytes"])

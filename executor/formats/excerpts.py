@@ -1,0 +1,92 @@
+"""Makes a tool's output fit a reply: as a terminal would leave it, and cut in the middle."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+# A control sequence, a command string such as a title or a link, or a short escape.
+_ESCAPE = r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|[\]P_^][^\x07\x1b]*+(?:\x07|\x1b\\)|[ -/]*+[0-~])?"
+_LINE_START = r"\x1b\[(?:[01]?G|[12]K)"
+_LINES_UP = r"\x1b\[(\d{0,2})[AF]"
+# The start of an output says what ran, and its end how that went.
+_HEAD_SHARE = 0.4
+
+
+class Excerpt(NamedTuple):
+    """A text, whose middle may be missing."""
+
+    head: str
+    tail: str = ""
+    missing_bytes: int = 0
+    # Whether text is gone that a later line was drawn over.
+    redrawn: bool = False
+
+    @property
+    def size(self) -> int:
+        return byte_size(self.head) + byte_size(self.tail)
+
+
+def byte_size(text: str) -> int:
+    return len(text.encode(errors="replace"))
+
+
+def as_displayed(text: str) -> Excerpt:
+    """Without colours, and with only the last state of whatever was redrawn."""
+    if not re.search(r"[\x1b\r\x08]", text):
+        return Excerpt(text)
+    lines: list[str] = []
+    redrawn = False
+    for line in text.split("\n"):
+        if up := sum(int(count or 1) for count in re.findall(_LINES_UP, line)):
+            redrawn = True
+            del lines[-up:]
+        states = re.sub(_ESCAPE, "", re.sub(_LINE_START, "\r", line)).split("\r")
+        *earlier, last = [state for state in states if state.strip()] or [""]
+        redrawn |= bool(earlier)
+        lines.append(_after_backspaces(last) if "\b" in last else last)
+    return Excerpt("\n".join(lines), redrawn=redrawn)
+
+
+def _after_backspaces(line: str) -> str:
+    kept: list[str] = []
+    for character in line:
+        if character == "\b":
+            del kept[-1:]
+        else:
+            kept.append(character)
+    return "".join(kept)
+
+
+def shares(sizes: Sequence[int], room: int) -> list[int]:
+    """Equal shares of the room. What a small part does not need goes to the larger ones."""
+    given = list(sizes)
+    for done, index in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
+        given[index] = min(sizes[index], room // (len(sizes) - done))
+        room -= given[index]
+    return given
+
+
+def within(excerpt: Excerpt, room: int, advice: str, first_line: int = 1) -> str:
+    """At most `room` bytes of it, and a line that says what is left out and how to get it."""
+    if excerpt.size <= room and not excerpt.missing_bytes:
+        return excerpt.head + excerpt.tail
+    start, end = (text.encode(errors="replace") for text in excerpt[:2])
+    if not excerpt.missing_bytes:
+        start = end = start + end
+    wanted = min(len(start), int(room * _HEAD_SHARE))
+    tail = end[max(0, len(end) - (room - wanted)) :]
+    head = start[: room - len(tail)]
+    # Whole lines, unless that would cost more than half.
+    if (cut := head.rfind(b"\n") + 1) > len(head) // 2:
+        head = head[:cut]
+    if (cut := tail.find(b"\n") + 1) < len(tail) // 2:
+        tail = tail[cut:]
+    first = first_line + head.count(b"\n")
+    missing = excerpt.size + excerpt.missing_bytes - len(head) - len(tail)
+    if excerpt.missing_bytes:
+        lines = f"from line {first}"
+    else:
+        lines = f"lines {first} to {first_line + start.count(10, 0, len(start) - len(tail) - 1)}"
+    gap = f"[... {missing} bytes are left out ({lines}). {advice}]\n"
+    before, after = (text.decode(errors="ignore") for text in (head, tail))
+    return before + "\n" * (before[-1:] not in "\n") + gap + after

@@ -1,0 +1,53 @@
+"""Adds to a built-in's description what the policy allows, so that a model need not find out."""
+
+from collections.abc import Iterator
+
+from fumehood.executor.policy.document import Document, Mode
+from fumehood.executor.policy.sandbox import limits_of
+from fumehood.executor.tools.builtins import BUILTINS
+from fumehood.executor.tools.tool import Tool
+
+
+def described(tool: Tool, *, document: Document, mode: Mode | None, is_confined: bool) -> str:
+    """A description that the host wrote stays as it is."""
+    builtin = BUILTINS.get(tool.name)
+    if builtin is None or tool.description != builtin.description:
+        return tool.description
+    facts = [*_terminal(tool, document, is_confined)] if tool.shell_argument else []
+    return " ".join([tool.description, *facts, *_approval(tool, document, mode)])
+
+
+def _terminal(tool: Tool, document: Document, is_confined: bool) -> Iterator[str]:
+    session, sandbox = document.session, document.sandbox
+    yield "Each call has a new shell, home and /tmp, and its background jobs end with it."
+    if is_confined:
+        yield "There is no network."
+        if tool.filesystem == "write":
+            places = ["the workspace", *sandbox.write, *["~/.cache"] * sandbox.cache]
+            yield f"Files last only in {', '.join(places)}."
+        else:
+            yield "It cannot change the workspace."
+    yield f"The time limit is {limits_of(sandbox, streaming=False).seconds:g} seconds."
+    if session.programs is not None:
+        yield f"The only programs are: {', '.join(session.programs) or 'none'}."
+    if session.deny_commands:
+        yield f"These commands are refused: {', '.join(session.deny_commands)}."
+    if session.deny:
+        yield f"A line is refused if it matches: {' or '.join(session.deny)}"
+
+
+def _approval(tool: Tool, document: Document, mode: Mode | None) -> Iterator[str]:
+    session = document.session
+    if mode == "read-only" and (tool.writes or tool.shell_argument):
+        yield "It is refused for now, since the mode is read-only."
+    elif tool.risk_level == "high":
+        yield "A person must approve each call."
+    elif mode == "review" and tool.writes:
+        yield "A person must approve changes to existing files."
+    elif tool.shell_argument and mode != "auto" and session.allow_commands:
+        yield f"These run at once: {', '.join(session.allow_commands)}."
+        yield "A person must approve other lines, and those that redirect to a file or use $."
+    elif (tool.shell_argument and mode != "auto") or (mode == "confirm" and tool.writes):
+        yield "A person must approve each call."
+    elif tool.overwrites and session.overwrite == "ask":
+        yield "A person must approve replacing an existing file."

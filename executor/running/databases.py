@@ -1,0 +1,43 @@
+"""Lets a tool that may only read open an SQLite database in WAL mode.
+
+SQLite reads one only if its -wal and -shm files exist or can be made. It removes both when the
+last program closes the database, so the tool is shown empty ones.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from fumehood.profiles.profile import Profile
+from fumehood.profiles.scratch import private_folder
+from fumehood.workspace import nodes
+from fumehood.workspace.paths import relative_to
+
+_MAX_DATABASES = 50
+
+
+@contextlib.contextmanager
+def with_wal_files(profile: Profile, paths: Sequence[str]) -> Iterator[Profile | None]:
+    """None if none of these paths needs them."""
+    names = (relative_to(profile.workspace, path) for path in paths[:_MAX_DATABASES])
+    if not (closed := [name for name in names if name and _is_closed_wal(profile.workspace, name)]):
+        yield None
+        return
+    with private_folder(profile) as folder:
+        for name in closed:
+            with contextlib.suppress(OSError):
+                os.makedirs(os.path.dirname(path := os.path.join(folder, name)), exist_ok=True)
+                for ending in ("-wal", "-shm"):
+                    os.close(os.open(path + ending, os.O_CREAT, 0o600))
+        yield replace(profile, additions=folder)
+
+
+def _is_closed_wal(workspace: str, name: str) -> bool:
+    try:
+        with nodes.open_file(workspace, name) as file:
+            header = file.read(20)
+    except OSError:
+        return False
+    is_wal = header.startswith(b"SQLite format 3\0") and header.endswith(b"\2\2")
+    return is_wal and not os.path.lexists(os.path.join(workspace, f"{name}-shm"))

@@ -1,0 +1,118 @@
+"""Turns a job's outcome into a result's fields. All of it is the child's word."""
+
+import json
+import math
+import re
+from dataclasses import replace
+from typing import Any
+
+from fumehood.executor.child.pictures import MEDIA_TYPES
+from fumehood.executor.policy.sizes import format_size
+from fumehood.executor.recording.redaction import Redactor
+from fumehood.executor.recording.streams import end_of, for_reply, start_of
+from fumehood.executor.result import Image
+from fumehood.executor.tools.schema import measure
+from fumehood.profiles.job import Job, Outcome
+from fumehood.profiles.profile import Limits, Profile
+from fumehood.workspace.paths import relative_to
+
+_DEEPEST_VALUE = 128
+
+
+def result_fields(
+    job: Job, outcome: Outcome, profile: Profile, redactor: Redactor
+) -> dict[str, Any]:
+    limits = profile.limits
+    if job.seconds < (limits.seconds or math.inf):
+        limits = replace(limits, seconds=job.seconds)
+    streams = {"stdout": outcome.stdout, "stderr": outcome.stderr}
+    starts = {name: start_of(output, redactor) for name, output in streams.items()}
+    # What was passed on to the host's own streams is not kept, and neither is its end.
+    cut = (name for name, output in streams.items() if output.truncated and not job.stream)
+    ends = {name: end_of(streams[name], redactor) for name in cut}
+    status = "killed" if outcome.killed else "failed" if outcome.exit_code else "executed"
+    fields: dict[str, Any] = {
+        "status": status,
+        "exit_code": outcome.exit_code,
+        **starts,
+        "_streams": for_reply(starts, ends, redactor),
+        "truncated": outcome.stdout.truncated or outcome.stderr.truncated,
+        "stdout_bytes": outcome.stdout.size,
+        "stderr_bytes": outcome.stderr.size,
+        "limit": outcome.limit,
+        "usage": outcome.usage,
+        "enforcement": outcome.enforcement,
+        "cache": profile.cache is not None,
+        "error": outcome.start_error,
+    }
+    if job.wants_reply and not outcome.killed:
+        fields |= _reply_fields(outcome, limits)
+    if outcome.limit:
+        fields["error"] = _limit_message(outcome.limit, limits)
+    elif outcome.killed:
+        fields["error"] = f"ended by signal {outcome.exit_code - 128}"
+    if outcome.unguarded:
+        fields |= _unguarded_fields(outcome, profile)
+    if lost := outcome.stdout.lost or outcome.stderr.lost:
+        fields |= {"status": "failed", "error": f"the output could not be passed on: {lost}"}
+    return fields
+
+
+def _unguarded_fields(outcome: Outcome, profile: Profile) -> dict[str, Any]:
+    assert outcome.unguarded is not None
+    path = relative_to(profile.workspace, outcome.unguarded) or outcome.unguarded
+    error = f"{path} was replaced from outside, which took its guard away, so the call was stopped"
+    if profile.access(outcome.unguarded) == "hidden":  # The tool may have read it in that moment.
+        withheld: dict[str, Any] = {
+            "value": None,
+            "stdout": "",
+            "stderr": "",
+            "images": [],
+            "_streams": {},
+        }
+        return {**withheld, "status": "killed", "error": f"{error} and its output is withheld"}
+    return {"status": "killed", "error": error} if outcome.exit_code else {}
+
+
+def _reply_fields(outcome: Outcome, limits: Limits) -> dict[str, Any]:
+    try:
+        reply = json.loads(outcome.reply.kept.decode())
+        # Written back out once, so that no NaN or lone surrogate reaches the log or the caller.
+        json.dumps(reply, allow_nan=False, ensure_ascii=False).encode()
+    except (ValueError, RecursionError):
+        reply = None
+    images = _images(reply)
+    size = outcome.reply.size - sum(len(image.data) for image in images)
+    if size > (limits.kept_output or math.inf):
+        error = (
+            f"the tool returned {format_size(size)}, above the output limit of "
+            f"{format_size(limits.kept_output or 0)}"
+        )
+        return {"status": "failed", "limit": "output", "truncated": True, "error": error}
+    match reply:
+        case {"value": value} if outcome.exit_code == 0 and measure(value)[1] <= _DEEPEST_VALUE:
+            return {"value": value, "images": images}
+        case {"error": str(error)}:
+            return {"status": "failed", "error": error}
+    return {"status": "failed", "error": outcome.start_error or "the tool gave no usable reply"}
+
+
+def _images(reply: object) -> list[Image]:
+    """They go outside the envelope, so they must have no room for words."""
+    match reply:
+        case {"images": [{"media_type": str(kind), "data": str(data)}]}:
+            if kind in MEDIA_TYPES and re.fullmatch("[A-Za-z0-9+/]+={0,2}", data):
+                return [Image(kind, data)]
+    return []
+
+
+def _limit_message(limit: str, limits: Limits) -> str:
+    return {
+        "time": f"reached the time limit of {limits.seconds or 0:g} s (--timeout)",
+        "cpu": f"reached the CPU limit of {limits.cpu_seconds or 0:g} s (--cpu)",
+        "memory": f"reached the memory limit of {format_size(limits.memory)} (--memory)",
+        "processes": f"reached the limit of {limits.processes} processes and threads (--processes)",
+        "output": f"wrote more than {format_size(limits.output_ceiling or 0)} of output",
+        "disk": f"reached the limit of {format_size(limits.file_size)} a file (--file-size) "
+        f"or {format_size(limits.scratch)} of scratch space (--scratch)",
+    }[limit]
