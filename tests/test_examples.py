@@ -5,10 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from scripted_server import completion, environment, note, scripted
 
 import fumehood.executor
-from support import SECRET, listing
+from support import SECRET, git, listing, need, write
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -64,6 +65,39 @@ def test_task_grant(workspace):
     assert statuses == ["[rejected]", "[rejected]", "[executed]", "[rejected]"]
     assert listing(workspace) == ["refunds.csv"]
     assert (workspace / "refunds.csv").read_text() == "A-17,40\n"
+
+
+PYTHON_PROJECT = {
+    "ages.py": "def is_adult(age):\n    years = age + 0\n    return years > 18\n",
+    "check.py": "import ages\nprint('passed\\n' * 20_000)\nassert ages.is_adult(18)\n",
+}
+NODE_PROJECT = {
+    "ages.js": "function is_adult(age) {\n  return age > 18;\n}\nmodule.exports = is_adult;\n",
+    "check.js": "console.log('passed\\n'.repeat(20000));\n"
+    "process.exitCode = require('./ages')(18) ? 0 : 1;\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("files", "tests"),
+    [(PYTHON_PROJECT, f"{sys.executable} -B check.py"), (NODE_PROJECT, "node check.js")],
+    ids=["python", "node"],
+)
+def test_coding_agent(workspace, tmp_path, files, tests):
+    need("git", "node")
+    for name, text in files.items():
+        write(workspace / name, text)
+    write(tmp_path / "home/.gitconfig", "[user]\nname = test\nemail = test@localhost\n")
+    for words in (["init"], ["add", "."], ["commit", "-m", "Start"]):
+        git(workspace, *words)
+    printed = run("coding_agent.py", workspace, "is_adult", tests, HOME=str(tmp_path / "home"))
+    # A denial would follow the size.
+    sizes = [int(line.removesuffix(" bytes").rpartition(" ")[2]) for line in printed]
+    assert 20_000 < max(sizes) <= 30_000
+    assert git(workspace, "log", "-1", "--format=%s") == "Fix is_adult\n"
+    assert git(workspace, "status", "--porcelain") == ""
+    source, wrong = next(iter(files.items()))
+    assert (workspace / source).read_text() == wrong.replace(" > ", " >= ")
 
 
 def test_every_example_is_listed_tested_and_uses_only_public_names():
