@@ -201,7 +201,9 @@ class _Judge:
         if not within(entry.path, self._profile.workspace):
             return None
         relative = os.path.relpath(entry.path, self._profile.workspace)
-        return f"--hide {shlex.quote('!/' + relative)}"
+        # As a pattern. A backslash before a star would be read as Windows' separator.
+        pattern = re.sub(r"[][?{|$]| \Z", r"\\\g<0>", re.sub(r"[\\\n]", "?", relative))
+        return f"--hide {shlex.quote('!/' + pattern.replace('*', '[*]'))}"
 
     def _grant(self, operation: str, path: str) -> str | None:
         profile = self._profile

@@ -5,7 +5,9 @@ import shutil
 import string
 import subprocess
 import sys
+import sysconfig
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -159,6 +161,38 @@ def test_version_managers_links_work_and_the_rest_of_home_stays_hidden(
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("PATH", f"{home}/.local/bin:{home}:{os.environ['PATH']}")
     assert sh(supervisor(), f"greet; grep -R dummy {home}").stdout == "ok\n"
+
+
+def test_program_from_pip_user_finds_its_package(supervisor, tmp_path, monkeypatch):
+    base = tmp_path / "home/.local"
+    packages = Path(sysconfig.get_path("purelib", "posix_user", {"userbase": str(base)}))
+    write(packages / "greeting.py", "print('ok')")
+    write(base / "bin/greet", f"#!{base_executable()}\nimport greeting\n", 0o755)
+    monkeypatch.setenv("HOME", str(base.parent))
+    monkeypatch.setenv("PATH", f"{base}/bin:{os.environ['PATH']}")
+    assert output(sh(supervisor(), "greet")) == "ok\n"
+
+
+def test_script_may_name_the_workspace_by_its_link(supervisor, workspace, tmp_path):
+    (link := tmp_path / "link").symlink_to(workspace)
+    (workspace / "shell").symlink_to(shutil.which("sh"))
+    write(workspace / "greet", f"#!{link}/shell\necho ok\n", 0o755)
+    assert output(sh(supervisor(folder=link), "./greet")) == "ok\n"
+
+
+def test_reading_tool_opens_a_closed_wal_database(supervisor, hood, workspace):
+    output(python(hood, PYTHON_JOBS["sqlite"] + "; db.close()"))
+    query = "import sqlite3, sys; print(*sqlite3.connect(sys.argv[1]).execute('select * from t'))"
+    entry = {
+        "name": "query",
+        "command": [sys.executable, "-c", query, "{path}"],
+        "paths": ["path"],
+        "risk_level": "low",
+        "permissions": {"filesystem": "read"},
+        "parameters": {"properties": {"path": {"type": "string"}}, "required": ["path"]},
+    }
+    assert output(supervisor({"tools": [entry]}).call("query", {"path": "a.db"})) == "('ok',)\n"
+    assert listing(workspace) == ["a.db"]
 
 
 def test_venv_python_through_two_links_under_home(supervisor, tmp_path, monkeypatch):

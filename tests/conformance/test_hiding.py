@@ -124,6 +124,12 @@ def test_scattered_matches_are_capped_but_a_folder_is_one(supervisor, workspace)
     output(sh(supervisor(sandbox={"hide": ["*.pem"]}), "! cat keys/1000.pem"))
 
 
+def test_folder_with_only_hidden_files_counts_as_one(supervisor, workspace):
+    for number in range(1001):
+        write(workspace / f"rows/{number}", SECRET)
+    assert output(sh(supervisor(sandbox={"hide": ["rows/*"]}), "cat rows/0 || echo ran")) == "ran\n"
+
+
 def test_git_add_passes_over_hidden_files(hood, workspace):
     need("git")
     write(workspace / "a b/.env", SECRET)

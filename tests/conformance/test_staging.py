@@ -129,6 +129,30 @@ def test_review_applies_additions_and_asks_about_the_rest(supervisor, furnished,
     ]
 
 
+def test_review_does_not_show_new_files_that_git_ignores(supervisor, workspace):
+    write(workspace / ".gitignore", "build/\nconftest.py\n")
+    write(workspace / "a")
+    asked = []
+    hood = supervisor(REVIEW, approver=lambda request: asked.append(request) or True)
+    terminal(hood, "mkdir build __pycache__; touch build/b __pycache__/a.pyc conftest.py; echo >a")
+    assert seen(asked[0]) == {"a": "modified", "conftest.py": "created"}
+    assert "(and 2 new files that git ignores)" in asked[0].diff
+    assert (workspace / "build/b").exists()
+
+
+def test_call_cannot_ignore_its_own_files_in_a_review(supervisor, workspace):
+    write(workspace / "a")
+    asked = []
+    terminal(supervisor(REVIEW, approver=asked.append), "echo b > .gitignore; touch b; rm a")
+    assert "b" in seen(asked[0])
+
+
+def test_review_drops_a_change_to_compiled_python_unasked(supervisor, workspace):
+    compiled = write(workspace / "__pycache__/a.pyc", "old")
+    assert terminal(supervisor(REVIEW), f"echo new > {compiled}; touch b").status == "executed"
+    assert (compiled.read_text(), (workspace / "b").exists()) == ("old", True)
+
+
 def test_review_stages_an_append(supervisor, workspace):
     note = write(workspace / "a.md", "title\n")
     arguments = {"filename": "a.md", "item": "x"}
