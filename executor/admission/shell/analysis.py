@@ -57,7 +57,8 @@ def analyse(line: str) -> Analysis:
         *(f"setting {quoted(name)} can run code" for name in filter(_RUNS_CODE.fullmatch, names)),
         *facts.broken_trust(),
     ]
-    is_plain = not (doubts or names or facts.functions or facts.substitutes_or_opens)
+    sets_variables = set(names) - {"PWD", "OLDPWD", "DIRSTACK"}  # `cd` sets these.
+    is_plain = not (doubts or sets_variables or facts.functions or facts.substitutes_or_opens)
     search_variables = [*filter(_FINDS_PROGRAMS.fullmatch, names)]
     return Analysis(commands, facts.functions, doubts, search_variables, is_plain)
 
