@@ -1,5 +1,6 @@
 """Replaces secrets with markers, in text and in JSON values."""
 
+import functools
 import json
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -19,6 +20,7 @@ _SHORTEST_BASE64 = 8
 _SHORTEST_PART = 8
 _ELLIPSIS = "..."
 _MAX_PASSES = 5
+_LONGEST_REMEMBERED = 200
 # Keeps clear of Python's recursion limit.
 _DEEPEST = 200
 
@@ -29,6 +31,8 @@ class Redactor:
     def __init__(self, secrets: Iterable[str]) -> None:
         self._secrets = frozenset(secret for secret in secrets if secret.strip())
         self._spelled: frozenset[str] | None = None
+        # Names, rules and paths come again with every call.
+        self._remembered = functools.lru_cache(maxsize=512)(self._whole)
 
     def text(self, text: str, *, strict: bool = False, keep: int | None = None) -> str:
         """With `keep`, the redacted form of text[:keep]; the rest shows what straddles the cut."""
@@ -36,6 +40,9 @@ class Redactor:
             text = _replaced(
                 text[:keep], [*self._cut_values(text, keep), *self._find(text, strict)]
             )
+        return (self._whole if len(text) > _LONGEST_REMEMBERED else self._remembered)(text, strict)
+
+    def _whole(self, text: str, strict: bool) -> str:
         # A marker gives its neighbours a new context, in which they can turn out to be secrets.
         for _ in range(_MAX_PASSES):
             spans = self._find(text, strict)
