@@ -7,7 +7,6 @@ import platform
 import sys
 import sysconfig
 import time
-import timeit
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -83,7 +82,8 @@ def report_speed(source: str) -> None:
         "scan": provenance.scan,
     }
     for name, function in functions.items():
-        short = min(timeit.repeat(partial(function, "notes/today.md"), number=1000, repeat=5))
+        # Each is new, since the redactor remembers short texts.
+        short = sum(seconds(function, f"notes/{number:05}.md") for number in range(1000))
         ordinary = min(seconds(function, source) for _ in range(3))
         slowest, unit = max((seconds(function, filled(unit, MIB)), unit) for unit in HOSTILE)
         print(
