@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from fumehood.profiles.interpreter import base_executable
+from fumehood.profiles.linux import bwrap
 from support import SECRET, git, listing, need, output, python, sh, write
 
 PYTHON_JOBS = {
@@ -181,6 +182,8 @@ def test_script_may_name_the_workspace_by_its_link(supervisor, workspace, tmp_pa
 
 
 def test_reading_tool_opens_a_closed_wal_database(supervisor, hood, workspace):
+    if "--overlay" not in bwrap.flags(shutil.which("bwrap")):
+        pytest.skip("this bubblewrap has no overlays")
     output(python(hood, PYTHON_JOBS["sqlite"] + "; db.close()"))
     query = "import sqlite3, sys; print(*sqlite3.connect(sys.argv[1]).execute('select * from t'))"
     entry = {
