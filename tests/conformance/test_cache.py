@@ -2,6 +2,7 @@
 
 import pytest
 
+from fumehood import ConfigurationError
 from support import cli, output, sh
 
 FILL, SHOW = "echo warm > ~/.cache/entry", "ls ~/.cache 2>/dev/null || true"
@@ -25,6 +26,20 @@ def test_cache_is_shared_by_one_workspace_under_one_policy(warm, supervisor, tmp
 def test_without_it_nothing_lasts(hood):
     output(sh(hood, f"mkdir -p ~/.cache; {FILL}"))
     assert output(sh(hood, SHOW)) == ""
+
+
+@pytest.mark.parametrize(("access", "left"), [("write", "entry\n"), ("read", "")])
+def test_only_a_tool_that_may_write_can_fill_it(supervisor, access, left):
+    entry = {"name": "run_terminal", "permissions": {"filesystem": access}}
+    hood = supervisor({"extends": "agent", "tools": [entry]})
+    output(hood.call("run_terminal", {"cmd": f"mkdir -p ~/.cache; {FILL}"}))
+    assert output(sh(hood, SHOW)) == left
+
+
+def test_cache_inside_the_workspace_is_refused(supervisor, workspace, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(workspace / "state"))
+    with pytest.raises(ConfigurationError, match=r"the cache .* lies where tools can write"):
+        supervisor("agent")
 
 
 def test_rest_of_the_home_does_not_last(warm):

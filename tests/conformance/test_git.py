@@ -59,6 +59,15 @@ def test_users_name_and_ignore_rules_come_in_but_no_more(supervisor, workspace, 
     assert "alias" not in listed
 
 
+@pytest.mark.parametrize(("folder", "is_read"), [("home", True), ("ws", False)])
+def test_ignore_file_is_not_read_through_a_link_that_tools_can_change(
+    supervisor, tmp_path, home, folder, is_read
+):
+    write(home / ".gitconfig", f"[core]\nexcludesFile = {tmp_path / folder}/rules\n")
+    (tmp_path / folder / "rules").symlink_to(write(tmp_path / "private", SECRET))
+    assert (SECRET in output(sh(supervisor(), "cat ~/.config/git/ignore"))) == is_read
+
+
 def test_no_command_waits_for_an_editor(hood):
     line = "git commit --amend && git revert --edit HEAD && git rebase -i HEAD~"
     assert sh(hood, line).status == "executed"
