@@ -91,7 +91,7 @@ class Call:
         return self.result.status == "rejected"
 
     def update(self, **fields: Any) -> None:
-        # What dataclasses.replace does, in a tenth of its time.
+        # What dataclasses.replace does, without its cost, which every stage would pay.
         vars(result := object.__new__(Result)).update(vars(self.result), **fields)
         self.result = result
 

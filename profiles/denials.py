@@ -61,8 +61,6 @@ def find_denials(
     profile: Profile, scratch: Sequence[str], argv: Sequence[str], outcome: Outcome
 ) -> list[Denial]:
     """What was observed, then whatever else the child's messages show."""
-    if outcome.enforcement.level == "directory-only":
-        return []  # Nothing was there to deny, whatever the child says.
     judge = _Judge(profile, scratch)
     found: dict[str, Denial] = {}
     for attempt in outcome.observed:

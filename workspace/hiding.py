@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Literal
 
-from fumehood.workspace.patterns import matcher, without_braces
+from fumehood.workspace.patterns import folders_above, matcher, without_braces
 from fumehood.workspace.secret_files import has_secret_name
 
 # There `.ENV` opens `.env`.
@@ -49,7 +49,7 @@ class HideRules:
         return "default" if has_secret_name(relative, is_folder=is_folder) else None
 
     def lies_in_hidden(self, relative: str) -> bool:
-        return any(self.match(folder, is_folder=True) for folder in _folders_above(relative))
+        return any(self.match(folder, is_folder=True) for folder in folders_above(relative))
 
     def _add(self, pattern: str, negated: bool, workspace: Sequence[str]) -> None:
         if os.path.isabs(pattern) and not negated:
@@ -58,7 +58,7 @@ class HideRules:
             if f"{self._fold(pattern)}/".startswith(root.replace(os.sep, "/") + "/"):
                 self._add(pattern[len(root) :].removesuffix("/") or "/*", negated, ())
         # Unlike git, an exception inside a hidden folder works: the rest of it is hidden instead.
-        for folder in _folders_above(pattern.strip("/")) if negated else ():
+        for folder in folders_above(pattern.strip("/")) if negated else ():
             if "*" not in folder and self.match(folder, is_folder=True):
                 self._rules.append((True, matcher(self._fold(f"/{folder}/"))))
                 self._rules.append((False, matcher(self._fold(f"/{folder}/*"))))
@@ -73,8 +73,3 @@ def spellings(pattern: str) -> list[str]:
     found = [pattern, *expanded, *(os.path.expanduser(os.path.expandvars(p)) for p in expanded)]
     found += [re.sub(r"\\(?=\w|\*|\.\w)", "/", each) for each in found if not each.startswith("\\")]
     return list(dict.fromkeys(re.sub("//+", "/", each) for each in found))
-
-
-def _folders_above(relative: str) -> list[str]:
-    names = relative.split("/")
-    return ["/".join(names[:count]) for count in range(1, len(names))]

@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 from fumehood.workspace.files import open_beneath
+from fumehood.workspace.patterns import folders_above
 
 _LARGEST_FILE = 1 << 20
 # The weakest first. `.ignore` is for search tools, and git does not read it.
@@ -29,8 +30,7 @@ class IgnoreRules:
 
     def covers(self, path: str, *, is_folder: bool = False) -> bool:
         """Whether it, or a folder above it, is ignored."""
-        above = (path[:end] for end, mark in enumerate(path) if mark == "/")
-        is_beneath = any(self.names(folder, is_folder=True) for folder in above)
+        is_beneath = any(self.names(folder, is_folder=True) for folder in folders_above(path))
         return is_beneath or self.names(path, is_folder=is_folder)
 
     def _for(self, folder: str) -> list[tuple[int, Any]]:

@@ -17,6 +17,12 @@ def without_braces(pattern: str) -> Iterator[str]:
         )
 
 
+def folders_above(relative: str) -> list[str]:
+    """The outermost first. A pattern that matches one of them covers the path too."""
+    names = relative.split("/")
+    return ["/".join(names[:count]) for count in range(1, len(names))]
+
+
 @functools.lru_cache(maxsize=1024)
 def matcher(pattern: str) -> Callable[[str, bool], bool]:
     """Takes a path, and whether it is a folder. Raises ValueError if nothing could match."""

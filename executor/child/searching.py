@@ -15,7 +15,7 @@ import re2
 from fumehood.executor.child import listing
 from fumehood.workspace.files import open_beneath
 from fumehood.workspace.ignoring import SEARCH_FILES, IgnoreRules
-from fumehood.workspace.patterns import matcher, without_braces
+from fumehood.workspace.patterns import folders_above, matcher, without_braces
 
 _MAX_SPELLINGS = 100
 _BLOCK, _LONGEST_LINE = 1 << 20, 64 << 20
@@ -109,8 +109,7 @@ class Search:
         hidden, has_searched = listing.hidden_paths(), False
 
         def is_shown(path: str) -> bool:
-            above = (path[:end] for end, mark in enumerate(path) if mark == "/")
-            return hidden.isdisjoint([path, *above])
+            return hidden.isdisjoint([path, *folders_above(path)])
 
         with (
             tempfile.TemporaryFile() as errors,

@@ -165,7 +165,7 @@ class Runner:
         try:
             outcome = self.backend.run(profile, job)
             call.update(**result_fields(job, outcome, profile, self.redactor))
-            if outcome.enforcement.level == "kernel":  # Or nothing was there to deny.
+            if outcome.enforcement.level == "kernel":  # Or nothing was denied, whatever it says.
                 self._explain(call, job, profile, outcome)
             if outcome.copies:
                 from fumehood.executor.running.git_configs import keep_settings
@@ -176,7 +176,7 @@ class Runner:
                 call.exact_output = {name: start_of(each, None) for name, each in streams.items()}
             return outcome
         finally:
-            if call.filesystem == "write" and call.result.status != "executed":
+            if call.is_builtin and call.filesystem == "write" and call.result.status != "executed":
                 _remove_temporary_files(call, profile)
 
     def _explain(self, call: Call, job: Job, profile: Profile, outcome: Outcome) -> None:
