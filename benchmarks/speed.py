@@ -8,6 +8,7 @@ Each job alternates with its yardstick, so that a slow minute slows both.
 import argparse
 import gc
 import importlib.util
+import itertools
 import os
 import shutil
 import subprocess
@@ -24,6 +25,7 @@ from fumehood import Supervisor
 
 Work = Callable[[], object]
 CALC = ("calc", {"expression": "2+3*4"})
+LINE, PYTHON = ("run_terminal", {"cmd": "true"}), ("run_python", {"code": "1 + 1"})
 QUIET = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "check": True}
 
 
@@ -106,10 +108,18 @@ def peers(workspace: Path) -> Iterator[tuple[str, Work | None]]:
     yield "sandbox-runtime command", run or None
 
 
-def footprint() -> tuple[int, int]:
-    gc.collect()
-    process = psutil.Process()
-    return process.memory_info().rss, process.num_fds()
+def growth(title: str, calls: int, work: Work, *, with_sandbox: bool = False) -> None:
+    """Against the first 1,000 calls. Only root can see all of a sandbox's descriptors."""
+    sizes = []
+    for count in (1000, calls - 1000):
+        for _ in range(count):
+            timed(work)
+        gc.collect()
+        tree = [psutil.Process(), *psutil.Process().children(recursive=True) * with_sandbox]
+        counts = [each.as_dict(["num_fds"], 0)["num_fds"] for each in tree]
+        sizes.append((sum(each.memory_info().rss for each in tree), sum(counts)))
+    for name, before, after in zip(("memory", "descriptors"), *sizes, strict=True):
+        print(f"{f'{title}: {name}, {calls:,} calls':<36}{after / before:>25.2f}{1.1:>6}")
 
 
 def main(root: Path, calls: int) -> None:
@@ -123,6 +133,11 @@ def main(root: Path, calls: int) -> None:
         compare("calc, back to back", 0.75, lambda: hood.call(*CALC), unit, each=100)
         compare("exec /bin/true, back to back", 1, lambda: hood.exec(["/bin/true"]), unit, each=100)
         compare("check", 0.02, lambda: hood.check(*CALC), unit, each=100)
+    repository = filled(root / "repository", 300, str)
+    subprocess.run(["git", "init", "-q", repository], **QUIET)
+    with Supervisor(repository, "agent", audit=root / "log.db") as hood:
+        compare("agent: a terminal line", 0.7, lambda: hood.call(*LINE), unit, each=100)
+        compare("agent: run_python", 0.25, lambda: hood.call(*PYTHON), unit, each=100)
     program = Path(sys.executable).with_name("fumehood")
     command = [program, "exec", "--workspace", empty, "--audit", root / "log.db", "--", "/bin/true"]
     compare(
@@ -152,17 +167,15 @@ def main(root: Path, calls: int) -> None:
         compare("a write among 50,000 files", 2, work, yardstick, rounds=100)
 
     with supervisor(empty) as hood:
-        sizes = []
-        for count in (1000, calls - 1000):
-            for _ in range(count):
-                timed(lambda: hood.call(*CALC))
-            sizes.append(footprint())
-    for name, before, after in zip(("memory", "descriptors"), *sizes, strict=True):
-        print(f"{f'{name} after {calls:,} calls':<36}{after / before:>25.2f}{1.1:>6}")
+        growth("calc", calls, lambda: hood.call(*CALC))
+    with Supervisor(repository, "agent", audit=root / "log.db") as hood:
+        kinds = itertools.cycle((LINE, PYTHON))
+        growth("agent", calls, lambda: hood.call(*next(kinds)), with_sandbox=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--calls", type=int, default=5000, help="for the last two rows")
+    parser.add_argument("--calls", type=int, default=10_000, help="for the last four rows")
     with tempfile.TemporaryDirectory(prefix="fumehood-") as folder:
+        os.environ["XDG_STATE_HOME"] = os.path.join(folder, "state")  # For the agent's cache.
         main(Path(folder), parser.parse_args().calls)

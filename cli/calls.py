@@ -14,8 +14,13 @@ from fumehood.cli.display import complain
 from fumehood.cli.ordered_jobs import in_order
 from fumehood.cli.parser import NO_SANDBOX, NOT_ALL_EXECUTED, TIMED_OUT, UNUSABLE_INPUT
 from fumehood.cli.results import changes, print_result, remarks
-from fumehood.cli.supervisors import open_supervisor, require_runnable, terminal_approver
-from fumehood.executor import ConfigurationError, Policy, Result, Supervisor
+from fumehood.cli.supervisors import (
+    open_supervisor,
+    policy_for,
+    require_runnable,
+    terminal_approver,
+)
+from fumehood.executor import ConfigurationError, Result, Supervisor
 from fumehood.executor.concurrency import MAX_AT_ONCE
 from fumehood.executor.formats.files import read_proposals
 from fumehood.executor.formats.proposal import Proposal
@@ -82,7 +87,7 @@ def undo(options: argparse.Namespace) -> int:
 
 
 def tools(options: argparse.Namespace) -> int:
-    document = (policy := Policy.load(options.policy))._document
+    document = (policy := policy_for(options))._document
     describe = functools.partial(
         described, document=document, mode=document.session.mode, is_confined=os.name != "nt"
     )

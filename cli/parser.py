@@ -212,8 +212,12 @@ def _add_backend(command: argparse.ArgumentParser) -> None:
 
 
 def _add_policy(command: argparse.ArgumentParser) -> None:
-    summary = "read-only (the default), notes, analysis, batch, coding, or a TOML or JSON file"
+    summary = (
+        "read-only (the default), notes, analysis, batch, coding, agent, or a TOML or JSON file"
+    )
     command.add_argument("--policy", metavar="PRESET|FILE", default="read-only", help=summary)
+    summary = "give each call a new sandbox, even if the policy keeps one"
+    command.add_argument("--no-persistent", dest="persistent", action="store_false", help=summary)
 
 
 def _add_identity(command: argparse.ArgumentParser) -> None:

@@ -50,5 +50,7 @@ def remarks(result: Result) -> Iterator[str]:
     for denial in result.denials:
         remedy = f"to allow it: {denial.remedy}" if denial.remedy else "nothing grants this"
         yield f"the sandbox denied: {denial.operation} {denial.target} ({denial.source}); {remedy}"
+    for job in result.jobs:
+        yield f"left running: process {job.pid}, {job.command}"
     for warning in result.warnings:
         yield f"WARNING: {warning.message}"

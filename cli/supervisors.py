@@ -24,9 +24,7 @@ def open_supervisor(
     with warnings.catch_warnings(record=True) as raised:
         hood = Supervisor(
             options.workspace,
-            policy=_with_overrides(
-                Policy.load(options.policy), Sandbox(**settings), effects=options.effects
-            ),
+            policy=_with_overrides(policy_for(options), Sandbox(**settings)),
             audit=options.audit,
             approver=approver,
             backend=options.backend,
@@ -39,6 +37,21 @@ def open_supervisor(
     for warning in raised:
         complain(f"WARNING: {warning.message}")
     return hood
+
+
+def policy_for(options: argparse.Namespace) -> Policy:
+    """With the session's features that the flags turn off. `exec` makes no call that could last."""
+    policy = Policy.load(options.policy)
+    session = dataclasses.replace(
+        old := policy._document.session,
+        effects=old.effects and getattr(options, "effects", True),
+        persistent=old.persistent
+        and options.persistent
+        and options.command not in ("exec", "profile"),
+    )
+    return dataclasses.replace(
+        policy, _document=dataclasses.replace(policy._document, session=session)
+    )
 
 
 def terminal_approver(options: argparse.Namespace) -> Literal["terminal"] | None:
@@ -66,7 +79,7 @@ def require_runnable(hood: Supervisor, options: argparse.Namespace) -> None:
             )
 
 
-def _with_overrides(policy: Policy, flags: Sandbox, *, effects: bool = True) -> Policy:
+def _with_overrides(policy: Policy, flags: Sandbox) -> Policy:
     """The policy under the command line's flags: lists are added to, and limits are replaced."""
     try:
         check_sandbox(flags, lambda name: f"--{name.replace('_', '-')}")
@@ -76,7 +89,4 @@ def _with_overrides(policy: Policy, flags: Sandbox, *, effects: bool = True) -> 
     changes = {name: getattr(base, name) + getattr(flags, name) for name in LISTS}
     changes |= {name: value for name in LIMITS if (value := getattr(flags, name)) is not None}
     document = dataclasses.replace(policy._document, sandbox=dataclasses.replace(base, **changes))
-    if not effects:
-        session = dataclasses.replace(document.session, effects=False)
-        document = dataclasses.replace(document, session=session)
     return dataclasses.replace(policy, _document=document)

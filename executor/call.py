@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -10,8 +10,10 @@ from fumehood.audit.records import Kind
 from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.policy.document import Mode
 from fumehood.executor.result import Alert, Finding, Result
+from fumehood.executor.shell_state import Carried, ShellState
 from fumehood.executor.tools.tool import Builtin, Filesystem, Risk, Tool
 from fumehood.profiles.job import Job
+from fumehood.profiles.process import Process
 from fumehood.workspace.paths import Location
 
 if TYPE_CHECKING:
@@ -51,8 +53,14 @@ class Call:
     # If the host asks for output without redaction: where that is kept, apart from what is logged.
     exact_output: dict[str, Any] | None = None
 
+    # What it may do to the workspace, and who is handed its process.
+    host_access: Filesystem = "write"
+    on_start: Callable[[Process], None] = field(default=lambda _: None)
+
     # Whether the policy keeps a cache.
     may_cache: bool = False
+    # None unless the policy keeps a sandbox, or the host asks for it.
+    carried: Carried | None = None
 
     # Added by admission.
     tool: Tool | None = None
@@ -64,6 +72,10 @@ class Call:
     # Why a person must approve the call, if one must.
     approval_reason: str | None = None
     replaces_file: bool = False
+    # As much of what is carried as the terminal's rules let it have.
+    state: ShellState = field(default_factory=ShellState)
+    # `allow_commands` lets it run, so nothing that earlier calls left may change what it does.
+    runs_unasked_by_name: bool = False
 
     # The digest of the key, if the call is to run at most once.
     key_digest: str = ""
@@ -74,7 +86,15 @@ class Call:
 
     @property
     def filesystem(self) -> Filesystem:
-        return self.tool.filesystem if self.tool else "write"
+        return self.tool.filesystem if self.tool else self.host_access
+
+    @property
+    def persistent(self) -> bool:
+        return self.carried is not None and (self.tool is None or self.tool.lasts)
+
+    @property
+    def is_server(self) -> bool:
+        return self.command is not None and self.command.piped
 
     @property
     def is_builtin(self) -> bool:

@@ -1,4 +1,4 @@
-"""Reads the host's arguments to `Supervisor.exec`."""
+"""Reads the host's arguments to `Supervisor.exec` and `spawn`."""
 
 import io
 import os
@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import IO, Any
 
 from fumehood.executor.errors import ConfigurationError, require
+from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.policy.document import Sandbox
 from fumehood.executor.policy.sandbox import check_sandbox, limits_of
 from fumehood.executor.running.host_paths import granted_outside
@@ -37,6 +38,19 @@ def command_job(
     if problem := next(filter(None, map(unfit_for_argv, words)), None):
         raise ConfigurationError(f"exec: an argument {problem}")
     return Job(words, _input(stdin), stream=stream, folder=_folder(cwd, workspace))
+
+
+def as_proposal(tool: str, job: Job, changed: Mapping[str, Any], action: str | None) -> Proposal:
+    """For the log. Names alone, as a variable is the usual place for a secret."""
+    require(f"{tool}: action", action, str | None, "a string")
+    noted = {
+        "action": action,
+        "env": sorted(changed["env"]),
+        "read": changed["read"],
+        "cwd": job.folder,
+        "argv": [*job.argv],
+    }
+    return Proposal(tool, {name: value for name, value in noted.items() if value})
 
 
 def _folder(cwd: AnyPath | None, workspace: str) -> str:

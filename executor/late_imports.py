@@ -20,6 +20,7 @@ _LATE = (
     "fumehood.executor.running.undo",
     "fumehood.workspace.inotify",
     "fumehood.profiles.linux.inside.observer",
+    "fumehood.profiles.linux.lasting",
 )
 
 

@@ -9,7 +9,7 @@ from fumehood.executor.formats.excerpts import Excerpt
 from fumehood.executor.formats.known import format_named
 from fumehood.executor.formats.reply import Recipient, Reply
 from fumehood.profiles.denials import Denial
-from fumehood.profiles.job import Enforcement, Limit, Usage
+from fumehood.profiles.job import BackgroundJob, Enforcement, Limit, Usage
 
 Status = Literal[
     "executed", "failed", "killed", "rejected", "sandbox_error", "allowed", "needs_approval"
@@ -101,6 +101,9 @@ class Result:
     images: list[Image] = field(default_factory=list)
     # Whether the call had the ~/.cache that earlier calls left.
     cache: bool = False
+    # Whether it ran in a sandbox that outlasts it, and what it left running there.
+    persistent: bool = False
+    jobs: list[BackgroundJob] = field(default_factory=list)
     _reply_to: Recipient = field(default=Recipient(), repr=False, compare=False)
     # The streams as a reply shows them, where that differs from what is kept above.
     _streams: Mapping[str, Excerpt] = field(default_factory=dict, repr=False, compare=False)
@@ -131,7 +134,13 @@ class Result:
     @classmethod
     def _from_dict(cls, plain: Mapping[str, Any]) -> "Result":
         known = {each.name: plain[each.name] for each in fields(cls) if each.name in plain}
-        lists = {"findings": Finding, "denials": Denial, "warnings": Alert, "images": Image}
+        lists = {
+            "findings": Finding,
+            "denials": Denial,
+            "warnings": Alert,
+            "images": Image,
+            "jobs": BackgroundJob,
+        }
         for name, kind in lists.items():
             known[name] = [kind(**each) for each in known.get(name, ())]
         known["effects"] = known["effects"] and [Effect(**each) for each in known["effects"]]

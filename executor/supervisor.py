@@ -1,49 +1,43 @@
 """The public face. It reads the host's arguments, and hands each call to the pipeline."""
 
 import functools
-import getpass
-import os
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, Literal, Self, get_args
 
 from fumehood.audit.text import shorten
-from fumehood.executor.admission.approval import Approvals, Approver
-from fumehood.executor.admission.checks import Rules
-from fumehood.executor.admission.gate import Gate
+from fumehood.executor.admission.approval import Approver
 from fumehood.executor.admission.grant_terms import as_logged, read_terms
-from fumehood.executor.admission.grants import Grant, Grants
-from fumehood.executor.admission.idempotency import IdempotencyKeys
-from fumehood.executor.admission.markers import MarkerCheck
-from fumehood.executor.admission.shell.rules import TerminalRules
+from fumehood.executor.admission.grants import Grant
+from fumehood.executor.assembly import Assembly
 from fumehood.executor.call import Call, new_id
 from fumehood.executor.concurrency import Callers, in_thread
 from fumehood.executor.errors import ConfigurationError, require, suggestion
 from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.formats.reading import parse_proposals, proposal_for
 from fumehood.executor.formats.reply import Recipient
-from fumehood.executor.host_commands import AnyPath, Stdin, command_job, overrides, path_text
-from fumehood.executor.late_imports import guard_forks, guard_imports
+from fumehood.executor.host_commands import (
+    AnyPath,
+    Stdin,
+    as_proposal,
+    command_job,
+    overrides,
+    path_text,
+)
+from fumehood.executor.late_imports import guard_forks
 from fumehood.executor.pipeline import Stages, handle
 from fumehood.executor.policy.descriptions import described
 from fumehood.executor.policy.document import Mode
 from fumehood.executor.policy.policy import Policy
 from fumehood.executor.policy.sizes import parse_size
-from fumehood.executor.policy.tool_entries import registry_for
-from fumehood.executor.recording.recorder import Recorder
-from fumehood.executor.recording.redaction import Redactor
 from fumehood.executor.result import Result
-from fumehood.executor.running.cache import cache_for
-from fumehood.executor.running.host_paths import resolve_host_paths
-from fumehood.executor.running.planner import Planner
-from fumehood.executor.running.runner import Runner
-from fumehood.executor.tools.functions import function_tool
+from fumehood.executor.spawning import Spawned
 from fumehood.executor.tools.tool import ToolInfo
-from fumehood.profiles.environment import secret_variables
-from fumehood.profiles.job import Enforcement
-from fumehood.profiles.selection import BACKENDS, select_backend
+from fumehood.profiles.job import Enforcement, Job
+from fumehood.profiles.selection import BACKENDS
 
 _Arguments = Mapping[str, Any] | None
 
@@ -80,63 +74,28 @@ class Supervisor:
             policy = (
                 Policy.from_dict(policy) if isinstance(policy, Mapping) else Policy.load(policy)
             )
-        document, settings = policy._document, policy._document.session
-        workspace, ask, environment = (
-            path_text("workspace", workspace),
-            _approver(approver),
-            dict(os.environ),
-        )
         self._policy, self._dry_run = policy, bool(dry_run)
+        settings = policy._document.session
         self._max_reply = parse_size(settings.max_reply) if settings.max_reply else None
-        self._session, user = session or new_id(), user or _login()
-        known = _secrets(secrets) | secret_variables(environment | document.sandbox.set_env)
-        redactor = Redactor(known.values())
-        self._registry = registry_for(policy, [function_tool(each, known) for each in tools])
-        first_backend = [select_backend(backend)]
-        self._enforcement = first_backend[0].enforcement
-        self._recorder = Recorder(
-            None if audit is None else path_text("audit", audit),
-            document.global_rules.audit_log,
-            redactor,
+        self._session = session or new_id()
+        self._assembly = Assembly(
+            path_text("workspace", workspace),
+            policy,
+            tools=tools,
+            audit=None if audit is None else path_text("audit", audit),
+            approver=approver,
+            secrets=secrets,
+            backend=backend,
             session=self._session,
             user=user,
-            workspace=(real := os.path.realpath(workspace)),
-            policy=policy._file or policy._name,
-            enforcement=self._enforcement,
+            explain=explain,
+            keep_undo=keep_undo,
         )
-        terminal = TerminalRules(
-            settings.programs, settings.deny, settings.deny_commands, settings.allow_commands
-        )
-        sources = [*filter(None, [policy._file]), *policy._parents]
-        host = resolve_host_paths(
-            workspace,
-            document.sandbox,
-            self._recorder.files,
-            [*sources, *self._registry.source_files(real)],
-            self._registry.programs(),
-            terminal.named_programs,
-        )
-        guard_imports(host)
-        rules = Rules(self._registry, document.global_rules, terminal, settings.overwrite)
-        recorder, cache = self._recorder, cache_for(policy, host)
-
-        def assemble(mode: Mode | None) -> tuple[Stages, Callers]:
-            chosen = first_backend.pop() if first_backend else select_backend(backend)
-            planner = Planner(host, document.sandbox, chosen, environment)
-            look, seconds = planner.guards.look, planner.limits.seconds or 0
-            approvals = Approvals(ask, settings.approval_timeout, redactor)
-            markers = MarkerCheck(real, look, redactor)
-            gate = Gate(
-                rules, replace(settings, mode=mode), look, approvals, Grants(user, real), markers
-            )
-            runner = Runner(
-                chosen, planner, recorder, redactor, settings, cache, explain, keep_undo
-            )
-            keys = IdempotencyKeys(recorder, real, user, rules.registry.enabled, seconds)
-            return Stages(keys, gate, recorder, runner), Callers(runner.close, recorder.close)
-
-        self._assemble = assemble
-        self._by_process = {os.getpid(): assemble(settings.mode)}
+        self._registry, self._recorder = self._assembly.registry, self._assembly.recorder
+        # Its sandboxes have a thread, which would keep them alive after the host has let go.
+        weakref.finalize(self, self._assembly.abandon)
+        if settings.persistent:
+            self._stages.runner.require_lasting()
         if dry_run or keep_undo or settings.mode == "review":
             self._stages.runner.require_staging()
 
@@ -154,8 +113,13 @@ class Supervisor:
 
     def close(self) -> None:
         """End the calls that are running, log their outcomes, and close the log."""
-        if parts := self._by_process.get(os.getpid()):
-            parts[1].close()
+        self._assembly.close()
+
+    def reset(self) -> None:
+        """End the persistent sandbox, with all that runs in it and all that it remembers."""
+        with self._callers.entering(threading.Event()):
+            self._stages.runner.end_lasting()
+        self._log_change("reset", {})
 
     @property
     def policy(self) -> Policy:
@@ -164,15 +128,15 @@ class Supervisor:
     @property
     def enforcement(self) -> Enforcement:
         """The backend and its level. Each result adds the layers that were applied."""
-        return replace(self._enforcement, layers=[], missing=[])
+        return replace(self._assembly.enforcement, layers=[], missing=[])
 
     def tools(self, format: str = "plain") -> Any:
         """The session's tool definitions, as a provider takes them."""
         describe = functools.partial(
             described,
             document=self._policy._document,
-            mode=[*self._by_process.values()][-1][0].gate.mode,
-            is_confined=self._enforcement.level == "kernel",
+            mode=self._assembly.mode,
+            is_confined=self.enforcement.level == "kernel",
         )
         return self._registry.definitions(format, describe)
 
@@ -213,32 +177,53 @@ class Supervisor:
         cancel: threading.Event | None = None,
         cwd: AnyPath | None = None,
         redact: bool = True,
+        persistent: bool = False,
     ) -> Result:
         """Run the host's own command, confined and logged. It may write the workspace.
 
         With `stream`, output goes to this process's stdout and stderr instead of the result.
         `action` tells a reader of the log what the command is for. Setting `cancel` kills it.
         `cwd` is a folder of the workspace. Without `redact` the result, but never the log, has
-        the exact output. The other options change the policy's sandbox, for this command alone.
+        the exact output. With `persistent` it runs in the lasting sandbox, and may leave processes
+        there. The other options change the policy's sandbox, for this command alone.
         """
-        require("exec: action", action, str | None, "a string")
         require("exec: cancel", cancel, threading.Event | None, "a threading.Event")
         require("exec: redact", redact, bool, "True or False")
-        job = command_job(argv, stdin, stream, cwd, self._stages.runner.planner.host.workspace)
-        sandbox = self._policy._document.sandbox
+        require("exec: persistent", persistent, bool, "True or False")
+        runner, sandbox = self._stages.runner, self._policy._document.sandbox
+        job = command_job(argv, stdin, stream, cwd, runner.planner.host.workspace)
         limits = {"timeout": timeout, "memory": memory, "max_output": max_output}
-        changed = overrides(self._stages.runner, sandbox, stream, env, read, tmp, **limits)
-        # Names alone, as a variable is the usual place for a secret.
-        noted = {
-            "action": action,
-            "env": sorted(env or ()),
-            "read": changed["read"],
-            "cwd": job.folder,
-            "argv": [*job.argv],
-        }
-        proposal = Proposal("exec", {name: value for name, value in noted.items() if value})
+        changed = overrides(runner, sandbox, stream, env, read, tmp, **limits)
         fields = {"command": job, "overrides": changed, "exact_output": None if redact else {}}
+        if persistent:
+            runner.require_lasting()
+            self._refuse_staging("exec: persistent")
+            if stream:
+                raise ConfigurationError("exec: persistent cannot be used with stream")
+            fields["carried"] = runner.lasting.carried
+        proposal = as_proposal("exec", job, changed, action)
         return self._handle([proposal], cancel, origin="host", **fields)[0]
+
+    def spawn(
+        self,
+        argv: Sequence[AnyPath],
+        *,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        memory: int | str | None = None,
+        read: Sequence[AnyPath] = (),
+        action: str | None = None,
+        cwd: AnyPath | None = None,
+    ) -> Spawned:
+        """Start the host's own server, in a sandbox of its own. The options are those of `exec`.
+
+        It has no time limit unless `timeout` is given, and it ends with `close` at the latest.
+        """
+        self._refuse_staging("spawn")
+        runner, sandbox = self._stages.runner, replace(self._policy._document.sandbox, timeout=None)
+        job = command_job(argv, None, False, cwd, runner.planner.host.workspace)
+        changed = overrides(runner, sandbox, True, env, read, None, timeout=timeout, memory=memory)
+        return self._spawn(as_proposal("spawn", job, changed, action), job, overrides=changed)
 
     async def acall(
         self, tool: str, arguments: _Arguments = None, *, idempotency_key: str | None = None
@@ -272,13 +257,15 @@ class Supervisor:
             return undo(call, self._recorder, self._stages.runner.planner.host.workspace)
 
     def set_mode(self, mode: Mode) -> None:
-        """Change the mode. It is logged, and approvals given for the session lapse."""
+        """Change the mode. Approvals for the session lapse, and a narrower one ends all jobs."""
         if mode not in get_args(Mode):
             raise ConfigurationError(f"no mode {mode!r}; {suggestion(mode, get_args(Mode))}")
         if mode == "review":
             self._stages.runner.require_staging()
-        self._log_change("set_mode", {"from": self._stages.gate.mode, "to": mode})
+        self._log_change("set_mode", {"from": (old := self._stages.gate.mode), "to": mode})
         self._stages.gate.set_mode(mode)
+        if mode not in (old, "auto") and old != "read-only":
+            self._stages.runner.end_lasting(f"the host changed the mode to {mode}")
 
     def grant(
         self,
@@ -311,23 +298,11 @@ class Supervisor:
 
     @property
     def _stages(self) -> Stages:
-        return self._parts()[0]
+        return self._assembly.parts()[0]
 
     @property
     def _callers(self) -> Callers:
-        return self._parts()[1]
-
-    def _parts(self) -> tuple[Stages, Callers]:
-        """A forked worker gets its own: it has none of its parent's threads or sandboxes."""
-        if os.getpid() not in self._by_process:
-            stages, callers = [*self._by_process.values()][-1]
-            if stages.gate.keeps_counts or callers.is_closed:
-                raise ConfigurationError(
-                    "this supervisor comes from before a fork, and it is closed or has grants or "
-                    "rate limits, which processes cannot share; make one in this process"
-                )
-            self._by_process.setdefault(os.getpid(), self._assemble(stages.gate.mode))
-        return self._by_process[os.getpid()]
+        return self._assembly.parts()[1]
 
     def _new_call(self, proposal: Proposal, **fields: Any) -> Call:
         guard_forks()
@@ -342,8 +317,24 @@ class Supervisor:
             dry_run=self._dry_run,
             _reply_to=Recipient(proposal.format, proposal.provider_call_id, self._max_reply),
         )
-        keeps_cache = self._policy._document.sandbox.cache
-        return Call(proposal, result, mode=self._stages.gate.mode, may_cache=keeps_cache, **fields)
+        stages, document = self._stages, self._policy._document
+        if document.session.persistent and "command" not in fields:
+            fields["carried"] = stages.runner.lasting.carried
+        return Call(
+            proposal, result, mode=stages.gate.mode, may_cache=document.sandbox.cache, **fields
+        )
+
+    def _spawn(self, proposal: Proposal, job: Job, **fields: Any) -> Spawned:
+        fields |= {"origin": "host", "command": replace(job, piped=True)}
+        return Spawned(
+            lambda cancel, started: self._handle([proposal], cancel, on_start=started, **fields)[0]
+        )
+
+    def _refuse_staging(self, what: str) -> None:
+        if self._dry_run or self._stages.runner.keep_undo:
+            raise ConfigurationError(
+                f"{what} starts processes that go on, so it cannot be a dry run or be undone"
+            )
 
     def _handle(
         self, proposals: list[Proposal], cancel: threading.Event | None = None, **fields: Any
@@ -352,7 +343,7 @@ class Supervisor:
             isinstance(key, str) and key
         ):
             raise ConfigurationError("idempotency_key must be a string that is not empty")
-        (stages, callers), results, cancel = self._parts(), [], cancel or threading.Event()
+        (stages, callers), results, cancel = self._assembly.parts(), [], cancel or threading.Event()
         with callers.entering(cancel):
             for proposal in proposals:
                 call = self._new_call(proposal, cancel=cancel, **fields)
@@ -370,30 +361,5 @@ class Supervisor:
             return self._recorder.change(name, arguments)
 
 
-def _approver(approver: Approver | str | None) -> Approver | None:
-    if approver == "terminal":
-        from fumehood.executor.admission.terminal_approver import terminal
-
-        return terminal
-    if approver is None or callable(approver):
-        return approver
-    raise ConfigurationError("approver must be a function, 'terminal' or None")
-
-
-def _secrets(secrets: Iterable[str]) -> dict[str, str]:
-    is_list = isinstance(secrets, Iterable) and not isinstance(secrets, str | Mapping)
-    secrets = list(secrets) if is_list else ()
-    if not is_list or not all(isinstance(each, str) for each in secrets):
-        raise ConfigurationError("secrets must be a list of the secret strings themselves")
-    return {f"secrets[{index}]": value for index, value in enumerate(secrets) if value.strip()}
-
-
 def _proposal(tool: str, arguments: _Arguments) -> Proposal:
     return proposal_for(tool, {} if arguments is None else arguments)
-
-
-def _login() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A container's user may have no name.
-        return f"uid {os.getuid()}"

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 
-from fumehood.profiles.job import Enforcement, Job, Outcome
+from fumehood.profiles.job import Enforcement, Job, Outcome, SandboxError
+from fumehood.profiles.lasting import LastingSandbox
 from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Profile
 
@@ -16,6 +17,8 @@ class Backend(ABC):
     scratch: tuple[str, ...] = ()
     # Whether a profile's `stand_ins` and `overlay` are honoured.
     can_mount = False
+    # Whether `open_lasting` works.
+    can_last = False
 
     @abstractmethod
     def system_paths(self) -> list[str]:
@@ -28,6 +31,10 @@ class Backend(ABC):
     @abstractmethod
     def start(self, profile: Profile, job: Job) -> Process:
         """Start the job, or raise SandboxError if it never ran and none of its input was read."""
+
+    def open_lasting(self, profile: Profile, job: Job) -> LastingSandbox:
+        """A sandbox for jobs like this one, which is not yet started. Raises SandboxError."""
+        raise SandboxError(f"the {self.enforcement.backend} backend has no lasting sandbox")
 
     def close(self) -> None:  # noqa: B027
         """End whatever is kept between jobs."""

@@ -61,6 +61,12 @@ class Job:
     # A backend may then keep them imported, in an interpreter started as `argv` starts it.
     module: str | None = None
     preload: tuple[str, ...] = ()
+    # In a lasting sandbox: the command stays, and serves each later job with the same `argv`. It
+    # gets their streams on descriptor 4, and answers there with one byte, the exit status.
+    # Descriptor 5 takes its output between jobs.
+    resident: bool = False
+    # In a lasting sandbox: a home that earlier jobs have not written.
+    fresh_home: bool = False
 
     @property
     def on_terminal(self) -> bool:
@@ -90,6 +96,15 @@ class Attempt(NamedTuple):
 
 
 @dataclass(frozen=True)
+class BackgroundJob:
+    """A process that a call left running. Its number and the path are those inside the sandbox."""
+
+    pid: int
+    command: str
+    output: str
+
+
+@dataclass(frozen=True)
 class Outcome:
     """How a job ended, and what it wrote."""
 
@@ -108,3 +123,6 @@ class Outcome:
     unguarded: str | None = None
     # What the child left in the profile's private copies, where that differs.
     copies: Mapping[str, bytes] = field(default_factory=dict)
+    jobs: tuple[BackgroundJob, ...] = ()
+    # A resident had to be started again for this job.
+    restarted: bool = False

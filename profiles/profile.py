@@ -81,6 +81,8 @@ class Profile:
     cache: str | None = None
     # For staged calls: (upper, work) folders, which take the workspace's changes in its stead.
     overlay: tuple[str, str] | None = None
+    # For a sandbox that outlasts its jobs, and gains guards as it runs.
+    lasting: bool = False
 
     def overridden(
         self, limits: Limits, env: Mapping[str, str], read: Iterable[str], tmp: str | None

@@ -9,6 +9,8 @@ late                         the time limit has passed
 saw OPERATION ERRNO TARGET   the tool was refused something
 unguarded PATH               the host has replaced this file, which took its mount away
 copy PATH CONTENT            the tool has changed its private copy of this file
+job PID COMMAND              the tool has left this process running, in a lasting sandbox
+restarted                    the resident that served earlier calls is gone
 exit STATUS CPU MEMORY TASKS SCRATCH
 """
 
@@ -42,6 +44,8 @@ class ChildReport:
         self.missing: list[str] = []
         self.observed: list[Attempt] = []
         self.copies: dict[str, bytes] = {}
+        self.jobs: list[tuple[int, str]] = []
+        self.restarted = False
         self.exit: Exit | None = None
         self._partial = b""
 
@@ -61,6 +65,11 @@ class ChildReport:
                 self.unguarded = os.fsdecode(bytes.fromhex(path))
             case ["copy", path, content]:
                 self.copies[os.fsdecode(bytes.fromhex(path))] = bytes.fromhex(content)
+            case ["job", pid, command]:
+                text = bytes.fromhex(command).decode(errors="replace")
+                self.jobs.append((int(pid), text.rstrip("\0").replace("\0", " ")))
+            case ["restarted"]:
+                self.restarted = True
             case ["error", *text]:
                 self.error = " ".join(text)
             case ["layer", name]:

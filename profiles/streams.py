@@ -36,6 +36,7 @@ class Streams(contextlib.ExitStack):
         self._source = job.stdin if isinstance(job.stdin, int) else None
         self._pending = memoryview(job.stdin if isinstance(job.stdin, bytes) else b"")
         self._input = -1
+        self._outputs = (sinks.stdout.feed, sinks.stderr.feed)
         self.on_terminal = job.on_terminal
         # For a piped job: the owner's ends of stdin, stdout and stderr.
         self.near_ends: list[io.FileIO] = []
@@ -89,6 +90,10 @@ class Streams(contextlib.ExitStack):
         for _ in range(_DRAINING_ROUNDS):
             if not self._copy_once(0, feeding=False):
                 return
+
+    def open_outputs(self) -> list[int]:
+        """After `drain`: those of stdout and stderr that some process can still write to."""
+        return [each for each, consume in self._readers.items() if consume in self._outputs]
 
     def _copy_once(self, seconds: float, *, feeding: bool = True) -> bool:
         poller = select.poll()

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from fumehood.profiles.job import Limit
@@ -30,18 +30,23 @@ def exceeded(sample: Measurement, limits: Limits) -> Limit | None:
     return None
 
 
-def measure_descendants(pid: int, memory_limit: int) -> Measurement:
+def measure_descendants(
+    pid: int, memory_limit: int, is_timed: Callable[[int], bool] = lambda _: True
+) -> Measurement:
     import psutil
 
     try:
         first = psutil.Process(pid)
-        return measure([first], first.children(recursive=True), memory_limit)
+        return measure([first], first.children(recursive=True), memory_limit, is_timed)
     except psutil.Error:
         return Measurement()
 
 
 def measure(
-    ours: "Sequence[Process]", tools: "Sequence[Process]", memory_limit: int
+    ours: "Sequence[Process]",
+    tools: "Sequence[Process]",
+    memory_limit: int,
+    is_timed: Callable[[int], bool] = lambda _: True,
 ) -> Measurement:
     """What the tool's processes use. Our own count only for the children that they have reaped."""
     import psutil
@@ -49,10 +54,10 @@ def measure(
     cpu_seconds, memory, tasks = 0.0, 0, 0
     for index, process in enumerate((*ours, *tools)):
         with contextlib.suppress(psutil.Error), process.oneshot():
-            times = process.cpu_times()
-            cpu_seconds += times.children_user + times.children_system
+            times, counts = process.cpu_times(), is_timed(process.pid)
+            cpu_seconds += (times.children_user + times.children_system) * counts
             if index >= len(ours):
-                cpu_seconds += times.user + times.system
+                cpu_seconds += (times.user + times.system) * counts
                 memory += process.memory_info().rss
                 tasks += process.num_threads()
     # Resident sizes count shared pages once a process, and Linux's dearer measure does not. It is

@@ -92,3 +92,9 @@ def supervisor(workspace, log, backend):
 @pytest.fixture
 def hood(supervisor):
     return supervisor()
+
+
+@pytest.fixture
+def marker():
+    """A number of seconds for `sleep`, by which a test finds its own process."""
+    return f"90.{int.from_bytes(os.urandom(6))}"

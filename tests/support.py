@@ -9,6 +9,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
 import pytest
 
 from fumehood.audit.reading import read_records
@@ -29,12 +30,35 @@ def need(*programs):
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
 
 
-def sh(hood, line, **options):
-    return hood.exec(["sh", "-c", line], **options)
+def sh(hood, script, **options):
+    return hood.exec(["sh", "-c", script], **options)
 
 
 def python(hood, code, *arguments):
     return hood.exec([sys.executable, "-c", code, *arguments])
+
+
+def line(hood, cmd, **more):
+    return hood.call("run_terminal", {"cmd": cmd, **more})
+
+
+def cell(hood, code, **more):
+    return hood.call("run_python", {"code": code, **more})
+
+
+def agent(session=(), sandbox=(), **more):
+    """The agent preset, with changes."""
+    return {"extends": "agent", "session": dict(session), "sandbox": dict(sandbox), **more}
+
+
+def warned(result):
+    return [warning.code for warning in result.warnings]
+
+
+def is_running(marker):
+    """Whether a process has this word, which a test makes up, in its command line."""
+    commands = (each.info["cmdline"] or () for each in psutil.process_iter(["cmdline"]))
+    return any(marker in words for words in commands)
 
 
 def output(result):

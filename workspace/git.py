@@ -50,11 +50,14 @@ def user_configs(environment: Mapping[str, str]) -> list[str]:
     return [*usual, *_SYSTEM_CONFIGS, *filter(None, named)]
 
 
-def repositories_above(folder: str) -> Iterator[str]:
-    """Each `.git` in the folders that hold this one, nearest first."""
+def places_above(folder: str) -> Iterator[str]:
+    """Where a `.git` could stand in the folders that hold this one, nearest first."""
     while folder != (folder := os.path.dirname(folder)):
-        if os.path.lexists(path := os.path.join(folder, ".git")):
-            yield path
+        yield os.path.join(folder, ".git")
+
+
+def repositories_above(folder: str) -> Iterator[str]:
+    return filter(os.path.lexists, places_above(folder))
 
 
 def folder_behind(dot_git: str) -> str:

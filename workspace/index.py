@@ -36,7 +36,7 @@ class Index:
         self._inotify: Inotify | None = None
         self._owner = os.getpid()
         self._identity: dict[str, Stamp] = {}
-        self._walks = 0
+        self._walks = self._version = 0
         self._is_large = False
         self._survey: Survey | None = None
         self._snapshot: Snapshot | None = None
@@ -49,6 +49,28 @@ class Index:
             if self._inotify:
                 self._inotify.close()
             self._inotify, self._walks = None, -sys.maxsize
+
+    @property
+    def is_watching(self) -> bool:
+        return self._inotify is not None
+
+    def watch_always(self) -> None:
+        """However small the workspace is, since something runs in it between calls."""
+        with self._lock:
+            if self._inotify is None and self._walks >= 0:
+                self._start_watching()
+
+    def version(self) -> int:
+        """It is the same as before only if nothing has changed since the survey after that."""
+        with self._lock:
+            self._catch_up()
+            return self._version
+
+    def wait(self, seconds: float) -> bool:
+        """Until a notice comes, or the time is up. False at once if none can come."""
+        if inotify := self._inotify:
+            inotify.wait(seconds)
+        return inotify is not None
 
     def survey(self) -> Survey:
         """Not to be changed: it may be shared."""
@@ -109,6 +131,7 @@ class Index:
         files, everything = self._inotify.drain() if self._inotify else (set(), True)
         # No notice comes if a folder above the workspace is swapped for another.
         previous, self._identity = self._identity, snapshot_files(self._root, ["."]).stamps
+        self._version += bool(files)
         if (
             everything
             or previous != self._identity
@@ -118,6 +141,7 @@ class Index:
             self._forget()
 
     def _forget(self) -> None:
+        self._version += 1
         self._survey = None
         if self._recordings:
             self._take_snapshot()

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import select
 import struct
 import weakref
 from typing import NamedTuple
@@ -77,6 +78,11 @@ class Inotify:
             self.reliable = False
         else:
             self._folders[number] = folder
+
+    def wait(self, seconds: float) -> None:
+        poller = select.poll()
+        poller.register(self._descriptor, select.POLLIN)
+        poller.poll(seconds * 1000)
 
     def drain(self) -> Notices:
         """The kernel queues a notice during the change itself, so none is still on its way."""

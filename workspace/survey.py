@@ -27,6 +27,7 @@ class Survey:
 
     # By name. One that is hidden by default may yet be spared for its content.
     hidden: list[str] = field(default_factory=list)
+    links: set[str] = field(default_factory=set)
     startup_files: set[str] = field(default_factory=set)
     sockets: list[str] = field(default_factory=list)
     # By their names' endings.
@@ -60,6 +61,8 @@ def survey(
             relative = _beneath(root, entry)
             if not is_folder and is_startup_file(relative, is_link=entry.is_symlink()):
                 found.startup_files.add(entry.path)
+            if entry.is_symlink():
+                found.links.add(entry.path)
             if rules and rules.match(relative, is_folder=is_folder):
                 found.hidden.append(entry.path)
             elif is_folder:

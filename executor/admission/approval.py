@@ -7,7 +7,7 @@ import json
 import queue
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -128,6 +128,7 @@ class Approvals:
         ] + changes
         if call.uses_cache and not (is_review or call.result.dry_run):
             details.append("what it leaves in ~/.cache is kept for later calls")
+        details += _lasting(call)
         for line in (call.result.diff or "").split("\n")[:-1]:
             details.append(f"| {line if line.startswith('+') else self._redactor.text(line)}")
 
@@ -152,6 +153,15 @@ class Approvals:
         )
 
 
+def _lasting(call: Call) -> Iterator[str]:
+    if call.persistent:
+        yield "it runs in the lasting sandbox, and what it starts may go on"
+    if call.state.folder:
+        yield f"it starts in {json_line(call.state.folder)}"
+    for name, value in call.state.exported.items():
+        yield f"{name} is unset" if value is None else f"{name} is {json_line(value)}"
+
+
 def _scope(call: Call) -> tuple[str | None, str | None]:
     """What approving for the session covers: a key for comparing, and the same in words."""
     # Repeating a call that creates a file overwrites it, which always asks.
@@ -162,7 +172,9 @@ def _scope(call: Call) -> tuple[str | None, str | None]:
     if tool.approval_scope == "files" and files:
         return json.dumps([tool.name, files]), f"{tool.name} on {json_line(files[0])}"
     what = "this command line" if tool.shell_argument else "these arguments"
-    key = json.dumps([tool.name, files, call.proposal.arguments], sort_keys=True)
+    what += ", this folder and these variables" * call.persistent
+    state = [call.state.folder, call.state.exported]
+    key = json.dumps([tool.name, files, call.proposal.arguments, state], sort_keys=True)
     return key, f"{tool.name} with exactly {what}"
 
 

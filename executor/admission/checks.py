@@ -14,7 +14,8 @@ from fumehood.audit.text import shorten
 from fumehood.executor.admission.shell.rules import LineVerdict, TerminalRules
 from fumehood.executor.call import Call, Place
 from fumehood.executor.policy.document import GlobalRules, Mode
-from fumehood.executor.result import Finding
+from fumehood.executor.result import Alert, Finding
+from fumehood.executor.shell_state import ShellState
 from fumehood.executor.tools import templates
 from fumehood.executor.tools.registry import Registry
 from fumehood.executor.tools.tool import Command, Tool
@@ -63,7 +64,9 @@ def judge(call: Call, rules: Rules, look: Callable[[str], Place]) -> list[Findin
         for _, path in paths[:_MAX_PATHS]
         if isinstance(path, str) and not _unusable(path, rules)
     }
-    line = _judge_line(tool, call.arguments, rules)
+    if call.carried and call.persistent:
+        call.state = call.carried.states.get(tool.filesystem, call.state)
+    line = _judge_line(tool, call.arguments, call.state, rules)
     existing = [path for path, place in call.places.items() if place.location.kind == "file"]
     call.replaces_file = tool.overwrites and (bool(existing) or rules.overwrite == "allow")
     # Staged writes land on a copy, so there is nothing to approve beforehand.
@@ -74,6 +77,8 @@ def judge(call: Call, rules: Rules, look: Callable[[str], Place]) -> list[Findin
     else:
         call.risk_level = tool.risk_level
         call.approval_reason, rule = _need_for_approval(call, tool, line, is_staged)
+    if tool.shell_argument and call.persistent:
+        _withhold_variables(call, rule == "session.allow_commands", rules.terminal)
     offset = call.arguments.get(tool.offset_argument or "")
     first_line = offset if isinstance(offset, int) else 1
     reply_to = call.result._reply_to._replace(advice=tool.advice, first_line=first_line)
@@ -91,6 +96,18 @@ def judge(call: Call, rules: Rules, look: Callable[[str], Place]) -> list[Findin
         for layer in layers
         for finding in islice(layer, _MAX_FINDINGS_A_LAYER)
     ]
+
+
+def _withhold_variables(call: Call, is_by_name: bool, terminal: TerminalRules) -> None:
+    """The rules judged the line's words, so no earlier call may decide what those run."""
+    carried, call.runs_unasked_by_name = call.state, is_by_name
+    call.state = carried.without(
+        lambda name: name != "OLDPWD" and (is_by_name or terminal.withholds(name))
+    )
+    if names := shorten(", ".join(sorted(carried.variables.keys() - call.state.variables)), 500):
+        why = "runs without approval" if is_by_name else "must keep to the terminal's rules"
+        message = f"The line {why}, so it did not get these variables from earlier calls: {names}."
+        call.warn(Alert("variables_withheld", None, message))
 
 
 def _with_rule(finding: Finding, tool: str) -> Finding:
@@ -122,13 +139,18 @@ def _need_for_approval(
     return None, "session.mode"
 
 
-def _judge_line(tool: Tool, arguments: Mapping[str, Any], rules: Rules) -> LineVerdict:
+def _judge_line(
+    tool: Tool, arguments: Mapping[str, Any], state: ShellState, rules: Rules
+) -> LineVerdict:
     if (name := tool.shell_argument) is None:
         return LineVerdict([])
     line = arguments.get(name)
     if problem := templates.unfit_for_argv(line) if isinstance(line, str) else "must be a string":
         return LineVerdict([Finding("rules", "invalid_argument", f"{name} {problem}")])
-    return (rules.terminal.judge_for_cmd if rules.windows else rules.terminal.judge)(str(line))
+    if rules.windows:
+        return rules.terminal.judge_for_cmd(str(line))
+    chosen = [name for name, value in state.variables.items() if not (value or "").isdecimal()]
+    return rules.terminal.judge(str(line), [*chosen, *["PWD", "DIRSTACK"] * bool(state.folder)])
 
 
 def _unused(tool: Tool, arguments: Mapping[str, Any]) -> Iterator[Finding]:
@@ -149,7 +171,7 @@ def _permission(tool: Tool, mode: Mode | None, rules: Rules) -> Iterator[Finding
         yield Finding("permission", "tool_not_allowed", message)
     if tool.risk_level == "forbidden":
         yield Finding("permission", "forbidden_tool", f"{tool.name} is forbidden by the policy")
-    if mode == "read-only" and (tool.writes or tool.shell_argument):
+    if mode == "read-only" and (tool.writes or tool.lasts):
         message = f"{tool.name} is not a reading tool, and this session is read-only"
         yield Finding("permission", "read_only_mode", message)
 

@@ -4,6 +4,7 @@ import re
 
 # In base64. Providers refuse a larger picture.
 IMAGE_ROOM = 5_000_000
+MAX_IMAGES = 8
 MEDIA_TYPES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
     "image/jpeg": rb"\xff\xd8\xff",

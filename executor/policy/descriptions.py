@@ -2,10 +2,19 @@
 
 from collections.abc import Iterator
 
-from fumehood.executor.policy.document import Document, Mode
+from fumehood.executor.policy.document import Document, Mode, Session
 from fumehood.executor.policy.sandbox import limits_of
 from fumehood.executor.tools.builtins import BUILTINS
 from fumehood.executor.tools.tool import Tool
+
+_LASTING_SHELL = (
+    "The working folder, exported variables and /tmp last between calls; functions and aliases do "
+    "not. End a command with & to leave it running: the result names its process and the file that "
+    "takes its output. The file tools always start from the workspace, and cannot see /tmp."
+)
+_LASTING_PYTHON = (
+    "Names last between calls. The working folder, variables and /tmp are the terminal's."
+)
 
 
 def described(tool: Tool, *, document: Document, mode: Mode | None, is_confined: bool) -> str:
@@ -13,21 +22,34 @@ def described(tool: Tool, *, document: Document, mode: Mode | None, is_confined:
     builtin = BUILTINS.get(tool.name)
     if builtin is None or tool.description != builtin.description:
         return tool.description
-    facts = [*_terminal(tool, document, is_confined)] if tool.shell_argument else []
+    facts = [*_sandbox(tool, document, is_confined)] if tool.lasts else []
+    facts += _terminal(document.session) if tool.shell_argument else []
     return " ".join([tool.description, *facts, *_approval(tool, document, mode)])
 
 
-def _terminal(tool: Tool, document: Document, is_confined: bool) -> Iterator[str]:
+def _sandbox(tool: Tool, document: Document, is_confined: bool) -> Iterator[str]:
     session, sandbox = document.session, document.sandbox
-    yield "Each call has a new shell, home and /tmp, and its background jobs end with it."
+    if session.persistent:
+        yield _LASTING_SHELL if tool.shell_argument else _LASTING_PYTHON
+    else:
+        program = "shell" if tool.shell_argument else "Python"
+        yield f"Each call has a new {program}, home and /tmp, and its background jobs end with it."
     if is_confined:
-        yield "There is no network."
+        yield (
+            "There is no network"
+            + ", except for servers that you start here" * session.persistent
+            + "."
+        )
         if tool.filesystem == "write":
             places = ["the workspace", *sandbox.write, *["~/.cache"] * sandbox.cache]
-            yield f"Files last only in {', '.join(places)}."
+            when = "After this session, files" if session.persistent else "Files"
+            yield f"{when} last only in {', '.join(places)}."
         else:
             yield "It cannot change the workspace."
     yield f"The time limit is {limits_of(sandbox, streaming=False).seconds:g} seconds."
+
+
+def _terminal(session: Session) -> Iterator[str]:
     if session.programs is not None:
         yield f"The only programs are: {', '.join(session.programs) or 'none'}."
     if session.deny_commands:
@@ -38,7 +60,7 @@ def _terminal(tool: Tool, document: Document, is_confined: bool) -> Iterator[str
 
 def _approval(tool: Tool, document: Document, mode: Mode | None) -> Iterator[str]:
     session = document.session
-    if mode == "read-only" and (tool.writes or tool.shell_argument):
+    if mode == "read-only" and (tool.writes or tool.lasts):
         yield "It is refused for now, since the mode is read-only."
     elif tool.risk_level == "high":
         yield "A person must approve each call."

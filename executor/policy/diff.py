@@ -25,7 +25,7 @@ from fumehood.executor.policy.schema_diff import (
 )
 from fumehood.executor.policy.sizes import parse_size
 from fumehood.executor.policy.tool_entries import registry_for
-from fumehood.executor.tools.tool import Builtin, Command, FileFunction, Tool
+from fumehood.executor.tools.tool import Builtin, Command, FileFunction, PythonCode, Tool
 from fumehood.profiles.environment import secret_variables
 
 _Rule = Callable[[str, Any, Any], Iterable[Difference]]
@@ -92,7 +92,7 @@ def _summary(tool: Tool | None) -> dict[str, object] | None:
 
 
 def _code(tool: Tool) -> dict[str, object]:
-    if tool.shell_argument or isinstance(tool.implementation, Builtin):
+    if tool.shell_argument or isinstance(tool.implementation, Builtin | PythonCode):
         return {"builtin": True}
     match tool.implementation:
         case Command(template):
@@ -190,6 +190,7 @@ _RULES: dict[str, _Rule] = {
     "session.allow_commands": _allowing,
     "session.overwrite": partial(_ordered, [("ask", "allow")]),
     "session.max_reply": ceiling,
+    "session.persistent": partial(_ordered, [(False, True)]),
     "session.rate_limits": _rate_limits,
     "sandbox.read": _allowing,
     "sandbox.write": _allowing,

@@ -39,6 +39,7 @@ class Session(_Table):
     require_kernel: bool = False
     effects: bool = True
     max_reply: int | str | None = None
+    persistent: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

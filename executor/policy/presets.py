@@ -6,7 +6,15 @@ _NOTES = ("create_note", "read_note", "append_checklist", "list_files", "calc")
 _READING = ("read_file", "read_note", "list_files", "search_docs", "calc")
 _ANALYSIS = (*_READING, "run_terminal")
 _CODING = (*_ANALYSIS, "write_file", "create_note", "append_checklist")
-_AGENT = ("read_file", "edit_file", "write_file", "find_files", "grep", "run_terminal")
+_AGENT = (
+    "read_file",
+    "edit_file",
+    "write_file",
+    "find_files",
+    "grep",
+    "run_terminal",
+    "run_python",
+)
 # Programs that read and print, and are not interpreters.
 _BATCH_PROGRAMS = (
     *("basename", "cat", "cut", "diff", "dirname", "du", "echo", "find", "grep", "head", "ls"),
@@ -23,7 +31,9 @@ PRESETS = {
     ),
     "coding": Document(session=Session(mode="confirm", tools=_CODING)),
     "agent": Document(
-        session=Session(mode="auto", tools=_AGENT, overwrite="allow", max_reply="30KB"),
+        session=Session(
+            mode="auto", tools=_AGENT, overwrite="allow", max_reply="30KB", persistent=True
+        ),
         sandbox=Sandbox(cache=True, timeout=300),
     ),
 }

@@ -23,8 +23,8 @@ STARTER = r"""# A fumehood policy. As it stands, a model can read the workspace 
 mode = "read-only"
 
 # The tools that a model may call. Without this key: those defined under [[tools]] below.
-# The other built-ins are find_files, grep, edit_file, write_file, create_note, append_checklist
-# and run_terminal.
+# The other built-ins are find_files, grep, edit_file, write_file, create_note, append_checklist,
+# run_terminal and run_python.
 tools = ["read_file", "read_note", "list_files", "search_docs", "calc"]
 
 # Rules for run_terminal. They are guardrails; the sandbox is the boundary.
@@ -41,6 +41,8 @@ tools = ["read_file", "read_note", "list_files", "search_docs", "calc"]
 #overwrite = "allow"
 # The largest reply to a model. It keeps an output's start and end. Default: no limit.
 #max_reply = "30KB"
+# Keep one sandbox for run_terminal and run_python, with its folder, variables and jobs. Linux only.
+#persistent = true
 
 # At most this many calls of a tool in this many seconds. Default: no limit.
 #rate_limits = { calc = { calls = 10, seconds = 60 } }

@@ -16,7 +16,7 @@ from fumehood.executor.call import INTERRUPTED, Call, new_id
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.recording.redaction import LOOKAHEAD, Redactor
 from fumehood.executor.recording.streams import for_reply
-from fumehood.executor.result import Alert, Result
+from fumehood.executor.result import Alert, Effect, Result
 from fumehood.profiles.job import Enforcement
 
 # Output can be a megabyte a call. The log keeps its start and its true size.
@@ -128,6 +128,11 @@ class Recorder:
         except AuditError as error:
             raise ConfigurationError(f"{name} could not be logged: {error}") from error
 
+    def background(self, effects: list[Effect], warnings: list[Alert]) -> None:
+        """Changes that belong to no call. Raises AuditError."""
+        seen = {"effects": [*map(vars, effects)], "warnings": [*map(vars, warnings)]}
+        self._write("change", new_id(), "background", "observed", {**seen, **self._where})
+
     def latest(self, call: Call) -> Record | None:
         return self._log.latest(call.key_digest, call.cancel)
 
@@ -154,7 +159,10 @@ class Recorder:
         """What the log keeps about a call beside its result."""
         proposal = call.proposal
         raw = {} if proposal.raw is None else {"raw": proposal.raw}
-        known = {"origin": call.origin, "arguments": proposal.arguments}
+        known: dict[str, Any] = {"origin": call.origin, "arguments": proposal.arguments}
+        if call.persistent:  # Names alone, as a variable is the usual place for a secret.
+            carried = {"folder": call.state.folder, "variables": sorted(call.state.exported)}
+            known |= {"persistent": True, "carried": carried}
         return {**known, **raw, **self._where, "mode": call.mode, **call.notes}
 
     def _clipped(self, fields: dict[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import stat
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 
 from fumehood.executor.call import Call
@@ -76,10 +76,15 @@ class Watch(contextlib.ExitStack):
         self._roots.append((root, lambda: (before, look())))
 
     def report(self, call: Call) -> None:
+        set_effects(call, self.effects())
+
+    def effects(self, known: Collection[str | None] = ()) -> list[Effect]:
         effects, budget = [], _MAX_HASHED_BYTES
         for root, compare in self._roots:
             before, after = compare()
             for path in differences(before, after):
+                if known and self._shown(root, path) in known:
+                    continue
                 old, new = (
                     None if stamp is None or stamp.is_folder else stamp
                     for stamp in (before.stamps.get(path), after.stamps.get(path))
@@ -92,7 +97,7 @@ class Watch(contextlib.ExitStack):
                         digest = nodes.sha256(root, path, largest)
                 if old or new:
                     effects.append(Effect.of(self._shown(root, path), bool(old), bool(new), digest))
-        set_effects(call, effects)
+        return effects
 
     def _shown(self, root: str, path: str) -> str:
         workspace = self._profile.workspace

@@ -32,7 +32,7 @@ _PARTIAL_TREE = "fumehood.profiles.linux.inside.partial_tree"
 
 
 def runs_git(job: Job) -> bool:
-    return job.module is None and bool(re.search(_GIT, " ".join(job.argv)))
+    return not job.wants_reply and bool(re.search(_GIT, " ".join(job.argv)))
 
 
 def may_stop_halfway(job: Job, profile: Profile) -> bool:
@@ -46,6 +46,13 @@ def may_stop_halfway(job: Job, profile: Profile) -> bool:
     index = git.read_regular(os.path.join(profile.workspace, ".git", "index"), _LARGEST_INDEX)
     # Version 4 does not spell its paths out.
     return index[4:8] == b"\0\0\0\4" or any(os.fsencode(name) in index for name in guarded)
+
+
+def is_git_alone(job: Job) -> bool:
+    """Whether the line needs nothing of a lasting sandbox, so that it can be staged in its own."""
+    line = job.argv[-1]
+    is_plain = not re.search(r"[;|<>$`\n&]|(?<!\w)~|/tmp|/run/", line.replace("&&", ""))
+    return is_plain and all(part.split()[:1] == ["git"] for part in line.split("&&"))
 
 
 def was_stopped(job: Job, outcome: Outcome) -> bool:

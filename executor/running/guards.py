@@ -7,6 +7,7 @@ import contextlib
 import functools
 import glob
 import os
+import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -38,6 +39,17 @@ MAX_GUARDED_PATHS = 1000
 # Each folder above a guard costs a mount, so a deeper guard is widened to its folder at this depth.
 _DEEPEST_GUARD = 32
 _MAX_ALERTS = 100
+_BASIS_SECONDS = 1
+
+
+class _Basis(NamedTuple):
+    """What guards were worked out from. While it stands, they need not be worked out again."""
+
+    version: int
+    # The files that count, and that the workspace's notices may not cover.
+    paths: list[str]
+    seen: dict[str, tuple[int, ...]]
+    expires: float
 
 
 class Guarded(NamedTuple):
@@ -51,10 +63,11 @@ class Guarded(NamedTuple):
     databases: list[str]
     # What the host runs or trusts in the writable places, as it stood before the call.
     watched: dict[str, tuple[int, ...]]
+    basis: _Basis | None
 
 
 class Guards:
-    """Finds the guarded paths of one workspace, afresh for each call."""
+    """Finds the guarded paths of one workspace."""
 
     def __init__(
         self, host: HostPaths, hide: Sequence[str], environment: Mapping[str, str]
@@ -93,14 +106,22 @@ class Guards:
         shown = [
             path for path in (workspace, *host.read) if path in read and within(path, workspace)
         ]
+        is_watched = shown and self.index.is_watching and not self._rules.absolute
+        is_watched = is_watched and all(within(path, workspace) for path in write)
+        version = self.index.version() if is_watched else None
         found = self._survey(write) if shown else Survey()
         if workspace in found.opaque:
             raise SandboxError(f"the workspace {workspace} cannot be listed; check its permissions")
         by_default = filter(self._is_hidden_by_default, found.hidden)
         names = set(found.hidden) - self._sparing.spared(by_default, ask_git)
+        # As the walk found them: a running tool could lock a folder just while we looked again.
         hidden = [
             path
-            for path in real_paths_within([*names, *found.opaque], host.untrusted)
+            for path in [
+                *(names - found.links),
+                *found.opaque,
+                *real_paths_within(names & found.links, host.untrusted),
+            ]
             if within_any(path, shown) or not within(path, workspace)
         ]
         hidden += filter(os.path.exists, _visible(host.audit_files, read))
@@ -113,15 +134,38 @@ class Guards:
         hidden, protected = self._fewest(hidden, protected)
         links = _links_to(names, hidden, write)
         watched = fingerprints([*trusted, *links, *self._startup_files(found)] if write else ())
-        return Guarded(hidden, protected, links, found.sockets, sorted(found.databases), watched)
+        basis = None
+        if version is not None:
+            outside = [path for path in trusted if not within(path, workspace)]
+            outside += [*git.places_above(workspace), *_visible(host.audit_files, read)]
+            paths = [*dict.fromkeys([*outside, *found.hidden, *watched])]
+            seen = fingerprints(path for path in paths if path not in watched) | watched
+            basis = _Basis(version, paths, seen, time.monotonic() + _BASIS_SECONDS)
+        databases = sorted(found.databases)
+        return Guarded(hidden, protected, links, found.sockets, databases, watched, basis)
 
-    def alerts(self, before: Guarded, write: Sequence[str], held: Sequence[str]) -> list[Alert]:
+    def is_current(self, guarded: Guarded) -> bool:
+        """Whether `find` would give the same again."""
+        return (
+            (basis := guarded.basis) is not None
+            and time.monotonic() < basis.expires
+            and self.index.version() == basis.version
+            and fingerprints(basis.paths) == basis.seen
+        )
+
+    def alerts(
+        self,
+        before: Guarded,
+        write: Sequence[str],
+        held: Sequence[str],
+        when: str = "during the call",
+    ) -> list[Alert]:
         """What changed among the things that the host runs or trusts, outside the `held` guards.
 
         A path that does not exist cannot be mounted over without creating it, so a new one cannot
         be prevented. In directory-only mode no change can.
         """
-        if not write:
+        if not write or self.is_current(before):
             return []
         found = self._survey(write)
         opaque = {path for path in found.opaque if not within_any(path, before.hidden)}
@@ -130,7 +174,7 @@ class Guards:
         changed = [path for path in now if now[path] != before.watched.get(path)]
         changed += [link for link in before.links if link not in now]
         return [
-            self._alert(path, existed=path in before.watched, opaque=path in opaque)
+            self._alert(path, when, existed=path in before.watched, opaque=path in opaque)
             for path in sorted(changed)
             if self._lies_in(path, write) and not within_any(path, held)
         ][:_MAX_ALERTS]
@@ -138,14 +182,14 @@ class Guards:
     def trusted_now(self) -> list[str]:
         return self._trusted(self._survey(self._host.writable))
 
-    def _alert(self, path: str, *, existed: bool, opaque: bool) -> Alert:
+    def _alert(self, path: str, when: str, *, existed: bool, opaque: bool) -> Alert:
         shown = relative_to(self._host.workspace, path) or path
         if opaque:
-            message = f"the call left {shown} impossible to list, so its contents are unchecked"
+            message = f"{shown} became impossible to list {when}, so its contents are unchecked"
             return Alert("unreadable_folder", shown, message)
         change = "changed" if existed else "created"
         message = (
-            f"{shown} was {change} during the call, and can make a program run code outside the "
+            f"{shown} was {change} {when}, and can make a program run code outside the "
             "sandbox; read it before you work here"
         )
         return Alert(f"trusted_path_{change}", shown, message)

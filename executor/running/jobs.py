@@ -9,32 +9,54 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fumehood.executor.call import Call
-from fumehood.executor.child.pictures import IMAGE_ROOM
+from fumehood.executor.child.pictures import IMAGE_ROOM, MAX_IMAGES
 from fumehood.executor.running.host_paths import HostPaths
 from fumehood.executor.tools import templates
 from fumehood.executor.tools.imports import preloadable
-from fumehood.executor.tools.tool import Builtin, Command, FileFunction, PickledFunction
+from fumehood.executor.tools.tool import Builtin, Command, FileFunction, PickledFunction, PythonCode
 from fumehood.profiles.interpreter import module_command, package_folders
 from fumehood.profiles.job import Job
-from fumehood.profiles.profile import Limits, within_any
+from fumehood.profiles.profile import MIB, Limits, within, within_any
 
 _WORKER = "fumehood.executor.child.worker"
 _BUILTINS = ("fumehood.executor.child.builtins", "fumehood.executor.child.arithmetic")
+_CELLS = tuple(package_folders(os.path.join("executor", "child", "python_cells.py")))
+_PYTHON = os.path.join("Scripts", "python.exe") if sys.platform == "win32" else "bin/python"
 _FUNCTIONS = "fumehood.executor.child.functions"
 
 
 def job_for(call: Call, host: HostPaths, limits: Limits) -> tuple[Job, tuple[str, ...]]:
     """The job, and the code that it must be able to read."""
     if call.command:
-        return call.command, ()
+        return call.command, lasting_code(call)
     assert call.tool is not None
     code = package_folders("audit", "executor", "workspace")
     request: dict[str, Any] = {"arguments": call.proposal.arguments}
+    seconds = call.arguments.get(call.tool.timeout_argument or "", math.inf)
     match implementation := call.tool.implementation:
         case Command(template):
             program, *arguments = templates.render(template, call.arguments)
-            seconds = call.arguments.get(call.tool.timeout_argument or "", math.inf)
-            return Job((host.programs.get(program, program), *arguments), seconds=seconds), ()
+            job = Job((host.programs.get(program, program), *arguments), seconds=seconds)
+            return job, lasting_code(call)
+        case PythonCode(argument):
+            request = {
+                "code": call.arguments[argument],
+                "folder": call.state.folder,
+                "variables": call.state.variables,
+                # JSON may need twelve bytes for one character.
+                "longest": (limits.kept_output or MIB) // 16,
+                "images": [IMAGE_ROOM, MAX_IMAGES],
+            }
+            python = (_python_for(call, host.workspace), "-u", "-X", "utf8")
+            job = Job(
+                (*python, *_CELLS, *["resident"] * call.persistent),
+                json.dumps(request).encode(),
+                wants_reply=True,
+                reply_margin=IMAGE_ROOM,
+                seconds=seconds,
+                resident=call.persistent,
+            )
+            return job, _CELLS
         case Builtin(method, imports, programs):
             resolved = {
                 key: call.places[path].location.relative
@@ -68,6 +90,21 @@ def job_for(call: Call, host: HostPaths, limits: Limits) -> tuple[Job, tuple[str
     request["imports"] = implementation.imports
     preload = (_FUNCTIONS, *preloadable(implementation.imports))
     return _worker_job(request, preload, with_packages=True), tuple(code)
+
+
+def lasting_code(call: Call) -> tuple[str, ...]:
+    """All that share a lasting sandbox need the same profile."""
+    return _CELLS if call.persistent else ()
+
+
+def _python_for(call: Call, workspace: str) -> str:
+    """Tools write these paths. They decide what runs in the sandbox, and never what it sees."""
+    activated = os.path.normpath(call.state.variables.get("VIRTUAL_ENV") or os.sep)
+    own = [os.path.join(workspace, name) for name in (".venv", "venv")]
+    for folder in [activated, *own] if within(activated, workspace) else own:
+        if os.path.lexists(python := os.path.join(folder, _PYTHON)):
+            return python
+    return os.path.abspath(sys.executable)
 
 
 def temporary_name(call: Call) -> str:

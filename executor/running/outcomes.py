@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from fumehood.executor.child.pictures import MEDIA_TYPES
+from fumehood.executor.child.pictures import MAX_IMAGES, MEDIA_TYPES
 from fumehood.executor.policy.sizes import format_size
 from fumehood.executor.recording.redaction import Redactor
 from fumehood.executor.recording.streams import end_of, for_reply, start_of
@@ -43,6 +43,8 @@ def result_fields(
         "usage": outcome.usage,
         "enforcement": outcome.enforcement,
         "cache": profile.cache is not None,
+        "persistent": profile.lasting and not job.piped,
+        "jobs": [] if job.piped else [*outcome.jobs],
         "error": outcome.start_error,
     }
     if job.wants_reply and not outcome.killed:
@@ -68,6 +70,7 @@ def _unguarded_fields(outcome: Outcome, profile: Profile) -> dict[str, Any]:
             "stdout": "",
             "stderr": "",
             "images": [],
+            "jobs": [],
             "_streams": {},
         }
         return {**withheld, "status": "killed", "error": f"{error} and its output is withheld"}
@@ -77,6 +80,8 @@ def _unguarded_fields(outcome: Outcome, profile: Profile) -> dict[str, Any]:
 def _reply_fields(outcome: Outcome, limits: Limits) -> dict[str, Any]:
     try:
         reply = json.loads(outcome.reply.kept.decode())
+        if isinstance(reply, dict):
+            reply.pop("changes", None)  # For the next call, and not for the result.
         # Written back out once, so that no NaN or lone surrogate reaches the log or the caller.
         json.dumps(reply, allow_nan=False, ensure_ascii=False).encode()
     except (ValueError, RecursionError):
@@ -93,17 +98,20 @@ def _reply_fields(outcome: Outcome, limits: Limits) -> dict[str, Any]:
         case {"value": value} if outcome.exit_code == 0 and measure(value)[1] <= _DEEPEST_VALUE:
             return {"value": value, "images": images}
         case {"error": str(error)}:
-            return {"status": "failed", "error": error}
+            return {"status": "failed", "error": error, "images": images}
     return {"status": "failed", "error": outcome.start_error or "the tool gave no usable reply"}
 
 
 def _images(reply: object) -> list[Image]:
     """They go outside the envelope, so they must have no room for words."""
-    match reply:
-        case {"images": [{"media_type": str(kind), "data": str(data)}]}:
-            if kind in MEDIA_TYPES and re.fullmatch("[A-Za-z0-9+/]+={0,2}", data):
-                return [Image(kind, data)]
-    return []
+    images = []
+    listed = reply.get("images") if isinstance(reply, dict) else None
+    for image in listed[:MAX_IMAGES] if isinstance(listed, list) else ():
+        match image:
+            case {"media_type": str(kind), "data": str(data)}:
+                if kind in MEDIA_TYPES and re.fullmatch("[A-Za-z0-9+/]+={0,2}", data):
+                    images.append(Image(kind, data))
+    return images
 
 
 def _limit_message(limit: str, limits: Limits) -> str:

@@ -1,9 +1,8 @@
 """Builds each call's profile from the tool's permissions and the workspace as it is now."""
 
-import contextlib
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from fumehood.executor.policy.document import Sandbox
@@ -36,6 +35,7 @@ class Planner:
         self._sandbox, self._backend = sandbox, backend
         self.environment = {**environment, "PATH": host.search_path}
         self._programs: Programs | None = None
+        self._latest: dict[tuple[object, ...], tuple[Profile, Guarded]] = {}
         self._bases: dict[tuple[object, ...], Profile] = {}
 
     def plan(
@@ -43,7 +43,7 @@ class Planner:
         filesystem: Filesystem,
         *,
         code: tuple[str, ...] = (),
-        files: Iterable[str] = (),
+        files: Collection[str] = (),
         ask_git: AskGit | None = None,
     ) -> tuple[Profile, Guarded]:
         """Raises SandboxError if the workspace cannot be guarded.
@@ -52,6 +52,9 @@ class Planner:
         """
         if not os.path.isdir(workspace := self.host.workspace):
             raise SandboxError(f"the workspace {workspace} no longer exists")
+        key, is_usual = (filesystem, code), not (files or ask_git)
+        if is_usual and (latest := self._latest.get(key)) and self.guards.is_current(latest[1]):
+            return latest
         base = self._base(filesystem, code)
         read = base.read
         if filesystem != "none" and (main := git.main_git_folder(workspace, base.untrusted)):
@@ -69,6 +72,8 @@ class Planner:
             sockets=_entries(guarded.sockets),
             home_files=self.home.files(guarded.hidden),
         )
+        if is_usual:
+            self._latest[key] = profile, guarded
         return profile, guarded
 
     def _base(self, filesystem: Filesystem, code: tuple[str, ...]) -> Profile:
@@ -115,6 +120,10 @@ class Planner:
 def _entries(paths: Iterable[str]) -> tuple[Entry, ...]:
     entries = []
     for path in paths:
-        with contextlib.suppress(FileNotFoundError):
+        try:
             entries.append(Entry.at(path))
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError as error:
+            raise SandboxError(f"{path} cannot be guarded: {error.strerror}") from None
     return tuple(entries)

@@ -7,7 +7,9 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 
+from fumehood.audit.database import AuditError
 from fumehood.executor.call import INTERRUPTED, Call
 from fumehood.executor.concurrency import MAX_AT_ONCE, turn
 from fumehood.executor.errors import ConfigurationError
@@ -18,11 +20,13 @@ from fumehood.executor.recording.redaction import LOOKAHEAD, Redactor
 from fumehood.executor.recording.streams import start_of
 from fumehood.executor.result import Alert
 from fumehood.executor.running import git_calls
+from fumehood.executor.running.background import Background
 from fumehood.executor.running.cache import Cache
 from fumehood.executor.running.databases import with_wal_files
 from fumehood.executor.running.effects import Watch, Writers, files_at_the_limit
 from fumehood.executor.running.guards import Guarded
-from fumehood.executor.running.jobs import job_for, temporary_name
+from fumehood.executor.running.jobs import job_for, lasting_code, temporary_name
+from fumehood.executor.running.lasting import Lasting
 from fumehood.executor.running.outcomes import result_fields
 from fumehood.executor.running.planner import Planner
 from fumehood.profiles.backend import Backend
@@ -31,6 +35,9 @@ from fumehood.profiles.job import Job, Outcome, SandboxError
 from fumehood.profiles.profile import Profile, within
 from fumehood.profiles.withheld import withheld_variables
 from fumehood.workspace.files import Folder
+from fumehood.workspace.paths import relative_to
+
+_NOT_PERSISTENT = "pass --no-persistent, or set persistent = false under [session]"
 
 
 @dataclass
@@ -48,15 +55,36 @@ class Runner:
     _slots: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(MAX_AT_ONCE))
     _writers: Writers = field(default_factory=Writers)
 
+    def __post_init__(self) -> None:
+        self.lasting = Lasting(
+            self.backend, self.planner.guards.index, lambda: self._background.tick()
+        )
+        self._background = Background(
+            self.planner, self.recorder, self.lasting.has_processes, self.session.effects
+        )
+
     def close(self) -> None:
+        self.lasting.close()
+        self._log_last_changes()
+        self._background.close()
         self.backend.close()
         self.planner.guards.index.close()
 
+    def end_lasting(self, reason: str | None = None) -> None:
+        self.lasting.end(reason)
+        self._log_last_changes()
+
+    def _log_last_changes(self) -> None:
+        with contextlib.suppress(SandboxError, AuditError):
+            if self._background.is_watching:
+                self._background.settle()
+
     @contextlib.contextmanager
     def turn(self, call: Call) -> Iterator[None]:
-        """Waits until few enough sandboxes are running."""
+        """Waits until few enough sandboxes are running. A server would keep its place for ever."""
         with contextlib.ExitStack() as held:
-            if not (call.is_rejected or held.enter_context(turn(self._slots, call.cancel))):
+            is_exempt = call.is_rejected or call.is_server
+            if not (is_exempt or held.enter_context(turn(self._slots, call.cancel))):
                 call.reject(INTERRUPTED)
             yield
 
@@ -67,16 +95,30 @@ class Runner:
             if call.filesystem in ("none", "read"):
                 self._read(call)
             else:
-                self._write(call, before_applying)
+                with self._background.writing(call):
+                    self._write(call, before_applying)
         except SandboxError as error:
             call.update(status="sandbox_error", error=str(error), effects=[])
+        self._background.tell(call)
         if self.session.scan and (patterns := scan(call.result._reply().tool_text())):
             message = f"the result holds text that reads like instructions ({', '.join(patterns)})"
             call.warn(Alert("instruction_like_text", None, message))
 
     def require_staging(self) -> None:
+        if self.session.persistent:
+            raise ConfigurationError(
+                "a dry run, a review or an undo gives each call a view of its own, which a "
+                f"persistent sandbox and its background jobs cannot share; {_NOT_PERSISTENT}"
+            )
         if problem := self._staging_problem():
             raise ConfigurationError(problem)
+
+    def require_lasting(self) -> None:
+        if not self.backend.can_last:
+            raise ConfigurationError(
+                "a persistent sandbox needs the Linux sandbox: elsewhere its guards cannot be kept "
+                f"up, and its processes cannot all be found and ended; {_NOT_PERSISTENT}"
+            )
 
     def _staging_problem(self) -> str | None:
         host, what = self.planner.host, "a dry run, a review or an undo"
@@ -92,28 +134,41 @@ class Runner:
 
     def _plan(self, call: Call) -> tuple[Job, Profile, Guarded]:
         job, code = job_for(call, self.planner.host, self.planner.limits)
+        job = replace(job, observe=self.explain, lookahead=LOOKAHEAD, cancel=call.cancel)
+        return job, *self._profile(call, job, code)
+
+    def _profile(self, call: Call, job: Job, code: tuple[str, ...]) -> tuple[Profile, Guarded]:
         appended = [
             each.location.real for each in call.places.values() if call.filesystem == "append"
         ]
         profile, guarded = self.planner.plan(
             call.filesystem, code=code, files=dict.fromkeys(appended)
         )
-        job = replace(job, observe=self.explain, lookahead=LOOKAHEAD, cancel=call.cancel)
         profile = profile.overridden(**call.overrides) if call.overrides else profile
+        # A server runs for long too, so it needs the guards that are added as files appear.
+        is_lasting = call.persistent or (call.is_server and self.backend.can_last)
+        changes: dict[str, Any] = {"lasting": is_lasting}
         if self.cache and call.uses_cache:
-            profile = replace(profile, cache=self.cache.made())
+            changes["cache"] = self.cache.made()
         if not job.on_terminal:
             # Nobody could type into an editor. This one accepts the message that git offers.
-            profile = replace(profile, env={"GIT_EDITOR": "true", **profile.env})
-        if self.backend.can_mount and git_calls.runs_git(job):
-            copies = git_calls.config_copies(profile, self.planner.host.read)
-            profile = replace(profile, copies=dict(copies))
-        return job, profile, guarded
+            changes["env"] = {"GIT_EDITOR": "true", **profile.env}
+        if (
+            self.backend.can_mount
+            and (call.persistent or git_calls.runs_git(job))
+            and not call.is_server
+        ):
+            changes["copies"] = dict(git_calls.config_copies(profile, self.planner.host.read))
+        return replace(profile, **changes), guarded
 
     def _read(self, call: Call) -> None:
         job, profile, guarded = self._plan(call)
         named = [place.location.real for place in call.places.values()]
-        if self.backend.can_mount and call.filesystem == "read" and not call.is_builtin:
+        if (
+            self.backend.can_mount
+            and call.filesystem == "read"
+            and not (call.is_builtin or profile.lasting)
+        ):
             # Nothing has run if this fails. Not every bubblewrap or file system takes an overlay.
             with (
                 contextlib.suppress(SandboxError),
@@ -136,22 +191,29 @@ class Runner:
         is_reviewed = call.mode == "review" and call.origin == "model"
         must_stage = call.result.dry_run or self.keep_undo or is_reviewed
         outcome = None
-        if must_stage or (git_calls.may_stop_halfway(job, profile) and not self._staging_problem()):
+        apart = (
+            _apart(call, job, profile)
+            if must_stage or git_calls.may_stop_halfway(job, profile)
+            else None
+        )
+        if apart and (must_stage or not self._staging_problem()):
             from fumehood.executor.running.staging import StagedCall
 
             staged = StagedCall(call, store, self.backend.can_mount, guards.trusted_now)
             # Unless the host asked for a stage, the call may go on without. Nothing has run.
             with contextlib.suppress(*[] if must_stage else [SandboxError]):
                 outcome = staged.run(
-                    profile,
-                    lambda view: self._execute(call, job, view),
+                    apart[1],
+                    lambda view: self._execute(call, apart[0], view),
                     functools.partial(before_applying, call),
                     is_reviewed=is_reviewed,
                     keep_undo=self.keep_undo,
                     is_half_done=functools.partial(git_calls.was_stopped, job),
                 )
         if outcome is None and self.session.effects:
-            with self._writers.writing(call), Watch(profile, guards.index) as watch:
+            # What a server changes meanwhile counts as a background job's changes do.
+            writing = contextlib.nullcontext() if call.is_server else self._writers.writing(call)
+            with writing, Watch(profile, guards.index) as watch:
                 outcome = self._execute(call, job, profile)
                 watch.report(call)
         outcome = outcome or self._execute(call, job, profile)
@@ -163,7 +225,7 @@ class Runner:
 
     def _execute(self, call: Call, job: Job, profile: Profile) -> Outcome:
         try:
-            outcome = self.backend.run(profile, job)
+            outcome = self._start_and_wait(call, job, profile)
             call.update(**result_fields(job, outcome, profile, self.redactor))
             if outcome.enforcement.level == "kernel":  # Or nothing was denied, whatever it says.
                 self._explain(call, job, profile, outcome)
@@ -178,6 +240,15 @@ class Runner:
         finally:
             if call.is_builtin and call.filesystem == "write" and call.result.status != "executed":
                 _remove_temporary_files(call, profile)
+
+    def _start_and_wait(self, call: Call, job: Job, profile: Profile) -> Outcome:
+        if not profile.lasting:
+            with self.backend.start(profile, job) as process:
+                call.on_start(process)
+                return process.wait()
+        self.planner.guards.index.watch_always()
+        code = lasting_code(call)
+        return self.lasting.run(call, job, profile, lambda: self._profile(call, job, code)[0])
 
     def _explain(self, call: Call, job: Job, profile: Profile, outcome: Outcome) -> None:
         denials = find_denials(profile, self.backend.scratch, job.argv, outcome)
@@ -197,6 +268,19 @@ class Runner:
                 "on Windows, WSL2 gives the Linux sandbox"
             )
         _announce_directory_only()
+
+
+def _apart(call: Call, job: Job, profile: Profile) -> tuple[Job, Profile] | None:
+    """The call in a sandbox of its own, as staging needs. None if it would miss the lasting one."""
+    if call.is_server:
+        return None
+    if not profile.lasting:
+        return job, profile
+    folder = relative_to(profile.workspace, call.state.folder or profile.workspace)
+    if folder is None or call.origin == "host" or not git_calls.is_git_alone(job):
+        return None
+    env = call.state.applied_to(profile.env)
+    return replace(job, folder=folder), replace(profile, lasting=False, env=env)
 
 
 def _remove_temporary_files(call: Call, profile: Profile) -> None:

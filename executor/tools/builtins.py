@@ -7,7 +7,7 @@ from typing import Any
 
 from fumehood.executor.child import arithmetic
 from fumehood.executor.result import Finding
-from fumehood.executor.tools.tool import Builtin, Command, Tool
+from fumehood.executor.tools.tool import Builtin, Command, PythonCode, Tool
 from fumehood.profiles.windows.command_line import cmd_argv
 
 if sys.platform == "win32":
@@ -27,6 +27,7 @@ _NOTE_NAME = {
 _PATH = {"type": "string", "description": "A path relative to the workspace"}
 _TEXT = {"type": "string"}
 _WORDS = {"type": "string", "minLength": 1}
+_SECONDS = {"type": "number", "exclusiveMinimum": 0, "description": "In seconds"}
 _GLOB = {
     "type": "string",
     "minLength": 1,
@@ -79,6 +80,12 @@ def _check_timeout(arguments: Mapping[str, Any]) -> Finding | None:
     if type(seconds) in (int, float) and seconds > 0:
         return None
     return Finding("content", "invalid_argument", "timeout must be a number of seconds above zero")
+
+
+def _check_code(arguments: Mapping[str, Any]) -> Finding | None:
+    if not isinstance(arguments.get("code"), str):
+        return Finding("content", "invalid_argument", "code must be a string")
+    return _check_timeout(arguments)
 
 
 _DECLARED = (
@@ -167,7 +174,7 @@ _DECLARED = (
         "run_terminal",
         _TERMINAL,
         {"cmd": _WORDS},
-        {"timeout": {"type": "number", "exclusiveMinimum": 0, "description": "In seconds"}},
+        {"timeout": _SECONDS},
         filesystem="write",
         risk_level="medium",
         implementation=Command((*_SHELL, "{cmd}")),
@@ -175,6 +182,21 @@ _DECLARED = (
         timeout_argument="timeout",
         check=_check_timeout,
         advice="To see them, filter the output, or send it to a file and read that.",
+        lasts=True,
+    ),
+    _builtin(
+        "run_python",
+        "Run Python code, in the workspace's .venv if it has one. It gives the value of the last "
+        "expression, and shows matplotlib figures. The code may use await.",
+        {"code": _WORDS},
+        {"timeout": _SECONDS},
+        filesystem="write",
+        risk_level="medium",
+        implementation=PythonCode("code"),
+        timeout_argument="timeout",
+        check=_check_code,
+        advice="To see them, print a smaller part.",
+        lasts=True,
     ),
 )
 BUILTINS = {tool.name: tool for tool in _DECLARED}

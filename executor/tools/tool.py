@@ -45,7 +45,13 @@ class PickledFunction(NamedTuple):
     imports: tuple[str, ...]
 
 
-Implementation = Builtin | Command | FileFunction | PickledFunction
+class PythonCode(NamedTuple):
+    """The model's own code, which this argument holds."""
+
+    argument: str
+
+
+Implementation = Builtin | Command | FileFunction | PickledFunction | PythonCode
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +76,8 @@ class Tool:
     approval_scope: Literal["arguments", "files"] = "arguments"
     # The argument that is a line for the shell, and so meets the terminal's rules.
     shell_argument: str | None = None
+    # It runs whatever the model writes, and in the lasting sandbox if the policy keeps one.
+    lasts: bool = False
     # The argument that shortens the call's time limit.
     timeout_argument: str | None = None
     # The argument that gives the number of its value's first line.

@@ -7,7 +7,7 @@ import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from fumehood.profiles.linux.system import CACHE, SCRATCH, SCRIPTS
+from fumehood.profiles.linux.system import CACHE, LASTING_SCRATCH, SCRATCH, SCRIPTS
 from fumehood.profiles.profile import Entry, Profile, cache_layers, outermost, within, within_any
 
 # Room above the scratch limit, so that passing the limit can be seen and named.
@@ -37,8 +37,9 @@ def bubblewrap_arguments(profile: Profile, host: Host, *, for_server: bool = Fal
     """The fork server is left able to make namespaces and a /proc, and closes both to each call."""
     arguments = ["--unshare-all", "--unshare-user", "--die-with-parent", "--new-session"]
     arguments += ["--as-pid-1", "--hostname", "fumehood", "--cap-drop", "ALL"]
-    if host.is_root or ((profile.pinned_links or profile.copies) and not for_server):
-        # For our own first process, which seals device nodes, mounts links and then drops them.
+    mounts_later = profile.pinned_links or profile.copies or profile.lasting
+    if host.is_root or (mounts_later and not for_server):
+        # For our own first process, which seals device nodes and mounts guards. No tool gets them.
         arguments += ["--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SETPCAP"]
         arguments += ["--cap-add", "CAP_SETFCAP"] if for_server else []
     if "--disable-userns" in host.flags and not for_server:
@@ -78,7 +79,9 @@ def scratch_size(profile: Profile) -> int:
 def private_scratch(profile: Profile) -> list[str]:
     """The scratch folders that the host has not replaced with a folder of its own."""
     granted = (profile.workspace, *profile.read, *profile.write, *kept_scratch(profile))
-    return [path for path in SCRATCH if path not in granted]
+    return [
+        path for path in (*SCRATCH, *[LASTING_SCRATCH] * profile.lasting) if path not in granted
+    ]
 
 
 def kept_scratch(profile: Profile) -> list[str]:

@@ -14,6 +14,7 @@ from fumehood.profiles import forks
 from fumehood.profiles.backend import Backend
 from fumehood.profiles.interpreter import module_command
 from fumehood.profiles.job import Enforcement, Job, SandboxError
+from fumehood.profiles.lasting import LastingSandbox
 from fumehood.profiles.linux import system
 from fumehood.profiles.linux.arguments import Host, bubblewrap_arguments, described
 from fumehood.profiles.linux.bwrap import Bwrap
@@ -54,7 +55,7 @@ class Bubblewrap(Backend):
 
     enforcement = Enforcement("bubblewrap", "kernel")
     scratch: tuple[str, ...] = system.SCRATCH
-    can_mount = True
+    can_mount = can_last = True
 
     def __init__(self) -> None:
         abi = kernel.landlock_abi()
@@ -84,6 +85,16 @@ class Bubblewrap(Backend):
         if "landlock-unix-sockets" in self._missing:
             profile = _with_sockets_hidden(profile)
         return self._start_fast(profile, job) or self._start_plain(profile, job)
+
+    def open_lasting(self, profile: Profile, job: Job) -> LastingSandbox:
+        from fumehood.profiles.linux.lasting import LastingBubblewrap
+
+        if "landlock-unix-sockets" in self._missing:
+            profile = _with_sockets_hidden(profile)
+        profile = dataclasses.replace(profile, copies={})  # They come with the first job.
+        setup = self._setup(profile, job, has_cgroup=self._can_make_cgroup(profile.limits))
+        cgroup = Cgroup.make(self.cgroup_parents, profile.limits)
+        return LastingBubblewrap(profile, setup, cgroup, self._missing)
 
     def _start_fast(self, profile: Profile, job: Job) -> Process | None:
         """None if nothing ran."""

@@ -7,6 +7,7 @@ import contextlib
 import itertools
 import os
 import re
+import threading
 from pathlib import Path
 from typing import NamedTuple
 
@@ -79,6 +80,7 @@ class Cgroup(contextlib.ExitStack):
         self._unified = parents.unified
         self.descriptors: list[int] = []
         self.breached: Limit | None = None
+        self._reading = threading.Lock()
         try:
             for folder in {self._memory, self._pids}:
                 folder.mkdir()
@@ -91,6 +93,7 @@ class Cgroup(contextlib.ExitStack):
                 "processes": (self._open(self._pids / "pids.events", os.O_RDONLY), b"max "),
                 "memory": (self._open(kills, os.O_RDONLY), b"oom_kill "),
             }
+            self.callback(self._stop_counting)
         except OSError:
             self.close()
             raise
@@ -104,10 +107,21 @@ class Cgroup(contextlib.ExitStack):
 
     def breach(self) -> Limit | None:
         """The limit at which the kernel has refused a fork or killed a process, if any."""
-        for limit, (events, name) in self._counters.items():
-            if os.pread(events, 4096, 0).partition(name)[2].split()[:1] not in ([], [b"0"]):
-                self.breached = self.breached or limit
+        reached = (limit for limit, count in self.breaches().items() if count)
+        self.breached = self.breached or next(reached, None)
         return self.breached
+
+    def breaches(self) -> dict[Limit, int]:
+        """How often it has done so. Nothing, once the cgroup is closed."""
+        with self._reading:
+            return {
+                limit: int((os.pread(events, 4096, 0).partition(name)[2].split() or [b"0"])[0])
+                for limit, (events, name) in self._counters.items()
+            }
+
+    def _stop_counting(self) -> None:
+        with self._reading:
+            self._counters = {}
 
     def _open(self, file: Path, flags: int) -> int:
         descriptor = os.open(file, flags)

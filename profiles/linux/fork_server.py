@@ -34,7 +34,7 @@ class ForkServer:
         missing: list[str],
     ) -> None:
         self._paths = mounted_host_paths(profile)
-        self._identities = _identities(self._paths)
+        self._identities = identities(self._paths)
         self._limits, self._new_cgroup, self._missing = profile.limits, new_cgroup, missing
         self._spares: deque[SandboxProcess] = deque()
         # Making and removing a cgroup costs as much as the rest of a short call.
@@ -59,7 +59,7 @@ class ForkServer:
 
     def is_current(self) -> bool:
         """A mount keeps showing the old file after the host has replaced it."""
-        return _identities(self._paths) == self._identities
+        return identities(self._paths) == self._identities
 
     def start(self, job: Job) -> SandboxProcess:
         with self._lock:
@@ -116,7 +116,7 @@ class ForkServer:
                 self._idle_cgroups.pop().close()
 
 
-def _identities(paths: Sequence[str]) -> list[tuple[int, int]] | None:
+def identities(paths: Sequence[str]) -> list[tuple[int, int]] | None:
     try:
         return [(status.st_dev, status.st_ino) for status in map(os.lstat, paths)]
     except OSError:

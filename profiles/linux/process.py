@@ -24,6 +24,14 @@ class NotStartedError(Exception):
     """The tool did not run, and none of its input was read."""
 
 
+def receive_with_sender(link: socket.socket) -> tuple[bytes, int]:
+    """With SO_PASSCRED, the kernel tells the number that the sender has out here."""
+    with contextlib.suppress(ConnectionError):
+        chunk, notes, _, _ = link.recvmsg(4096, socket.CMSG_SPACE(_CREDENTIALS.size))
+        return chunk, _CREDENTIALS.unpack(notes[0][2])[0] if chunk else 0
+    return b"", 0
+
+
 class SandboxProcess(PosixProcess):
     """A sandbox, which may be made well before `run` gives it its job."""
 
@@ -31,7 +39,6 @@ class SandboxProcess(PosixProcess):
         layers = ["bubblewrap", *(["cgroup"] if cgroup else ["rlimits", "psutil"])]
         super().__init__(limits, Enforcement("bubblewrap", "kernel", layers, missing))
         self.cgroup = cgroup
-        # The kernel then tells us the number that the sandbox's first process has out here.
         self.link.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         self.link.settimeout(START_SECONDS)
         self._pid = 0
@@ -57,17 +64,15 @@ class SandboxProcess(PosixProcess):
 
     def _await_first_process(self, job: Job, deadline: float) -> None:
         while not self._pid:
-            chunk, notes = b"", list[tuple[int, int, bytes]]()
+            chunk, sender = b"", 0
             if self._link_shows(select.POLLIN, 0.05):
-                with contextlib.suppress(ConnectionError):
-                    room = socket.CMSG_SPACE(_CREDENTIALS.size)
-                    chunk, notes, _, _ = self.link.recvmsg(4096, room)
+                chunk, sender = receive_with_sender(self.link)
             elif time.monotonic() < deadline and not job.cancel.is_set():
                 continue
             self.report.feed(chunk)
             if not chunk or self.report.error:
                 raise NotStartedError
-            self._pid = _CREDENTIALS.unpack(notes[0][2])[0]
+            self._pid = sender
 
     def _measure(self) -> Measurement:
         return measure_descendants(self._pid, self._limits.memory)

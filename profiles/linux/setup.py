@@ -1,5 +1,6 @@
 """Turns a profile into the message that tells a sandbox how to confine its tool."""
 
+import hashlib
 import math
 import os
 import re
@@ -7,28 +8,30 @@ import resource
 
 from fumehood.profiles.job import Job
 from fumehood.profiles.linux import seccomp
-from fumehood.profiles.linux.arguments import kept_scratch, private_scratch, scratch_size
-from fumehood.profiles.linux.inside.messages import Setup
-from fumehood.profiles.linux.system import HOME, SCRIPTS, USER, private_proc_files
-from fumehood.profiles.profile import Limits, Profile
+from fumehood.profiles.linux.arguments import (
+    kept_scratch,
+    pinned_folders,
+    private_scratch,
+    scratch_size,
+)
+from fumehood.profiles.linux.inside.messages import Guards, Setup
+from fumehood.profiles.linux.system import HOME, LOGS, SCRIPTS, USER, private_proc_files
+from fumehood.profiles.profile import Limits, Profile, outermost
 from fumehood.profiles.rlimits import file_and_cpu_rlimits
 
 
 def build_setup(
     profile: Profile, job: Job, *, terminal: bool, has_cgroup: bool, landlock_abi: int
 ) -> Setup:
-    env = {"HOME": HOME, "TMPDIR": "/tmp", "USER": USER, "PWD": profile.workspace, **profile.env}
     scratch = private_scratch(profile)
     home_files = profile.home_files if HOME in scratch else {}
     copies = {path: f".copy-{n}" for n, path in enumerate(profile.copies) if HOME in scratch}
     home_files = {**home_files, **{name: profile.copies[path] for path, name in copies.items()}}
-    if profile.scripts:
-        env["PATH"] = f"{SCRIPTS}:{env['PATH']}"
     folders = {name[:end] for name in home_files for end in range(len(name)) if name[end] == "/"}
     bound = (*profile.protected, *profile.write_files)
     return Setup(
         workspace=profile.workspace,
-        env={os.fsencode(name): os.fsencode(value) for name, value in env.items()},
+        env={os.fsencode(name): os.fsencode(value) for name, value in environment(profile).items()},
         terminal=terminal,
         home_folders=[f"{HOME}/{name}" for name in sorted(folders)],
         home_files={f"{HOME}/{name}": os.fsencode(text) for name, text in home_files.items()},
@@ -50,7 +53,9 @@ def build_setup(
         denylist=seccomp.denylist(),
         observer=seccomp.observing_filter() if job.observe else None,
         seccomp_call=seccomp.call_number("seccomp"),
-        rlimits=_rlimits(profile.limits, cap_processes=not has_cgroup, observed=job.observe),
+        rlimits=_rlimits(
+            profile.limits, cap_processes=not has_cgroup, threads=1 + job.observe + profile.lasting
+        ),
         scratch=scratch,
         scratch_limit=profile.limits.scratch,
         seconds=profile.limits.seconds or math.inf,
@@ -58,15 +63,42 @@ def build_setup(
         scratch_size=scratch_size(profile),
         private_proc_files=private_proc_files(),
         preload=job.preload,
+        writable_roots=[path for path in outermost(profile.write) if os.path.isdir(path)],
+        home=HOME,
+        logs=LOGS,
     )
 
 
-def _rlimits(limits: Limits, *, cap_processes: bool, observed: bool) -> list[tuple[int, int, int]]:
+def environment(profile: Profile) -> dict[str, str]:
+    env = {"HOME": HOME, "TMPDIR": "/tmp", "USER": USER, "PWD": profile.workspace, **profile.env}
+    if profile.scripts and "PATH" in env and SCRIPTS not in env["PATH"].split(":"):
+        env["PATH"] = f"{SCRIPTS}:{env['PATH']}"
+    return env
+
+
+def build_guards(profile: Profile) -> Guards:
+    # Named by path, as a mount keeps leading to the same copy while others come and go.
+    digests = {path: hashlib.sha256(os.fsencode(path)).hexdigest() for path in profile.copies}
+    names = {path: f".copy-{digest[:16]}" for path, digest in digests.items()}
+    files = {**profile.home_files, **{names[path]: text for path, text in profile.copies.items()}}
+    return Guards(
+        mounts={
+            **{entry.path: "protect" for entry in profile.protected},
+            **dict.fromkeys(profile.pinned_links, "link"),
+            **{entry.path: "hide" for entry in profile.hidden},
+        },
+        pins=pinned_folders(profile),
+        copies={path: f"{HOME}/{name}" for path, name in names.items()},
+        home_files={name: os.fsencode(text) for name, text in files.items()},
+    )
+
+
+def _rlimits(limits: Limits, *, cap_processes: bool, threads: int) -> list[tuple[int, int, int]]:
     # 1, unlike 0, also stops a dump from being piped to a handler on the host.
     chosen = [(resource.RLIMIT_CORE, 1, 1), *file_and_cpu_rlimits(limits)]
     # Before Linux 5.14 this limit counts the user's processes outside the sandbox too.
     if cap_processes and [*map(int, re.findall(r"\d+", os.uname().release)[:2])] >= [5, 14]:
         # Our own threads, and one more, so that passing the limit can be seen and named.
-        tasks = limits.processes + (2 if observed else 1) + 1
+        tasks = limits.processes + threads + 1
         chosen.append((resource.RLIMIT_NPROC, tasks, tasks))
     return chosen

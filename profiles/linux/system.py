@@ -7,6 +7,10 @@ HOME = "/run/home"
 CACHE = f"{HOME}/.cache"
 SCRIPTS = "/run/scripts"
 SCRATCH = ("/tmp", "/dev/shm", HOME)
+# Programs that keep a server's files expect this folder to last.
+LASTING_SCRATCH = "/var/tmp"
+# In the home of a lasting sandbox: the output of background jobs.
+LOGS = ".jobs"
 USER = "sandbox"
 
 _PROGRAMS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/gnu/store")

@@ -2,6 +2,7 @@
 
 import re
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fumehood.executor.admission.shell import git
@@ -46,7 +47,15 @@ class Analysis:
     is_plain: bool = False
 
 
-def analyse(line: str) -> Analysis:
+def runs_code(variable: str) -> bool:
+    return bool(_RUNS_CODE.fullmatch(variable) or _HOLDS_COMMAND.fullmatch(variable))
+
+
+def finds_programs(variable: str) -> bool:
+    return bool(_FINDS_PROGRAMS.fullmatch(variable))
+
+
+def analyse(line: str, carried: Iterable[str] = ()) -> Analysis:
     if HOLE in line:
         return Analysis([], set(), ["the line holds a NUL character"], [])
     facts = Facts()
@@ -55,11 +64,11 @@ def analyse(line: str) -> Analysis:
     doubts = [
         *facts.doubts,
         *(f"setting {quoted(name)} can run code" for name in filter(_RUNS_CODE.fullmatch, names)),
-        *facts.broken_trust(),
+        *facts.broken_trust(carried),
     ]
     sets_variables = set(names) - {"PWD", "OLDPWD", "DIRSTACK"}  # `cd` sets these.
     is_plain = not (doubts or sets_variables or facts.functions or facts.substitutes_or_opens)
-    search_variables = [*filter(_FINDS_PROGRAMS.fullmatch, names)]
+    search_variables = [*filter(finds_programs, names)]
     return Analysis(commands, facts.functions, doubts, search_variables, is_plain)
 
 

@@ -1,6 +1,6 @@
 """What reading a line has found so far.
 
-Every call starts a new shell, so a variable holds the host's value unless the line sets it. That
+A variable holds the host's value unless the line sets it, or an earlier call has exported it. That
 is why `find $HOME` is beyond doubt while `x=-exec; find . $x rm {} +` is not.
 """
 
@@ -50,8 +50,12 @@ class Facts:
         if re.search(r"(?<![=!])=(?!=)|\+\+|--", word.text):
             self.assignments += [(name, Word("0", word.source)) for name in names]
 
-    def broken_trust(self) -> list[str]:
-        chosen = {PRODUCED, *(name for name, value in self.assignments if not value.numeric)}
+    def broken_trust(self, carried: Iterable[str]) -> list[str]:
+        chosen = {
+            PRODUCED,
+            *carried,
+            *(name for name, value in self.assignments if not value.numeric),
+        }
         return [
             doubt
             for name, doubt in self._trusted.items()

@@ -59,12 +59,21 @@ class TerminalRules:
             return None
         return [*(self._programs or ()), *(self._allowed.programs if self._allowed else ())]
 
-    def judge(self, line: str) -> LineVerdict:
+    def withholds(self, variable: str) -> bool:
+        """Whether a value from an earlier call could get round the rules, unseen in the line."""
+        if self._programs is None and not (self._patterns or self._commands):
+            return False
+        from fumehood.executor.admission.shell.analysis import finds_programs, runs_code
+
+        return runs_code(variable) or (self._programs is not None and finds_programs(variable))
+
+    def judge(self, line: str, carried: Iterable[str] = ()) -> LineVerdict:
+        """`carried` names the variables that earlier calls have set."""
         if self._programs is None and not (self._patterns or self._commands or self._allowed):
             return LineVerdict([])
         from fumehood.executor.admission.shell.analysis import analyse
 
-        analysis = analyse(line)
+        analysis = analyse(line, carried)
         # Each command without its quotes too, so that `c'url'` is no way round.
         unquoted = (" ".join(word.text for word in command) for command in analysis.commands)
         findings = [

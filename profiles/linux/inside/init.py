@@ -64,7 +64,7 @@ def supervise(setup: "Setup", link: _socket.socket, cgroups: list[int]) -> "NoRe
         launch.report(link, "ready")
         kernel.set_dumpable(False)  # Closes our memory and descriptors to the tool.
         _write_home(setup)
-        wakeups = _listen_for_children()
+        wakeups = listen_for_children()
         guards = _identities(setup)  # The tool's process then confirms that these are right.
         # Its far end closes as the tool starts, which starts our clock.
         near, far = _socket.socketpair()
@@ -80,12 +80,12 @@ def supervise(setup: "Setup", link: _socket.socket, cgroups: list[int]) -> "NoRe
         launch.fail(link, error)
 
     status = _wait(tool, setup, link, wakeups, near.fileno(), guards)
-    tasks, scratch = _count_tasks() if status else 0, _scratch_used(setup)
-    _kill_everything()
+    tasks, scratch = _count_tasks() if status else 0, scratch_used(setup)
+    kill_everything()
     for path in _unguarded(setup, guards)[:1]:
         launch.report(link, "unguarded", os.fsencode(path).hex())
     for path, copy in setup["copies"].items():
-        if (content := _read_copy(copy)) not in (None, setup["home_files"][copy]):
+        if (content := read_copy(copy)) not in (None, setup["home_files"][copy]):
             launch.report(link, "copy", os.fsencode(path).hex(), (content or b"").hex())
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     cpu_seconds, memory = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
@@ -103,15 +103,17 @@ def _write_home(setup: "Setup") -> None:
         os.close(file)
 
 
-def _read_copy(path: str) -> bytes | None:
+def read_copy(path: str) -> bytes | None:
     """The tool may have left anything there. We can read more than it, so we follow no link."""
+    flags = os.O_NOFOLLOW | os.O_NONBLOCK
     try:
-        return os.read(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), _LARGEST_COPY)
+        with open(path, "rb", 0, opener=lambda name, usual: os.open(name, usual | flags)) as file:
+            return file.read(min(os.fstat(file.fileno()).st_size, _LARGEST_COPY))
     except OSError:
         return None
 
 
-def _listen_for_children() -> int:
+def listen_for_children() -> int:
     # Process 1 receives only the signals that it handles, so the tool cannot interrupt it.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -150,7 +152,7 @@ def _wait(
         if deadline is not None and time.monotonic() > deadline:
             launch.report(link, "late")
             return -int(signal.SIGKILL)
-        if link.fileno() in ready or _scratch_used(setup) > setup["scratch_limit"]:
+        if link.fileno() in ready or scratch_used(setup) > setup["scratch_limit"]:
             return -int(signal.SIGKILL)
         if wakeups in ready:
             os.read(wakeups, 4096)
@@ -181,7 +183,7 @@ def _unguarded(setup: "Setup", before: list[object]) -> list[str]:
     return [path for path, old, new in pairs if new not in (old, _EACCES)]
 
 
-def _scratch_used(setup: "Setup") -> int:
+def scratch_used(setup: "Setup") -> int:
     return sum(
         (disk.f_blocks - disk.f_bfree) * disk.f_frsize
         + (disk.f_files - disk.f_ffree) * _BYTES_PER_INODE
@@ -194,7 +196,7 @@ def _count_tasks() -> int:
     return sum(name.isdigit() for name in os.listdir("/proc")) - 1
 
 
-def _kill_everything() -> None:
+def kill_everything() -> None:
     if os.getpid() != 1:
         return  # Anywhere else, -1 would mean every process of the user's.
     try:

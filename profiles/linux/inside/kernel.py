@@ -20,6 +20,10 @@ _SIGCHLD = 17
 _MFD_CLOEXEC = 1
 _MS_RDONLY, _MS_NOSUID, _MS_NODEV, _MS_NOEXEC = 1, 2, 4, 8
 _MS_REMOUNT, _MS_BIND, _MS_REC = 0x20, 0x1000, 0x4000
+# The calls that Linux 5 added have the same numbers on every architecture.
+_OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
+_AT_EMPTY_PATH, _AT_RECURSIVE, _OPEN_TREE_CLONE, _BOTH_PATHS_EMPTY = 0x1000, 0x8000, 1, 0x44
+_STATX_ATTR_MOUNT_ROOT = 0x2000
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 _SECCOMP_SET_MODE_FILTER, _SECCOMP_FILTER_FLAG_NEW_LISTENER = 1, 8
 _BPF_INSTRUCTION_SIZE = 8
@@ -96,13 +100,18 @@ def _mount(
     _call("mount", *names, flags, options.encode() or None)
 
 
+def own_mounts() -> None:
+    """bubblewrap's mounts may belong to an outer user namespace, where we can add none."""
+    _call("unshare", _CLONE_NEWNS)
+
+
 def seal_devices() -> bool:
     """Remount the device nodes read-only: they stay usable, but their owner cannot chmod them.
 
     They are the host's own nodes, and bubblewrap cannot do this without disabling them.
     """
     try:
-        _call("unshare", _CLONE_NEWNS)
+        own_mounts()
         for name in ("full", "null", "random", "tty", "urandom", "zero"):
             kept = os.statvfs(f"/dev/{name}").f_flag & (_MS_NOSUID | _MS_NOEXEC)
             _mount(None, f"/dev/{name}", None, _MS_REMOUNT | _MS_BIND | _MS_RDONLY | kept)
@@ -115,7 +124,7 @@ def mount_links(links: list[tuple[str, str, int | None]], *, owns_mounts: bool) 
     """Mount each (link, on this path, which has this inode). bubblewrap would follow the link."""
     try:
         if not owns_mounts:
-            _call("unshare", _CLONE_NEWNS)
+            own_mounts()
         for link, path, inode in links:
             source, target = (os.open(each, os.O_PATH | os.O_NOFOLLOW) for each in (link, path))
             if inode not in (None, os.fstat(target).st_ino):
@@ -145,6 +154,33 @@ def unmount_if_mounted(path: str) -> None:
 def bind(source: str, target: str) -> None:
     """The copy keeps each mount's flags, read-only among them."""
     _mount(source, target, None, _MS_BIND | _MS_REC)
+
+
+def cover(target: int, source: int) -> None:
+    """Mount a read-only view of one descriptor's file on another's. It is never writable first."""
+    flags = _OPEN_TREE_CLONE | os.O_CLOEXEC | _AT_EMPTY_PATH | _AT_RECURSIVE
+    view = _call("syscall", _OPEN_TREE, source, b"", flags)
+    try:
+        make_read_only(view)
+        _call("syscall", _MOVE_MOUNT, view, b"", target, b"", _BOTH_PATHS_EMPTY)
+    finally:
+        os.close(view)
+
+
+def make_read_only(mount: int) -> None:
+    wanted = (ctypes.c_uint64 * 4)(_MS_RDONLY | _MS_NOSUID | _MS_NODEV)  # A `mount_attr`.
+    _call("syscall", _MOUNT_SETATTR, mount, b"", _AT_EMPTY_PATH, wanted, ctypes.sizeof(wanted))
+
+
+def mask_folder(folder: int) -> None:
+    flags = _MS_RDONLY | _MS_NOSUID | _MS_NODEV
+    _mount("tmpfs", f"/proc/self/fd/{folder}", "tmpfs", flags, "mode=0000")
+
+
+def is_mount_point(descriptor: int) -> bool:
+    status = (ctypes.c_uint64 * 32)()  # A `statx`, whose second word holds the attributes.
+    _call("statx", descriptor, b"", _AT_EMPTY_PATH, 0, status)
+    return bool(status[1] & _STATX_ATTR_MOUNT_ROOT)
 
 
 def mount_tmpfs(path: str, size: int) -> None:

@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
-    from fumehood.profiles.linux.inside.messages import Setup, StartRequest
+    from fumehood.profiles.linux.inside.messages import CallRequest, Setup, StartRequest
 
 # Above the tool's own, so that handing those out overwrites nothing.
 _FIRST_SPARE_DESCRIPTOR = 10
@@ -38,21 +38,15 @@ def become_tool(
     """What does not depend on the request comes first, so that it can be done ahead of time."""
     try:
         link, to_init = _moved_aside(link), _moved_aside(to_init)
-        _prepare(setup, cgroups)
+        _prepare(setup["rlimits"], cgroups)
+        kernel.set_dumpable(True)
+        os.chdir(setup["workspace"])
         # Landlock has to be told about a terminal, so with one the request cannot wait.
         request = _take_request(link, terminal=True) if setup["terminal"] else None
-        _confine(setup, link)
+        confine(setup, link)
         request = request or _take_request(link, terminal=False)
-        _confirm_mounts(setup)
-        if request["folder"]:
-            os.chdir(request["folder"])
-            setup["env"][b"PWD"] = os.getcwdb()
-        if setup["observer"]:
-            from fumehood.profiles.linux.inside import observer
-
-            observer.submit(setup, to_init)
-        to_init.close()
-        report(link, "started")
+        confirm_mounts(setup)
+        _begin(setup, request["folder"], setup["env"], link, to_init)
     except EOFError:
         os._exit(0)
     except Exception as error:
@@ -67,6 +61,57 @@ def become_tool(
         os._exit(1)
 
 
+def become_lasting_tool(
+    setup: "Setup",
+    request: "CallRequest",
+    link: _socket.socket,
+    cgroups: list[int],
+    streams: list[int],
+    to_init: _socket.socket,
+    rlimits: list[tuple[int, int, int]],
+) -> "NoReturn":
+    """It is confined already. But it holds its parent's descriptors, so those go first."""
+    try:
+        # A resident's CPU time adds up over its calls, so the supervisor measures it instead.
+        spared = resource.RLIMIT_CPU if request["resident"] else None
+        _prepare([each for each in (*setup["rlimits"], *rlimits) if each[0] != spared], cgroups)
+        _renumber([*streams, link.detach(), to_init.detach()])
+        os.closerange(len(streams) + 2, 1 << 20)
+        link, to_init = (_socket.socket(fileno=len(streams) + each) for each in (0, 1))
+        os.set_inheritable(link.fileno(), False)
+        os.chdir(setup["workspace"])
+        _begin(setup, request["folder"], request["env"], link, to_init)
+        _execute(request["argv"], request["env"], link)
+    except Exception as error:
+        fail(link, error)
+    finally:
+        os._exit(1)
+
+
+def _begin(
+    setup: "Setup",
+    folder: str,
+    env: dict[bytes, bytes],
+    link: _socket.socket,
+    to_init: _socket.socket,
+) -> None:
+    if folder:
+        os.chdir(folder)
+        env[b"PWD"] = os.getcwdb()
+    if setup["observer"]:
+        from fumehood.profiles.linux.inside import observer
+
+        observer.submit(setup, to_init)
+    to_init.close()
+    report(link, "started")
+
+
+def _renumber(descriptors: list[int]) -> None:
+    """They become 0, 1, 2 and so on."""
+    for target, source in enumerate([_spare(each) for each in descriptors]):
+        os.dup2(source, target)
+
+
 def _spare(descriptor: int) -> int:
     return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, _FIRST_SPARE_DESCRIPTOR)
 
@@ -77,13 +122,11 @@ def _moved_aside(low: _socket.socket) -> _socket.socket:
     return high
 
 
-def _prepare(setup: "Setup", cgroups: list[int]) -> None:
+def _prepare(rlimits: list[tuple[int, int, int]], cgroups: list[int]) -> None:
     os.setsid()
     for descriptor in cgroups:
         os.write(descriptor, b"0")
-    kernel.set_dumpable(True)
-    os.chdir(setup["workspace"])
-    for kind, soft, hard in setup["rlimits"]:
+    for kind, soft, hard in rlimits:
         inherited = resource.getrlimit(kind)[1]
         if inherited != resource.RLIM_INFINITY:
             soft, hard = min(soft, inherited), min(hard, inherited)
@@ -97,8 +140,7 @@ def _take_request(link: _socket.socket, *, terminal: bool) -> "StartRequest":
     """The request's descriptors become 0, 1, 2 and, for a reply, 3."""
     received: tuple[StartRequest, list[int]] = channel.receive(link)
     request, streams = received
-    for target, source in enumerate([_spare(stream) for stream in streams]):
-        os.dup2(source, target)
+    _renumber(streams)
     if terminal:
         import termios
 
@@ -106,7 +148,7 @@ def _take_request(link: _socket.socket, *, terminal: bool) -> "StartRequest":
     return request
 
 
-def _confine(setup: "Setup", link: _socket.socket) -> None:
+def confine(setup: "Setup", link: _socket.socket) -> None:
     kernel.load_filter(setup["seccomp_call"], setup["denylist"])
     report(link, "layer", "seccomp")
     if setup["landlock_abi"]:
@@ -115,7 +157,7 @@ def _confine(setup: "Setup", link: _socket.socket) -> None:
         report(link, "layer", "landlock")
 
 
-def _confirm_mounts(setup: "Setup") -> None:
+def confirm_mounts(setup: "Setup") -> None:
     """Check, at the last moment, that each guard in a writable place is the one that was meant.
 
     bubblewrap mounts by name, and a concurrent child could have swapped a name for a link. A

@@ -1,6 +1,6 @@
 """What the supervisor tells a sandbox: first how to confine a tool, later what to run."""
 
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 
 class Setup(TypedDict):
@@ -32,6 +32,10 @@ class Setup(TypedDict):
     scratch_size: int
     private_proc_files: list[str]
     preload: tuple[str, ...]
+    # For a lasting sandbox. The folder of the jobs' logs is relative to the home.
+    writable_roots: list[str]
+    home: str
+    logs: str
 
 
 class StartRequest(TypedDict):
@@ -43,3 +47,30 @@ class StartRequest(TypedDict):
     streams: int
     # Where it starts, relative to the workspace.
     folder: str
+
+
+class Guards(TypedDict):
+    """What a lasting sandbox must hide and protect from now on."""
+
+    mounts: dict[str, Literal["hide", "protect", "link"]]
+    # Folders that must not be renamed.
+    pins: list[str]
+    # {protected file: the file in the home that is shown in its place}.
+    copies: dict[str, str]
+    # By relative name.
+    home_files: dict[str, bytes]
+
+
+class CallRequest(TypedDict):
+    """A call in a lasting sandbox. Its link and its streams come with it, as descriptors."""
+
+    number: int
+    argv: list[bytes]
+    env: dict[bytes, bytes]
+    folder: str
+    seconds: float
+    # As in `Job`.
+    resident: bool
+    fresh_home: bool
+    # It goes on when the host replaces a guarded file, as a background job does.
+    is_server: bool

@@ -77,7 +77,8 @@ def start(setup: "Setup", handover: _socket.socket, report: Callable[..., None])
 
     def watch() -> None:
         for _, _, packed in handover.recvmsg(1, socket.CMSG_SPACE(4))[1]:
-            _serve(struct.unpack("i", packed)[0], names, report)
+            _serve(listener := struct.unpack("i", packed)[0], names, report)
+            os.close(listener)
 
     threading.Thread(target=watch, daemon=True).start()
 

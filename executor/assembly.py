@@ -1,0 +1,152 @@
+"""Builds a supervisor's stages from the host's arguments: once, and again in each forked worker."""
+
+import getpass
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from fumehood.executor.admission.approval import Approvals, Approver
+from fumehood.executor.admission.checks import Rules
+from fumehood.executor.admission.gate import Gate
+from fumehood.executor.admission.grants import Grants
+from fumehood.executor.admission.idempotency import IdempotencyKeys
+from fumehood.executor.admission.markers import MarkerCheck
+from fumehood.executor.admission.shell.rules import TerminalRules
+from fumehood.executor.concurrency import Callers
+from fumehood.executor.errors import ConfigurationError
+from fumehood.executor.late_imports import guard_imports
+from fumehood.executor.pipeline import Stages
+from fumehood.executor.policy.document import Mode
+from fumehood.executor.policy.policy import Policy
+from fumehood.executor.policy.tool_entries import registry_for
+from fumehood.executor.recording.recorder import Recorder
+from fumehood.executor.recording.redaction import Redactor
+from fumehood.executor.running.cache import cache_for
+from fumehood.executor.running.host_paths import resolve_host_paths
+from fumehood.executor.running.planner import Planner
+from fumehood.executor.running.runner import Runner
+from fumehood.executor.tools.functions import function_tool
+from fumehood.profiles.backend import Backend
+from fumehood.profiles.environment import secret_variables
+from fumehood.profiles.selection import select_backend
+
+
+class Assembly:
+    """What all processes share is made here. `parts` gives the rest."""
+
+    def __init__(
+        self,
+        workspace: str,
+        policy: Policy,
+        *,
+        tools: Iterable[Callable[..., Any]],
+        audit: str | None,
+        approver: Approver | str | None,
+        secrets: Iterable[str],
+        backend: str,
+        session: str,
+        user: str | None,
+        explain: bool,
+        keep_undo: bool,
+    ) -> None:
+        document, settings = policy._document, policy._document.session
+        ask, environment, user = _approver(approver), dict(os.environ), user or _login()
+        known = _secrets(secrets) | secret_variables(environment | document.sandbox.set_env)
+        redactor = Redactor(known.values())
+        self.registry = registry_for(policy, [function_tool(each, known) for each in tools])
+        self._backend_name, first_backend = backend, select_backend(backend)
+        self.enforcement = first_backend.enforcement
+        self.recorder = recorder = Recorder(
+            audit,
+            document.global_rules.audit_log,
+            redactor,
+            session=session,
+            user=user,
+            workspace=(real := os.path.realpath(workspace)),
+            policy=policy._file or policy._name,
+            enforcement=self.enforcement,
+        )
+        terminal = TerminalRules(
+            settings.programs, settings.deny, settings.deny_commands, settings.allow_commands
+        )
+        sources = [*filter(None, [policy._file]), *policy._parents]
+        host = resolve_host_paths(
+            workspace,
+            document.sandbox,
+            recorder.files,
+            [*sources, *self.registry.source_files(real)],
+            self.registry.programs(),
+            terminal.named_programs,
+        )
+        guard_imports(host)
+        rules = Rules(self.registry, document.global_rules, terminal, settings.overwrite)
+        cache = cache_for(policy, host)
+
+        def assemble(mode: Mode | None, chosen: Backend) -> tuple[Stages, Callers]:
+            planner = Planner(host, document.sandbox, chosen, environment)
+            look, seconds = planner.guards.look, planner.limits.seconds or 0
+            approvals = Approvals(ask, settings.approval_timeout, redactor)
+            markers = MarkerCheck(real, look, redactor)
+            gate = Gate(
+                rules, replace(settings, mode=mode), look, approvals, Grants(user, real), markers
+            )
+            runner = Runner(
+                chosen, planner, recorder, redactor, settings, cache, explain, keep_undo
+            )
+            keys = IdempotencyKeys(recorder, real, user, rules.registry.enabled, seconds)
+            return Stages(keys, gate, recorder, runner), Callers(runner.close, recorder.close)
+
+        self._assemble = assemble
+        self._by_process = {os.getpid(): assemble(settings.mode, first_backend)}
+
+    @property
+    def mode(self) -> Mode | None:
+        return [*self._by_process.values()][-1][0].gate.mode
+
+    def parts(self) -> tuple[Stages, Callers]:
+        """A forked worker gets its own: it has none of its parent's threads or sandboxes."""
+        if os.getpid() not in self._by_process:
+            stages, callers = [*self._by_process.values()][-1]
+            if stages.gate.keeps_counts or callers.is_closed:
+                raise ConfigurationError(
+                    "this supervisor comes from before a fork, and it is closed or has grants or "
+                    "rate limits, which processes cannot share; make one in this process"
+                )
+            parts = self._assemble(self.mode, select_backend(self._backend_name))
+            self._by_process.setdefault(os.getpid(), parts)
+        return self._by_process[os.getpid()]
+
+    def close(self) -> None:
+        if parts := self._by_process.get(os.getpid()):
+            parts[1].close()
+
+    def abandon(self) -> None:
+        """It only asks, because the garbage collector may call it while any lock is held."""
+        if parts := self._by_process.get(os.getpid()):
+            parts[0].runner.lasting.closing.set()
+
+
+def _approver(approver: Approver | str | None) -> Approver | None:
+    if approver == "terminal":
+        from fumehood.executor.admission.terminal_approver import terminal
+
+        return terminal
+    if approver is None or callable(approver):
+        return approver
+    raise ConfigurationError("approver must be a function, 'terminal' or None")
+
+
+def _secrets(secrets: Iterable[str]) -> dict[str, str]:
+    is_list = isinstance(secrets, Iterable) and not isinstance(secrets, str | Mapping)
+    secrets = list(secrets) if is_list else ()
+    if not is_list or not all(isinstance(each, str) for each in secrets):
+        raise ConfigurationError("secrets must be a list of the secret strings themselves")
+    return {f"secrets[{index}]": value for index, value in enumerate(secrets) if value.strip()}
+
+
+def _login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return f"uid {os.getuid()}"

@@ -1,0 +1,267 @@
+"""`run_python`: runs pieces of code in one namespace. A JSON request on stdin, a reply on 3.
+
+It is a script for whichever Python the workspace has, so it needs Python 3.8 and nothing else.
+With the argument `resident` it goes on to serve later calls, as `Job.resident` describes.
+"""
+
+from __future__ import annotations
+
+import sys
+
+if __name__ == "__main__":
+    del sys.path[0]  # Our own folder, whose names would hide the user's.
+
+import array
+import ast
+import binascii
+import contextlib
+import io
+import json
+import linecache
+import os
+import signal
+import socket
+import traceback
+import types
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+_REPLY, _CHANNEL, _LOG = 3, 4, 5
+_STREAMS = 4
+_SOURCES_KEPT = 500
+_AWAITS = 0x80  # inspect.CO_COROUTINE
+
+
+class Figures:
+    """Collects matplotlib's figures as a notebook would: at `show`, and at the end of the code."""
+
+    def __init__(self) -> None:
+        self._pictures: list[str] = []
+        self._is_importing = False
+
+    def find_spec(self, name: str, *_: object) -> Any:
+        """As an import hook, to replace `show` without importing matplotlib ourselves."""
+        if name != "matplotlib.pyplot" or self._is_importing:
+            return None
+        import importlib.util
+
+        self._is_importing = True
+        try:
+            spec: Any = importlib.util.find_spec(name)
+        finally:
+            self._is_importing = False
+        execute = spec.loader.exec_module
+
+        def execute_and_replace(module: Any) -> None:
+            sys.modules["matplotlib"].rcParams["backend"] = "agg"  # There is no screen.
+            execute(module)
+            module.show = lambda *_, **__: self._collect()
+
+        spec.loader.exec_module = execute_and_replace
+        return spec
+
+    def take(self, value: object, room: int, most: int) -> list[dict[str, str]]:
+        figure = getattr(sys.modules.get("matplotlib.figure"), "Figure", ())
+        try:
+            self._collect(*[value] * isinstance(value, figure))
+        finally:
+            pictures, self._pictures = self._pictures, []
+        taken: list[dict[str, str]] = []
+        for data in pictures:
+            if len(data) <= room and len(taken) < most:
+                room -= len(data)
+                taken.append({"media_type": "image/png", "data": data})
+        if left_out := len(pictures) - len(taken):
+            print(f"{left_out} figures are left out: draw fewer or smaller ones.", file=sys.stderr)
+        return taken
+
+    def _collect(self, *given: Any) -> None:
+        figures = []
+        if hasattr(pyplot := sys.modules.get("matplotlib.pyplot"), "close"):
+            assert pyplot is not None
+            figures = [pyplot.figure(number) for number in pyplot.get_fignums()]
+            pyplot.close("all")
+        for figure in [*figures, *(each for each in given if each not in figures)]:
+            figure.savefig(file := io.BytesIO(), format="png", bbox_inches="tight")
+            self._pictures.append(binascii.b2a_base64(file.getvalue(), newline=False).decode())
+
+
+class Cells:
+    """The user's namespace, and what runs code in it."""
+
+    def __init__(self) -> None:
+        # As `__main__`, so that pickle and multiprocessing find what the code defines.
+        self._ours, self._main = sys.modules["__main__"], types.ModuleType("__main__")
+        sys.modules["__main__"] = self._main
+        self._workspace, self._environment = os.getcwd(), dict(os.environ)
+        self._applied: dict[str, str | None] = {}
+        self._started_in: str | None = None
+        self._count = 0
+        self._loop: Any = None
+        self._is_running = False
+        self._figures = Figures()
+        sys.meta_path.insert(0, self._figures)
+        sys.path.insert(0, "")
+        sys.argv[:] = [""]
+
+    def serve(self, reply_to: int) -> int:
+        """One request. Gives the exit status."""
+        with open(0, "rb", 0, closefd=False) as file:
+            request = json.loads(file.readall())
+        reply: dict[str, object] = {}
+        pid, value = os.getpid(), None
+        with self._state(request, reply):
+            with self._catching(reply):
+                value = self._run(request["code"], request["folder"])
+                reply["value"] = None if value is None else _cut(repr(value), request["longest"])
+            if os.getpid() != pid:  # The code forked, and one answer is enough.
+                os._exit(0)
+            with self._catching(reply):
+                reply["images"] = self._figures.take(value, *request["images"])
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):
+                stream.flush()
+        with open(reply_to, "wb") as pipe:
+            pipe.write(json.dumps(reply).encode())
+        return int("error" in reply)
+
+    @contextlib.contextmanager
+    def _state(self, request: dict[str, Any], reply: dict[str, object]) -> Iterator[None]:
+        """Takes on the terminal's variables, and reports what the code changes."""
+        wanted = request["variables"]
+        for name in {*self._applied, *wanted}:
+            if (value := wanted.get(name, self._environment.get(name))) is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+        before = dict(os.environ)
+        yield
+        after, folder = dict(os.environ), None
+        names = (name for name in {*before, *after} if before.get(name) != after.get(name))
+        changed = {name: after.get(name) for name in names}
+        self._applied = {**wanted, **changed}
+        with contextlib.suppress(OSError):
+            if (now := os.getcwd()) != self._started_in:
+                folder = now
+        if folder or changed:
+            reply["changes"] = [folder, changed]
+
+    @contextlib.contextmanager
+    def _catching(self, reply: dict[str, object]) -> Iterator[None]:
+        try:
+            try:
+                signal.signal(signal.SIGINT, self._interrupt)
+                self._is_running = True
+                yield
+            finally:
+                self._is_running = False
+        except BaseException as error:
+            if isinstance(error, SystemExit) and not error.code:
+                reply.setdefault("value", None)
+                return
+            _print_traceback(error)
+            last = traceback.format_exception_only(type(error), error)[-1]
+            reply.setdefault("error", _cut(last.strip(), 4000))
+
+    def _interrupt(self, *_: object) -> None:
+        if self._is_running:  # One that comes late must not end this process.
+            raise KeyboardInterrupt
+
+    def _run(self, source: str, folder: str | None) -> object:
+        self._started_in = folder
+        try:
+            os.chdir(folder or self._workspace)
+        except OSError:
+            os.chdir(self._workspace)
+            raise FileNotFoundError(
+                f"the working folder {folder} is gone, so the code did not run. "
+                "The next call starts in the workspace."
+            ) from None
+        self._started_in = os.getcwd()
+        self._count += 1
+        name = f"<code {self._count}>"
+        # For tracebacks. Only the latest are kept, so that memory does not grow with the calls.
+        linecache.cache[name] = (len(source), None, source.splitlines(True), name)
+        linecache.cache.pop(f"<code {self._count - _SOURCES_KEPT}>", None)
+        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        tree: Any = compile(source, name, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True)
+        is_expression = tree.body and isinstance(tree.body[-1], ast.Expr)
+        last = [(ast.Expression(tree.body.pop().value), "eval")] if is_expression else []
+        parts = [compile(part, name, mode, flags, True) for part, mode in [(tree, "exec"), *last]]
+        if any(part.co_flags & _AWAITS for part in parts):
+            return self._await(self._run_awaiting(parts))
+        return [eval(part, vars(self._main)) for part in parts][-1]
+
+    async def _run_awaiting(self, parts: list[types.CodeType]) -> object:
+        for part in parts:
+            value = eval(part, vars(self._main))
+            value = await value if part.co_flags & _AWAITS else value
+        return value
+
+    def _await(self, coroutine: Any) -> object:
+        """On one loop, as a connection that the code keeps belongs to it."""
+        import asyncio
+
+        self._loop = self._loop or asyncio.new_event_loop()
+        asyncio.set_event_loop(self._loop)
+        task = self._loop.create_task(coroutine)
+        try:
+            return self._loop.run_until_complete(task)
+        finally:
+            task.cancel()  # Or it would go on during the next call.
+
+
+def _cut(text: str, longest: int) -> str:
+    """Between words, so that no half of a secret gets past redaction."""
+    text = text.encode(errors="replace").decode()
+    if len(text) <= longest:
+        return text
+    return f"{text[:longest].rpartition(' ')[0]} [... of {len(text)} characters]"
+
+
+def _print_traceback(error: BaseException) -> None:
+    """From the code's own first frame, and without ours."""
+    shown = traceback.TracebackException.from_exception(error)
+    frames = [each for each in shown.stack if each.filename != __file__]
+    own = (index for index, each in enumerate(frames) if each.filename.startswith("<code "))
+    shown.stack[:] = frames[next(own, len(frames)) :]
+    with contextlib.suppress(Exception):  # The code may have closed the stream.
+        print("".join(shown.format()), end="", file=sys.stderr)
+
+
+def _serve_later_calls(cells: Cells, status: int) -> None:
+    channel = socket.socket(fileno=_CHANNEL)
+    while True:
+        for stream in (1, 2):
+            os.dup2(_LOG, stream)
+        channel.sendall(bytes([status]))
+        message, rights, _, _ = channel.recvmsg(64, socket.CMSG_SPACE(4 * _STREAMS))
+        if not message:
+            return
+        *streams, reply_to = array.array("i", rights[0][2])
+        for target, source in enumerate(streams):
+            os.dup2(source, target)
+            os.close(source)
+        os.set_inheritable(reply_to, False)
+        status = cells.serve(reply_to)
+
+
+def main() -> None:
+    is_resident, reply_to = sys.argv[1:] == ["resident"], _REPLY
+    if sys.platform == "win32":  # Windows passes on handles, not descriptors.
+        import msvcrt
+
+        reply_to = msvcrt.open_osfhandle(int(os.environ.pop("FUMEHOOD_REPLY_HANDLE")), os.O_WRONLY)
+    for descriptor in (reply_to, *[_CHANNEL, _LOG] * is_resident):
+        os.set_inheritable(descriptor, False)
+    status = (cells := Cells()).serve(reply_to)
+    if is_resident:
+        _serve_later_calls(cells, status)
+    os._exit(status)  # A thread that the code left running must not hold the call open.
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,208 @@
+"""One supervisor's lasting sandboxes: which call goes to which, and their care between calls."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+from fumehood.executor.call import Call
+from fumehood.executor.concurrency import turn
+from fumehood.executor.result import Alert
+from fumehood.executor.running import carrying
+from fumehood.executor.shell_state import LARGEST_STATE, Carried, ShellState
+from fumehood.profiles.backend import Backend
+from fumehood.profiles.job import Job, Outcome, SandboxError
+from fumehood.profiles.lasting import LastingSandbox, SandboxEndedError, fixed_part
+from fumehood.profiles.profile import Profile
+from fumehood.workspace.index import Index
+
+_TICK_SECONDS = 0.05
+# After it has searched the workspace, the monitor rests this many times as long.
+_REST = 3
+_LOST = "Its background jobs, /tmp, home and Python's names are gone."
+_PYTHON_LOST = "Python had to be started again, so its names are gone. Nothing else was lost."
+
+
+@dataclass(eq=False)
+class _Entry:
+    """One sandbox, and what runs in it."""
+
+    sandbox: LastingSandbox
+    fixed: Profile
+    # Gives the profile that it should have now.
+    plan: Callable[[], Profile]
+    # The profile of each call that is running.
+    running: list[Profile] = field(default_factory=list)
+    has_jobs: bool = False
+    # Python takes one call at a time.
+    resident: threading.Lock = field(default_factory=threading.Lock)
+
+
+class Lasting:
+    """Sandboxes are opened on first use, and one thread looks after them all."""
+
+    def __init__(self, backend: Backend, index: Index, on_tick: Callable[[], None]) -> None:
+        self.carried = Carried()
+        self._backend, self._index, self._on_tick = backend, index, on_tick
+        self._entries: dict[object, _Entry] = {}
+        # Why each sandbox was ended, until a call has been told.
+        self._untold: dict[object, str] = {}
+        self._lock = threading.RLock()
+        self._monitor: threading.Thread | None = None
+        self.closing = threading.Event()
+
+    def has_processes(self) -> bool:
+        return any(entry.sandbox.has_processes() for entry in list(self._entries.values()))
+
+    def run(self, call: Call, job: Job, profile: Profile, plan: Callable[[], Profile]) -> Outcome:
+        """Raises SandboxError."""
+        carried_job, carried_profile = carrying.with_state(call, job, profile)
+        for _ in range(
+            2
+        ):  # The sandbox may end just as the call is sent, and nothing has run then.
+            with (
+                contextlib.suppress(SandboxEndedError),
+                self._entered(call, job, profile, plan) as entry,
+                entry.sandbox.start(carried_profile, carried_job) as process,
+            ):
+                call.on_start(process)
+                outcome = carrying.named_as_typed(process.wait(), job)
+                entry.has_jobs |= bool(outcome.jobs)
+                self._note(call, outcome, entry.sandbox, carried_profile)
+                return outcome
+        raise SandboxError(
+            f"the sandbox ended as it started: {self._untold.get(_key(call, profile))}"
+        )
+
+    def end(self, reason: str | None) -> None:
+        """End all but the host's servers. The next call is told the `reason`, if there is one."""
+        with self._lock:
+            self.carried = Carried(self.carried.endings + 1, self.carried.states if reason else {})
+            for key in [key for key in self._entries if not isinstance(key, Call)]:
+                self._retire(key, reason or "the host reset it")
+            if not reason:
+                self._untold.clear()
+
+    def close(self) -> None:
+        self.closing.set()
+        self._end_all("the supervisor was closed")
+        if self._monitor and self._monitor is not threading.current_thread():
+            self._monitor.join()
+
+    def _end_all(self, reason: str) -> None:
+        with self._lock:
+            for key in list(self._entries):
+                self._retire(key, reason)
+
+    def _retire(self, key: object, reason: str) -> None:
+        sandbox = self._entries.pop(key).sandbox
+        if not isinstance(key, Call):
+            self._untold[key] = sandbox.why_ended() or reason
+        sandbox.close(reason)
+
+    @contextlib.contextmanager
+    def _entered(
+        self, call: Call, job: Job, profile: Profile, plan: Callable[[], Profile]
+    ) -> Iterator[_Entry]:
+        key = _key(call, profile)
+        with self._lock:
+            entry = self._entry_for(key, call, job, profile, plan)
+            entry.has_jobs = entry.has_jobs and entry.sandbox.has_processes()
+            # A server has no call to finish, so its guards are kept as they are between calls.
+            entry.running += [] if job.piped else [profile]
+        try:
+            with turn(entry.resident if job.resident else threading.Lock(), call.cancel) as is_free:
+                if not is_free:
+                    raise SandboxError("the host gave up before the call could start")
+                yield entry
+        except SandboxEndedError:
+            entry.sandbox.close(entry.sandbox.why_ended() or "it stopped answering")
+            raise
+        finally:
+            with self._lock:
+                if not job.piped:
+                    entry.running.remove(profile)
+                if self._entries.get(key) is entry and (job.piped or not entry.sandbox.is_open):
+                    self._retire(key, "its command has ended")
+
+    def _entry_for(
+        self, key: object, call: Call, job: Job, profile: Profile, plan: Callable[[], Profile]
+    ) -> _Entry:
+        if self.closing.is_set() or (call.carried and call.carried.endings != self.carried.endings):
+            raise SandboxError("the host ended the sandbox while this call waited")
+        fixed, entry = fixed_part(profile), self._entries.get(key)
+        if entry and (entry.sandbox.why_ended() or entry.fixed != fixed):
+            self._retire(key, "the paths that it is granted have changed")
+        if key not in self._entries:
+            self._entries[key] = _Entry(self._backend.open_lasting(profile, job), fixed, plan)
+            if reason := self._untold.pop(key, None):
+                message = f"The sandbox was replaced, because {reason}. {_LOST}"
+                call.warn(Alert("sandbox_restarted", None, message))
+        if self._monitor is None:
+            self._monitor = threading.Thread(target=self._look_after, name="fumehood", daemon=True)
+            self._monitor.start()
+        return self._entries[key]
+
+    def _note(self, call: Call, outcome: Outcome, sandbox: LastingSandbox, given: Profile) -> None:
+        if outcome.restarted:
+            call.warn(Alert("sandbox_restarted", None, _PYTHON_LOST))
+        if outcome.killed and (reason := sandbox.why_ended()):
+            call.warn(Alert("sandbox_ended", None, f"The sandbox ended, because {reason}."))
+        folder, variables = carrying.changes_by(call, outcome, sandbox.environment(given))
+        if not (folder or variables) or outcome.unguarded:
+            return
+        with self._lock:
+            endings, states = self.carried
+            # Only its changes, so that calls side by side do not undo each other's.
+            old = states.get(call.filesystem, ShellState())
+            folder = None if folder == given.workspace else folder or old.folder
+            new = ShellState(folder, {**old.variables, **variables})
+            if new.size > LARGEST_STATE:
+                message = (
+                    f"Variables may take {LARGEST_STATE:,} bytes, so the new ones were not kept."
+                )
+                call.warn(Alert("variables_withheld", None, message))
+            elif call.carried and call.carried.endings == endings:
+                self.carried = Carried(endings, {**states, call.filesystem: new})
+
+    def _look_after(self) -> None:
+        try:
+            while not self.closing.is_set():
+                began = time.thread_time()
+                watched = [each for each in list(self._entries.values()) if self._guard(each)]
+                self._on_tick()
+                self.closing.wait(_REST * (time.thread_time() - began))
+                if not (watched and self._index.wait(_TICK_SECONDS)):
+                    self.closing.wait(_TICK_SECONDS)
+            self._end_all("the supervisor was closed")
+        except Exception as error:  # What nobody guards or logs must not go on.
+            with self._lock:
+                self._monitor = None
+                self._end_all(f"it could no longer be watched: {error}")
+
+    def _guard(self, entry: _Entry) -> bool:
+        """Whether anything runs in it that a new file must be kept from."""
+        if not entry.sandbox.has_processes():
+            return False
+        if not entry.running:
+            entry.sandbox.keep_limits()
+        elif not entry.has_jobs:
+            return False  # As in a sandbox for one call, which may use the files that it makes.
+        profile = entry.plan()
+        with self._lock:
+            if (
+                entry.running
+            ):  # Protection waits for the call's end, or `git init` could not finish.
+                hiding = {"hidden": profile.hidden, "pinned_links": profile.pinned_links}
+                profile = replace(entry.running[-1], **hiding)  # type: ignore[arg-type]
+            entry.sandbox.guard(profile)
+        return True
+
+
+def _key(call: Call, profile: Profile) -> object:
+    """A server has a sandbox to itself."""
+    if call.command and call.command.piped:
+        return call
+    granted = (*call.overrides.get("read", ()), *profile.stand_ins.values())
+    return call.filesystem, profile.limits.memory, granted

@@ -1,0 +1,56 @@
+"""What one call in a lasting sandbox hands to the next. Tools choose all of it."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+# Bash sets the first few itself. The others would make it read a checked line in another way.
+_NEVER_CARRIED = re.compile(
+    r"_|PWD|SHLVL|__fumehood\w*|BASH\w*|SHELLOPTS|ENV|PS4|IFS|POSIXLY_CORRECT|POSIX_PEDANTIC"
+)
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+# Well within what Linux lets a program start with, so that the next call still can.
+LARGEST_STATE = 100_000
+
+
+class ShellState(NamedTuple):
+    """The working folder and the exported variables, as far as calls have changed them."""
+
+    # Absolute. None is the workspace.
+    folder: str | None = None
+    # None for one that was unset.
+    variables: Mapping[str, str | None] = {}
+
+    def applied_to(self, env: Mapping[str, str]) -> dict[str, str]:
+        return {
+            name: value for name, value in {**env, **self.variables}.items() if value is not None
+        }
+
+    def without(self, is_withheld: Callable[[str], object]) -> "ShellState":
+        kept = {name: value for name, value in self.variables.items() if not is_withheld(name)}
+        return self._replace(variables=kept)
+
+    @property
+    def exported(self) -> dict[str, str | None]:
+        """What was asked for by name. `cd` sets OLDPWD on the way."""
+        return {name: value for name, value in self.variables.items() if name != "OLDPWD"}
+
+    @property
+    def size(self) -> int:
+        texts = [self.folder, *self.variables, *self.variables.values()]
+        return sum(len(text.encode(errors="replace")) + 8 for text in texts if text)
+
+
+class Carried(NamedTuple):
+    """The states as they stood when a call arrived. It is judged, shown and run with these."""
+
+    # How often the host had ended the sandboxes by then.
+    endings: int = 0
+    # By the tools' file access, so that a reading tool sets nothing for a writing one.
+    states: Mapping[str, ShellState] = {}
+
+
+def can_carry(name: str, value: object) -> bool:
+    is_text = isinstance(value, str) and not re.search("[\0\ud800-\udc7f\udd00-\udfff]", value)
+    is_ours = _NEVER_CARRIED.fullmatch(name) or not _NAME.fullmatch(name)
+    return (value is None or is_text) and not is_ours

@@ -1,0 +1,54 @@
+"""A sandbox that outlasts its jobs, as its owner sees it."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+
+from fumehood.profiles.job import Job
+from fumehood.profiles.process import Process
+from fumehood.profiles.profile import Profile
+
+
+class SandboxEndedError(Exception):
+    """The job did not run, because the sandbox had ended. A new one may run it."""
+
+
+class LastingSandbox(ABC):
+    """Its jobs share scratch space, a loopback and their limits, and may leave processes behind."""
+
+    # False once `close` has been called.
+    is_open = True
+
+    @abstractmethod
+    def start(self, profile: Profile, job: Job) -> Process:
+        """The profile's guards are in place first. Its `fixed_part` must be this sandbox's."""
+
+    @abstractmethod
+    def guard(self, profile: Profile) -> None:
+        """Add this profile's guards, or else end."""
+
+    @abstractmethod
+    def environment(self, profile: Profile) -> dict[str, str]:
+        """All the variables that a job with this profile starts with."""
+
+    @abstractmethod
+    def has_processes(self) -> bool:
+        """Whether anything still runs in it."""
+
+    @abstractmethod
+    def keep_limits(self) -> None:
+        """Call it often between jobs. It ends the sandbox at a limit that only sampling shows."""
+
+    @abstractmethod
+    def why_ended(self) -> str | None:
+        """None while it can take a job."""
+
+    @abstractmethod
+    def close(self, reason: str = "it was closed") -> None:
+        """Returns once none of its processes is left."""
+
+
+def fixed_part(profile: Profile) -> Profile:
+    """What cannot change from one job to the next. Jobs can share a sandbox if this is equal."""
+    limits = replace(profile.limits, seconds=None, kept_output=None)
+    guards = dict.fromkeys(("hidden", "protected", "pinned_links", "sockets"), ())
+    return replace(profile, limits=limits, env={}, home_files={}, copies={}, **guards)  # type: ignore[arg-type]

@@ -1,0 +1,100 @@
+"""What process 1 of a lasting sandbox writes in the home folder, where tools write too.
+
+A link could lead process 1 to its own descriptors in /proc, so none is followed.
+"""
+
+import contextlib
+import os
+import shutil
+from collections import deque
+from collections.abc import Iterator
+
+_FINISHED_LOGS = 20
+
+
+class Home:
+    """Names are relative to the folder. A write that a tool has made impossible is left out."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._finished: deque[str] = deque()
+
+    def create(self, name: str) -> int | None:
+        with contextlib.suppress(OSError), self._folder_of(name) as (folder, leaf):
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(leaf, dir_fd=folder)
+            return os.open(leaf, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder)
+        return None
+
+    def write(self, name: str, content: bytes) -> None:
+        if (file := self.create(name)) is not None:
+            with contextlib.suppress(OSError):
+                os.write(file, content)
+            os.close(file)
+
+    def make_fresh(self, name: str, files: dict[str, bytes]) -> str:
+        """A second home, with nothing that an earlier call has left but the cache."""
+        self.remove_fresh(name)
+        for each, content in files.items():
+            self.write(f"{name}/{each}", content)
+        with contextlib.suppress(OSError), self._folder_of(f"{name}/.cache") as (folder, leaf):
+            if os.path.ismount(cache := f"{self.path}/{leaf}"):
+                os.symlink(cache, leaf, dir_fd=folder)
+        return f"{self.path}/{name}"
+
+    def remove_fresh(self, name: str) -> None:
+        with contextlib.suppress(RecursionError):
+            shutil.rmtree(f"{self.path}/{name}", ignore_errors=True)
+
+    def retire_log(self, name: str) -> None:
+        """Only the latest logs of jobs that have ended are kept."""
+        self._finished.append(name)
+        if len(self._finished) > _FINISHED_LOGS:
+            oldest = self._finished.popleft()
+            with contextlib.suppress(OSError), self._folder_of(oldest) as (folder, leaf):
+                os.unlink(leaf, dir_fd=folder)
+
+    @contextlib.contextmanager
+    def _folder_of(self, name: str) -> Iterator[tuple[int, str]]:
+        *folders, leaf = name.split("/")
+        with contextlib.ExitStack() as opened:
+            opened.callback(os.close, folder := os.open(self.path, os.O_PATH))
+            for each in folders:
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(each, dir_fd=folder)
+                folder = os.open(each, os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY, dir_fd=folder)
+                opened.callback(os.close, folder)
+            yield folder, leaf
+
+
+class JobLog:
+    """The output that a call's background jobs write after it. The latest part is kept."""
+
+    def __init__(self, home: Home, name: str, largest: int, pipes: list[int]) -> None:
+        self._home, self._name, self._largest, self._pipes = home, name, largest, set(pipes)
+        self._file, self._size = home.create(name), 0
+
+    def copy_from(self, pipe: int) -> bool:
+        """False at the pipe's end, and the pipe is then closed."""
+        if chunk := os.read(pipe, 1 << 16):
+            with contextlib.suppress(OSError):  # The scratch space is full.
+                self._append(chunk)
+            return True
+        os.close(pipe)
+        self._pipes.remove(pipe)
+        if not self._pipes and self._file is not None:
+            os.close(self._file)
+            self._home.retire_log(self._name)
+        return False
+
+    def _append(self, chunk: bytes) -> None:
+        if self._file is None:
+            return
+        if self._size + len(chunk) > self._largest:
+            half = self._largest // 2
+            end = (os.pread(self._file, half, max(0, self._size - half)) + chunk)[-half:]
+            # From the start of a line, so that no half of a secret gets past redaction.
+            chunk = b"[earlier output was dropped]\n" + end.partition(b"\n")[2]
+            os.ftruncate(self._file, 0)
+            self._size = 0
+        self._size += os.pwrite(self._file, chunk, self._size)

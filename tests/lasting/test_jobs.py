@@ -1,0 +1,256 @@
+"""Background jobs, limits, and the end of a lasting sandbox."""
+
+import asyncio
+import gc
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from fumehood import ConfigurationError, Supervisor
+from support import (
+    agent,
+    cell,
+    cli,
+    eventually,
+    is_running,
+    line,
+    logged_calls,
+    output,
+    warned,
+    write,
+)
+
+SERVER = f"{sys.executable} -u -m http.server 8123 --bind 127.0.0.1"
+FETCH = f"""{sys.executable} -c '
+import urllib.request; print(urllib.request.urlopen("http://127.0.0.1:8123/a.txt").read())'"""
+
+
+def test_a_server_is_started_tested_read_and_stopped(hood, workspace):
+    write(workspace / "a.txt", "served")
+    started = line(hood, f"{SERVER} &")
+    (job,) = started.jobs
+    assert f"process {job.pid}, output in {job.output}" in started.text
+    assert "http.server" in job.command
+    eventually(lambda: "served" in line(hood, FETCH).stdout)
+    eventually(lambda: "GET /a.txt" in line(hood, f"cat {job.output}").stdout)
+    assert line(hood, "true").jobs == []
+    output(line(hood, f"kill {job.pid}"))
+    eventually(lambda: line(hood, FETCH).status == "failed")
+
+
+def test_a_later_call_reaches_a_jobs_unix_socket(hood):
+    cell(hood, "import socket; s = socket.socket(socket.AF_UNIX); s.bind('/tmp/s'); s.listen()")
+    code = "import socket; socket.socket(socket.AF_UNIX).connect('/tmp/s')"
+    output(line(hood, f'{sys.executable} -c "{code}"'))
+
+
+def test_later_output_is_bounded_and_belongs_to_no_later_call(hood):
+    script = "(until [ -e /tmp/go ]; do sleep 0.01; done; seq 600000; echo last >&2) &"
+    (job,) = line(hood, script).jobs
+    assert output(line(hood, "touch /tmp/go; echo mine")) == "mine\n"
+    eventually(lambda: "last" in line(hood, f"grep last {job.output}").stdout)
+    assert int(output(line(hood, f"wc -c < {job.output}"))) <= 1 << 20
+    assert "dropped" in output(line(hood, f"head -1 {job.output}"))
+
+
+def test_a_log_is_not_written_through_a_link(hood, workspace):
+    result = line(hood, "ln -s $PWD ~/.jobs; (sleep 0.1; echo a; touch /tmp/done) &")
+    assert result.jobs
+    output(line(hood, "until [ -e /tmp/done ]; do sleep 0.01; done"))
+    assert list(workspace.iterdir()) == []
+
+
+def test_a_timeout_ends_that_call_and_leaves_the_rest(hood, marker):
+    output(line(hood, f"export A=1; sleep {marker}1 &"))
+    eventually(lambda: is_running(f"{marker}1"))
+    result = line(hood, f"(setsid sleep {marker}2 &); trap '' TERM; sleep {marker}3", timeout=1)
+    assert (result.status, result.limit, result.jobs) == ("killed", "time", [])
+    assert [is_running(f"{marker}{n}") for n in (1, 2, 3)] == [True, False, False]
+    result = line(hood, "echo $A")
+    assert (output(result), result.warnings) == ("1\n", [])
+
+
+def test_a_cancel_does_too(hood, marker):
+    output(line(hood, f"sleep {marker}1 &"))
+
+    async def cancel():
+        task = asyncio.create_task(hood.acall("run_terminal", {"cmd": f"sleep {marker}2"}))
+        await asyncio.to_thread(eventually, lambda: is_running(f"{marker}2"))
+        task.cancel()
+        await asyncio.wait([task])
+
+    asyncio.run(cancel())
+    assert [is_running(f"{marker}{n}") for n in (1, 2)] == [True, False]
+
+
+def test_calls_run_side_by_side(hood):
+    async def both():
+        lines = (
+            "export A=1; mkfifo /tmp/f; cat /tmp/f",
+            "export B=2; until [ -p /tmp/f ]; do sleep 0.01; done; echo hi > /tmp/f",
+        )
+        return await asyncio.gather(*(hood.acall("run_terminal", {"cmd": each}) for each in lines))
+
+    assert [output(each) for each in asyncio.run(both())] == ["hi\n", ""]
+    assert output(line(hood, "echo $A$B")) == "12\n"
+
+
+def test_a_tool_that_kills_all_it_can_does_not_end_the_sandbox(hood, marker):
+    output(line(hood, f"touch /tmp/a; sleep {marker} &"))
+    eventually(lambda: is_running(marker))
+    is_inside = "[ $PPID = 1 -a $HOSTNAME = fumehood ]"
+    line(hood, f"{is_inside} && {{ kill -9 -1; kill -9 1 2; kill -STOP 1 2; }}")
+    eventually(lambda: not is_running(marker))
+    assert line(hood, "ls /tmp/a").stdout == "/tmp/a\n"
+
+
+def test_tools_have_none_of_the_first_processs_rights(hood):
+    shown = output(
+        line(hood, "grep -E 'Cap(Eff|Prm|Bnd)|NoNewPrivs' /proc/self/status; ls /proc/self/fd")
+    )
+    assert shown.split()[1:8:2] == ["0" * 16] * 3 + ["1"]
+    assert shown.split()[8:] == ["0", "1", "113", "2", "3"]
+    for path in ("1/environ", "1/fd/0", "1/task/2/fd/0", "2/mem", "2/root/usr"):
+        assert line(hood, f"exec 5< /proc/{path}").status == "failed"
+
+
+_HOLD = 'import time; a = b"a" * (100 << 20); open("/tmp/held", "w"); time.sleep(%s)'
+HOLD = f"{sys.executable} -c '{_HOLD}'"
+
+
+@pytest.mark.usefixtures("limiting")
+def test_memory_is_limited_for_the_whole_sandbox(supervisor):
+    hood = supervisor(agent(sandbox={"memory": "170MiB"}))
+    output(line(hood, f"{HOLD % 60} & until [ -e /tmp/held ]; do sleep 0.01; done"))
+    assert line(hood, HOLD % 30).limit == "memory"
+    output(line(hood, "true"))
+
+
+@pytest.mark.usefixtures("limiting")
+def test_processes_are_limited_for_the_whole_sandbox(supervisor):
+    hood = supervisor(agent(sandbox={"processes": 20}))
+    twelve = "for n in $(seq 12); do sleep 30 & done"
+    output(line(hood, twelve))
+    assert line(hood, f"{twelve}; wait").limit == "processes"
+    output(line(hood, "true"))
+
+
+@pytest.mark.usefixtures("limiting")
+def test_memory_is_limited_between_calls(supervisor, marker):
+    hood = supervisor(agent(sandbox={"memory": "60MiB"}))
+    script = f"(until [ -e go ]; do sleep 0.01; done; exec {HOLD % 60} {marker}) &"
+    output(line(hood, f"{script} sh -c 'while kill -0 $0; do sleep 0.05; done' $! {marker} &"))
+    eventually(lambda: is_running(marker))
+    hood.call("write_file", {"path": "go", "content": ""})
+    eventually(lambda: not is_running(marker))
+
+
+def test_a_full_scratch_space_can_be_emptied(supervisor):
+    hood = supervisor(agent(sandbox={"scratch": "2MiB"}))
+    assert line(hood, "head -c 8M /dev/zero > /tmp/big").limit == "disk"
+    assert output(line(hood, "sleep 0.2; rm /tmp/big; echo ok")) == "ok\n"
+
+
+@pytest.mark.parametrize("ending", ["reset", "close", "narrow", "forget"])
+def test_nothing_outlives_the_end(workspace, log, marker, ending):
+    hoods = [Supervisor(workspace, "agent", audit=log, approver=lambda _: True)]
+    output(line(hoods[0], f"cd /tmp; touch a; setsid sleep {marker} &"))
+    eventually(lambda: is_running(marker))
+    if ending == "forget":
+        hoods[0]._recorder.close()
+        hoods.clear()
+        gc.collect()
+        eventually(lambda: not is_running(marker))
+        return
+    with hoods[0] as hood:
+        hood.set_mode("confirm") if ending == "narrow" else getattr(hood, ending)()
+        assert not is_running(marker)
+        if ending != "close":
+            result = line(hood, "pwd; ! ls /tmp/a")
+            expected = (
+                ("/tmp\n", ["sandbox_restarted"]) if ending == "narrow" else (f"{workspace}\n", [])
+            )
+            assert (output(result), warned(result)) == expected
+
+
+def test_a_wider_mode_ends_nothing(supervisor, marker):
+    hood = supervisor(agent({"mode": "confirm"}), approver=lambda _: True)
+    (job,) = line(hood, f"sleep {marker} &").jobs
+    hood.set_mode("auto")
+    output(line(hood, f"kill -0 {job.pid}"))
+
+
+def test_a_call_that_waited_through_a_reset_does_not_run(supervisor, workspace):
+    hood = supervisor(agent({"mode": "confirm"}), approver=lambda _: hood.reset() or True)
+    assert line(hood, "touch ran").status == "sandbox_error"
+    assert not (workspace / "ran").exists()
+
+
+def test_nothing_outlives_a_killed_supervisor(workspace, log, marker):
+    code = (
+        "import sys, fumehood; hood = fumehood.Supervisor(sys.argv[1], 'agent', audit=sys.argv[2]);"
+        f"hood.call('run_terminal', {{'cmd': 'setsid sleep {marker} &'}}); sys.stdin.read()"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-P", "-c", code, workspace, log], stdin=subprocess.PIPE
+    ) as host:
+        eventually(lambda: is_running(marker))
+        host.kill()
+    eventually(lambda: not is_running(marker))
+
+
+def test_a_sandbox_that_died_is_replaced_and_the_model_is_told(hood, log):
+    output(line(hood, "export A=1; touch /tmp/a"))
+    (entry,) = hood._stages.runner.lasting._entries.values()
+    psutil.Process(entry.sandbox.pid).kill()
+    eventually(entry.sandbox.why_ended)
+    result = line(hood, "echo $A; ! ls /tmp/a")
+    assert (output(result), warned(result)) == ("1\n", ["sandbox_restarted"])
+    assert "background jobs, /tmp" in result.text
+    assert line(hood, "true").warnings == []
+    assert [call["persistent"] for call in logged_calls(log)] == [True] * 3
+
+
+def test_calls_leave_no_descriptors_behind(hood):
+    def work():
+        for _ in range(30):
+            line(hood, "echo a; true &"), cell(hood, "1")
+        return psutil.Process().num_fds(), output(
+            cell(hood, "import os; print(os.listdir('/dev/fd'))")
+        ).count(",")
+
+    gc.collect()
+    assert work() == work()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"dry_run": True}, {"keep_undo": True}, {"backend": "directory"}, {"backend": "seatbelt"}],
+)
+def test_where_it_cannot_work_the_error_names_the_way_out(supervisor, options):
+    with pytest.raises(ConfigurationError, match=r"--no-persistent.*persistent = false"):
+        supervisor("agent", **options)
+    supervisor(agent({"persistent": False}), **options)
+
+
+def test_review_is_refused_too(supervisor, hood):
+    for attempt in (lambda: supervisor(agent({"mode": "review"})), lambda: hood.set_mode("review")):
+        with pytest.raises(ConfigurationError, match="--no-persistent"):
+            attempt()
+
+
+def test_the_flag(workspace):
+    words = ("run", "--policy", "agent", "--workspace", workspace, "--dry-run")
+    proposal = '{"tool": "run_python", "arguments": {"code": "6 * 7"}}'
+    assert "--no-persistent" in cli(*words, "-", input=proposal).stderr
+    assert '"42"' in cli(*words, "--no-persistent", "-", input=proposal).stdout
+
+
+def test_explain_sees_each_call(supervisor, tmp_path):
+    hood, outside = supervisor("agent", explain=True), write(tmp_path / "outside" / "a")
+    cell(hood, "1")
+    quiet = f"import contextlib\nwith contextlib.suppress(OSError): open('{outside}')"
+    for result in (line(hood, f"cat {outside} 2>/dev/null"), cell(hood, quiet)):
+        assert (str(outside), "observed") in [(each.target, each.source) for each in result.denials]

@@ -1,0 +1,121 @@
+"""`run_python` in a lasting sandbox. tests/executor/test_run_python.py has what holds in any."""
+
+import asyncio
+import sys
+
+import pytest
+
+from support import agent, cell, eventually, is_running, line, output, warned
+
+
+def test_names_last_and_each_call_has_its_own_output(hood):
+    first = cell(hood, "import os; x = 20; print('one'); os.system('echo two >&2');")
+    second = cell(hood, "def f(n): return n + x\nf(22)")
+    assert (first.stdout, first.stderr) == ("one\n", "two\n")
+    assert (second.value, second.stdout, second.stderr, second.jobs) == ("42", "", "", [])
+
+
+@pytest.mark.parametrize("code", ["1 / 0", "def (", "raise SystemExit(3)", "input()"])
+def test_names_survive_an_error(hood, code):
+    cell(hood, "x = 1")
+    assert cell(hood, code).status == "failed"
+    assert cell(hood, "x").value == "1"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "while True: pass",
+        "import asyncio; await asyncio.sleep(60)",
+        "import subprocess; subprocess.run(['sleep', '{}'])",
+        "import os; os.system('sleep {}'); import time; time.sleep(60)",
+    ],
+)
+def test_a_timeout_interrupts_and_the_names_survive(hood, marker, code):
+    cell(hood, "x = 1")
+    result = cell(hood, code.format(marker), timeout=0.5)
+    assert (result.status, result.limit, is_running(marker)) == ("killed", "time", False)
+    after = cell(hood, "x")
+    assert (after.value, after.warnings) == ("1", [])
+
+
+@pytest.mark.parametrize(
+    "code",
+    ["import signal; signal.signal(2, signal.SIG_IGN)\nwhile True: pass", "import os; os._exit(3)"],
+)
+def test_when_python_is_lost_the_rest_stays_and_the_model_is_told(hood, marker, code):
+    cell(hood, "x = 1")
+    (job,) = line(hood, f"sleep {marker} &").jobs
+    assert cell(hood, code, timeout=0.5).status in ("killed", "failed")
+    after = cell(hood, "x")
+    assert ("NameError" in after.error, warned(after)) == (True, ["sandbox_restarted"])
+    output(line(hood, f"kill -0 {job.pid}"))
+
+
+def test_the_folder_and_variables_are_shared_with_the_terminal(hood):
+    cell(hood, "import os")
+    line(hood, "cd /tmp; export A=1")
+    code = "seen = os.getcwd(), os.environ.pop('A'); os.chdir('/'); os.environ['B'] = '2'; seen"
+    assert cell(hood, code).value == "('/tmp', '1')"
+    assert output(line(hood, "echo $PWD ${A-no} $B; unset B")) == "/ no 2\n"
+    assert cell(hood, "'B' in os.environ").value == "False"
+
+
+def test_code_does_not_run_in_the_wrong_folder(hood, workspace):
+    line(hood, "mkdir sub; cd sub")
+    (workspace / "sub").rmdir()
+    assert "is gone" in cell(hood, "open('ran', 'w')").error
+    assert not (workspace / "ran").exists()
+    assert cell(hood, "import os; os.getcwd()").value == repr(str(workspace))
+
+
+def test_a_process_that_the_code_leaves_is_a_job(hood, marker):
+    (job,) = cell(hood, f"import subprocess; p = subprocess.Popen(['sleep', '{marker}'])").jobs
+    cell(hood, "while True: pass", timeout=0.2)
+    assert (is_running(marker), job.command) == (True, f"sleep {marker}")
+
+
+def test_a_threads_later_output_is_kept(hood):
+    code = """import os, threading, time
+def later():
+    while not os.path.exists('/tmp/go'): time.sleep(0.01)
+    print('late')
+threading.Thread(target=later).start()"""
+    cell(hood, code)
+    eventually(lambda: "late" in line(hood, "touch /tmp/go; cat ~/.jobs/python-*").stdout)
+
+
+def test_awaited_objects_stay_on_one_loop(hood):
+    cell(
+        hood,
+        "import asyncio; future = asyncio.Future(); await asyncio.sleep(0)",
+    )
+    assert (
+        cell(hood, "future.get_loop().call_soon(future.set_result, 5); await future").value == "5"
+    )
+
+
+def test_calls_at_once_take_turns(hood):
+    cell(hood, "import time; n = 0")
+    step = {"code": "old = n; time.sleep(0.02); n = old + 1; n"}
+
+    async def five():
+        return await asyncio.gather(*(hood.acall("run_python", step) for _ in range(5)))
+
+    assert sorted(each.value for each in asyncio.run(five())) == ["1", "2", "3", "4", "5"]
+
+
+def test_a_new_environment_takes_over(hood, workspace):
+    assert cell(hood, "import sys; sys.prefix").value == repr(sys.prefix)
+    output(line(hood, f"{sys.executable} -m venv --without-pip .venv"))
+    result = cell(hood, "import sys; sys.prefix")
+    assert (result.value, warned(result)) == (repr(f"{workspace}/.venv"), ["sandbox_restarted"])
+
+
+def test_cpu_time_is_counted_for_each_call(supervisor):
+    hood = supervisor(agent(sandbox={"cpu": 1}))
+    spin = "import time; end = time.process_time() + 0.45\nwhile time.process_time() < end: pass"
+    for _ in range(4):
+        assert (result := cell(hood, spin)).status == "executed"
+    assert 0.4 < result.usage.cpu_seconds < 1
+    assert cell(hood, "while True: pass", timeout=60).limit == "cpu"
