@@ -37,7 +37,7 @@ class Sample:
             self._sandbox = policy.to_dict()["sandbox"]
             self._check_isolation(root)
             self._cleanup = cleanup.pop_all()
-        # Inspect keeps files in /tmp between commands, its setup scripts among them.
+        # Inspect keeps files in /tmp and servers running between commands. Only Linux can.
         self._tmp = tmp if self._hood.enforcement.backend == "bubblewrap" else None
 
     def _check_isolation(self, root: str) -> None:
@@ -75,8 +75,9 @@ class Sample:
             env=env,
             timeout=min(filter(None, (seconds, self._sandbox["timeout"], _NO_TIME_LIMIT))),
             max_output=self.kept(output),
-            read=[_TRANSFER] if action else [],
+            read=[_TRANSFER],  # For every command, since only equal grants share a sandbox.
             tmp=self._tmp,
+            persistent=self._tmp is not None,
             action=action,
             cancel=(cancel := threading.Event()),
         )

@@ -17,6 +17,12 @@ def serve(options: argparse.Namespace) -> int:
         ) from None
     with open_supervisor(options, mcp_calls.mcp_client) as hood:
         require_runnable(hood, options)
+        is_read_only = hood.policy.to_dict()["session"]["mode"] == "read-only"
+        if options.wrap and is_read_only and all(t.filesystem == "write" for t in hood.tool_info()):
+            complain(
+                "the mode is read-only and a server's tools count as writing, so every call will "
+                "be refused; try --policy coding, which asks about each"
+            )
         if sys.stdin.isatty():
             complain(
                 "waiting for MCP messages; a client should start this command (Ctrl-C ends it)"

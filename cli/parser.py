@@ -32,10 +32,12 @@ def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
     options, unknown = _build().parse_known_args(words)
     if unknown:
         options.parser.error(f"unrecognised arguments: {' '.join(unknown)}")
-    if options.command == "exec":
+    if options.command in ("exec", "mcp"):
         options.argv = options.argv[1:] if options.argv[:1] == ["--"] else options.argv
-        if not options.argv:
-            options.parser.error("give a command after --")
+        if bool(options.argv) != (options.command == "exec" or options.wrap):
+            options.parser.error(
+                "a command needs --wrap" if options.argv else "give a command after --"
+            )
     return options
 
 
@@ -126,7 +128,11 @@ def _build() -> _Parser:
         "--policy notes --workspace ws",
     )
     command.set_defaults(handler=("mcp", "serve"))
+    command.usage = "fumehood mcp [options] [--wrap -- CMD [ARG ...]]"
     _add_supervisor_options(command, at_terminal=False)
+    summary = "confine the MCP server that CMD starts, and offer its tools"
+    command.add_argument("--wrap", action="store_true", help=summary)
+    command.add_argument("argv", nargs=argparse.REMAINDER, metavar="CMD", help="with --wrap")
 
     command = _command(commands, "chat", chat_options.SUMMARY, chat_options.EXAMPLE)
     command.set_defaults(handler=("chat", "chat"))

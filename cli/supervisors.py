@@ -33,6 +33,7 @@ def open_supervisor(
             explain=options.explain,
             dry_run=options.dry_run,
             keep_undo=options.keep_undo,
+            wrap=options.argv if getattr(options, "wrap", False) else None,
         )
     for warning in raised:
         complain(f"WARNING: {warning.message}")

@@ -4,7 +4,7 @@ import getpass
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fumehood.executor.admission.approval import Approvals, Approver
 from fumehood.executor.admission.checks import Rules
@@ -13,12 +13,14 @@ from fumehood.executor.admission.grants import Grants
 from fumehood.executor.admission.idempotency import IdempotencyKeys
 from fumehood.executor.admission.markers import MarkerCheck
 from fumehood.executor.admission.shell.rules import TerminalRules
+from fumehood.executor.call import server_access
 from fumehood.executor.concurrency import Callers
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.late_imports import guard_imports
 from fumehood.executor.pipeline import Stages
 from fumehood.executor.policy.document import Mode
 from fumehood.executor.policy.policy import Policy
+from fumehood.executor.policy.served_tools import add_served, before_listing
 from fumehood.executor.policy.tool_entries import registry_for
 from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.recording.redaction import Redactor
@@ -26,10 +28,16 @@ from fumehood.executor.running.cache import cache_for
 from fumehood.executor.running.host_paths import resolve_host_paths
 from fumehood.executor.running.planner import Planner
 from fumehood.executor.running.runner import Runner
+from fumehood.executor.spawning import Spawned
 from fumehood.executor.tools.functions import function_tool
+from fumehood.executor.tools.registry import command_files
+from fumehood.executor.tools.tool import Filesystem
 from fumehood.profiles.backend import Backend
 from fumehood.profiles.environment import secret_variables
 from fumehood.profiles.selection import select_backend
+
+if TYPE_CHECKING:
+    from fumehood.executor.running.wrapped import WrappedServer
 
 
 class Assembly:
@@ -49,12 +57,16 @@ class Assembly:
         user: str | None,
         explain: bool,
         keep_undo: bool,
+        wrap: tuple[tuple[str, ...], Callable[[Filesystem], Spawned]] | None,
     ) -> None:
+        """`wrap` is a server's command, and what starts that."""
         document, settings = policy._document, policy._document.session
         ask, environment, user = _approver(approver), dict(os.environ), user or _login()
         known = _secrets(secrets) | secret_variables(environment | document.sandbox.set_env)
         redactor = Redactor(known.values())
-        self.registry = registry_for(policy, [function_tool(each, known) for each in tools])
+        self._policy, self._redactor = policy, redactor
+        functions = [function_tool(each, known) for each in tools]
+        self.registry = registry_for(before_listing(policy) if wrap else policy, functions)
         self._backend_name, first_backend = backend, select_backend(backend)
         self.enforcement = first_backend.enforcement
         self.recorder = recorder = Recorder(
@@ -71,6 +83,7 @@ class Assembly:
             settings.programs, settings.deny, settings.deny_commands, settings.allow_commands
         )
         sources = [*filter(None, [policy._file]), *policy._parents]
+        sources += command_files(wrap[0], real) if wrap else ()
         host = resolve_host_paths(
             workspace,
             document.sandbox,
@@ -91,8 +104,9 @@ class Assembly:
             gate = Gate(
                 rules, replace(settings, mode=mode), look, approvals, Grants(user, real), markers
             )
+            server = _wrapped_server(*wrap, planner, redactor) if wrap else None
             runner = Runner(
-                chosen, planner, recorder, redactor, settings, cache, explain, keep_undo
+                chosen, planner, recorder, redactor, settings, cache, explain, keep_undo, server
             )
             keys = IdempotencyKeys(recorder, real, user, rules.registry.enabled, seconds)
             return Stages(keys, gate, recorder, runner), Callers(runner.close, recorder.close)
@@ -117,6 +131,11 @@ class Assembly:
             self._by_process.setdefault(os.getpid(), parts)
         return self._by_process[os.getpid()]
 
+    def list_served_tools(self) -> None:
+        if server := self.parts()[0].runner.server:
+            definitions = server.definitions(server_access(self.mode))
+            add_served(self.registry, self._policy, definitions, self._redactor.text)
+
     def close(self) -> None:
         if parts := self._by_process.get(os.getpid()):
             parts[1].close()
@@ -125,6 +144,16 @@ class Assembly:
         """It only asks, because the garbage collector may call it while any lock is held."""
         if parts := self._by_process.get(os.getpid()):
             parts[0].runner.lasting.closing.set()
+
+
+def _wrapped_server(*parts: Any) -> "WrappedServer":
+    try:
+        from fumehood.executor.running.wrapped import WrappedServer
+    except ImportError as error:
+        raise ConfigurationError(
+            f"wrap needs the MCP SDK ({error}): pip install 'mcp>=2.4'"
+        ) from None
+    return WrappedServer(*parts)
 
 
 def _approver(approver: Approver | str | None) -> Approver | None:

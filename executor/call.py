@@ -11,7 +11,7 @@ from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.policy.document import Mode
 from fumehood.executor.result import Alert, Finding, Result
 from fumehood.executor.shell_state import Carried, ShellState
-from fumehood.executor.tools.tool import Builtin, Filesystem, Risk, Tool
+from fumehood.executor.tools.tool import Builtin, Filesystem, Risk, Served, Tool
 from fumehood.profiles.job import Job
 from fumehood.profiles.process import Process
 from fumehood.workspace.paths import Location
@@ -86,7 +86,14 @@ class Call:
 
     @property
     def filesystem(self) -> Filesystem:
+        """What its sandbox allows. All of a server's tools share that server's."""
+        if self.is_served:
+            return server_access(self.mode)
         return self.tool.filesystem if self.tool else self.host_access
+
+    @property
+    def is_served(self) -> bool:
+        return self.tool is not None and isinstance(self.tool.implementation, Served)
 
     @property
     def persistent(self) -> bool:
@@ -123,6 +130,10 @@ class Call:
     def warn(self, *alerts: Alert) -> None:
         if alerts:
             self.update(warnings=[*self.result.warnings, *alerts])
+
+
+def server_access(mode: Mode | None) -> Filesystem:
+    return "read" if mode == "read-only" else "write"
 
 
 def new_id() -> str:

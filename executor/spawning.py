@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, BinaryIO, Self
 
 from fumehood.executor.result import Result
+from fumehood.profiles.job import Enforcement
 from fumehood.profiles.process import Process
 
 Started = Callable[[Process], None]
@@ -73,6 +74,11 @@ class Spawned:
     def __exit__(self, *_: object) -> None:
         self.kill()
         self.wait()
+
+    @property
+    def _enforcement(self) -> Enforcement:
+        assert self._process is not None
+        return self._process.enforcement
 
     def kill(self) -> None:
         """End it and all its children. `wait` then gives the result."""

@@ -35,8 +35,8 @@ from fumehood.executor.policy.policy import Policy
 from fumehood.executor.policy.sizes import parse_size
 from fumehood.executor.result import Result
 from fumehood.executor.spawning import Spawned
-from fumehood.executor.tools.tool import ToolInfo
-from fumehood.profiles.job import Enforcement, Job
+from fumehood.executor.tools.tool import Filesystem, ToolInfo
+from fumehood.profiles.job import Enforcement
 from fumehood.profiles.selection import BACKENDS
 
 _Arguments = Mapping[str, Any] | None
@@ -64,6 +64,7 @@ class Supervisor:
         explain: bool = False,
         dry_run: bool = False,
         keep_undo: bool = False,
+        wrap: Sequence[AnyPath] | None = None,
     ) -> None:
         if backend not in BACKENDS:
             raise ConfigurationError(f"no backend {backend!r}; {suggestion(backend, BACKENDS)}")
@@ -78,6 +79,7 @@ class Supervisor:
         settings = policy._document.session
         self._max_reply = parse_size(settings.max_reply) if settings.max_reply else None
         self._session = session or new_id()
+        argv = () if wrap is None else command_job(wrap, None, False, None, "").argv
         self._assembly = Assembly(
             path_text("workspace", workspace),
             policy,
@@ -90,6 +92,7 @@ class Supervisor:
             user=user,
             explain=explain,
             keep_undo=keep_undo,
+            wrap=(argv, functools.partial(self._start_server, argv)) if argv else None,
         )
         self._registry, self._recorder = self._assembly.registry, self._assembly.recorder
         # Its sandboxes have a thread, which would keep them alive after the host has let go.
@@ -98,6 +101,11 @@ class Supervisor:
             self._stages.runner.require_lasting()
         if dry_run or keep_undo or settings.mode == "review":
             self._stages.runner.require_staging()
+        try:
+            self._assembly.list_served_tools()
+        except BaseException:
+            self.close()
+            raise
 
     def __enter__(self) -> Self:
         return self
@@ -219,11 +227,8 @@ class Supervisor:
 
         It has no time limit unless `timeout` is given, and it ends with `close` at the latest.
         """
-        self._refuse_staging("spawn")
-        runner, sandbox = self._stages.runner, replace(self._policy._document.sandbox, timeout=None)
-        job = command_job(argv, None, False, cwd, runner.planner.host.workspace)
-        changed = overrides(runner, sandbox, True, env, read, None, timeout=timeout, memory=memory)
-        return self._spawn(as_proposal("spawn", job, changed, action), job, overrides=changed)
+        options = {"env": env, "timeout": timeout, "memory": memory, "read": read}
+        return self._spawn(argv, "write", action, cwd, **options)
 
     async def acall(
         self, tool: str, arguments: _Arguments = None, *, idempotency_key: str | None = None
@@ -324,8 +329,25 @@ class Supervisor:
             proposal, result, mode=stages.gate.mode, may_cache=document.sandbox.cache, **fields
         )
 
-    def _spawn(self, proposal: Proposal, job: Job, **fields: Any) -> Spawned:
-        fields |= {"origin": "host", "command": replace(job, piped=True)}
+    def _start_server(self, argv: Sequence[str], access: Filesystem) -> Spawned:
+        return self._spawn(argv, access, "serve MCP tools", None, env=None, read=())
+
+    def _spawn(
+        self,
+        argv: Sequence[AnyPath],
+        access: Filesystem,
+        action: str | None,
+        cwd: AnyPath | None,
+        **options: Any,
+    ) -> Spawned:
+        self._refuse_staging("spawn")
+        runner, sandbox = self._stages.runner, replace(self._policy._document.sandbox, timeout=None)
+        job = replace(
+            command_job(argv, None, False, cwd, runner.planner.host.workspace), piped=True
+        )
+        changed = overrides(runner, sandbox, True, tmp=None, **options)
+        proposal = as_proposal("spawn", job, changed, action)
+        fields = {"origin": "host", "command": job, "overrides": changed, "host_access": access}
         return Spawned(
             lambda cancel, started: self._handle([proposal], cancel, on_start=started, **fields)[0]
         )

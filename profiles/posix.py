@@ -29,6 +29,15 @@ class PosixProcess(Process):
         self.callback(forks.close, self.link, self.far_end)
         self._enforcement = enforcement
 
+    @property
+    def enforcement(self) -> Enforcement:
+        report, (first, *rest) = self.report, self._enforcement.layers
+        return replace(
+            self._enforcement,
+            layers=[first, *report.layers, *rest] if report.started else [],
+            missing=[*report.missing, *self._enforcement.missing],
+        )
+
     def _begin(self, job: Job) -> None:
         super()._begin(job)
         self._streams = self.enter_context(Streams(job, self._sinks))
@@ -72,14 +81,7 @@ class PosixProcess(Process):
     def _conclude(self) -> Outcome:
         report, number = self.report, self.report.start_errno
         ended = report.exit or Exit(-signal.SIGKILL, 0, 0, 0, 0)
-        first, *rest = self._enforcement.layers
-        applied = replace(
-            self._enforcement,
-            layers=[first, *report.layers, *rest] if report.started else [],
-            missing=[*report.missing, *self._enforcement.missing],
-        )
         return self._outcome_of(
-            applied,
             ended.code,
             Measurement(ended.cpu_seconds, ended.peak_memory),
             "time" if report.late else self._limit_behind(ended),

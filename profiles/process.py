@@ -72,6 +72,11 @@ class Process(contextlib.ExitStack):
         finally:
             super().__exit__(*error)
 
+    @property
+    @abstractmethod
+    def enforcement(self) -> Enforcement:
+        """The layers that have been applied."""
+
     @abstractmethod
     def _pump(self, seconds: float) -> bool:
         """Move bytes for this long at most. True once the tree is gone and all are moved."""
@@ -101,7 +106,7 @@ class Process(contextlib.ExitStack):
         self._job, self._sinks, self._began = job, Sinks(job, self._limits), time.monotonic()
 
     def _outcome_of(
-        self, layers: Enforcement, code: int, used: Measurement, limit: Limit | None, **more: Any
+        self, code: int, used: Measurement, limit: Limit | None, **more: Any
     ) -> Outcome:
         """`code` is negative for a signal. `limit` is one that the end itself shows."""
         limit = self._stopped_for or self._breach() or limit
@@ -111,7 +116,7 @@ class Process(contextlib.ExitStack):
         peak = Measurement._make(map(max, self._peak, used))
         seconds = time.monotonic() - self._began
         return Outcome(
-            layers,
+            self.enforcement,
             128 - code if code < 0 else code,
             code < 0,
             Usage(round(seconds, 4), round(peak.cpu_seconds, 4), peak.memory),

@@ -12,7 +12,9 @@ _EVERYWHERE = (
     "executor/test_proposal*.py",
     "executor/test_provenance.py",
     "executor/test_redaction.py",
+    "executor/test_run_python.py",
     "executor/test_schema.py",
+    "executor/test_spawn.py",
     "executor/test_strict_json.py",
     "executor/test_supervisor.py",
     "executor/test_templates.py",
@@ -46,7 +48,11 @@ _NOT_ON_WINDOWS = {
     "test_near_miss_fails",
     "test_starter_fails_and_says_what_to_do",
     "test_without_a_kernel_the_exercise_says_so",
+    # The Windows Python that the tests use has neither matplotlib nor a launcher for `venv`.
+    "test_an_environment_needs_nothing_installed",
+    "test_figures_come_back_as_pictures",
     # They expect a sandbox.
+    "test_it_is_confined",
     "test_extra_write_path_is_only_for_tools_that_write",
     "test_permission_becomes_the_sandbox",
     "test_script_needs_no_main_guard_and_its_folder_stays_hidden",

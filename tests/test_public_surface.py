@@ -24,15 +24,16 @@ from fumehood.executor.policy.document import (
     ToolEntry,
 )
 from fumehood.executor.result import Alert, Effect, Finding
+from fumehood.executor.spawning import Spawned
 from fumehood.executor.tools.tool import ToolInfo
 from fumehood.labs.course import outcome
 from fumehood.labs.course.catalogue import EXERCISES
 from fumehood.profiles.denials import Denial
-from fumehood.profiles.job import Enforcement, Usage
+from fumehood.profiles.job import BackgroundJob, Enforcement, Usage
 
 # No program imports these, but it reads their fields or writes them in a policy.
 REACHABLE = (
-    *(Grant, Alert, Effect, Finding, Enforcement, Usage, Denial, ToolInfo),
+    *(Grant, Alert, Effect, Finding, Enforcement, Usage, Denial, ToolInfo, BackgroundJob, Spawned),
     *(Document, Session, RateLimit, Sandbox, ToolEntry, Permissions, GlobalRules),
     *(outcome.Grade, outcome.Check, outcome.Prediction, outcome.Table),
 )
@@ -60,7 +61,7 @@ def python_names():
         yield from (
             f"{name}.{k}" for k, v in vars(item).items() if isinstance(v, property) and k[0] != "_"
         )
-        if inspect.isclass(item) and (item in exported or item is Grant):
+        if inspect.isclass(item) and (item in exported or item in (Grant, Spawned)):
             for member in vars(item):
                 if member[0] != "_" and inspect.isroutine(function := getattr(item, member)):
                     yield from parameters(f"{name}.{member}", function)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fumehood.executor.policy.document import Document, Mode, Session
 from fumehood.executor.policy.sandbox import limits_of
 from fumehood.executor.tools.builtins import BUILTINS
-from fumehood.executor.tools.tool import Tool
+from fumehood.executor.tools.tool import Served, Tool
 
 _LASTING_SHELL = (
     "The working folder, exported variables and /tmp last between calls; functions and aliases do "
@@ -20,7 +20,11 @@ _LASTING_PYTHON = (
 def described(tool: Tool, *, document: Document, mode: Mode | None, is_confined: bool) -> str:
     """A description that the host wrote stays as it is."""
     builtin = BUILTINS.get(tool.name)
-    if builtin is None or tool.description != builtin.description:
+    if (
+        builtin is None
+        or isinstance(tool.implementation, Served)
+        or tool.description != builtin.description
+    ):
         return tool.description
     facts = [*_sandbox(tool, document, is_confined)] if tool.lasts else []
     facts += _terminal(document.session) if tool.shell_argument else []

@@ -28,11 +28,16 @@ def registry_for(policy: Policy, functions: Iterable[Tool] = ()) -> Registry:
             registry.enabled[function.name] = None
     except ValueError as error:
         raise ConfigurationError(f"{place}: {error}") from None
-    for key, names in (("tools", registry.enabled), ("rate_limits", document.session.rate_limits)):
+    check_names(registry, policy)
+    return registry
+
+
+def check_names(registry: Registry, policy: Policy) -> None:
+    limited = policy._document.session.rate_limits
+    for key, names in (("tools", registry.enabled), ("rate_limits", limited)):
         for name in names.keys() - registry.tools.keys():
             hint = suggestion(name, registry.tools)
             raise ConfigurationError(f"{policy._name}: session.{key}: no tool {name!r}; {hint}")
-    return registry
 
 
 def _from_entry(entry: ToolEntry) -> Tool:
@@ -45,6 +50,10 @@ def _from_entry(entry: ToolEntry) -> Tool:
     elif entry.parameters is not None and not _fits_builtin(entry.parameters, base):
         # Same name, other arguments: someone else's tool, which can be checked but not run.
         base = Tool(name=entry.name, description="", parameters=_NO_ARGUMENTS)
+    return adjusted(base, entry)
+
+
+def adjusted(base: Tool, entry: ToolEntry) -> Tool:
     return replace(
         base,
         description=entry.description or base.description,

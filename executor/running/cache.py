@@ -64,7 +64,9 @@ def cache_for(policy: Policy, host: HostPaths) -> Cache | None:
     if not (sandbox := policy._document.sandbox).cache:
         return None
     root = out_of_reach("the cache", _root(), host.untrusted)
-    key = _digest(json.dumps(policy.to_dict(), sort_keys=True))
+    settings = policy.to_dict()
+    del settings["session"]["persistent"]  # A dry run has to turn it off, and should stay warm.
+    key = _digest(json.dumps(settings, sort_keys=True))
     return Cache(os.path.join(root, _digest(host.workspace), key), parse_size(sandbox.cache_size))
 
 

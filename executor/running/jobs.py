@@ -13,7 +13,14 @@ from fumehood.executor.child.pictures import IMAGE_ROOM, MAX_IMAGES
 from fumehood.executor.running.host_paths import HostPaths
 from fumehood.executor.tools import templates
 from fumehood.executor.tools.imports import preloadable
-from fumehood.executor.tools.tool import Builtin, Command, FileFunction, PickledFunction, PythonCode
+from fumehood.executor.tools.tool import (
+    Builtin,
+    Command,
+    FileFunction,
+    PickledFunction,
+    PythonCode,
+    Served,
+)
 from fumehood.profiles.interpreter import module_command, package_folders
 from fumehood.profiles.job import Job
 from fumehood.profiles.profile import MIB, Limits, within, within_any
@@ -57,6 +64,8 @@ def job_for(call: Call, host: HostPaths, limits: Limits) -> tuple[Job, tuple[str
                 resident=call.persistent,
             )
             return job, _CELLS
+        case Served():  # It starts no process, but is answered as a function is.
+            return Job((call.tool.name,), wants_reply=True), ()
         case Builtin(method, imports, programs):
             resolved = {
                 key: call.places[path].location.relative

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fumehood.audit.database import AuditError
 from fumehood.executor.call import INTERRUPTED, Call
@@ -37,6 +37,9 @@ from fumehood.profiles.withheld import withheld_variables
 from fumehood.workspace.files import Folder
 from fumehood.workspace.paths import relative_to
 
+if TYPE_CHECKING:
+    from fumehood.executor.running.wrapped import WrappedServer
+
 _NOT_PERSISTENT = "pass --no-persistent, or set persistent = false under [session]"
 
 
@@ -52,6 +55,7 @@ class Runner:
     cache: Cache | None
     explain: bool
     keep_undo: bool
+    server: "WrappedServer | None" = None
     _slots: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(MAX_AT_ONCE))
     _writers: Writers = field(default_factory=Writers)
 
@@ -64,6 +68,8 @@ class Runner:
         )
 
     def close(self) -> None:
+        if self.server:
+            self.server.close()
         self.lasting.close()
         self._log_last_changes()
         self._background.close()
@@ -72,6 +78,8 @@ class Runner:
 
     def end_lasting(self, reason: str | None = None) -> None:
         self.lasting.end(reason)
+        if self.server:
+            self.server.end()
         self._log_last_changes()
 
     def _log_last_changes(self) -> None:
@@ -105,6 +113,11 @@ class Runner:
             call.warn(Alert("instruction_like_text", None, message))
 
     def require_staging(self) -> None:
+        if self.server:
+            raise ConfigurationError(
+                "a wrapped server runs on between calls, so its changes cannot be held back for a "
+                "dry run, a review or an undo; use confirm mode"
+            )
         if self.session.persistent:
             raise ConfigurationError(
                 "a dry run, a review or an undo gives each call a view of its own, which a "
@@ -167,7 +180,7 @@ class Runner:
         if (
             self.backend.can_mount
             and call.filesystem == "read"
-            and not (call.is_builtin or profile.lasting)
+            and not (call.is_builtin or call.is_served or profile.lasting)
         ):
             # Nothing has run if this fails. Not every bubblewrap or file system takes an overlay.
             with (
@@ -226,6 +239,8 @@ class Runner:
     def _execute(self, call: Call, job: Job, profile: Profile) -> Outcome:
         try:
             outcome = self._start_and_wait(call, job, profile)
+            if call.is_rejected:
+                return outcome
             call.update(**result_fields(job, outcome, profile, self.redactor))
             if outcome.enforcement.level == "kernel":  # Or nothing was denied, whatever it says.
                 self._explain(call, job, profile, outcome)
@@ -242,6 +257,8 @@ class Runner:
                 _remove_temporary_files(call, profile)
 
     def _start_and_wait(self, call: Call, job: Job, profile: Profile) -> Outcome:
+        if self.server and call.is_served:
+            return self.server.call(call, profile)
         if not profile.lasting:
             with self.backend.start(profile, job) as process:
                 call.on_start(process)

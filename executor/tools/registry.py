@@ -3,7 +3,7 @@
 import copy
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from fumehood.executor.errors import suggestion
@@ -48,11 +48,8 @@ class Registry:
             match tool.implementation:
                 case FileFunction(file=file) | PickledFunction(file=file):
                     yield file
-                case Command((program, *arguments)):
-                    scripts = [word for word in arguments if word.endswith(_SCRIPT_ENDINGS)]
-                    for word in (program, *scripts) if os.path.dirname(program) else scripts:
-                        if not templates.placeholders(word):
-                            yield os.path.normpath(os.path.join(workspace, word))
+                case Command(template):
+                    yield from command_files(template, workspace)
 
     def programs(self) -> Iterator[str]:
         """The programs that tools start by a bare name."""
@@ -91,6 +88,15 @@ class Registry:
         if isinstance(tool.implementation, Command) and not tool.shell_argument:
             _check_template(tool, tool.implementation.template)
         self.tools[tool.name] = tool
+
+
+def command_files(template: Sequence[str], workspace: str) -> Iterator[str]:
+    """Its program, if a path names that, and its scripts."""
+    program, *arguments = template
+    scripts = [word for word in arguments if word.endswith(_SCRIPT_ENDINGS)]
+    for word in (program, *scripts) if os.path.dirname(program) else scripts:
+        if not templates.placeholders(word):
+            yield os.path.normpath(os.path.join(workspace, word))
 
 
 def _check_template(tool: Tool, template: tuple[str, ...]) -> None:

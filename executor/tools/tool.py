@@ -51,7 +51,13 @@ class PythonCode(NamedTuple):
     argument: str
 
 
-Implementation = Builtin | Command | FileFunction | PickledFunction | PythonCode
+class Served(NamedTuple):
+    """A tool of a wrapped MCP server, as the server first listed it."""
+
+    definition: dict[str, Any]
+
+
+Implementation = Builtin | Command | FileFunction | PickledFunction | PythonCode | Served
 
 
 @dataclass(frozen=True, kw_only=True)

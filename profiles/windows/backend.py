@@ -124,6 +124,10 @@ class JobProcess(Process):
         if self._tree:
             self._tree.kill()
 
+    @property
+    def enforcement(self) -> Enforcement:
+        return self._enforcement
+
     def _end(self) -> None:
         if self._tree:
             self._tree.empty()
@@ -132,7 +136,7 @@ class JobProcess(Process):
         if self._failure:
             code, reason = self._failure.args
             said = f"{self._job.argv[0]}: {reason}"
-            return self._outcome_of(self._enforcement, code, Measurement(), None, start_error=said)
+            return self._outcome_of(code, Measurement(), None, start_error=said)
         assert self._first is not None
         assert self._tree is not None
         used, code = self._measure(), self._first.returncode
@@ -140,7 +144,7 @@ class JobProcess(Process):
         if code and (self._stopping or limit == "cpu"):
             code = 128 - KILLED
         used = used._replace(memory=self._tree.peak_memory())
-        return self._outcome_of(self._enforcement, code, used, limit)
+        return self._outcome_of(code, used, limit)
 
 
 def _environment(profile: Profile, cleanup: contextlib.ExitStack) -> dict[str, str]:

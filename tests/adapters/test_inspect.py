@@ -285,3 +285,43 @@ def test_evaluation(samples, tmp_path):
     assert {"write data", "read result"} < {call["arguments"].get("action") for call in calls}
     assert {call["enforcement"]["level"] for call in calls} == {"kernel"}
     assert list(samples.glob("fumehood-*")) == []
+
+
+SESSION_TASK = """
+from inspect_ai import Task, eval
+from inspect_ai.dataset import Sample
+from inspect_ai.solver import solver
+from inspect_ai.tool import bash_session, text_editor
+from inspect_ai.util import sandbox
+
+
+@solver
+def work():
+    async def solve(state, generate):
+        shell, editor = bash_session(), text_editor()
+        await shell(action="type_submit", input="cd /tmp; A=$((6 * 7))")
+        await shell(action="type_submit", input="echo $PWD-$A > /tmp/said")
+        while not (await sandbox().exec(["test", "-s", "/tmp/said"])).success:
+            pass
+        await editor(command="str_replace", path="/tmp/said", old_str="42", new_str="43")
+        remote = await sandbox().exec_remote(["cat", "/tmp/said"], stream=False)
+        print("said", remote.stdout)
+        return state
+
+    return solve
+
+
+task = Task([Sample("a")], solver=work(), sandbox="fumehood")
+(log,) = eval(task, "mockllm/model", display="none")
+assert log.status == "success", log.error.traceback
+"""
+
+
+def test_tools_that_need_inspects_server(samples, tmp_path):
+    env = {**os.environ, "XDG_DATA_HOME": str(tmp_path / "data"), "XDG_CACHE_HOME": str(tmp_path)}
+    command = [sys.executable, "-P", write(tmp_path / "task.py", SESSION_TASK)]
+    done = subprocess.run(
+        command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=300
+    )
+    assert "said /tmp-43" in done.stdout, done.stderr
+    assert list(samples.glob("fumehood-inspect-*")) == []

@@ -3,7 +3,7 @@
 import pytest
 
 from fumehood import ConfigurationError
-from support import cli, output, sh
+from support import agent, cli, output, sh
 
 FILL, SHOW = "echo warm > ~/.cache/entry", "ls ~/.cache 2>/dev/null || true"
 
@@ -48,7 +48,12 @@ def test_rest_of_the_home_does_not_last(warm):
 
 
 def test_dry_run_leaves_nothing_in_it(warm, supervisor):
-    output(sh(supervisor("agent", dry_run=True), "mkdir -p ~/.cache; touch ~/.cache/new"))
+    output(
+        sh(
+            supervisor(agent({"persistent": False}), dry_run=True),
+            "mkdir -p ~/.cache; touch ~/.cache/new",
+        )
+    )
     assert output(sh(warm, SHOW)) == "entry\n"
 
 

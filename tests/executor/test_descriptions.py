@@ -3,6 +3,7 @@
 import pytest
 
 from fumehood import tool
+from support import agent
 
 
 def terminal(hood):
@@ -24,7 +25,7 @@ def test_reading_terminal_says_so(supervisor):
 
 
 def test_nothing_is_promised_without_a_sandbox(supervisor):
-    assert "network" not in terminal(supervisor("agent", backend="directory"))
+    assert "network" not in terminal(supervisor(agent({"persistent": False}), backend="directory"))
 
 
 def test_hosts_own_description_is_kept(supervisor):

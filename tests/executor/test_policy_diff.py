@@ -68,6 +68,7 @@ SETTINGS = [
     ("session.allow_commands", None, ["git status"], "adds"),
     ("session.overwrite", None, "allow", "adds"),
     ("session.max_reply", "30KB", None, "adds"),
+    ("session.persistent", False, True, "adds"),
     ("session.max_reply", 9000, "30KB", "adds"),
     ("sandbox.set_env", None, {"CI": "1"}, "adds"),
     ("sandbox.set_env", {"CI": "0"}, {"CI": "1"}, "changes"),

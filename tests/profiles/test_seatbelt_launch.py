@@ -39,7 +39,7 @@ def under(supervisor, tmp_path, monkeypatch):
             sandbox_exec=script(tmp_path / "sandbox-exec", body),
             log=script(tmp_path / "log-program", log),
         )
-        monkeypatch.setattr("fumehood.executor.supervisor.select_backend", lambda _: backend)
+        monkeypatch.setattr("fumehood.executor.assembly.select_backend", lambda _: backend)
         return supervisor(**options)
 
     return make
