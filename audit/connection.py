@@ -28,6 +28,7 @@ from fumehood.audit.database import (
     reported,
     when_free,
 )
+from fumehood.audit.syncing import Syncer
 
 if sys.platform != "win32":
     import fcntl
@@ -48,6 +49,7 @@ class Connection:
         self._path = path
         self._database: sqlite3.Connection | None = None
         self._identity: dict[str, int | None] = {}
+        self._wal: Syncer | None = None
         self._marks: list[tuple[int, int, int]] = []
         with _lock:
             _connections.add(self)
@@ -65,6 +67,12 @@ class Connection:
 
         with reported(self._path):
             return when_free(attempt, cancel)
+
+    def sync(self, *, at_once: bool) -> None:
+        """Have all that is committed reach the disk: now, or very soon. Raises AuditError."""
+        if wal := self._wal:  # Or it was synced as it closed.
+            with reported(self._path):
+                wal.sync() if at_once else wal.sync_soon()
 
     def close(self) -> None:
         """The next use opens it again."""
@@ -92,10 +100,11 @@ class Connection:
                 with transaction(database):
                     create_if_blank(database)
                     check_format(database, self._path)
-            # Without secure_delete, pruned text would stay in free pages.
-            for setting in ("journal_mode = WAL", "synchronous = FULL", "secure_delete = ON"):
+            # `sync` does the syncing. Without secure_delete, pruned text would stay in free pages.
+            for setting in ("journal_mode = WAL", "synchronous = NORMAL", "secure_delete = ON"):
                 database.execute(f"PRAGMA {setting}")
             check_format(database, self._path)  # A read, which makes the other two files.
+            self._wal = Syncer(f"{path}-wal")
             cleanup.pop_all()
         self._database = database
         self._identity = {name: _inode(name) for name in (self._path, f"{path}-wal", f"{path}-shm")}
@@ -112,10 +121,12 @@ class Connection:
                 _set_lock(fcntl.F_UNLCK, *mark)
         elif not (os.path.exists(self._path) and os.path.getsize(self._path) == 0):
             checkpoint(self._database)  # The newest records follow the file to its new name.
+        if self._wal:
+            self._wal.close()
         self._database.close()
         for descriptor, _, _ in self._marks:
             os.close(descriptor)
-        self._database, self._identity, self._marks = None, {}, []
+        self._database, self._wal, self._identity, self._marks = None, None, {}, []
 
 
 @contextlib.contextmanager

@@ -33,7 +33,7 @@ def default_path() -> str:
 
 
 class AuditLog:
-    """Appends records durably, or raises AuditError. Threads and processes may share one file."""
+    """Appends records, or raises AuditError. Threads and processes may share one file."""
 
     def __init__(self, path: str, text_copy: str | None = None) -> None:
         self._text_copy = text_copy
@@ -52,7 +52,9 @@ class AuditLog:
         detail: Mapping[str, object],
         retry_key: str = "",
         cancel: threading.Event | None = None,
+        sync: bool = True,
     ) -> Record:
+        """The record is committed on return. Without `sync`, it reaches the disk a moment later."""
         columns = [visible(text) for text in (call_id, session_id, user, tool, status)]
 
         def write(database: sqlite3.Connection) -> Record:
@@ -66,7 +68,9 @@ class AuditLog:
             self._last_written = Checkpoint(record.seq, record.hash)
             return record
 
-        return _forwarded(self._connection.use(write, cancel))
+        record = self._connection.use(write, cancel)
+        self._connection.sync(at_once=sync)
+        return _forwarded(record)
 
     def remove_through(self, last: Checkpoint, *, user: str, older_than: str) -> int:
         """Swap the records up to `last` for one that says so. Returns how many went."""
@@ -83,6 +87,7 @@ class AuditLog:
                 return record, gone.rowcount
 
         if swapped := self._connection.use(swap):
+            self._connection.sync(at_once=True)
             _forwarded(swapped[0])
         return swapped[1] if swapped else 0
 
@@ -132,7 +137,7 @@ def _forwarded(record: Record) -> Record:
     logger = logging.getLogger("fumehood.audit")
     if logger.isEnabledFor(logging.INFO):
         fields = record._asdict()
-        # The record is on disk already, so a handler's failure must not change the call's result.
+        # The record is committed already, so a handler's failure must not change the call's result.
         with contextlib.suppress(Exception):
             logger.info("%s", json_line(fields), extra={"audit": fields})
     return record

@@ -94,7 +94,7 @@ def overrides(
     host = runner.planner.host
     return {
         "limits": limits_of(sandbox, streaming=stream),
-        "env": env,
+        "env": dict(env),
         "read": [granted_outside("read", path_text("exec: read", path), host) for path in read],
         "tmp": tmp and granted_outside("tmp", path_text("exec: tmp", tmp), host),
     }

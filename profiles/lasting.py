@@ -20,7 +20,7 @@ class LastingSandbox(ABC):
 
     @abstractmethod
     def start(self, profile: Profile, job: Job) -> Process:
-        """The profile's guards are in place first. Its `fixed_part` must be this sandbox's."""
+        """The profile's guards are in place first. It must be one that `can_share` this."""
 
     @abstractmethod
     def guard(self, profile: Profile) -> None:
@@ -47,8 +47,12 @@ class LastingSandbox(ABC):
         """Returns once none of its processes is left."""
 
 
-def fixed_part(profile: Profile) -> Profile:
-    """What cannot change from one job to the next. Jobs can share a sandbox if this is equal."""
+def can_share(one: Profile, other: Profile) -> bool:
+    """Whether they differ only in what can change from one job to the next."""
+    return one is other or _fixed_part(one) == _fixed_part(other)
+
+
+def _fixed_part(profile: Profile) -> Profile:
     limits = replace(profile.limits, seconds=None, kept_output=None)
     guards = dict.fromkeys(("hidden", "protected", "pinned_links", "sockets"), ())
     return replace(profile, limits=limits, env={}, home_files={}, copies={}, **guards)  # type: ignore[arg-type]

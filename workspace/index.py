@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING
 
 from fumehood.workspace.hiding import HideRules
-from fumehood.workspace.snapshot import Snapshot, Stamp, snapshot, snapshot_files
+from fumehood.workspace.snapshot import Snapshot, Stamp, snapshot
 from fumehood.workspace.startup_files import is_startup_file
 from fumehood.workspace.survey import DATABASE_ENDINGS, Survey, survey
 
@@ -35,7 +35,7 @@ class Index:
         self._lock = threading.Lock()
         self._inotify: Inotify | None = None
         self._owner = os.getpid()
-        self._identity: dict[str, Stamp] = {}
+        self._identity: tuple[int, ...] = ()
         self._walks = self._version = 0
         self._is_large = False
         self._survey: Survey | None = None
@@ -128,9 +128,11 @@ class Index:
     def _catch_up(self) -> None:
         if os.getpid() != self._owner:
             self._inotify = None  # A forked copy would take its parent's notices.
-        files, everything = self._inotify.drain() if self._inotify else (set(), True)
         # No notice comes if a folder above the workspace is swapped for another.
-        previous, self._identity = self._identity, snapshot_files(self._root, ["."]).stamps
+        previous, self._identity = self._identity, _identity(self._root)
+        if self._inotify and self._inotify.is_quiet() and previous == self._identity:
+            return
+        files, everything = self._inotify.drain() if self._inotify else (set(), True)
         self._version += bool(files)
         if (
             everything
@@ -189,3 +191,10 @@ class Index:
     def _note(self, path: str, old: Stamp | None) -> None:
         for earlier in self._recordings.values():
             earlier.setdefault(path, old)
+
+
+def _identity(folder: str) -> tuple[int, ...]:
+    try:
+        return os.stat(folder)[:3]  # The mode, the inode and the device.
+    except OSError:
+        return ()

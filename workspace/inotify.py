@@ -64,6 +64,8 @@ class Inotify:
         self._descriptor = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         if self._descriptor < 0:
             raise OSError(ctypes.get_errno(), "inotify_init1")
+        self._poller = select.poll()
+        self._poller.register(self._descriptor, select.POLLIN)
         self.close = weakref.finalize(self, os.close, self._descriptor)
 
     def watch(self, folder: str) -> None:
@@ -78,6 +80,10 @@ class Inotify:
             self.reliable = False
         else:
             self._folders[number] = folder
+
+    def is_quiet(self) -> bool:
+        """Whether `drain` would report nothing."""
+        return self.reliable and not self._poller.poll(0)
 
     def wait(self, seconds: float) -> None:
         poller = select.poll()

@@ -152,8 +152,10 @@ def fingerprints(paths: Iterable[str]) -> dict[str, tuple[int, ...]]:
     """For each path that exists, values that change if it is replaced or written."""
     found: dict[str, tuple[int, ...]] = {}
     for path in paths:
-        with contextlib.suppress(OSError):
+        try:
             status = os.lstat(path)
-            # On Windows ctime is the time of creation.
-            found[os.path.normpath(path)] = (status.st_ino, status.st_ctime_ns, status.st_mtime_ns)
+        except OSError:
+            continue
+        # On Windows ctime is the time of creation.
+        found[os.path.normpath(path)] = (status.st_ino, status.st_ctime_ns, status.st_mtime_ns)
     return found

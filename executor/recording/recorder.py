@@ -199,9 +199,11 @@ class Recorder:
         self, kind: Kind, call: Call, status: str, detail: dict[str, Any], key: str
     ) -> None:
         result = call.result
-        self._write(
-            kind, result.call_id, result.tool, status, detail, retry_key=key, cancel=call.cancel
-        )
+        # A power failure must not leave a change, or a used key, with no intent on record.
+        can_act = call.filesystem in ("append", "write") or self._enforcement["level"] != "kernel"
+        must_last = kind == "change" or (kind == "intent" and (can_act or bool(key)))
+        more = {"retry_key": key, "cancel": call.cancel, "sync": must_last}
+        self._write(kind, result.call_id, result.tool, status, detail, **more)
 
     def _write(
         self, kind: Kind, call_id: str, tool: str, status: str, detail: dict[str, Any], **more: Any

@@ -91,7 +91,7 @@ class Background:
                 return False
             # Asked first, so that a job's last change comes before the look that ends its watch.
             is_active, has_logged = self._is_active(), False
-            if not (self._baseline and self._planner.guards.is_current(self._baseline[1])):
+            if not (self._baseline and self._planner.guards.is_quiet_since(self._baseline[1])):
                 old, watch = self._baseline, self._watch
                 self._baseline = self._planner.plan("write")
                 index = self._planner.guards.index

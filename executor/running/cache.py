@@ -34,6 +34,8 @@ class Cache:
         self._next_measurement = 0.0
 
     def made(self) -> str:
+        if os.path.isdir(self._folder):
+            return self._folder
         try:
             for folder in (os.path.dirname(os.path.dirname(self._folder)), self._folder):
                 os.makedirs(folder, 0o700, exist_ok=True)

@@ -149,9 +149,13 @@ class Guards:
         return (
             (basis := guarded.basis) is not None
             and time.monotonic() < basis.expires
-            and self.index.version() == basis.version
+            and self.is_quiet_since(guarded)
             and fingerprints(basis.paths) == basis.seen
         )
+
+    def is_quiet_since(self, guarded: Guarded) -> bool:
+        """Whether the kernel has reported no change in the workspace, and would have."""
+        return guarded.basis is not None and self.index.version() == guarded.basis.version
 
     def alerts(
         self,
@@ -165,7 +169,8 @@ class Guards:
         A path that does not exist cannot be mounted over without creating it, so a new one cannot
         be prevented. In directory-only mode no change can.
         """
-        if not write or self.is_current(before):
+        is_quiet = self.is_quiet_since(before) and fingerprints(before.watched) == before.watched
+        if not write or is_quiet:
             return []
         found = self._survey(write)
         opaque = {path for path in found.opaque if not within_any(path, before.hidden)}

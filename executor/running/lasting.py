@@ -13,7 +13,7 @@ from fumehood.executor.running import carrying
 from fumehood.executor.shell_state import LARGEST_STATE, Carried, ShellState
 from fumehood.profiles.backend import Backend
 from fumehood.profiles.job import Job, Outcome, SandboxError
-from fumehood.profiles.lasting import LastingSandbox, SandboxEndedError, fixed_part
+from fumehood.profiles.lasting import LastingSandbox, SandboxEndedError, can_share
 from fumehood.profiles.profile import Profile
 from fumehood.workspace.index import Index
 
@@ -29,7 +29,8 @@ class _Entry:
     """One sandbox, and what runs in it."""
 
     sandbox: LastingSandbox
-    fixed: Profile
+    # That of its latest call.
+    profile: Profile
     # Gives the profile that it should have now.
     plan: Callable[[], Profile]
     # The profile of each call that is running.
@@ -108,6 +109,7 @@ class Lasting:
         key = _key(call, profile)
         with self._lock:
             entry = self._entry_for(key, call, job, profile, plan)
+            entry.profile = profile
             entry.has_jobs = entry.has_jobs and entry.sandbox.has_processes()
             # A server has no call to finish, so its guards are kept as they are between calls.
             entry.running += [] if job.piped else [profile]
@@ -131,11 +133,11 @@ class Lasting:
     ) -> _Entry:
         if self.closing.is_set() or (call.carried and call.carried.endings != self.carried.endings):
             raise SandboxError("the host ended the sandbox while this call waited")
-        fixed, entry = fixed_part(profile), self._entries.get(key)
-        if entry and (entry.sandbox.why_ended() or entry.fixed != fixed):
+        entry = self._entries.get(key)
+        if entry and (entry.sandbox.why_ended() or not can_share(entry.profile, profile)):
             self._retire(key, "the paths that it is granted have changed")
         if key not in self._entries:
-            self._entries[key] = _Entry(self._backend.open_lasting(profile, job), fixed, plan)
+            self._entries[key] = _Entry(self._backend.open_lasting(profile, job), profile, plan)
             if reason := self._untold.pop(key, None):
                 message = f"The sandbox was replaced, because {reason}. {_LOST}"
                 call.warn(Alert("sandbox_restarted", None, message))

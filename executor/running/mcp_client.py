@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import CancelledError, wait
+from importlib.metadata import version
 from typing import Any
 
 import anyio
@@ -14,7 +15,6 @@ from anyio.from_thread import start_blocking_portal
 from mcp import ClientSession, MCPError
 from mcp.shared.message import SessionMessage
 
-from fumehood import __version__
 from fumehood.executor.spawning import Spawned
 from fumehood.profiles.sink import Sink
 
@@ -124,7 +124,7 @@ class McpClient(contextlib.ExitStack):
                 with contextlib.suppress(OSError):  # Its end shows on stdout too.
                     await anyio.to_thread.run_sync(self.server.stdin.write, line.encode())
 
-        info = types.Implementation(name="fumehood", version=__version__)
+        info = types.Implementation(name="fumehood", version=version("fumehood"))
         # Its output schemas are not used, since their patterns would run here without a limit.
         session = ClientSession(incoming, outgoing, client_info=info, validate_tool_results=False)
         async with self._arriving, incoming, outgoing, leaving, anyio.create_task_group() as group:

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from fumehood.audit.database import AuditError
 from fumehood.executor.call import INTERRUPTED, Call
@@ -57,6 +57,7 @@ class Runner:
     keep_undo: bool
     server: "WrappedServer | None" = None
     _slots: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(MAX_AT_ONCE))
+    _latest: tuple[tuple[object, ...], Profile] | None = None
     _writers: Writers = field(default_factory=Writers)
 
     def __post_init__(self) -> None:
@@ -157,22 +158,22 @@ class Runner:
         profile, guarded = self.planner.plan(
             call.filesystem, code=code, files=dict.fromkeys(appended)
         )
-        profile = profile.overridden(**call.overrides) if call.overrides else profile
         # A server runs for long too, so it needs the guards that are added as files appear.
         is_lasting = call.persistent or (call.is_server and self.backend.can_last)
-        changes: dict[str, Any] = {"lasting": is_lasting}
-        if self.cache and call.uses_cache:
-            changes["cache"] = self.cache.made()
-        if not job.on_terminal:
-            # Nobody could type into an editor. This one accepts the message that git offers.
-            changes["env"] = {"GIT_EDITOR": "true", **profile.env}
-        if (
-            self.backend.can_mount
-            and (call.persistent or git_calls.runs_git(job))
-            and not call.is_server
-        ):
-            changes["copies"] = dict(git_calls.config_copies(profile, self.planner.host.read))
-        return replace(profile, **changes), guarded
+        cache = self.cache.made() if self.cache and call.uses_cache else None
+        uses_git = call.persistent or (git_calls.runs_git(job) and not call.is_server)
+        key = (profile, call.overrides, is_lasting, cache, uses_git, job.on_terminal)
+        # A changed git config would have made the planner's profile a new object.
+        if (latest := self._latest) and latest[0][0] is profile and latest[0] == key:
+            return latest[1], guarded
+        profile = profile.overridden(**call.overrides) if call.overrides else profile
+        # Nobody could type into an editor. This one accepts the message that git offers.
+        env = profile.env if job.on_terminal else {"GIT_EDITOR": "true", **profile.env}
+        copies = git_calls.config_copies(profile, self.planner.host.read)
+        shown = dict(copies) if self.backend.can_mount and uses_git else {}
+        profile = replace(profile, lasting=is_lasting, cache=cache, env=env, copies=shown)
+        self._latest = key, profile
+        return profile, guarded
 
     def _read(self, call: Call) -> None:
         job, profile, guarded = self._plan(call)

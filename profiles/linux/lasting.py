@@ -20,7 +20,7 @@ from fumehood.profiles.linux.bwrap import Bwrap
 from fumehood.profiles.linux.cgroup import Cgroup
 from fumehood.profiles.linux.fork_server import identities
 from fumehood.profiles.linux.inside import channel, tags
-from fumehood.profiles.linux.inside.messages import CallRequest, Guards, Setup
+from fumehood.profiles.linux.inside.messages import CallRequest, Setup
 from fumehood.profiles.linux.process import receive_with_sender
 from fumehood.profiles.linux.setup import build_guards, environment
 from fumehood.profiles.linux.system import HOME, LOGS
@@ -50,8 +50,7 @@ class LastingBubblewrap(LastingSandbox):
         self._ended: str | None = None
         self._is_ready, self._unread = False, b""
         self._started = self._idle_after = 0
-        self._guarded: Profile | None = None
-        self._guards: Guards | None = None
+        self._guarded: tuple[object, ...] = ()
         self._next_sample = 0.0
         self._control, far_end = forks.private_sockets()
         self._control.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
@@ -101,11 +100,12 @@ class LastingBubblewrap(LastingSandbox):
         return process
 
     def guard(self, profile: Profile) -> None:
+        p = profile
+        wanted = (p.hidden, p.protected, p.pinned_links, p.copies, p.home_files)
         with self._lock:
-            if profile is not self._guarded and (guards := build_guards(profile)) != self._guards:
-                self._guards = guards
-                self.tell("guard", guards)
-            self._guarded = profile
+            if wanted != self._guarded:
+                self._guarded = wanted
+                self.tell("guard", build_guards(profile))
 
     def environment(self, profile: Profile) -> dict[str, str]:
         return environment(profile)

@@ -1,0 +1,90 @@
+"""Brings the log's `-wal` file to the disk, outside SQLite's lock, so that writers share a sync.
+
+A committed record already survives a killed process. A sync makes it survive a power failure.
+"""
+
+import contextlib
+import itertools
+import os
+import sys
+import threading
+
+# Half of the 100 ms that the manual promises.
+_DELAY_SECONDS = 0.05
+
+
+class Syncer:
+    """SQLite keeps no lock on this file, so a descriptor of our own does no harm."""
+
+    def __init__(self, path: str) -> None:
+        self._descriptor: int | None = os.open(path, os.O_RDWR)
+        self._lock = threading.RLock()  # A signal handler may close the log during a sync.
+        self._tickets = itertools.count(1)
+        self._synced = 0
+        self._is_due = False
+        self._failure: OSError | None = None
+        self._folder = None if sys.platform == "win32" else os.path.dirname(path)
+
+    def sync(self) -> None:
+        """Raises OSError, also for a delayed sync that has failed since the last call."""
+        ticket = next(self._tickets)
+        with self._lock:
+            # A sync that began after this ticket was drawn has covered its record too.
+            if ticket > self._synced and self._descriptor is not None:
+                began = next(self._tickets)
+                _sync(self._descriptor)
+                self._sync_folder()
+                self._synced = began
+        self._raise_failure()
+
+    def sync_soon(self) -> None:
+        if not self._is_due:
+            self._is_due = True
+            timer = threading.Timer(_DELAY_SECONDS, self._sync_if_due)
+            timer.daemon = True
+            try:
+                timer.start()
+            except RuntimeError:  # Python is shutting down.
+                self._sync_if_due()
+        self._raise_failure()
+
+    def close(self) -> None:
+        self._sync_if_due(is_closing=True)
+        with self._lock:
+            descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
+
+    def _sync_if_due(self, is_closing: bool = False) -> None:
+        if self._is_due or is_closing:
+            self._is_due = False
+            try:
+                self.sync()
+            except OSError as error:
+                self._failure = error
+
+    def _sync_folder(self) -> None:
+        """Once, so that the file's name lasts too. Not every file system can."""
+        if folder := self._folder:
+            self._folder = None
+            with contextlib.suppress(OSError):
+                descriptor = os.open(folder, os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
+
+    def _raise_failure(self) -> None:
+        failure, self._failure = self._failure, None
+        if failure:
+            raise failure
+
+
+def _sync(descriptor: int) -> None:
+    if sys.platform == "darwin":  # There, `fsync` stops at the drive's cache.
+        import fcntl
+
+        with contextlib.suppress(OSError):  # Not every file system has it.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    getattr(os, "fdatasync", os.fsync)(descriptor)
