@@ -5,7 +5,6 @@ A link could lead process 1 to its own descriptors in /proc, so none is followed
 
 import contextlib
 import os
-import shutil
 from collections import deque
 from collections.abc import Iterator
 
@@ -43,6 +42,8 @@ class Home:
         return f"{self.path}/{name}"
 
     def remove_fresh(self, name: str) -> None:
+        import shutil  # Only now: every module here makes each fork slower.
+
         with contextlib.suppress(RecursionError):
             shutil.rmtree(f"{self.path}/{name}", ignore_errors=True)
 

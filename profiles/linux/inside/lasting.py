@@ -8,6 +8,7 @@ On the control socket it says `ready CAN_MOUNT`, `missing NAME`, `idle NUMBER` w
 left after that call, and `error TEXT`.
 """
 
+import _signal as signal  # type: ignore[import-not-found]
 import _socket
 import contextlib
 import functools
@@ -15,9 +16,9 @@ import math
 import os
 import resource
 import select
-import signal
 import sys
 import time
+import warnings  # noqa: F401  (os.execvpe would import it in every fork)
 from collections.abc import Callable
 
 from fumehood.profiles.linux.inside import channel, init, kernel, launch, tags

@@ -4,12 +4,12 @@ Capabilities, seccomp and Landlock each belong to a thread. So one thread of pro
 to mount, while the thread that forks tools is confined as they are. No tool can signal either.
 """
 
+import _thread  # `threading` would run code in every fork.
 import contextlib
 import os
 import stat
-import threading
+from _queue import SimpleQueue
 from collections.abc import Callable
-from queue import SimpleQueue
 
 from fumehood.profiles.linux.inside import kernel
 
@@ -39,7 +39,7 @@ class LiveGuards:
             self.can_mount = False
         else:
             self.can_mount = True
-            threading.Thread(target=self._serve, daemon=True).start()
+            _thread.start_new_thread(self._serve, ())
 
     def replace(self, wanted: "Guards") -> None:
         """A guard is never removed: a tool might have made it seem needless for a moment."""

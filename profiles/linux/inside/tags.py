@@ -5,9 +5,9 @@ and a double fork too. So that limit serves as a tag. Each call's is lower than 
 because a process can lower its limit and never raise it.
 """
 
+import _signal as signal  # type: ignore[import-not-found]
 import os
 import resource
-import signal
 import time
 
 LIMIT = 10  # RLIMIT_LOCKS
