@@ -100,6 +100,18 @@ def test_coding_agent(workspace, tmp_path, files, tests):
     assert (workspace / source).read_text() == wrong.replace(" > ", " >= ")
 
 
+def test_server_agent(workspace):
+    assert run("server_agent.py", workspace) == ["'<h1>It works</h1>'", 'GET / HTTP/1.1" 200 -']
+
+
+def test_data_agent(workspace, tmp_path):
+    write(workspace / "a.csv", "town,size\nA,1\nA,2\nB,\n")
+    printed = run("data_agent.py", workspace, "a.csv", tmp_path / "a.png")
+    answers = ["(3, 2)", "['town', 'size']", "1", "{'size': 1.5}", "{'A': 2, 'B': 1}"]
+    assert [line.partition(": ")[2] for line in printed[1:6]] == answers
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_every_example_is_listed_tested_and_uses_only_public_names():
     for path in EXAMPLES.glob("*.py"):
         assert f"({path.name})" in (EXAMPLES / "README.md").read_text("utf-8")

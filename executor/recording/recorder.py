@@ -131,7 +131,7 @@ class Recorder:
     def background(self, effects: list[Effect], warnings: list[Alert]) -> None:
         """Changes that belong to no call. Raises AuditError."""
         seen = {"effects": [*map(vars, effects)], "warnings": [*map(vars, warnings)]}
-        self._write("change", new_id(), "background", "observed", {**seen, **self._where})
+        self._write("change", new_id(), "background", "applied", {**seen, **self._where})
 
     def latest(self, call: Call) -> Record | None:
         return self._log.latest(call.key_digest, call.cancel)
