@@ -9,6 +9,7 @@ import stat
 import sys
 import threading
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from fumehood.workspace.hiding import HideRules
@@ -164,13 +165,16 @@ class Index:
         if self._survey and (
             not is_plain
             or os.path.basename(path) in _GIT_NAMES
-            or self._rules.match(relative, is_folder=False)
+            or path in self._survey.links
             or bool(status and is_startup_file(relative)) != (path in self._survey.startup_files)
             or bool(status and path.endswith(DATABASE_ENDINGS)) != (path in self._survey.databases)
-            or path in self._survey.hidden
             or path in self._survey.sockets
         ):
             self._survey = None
+        # A running process can read a new secret until this is done, so it must not take a walk.
+        if self._survey and self._rules.match(relative, is_folder=False):
+            others = [each for each in self._survey.hidden if each != path]
+            self._survey = replace(self._survey, hidden=others + [path] * bool(status))
         # A file with another name changes there too, without a notice.
         if (status and status.st_nlink > 1) or (old and old.links > 1):
             return False

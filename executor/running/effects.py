@@ -63,7 +63,7 @@ class Watch(contextlib.ExitStack):
         self._roots: list[tuple[str, Callable[[], tuple[Snapshot, Snapshot]]]] = []
         for path in outermost(profile.write) or [profile.workspace]:
             if path == profile.workspace and profile.write:
-                hidden = relative_names(path, [entry.path for entry in profile.hidden])
+                hidden = relative_names(path, [e.path for e in profile.hidden if e.is_folder])
                 self._roots.append((path, self.enter_context(index.recording(hidden))))
             elif os.path.isdir(path):
                 self._add(path, partial(look_at, profile, path))
