@@ -31,7 +31,9 @@ _Context = ServerRequestContext[Any]
 def build_server(hood: Supervisor, calls: McpCalls) -> Server[Any]:
     confined = hood.enforcement.level == "kernel"
     tools = [
-        types.Tool(**definition, annotations=_annotations(tool.filesystem, confined=confined))
+        types.Tool(
+            **definition, annotations=_annotations(tool.filesystem, tool.has_network, confined)
+        )
         for definition, tool in zip(hood.tools("mcp"), hood.tool_info(), strict=True)
     ]
 
@@ -58,11 +60,12 @@ def build_server(hood: Supervisor, calls: McpCalls) -> Server[Any]:
     return Server("fumehood", version=__version__, on_list_tools=list_tools, on_call_tool=call_tool)
 
 
-def _annotations(filesystem: str, *, confined: bool) -> types.ToolAnnotations:
-    """Only what the kernel enforces. It cannot force appending, so any writer may destroy."""
-    writes = filesystem in ("append", "write") or not confined
+def _annotations(filesystem: str, has_network: bool, confined: bool) -> types.ToolAnnotations:
+    """Only what the kernel enforces. It cannot force appending, and a request can change anything."""
+    is_open = has_network or not confined
+    writes = filesystem in ("append", "write") or is_open
     return types.ToolAnnotations(
-        read_only_hint=not writes, destructive_hint=writes, open_world_hint=not confined
+        read_only_hint=not writes, destructive_hint=writes, open_world_hint=is_open
     )
 
 

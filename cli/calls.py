@@ -29,8 +29,11 @@ from fumehood.executor.policy.tool_entries import registry_for
 
 
 def execute(options: argparse.Namespace) -> int:
-    with open_supervisor(options) as hood:
-        result = hood.exec(options.argv, stdin=_foreground_stdin(), stream=not options.json)
+    asks = policy_for(options)._document.session.ask_network
+    with open_supervisor(options, terminal_approver(options) if asks else None) as hood:
+        # The answers are typed at the terminal, so the command cannot have it too.
+        stdin = None if asks and os.isatty(0) else _foreground_stdin()
+        result = hood.exec(options.argv, stdin=stdin, stream=not options.json)
     if options.json:
         print(result.to_json())
     if not options.json or result.status == "sandbox_error":

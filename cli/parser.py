@@ -262,6 +262,7 @@ def _add_supervisor_options(command: argparse.ArgumentParser, *, at_terminal: bo
         ("--write", "PATH", "let a child that writes the workspace write this too"),
         ("--hide", "GLOB", "hide workspace files, by gitignore pattern"),
         ("--env", "NAME", "pass this variable on"),
+        ("--network", "HOST", "let the child reach this host, or HOST:PORT"),
     ):
         add(flag, metavar=value, action="append", default=[], help=summary)
 

@@ -43,16 +43,16 @@ def open_supervisor(
 def policy_for(options: argparse.Namespace) -> Policy:
     """With the session's features that the flags turn off. `exec` makes no call that could last."""
     policy = Policy.load(options.policy)
+    session, sandbox = policy._document.session, policy._document.sandbox
+    may_last = options.persistent and options.command not in ("exec", "profile")
+    effects = session.effects and getattr(options, "effects", True)
     session = dataclasses.replace(
-        old := policy._document.session,
-        effects=old.effects and getattr(options, "effects", True),
-        persistent=old.persistent
-        and options.persistent
-        and options.command not in ("exec", "profile"),
+        session, effects=effects, persistent=session.persistent and may_last
     )
-    return dataclasses.replace(
-        policy, _document=dataclasses.replace(policy._document, session=session)
-    )
+    if options.command in ("exec", "profile", "check"):  # The agent itself may be using the ports.
+        sandbox = dataclasses.replace(sandbox, publish=())
+    document = dataclasses.replace(policy._document, session=session, sandbox=sandbox)
+    return dataclasses.replace(policy, _document=document)
 
 
 def terminal_approver(options: argparse.Namespace) -> Literal["terminal"] | None:

@@ -10,6 +10,7 @@ from fumehood.executor.admission.approval import Approvals, Approver
 from fumehood.executor.admission.checks import Rules
 from fumehood.executor.admission.gate import Gate
 from fumehood.executor.admission.grants import Grants
+from fumehood.executor.admission.hosts import HostApprovals
 from fumehood.executor.admission.idempotency import IdempotencyKeys
 from fumehood.executor.admission.markers import MarkerCheck
 from fumehood.executor.admission.shell.rules import TerminalRules
@@ -19,6 +20,7 @@ from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.late_imports import guard_imports
 from fumehood.executor.pipeline import Stages
 from fumehood.executor.policy.document import Mode
+from fumehood.executor.policy.network import check_together
 from fumehood.executor.policy.policy import Policy
 from fumehood.executor.policy.served_tools import add_served, before_listing
 from fumehood.executor.policy.tool_entries import registry_for
@@ -26,6 +28,7 @@ from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.recording.redaction import Redactor
 from fumehood.executor.running.cache import cache_for
 from fumehood.executor.running.host_paths import resolve_host_paths
+from fumehood.executor.running.networks import Networks
 from fumehood.executor.running.planner import Planner
 from fumehood.executor.running.runner import Runner
 from fumehood.executor.spawning import Spawned
@@ -63,6 +66,8 @@ class Assembly:
         document, settings = policy._document, policy._document.session
         ask, environment, user = _approver(approver), dict(os.environ), user or _login()
         known = _secrets(secrets) | secret_variables(environment | document.sandbox.set_env)
+        lent = {each.env: environment.get(each.env, "") for each in document.credentials}
+        known |= {name: value.strip() for name, value in lent.items() if value.strip()}
         redactor = Redactor(known.values())
         self._policy, self._redactor = policy, redactor
         functions = [function_tool(each, known) for each in tools]
@@ -95,6 +100,9 @@ class Assembly:
         guard_imports(host)
         rules = Rules(self.registry, document.global_rules, terminal, settings.overwrite)
         cache = cache_for(policy, host)
+        lists = [document.sandbox.network, *(t.network or () for t in self.registry.tools.values())]
+        _check_network(policy, self.enforcement.level == "kernel")
+        networks = Networks(document, lists, host, environment)
 
         def assemble(mode: Mode | None, chosen: Backend) -> tuple[Stages, Callers]:
             planner = Planner(host, document.sandbox, chosen, environment)
@@ -102,11 +110,26 @@ class Assembly:
             approvals = Approvals(ask, settings.approval_timeout, redactor)
             markers = MarkerCheck(real, look, redactor)
             gate = Gate(
-                rules, replace(settings, mode=mode), look, approvals, Grants(user, real), markers
+                rules,
+                replace(settings, mode=mode),
+                look,
+                approvals,
+                Grants(user, real),
+                markers,
+                HostApprovals(approvals, recorder.change),
             )
             server = _wrapped_server(*wrap, planner, redactor) if wrap else None
             runner = Runner(
-                chosen, planner, recorder, redactor, settings, cache, explain, keep_undo, server
+                chosen,
+                planner,
+                recorder,
+                redactor,
+                settings,
+                cache,
+                networks,
+                explain,
+                keep_undo,
+                server,
             )
             keys = IdempotencyKeys(recorder, real, user, rules.registry.enabled, seconds)
             return Stages(keys, gate, recorder, runner), Callers(runner.close, recorder.close)
@@ -138,12 +161,29 @@ class Assembly:
 
     def close(self) -> None:
         if parts := self._by_process.get(os.getpid()):
+            if server := parts[0].runner.server:
+                server.hang_up()
             parts[1].close()
 
     def abandon(self) -> None:
         """It only asks, because the garbage collector may call it while any lock is held."""
         if parts := self._by_process.get(os.getpid()):
             parts[0].runner.lasting.closing.set()
+
+
+def _check_network(policy: Policy, is_confined: bool) -> None:
+    document = policy._document
+    try:
+        check_together(document)
+    except ValueError as error:
+        raise ConfigurationError(f"{policy._name}: {error}") from None
+    if not is_confined and (
+        document.credentials or document.session.ask_network or document.sandbox.hosts
+    ):
+        raise ConfigurationError(
+            "directory-only mode has no gateway and cannot enforce a network list, so it cannot "
+            "use credentials, hosts or ask_network; on Windows, use WSL2"
+        )
 
 
 def _wrapped_server(*parts: Any) -> "WrappedServer":

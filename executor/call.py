@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from fumehood.audit.records import Kind
 from fumehood.executor.formats.proposal import Proposal
-from fumehood.executor.policy.document import Mode
+from fumehood.executor.policy.document import Mode, Sandbox
 from fumehood.executor.result import Alert, Finding, Result
 from fumehood.executor.shell_state import Carried, ShellState
 from fumehood.executor.tools.tool import Builtin, Filesystem, Risk, Served, Tool
@@ -57,8 +57,9 @@ class Call:
     host_access: Filesystem = "write"
     on_start: Callable[[Process], None] = field(default=lambda _: None)
 
-    # Whether the policy keeps a cache.
-    may_cache: bool = False
+    # The policy's settings.
+    sandbox: Sandbox = field(default_factory=Sandbox)
+    may_ask_network: bool = False
     # None unless the policy keeps a sandbox, or the host asks for it.
     carried: Carried | None = None
 
@@ -72,6 +73,8 @@ class Call:
     # Why a person must approve the call, if one must.
     approval_reason: str | None = None
     replaces_file: bool = False
+    # Puts a host that is not listed to the approver.
+    ask_host: Callable[[str, int, threading.Event], bool] | None = None
     # As much of what is carried as the terminal's rules let it have.
     state: ShellState = field(default_factory=ShellState)
     # `allow_commands` lets it run, so nothing that earlier calls left may change what it does.
@@ -90,6 +93,21 @@ class Call:
         if self.is_served:
             return server_access(self.mode)
         return self.tool.filesystem if self.tool else self.host_access
+
+    @property
+    def network(self) -> tuple[str, ...]:
+        """The hosts that it may reach, as the policy spells them."""
+        own = self.tool.network if self.tool else None
+        return () if self.result.dry_run else self.sandbox.network if own is None else own
+
+    @property
+    def asks_network(self) -> bool:
+        has_own_list = self.tool is not None and self.tool.network is not None
+        return self.may_ask_network and not (has_own_list or self.result.dry_run)
+
+    @property
+    def has_network(self) -> bool:
+        return bool(self.network) or self.asks_network
 
     @property
     def is_served(self) -> bool:
@@ -111,7 +129,7 @@ class Call:
     @property
     def uses_cache(self) -> bool:
         """A tool that may not write gets no place that lasts."""
-        return self.may_cache and self.filesystem == "write" and not self.is_builtin
+        return self.sandbox.cache and self.filesystem == "write" and not self.is_builtin
 
     @property
     def is_rejected(self) -> bool:

@@ -14,13 +14,15 @@ from fumehood.profiles.profile import within_any
 
 _LATE = (
     *("asyncio", "base64", "concurrent.futures.thread", "difflib", "logging", "urllib.parse"),
-    *("jsonschema_rs", "pathspec", "psutil", "pyseccomp", "re2"),
+    *("idna", "ipaddress", "jsonschema_rs", "pathspec", "psutil", "pyseccomp", "re2"),
     "fumehood.executor.admission.shell.allowed",
     "fumehood.executor.running.git_configs",
     "fumehood.executor.running.undo",
     "fumehood.workspace.inotify",
     "fumehood.profiles.linux.inside.observer",
     "fumehood.profiles.linux.lasting",
+    "fumehood.profiles.linux.network",
+    "fumehood.profiles.network.proxy",
 )
 
 

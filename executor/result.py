@@ -9,7 +9,7 @@ from fumehood.executor.formats.excerpts import Excerpt
 from fumehood.executor.formats.known import format_named
 from fumehood.executor.formats.reply import Recipient, Reply
 from fumehood.profiles.denials import Denial
-from fumehood.profiles.job import BackgroundJob, Enforcement, Limit, Usage
+from fumehood.profiles.job import BackgroundJob, Connection, Enforcement, Limit, Usage
 
 Status = Literal[
     "executed", "failed", "killed", "rejected", "sandbox_error", "allowed", "needs_approval"
@@ -104,6 +104,7 @@ class Result:
     # Whether it ran in a sandbox that outlasts it, and what it left running there.
     persistent: bool = False
     jobs: list[BackgroundJob] = field(default_factory=list)
+    connections: list[Connection] = field(default_factory=list)
     _reply_to: Recipient = field(default=Recipient(), repr=False, compare=False)
     # The streams as a reply shows them, where that differs from what is kept above.
     _streams: Mapping[str, Excerpt] = field(default_factory=dict, repr=False, compare=False)
@@ -140,6 +141,7 @@ class Result:
             "warnings": Alert,
             "images": Image,
             "jobs": BackgroundJob,
+            "connections": Connection,
         }
         for name, kind in lists.items():
             known[name] = [kind(**each) for each in known.get(name, ())]

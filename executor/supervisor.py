@@ -102,6 +102,8 @@ class Supervisor:
         if dry_run or keep_undo or settings.mode == "review":
             self._stages.runner.require_staging()
         try:
+            if ports := policy._document.sandbox.publish:
+                self._stages.runner.lasting.publish(ports)
             self._assembly.list_served_tools()
         except BaseException:
             self.close()
@@ -150,10 +152,9 @@ class Supervisor:
 
     def tool_info(self) -> list[ToolInfo]:
         """What those tools may do, in the same order."""
-        return [
-            ToolInfo(tool.name, tool.filesystem, tool.risk_level, tool.implementation is not None)
-            for tool in self._registry.offered()
-        ]
+        document = self._policy._document
+        has_list = bool(document.sandbox.network) or document.session.ask_network
+        return [tool.info(has_list) for tool in self._registry.offered()]
 
     def check(self, tool: str, arguments: _Arguments = None) -> Result:
         """The verdict alone: nothing runs, nobody is asked and nothing is logged."""
@@ -326,7 +327,12 @@ class Supervisor:
         if document.session.persistent and "command" not in fields:
             fields["carried"] = stages.runner.lasting.carried
         return Call(
-            proposal, result, mode=stages.gate.mode, may_cache=document.sandbox.cache, **fields
+            proposal,
+            result,
+            mode=stages.gate.mode,
+            sandbox=document.sandbox,
+            may_ask_network=document.session.ask_network,
+            **fields,
         )
 
     def _start_server(self, argv: Sequence[str], access: Filesystem) -> Spawned:

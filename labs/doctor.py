@@ -33,6 +33,8 @@ _MISSING = {
     "unified-log": "The unified log could not be read, so --explain can only infer denials.",
     "pinned-links": "A link that leads to a hidden file could not be made impossible to remove. "
     "Its removal is reported.",
+    "connect-notices": "Another program watches system calls here, so the gateway sees a refused "
+    "port only if some list names it, and does not see a refused address.",
     "read-only-devices": "The device nodes could not be made read-only, so a child of root could "
     "change their permissions. Run as an ordinary user.",
 }

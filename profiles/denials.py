@@ -16,7 +16,7 @@ from typing import Literal
 from fumehood.profiles.job import Attempt, Outcome
 from fumehood.profiles.profile import Profile, within, within_any
 
-_MAX_DENIALS = 50
+MAX_DENIALS = 50
 _MAX_LINES = 200
 _LONGEST_LINE = 5000
 
@@ -77,7 +77,7 @@ def find_denials(
             continue
         if (denial := judge.denial(attempt, "inferred")) and denial.target not in seen:
             found.setdefault(_topic(denial, profile), denial)
-    return list(found.values())[:_MAX_DENIALS]
+    return list(found.values())[:MAX_DENIALS]
 
 
 def _is_routine(attempt: Attempt) -> bool:

@@ -17,6 +17,12 @@ no_fork = threading.RLock()
 _private: weakref.WeakSet[io.FileIO | socket.socket] = weakref.WeakSet()
 
 
+def private(made: socket.socket) -> socket.socket:
+    """Takes a socket that was made under `no_fork`."""
+    _private.add(made)
+    return made
+
+
 def private_file(descriptor: int, mode: str) -> io.FileIO:
     """Takes over a descriptor that was made under `no_fork`."""
     _private.add(file := io.FileIO(descriptor, mode))

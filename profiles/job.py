@@ -3,7 +3,7 @@
 import math
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -67,6 +67,8 @@ class Job:
     resident: bool = False
     # In a lasting sandbox: a home that earlier jobs have not written.
     fresh_home: bool = False
+    # Whether it may reach a (name, port) that is not listed. The event withdraws the question.
+    ask_host: Callable[[str, int, threading.Event], bool] | None = None
 
     @property
     def on_terminal(self) -> bool:
@@ -105,6 +107,34 @@ class BackgroundJob:
 
 
 @dataclass(frozen=True)
+class Connection:
+    """One that a child made or tried. `port` is None where only the look-up was seen."""
+
+    host: str
+    port: int | None
+    allowed: bool
+    sent_bytes: int
+    received_bytes: int
+
+
+class Refusal(NamedTuple):
+    """Why a connection did not go on."""
+
+    name: str
+    port: int | None
+    # "unlisted", "declined", "private", "stopped" by another rule, or "unreachable".
+    cause: str
+    detail: str = ""
+
+
+class Traffic(NamedTuple):
+    """What a gateway saw."""
+
+    connections: tuple[Connection, ...] = ()
+    refusals: tuple[Refusal, ...] = ()
+
+
+@dataclass(frozen=True)
 class Outcome:
     """How a job ended, and what it wrote."""
 
@@ -126,3 +156,4 @@ class Outcome:
     jobs: tuple[BackgroundJob, ...] = ()
     # A resident had to be started again for this job.
     restarted: bool = False
+    traffic: Traffic = field(default_factory=Traffic)

@@ -1,9 +1,10 @@
 """A sandbox that outlasts its jobs, as its owner sees it."""
 
+import socket
 from abc import ABC, abstractmethod
 from dataclasses import replace
 
-from fumehood.profiles.job import Job
+from fumehood.profiles.job import Job, Traffic
 from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Profile
 
@@ -29,6 +30,14 @@ class LastingSandbox(ABC):
     @abstractmethod
     def environment(self, profile: Profile) -> dict[str, str]:
         """All the variables that a job with this profile starts with."""
+
+    @abstractmethod
+    def take_traffic(self) -> Traffic:
+        """What went through its gateway between jobs, since this was last asked."""
+
+    @abstractmethod
+    def connect(self, port: int) -> socket.socket | None:
+        """To a server on its loopback. None if nothing listens there."""
 
     @abstractmethod
     def has_processes(self) -> bool:

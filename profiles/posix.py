@@ -5,16 +5,21 @@ import os
 import select
 import signal
 import time
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from fumehood.profiles import forks
-from fumehood.profiles.job import Enforcement, Job, Limit, Outcome
+from fumehood.profiles.job import Enforcement, Job, Limit, Outcome, Traffic
 from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Limits
 from fumehood.profiles.report import ChildReport, Exit
 from fumehood.profiles.rlimits import rlimit_behind
 from fumehood.profiles.streams import Streams
 from fumehood.profiles.usage import Measurement
+
+if TYPE_CHECKING:
+    from fumehood.profiles.network.gateway import Gateway
 
 START_SECONDS = 30
 
@@ -28,6 +33,23 @@ class PosixProcess(Process):
         self.link, self.far_end = forks.private_sockets()
         self.callback(forks.close, self.link, self.far_end)
         self._enforcement = enforcement
+        self.gateway: Gateway | None = None
+        self._take_traffic: Callable[[], Traffic] = Traffic
+
+    def use_gateway(self, gateway: "Gateway", job: Job, *, is_own: bool) -> None:
+        """From here on its traffic counts as this job's. Its own gateway ends with the job."""
+        tally = gateway.open_tally(job.ask_host, is_call=is_own or not job.piped)
+
+        def take_traffic() -> Traffic:
+            if is_own:
+                gateway.close()
+            return gateway.close_tally(tally)
+
+        self.gateway, self._take_traffic = gateway, take_traffic
+        self._enforcement = replace(
+            self._enforcement, layers=[*self._enforcement.layers, "gateway"]
+        )
+        self.callback(take_traffic)
 
     @property
     def enforcement(self) -> Enforcement:
@@ -89,6 +111,7 @@ class PosixProcess(Process):
             observed=tuple(report.observed),
             unguarded=report.unguarded,
             copies=report.copies,
+            traffic=self._take_traffic(),
         )
 
     def _limit_behind(self, ended: Exit) -> Limit | None:

@@ -4,7 +4,10 @@ import os
 import stat
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from fumehood.profiles.network.access import Network
 
 MIB = 1 << 20
 GIB = 1 << 30
@@ -83,6 +86,8 @@ class Profile:
     overlay: tuple[str, str] | None = None
     # For a sandbox that outlasts its jobs, and gains guards as it runs.
     lasting: bool = False
+    # None for no network.
+    network: "Network | None" = None
 
     def overridden(
         self, limits: Limits, env: Mapping[str, str], read: Iterable[str], tmp: str | None

@@ -1,6 +1,7 @@
 """Reads what the process that starts a tool reports, on a socket that the tool never holds.
 
 ready                        the first process of a Linux sandbox runs
+sockets                      it has sent the sockets for its gateway with this line
 error TEXT                   the confinement is not as requested, and nothing ran
 layer NAME, missing NAME     a protection that was applied, or could not be
 started                      the tool is about to run, so any later failure is its own
@@ -36,7 +37,7 @@ class ChildReport:
     def __init__(self) -> None:
         self.is_over = False
         self.started = False
-        self.late = False
+        self.late = self.has_sockets = False
         self.unguarded: str | None = None
         self.error: str | None = None
         self.start_errno: int | None = None
@@ -59,6 +60,8 @@ class ChildReport:
         match words:
             case ["started"]:
                 self.started = True
+            case ["sockets"]:
+                self.has_sockets = True
             case ["late"]:
                 self.late = True
             case ["unguarded", path]:

@@ -8,6 +8,7 @@ import resource
 import subprocess
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from fumehood.profiles import forks
 from fumehood.profiles.interpreter import module_command
@@ -19,6 +20,9 @@ from fumehood.profiles.rlimits import file_and_cpu_rlimits
 from fumehood.profiles.scratch import Scratch, private_scratch
 from fumehood.profiles.sink import Sink
 from fumehood.profiles.usage import Measurement
+
+if TYPE_CHECKING:
+    from fumehood.profiles.network.access import Network
 
 _LAYERS = ("environment", "rlimits", "best-effort-limits", "best-effort-tree-kill")
 
@@ -40,10 +44,11 @@ class SessionProcess(PosixProcess):
         profile: Profile,
         job: Job,
         enforcement: Enforcement,
-        wrapper: Callable[[Scratch], Sequence[str]] = lambda _: (),
+        wrapper: Callable[[Scratch, int | None], Sequence[str]] = lambda *_: (),
         must_not_open: Sequence[tuple[str, int]] = (),
     ) -> None:
         """`wrapper` gives a command that confines itself and then becomes the words after it.
+        It gets the scratch folders, and the gateway's port if there is one.
 
         The confinement must refuse each (path, flags) in `must_not_open`, or nothing runs.
         """
@@ -55,12 +60,26 @@ class SessionProcess(PosixProcess):
         self._tree: ProcessTree | None = None
         try:
             self._scratch = self.enter_context(private_scratch(profile))
-            self._launch(profile, job, wrapper(self._scratch), must_not_open)
+            port = None
+            if profile.network:
+                profile, port = self._with_proxy(profile, profile.network, job)
+            self._launch(profile, job, wrapper(self._scratch, port), must_not_open)
         except BaseException as error:
             self.close()
             if isinstance(error, OSError):
                 raise SandboxError(f"the call could not be started: {error}") from error
             raise
+
+    def _with_proxy(self, profile: Profile, network: "Network", job: Job) -> tuple[Profile, int]:
+        from fumehood.profiles.network.gateway import Gateway
+        from fumehood.profiles.network.proxy import ProxyFront
+
+        self.use_gateway(gateway := Gateway(network), job, is_own=True)
+        front, path = ProxyFront(gateway), os.path.join(self._scratch.home, ".certificates.pem")
+        with open(path, "x", encoding="ascii") as file:
+            file.write(network.certificates)
+        env = {**network.variables(path), **front.variables, **profile.env}
+        return replace(profile, env=env), front.port
 
     def _launch(
         self, profile: Profile, job: Job, wrapper: Sequence[str], closed: Sequence[tuple[str, int]]

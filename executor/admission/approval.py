@@ -128,7 +128,7 @@ class Approvals:
         ] + changes
         if call.uses_cache and not (is_review or call.result.dry_run):
             details.append("what it leaves in ~/.cache is kept for later calls")
-        details += _lasting(call)
+        details += [*_lasting(call), *_network(call, is_review)]
         for line in (call.result.diff or "").split("\n")[:-1]:
             details.append(f"| {line if line.startswith('+') else self._redactor.text(line)}")
 
@@ -160,6 +160,16 @@ def _lasting(call: Call) -> Iterator[str]:
         yield f"it starts in {json_line(call.state.folder)}"
     for name, value in call.state.exported.items():
         yield f"{name} is unset" if value is None else f"{name} is {json_line(value)}"
+
+
+def _network(call: Call, is_review: bool) -> Iterator[str]:
+    reached = dict.fromkeys(f"{c.host}:{c.port}" for c in call.result.connections if c.allowed)
+    if is_review and reached:
+        yield f"it has connected to {', '.join(reached)}; a request cannot be taken back"
+    elif call.network and not is_review:
+        yield f"it can connect to {', '.join(call.network)}; a request cannot be taken back"
+    if call.persistent and call.sandbox.publish:
+        yield f"its ports {json_line(call.sandbox.publish)} are open to this machine's programs"
 
 
 def _scope(call: Call) -> tuple[str | None, str | None]:

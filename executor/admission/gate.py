@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from fumehood.executor.admission.approval import Approvals
 from fumehood.executor.admission.checks import Rules, judge
 from fumehood.executor.admission.grants import Grant, Grants
+from fumehood.executor.admission.hosts import HostApprovals
 from fumehood.executor.admission.markers import MarkerCheck
 from fumehood.executor.admission.rates import Rates
 from fumehood.executor.call import INTERRUPTED, Call, Place
@@ -28,10 +29,12 @@ class Gate:
         approvals: Approvals,
         grants: Grants,
         markers: MarkerCheck,
+        hosts: HostApprovals,
     ) -> None:
         self.mode, self._limits_rates = session.mode, bool(session.rate_limits)
         self._rules, self._look, self._approvals = rules, look, approvals
         self._grants, self._markers, self._rates = grants, markers, Rates(session.rate_limits)
+        self._hosts = hosts
         # Held to read or spend grants and rates, and never while someone is being asked.
         self._lock = threading.Lock()
 
@@ -43,6 +46,7 @@ class Gate:
         with self._lock:
             self.mode = mode
             self._approvals.forget()
+            self._hosts.forget()
 
     def add_grant(self, tool: str, grant: Grant) -> None:
         with self._lock:
@@ -57,6 +61,8 @@ class Gate:
         """The checks, then a person if need be. A call that passes has spent its grant and rate."""
         if call.cancel.is_set():
             call.reject(INTERRUPTED)
+        if call.may_ask_network:
+            call.ask_host = self._hosts.asker_for(call)
         if call.origin == "host" or call.is_rejected:
             return
         call.reject(*self._judge(call, self._look, self._rates))

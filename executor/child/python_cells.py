@@ -19,6 +19,7 @@ import io
 import json
 import linecache
 import os
+import re
 import signal
 import socket
 import traceback
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 _REPLY, _CHANNEL, _LOG = 3, 4, 5
 _STREAMS = 4
 _SOURCES_KEPT = 500
+_LONGEST_WORD = 200
 _AWAITS = 0x80  # inspect.CO_COROUTINE
 
 
@@ -85,6 +87,8 @@ class Figures:
             figures = [pyplot.figure(number) for number in pyplot.get_fignums()]
             pyplot.close("all")
         for figure in [*figures, *(each for each in given if each not in figures)]:
+            if len(figure.get_children()) < 2:  # Only its background, as after `clf`.
+                continue
             figure.savefig(file := io.BytesIO(), format="png", bbox_inches="tight")
             self._pictures.append(binascii.b2a_base64(file.getvalue(), newline=False).decode())
 
@@ -116,7 +120,9 @@ class Cells:
         with self._state(request, reply):
             with self._catching(reply):
                 value = self._run(request["code"], request["folder"])
-                reply["value"] = None if value is None else _cut(repr(value), request["longest"])
+                shown = "" if value is None else repr(value)
+                reply["value"] = None if value is None else _cut(shown, request["longest"])
+                reply["truncated"] = len(shown) > request["longest"]
             if os.getpid() != pid:  # The code forked, and one answer is enough.
                 os._exit(0)
             with self._catching(reply):
@@ -139,13 +145,15 @@ class Cells:
                 os.environ[name] = value
         before = dict(os.environ)
         yield
-        after, folder = dict(os.environ), None
+        after = dict(os.environ)
         names = (name for name in {*before, *after} if before.get(name) != after.get(name))
         changed = {name: after.get(name) for name in names}
         self._applied = {**wanted, **changed}
-        with contextlib.suppress(OSError):
-            if (now := os.getcwd()) != self._started_in:
-                folder = now
+        try:
+            now = os.getcwd()
+        except OSError:  # It has been removed, and the next call must not run elsewhere unawares.
+            now = "/(a folder that was removed)"
+        folder = None if now == self._started_in else now
         if folder or changed:
             reply["changes"] = [folder, changed]
 
@@ -201,6 +209,14 @@ class Cells:
             value = await value if part.co_flags & _AWAITS else value
         return value
 
+    def idle_until_readable(self, channel: socket.socket) -> None:
+        """Lets the code's own tasks and servers go on between calls."""
+        if self._loop and not self._loop.is_closed():
+            self._loop.add_reader(channel, self._loop.stop)
+            with contextlib.suppress(SystemExit, KeyboardInterrupt, RuntimeError):  # A task's own.
+                self._loop.run_forever()
+            self._loop.remove_reader(channel)
+
     def _await(self, coroutine: Any) -> object:
         """On one loop, as a connection that the code keeps belongs to it."""
         import asyncio
@@ -219,7 +235,10 @@ def _cut(text: str, longest: int) -> str:
     text = text.encode(errors="replace").decode()
     if len(text) <= longest:
         return text
-    return f"{text[:longest].rpartition(' ')[0]} [... of {len(text)} characters]"
+    kept = text[:longest][:-_LONGEST_WORD] + re.sub(
+        r"[\w+/=-]+\Z", "", text[:longest][-_LONGEST_WORD:]
+    )
+    return f"{kept} [... of {len(text)} characters]"
 
 
 def _print_traceback(error: BaseException) -> None:
@@ -238,6 +257,7 @@ def _serve_later_calls(cells: Cells, status: int) -> None:
         for stream in (1, 2):
             os.dup2(_LOG, stream)
         channel.sendall(bytes([status]))
+        cells.idle_until_readable(channel)
         message, rights, _, _ = channel.recvmsg(64, socket.CMSG_SPACE(4 * _STREAMS))
         if not message:
             return

@@ -6,6 +6,7 @@ from fumehood.executor.policy.document import Document, Mode, Session
 from fumehood.executor.policy.sandbox import limits_of
 from fumehood.executor.tools.builtins import BUILTINS
 from fumehood.executor.tools.tool import Served, Tool
+from fumehood.profiles.network.hosts import overlap, parse_hosts
 
 _LASTING_SHELL = (
     "The working folder, exported variables and /tmp last between calls; functions and aliases do "
@@ -39,11 +40,7 @@ def _sandbox(tool: Tool, document: Document, is_confined: bool) -> Iterator[str]
         program = "shell" if tool.shell_argument else "Python"
         yield f"Each call has a new {program}, home and /tmp, and its background jobs end with it."
     if is_confined:
-        yield (
-            "There is no network"
-            + ", except for servers that you start here" * session.persistent
-            + "."
-        )
+        yield from _network(tool, document)
         if tool.filesystem == "write":
             places = ["the workspace", *sandbox.write, *["~/.cache"] * sandbox.cache]
             when = "After this session, files" if session.persistent else "Files"
@@ -51,6 +48,23 @@ def _sandbox(tool: Tool, document: Document, is_confined: bool) -> Iterator[str]
         else:
             yield "It cannot change the workspace."
     yield f"The time limit is {limits_of(sandbox, streaming=False).seconds:g} seconds."
+
+
+def _network(tool: Tool, document: Document) -> Iterator[str]:
+    session, sandbox = document.session, document.sandbox
+    hosts = sandbox.network if tool.network is None else tool.network
+    if asks := session.ask_network and tool.network is None:
+        yield f"A person must approve each host{' but ' * bool(hosts)}{', '.join(hosts)}."
+    elif hosts:
+        yield f"The only hosts that it can reach are: {', '.join(hosts)}."
+    else:
+        own = ", except for servers that you start here" * session.persistent
+        yield f"There is no network{own}."
+    for each in document.credentials:
+        if asks or overlap(parse_hosts(each.hosts), parse_hosts(hosts)):
+            yield f"${each.env} works in the {each.header} header for {', '.join(each.hosts)}."
+    if sandbox.publish:
+        yield f"The user can open these ports: {', '.join(map(str, sandbox.publish))}."
 
 
 def _terminal(session: Session) -> Iterator[str]:

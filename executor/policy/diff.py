@@ -27,6 +27,7 @@ from fumehood.executor.policy.sizes import parse_size
 from fumehood.executor.policy.tool_entries import registry_for
 from fumehood.executor.tools.tool import Builtin, Command, FileFunction, PythonCode, Tool
 from fumehood.profiles.environment import secret_variables
+from fumehood.profiles.network.hosts import Host, allows, parse_hosts
 
 _Rule = Callable[[str, Any, Any], Iterable[Difference]]
 
@@ -40,7 +41,7 @@ _FILESYSTEM_ORDER = ("none", "read", "append", "write")
 def policy_changes(a: Policy, b: Policy) -> list[Difference]:
     """Pure, but for confirming that the files of a policy's functions exist."""
     old, new = _settings(a._document), _settings(b._document)
-    changes = list(_tool_changes(a, b))
+    changes = [*_tool_changes(a, b), *_credential_changes(a._document, b._document)]
     for key in old:
         if old[key] != new[key]:
             changes += _RULES.get(key, _unranked)(key, old[key], new[key])
@@ -50,13 +51,14 @@ def policy_changes(a: Policy, b: Policy) -> list[Difference]:
 def _settings(document: Document) -> dict[str, Any]:
     """Every key but the tools, with the value that takes effect."""
     tables = dataclasses.asdict(dataclasses.replace(document, tools=()))
-    del tables["extends"], tables["tools"], tables["session"]["tools"]
+    del tables["extends"], tables["tools"], tables["credentials"], tables["session"]["tools"]
     sandbox, rules = tables["sandbox"], tables["global_rules"]
     limits = limits_of(document.sandbox, streaming=False)
     sandbox |= {name: getattr(limits, limit) for name, (limit, _) in LIMITS.items()}
     sandbox["cache_size"] = parse_size(sandbox["cache_size"])
     session = tables["session"]
     session["max_reply"] = session["max_reply"] and parse_size(session["max_reply"])
+    sandbox["network"] = parse_hosts(sandbox["network"])
     for name in ("read", "write"):
         sandbox[name] = [str(PurePath(path)) for path in sandbox[name]]
     for name in ("allowed_extensions", "blocked_patterns"):
@@ -88,7 +90,8 @@ def _switched(change: Difference, tool: Tool) -> Difference:
 def _summary(tool: Tool | None) -> dict[str, object] | None:
     if tool is None:
         return None
-    return {"filesystem": tool.filesystem, "risk_level": tool.risk_level, **_code(tool)}
+    network = {"network": tool.network} if tool.network else {}
+    return {"filesystem": tool.filesystem, **network, "risk_level": tool.risk_level, **_code(tool)}
 
 
 def _code(tool: Tool) -> dict[str, object]:
@@ -116,6 +119,13 @@ def _definition_changes(
     # In these modes a tool that stops writing has less access, yet starts to run unasked.
     gated = all(each.session.mode in ("read-only", "confirm", "review") for each in documents)
     yield from undirected(access) if gated and old.writes != new.writes else access
+
+    if old.network != new.network:
+        before_hosts, after_hosts = (
+            parse_hosts(document.sandbox.network if tool.network is None else tool.network)
+            for tool, document in zip((old, new), documents, strict=True)
+        )
+        yield from _hosts(f"{key}.permissions.network", before_hosts, after_hosts)
 
     paths = listed(f"{key}.paths", old.paths, new.paths, allows=False)
     # Declaring a path adds checks, but it also lifts the length limit and lets `append` write.
@@ -163,6 +173,26 @@ def _variables(key: str, old: Mapping[str, str], new: Mapping[str, str]) -> Iter
         yield Difference(direction, f"{key}.{name}", before, after)
 
 
+def _hosts(key: str, old: Sequence[Host], new: Sequence[Host]) -> Iterator[Difference]:
+    """An entry that another one covers changes nothing."""
+    directions: tuple[Direction, ...] = ("adds", "removes")
+    for direction, (these, others) in zip(directions, ((new, old), (old, new)), strict=True):
+        if only_here := tuple(str(host) for host in these if not allows(others, *host)):
+            yield Difference(direction, key, [*map(str, old)], [*map(str, new)], only_here)
+
+
+def _credential_changes(a: Document, b: Document) -> Iterator[Difference]:
+    old, new = ({entry.env: entry for entry in each.credentials} for each in (a, b))
+    for name in sorted({*old, *new}):
+        key, before, after = f"credentials.{name}", old.get(name), new.get(name)
+        yield from _hosts(
+            key, *(parse_hosts(each.hosts if each else ()) for each in (before, after))
+        )
+        if before and after:
+            yield from _unranked(f"{key}.header", before.header, after.header)
+            yield from _allowing(f"{key}.methods", before.methods, after.methods)
+
+
 def _hide(key: str, old: Sequence[str], new: Sequence[str]) -> Iterator[Difference]:
     for uncovers in (False, True):
         sides = ([each for each in side if each.startswith("!") == uncovers] for side in (old, new))
@@ -192,6 +222,9 @@ _RULES: dict[str, _Rule] = {
     "session.max_reply": ceiling,
     "session.persistent": partial(_ordered, [(False, True)]),
     "session.rate_limits": _rate_limits,
+    "session.ask_network": partial(_ordered, [(False, True)]),
+    "sandbox.network": _hosts,
+    "sandbox.publish": _allowing,
     "sandbox.read": _allowing,
     "sandbox.write": _allowing,
     "sandbox.hide": _hide,

@@ -40,6 +40,7 @@ class Session(_Table):
     effects: bool = True
     max_reply: int | str | None = None
     persistent: bool = False
+    ask_network: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +52,9 @@ class Sandbox(_Table):
     hide: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
     set_env: dict[str, str] = field(default_factory=dict)
+    network: tuple[str, ...] = ()
+    hosts: dict[str, str] = field(default_factory=dict)
+    publish: tuple[int, ...] = ()
     cache: bool = False
     cache_size: int | str = "4GiB"
     timeout: float | None = None
@@ -67,7 +71,8 @@ class Permissions(_Table):
     """What one tool's sandbox allows."""
 
     filesystem: Filesystem | None = None
-    network: Literal["none"] = "none"
+    # None leaves the terminal and `run_python` the sandbox's list, and any other tool none.
+    network: Literal["none"] | tuple[str, ...] | None = None
     scope: Literal["sandbox_only"] = "sandbox_only"
 
 
@@ -83,6 +88,16 @@ class ToolEntry(_Table):
     risk_level: Risk | None = None
     permissions: Permissions = Permissions()
     parameters: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CredentialEntry(_Table):
+    """A variable of the host's that tools may use at these hosts, and never see."""
+
+    env: str
+    hosts: tuple[str, ...]
+    header: str = "Authorization"
+    methods: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,4 +119,5 @@ class Document(_Table):
     session: Session = Session()
     sandbox: Sandbox = Sandbox()
     tools: tuple[ToolEntry, ...] = ()
+    credentials: tuple[CredentialEntry, ...] = ()
     global_rules: GlobalRules = GlobalRules()

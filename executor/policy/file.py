@@ -16,6 +16,7 @@ from fumehood.executor.formats.reply import SMALLEST_REPLY
 from fumehood.executor.formats.strict_json import JsonError, parse_json
 from fumehood.executor.policy.document import Document, GlobalRules, Session, ToolEntry
 from fumehood.executor.policy.merging import merged
+from fumehood.executor.policy.network import check_credentials
 from fumehood.executor.policy.presets import PRESETS
 from fumehood.executor.policy.sandbox import anchored, check_sandbox
 from fumehood.executor.policy.sizes import parse_size
@@ -84,6 +85,7 @@ def _validated(data: object, name: str, folder: str) -> Document:
         check_sandbox(document.sandbox, "sandbox.{}".format)
         _check_session(document.session)
         _check_rules(document.global_rules)
+        check_credentials(document)
     except pydantic.ValidationError as error:
         raise ConfigurationError(f"{name}: {_explain(error.errors()[0])}") from None
     except (TypeError, ValueError) as error:
@@ -147,6 +149,8 @@ def _check_rules(rules: GlobalRules) -> None:
 
 def _explain(problem: Mapping[str, Any]) -> str:
     location = problem["loc"]
+    if location[2:4] == ("permissions", "network"):
+        return f"tools[{location[1]}].permissions.network: must be 'none', or a list of hosts"
     if location and location[-1] in ("int", "str") and len(location) > 2:
         location = location[:-1]  # The branch of a union, not a key.
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)

@@ -8,7 +8,7 @@ from fumehood.executor.policy.document import Document
 
 # What a parent forbids stays forbidden.
 _ADDED = ("hide", "deny", "deny_commands", "blocked_patterns")
-_TABLES = ("rate_limits", "set_env")
+_TABLES = ("rate_limits", "set_env", "hosts")
 
 
 def merged(parent: Document, child: Document, written: Mapping[str, Any]) -> Document:

@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from fumehood.executor.policy.document import Sandbox
+from fumehood.executor.policy.network import check_addresses, check_ports
 from fumehood.executor.policy.sizes import parse_size
 from fumehood.executor.tools.templates import unfit_for_argv
+from fumehood.profiles.network.hosts import check_list
 from fumehood.profiles.profile import Limits
 from fumehood.workspace.hiding import HideRules
 
@@ -64,11 +66,14 @@ LISTS: dict[str, Callable[[Any], object]] = {
     "write": _paths,
     "hide": HideRules,
     "env": _variable_names,
+    "network": check_list,
 }
 _CHECKS = {
     **LISTS,
     **{name: read for name, (_, read) in LIMITS.items()},
     "set_env": _variables,
+    "hosts": check_addresses,
+    "publish": check_ports,
     "cache_size": parse_size,
 }
 
@@ -78,7 +83,7 @@ def check_sandbox(
 ) -> None:
     """Raises ValueError, naming the setting as `spelled` spells it."""
     for name in names:
-        if (value := getattr(sandbox, name)) is not None:
+        if (value := getattr(sandbox, name)) not in (None, (), {}):
             try:
                 _CHECKS[name](value)
             except ValueError as error:

@@ -69,12 +69,15 @@ def _tool(
         description=redact(definition.get("description", "")),
         parameters=definition["inputSchema"],
         filesystem="write",
+        network=None,
         implementation=Served(definition),
     )
     if entry is None:
         return tool
     if entry.permissions.filesystem not in (None, "read", "write"):
         raise ValueError("permissions.filesystem: a server's tool is 'read' or 'write'")
+    if entry.permissions.network is not None:
+        raise ValueError("permissions.network: all of a server's tools have sandbox.network")
     own = Schema(tool.parameters)
 
     def fits_its_own(arguments: Mapping[str, Any]) -> Any:

@@ -54,12 +54,14 @@ def _from_entry(entry: ToolEntry) -> Tool:
 
 
 def adjusted(base: Tool, entry: ToolEntry) -> Tool:
+    network = entry.permissions.network
     return replace(
         base,
         description=entry.description or base.description,
         parameters=base.parameters if entry.parameters is None else entry.parameters,
         filesystem=entry.permissions.filesystem or base.filesystem,
         paths=tuple(dict.fromkeys((*base.paths, *entry.paths))),
+        network=base.network if network is None else () if network == "none" else network,
         risk_level=entry.risk_level or base.risk_level,
     )
 

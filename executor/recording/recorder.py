@@ -5,7 +5,7 @@ Every field of either is redacted unless it is named here, so a new field is saf
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fumehood.audit.database import AuditError, database_files
@@ -16,7 +16,7 @@ from fumehood.executor.call import INTERRUPTED, Call, new_id
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.recording.redaction import LOOKAHEAD, Redactor
 from fumehood.executor.recording.streams import for_reply
-from fumehood.executor.result import Alert, Effect, Result
+from fumehood.executor.result import Alert, Result
 from fumehood.profiles.job import Enforcement
 
 # Output can be a megabyte a call. The log keeps its start and its true size.
@@ -128,9 +128,9 @@ class Recorder:
         except AuditError as error:
             raise ConfigurationError(f"{name} could not be logged: {error}") from error
 
-    def background(self, effects: list[Effect], warnings: list[Alert]) -> None:
-        """Changes that belong to no call. Raises AuditError."""
-        seen = {"effects": [*map(vars, effects)], "warnings": [*map(vars, warnings)]}
+    def background(self, **lists: Iterable[object]) -> None:
+        """What belongs to no call, under the names of a result's fields. Raises AuditError."""
+        seen = {name: [*map(vars, items)] for name, items in lists.items()}
         self._write("change", new_id(), "background", "applied", {**seen, **self._where})
 
     def latest(self, call: Call) -> Record | None:
@@ -160,6 +160,10 @@ class Recorder:
         proposal = call.proposal
         raw = {} if proposal.raw is None else {"raw": proposal.raw}
         known: dict[str, Any] = {"origin": call.origin, "arguments": proposal.arguments}
+        if call.has_network and (call.tool or call.command):
+            known |= {"network": [*call.network], "ask_network": call.asks_network}
+        if call.persistent and call.sandbox.publish:
+            known["publish"] = [*call.sandbox.publish]
         if call.persistent:  # Names alone, as a variable is the usual place for a secret.
             carried = {"folder": call.state.folder, "variables": sorted(call.state.exported)}
             known |= {"persistent": True, "carried": carried}
@@ -200,7 +204,8 @@ class Recorder:
     ) -> None:
         result = call.result
         # A power failure must not leave a change, or a used key, with no intent on record.
-        can_act = call.filesystem in ("append", "write") or self._enforcement["level"] != "kernel"
+        can_act = call.filesystem in ("append", "write") or call.has_network
+        can_act |= self._enforcement["level"] != "kernel"
         must_last = kind == "change" or (kind == "intent" and (can_act or bool(key)))
         more = {"retry_key": key, "cancel": call.cancel, "sync": must_last}
         self._write(kind, result.call_id, result.tool, status, detail, **more)

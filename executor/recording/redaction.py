@@ -97,7 +97,7 @@ class Redactor:
     def _spellings(self) -> frozenset[str]:
         # Not cached_property, whose lock in Python 3.11 a fork can leave held.
         if self._spelled is None:
-            self._spelled = frozenset(each for s in self._secrets for each in _spellings_of(s))
+            self._spelled = frozenset(each for s in self._secrets for each in spellings_of(s))
         return self._spelled
 
     def _find(self, text: str, strict: bool) -> list[Span]:
@@ -141,7 +141,7 @@ def _flag_word(argument: object, strict: bool) -> str | None:
     return credential_word(str(argument), strict) if is_flag and "=" not in str(argument) else None
 
 
-def _spellings_of(secret: str) -> Iterator[str]:
+def spellings_of(secret: str) -> Iterator[str]:
     # Imported on use: most hosts' start-up needs neither.
     from base64 import b64encode
     from urllib.parse import quote, quote_plus

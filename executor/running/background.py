@@ -131,6 +131,6 @@ class Background:
             )
             alerts.append(Alert("background_changes", None, message))
         if alerts:
-            self._recorder.background(effects[:MAX_EFFECTS], alerts)
+            self._recorder.background(effects=effects[:MAX_EFFECTS], warnings=alerts)
             self._untold |= dict.fromkeys(alerts[: max(0, _MAX_UNTOLD - len(self._untold))])
         return bool(alerts)

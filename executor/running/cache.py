@@ -68,6 +68,7 @@ def cache_for(policy: Policy, host: HostPaths) -> Cache | None:
     root = out_of_reach("the cache", _root(), host.untrusted)
     settings = policy.to_dict()
     del settings["session"]["persistent"]  # A dry run has to turn it off, and should stay warm.
+    del settings["sandbox"]["publish"]
     key = _digest(json.dumps(settings, sort_keys=True))
     return Cache(os.path.join(root, _digest(host.workspace), key), parse_size(sandbox.cache_size))
 

@@ -1,15 +1,21 @@
 """One supervisor's lasting sandboxes: which call goes to which, and their care between calls."""
 
 import contextlib
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
+from fumehood.audit.database import AuditError
 from fumehood.executor.call import Call
 from fumehood.executor.concurrency import turn
+from fumehood.executor.errors import ConfigurationError
+from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.result import Alert
 from fumehood.executor.running import carrying
+from fumehood.executor.running.networks import alerts_in, denials_in
 from fumehood.executor.shell_state import LARGEST_STATE, Carried, ShellState
 from fumehood.profiles.backend import Backend
 from fumehood.profiles.job import Job, Outcome, SandboxError
@@ -17,11 +23,15 @@ from fumehood.profiles.lasting import LastingSandbox, SandboxEndedError, can_sha
 from fumehood.profiles.profile import Profile
 from fumehood.workspace.index import Index
 
+if TYPE_CHECKING:
+    from fumehood.profiles.network.listening import Listening
+
 _TICK_SECONDS = 0.05
+_TRAFFIC_SECONDS = 2
 # After it has searched the workspace, the monitor rests this many times as long.
 _REST = 3
 _LOST = "Its background jobs, /tmp, home and Python's names are gone."
-_PYTHON_LOST = "Python had to be started again, so its names are gone. Nothing else was lost."
+_PYTHON_LOST = "Python was started again, as {}, so its names are gone. Jobs and files remain."
 
 
 @dataclass(eq=False)
@@ -43,9 +53,13 @@ class _Entry:
 class Lasting:
     """Sandboxes are opened on first use, and one thread looks after them all."""
 
-    def __init__(self, backend: Backend, index: Index, on_tick: Callable[[], None]) -> None:
+    def __init__(
+        self, backend: Backend, index: Index, recorder: Recorder, on_tick: Callable[[], None]
+    ) -> None:
         self.carried = Carried()
         self._backend, self._index, self._on_tick = backend, index, on_tick
+        self._recorder, self._traffic_due = recorder, 0.0
+        self._published: Listening | None = None
         self._entries: dict[object, _Entry] = {}
         # Why each sandbox was ended, until a call has been told.
         self._untold: dict[object, str] = {}
@@ -55,6 +69,21 @@ class Lasting:
 
     def has_processes(self) -> bool:
         return any(entry.sandbox.has_processes() for entry in list(self._entries.values()))
+
+    def publish(self, ports: tuple[int, ...]) -> None:
+        from fumehood.profiles.network.publishing import publish
+
+        def connect(port: int) -> socket.socket | None:
+            # The model's sandboxes come before the host's own servers.
+            entries = sorted(
+                self._entries.copy().items(), key=lambda each: isinstance(each[0], Call)
+            )
+            return next(filter(None, (entry.sandbox.connect(port) for _, entry in entries)), None)
+
+        try:
+            self._published = publish(ports, connect)
+        except OSError as error:
+            raise ConfigurationError(f"sandbox.publish: {error}") from None
 
     def run(self, call: Call, job: Job, profile: Profile, plan: Callable[[], Profile]) -> Outcome:
         """Raises SandboxError."""
@@ -70,6 +99,8 @@ class Lasting:
                 call.on_start(process)
                 outcome = carrying.named_as_typed(process.wait(), job)
                 entry.has_jobs |= bool(outcome.jobs)
+                if outcome.restarted:
+                    call.warn(Alert("sandbox_restarted", None, _PYTHON_LOST.format(job.argv[0])))
                 self._note(call, outcome, entry.sandbox, carried_profile)
                 return outcome
         raise SandboxError(
@@ -87,6 +118,8 @@ class Lasting:
 
     def close(self) -> None:
         self.closing.set()
+        if self._published:
+            self._published.close()
         self._end_all("the supervisor was closed")
         if self._monitor and self._monitor is not threading.current_thread():
             self._monitor.join()
@@ -101,6 +134,13 @@ class Lasting:
         if not isinstance(key, Call):
             self._untold[key] = sandbox.why_ended() or reason
         sandbox.close(reason)
+        with contextlib.suppress(AuditError):
+            self._log_traffic(sandbox)
+
+    def _log_traffic(self, sandbox: LastingSandbox) -> None:
+        if (traffic := sandbox.take_traffic()).connections:
+            seen = {"denials": denials_in(traffic), "warnings": alerts_in(traffic)}
+            self._recorder.background(connections=traffic.connections, **seen)
 
     @contextlib.contextmanager
     def _entered(
@@ -147,8 +187,6 @@ class Lasting:
         return self._entries[key]
 
     def _note(self, call: Call, outcome: Outcome, sandbox: LastingSandbox, given: Profile) -> None:
-        if outcome.restarted:
-            call.warn(Alert("sandbox_restarted", None, _PYTHON_LOST))
         if outcome.killed and (reason := sandbox.why_ended()):
             call.warn(Alert("sandbox_ended", None, f"The sandbox ended, because {reason}."))
         folder, variables = carrying.changes_by(call, outcome, sandbox.environment(given))
@@ -174,6 +212,10 @@ class Lasting:
                 began = time.thread_time()
                 watched = [each for each in list(self._entries.values()) if self._guard(each)]
                 self._on_tick()
+                if time.monotonic() > self._traffic_due:
+                    self._traffic_due = time.monotonic() + _TRAFFIC_SECONDS
+                    for entry in list(self._entries.values()):
+                        self._log_traffic(entry.sandbox)
                 self.closing.wait(_REST * (time.thread_time() - began))
                 if not (watched and self._index.wait(_TICK_SECONDS)):
                     self.closing.wait(_TICK_SECONDS)
@@ -207,4 +249,4 @@ def _key(call: Call, profile: Profile) -> object:
     if call.command and call.command.piped:
         return call
     granted = (*call.overrides.get("read", ()), *profile.stand_ins.values())
-    return call.filesystem, profile.limits.memory, granted
+    return call.filesystem, call.network, call.asks_network, profile.limits.memory, granted

@@ -121,7 +121,7 @@ class McpClient(contextlib.ExitStack):
         async def write() -> None:
             async for each in leaving:
                 line = each.message.model_dump_json(by_alias=True, exclude_unset=True) + "\n"
-                with contextlib.suppress(OSError):  # Its end shows on stdout too.
+                with contextlib.suppress(OSError, ValueError):  # Its end shows on stdout too.
                     await anyio.to_thread.run_sync(self.server.stdin.write, line.encode())
 
         info = types.Implementation(name="fumehood", version=version("fumehood"))

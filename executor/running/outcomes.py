@@ -45,12 +45,15 @@ def result_fields(
         "cache": profile.cache is not None,
         "persistent": profile.lasting and not job.piped,
         "jobs": [] if job.piped else [*outcome.jobs],
+        "connections": [*outcome.traffic.connections],
         "error": outcome.start_error,
     }
     if job.wants_reply and not outcome.killed:
         fields |= _reply_fields(outcome, limits)
     if outcome.limit:
         fields["error"] = _limit_message(outcome.limit, limits)
+        if limits is not profile.limits:  # The model chose it, and has no flags.
+            fields["error"] = fields["error"].replace("--timeout", "its timeout argument")
     elif outcome.killed:
         fields["error"] = f"ended by signal {outcome.exit_code - 128}"
     if outcome.unguarded:
@@ -96,10 +99,13 @@ def _reply_fields(outcome: Outcome, limits: Limits) -> dict[str, Any]:
         return {"status": "failed", "limit": "output", "truncated": True, "error": error}
     match reply:
         case {"value": value} if outcome.exit_code == 0 and measure(value)[1] <= _DEEPEST_VALUE:
-            return {"value": value, "images": images}
+            cut = {"truncated": True} if reply.get("truncated") is True else {}
+            return {"value": value, "images": images, **cut}
         case {"error": str(error)}:
             return {"status": "failed", "error": error, "images": images}
-    return {"status": "failed", "error": outcome.start_error or "the tool gave no usable reply"}
+    ended = f"ended with status {outcome.exit_code} and " * bool(outcome.exit_code)
+    error = outcome.start_error or f"the tool {ended}gave no usable reply"
+    return {"status": "failed", "error": error}
 
 
 def _images(reply: object) -> list[Image]:

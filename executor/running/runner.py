@@ -27,6 +27,7 @@ from fumehood.executor.running.effects import Watch, Writers, files_at_the_limit
 from fumehood.executor.running.guards import Guarded
 from fumehood.executor.running.jobs import job_for, lasting_code, temporary_name
 from fumehood.executor.running.lasting import Lasting
+from fumehood.executor.running.networks import Networks, alerts_in, with_network
 from fumehood.executor.running.outcomes import result_fields
 from fumehood.executor.running.planner import Planner
 from fumehood.profiles.backend import Backend
@@ -53,6 +54,7 @@ class Runner:
     redactor: Redactor
     session: Session
     cache: Cache | None
+    networks: Networks
     explain: bool
     keep_undo: bool
     server: "WrappedServer | None" = None
@@ -62,7 +64,7 @@ class Runner:
 
     def __post_init__(self) -> None:
         self.lasting = Lasting(
-            self.backend, self.planner.guards.index, lambda: self._background.tick()
+            self.backend, self.planner.guards.index, self.recorder, lambda: self._background.tick()
         )
         self._background = Background(
             self.planner, self.recorder, self.lasting.has_processes, self.session.effects
@@ -148,7 +150,13 @@ class Runner:
 
     def _plan(self, call: Call) -> tuple[Job, Profile, Guarded]:
         job, code = job_for(call, self.planner.host, self.planner.limits)
-        job = replace(job, observe=self.explain, lookahead=LOOKAHEAD, cancel=call.cancel)
+        job = replace(
+            job,
+            observe=self.explain,
+            lookahead=LOOKAHEAD,
+            cancel=call.cancel,
+            ask_host=call.ask_host,
+        )
         return job, *self._profile(call, job, code)
 
     def _profile(self, call: Call, job: Job, code: tuple[str, ...]) -> tuple[Profile, Guarded]:
@@ -162,16 +170,30 @@ class Runner:
         is_lasting = call.persistent or (call.is_server and self.backend.can_last)
         cache = self.cache.made() if self.cache and call.uses_cache else None
         uses_git = call.persistent or (git_calls.runs_git(job) and not call.is_server)
-        key = (profile, call.overrides, is_lasting, cache, uses_git, job.on_terminal)
+        network = self.networks.of(call) if self.backend.enforcement.level == "kernel" else None
+        key = (
+            profile,
+            call.overrides,
+            network,
+            call.persistent,
+            is_lasting,
+            cache,
+            uses_git,
+            job.on_terminal,
+        )
         # A changed git config would have made the planner's profile a new object.
         if (latest := self._latest) and latest[0][0] is profile and latest[0] == key:
             return latest[1], guarded
         profile = profile.overridden(**call.overrides) if call.overrides else profile
         # Nobody could type into an editor. This one accepts the message that git offers.
         env = profile.env if job.on_terminal else {"GIT_EDITOR": "true", **profile.env}
+        # Or a job's log would stay empty until Python's buffer is full.
+        env = {"PYTHONUNBUFFERED": "1", **env} if call.persistent else env
         copies = git_calls.config_copies(profile, self.planner.host.read)
         shown = dict(copies) if self.backend.can_mount and uses_git else {}
-        profile = replace(profile, lasting=is_lasting, cache=cache, env=env, copies=shown)
+        profile = replace(
+            profile, lasting=is_lasting, cache=cache, env=env, copies=shown, network=network
+        )
         self._latest = key, profile
         return profile, guarded
 
@@ -245,6 +267,8 @@ class Runner:
             call.update(**result_fields(job, outcome, profile, self.redactor))
             if outcome.enforcement.level == "kernel":  # Or nothing was denied, whatever it says.
                 self._explain(call, job, profile, outcome)
+            elif call.has_network:
+                _say_that_no_list_holds(call)
             if outcome.copies:
                 from fumehood.executor.running.git_configs import keep_settings
 
@@ -273,7 +297,8 @@ class Runner:
         if outcome.exit_code:
             denials += git_calls.repository_out_of_reach(outcome, profile)
             denials += withheld_variables(outcome, profile, self.planner.environment)
-        call.update(denials=denials)
+        call.update(denials=with_network(denials, outcome.traffic, profile, call))
+        call.warn(*alerts_in(outcome.traffic))
         if call.result.status == "executed" and git_calls.was_stopped(job, outcome):
             call.update(status="failed", error="the sandbox kept git from a part of its work")
 
@@ -286,6 +311,13 @@ class Runner:
                 "on Windows, WSL2 gives the Linux sandbox"
             )
         _announce_directory_only()
+
+
+def _say_that_no_list_holds(call: Call) -> None:
+    enforcement = call.result.enforcement
+    call.update(enforcement=replace(enforcement, missing=[*enforcement.missing, "network-list"]))
+    message = "directory-only mode cannot enforce the network list, so any host could be reached"
+    call.warn(Alert("network_not_enforced", None, message))
 
 
 def _apart(call: Call, job: Job, profile: Profile) -> tuple[Job, Profile] | None:

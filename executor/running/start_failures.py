@@ -34,7 +34,7 @@ def grants_needed(argv: Sequence[str], planner: Planner, stderr: bytes) -> Itera
         remedy = f"; to allow it: {denial.remedy}" if denial.remedy else ""
         yield f"the sandbox denied: {denial.operation} {denial.target}{remedy}"
     if os.path.basename(argv[0]) in _FETCHERS:
-        yield f"{argv[0]} cannot download a server here, so install it first and wrap its program"
+        yield f"{argv[0]} needs --network to download a server; or install the server first"
 
 
 def _unseen(paths: Sequence[str], profile: Profile) -> list[str]:

@@ -24,7 +24,7 @@ from fumehood.executor.running.planner import Planner
 from fumehood.executor.running.start_failures import grants_needed
 from fumehood.executor.spawning import Spawned
 from fumehood.executor.tools.tool import Filesystem, Served
-from fumehood.profiles.job import Outcome, Output, SandboxError, Usage
+from fumehood.profiles.job import Outcome, Output, SandboxError, Traffic, Usage
 from fumehood.profiles.process import KILLED
 from fumehood.profiles.profile import Profile
 
@@ -69,7 +69,8 @@ class WrappedServer:
         if had_started and client is not before:
             message = "The server was started again, so what it held in memory is gone."
             call.warn(Alert("sandbox_restarted", None, message))
-        began = time.monotonic()
+        began, gateway = time.monotonic(), getattr(client.server._process, "gateway", None)
+        tally = gateway and gateway.open_tally(call.ask_host)
         deadline = began + (profile.limits.seconds or math.inf)
         ending: dict[str, Any] = {"exit_code": 1, "killed": False, "stderr": Output()}
         try:
@@ -92,14 +93,28 @@ class WrappedServer:
             reply = {"error": f"the server refused the call: {error}"}
         except NoAnswerError as error:
             reply, ending = self._after_its_end(client, error, call.cancel)
+        finally:
+            traffic = gateway.close_tally(tally) if gateway else Traffic()
         if "error" in reply and not ending["stderr"].size:  # So that a denial can be read from it.
             ending["stderr"] = Output(tail=reply["error"].encode(errors="replace")[-4096:])
         data = json.dumps(reply, ensure_ascii=False).encode(errors="replace")
         usage = Usage(round(time.monotonic() - began, 4), 0, 0)
         replied = Output(data, size=len(data))
         return Outcome(
-            client.server._enforcement, usage=usage, stdout=Output(), reply=replied, **ending
+            client.server._enforcement,
+            usage=usage,
+            stdout=Output(),
+            reply=replied,
+            traffic=traffic,
+            **ending,
         )
+
+    def hang_up(self) -> None:
+        """As MCP's clients do: a server gets a moment to end by itself."""
+        if client := self._client:
+            client.server.stdin.raw.close()  # type: ignore[attr-defined]
+            with contextlib.suppress(TimeoutError):
+                client.server.wait(_ENDING_SECONDS)
 
     def end(self) -> None:
         """Returns once its processes are gone."""

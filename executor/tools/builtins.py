@@ -183,6 +183,7 @@ _DECLARED = (
         check=_check_timeout,
         advice="To see them, filter the output, or send it to a file and read that.",
         lasts=True,
+        network=None,
     ),
     _builtin(
         "run_python",
@@ -197,6 +198,7 @@ _DECLARED = (
         check=_check_code,
         advice="To see them, print a smaller part.",
         lasts=True,
+        network=None,
     ),
 )
 BUILTINS = {tool.name: tool for tool in _DECLARED}

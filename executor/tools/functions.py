@@ -35,6 +35,7 @@ def tool(
     filesystem: Filesystem = "none",
     paths: Sequence[str] = (),
     risk_level: Risk = "medium",
+    network: Sequence[str] = (),
 ) -> Callable[[_Function], _Function]: ...
 def tool(
     function: _Function | None = None,
@@ -45,11 +46,13 @@ def tool(
     filesystem: Filesystem = "none",
     paths: Sequence[str] = (),
     risk_level: Risk = "medium",
+    network: Sequence[str] = (),
 ) -> _Function | Callable[[_Function], _Function]:
     """Declare a function or a bound method as a tool. What is returned can be called like it.
 
     `filesystem` becomes its sandbox, and `paths` names the arguments that are workspace paths.
-    Its schema comes from its type hints and its description from its docstring.
+    `network` lists the hosts that it may reach. Its schema comes from its type hints and its
+    description from its docstring.
     """
     for key, value, choices in (
         ("filesystem", filesystem, get_args(Filesystem)),
@@ -60,6 +63,8 @@ def tool(
     if isinstance(paths, str):
         raise ConfigurationError(f"@tool: paths is a list of argument names: paths=[{paths!r}]")
     require("@tool: paths", paths, Iterable, "a list of argument names")
+    if not isinstance(network, list | tuple) or not all(isinstance(h, str) for h in network):
+        raise ConfigurationError("@tool: network is a list of hosts: network=['api.example.com']")
     for key, text in (("name", name), ("description", description)):
         require(f"@tool: {key}", text, str | None, "a string")
 
@@ -75,6 +80,7 @@ def tool(
             filesystem=filesystem,
             paths=tuple(paths),
             risk_level=risk_level,
+            network=tuple(network),
         )
         if target not in _wrappers:  # For a host that passes on the function that it gave us.
             _declared[target] = _declared[wrapper]

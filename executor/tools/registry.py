@@ -12,6 +12,7 @@ from fumehood.executor.tools import templates
 from fumehood.executor.tools.builtins import BUILTINS
 from fumehood.executor.tools.schema import Schema
 from fumehood.executor.tools.tool import Builtin, Command, FileFunction, PickledFunction, Tool
+from fumehood.profiles.network.hosts import check_list
 
 _TOOL_NAME = re.compile(r"[\w.:-]{1,128}")
 _SCRIPT_ENDINGS = (".awk", ".bash", ".js", ".mjs", ".pl", ".py", ".rb", ".sh")
@@ -75,6 +76,12 @@ class Registry:
             self.schema(tool)
         except (TypeError, ValueError) as error:
             raise ValueError(f"parameters: not a usable JSON Schema: {error}") from None
+        if tool.network and isinstance(tool.implementation, Builtin):
+            raise ValueError("network: this built-in makes no connections")
+        try:
+            check_list(tool.network or ())
+        except ValueError as error:
+            raise ValueError(f"network: {error}") from None
         declared = tool.parameters.get("properties", {})
         # A built-in's optional path stays a path when a policy's schema leaves it out.
         optional = BUILTINS[tool.name].paths if isinstance(tool.implementation, Builtin) else ()

@@ -69,6 +69,8 @@ class Tool:
     parameters: dict[str, Any]
     # What it may do to the workspace. "append" is to write its own paths, which must exist.
     filesystem: Filesystem = "none"
+    # The hosts that it may reach. None stands for the sandbox's list.
+    network: tuple[str, ...] | None = ()
     # The arguments that are workspace paths.
     paths: tuple[str, ...] = ()
     risk_level: Risk = "medium"
@@ -97,6 +99,11 @@ class Tool:
     def writes(self) -> bool:
         return self.filesystem in ("append", "write")
 
+    def info(self, sandbox_has_network: bool) -> "ToolInfo":
+        has_network = sandbox_has_network if self.network is None else bool(self.network)
+        runnable = self.implementation is not None
+        return ToolInfo(self.name, self.filesystem, self.risk_level, runnable, has_network)
+
 
 class ToolInfo(NamedTuple):
     """What a host may need to know about a tool, beside its definition."""
@@ -106,3 +113,5 @@ class ToolInfo(NamedTuple):
     risk_level: Risk
     # False for one that has no command or function, and so can only be checked.
     runnable: bool
+    # Whether it may reach any host, or ask to.
+    has_network: bool

@@ -76,7 +76,7 @@ class Bubblewrap(Backend):
         return system.system_paths()
 
     def describe(self, profile: Profile) -> str:
-        files = {path: number for number, path in enumerate(system.stand_in_files(), 10)}
+        files = {path: number for number, path in enumerate(system.stand_in_files(profile), 10)}
         flags = {"--disable-userns", "--size"}
         host = Host(flags, os.getuid() == 0, files, system.private_proc_files())
         return described(bubblewrap_arguments(profile, host))
@@ -156,7 +156,7 @@ class Bubblewrap(Backend):
             setup = self._setup(profile, job, has_cgroup=cgroup is not None)
             with contextlib.suppress(OSError):  # bubblewrap failed, and will say why.
                 channel.send(process.link, setup, cgroup.descriptors if cgroup else ())
-            process.run(job, preloaded=False)
+            process.run(job, profile.network, preloaded=False)
             return process
         except NotStartedError:
             if job.cancel.is_set():

@@ -39,10 +39,9 @@ class Bwrap:
         self._ended = threading.Event()
         self._said = ""
         with contextlib.ExitStack() as cleanup:
-            scripts = {f"{system.SCRIPTS}/{name}": text for name, text in profile.scripts.items()}
             files = {
                 path: _memory_file(os.fsencode(text), cleanup)
-                for path, text in (system.stand_in_files() | scripts).items()
+                for path, text in system.stand_in_files(profile).items()
             }
             host = Host(flags(program), os.getuid() == 0, files, system.private_proc_files())
             words = bubblewrap_arguments(profile, host, for_server=for_server)

@@ -36,6 +36,7 @@ class ForkServer:
         self._paths = mounted_host_paths(profile)
         self._identities = identities(self._paths)
         self._limits, self._new_cgroup, self._missing = profile.limits, new_cgroup, missing
+        self._network = profile.network
         self._spares: deque[SandboxProcess] = deque()
         # Making and removing a cgroup costs as much as the rest of a short call.
         self._idle_cgroups: list[Cgroup] = []
@@ -64,7 +65,7 @@ class ForkServer:
     def start(self, job: Job) -> SandboxProcess:
         with self._lock:
             process = self._spares.popleft() if self._spares else self._new_sandbox()
-        process.run(job, preloaded=True, patience=_SPARE_SECONDS)
+        process.run(job, self._network, preloaded=True, patience=_SPARE_SECONDS)
         return process
 
     def close(self) -> None:

@@ -9,11 +9,19 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fumehood.profiles import forks
 from fumehood.profiles.interpreter import module_command
-from fumehood.profiles.job import BackgroundJob, Enforcement, Job, Limit, Outcome, SandboxError
+from fumehood.profiles.job import (
+    BackgroundJob,
+    Enforcement,
+    Job,
+    Limit,
+    Outcome,
+    SandboxError,
+    Traffic,
+)
 from fumehood.profiles.lasting import LastingSandbox, SandboxEndedError
 from fumehood.profiles.linux.arguments import mounted_host_paths
 from fumehood.profiles.linux.bwrap import Bwrap
@@ -28,6 +36,9 @@ from fumehood.profiles.posix import START_SECONDS, PosixProcess
 from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Profile
 from fumehood.profiles.usage import Measurement, exceeded, measure_descendants
+
+if TYPE_CHECKING:
+    from fumehood.profiles.network.gateway import Gateway
 
 # Long enough for a resident to be interrupted and then killed.
 _ENDING_SECONDS = 5
@@ -52,10 +63,13 @@ class LastingBubblewrap(LastingSandbox):
         self._started = self._idle_after = 0
         self._guarded: tuple[object, ...] = ()
         self._next_sample = 0.0
+        self.gateway: Gateway | None = None
+        self._sockets: list[int] = []
         self._control, far_end = forks.private_sockets()
         self._control.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         self._control.settimeout(START_SECONDS)
         with contextlib.ExitStack() as cleanup:
+            last = cleanup.enter_context(contextlib.ExitStack())
             cleanup.enter_context(cgroup or contextlib.nullcontext())
             cleanup.callback(forks.close, self._control, far_end)
             try:
@@ -70,6 +84,12 @@ class LastingBubblewrap(LastingSandbox):
             while not (self._is_ready or self._ended) and self._listen(START_SECONDS):
                 pass
             if self._is_ready:
+                if profile.network:
+                    from fumehood.profiles.linux.network import attach
+
+                    self.gateway = attach(profile.network, self._sockets)
+                    # Last to end, so that what a job has sent still goes out.
+                    last.callback(self.gateway.close)
                 self._cleanup = cleanup.pop_all()
                 return
         problem = f"the sandbox could not be set up: {self._ended}"
@@ -109,6 +129,25 @@ class LastingBubblewrap(LastingSandbox):
 
     def environment(self, profile: Profile) -> dict[str, str]:
         return environment(profile)
+
+    def take_traffic(self) -> Traffic:
+        return self.gateway.take_between_calls() if self.gateway else Traffic()
+
+    def connect(self, port: int) -> socket.socket | None:
+        for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
+            near, far = forks.private_sockets()
+            with contextlib.ExitStack() as cleanup, contextlib.suppress(OSError, IndexError):
+                cleanup.callback(forks.close, near, far)
+                self.tell("socket", int(family), [far.fileno()])
+                forks.close(far)
+                near.settimeout(_ENDING_SECONDS)
+                made = socket.recv_fds(near, 1, 1, socket.MSG_CMSG_CLOEXEC)[1][0]
+                inside = socket.socket(fileno=made)
+                inside.settimeout(_ENDING_SECONDS)
+                if inside.connect_ex((address, port)) == 0:
+                    return inside
+                inside.close()
+        return None
 
     def has_processes(self) -> bool:
         self._catch_up()
@@ -160,7 +199,7 @@ class LastingBubblewrap(LastingSandbox):
         poller.register(self._control, select.POLLIN)
         if not poller.poll(seconds * 1000):
             return False
-        chunk, sender = receive_with_sender(self._control)
+        chunk, sender = receive_with_sender(self._control, self._sockets)
         self.pid = self.pid or sender
         *lines, self._unread = (self._unread + chunk).split(b"\n")
         for line in lines:
@@ -193,6 +232,8 @@ class _Call(PosixProcess):
     def run(self, job: Job, send: Callable[[list[int]], int]) -> None:
         """Returns once the tool has started. Raises SandboxEndedError or SandboxError."""
         try:
+            if self._sandbox.gateway:
+                self.use_gateway(self._sandbox.gateway, job, is_own=False)
             self._begin(job)
             self._number = send([self.far_end.fileno(), *self._streams.child_ends])
             forks.close(self.far_end)

@@ -7,6 +7,7 @@ import signal
 import socket
 import struct
 import time
+from typing import TYPE_CHECKING
 
 from fumehood.profiles import forks
 from fumehood.profiles.job import Enforcement, Job, Limit
@@ -17,18 +18,31 @@ from fumehood.profiles.posix import START_SECONDS, PosixProcess
 from fumehood.profiles.profile import Limits
 from fumehood.profiles.usage import Measurement, measure_descendants
 
+if TYPE_CHECKING:
+    from fumehood.profiles.network.access import Network
+
 _CREDENTIALS = struct.Struct("iII")
+_MAX_SOCKETS = 128
 
 
 class NotStartedError(Exception):
     """The tool did not run, and none of its input was read."""
 
 
-def receive_with_sender(link: socket.socket) -> tuple[bytes, int]:
-    """With SO_PASSCRED, the kernel tells the number that the sender has out here."""
+def receive_with_sender(link: socket.socket, descriptors: list[int]) -> tuple[bytes, int]:
+    """With SO_PASSCRED, the kernel tells the number that the sender has out here.
+
+    Any descriptors that come along are added to the list.
+    """
+    room, sender = socket.CMSG_SPACE(_CREDENTIALS.size) + socket.CMSG_SPACE(4 * _MAX_SOCKETS), 0
     with contextlib.suppress(ConnectionError):
-        chunk, notes, _, _ = link.recvmsg(4096, socket.CMSG_SPACE(_CREDENTIALS.size))
-        return chunk, _CREDENTIALS.unpack(notes[0][2])[0] if chunk else 0
+        chunk, notes, _, _ = link.recvmsg(4096, room, socket.MSG_CMSG_CLOEXEC)
+        for _, kind, packed in notes:
+            if kind == socket.SCM_RIGHTS:
+                descriptors += memoryview(packed).cast("i")
+            elif chunk:
+                sender = _CREDENTIALS.unpack(packed)[0]
+        return chunk, sender
     return b"", 0
 
 
@@ -44,10 +58,21 @@ class SandboxProcess(PosixProcess):
         self._pid = 0
         self._is_gone = False
 
-    def run(self, job: Job, *, preloaded: bool, patience: float = START_SECONDS) -> None:
+    def run(
+        self,
+        job: Job,
+        network: "Network | None",
+        *,
+        preloaded: bool,
+        patience: float = START_SECONDS,
+    ) -> None:
         """Returns once the tool has started. Raises NotStartedError, and is then closed."""
         try:
-            self._await_first_process(job, time.monotonic() + patience)
+            sockets = self._await_first_process(job, network, time.monotonic() + patience)
+            if network:
+                from fumehood.profiles.linux.network import attach
+
+                self.use_gateway(attach(network, sockets), job, is_own=True)
             self._enforcement.layers.extend(["fork-server"] * preloaded)
             self._begin(job)
             ends, argv = self._streams.child_ends, [os.fsencode(word) for word in job.argv]
@@ -62,17 +87,20 @@ class SandboxProcess(PosixProcess):
             self.close()
             raise
 
-    def _await_first_process(self, job: Job, deadline: float) -> None:
-        while not self._pid:
+    def _await_first_process(self, job: Job, network: object, deadline: float) -> list[int]:
+        """Gives the sockets that it has made for the gateway."""
+        sockets: list[int] = []
+        while not self._pid or (network and not self.report.has_sockets):
             chunk, sender = b"", 0
             if self._link_shows(select.POLLIN, 0.05):
-                chunk, sender = receive_with_sender(self.link)
+                chunk, sender = receive_with_sender(self.link, sockets)
             elif time.monotonic() < deadline and not job.cancel.is_set():
                 continue
             self.report.feed(chunk)
             if not chunk or self.report.error:
                 raise NotStartedError
-            self._pid = sender
+            self._pid = self._pid or sender
+        return sockets
 
     def _measure(self) -> Measurement:
         return measure_descendants(self._pid, self._limits.memory)

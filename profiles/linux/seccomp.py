@@ -95,15 +95,15 @@ def denylist() -> bytes:
 
 
 @functools.cache
-def observing_filter() -> tuple[bytes, dict[int, str]]:
-    """The filter for `--explain`, and the names of the calls that it reports, by number."""
+def observing_filter(explains: bool) -> tuple[bytes, dict[int, str]]:
+    """The observer's filter, and the names of the calls that it reports, by number."""
     from fumehood.profiles.linux.inside.observer import UNWATCHED, WATCHED_CALLS
 
     library = _library()
     numbers = {call_number(name): name for name in WATCHED_CALLS}
     rules: list[_Rule] = [(name,) for name in WATCHED_CALLS if name != "sendmsg"]
     rules.append(("sendmsg", (2, UNWATCHED, 0)))
-    return _compile(library.ALLOW, library.NOTIFY, rules), numbers
+    return _compile(library.ALLOW, library.NOTIFY, rules if explains else [("connect",)]), numbers
 
 
 def _allowed() -> Iterator[_Rule]:

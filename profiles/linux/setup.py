@@ -5,6 +5,7 @@ import math
 import os
 import re
 import resource
+from typing import TYPE_CHECKING
 
 from fumehood.profiles.job import Job
 from fumehood.profiles.linux import seccomp
@@ -15,9 +16,19 @@ from fumehood.profiles.linux.arguments import (
     scratch_size,
 )
 from fumehood.profiles.linux.inside.messages import Guards, Setup
-from fumehood.profiles.linux.system import HOME, LOGS, SCRIPTS, USER, private_proc_files
+from fumehood.profiles.linux.system import (
+    CERTIFICATES,
+    HOME,
+    LOGS,
+    SCRIPTS,
+    USER,
+    private_proc_files,
+)
 from fumehood.profiles.profile import Limits, Profile, outermost
 from fumehood.profiles.rlimits import file_and_cpu_rlimits
+
+if TYPE_CHECKING:
+    from fumehood.profiles.network.access import Network
 
 
 def build_setup(
@@ -28,6 +39,7 @@ def build_setup(
     copies = {path: f".copy-{n}" for n, path in enumerate(profile.copies) if HOME in scratch}
     home_files = {**home_files, **{name: profile.copies[path] for path, name in copies.items()}}
     folders = {name[:end] for name in home_files for end in range(len(name)) if name[end] == "/"}
+    is_observed = job.observe or profile.network is not None
     bound = (*profile.protected, *profile.write_files)
     return Setup(
         workspace=profile.workspace,
@@ -51,10 +63,12 @@ def build_setup(
         landlock_abi=landlock_abi,
         allowlist=seccomp.allowlist(),
         denylist=seccomp.denylist(),
-        observer=seccomp.observing_filter() if job.observe else None,
+        observer=seccomp.observing_filter(job.observe) if is_observed else None,
+        explains=job.observe,
+        ports=gateway_ports(profile.network) if profile.network else None,
         seccomp_call=seccomp.call_number("seccomp"),
         rlimits=_rlimits(
-            profile.limits, cap_processes=not has_cgroup, threads=1 + job.observe + profile.lasting
+            profile.limits, cap_processes=not has_cgroup, threads=1 + is_observed + profile.lasting
         ),
         scratch=scratch,
         scratch_limit=profile.limits.scratch,
@@ -70,10 +84,15 @@ def build_setup(
 
 
 def environment(profile: Profile) -> dict[str, str]:
-    env = {"HOME": HOME, "TMPDIR": "/tmp", "USER": USER, "PWD": profile.workspace, **profile.env}
+    env = {"HOME": HOME, "TMPDIR": "/tmp", "USER": USER, "PWD": profile.workspace}
+    env |= {**(profile.network.variables(CERTIFICATES) if profile.network else {}), **profile.env}
     if profile.scripts and "PATH" in env and SCRIPTS not in env["PATH"].split(":"):
         env["PATH"] = f"{SCRIPTS}:{env['PATH']}"
     return env
+
+
+def gateway_ports(network: "Network") -> list[int]:
+    return sorted({80, 443, *(host.port for host in network.allowed)})
 
 
 def build_guards(profile: Profile) -> Guards:

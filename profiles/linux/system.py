@@ -3,9 +3,13 @@
 import glob
 import os
 
+from fumehood.profiles.linux.inside.sockets import RESOLVER
+from fumehood.profiles.profile import Profile
+
 HOME = "/run/home"
 CACHE = f"{HOME}/.cache"
 SCRIPTS = "/run/scripts"
+CERTIFICATES = "/run/certificates.pem"
 SCRATCH = ("/tmp", "/dev/shm", HOME)
 # Programs that keep a server's files expect this folder to last.
 LASTING_SCRATCH = "/var/tmp"
@@ -44,15 +48,21 @@ def system_paths() -> list[str]:
     return [*_PROGRAMS, *found]
 
 
-def stand_in_files() -> dict[str, str]:
+def stand_in_files(profile: Profile) -> dict[str, str]:
     """Enough of /etc for `id` and `localhost`, with none of the host's users or hosts."""
     uid, gid = os.getuid(), os.getgid()
-    return {
+    files = {
         "/etc/passwd": f"{USER}:x:{uid}:{gid}:{USER}:{HOME}:/bin/sh\n",
         "/etc/group": f"{USER}:x:{gid}:\n",
         "/etc/hosts": "127.0.0.1 localhost fumehood\n::1 localhost\n",
         "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
     }
+    if profile.network:
+        files["/etc/hosts"] = "127.0.0.1 localhost fumehood\n"  # The gateway listens on IPv4.
+        files["/etc/nsswitch.conf"] = "passwd: files\ngroup: files\nhosts: files dns\n"
+        files["/etc/resolv.conf"] = f"nameserver {RESOLVER}\n"
+        files |= {CERTIFICATES: text} if (text := profile.network.certificates) else {}
+    return files | {f"{SCRIPTS}/{name}": text for name, text in profile.scripts.items()}
 
 
 def private_proc_files() -> list[str]:

@@ -47,7 +47,7 @@ class Seatbelt(Backend):
     def start(self, profile: Profile, job: Job) -> Process:
         with self._proving:
             if not self._proven:
-                canaries.prove(profile, self._launch)
+                canaries.prove(replace(profile, network=None), self._launch)
                 self._proven = True
         for entry in (*profile.hidden, *profile.protected, *profile.write_files):
             _confirm(entry)
@@ -74,8 +74,9 @@ class Seatbelt(Backend):
         guarded: Sequence[tuple[str, int]] = (),
         tag: str = rules.TAG,
     ) -> Process:
-        def wrapper(scratch: Scratch) -> list[str]:
-            return [self._sandbox_exec, *rules.seatbelt_rules(profile, scratch, tag).arguments()]
+        def wrapper(scratch: Scratch, port: int | None) -> list[str]:
+            made = rules.seatbelt_rules(profile, scratch, tag, port)
+            return [self._sandbox_exec, *made.arguments()]
 
         applied = replace(self.enforcement, layers=["seatbelt"])
         try:

@@ -57,8 +57,10 @@ class _Rule(NamedTuple):
     paths: list[str]
 
 
-def seatbelt_rules(profile: Profile, scratch: Scratch, tag: str = TAG) -> SeatbeltRules:
-    """`tag` marks this call's denials in the unified log."""
+def seatbelt_rules(
+    profile: Profile, scratch: Scratch, tag: str = TAG, port: int | None = None
+) -> SeatbeltRules:
+    """`tag` marks this call's denials in the unified log. `port` is its gateway's."""
     names = {scratch.tmp: "TMPDIR"}
     parts = [_static("base.sb")]
     for rule in _path_rules(profile, scratch):
@@ -71,6 +73,8 @@ def seatbelt_rules(profile: Profile, scratch: Scratch, tag: str = TAG) -> Seatbe
             if rule.action == "deny":
                 lines.append(f'  (with message "{TAG}")')
             parts.append("\n".join(lines) + ")\n")
+    if port is not None:
+        parts.append(f'; The gateway.\n(allow network-outbound (remote ip "localhost:{port:d}"))\n')
     parts.append(_static("limits.sb"))
     text = "\n".join(parts).replace(f'(with message "{TAG}")', f'(with message "{tag}")')
     rules = SeatbeltRules(text, {name: path for path, name in names.items()})
@@ -83,7 +87,8 @@ def seatbelt_rules(profile: Profile, scratch: Scratch, tag: str = TAG) -> Seatbe
 
 
 def describe(profile: Profile) -> str:
-    rules = seatbelt_rules(profile, Scratch.under("/private/tmp/fumehood-XXXXXXXX"))
+    scratch = Scratch.under("/private/tmp/fumehood-XXXXXXXX")
+    rules = seatbelt_rules(profile, scratch, port=0 if profile.network else None)
     # Escaped, so that a name with a line break in it cannot pose as a rule here either.
     values = {k: v if v.isprintable() else ascii(v) for k, v in rules.parameters.items()}
     listed = "".join(f";   -D{name}={shlex.quote(value)}\n" for name, value in values.items())

@@ -46,6 +46,7 @@ def test_calls_are_checked_redacted_and_logged(wrapping, reached, log):
     assert hood.call("picture").images[0].data == "aGk="
     assert reached() == ["say", "read_file", "picture"]
     hood.close()
+    assert logged_calls(log)[-1]["status"] == "executed"
     assert [call["tool"] for call in logged_calls(log)] == [
         "say",
         "say",

@@ -57,6 +57,11 @@ def test_a_long_value_is_cut_and_redacted(hood):
     )
 
 
+def test_a_value_of_one_long_word_keeps_its_start(hood):
+    result = cell(hood, "'a' * 200_000")
+    assert (result.value[:4], result.truncated) == ("'aaa", True)
+
+
 def test_read_only_mode_refuses_it(hood):
     hood.set_mode("read-only")
     assert codes(cell(hood, "1")) == ["read_only_mode"]
@@ -70,7 +75,7 @@ def test_an_environment_needs_nothing_installed(hood, workspace):
 
 def test_figures_come_back_as_pictures(hood):
     code = """import matplotlib.pyplot as plt
-plt.plot([1, 2]); plt.show(); plt.close()
+plt.plot([1, 2]); plt.show(); plt.clf(); plt.show()
 plt.bar([1], [2])
 from matplotlib.figure import Figure
 Figure().add_subplot().figure"""

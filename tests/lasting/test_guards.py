@@ -23,8 +23,7 @@ from support import (
 def poll(hood, script):
     """Leaves a job that runs the script over and over, and gives a way to hear its latest word."""
     loop = f"while sleep 0.01; do ({script}) > next 2>&1; mv next said; done"
-    (job,) = line(hood, f"{loop} &").jobs
-    return job
+    return line(hood, f"{loop} &").jobs[0]
 
 
 def said(workspace):

@@ -40,6 +40,15 @@ def test_a_server_is_started_tested_read_and_stopped(hood, workspace):
     eventually(lambda: line(hood, FETCH).status == "failed")
 
 
+def test_a_server_behind_a_shell_is_named_too(hood, marker):
+    eventually(
+        lambda: (
+            f"sleep {marker}"
+            in [job.command for job in line(hood, f"cd /tmp && sleep {marker} &").jobs]
+        )
+    )
+
+
 def test_a_later_call_reaches_a_jobs_unix_socket(hood):
     cell(hood, "import socket; s = socket.socket(socket.AF_UNIX); s.bind('/tmp/s'); s.listen()")
     code = "import socket; socket.socket(socket.AF_UNIX).connect('/tmp/s')"
@@ -48,7 +57,7 @@ def test_a_later_call_reaches_a_jobs_unix_socket(hood):
 
 def test_later_output_is_bounded_and_belongs_to_no_later_call(hood):
     script = "(until [ -e /tmp/go ]; do sleep 0.01; done; seq 600000; echo last >&2) &"
-    (job,) = line(hood, script).jobs
+    job = line(hood, script).jobs[0]
     assert output(line(hood, "touch /tmp/go; echo mine")) == "mine\n"
     eventually(lambda: "last" in line(hood, f"grep last {job.output}").stdout)
     assert int(output(line(hood, f"wc -c < {job.output}"))) <= 1 << 20

@@ -119,3 +119,14 @@ def test_cpu_time_is_counted_for_each_call(supervisor):
         assert (result := cell(hood, spin)).status == "executed"
     assert 0.4 < result.usage.cpu_seconds < 1
     assert cell(hood, "while True: pass", timeout=60).limit == "cpu"
+
+
+def test_a_server_of_the_codes_answers_between_calls(hood):
+    serve = "lambda reader, writer: (writer.write(b'hi'), writer.close())"
+    cell(hood, f"import asyncio; s = await asyncio.start_server({serve}, '127.0.0.1', 8200)")
+    assert output(line(hood, "cat < /dev/tcp/127.0.0.1/8200")) == "hi"
+
+
+def test_a_folder_that_the_code_itself_removed_stops_the_next_call(hood):
+    cell(hood, "import os, tempfile\nwith tempfile.TemporaryDirectory() as d: os.chdir(d)")
+    assert "is gone" in cell(hood, "1").error

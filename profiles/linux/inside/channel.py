@@ -1,4 +1,4 @@
-"""Messages from the supervisor into a sandbox, with descriptors. Nothing comes back this way."""
+"""Messages from the supervisor into a sandbox, with descriptors. Only plain lines come back."""
 
 import _socket  # `socket` would double the sandbox's start-up.
 import marshal
@@ -15,7 +15,10 @@ _MAX_DESCRIPTORS = 8
 
 def send(channel: _socket.socket, message: "Any", descriptors: "Sequence[int]" = ()) -> None:
     body = marshal.dumps(message)
-    data = len(body).to_bytes(_HEADER) + body
+    send_bytes(channel, len(body).to_bytes(_HEADER) + body, descriptors)
+
+
+def send_bytes(channel: _socket.socket, data: bytes, descriptors: "Sequence[int]") -> None:
     packed = memoryview(bytearray(_DESCRIPTOR * len(descriptors))).cast("i")
     for index, descriptor in enumerate(descriptors):
         packed[index] = descriptor

@@ -61,6 +61,7 @@ def drop_privileges(setup: "Setup", link: _socket.socket, *, owns_mounts: bool) 
 def supervise(setup: "Setup", link: _socket.socket, cgroups: list[int]) -> "NoReturn":
     """By now there are no capabilities, and the allowlist of system calls is in force."""
     try:
+        sockets = launch.pass_sockets_out(setup, link)
         launch.report(link, "ready")
         kernel.set_dumpable(False)  # Closes our memory and descriptors to the tool.
         _write_home(setup)
@@ -75,7 +76,7 @@ def supervise(setup: "Setup", link: _socket.socket, cgroups: list[int]) -> "NoRe
             launch.become_tool(setup, link, cgroups, far)
         far.close()
         if setup["observer"]:
-            observer.start(setup, near, lambda *words: launch.report(link, *words))
+            observer.start(setup, near, sockets, lambda *words: launch.report(link, *words))
     except Exception as error:
         launch.fail(link, error)
 

@@ -35,7 +35,7 @@ _CHECK_INTERVAL_MS = 50
 # A resident is interrupted this often, and killed if it has not answered after the last time.
 _INTERRUPTS, _INTERRUPT_SECONDS = 4, 0.5
 _LARGEST_LOG = 1 << 20
-_MAX_JOBS_NAMED = 20
+_MAX_JOBS_NAMED = _SETTLING_MS = 20
 _STATUS_SIZE = 1
 
 
@@ -55,14 +55,24 @@ def main() -> None:
         launch.confine(setup, control)
         # Its forks stay so until they execute, or another tool could take them over.
         kernel.set_dumpable(False)
+        sandbox = _Sandbox(setup, control, cgroups, guards)
         launch.report(control, "ready", int(guards.can_mount))
-        _Sandbox(setup, control, cgroups, guards).serve()
+        sandbox.serve()
     except EOFError:
         init.kill_everything()
         os._exit(0)
     except Exception as error:
         init.kill_everything()
         launch.fail(control, error)
+
+
+def _hand_out_socket(family: int, reply_to: int) -> None:
+    """Through it the supervisor reaches a server in here, for a published port."""
+    line = _socket.socket(fileno=reply_to)
+    with contextlib.closing(line), contextlib.suppress(OSError):
+        made = _socket.socket(family)
+        with contextlib.closing(made):
+            channel.send_bytes(line, b".", [made.fileno()])
 
 
 class _Call:
@@ -101,6 +111,7 @@ class _Sandbox:
         self, setup: "Setup", control: _socket.socket, cgroups: list[int], guards: LiveGuards
     ) -> None:
         self._setup, self._control, self._cgroups, self._guards = setup, control, cgroups, guards
+        self._sockets = launch.pass_sockets_out(setup, control)
         self._home = Home(setup["home"])
         self._home_files: dict[str, bytes] = {}
         self._copies: dict[str, str] = {}
@@ -142,6 +153,8 @@ class _Sandbox:
             self._guard(body)
         elif kind == "log":
             self._log(body, descriptors)
+        elif kind == "socket":
+            _hand_out_socket(body, *descriptors)
         else:
             self._start(body, *descriptors)
 
@@ -271,7 +284,7 @@ class _Sandbox:
                 current.report(*words)
 
         self._calls[pid] = call
-        observer.start(self._setup, near, report)
+        observer.start(self._setup, near, self._sockets, report)
         return pid
 
     def _stop(self, call: _Call) -> None:
@@ -326,10 +339,19 @@ class _Sandbox:
         call.link.close()
 
     def _name_jobs(self, call: _Call, everyone: list[int]) -> None:
-        own = range(call.tag, call.tag + 1)
-        left = tags.parents([pid for pid in everyone if pid != call.pid and tags.has_tag(pid, own)])
-        for pid in [pid for pid, parent in left.items() if parent not in left][:_MAX_JOBS_NAMED]:
-            call.report("job", pid, tags.read(pid, "cmdline").hex())
+        """The first of each tree, and whatever a copy of the call's own shell has started."""
+        own, shell = range(call.tag, call.tag + 1), b"\0".join(call.request["argv"])[:1024]
+        for _ in range(_SETTLING_MS):
+            left = tags.parents([p for p in everyone if p != call.pid and tags.has_tag(p, own)])
+            commands = {pid: tags.read(pid, "cmdline") for pid in left}
+            copies = {pid for pid in left if commands[pid].startswith(shell) or not commands[pid]}
+            if not any(map(tags.is_busy, copies)):  # Or it may be about to become its command.
+                break
+            time.sleep(0.001)
+            everyone = tags.processes()
+        named = [pid for pid, parent in left.items() if parent not in left or parent in copies]
+        for pid in named[:_MAX_JOBS_NAMED]:
+            call.report("job", pid, commands[pid].hex())
 
     def _return_copies(self, call: _Call) -> None:
         """Each copy then starts again from the real file, so a dropped setting does not last."""

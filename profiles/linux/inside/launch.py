@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
     from fumehood.profiles.linux.inside.messages import CallRequest, Setup, StartRequest
+    from fumehood.profiles.linux.inside.sockets import Sockets
 
 # Above the tool's own, so that handing those out overwrites nothing.
 _FIRST_SPARE_DESCRIPTOR = 10
@@ -30,6 +31,14 @@ def report(link: _socket.socket, *words: object) -> None:
 def fail(link: _socket.socket, error: Exception) -> "NoReturn":
     report(link, "error", ascii(str(error))[1:-1])
     os._exit(1)
+
+
+def pass_sockets_out(setup: "Setup", link: _socket.socket) -> "Sockets | None":
+    if setup["ports"] is None:
+        return None
+    from fumehood.profiles.linux.inside.sockets import Sockets
+
+    return Sockets(link, setup["ports"])
 
 
 def become_tool(
@@ -101,7 +110,12 @@ def _begin(
     if setup["observer"]:
         from fumehood.profiles.linux.inside import observer
 
-        observer.submit(setup, to_init)
+        try:
+            observer.submit(setup, to_init)
+        except OSError:  # Some containers, and WSL2, have the one listener that Linux allows.
+            if setup["explains"]:
+                raise
+            report(link, "missing", "connect-notices")
     to_init.close()
     report(link, "started")
 

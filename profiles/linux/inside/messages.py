@@ -22,6 +22,10 @@ class Setup(TypedDict):
     allowlist: bytes
     denylist: bytes
     observer: tuple[bytes, dict[int, str]] | None
+    # Whether the observer reports every refusal, and not only connections to the outside.
+    explains: bool
+    # Those on which the gateway listens. None for no network.
+    ports: list[int] | None
     seccomp_call: int
     rlimits: list[tuple[int, int, int]]
     scratch: list[str]

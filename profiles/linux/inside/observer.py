@@ -1,7 +1,8 @@
-"""`--explain`: sees a tool's file and network calls through seccomp notification.
+"""Sees a tool's calls through seccomp notification: for `--explain`, and for a gateway.
 
-It only watches. Every call is told to continue, and the mounts and Landlock decide it, because a
-tool could change a path after we read it. Notification does not show a call's result, so the same
+It grants nothing. The mounts, Landlock and the gateway decide each call, because a tool could
+change a path or an address after we read it.
+Notification does not show a call's result, so the same
 question is put to the kernel from here, in the same namespaces, just before the call goes on.
 """
 
@@ -18,6 +19,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from fumehood.profiles.linux.inside import kernel
+from fumehood.profiles.linux.inside.sockets import NAMED, Sockets
 
 if TYPE_CHECKING:
     from fumehood.profiles.linux.inside.messages import Setup
@@ -70,20 +72,35 @@ def submit(setup: "Setup", handover: _socket.socket) -> None:
     os.close(listener)
 
 
-def start(setup: "Setup", handover: _socket.socket, report: Callable[..., None]) -> None:
+def start(
+    setup: "Setup", handover: _socket.socket, sockets: Sockets | None, report: Callable[..., None]
+) -> None:
     """In the first process, after its fork. It is not filtered, so it cannot wait for itself."""
     assert setup["observer"] is not None
     names = setup["observer"][1]
 
+    def look(pid: int, number: int, arguments: Sequence[int]) -> Iterator[_Refusal]:
+        if sockets and names[number] == "connect":
+            host, port = _host_and_port(_socket_address(pid, "connect", arguments))
+            if host.startswith(NAMED):
+                if port and not sockets.announce(host, port):
+                    raise ConnectionRefusedError
+                return
+            if not (setup["explains"] or _is_outside(host)):
+                return
+        yield from _refusals(pid, names[number], arguments)
+
     def watch() -> None:
         for _, _, packed in handover.recvmsg(1, socket.CMSG_SPACE(4))[1]:
-            _serve(listener := struct.unpack("i", packed)[0], names, report)
+            _serve(listener := struct.unpack("i", packed)[0], look, report)
             os.close(listener)
 
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _serve(listener: int, names: dict[int, str], report: Callable[..., None]) -> None:
+def _serve(
+    listener: int, look: Callable[..., Iterator[_Refusal]], report: Callable[..., None]
+) -> None:
     reported: set[_Refusal] = set()
     poller = select.poll()
     poller.register(listener, select.POLLIN)
@@ -94,15 +111,18 @@ def _serve(listener: int, names: dict[int, str], report: Callable[..., None]) ->
         except OSError:
             continue  # The caller was interrupted or killed.
         identity, pid, _, number, _, _, *arguments = _NOTIFICATION.unpack(received)
+        response = _RESPONSE.pack(identity, 0, 0, _CONTINUE)
         try:
-            if len(reported) < _MAX_REPORTS:
-                for refusal in set(_refusals(pid, names[number], arguments)) - reported:
+            for refusal in set(look(pid, number, arguments)) - reported:
+                if len(reported) < _MAX_REPORTS:
                     reported.add(refusal)
                     report("saw", *refusal[:2], os.fsencode(refusal[2]).hex())
+        except ConnectionRefusedError:  # Programs explain this better than a later reset.
+            response = _RESPONSE.pack(identity, 0, -errno.ECONNREFUSED, 0)
         except (OSError, ValueError, OverflowError, struct.error):
             pass  # A bad pointer, which the kernel will refuse too.
         try:
-            fcntl.ioctl(listener, _SEND, _RESPONSE.pack(identity, 0, 0, _CONTINUE))
+            fcntl.ioctl(listener, _SEND, response)
         except OSError:
             continue
 
@@ -197,15 +217,26 @@ def _refused_connection(pid: int, address: bytes) -> Iterator[_Refusal]:
         bound = {os.path.basename(row[-1]) for row in _table("unix")}
         if os.path.basename(path) not in bound:
             yield "connect", errno.EACCES, path
-    elif family in (socket.AF_INET, socket.AF_INET6):
-        port = int.from_bytes(address[2:4])
-        packed = address[4:8] if family == socket.AF_INET else address[8:24]
-        host = socket.inet_ntop(family, packed).removeprefix("::ffff:")
+    elif (place := _host_and_port(address))[0]:
+        host, port = place
         target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        if not host.startswith("127.") and host not in ("0.0.0.0", "::", "::1"):
+        if _is_outside(host):
             yield "connect", errno.ENETUNREACH, target
         elif port not in _bound_ports():
             yield "connect", errno.ECONNREFUSED, target
+
+
+def _host_and_port(address: bytes) -> tuple[str, int]:
+    """Empty unless it is an internet address."""
+    family = struct.unpack_from("H", address)[0] if len(address) >= 8 else None
+    if family not in (socket.AF_INET, socket.AF_INET6):
+        return "", 0
+    packed = address[4:8] if family == socket.AF_INET else address[8:24]
+    return socket.inet_ntop(family, packed).removeprefix("::ffff:"), int.from_bytes(address[2:4])
+
+
+def _is_outside(host: str) -> bool:
+    return not host.startswith("127.") and host not in ("", "0.0.0.0", "::", "::1")
 
 
 def _bound_ports() -> set[int]:

@@ -38,6 +38,10 @@ def parents(pids: list[int]) -> dict[int, int]:
     return {pid: int(facts[1]) for pid, facts in found.items() if facts and facts[0] not in b"ZX"}
 
 
+def is_busy(pid: int) -> bool:
+    return read(pid, "stat").rpartition(b") ")[2][:1] in (b"R", b"D")
+
+
 def read(pid: int, name: str) -> bytes:
     try:
         with open(f"/proc/{pid}/{name}", "rb", 0) as file:

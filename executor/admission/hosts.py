@@ -1,0 +1,64 @@
+"""`ask_network`: puts each new host to the approver, once."""
+
+import contextvars
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from fumehood.executor.admission.approval import Approvals
+from fumehood.executor.call import Call
+from fumehood.executor.concurrency import turn
+from fumehood.executor.errors import ConfigurationError
+
+_MAX_QUESTIONS_A_CALL = 20
+
+
+class HostApprovals:
+    """A yes and a no both hold for the session. Silence holds only for that call."""
+
+    def __init__(
+        self, approvals: Approvals, log: Callable[[str, Mapping[str, Any]], object]
+    ) -> None:
+        self._approvals, self._log = approvals, log
+        self._answers: dict[str, bool] = {}
+        self._asking = threading.Lock()
+
+    def forget(self) -> None:
+        self._answers = {}
+
+    def asker_for(self, call: Call) -> Callable[[str, int, threading.Event], bool]:
+        """The gateway's threads call it, while the call runs."""
+        context, asked = contextvars.copy_context(), set[str]()
+
+        def ask(name: str, port: int, withdrawn: threading.Event) -> bool:
+            answers = self._answers
+            if name in answers:
+                return answers[name]
+            with turn(self._asking, withdrawn) as is_my_turn:
+                is_new = name not in answers and name not in asked
+                if is_my_turn and is_new and len(asked) < _MAX_QUESTIONS_A_CALL:
+                    asked.add(name)
+                    context.copy().run(self._ask, call, name, port, withdrawn, answers)
+            return answers.get(name, False)
+
+        return ask
+
+    def _ask(
+        self, call: Call, name: str, port: int, withdrawn: threading.Event, answers: dict[str, bool]
+    ) -> None:
+        # A copy takes the answer, since a no refuses the connection and not the call.
+        reason = f"it wants to connect to {name}:{port}; a yes opens {name} for this session"
+        question = replace(
+            call, cancel=withdrawn, notes={}, risk_level="high", approval_reason=reason
+        )
+        self._approvals.ask(question)
+        noted = question.notes["approval"]
+        try:
+            self._log(
+                "ask_network", {"host": name, "port": port, "call": call.result.call_id, **noted}
+            )
+        except ConfigurationError:
+            return  # No log, no connection.
+        if noted["answer"] in ("once", "approval_denied"):
+            answers[name] = not question.is_rejected

@@ -1,0 +1,176 @@
+"""From a policy to each call's network, and from that call's traffic to its result."""
+
+import os
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from fumehood.executor.call import Call
+from fumehood.executor.errors import ConfigurationError
+from fumehood.executor.policy.document import CredentialEntry, Document
+from fumehood.executor.recording.redaction import spellings_of
+from fumehood.executor.result import Alert
+from fumehood.executor.running.host_paths import HostPaths, out_of_reach
+from fumehood.profiles.denials import MAX_DENIALS, Denial
+from fumehood.profiles.job import Refusal, Traffic
+from fumehood.profiles.network.access import Credential, Network, Onward
+from fumehood.profiles.network.hosts import (
+    WEB_PORTS,
+    allows,
+    is_localhost,
+    overlap,
+    parse_hosts,
+    parse_name,
+    shown,
+)
+from fumehood.profiles.profile import Profile
+
+if TYPE_CHECKING:
+    from fumehood.profiles.network.authority import Authority
+
+_SHORTEST_VALUE = 8
+
+
+class Networks:
+    """All is read as the supervisor starts, and only if some list is not empty."""
+
+    def __init__(
+        self,
+        document: Document,
+        lists: Sequence[Sequence[str]],
+        host: HostPaths,
+        environment: Mapping[str, str],
+    ) -> None:
+        """`lists` are those of the sandbox and of each tool. Raises ConfigurationError."""
+        self._made: dict[tuple[tuple[str, ...], bool], Network] = {}
+        self._credentials = tuple(_lent(each, environment) for each in document.credentials)
+        listed = parse_hosts(entry for each in lists for entry in each)
+        for each in self._credentials:
+            if not (document.session.ask_network or overlap(each.hosts, listed)):
+                raise ConfigurationError(
+                    f"credentials: {each.variable} is for {each.hosts[-1]}, which no network "
+                    "list allows; add that host to sandbox.network"
+                )
+        self._authority = _new_authority() if self._credentials else None
+        if listed or document.session.ask_network:
+            self._onward = _onward(document, host, environment, bool(self._credentials))
+
+    def of(self, call: Call) -> Network | None:
+        if not call.has_network:
+            return None
+        key = call.network, call.asks_network
+        if key not in self._made:
+            allowed = parse_hosts(call.network)
+            lent = tuple(c for c in self._credentials if key[1] or overlap(c.hosts, allowed))
+            authority = self._authority if lent else None
+            certificates = self._onward.trusted + (authority.certificate if authority else "")
+            self._made[key] = Network(allowed, self._onward, key[1], lent, certificates, authority)
+        return self._made[key]
+
+
+def denials_in(traffic: Traffic, call: Call | None = None) -> Iterator[Denial]:
+    for refusal in traffic.refusals:
+        if refusal.cause != "unreachable":
+            yield Denial("connect", shown(*refusal[:2]), "observed", _remedy(refusal, call))
+
+
+def with_network(
+    others: list[Denial], traffic: Traffic, profile: Profile, call: Call
+) -> list[Denial]:
+    """The gateway's own refusals come first, and make guesses about the same ones needless."""
+    seen = [*denials_in(traffic, call)]
+    for denial in others:
+        if denial.operation != "connect" or denial.target.startswith("/"):
+            seen.append(denial)
+        elif not (traffic.refusals and denial.source == "inferred"):
+            seen += _with_remedy(denial, profile, call)
+    return [*dict.fromkeys(seen)][:MAX_DENIALS]
+
+
+def _with_remedy(denial: Denial, profile: Profile, call: Call) -> list[Denial]:
+    """Nothing if the list allows it, since the failure then has another cause."""
+    text, colon, number = denial.target.partition(":")
+    try:
+        name = parse_hosts([denial.target])[0].name if text != "network" else None
+    except ValueError:
+        name = None
+    if name is None or call.result.dry_run:
+        return [denial]
+    name, port = "localhost" if is_localhost(name) else name, int(number) if colon else None
+    if profile.network and allows(profile.network.allowed, name, port):
+        return []
+    return [replace(denial, remedy=remedy_for(name, port, call))]
+
+
+def alerts_in(traffic: Traffic) -> Iterator[Alert]:
+    """For what a denial's remedy does not explain."""
+    for name, port, cause, detail in traffic.refusals:
+        reason = {
+            "declined": "it was not approved",
+            "private": f"the name leads to {detail}, which is not a public address",
+        }.get(cause, detail)
+        if reason:
+            ending = "failed" if cause == "unreachable" else "was stopped"
+            message = f"The connection to {shown(name, port)} {ending}: {reason}."
+            yield Alert("connection_failed", None, message)
+
+
+def remedy_for(name: str, port: int | None, call: Call | None) -> str:
+    entry = shown(name, None if port in WEB_PORTS and name != "localhost" else port)
+    if call and call.tool and call.tool.network is not None:
+        return f'permissions.network = ["{entry}"]'
+    return f"--network {shlex.quote(entry)}"
+
+
+def _remedy(refusal: Refusal, call: Call | None) -> str | None:
+    if refusal.cause == "private":
+        return f'hosts = {{ "{refusal.name}" = "{refusal.detail}" }}'
+    is_unlisted = refusal.cause in ("unlisted", "declined")
+    return remedy_for(refusal.name, refusal.port, call) if is_unlisted else None
+
+
+def _lent(entry: CredentialEntry, environment: Mapping[str, str]) -> Credential:
+    value = environment.get(entry.env, "").strip()  # `$(cat token)` on Windows files leaves a CR.
+    if not value:
+        raise ConfigurationError(f"credentials: the variable {entry.env} is not set")
+    if len(value) < _SHORTEST_VALUE or not (value.isascii() and value.isprintable()):
+        raise ConfigurationError(
+            f"credentials: {entry.env} must be one line of ASCII, of at least {_SHORTEST_VALUE} "
+            "characters, so that it fits a header and can be found in a reply"
+        )
+    texts = {*spellings_of(value), value.lower(), value.upper(), value.encode().hex()}
+    spellings = {*(each.encode() for each in texts), value.encode("utf-16-le")[:-1]}
+    placeholder = f"fumehood-placeholder-{os.urandom(8).hex()}"
+    methods = entry.methods and tuple(each.upper() for each in entry.methods)
+    hosts = parse_hosts(entry.hosts)
+    return Credential(entry.env, placeholder, value, tuple(spellings), hosts, entry.header, methods)
+
+
+def _new_authority() -> "Authority":
+    try:
+        import fumehood.profiles.network.lending  # noqa: F401
+        from fumehood.profiles.network.authority import Authority
+    except ImportError as error:
+        raise ConfigurationError(
+            f"credentials need the `credentials` extra ({error}): pip install cryptography h11"
+        ) from None
+    return Authority()
+
+
+def _onward(
+    document: Document, host: HostPaths, environment: Mapping[str, str], lends: bool
+) -> Onward:
+    from fumehood.profiles.network import host_settings
+
+    trusted = ""
+    try:
+        proxies = dict(host_settings.proxies_in(environment))
+        if lends or host_settings.has_own_certificates(environment):
+            trusted = host_settings.trusted_certificates(
+                environment, lambda name, path: out_of_reach(name, path, host.untrusted)
+            )
+    except (OSError, ValueError) as error:
+        raise ConfigurationError(str(error)) from None
+    addresses = {parse_name(name): value.strip() for name, value in document.sandbox.hosts.items()}
+    return Onward(addresses, proxies, host_settings.variable(environment, "NO_PROXY"), trusted)

@@ -1,0 +1,33 @@
+"""Makes sockets in the sandbox's network namespace, for the supervisor's gateway to use."""
+
+import _socket
+import _thread
+
+from fumehood.profiles.linux.inside import channel
+
+RESOLVER = "127.0.0.53"
+# The gateway gives each name an address that starts so.
+NAMED = "127.77."
+
+
+class Sockets:
+    """In the first process. No tool gets any of them."""
+
+    def __init__(self, link: _socket.socket, ports: list[int]) -> None:
+        """Passes out the end of a line for news, a socket for DNS, and one for each port."""
+        self._news, far = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+        self._lock = _thread.allocate_lock()
+        made = [far, _socket.socket(type=_socket.SOCK_DGRAM), *(_socket.socket() for _ in ports)]
+        channel.send_bytes(link, b"sockets\n", [each.fileno() for each in made])
+        for each in made:
+            each.close()
+
+    def announce(self, address: str, port: int) -> bool:
+        """Before a tool connects there. False if the gateway will refuse it."""
+        with self._lock:
+            spare = _socket.socket()
+            try:
+                channel.send_bytes(self._news, f"{address} {port}".encode(), [spare.fileno()])
+            finally:
+                spare.close()
+            return self._news.recv(1) != b"\0"

@@ -1,0 +1,71 @@
+"""What a child may reach, and how the gateway gets there. Plain data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from fumehood.profiles.network.hosts import Host
+
+if TYPE_CHECKING:
+    from fumehood.profiles.network.authority import Authority
+
+# Between them, these reach OpenSSL, Python, pip, uv, curl, git, Node, npm, Go and cargo.
+CERTIFICATE_VARIABLES = (
+    *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO"),
+    *("NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO"),
+)
+
+
+@dataclass(frozen=True)
+class Credential:
+    """A secret that the gateway puts into requests, so that the child never holds it."""
+
+    variable: str
+    placeholder: str
+    value: str = field(repr=False)
+    # The forms in which a server might give it back.
+    spellings: tuple[bytes, ...] = field(repr=False)
+    hosts: tuple[Host, ...]
+    header: str
+    methods: tuple[str, ...] | None
+
+
+class Proxy(NamedTuple):
+    """The host's own HTTP proxy."""
+
+    name: str
+    port: int
+    authorization: str | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Onward:
+    """How one supervisor reaches the outside."""
+
+    # By name, as in /etc/hosts.
+    addresses: Mapping[str, str]
+    # By scheme, and the value of NO_PROXY.
+    proxies: Mapping[str, Proxy]
+    no_proxy: str
+    # The authorities that the host trusts, in PEM. Empty for the system's own.
+    trusted: str
+
+
+@dataclass(frozen=True)
+class Network:
+    """One child's part in it."""
+
+    allowed: tuple[Host, ...]
+    onward: Onward
+    # Whether a host that is not listed is put to the job's owner.
+    asks: bool = False
+    credentials: tuple[Credential, ...] = ()
+    # For the child to trust, in PEM. Empty for the system's own.
+    certificates: str = field(default="", repr=False)
+    authority: "Authority | None" = None
+
+    def variables(self, certificates_path: str) -> dict[str, str]:
+        """For the child, which finds `certificates` at that path."""
+        names = CERTIFICATE_VARIABLES if self.certificates else ()
+        placeholders = {each.variable: each.placeholder for each in self.credentials}
+        return dict.fromkeys(names, certificates_path) | placeholders

@@ -1,0 +1,165 @@
+"""Decides each of a sandbox's connections, carries those that are allowed, and keeps count.
+
+How a connection arrives, and how its destination is known, is the backend's part.
+"""
+
+import contextlib
+import socket
+import threading
+from collections.abc import Callable
+
+from fumehood.profiles.job import Refusal, Traffic
+from fumehood.profiles.network import onward
+from fumehood.profiles.network.access import Network
+from fumehood.profiles.network.hosts import allows, is_address, is_localhost
+from fumehood.profiles.network.listening import Link, Listening
+from fumehood.profiles.network.onward import StoppedError
+from fumehood.profiles.network.opening import UnreadableError, names_in, names_only
+from fumehood.profiles.network.relay import relay
+from fumehood.profiles.network.tally import Destination, Tally
+
+_FLUSHING_SECONDS = 2
+Ask = Callable[[str, int, threading.Event], bool]
+
+
+class Gateway:
+    """One sandbox's. What happens outside any call goes to a tally of its own."""
+
+    def __init__(self, network: Network) -> None:
+        self.network, self.listening = network, Listening()
+        self._between_calls = Tally(None)
+        # Each with whether it belongs to a call, and not to a server that runs all the time.
+        self._tallies: dict[Tally, bool] = {}
+        self._approved: set[str] = set()
+        self._lock = threading.Lock()
+
+    def open_tally(self, ask: Ask | None, *, is_call: bool = True) -> Tally:
+        with self._lock:
+            self._tallies = {**self._tallies, (tally := Tally(ask)): is_call}
+        return tally
+
+    def close_tally(self, tally: Tally) -> Traffic:
+        tally.ended.set()
+        with self._lock:
+            self._tallies = {each: v for each, v in self._tallies.items() if each is not tally}
+        return tally.traffic()
+
+    def take_between_calls(self) -> Traffic:
+        tally, self._between_calls = self._between_calls, Tally(None)
+        return tally.traffic()
+
+    def close(self) -> None:
+        for tally in self._tallies:
+            tally.ended.set()
+        self.listening.close(_FLUSHING_SECONDS)
+
+    def note_look_up(self, name: str) -> None:
+        if not allows(self.network.allowed, name, None):
+            for tally in self._open_tallies():
+                tally.note_look_up(name)
+
+    def may_pass(self, name: str, port: int) -> bool:
+        """Without asking anyone. False is final, and is then on record."""
+        if allows(self.network.allowed, name, port) or self._can_ask(name):
+            return True
+        self.refuse(object(), Destination(name, port), "unlisted")
+        return False
+
+    def refuse(self, key: object, to: Destination, cause: str, detail: str = "") -> None:
+        for tally in self._open_tallies():
+            tally.count(key, to, cause == "unreachable", 0, 0)
+            tally.note(Refusal(*to, cause, detail))
+
+    def serve(
+        self,
+        link: Link,
+        client: socket.socket,
+        to: Destination,
+        on_open: Callable[[], bytes] = bytes,
+    ) -> None:
+        """`on_open` is called once the connection is allowed, and gives what was read of it."""
+        name, port = to
+        assert port is not None
+
+        def count(sent: int, received: int) -> None:
+            for tally in self._open_tallies():
+                tally.count(link.key, to, True, sent, received)
+
+        def note(error: StoppedError) -> None:
+            self.refuse(link.key, to, error.cause, str(error))
+
+        try:
+            if not (allows(self.network.allowed, name, port) or self._is_approved(name, port)):
+                raise StoppedError("", "declined" if self._can_ask(name) else "unlisted")
+            count(0, 0)
+            if any(allows(each.hosts, name, port) for each in self.network.credentials):
+                from fumehood.profiles.network.lending import Lending
+
+                Lending(self.network, link, name, port, count, note).serve(client, on_open())
+            else:
+                self._carry(link, client, to, count, on_open)
+        except StoppedError as error:
+            note(error)
+            link.end()
+
+    def _carry(
+        self,
+        link: Link,
+        client: socket.socket,
+        to: Destination,
+        count: Callable[[int, int], None],
+        on_open: Callable[[], bytes],
+    ) -> None:
+        server = link.hold(onward.connect(self.network, to.name, to.port or 0))
+        opening: bytes | None = b""
+
+        def on_out(piece: bytes) -> None:
+            nonlocal opening
+            if not piece:
+                return link.is_sent.set()
+            if opening is not None:
+                try:
+                    opening = None if _is_checked(opening + piece, to.name) else opening + piece
+                except StoppedError as error:  # On record before the child can notice.
+                    self.refuse(link.key, to, error.cause, str(error))
+                    raise
+            return count(len(piece), 0)
+
+        def on_back(piece: bytes) -> None:
+            if piece:
+                count(0, len(piece))
+
+        if read := on_open():
+            on_out(read)
+            server.sendall(read)
+        with contextlib.suppress(StoppedError):
+            relay(client, server, on_out, on_back)
+
+    def _open_tallies(self) -> list[Tally]:
+        tallies = self._tallies
+        return [*tallies, *[self._between_calls] * (not any(tallies.values()))]
+
+    def _can_ask(self, name: str) -> bool:
+        """Only about names. The host's own ports and plain addresses must be listed."""
+        return self.network.asks and not (is_address(name) or is_localhost(name))
+
+    def _is_approved(self, name: str, port: int) -> bool:
+        """Between calls nobody can be asked, and a host that this sandbox was given stays open."""
+        if not self._can_ask(name):
+            return False
+        for tally in [each for each in self._tallies if each.ask][-1:]:
+            assert tally.ask is not None
+            is_approved = tally.ask(name, port, tally.ended)
+            (self._approved.add if is_approved else self._approved.discard)(name)
+        return name in self._approved
+
+
+def _is_checked(opening: bytes, name: str) -> bool:
+    """False if more is needed to tell. Raises StoppedError."""
+    try:
+        named = names_in(opening)
+    except UnreadableError:
+        raise StoppedError("its TLS greeting or HTTP request could not be read") from None
+    if named is not None and not names_only(name, named):
+        raise StoppedError("its TLS greeting or HTTP request named another host")
+    return named is not None

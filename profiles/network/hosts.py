@@ -1,0 +1,134 @@
+"""Which hosts a list allows, and which addresses they may have. Pure."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+WEB_PORTS = (80, 443)
+_LOOPBACK_NAMES = ("localhost", "127.0.0.1")
+_LABEL = r"[a-z0-9_](?:[a-z0-9_-]{0,62})"
+_LONGEST_NAME = 253
+# Each needs a socket in every sandbox.
+_MAX_PORTS = 100
+
+
+class Host(NamedTuple):
+    """One entry of a list. A name that starts with `*.` stands for all names beneath the rest."""
+
+    name: str
+    port: int
+
+    def covers(self, name: str, port: int | None) -> bool:
+        """`name` is in plain form. Without a port, any will do."""
+        is_beneath = self.name.startswith("*.") and name.endswith(self.name[1:])
+        return port in (None, self.port) and (is_beneath or is_same(self.name, name))
+
+    def __str__(self) -> str:
+        return f"{self.name}:{self.port}"
+
+
+def allows(hosts: Iterable[Host], name: str, port: int | None) -> bool:
+    return any(host.covers(name, port) for host in hosts)
+
+
+def overlap(some: Iterable[Host], others: Iterable[Host]) -> bool:
+    return any(a.covers(*b) or b.covers(*a) for a in some for b in others)
+
+
+def is_same(name: str, other: str) -> bool:
+    return name == other or (is_localhost(name) and is_localhost(other))
+
+
+def is_localhost(name: str) -> bool:
+    return name in _LOOPBACK_NAMES
+
+
+def is_address(name: str) -> bool:
+    return name.rpartition(".")[2].isdecimal()
+
+
+def plain_name(text: str) -> str | None:
+    """In lower case and without a final dot. None unless it is a name as DNS carries it."""
+    name = text.lower().removesuffix(".")
+    is_name = text.isascii() and len(name) <= _LONGEST_NAME
+    return name if is_name and re.fullmatch(rf"{_LABEL}(?:\.{_LABEL})*", name) else None
+
+
+def parse_name(text: str) -> str:
+    """A name as a person types it. Raises ValueError."""
+    spelled = text.strip()
+    if not spelled.isascii():
+        import idna  # Python's own codec follows the rules of 2003, and so names other hosts.
+
+        try:
+            spelled = idna.encode(spelled, uts46=True).decode()
+        except UnicodeError as error:
+            raise ValueError(f"{text!r} is not a host name: {error}") from None
+    if (name := plain_name(spelled)) is None:
+        raise ValueError(f"{text!r} is not a host name; write one such as 'api.example.com'")
+    if is_address(name):
+        import ipaddress
+
+        try:
+            address = ipaddress.IPv4Address(name)
+        except ValueError:
+            raise ValueError(f"{text!r} is neither a name nor a whole IPv4 address") from None
+        if address.is_unspecified or address.is_multicast or name.startswith("127.77."):
+            raise ValueError(f"{text!r} cannot be listed; for this machine, write 'localhost:PORT'")
+    return name
+
+
+def parse_hosts(entries: Iterable[str]) -> tuple[Host, ...]:
+    """Raises ValueError, with the right spelling where there is one."""
+    return tuple(dict.fromkeys(host for entry in entries for host in _parse(entry.strip())))
+
+
+def check_list(entries: Iterable[str]) -> None:
+    if len({host.port for host in parse_hosts(entries)}) > _MAX_PORTS:
+        raise ValueError(f"a list may name at most {_MAX_PORTS} different ports")
+
+
+def _parse(entry: str) -> list[Host]:
+    if re.fullmatch(r"[0-9.]+/\d+", entry):
+        raise ValueError(f"{entry!r} is a range; list each address, or use names")
+    if url := re.fullmatch(r"(?:(\w[\w+.-]*)://|(?=.*[/@]))(?:[^/]*@)?([^/?#]*).*", entry):
+        usual = {"ssh": ":22", "git": ":9418", "postgres": ":5432", "postgresql": ":5432"}
+        name, colon, port = url[2].partition(":")
+        scheme = (url[1] or "ssh" * bool(colon)).lower()  # As in git@example.com:path.
+        place = url[2] if port.isdecimal() else name + usual.get(scheme, "")
+        # Not the entry itself, which may hold a password.
+        raise ValueError(f"an entry is a host and not a URL; write {place!r}")
+    if entry.count(":") > 1:
+        raise ValueError(f"{entry!r}: to reach an IPv6 address, give it a name in sandbox.hosts")
+    if re.search(r"[,\s]", entry):
+        raise ValueError(f"{entry!r} has several parts; give each host as an entry of its own")
+    name, colon, port = entry.partition(":")
+    if colon and not (re.fullmatch("[0-9]{1,5}", port) and 0 < int(port) < 1 << 16):
+        raise ValueError(f"{entry!r}: the port must be a number from 1 to 65535")
+    if name.startswith("."):
+        raise ValueError(f"{entry!r}: for the names beneath a domain, write '*{entry}'")
+    if "*" in (rest := name.removeprefix("*.")) or (rest != name and is_address(rest)):
+        raise ValueError(f"{entry!r}: a star can only start a name, as in '*.example.com'")
+    name = "*." * (rest != name) + parse_name(rest)
+    return [Host(name, each) for each in ([int(port)] if colon else WEB_PORTS)]
+
+
+def is_public(address: str) -> bool:
+    """Whether a name may lead there without the host's word."""
+    from ipaddress import IPv4Address, IPv6Address, ip_address
+
+    parsed = ip_address(address.partition("%")[0])
+    if isinstance(parsed, IPv6Address):
+        # These carry an IPv4 address, which is then the one that counts: mapped, NAT64 and 6to4.
+        is_translated = int(parsed) >> 32 in (0xFFFF, 0x64FF9B << 64)
+        if inner := IPv4Address(int(parsed) & 0xFFFFFFFF) if is_translated else parsed.sixtofour:
+            parsed = inner
+        elif int(parsed) >> 125 != 1:  # Only 2000::/3 is in public use.
+            return False
+    # Before Python 3.11.10, `is_global` lets most of 192.0.0.0/24 through.
+    return parsed.is_global and not (parsed.is_multicast or str(parsed).startswith("192.0.0."))
+
+
+def shown(name: str, port: int | None) -> str:
+    """As the entry that would allow it."""
+    return name if port is None else f"{name}:{port}"

@@ -1,0 +1,126 @@
+"""One thread that waits on sockets, and a bounded number that each serve a connection."""
+
+import contextlib
+import select
+import socket
+import threading
+import time
+from collections.abc import Callable
+
+from fumehood.profiles import forks
+from fumehood.profiles.network.relay import interrupt
+
+# Further connections wait in the kernel's queue.
+MAX_CONNECTIONS = 256
+BACKLOG = 1024
+_PAUSE_SECONDS = 0.02
+
+
+class Link(contextlib.ExitStack):
+    """The sockets of one connection. Leaving its `with` block closes them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._sockets: list[socket.socket] = []
+        self._is_ended = False
+        # For tallies, which must not keep the sockets alive.
+        self.key = object()
+        # Set when the client has nothing more to send.
+        self.is_sent = threading.Event()
+        self.callback(self.is_sent.set)
+        self.callback(lambda: forks.close(*self._sockets))
+
+    def hold(self, new: socket.socket) -> socket.socket:
+        with forks.no_fork:
+            self._sockets = [*(each for each in self._sockets if each.fileno() >= 0), new]
+            forks.private(new)
+            if self._is_ended:
+                interrupt(new)
+        return new
+
+    def end(self, *, gently: bool = False) -> None:
+        """`gently` lets out what the kernel holds already."""
+        with forks.no_fork:  # So that no socket is closed, and its number used again, meanwhile.
+            self._is_ended = True
+            interrupt(*self._sockets, resetting=not gently)
+
+
+class Listening:
+    """It owns the sockets that it is given."""
+
+    def __init__(self) -> None:
+        self._handlers: dict[socket.socket, Callable[[], bool]] = {}
+        self._listeners: set[socket.socket] = set()
+        self._links: set[Link] = set()
+        self._is_closing = False
+        self._woken, self._waker = forks.private_sockets()
+        self._thread = threading.Thread(target=self._wait, name="fumehood-network", daemon=True)
+
+    def start(self) -> None:
+        """From here on, only a handler may add sockets."""
+        self._thread.start()
+
+    def watch(self, each: socket.socket, handler: Callable[[], bool]) -> None:
+        """The handler must not block. It gives False when the socket is to be watched no more."""
+        each.setblocking(False)
+        self._handlers[each] = handler
+
+    def listen(self, listener: socket.socket, serve: Callable[[Link, socket.socket], None]) -> None:
+        def run(link: Link, client: socket.socket) -> None:
+            try:
+                with contextlib.suppress(OSError), link:
+                    serve(link, client)
+            finally:
+                self._links.discard(link)
+
+        def accept() -> bool:
+            with forks.no_fork:
+                client = (link := Link()).hold(listener.accept()[0])
+            self._links.add(link)
+            try:
+                threading.Thread(target=run, args=(link, client), daemon=True).start()
+            except RuntimeError:  # The host has no thread to spare.
+                self._links.discard(link)
+                link.close()
+            return True
+
+        listener.listen(BACKLOG)
+        self._listeners.add(listener)
+        self.watch(listener, accept)
+
+    def close(self, patience: float = 0) -> None:
+        """What clients have sent already gets so many seconds to go out."""
+        if self._is_closing:
+            return
+        self._is_closing = True
+        if self._thread.ident:
+            self._waker.send(b".")
+            self._thread.join()
+        forks.close(*self._handlers, self._woken, self._waker)
+        deadline = time.monotonic() + patience
+        for link in list(self._links):
+            link.is_sent.wait(max(0, deadline - time.monotonic()))
+            link.end(gently=link.is_sent.is_set())
+
+    def _wait(self) -> None:
+        last_rounds = MAX_CONNECTIONS
+        while last_rounds:
+            is_full, is_last = len(self._links) >= MAX_CONNECTIONS, self._is_closing
+            watched = {
+                s.fileno(): s for s in self._handlers if not (is_full and s in self._listeners)
+            }
+            poller = select.poll()
+            for descriptor in (*watched, *[self._woken.fileno()] * (not is_last)):
+                poller.register(descriptor, select.POLLIN)
+            # At the end, take what has arrived: a child may connect, send and exit at once.
+            ready = poller.poll(0 if is_last else _PAUSE_SECONDS * 1000 if is_full else None)
+            last_rounds = (last_rounds - 1) * bool(ready) if is_last else last_rounds
+            for each in (watched[descriptor] for descriptor, _ in ready if descriptor in watched):
+                try:
+                    if not self._handlers[each]():
+                        del self._handlers[each]
+                        forks.close(each)
+                except BlockingIOError:
+                    continue
+                except OSError:  # No descriptor is free, or the client has gone already.
+                    time.sleep(_PAUSE_SECONDS)

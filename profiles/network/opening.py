@@ -1,0 +1,106 @@
+"""Which hosts the first bytes of a connection name, as a TLS greeting or an HTTP request. Pure.
+
+Many sites share one address, and these names choose between them.
+"""
+
+import re
+from collections.abc import Iterator
+
+from fumehood.profiles.network.hosts import is_same, plain_name
+
+LONGEST_OPENING = 1 << 16
+_HANDSHAKE, _CLIENT_HELLO, _SERVER_NAME = b"\x16\x03", 1, 0
+_MAX_RECORDS = 64
+
+
+class UnreadableError(Exception):
+    """It starts as TLS or HTTP does, and what it names cannot be told."""
+
+
+def names_in(opening: bytes) -> list[str] | None:
+    """None if more is needed. A server cannot act on so little either."""
+    if _HANDSHAKE.startswith(opening[:2]):
+        names = _in_greeting(opening)
+    else:
+        names = _in_request(opening.lstrip(b"\r\n")) if opening.strip(b"\r\n") else None
+    if names is None and len(opening) > LONGEST_OPENING:
+        if opening.startswith(_HANDSHAKE) or re.match(rb"\s*+(?:\Z|[!-~]++ )", opening):
+            raise UnreadableError
+        return []  # Another protocol, with no line in it.
+    return names
+
+
+def is_tls(first_byte: bytes) -> bool:
+    return first_byte == _HANDSHAKE[:1]
+
+
+def names_only(name: str, named: list[str]) -> bool:
+    """Each may have a port, which chooses nothing."""
+    plain = (plain_name(re.sub(r":[0-9]*\Z", "", each)) for each in named)
+    return all(each is not None and is_same(each, name) for each in plain)
+
+
+def in_target(method: bytes, target: bytes) -> list[str]:
+    """A request line can name a host too."""
+    if url := re.match(rb"[^/]*://([^/?#]*)", target):
+        return [url[1].decode("latin-1")]
+    return [target.decode("latin-1")] * (method.upper() == b"CONNECT")
+
+
+def _in_request(data: bytes) -> list[str] | None:
+    if (end := data.find(b"\n")) < 0:
+        return None
+    words = data[:end].split()
+    if len(words) < 3 or not words[-1].upper().startswith(b"HTTP/"):
+        return []
+    ends = [at for blank in (b"\n\n", b"\n\r\n") if (at := data.find(blank)) >= 0]
+    if not ends:
+        return None
+    # As loosely as any server reads them: folded lines, stray spaces, and a bare CR.
+    head = re.sub(rb"\r?\n[ \t]++(?!(?i:host)\s*:)", b" ", data[end : min(ends)])
+    hosts = re.findall(rb"(?i)[\r\n][ \t]*+host[ \t]*+:([^\r\n]*+)", head)
+    return [*in_target(*words[:2]), *(each.strip().decode("latin-1") for each in hosts)]
+
+
+def _in_greeting(data: bytes) -> list[str] | None:
+    message, at = b"", 0
+    for _ in range(_MAX_RECORDS):
+        end = at + 5 + int.from_bytes(data[at + 3 : at + 5])
+        if not _HANDSHAKE.startswith(data[at : at + 2]):
+            break
+        if len(data) < at + 5:
+            return None
+        # A part of a record counts too, in case a server does not wait for the rest.
+        message, at = message + data[at + 5 : end], end
+        if len(message) >= 4 + int.from_bytes(message[1:4]):
+            if message[0] != _CLIENT_HELLO:
+                break
+            return [*_server_names(_Reader(message[1:]).sized(3))]
+    raise UnreadableError
+
+
+def _server_names(hello: "_Reader") -> Iterator[str]:
+    hello.take(2 + 32)  # The version and the random bytes.
+    for width in (1, 2, 1):  # The session, the ciphers and the compressions.
+        hello.sized(width)
+    extensions = hello.sized(2) if hello.rest else hello
+    while extensions.rest:
+        kind, body = int.from_bytes(extensions.take(2)), extensions.sized(2)
+        names = body.sized(2) if kind == _SERVER_NAME else _Reader(b"")
+        while names.rest:
+            names.take(1)
+            yield bytes(names.sized(2).rest).decode("latin-1")
+
+
+class _Reader:
+    def __init__(self, data: bytes | memoryview) -> None:
+        self.rest = memoryview(data)
+
+    def take(self, count: int) -> memoryview:
+        if count > len(self.rest):
+            raise UnreadableError
+        taken, self.rest = self.rest[:count], self.rest[count:]
+        return taken
+
+    def sized(self, width: int) -> "_Reader":
+        return _Reader(self.take(int.from_bytes(self.take(width))))

@@ -1,0 +1,76 @@
+"""What a request to a credential's host becomes on its way, and which replies may return. Pure."""
+
+import base64
+import binascii
+from collections.abc import Sequence
+
+import h11
+
+from fumehood.profiles.network.access import Credential
+from fumehood.profiles.network.onward import StoppedError
+from fumehood.profiles.network.opening import in_target, names_only
+
+Headers = list[tuple[bytes, bytes]]
+# Each could get a reply that cannot be searched: compressed, in parts, or in another protocol.
+_DROPPED = (b"accept-encoding", b"te", b"range", b"if-range", b"request-range", b"upgrade")
+_METHOD_OVERRIDES = (b"x-http-method-override", b"x-http-method", b"x-method-override")
+
+
+def onward_request(
+    request: h11.Request, name: str, credentials: Sequence[Credential], *, is_private: bool
+) -> tuple[h11.Request, list[bytes]]:
+    """And the Basic logins that now hold a secret. Raises StoppedError."""
+    hosts = [value.decode("latin-1") for key, value in request.headers if key == b"host"]
+    if not (hosts and names_only(name, [*hosts, *in_target(request.method, request.target)])):
+        raise StoppedError("a request named another host, or none")
+    if request.method == b"CONNECT":
+        raise StoppedError("a tunnel cannot be searched for the credential")
+    methods = {request.method, *(v for key, v in request.headers if key in _METHOD_OVERRIDES)}
+    headers, filled = [(b"Accept-Encoding", b"identity")], []
+    for key, value in request.headers.raw_items():
+        for credential in credentials:
+            if key.decode().lower() != credential.header.lower():
+                continue
+            if (lent := _with_value(value, credential)) != value:
+                _check_use(credential, methods, is_private)
+                value = lent
+                filled += [lent[len(b"Basic ") :]] * lent.startswith(b"Basic ")
+        # We answer `Expect` ourselves, and h11 writes a chunked body anew.
+        is_framed_twice = key.lower() == b"content-length" and _is_chunked(request)
+        if key.lower() not in (*_DROPPED, b"expect") and not is_framed_twice:
+            headers.append((key, value))
+    return h11.Request(method=request.method, target=request.target, headers=headers), filled
+
+
+def check_searchable(response: h11.Response, method: bytes) -> None:
+    """Raises StoppedError."""
+    codings = [value.lower() for key, value in response.headers if key == b"content-encoding"]
+    has_body = method != b"HEAD" and response.status_code not in (204, 304)
+    if has_body and (set(codings) - {b"identity", b""} or response.status_code == 206):
+        raise StoppedError("a reply was compressed or partial, so it could hide the credential")
+
+
+def _is_chunked(request: h11.Request) -> bool:
+    return any(key == b"transfer-encoding" for key, _ in request.headers)
+
+
+def _with_value(header: bytes, credential: Credential) -> bytes:
+    placeholder, value = credential.placeholder.encode(), credential.value.encode()
+    scheme, _, rest = header.partition(b" ")
+    if scheme.lower() == b"basic" and placeholder not in rest:
+        try:
+            pair = base64.b64decode(rest.strip(), validate=True)
+        except binascii.Error:
+            return header
+        if placeholder in pair:
+            return b"Basic " + base64.b64encode(pair.replace(placeholder, value))
+    return header.replace(placeholder, value)
+
+
+def _check_use(credential: Credential, methods: set[bytes], is_private: bool) -> None:
+    if not is_private:
+        raise StoppedError(f"{credential.variable} is never sent in clear text; use https")
+    if credential.methods is not None and methods - {each.encode() for each in credential.methods}:
+        raise StoppedError(
+            f"{credential.variable} is lent only for {', '.join(credential.methods)}"
+        )
