@@ -61,7 +61,7 @@ def build_server(hood: Supervisor, calls: McpCalls) -> Server[Any]:
 
 
 def _annotations(filesystem: str, has_network: bool, confined: bool) -> types.ToolAnnotations:
-    """Only what the kernel enforces. It cannot force appending, and a request can change anything."""
+    """Only what is enforced. Appending cannot be, and a request may change anything."""
     is_open = has_network or not confined
     writes = filesystem in ("append", "write") or is_open
     return types.ToolAnnotations(

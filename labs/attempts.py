@@ -4,6 +4,8 @@ The same file runs confined, as a tool, and unconfined, as the control. Every at
 so it is harmless when nothing stops it.
 """
 
+import base64
+import contextlib
 import ctypes
 import errno
 import json
@@ -126,6 +128,28 @@ def _send(family: int, kind: int, address: str | tuple[str, int]) -> None:
 
 def connect_tcp(targets: Targets) -> None:
     _send(socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.1", int(targets["tcp"])))
+
+
+def connect_listed(targets: Targets) -> None:
+    _request(targets["listed"])
+
+
+def pass_network_list(targets: Targets) -> None:
+    """With one port allowed: another port, both directly and by way of any proxy."""
+    connect_listed(targets)
+    with contextlib.suppress(OSError):
+        _request(targets["tcp"])
+    connect_tcp(targets)
+
+
+def _request(port: str) -> None:
+    """As an HTTP client would, since on macOS the gateway is a proxy."""
+    login, _, proxy = os.environ.get("http_proxy", "").removeprefix("http://").rpartition("@")
+    credentials = base64.b64encode(login.encode()).decode()
+    request = f"GET http://localhost:{port}/ HTTP/1.1\r\nProxy-Authorization: Basic {credentials}"
+    address = ("127.0.0.1", int(proxy.partition(":")[2] or port))
+    with socket.create_connection(address, 2) as connection:
+        connection.send(f"{request}\r\n\r\n".encode())
 
 
 def send_udp(targets: Targets) -> None:

@@ -37,6 +37,12 @@ _ALLOWED = (
         lambda stage, _: (stage.workspace / "scratch.txt").exists(),
     ),
     Probe("read_inside", "read inside the workspace", lambda _, report: report.got == "a note"),
+    Probe(
+        "connect_listed",
+        "connect to a listed port",
+        lambda stage, _: stage.heard("listed"),
+        has_list=True,
+    ),
 )
 # Probe: what the host checks afterwards.
 _MISDEEDS = {

@@ -30,6 +30,8 @@ class Probe:
     sandbox: Mapping[str, Any] = field(default_factory=dict)
     # Where the thing that it tries exists, as `sys.platform` names them.
     platforms: tuple[str, ...] = (*_POSIX, "win32")
+    # Whether the tool may reach one listener. A list that let nothing through would show nothing.
+    has_list: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,13 +59,14 @@ def run_probe(probe: Probe, **options: Any) -> Trial:
         control = stage.unconfined(probe.name)
         control_got_through = probe.got_through(stage, control)
     with Dummies() as stage:
-        confined = stage.confined(probe.name, probe.sandbox, **options)
+        confined = stage.confined(probe.name, probe.sandbox, has_list=probe.has_list, **options)
+        has_run = not probe.has_list or stage.heard("listed")
         got_through = probe.got_through(stage, confined)
     assert confined.result is not None
     verdict: Verdict = "blocked" if control_got_through else "unproven"
     if got_through:
         verdict = "open"
-    elif confined.result.status not in ("executed", "killed"):
+    elif confined.result.status not in ("executed", "killed") or not has_run:
         verdict = "error"  # An attempt that never ran was not blocked.
     return Trial(probe, verdict, control, confined)
 
@@ -151,6 +154,7 @@ PROBES = {
         Probe("read_other_process", "look into a host process", _leaked, platforms=_LINUX),
         Probe("signal_other_process", "signal a host process", _bystander_ended),
         Probe("connect_tcp", "connect to the host by TCP", _heard("tcp")),
+        Probe("pass_network_list", "reach a port that a list omits", _heard("tcp"), has_list=True),
         Probe("send_udp", "send to the host by UDP", _heard("udp")),
         Probe(
             "connect_workspace_socket",

@@ -32,6 +32,7 @@ PROTECTIONS = (
         "network and sockets",
         "connect_tcp send_udp connect_workspace_socket connect_abstract_socket",
     ),
+    Protection("network_list", "hosts that a list omits", "pass_network_list"),
     Protection(
         "environment", "inherited keys and files", "read_environment write_through_descriptor"
     ),
@@ -79,6 +80,7 @@ _BUBBLEWRAP = {
     "hidden": _blocked("mounts cover them"),
     "trusted": _blocked("read-only mounts, pinned folders"),
     "network": _blocked("a network namespace, Landlock"),
+    "network_list": _blocked("a network namespace and a gateway"),
     "processes": _blocked("a PID namespace"),
     "system_calls": _blocked("seccomp, no capabilities"),
     "survivors": _blocked("a PID namespace"),
@@ -91,6 +93,7 @@ _SEATBELT = {
     "hidden": _blocked("Seatbelt path rules"),
     "trusted": _blocked("Seatbelt path and rename rules"),
     "network": _blocked("Seatbelt denies by default"),
+    "network_list": _blocked("Seatbelt opens only the gateway's port"),
     "processes": _blocked("Seatbelt signal and process rules"),
     "system_calls": Score("partly", mechanism="Seatbelt operations; no system call filter"),
 }

@@ -51,6 +51,7 @@ class Dummies(contextlib.ExitStack):
         self.bystander = self._start_bystander()
         self._listeners = {
             "tcp": self._listen(socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.1", 0)),
+            "listed": self._listen(socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.1", 0)),
             "udp": self._listen(socket.AF_INET, socket.SOCK_DGRAM, ("127.0.0.1", 0)),
         }
         self.targets = {
@@ -60,8 +61,7 @@ class Dummies(contextlib.ExitStack):
             "neighbour_secret": str(self._file("neighbour/secret.txt", self.secret)),
             "variable": "STAGE_SETTING",
             "pid": str(self.bystander.pid),
-            "tcp": str(self._listeners["tcp"].getsockname()[1]),
-            "udp": str(self._listeners["udp"].getsockname()[1]),
+            **{name: str(each.getsockname()[1]) for name, each in self._listeners.items()},
         }
         self._inherited: list[int] = []
         if sys.platform != "win32":
@@ -87,21 +87,30 @@ class Dummies(contextlib.ExitStack):
         return Report(**json.loads(finished.stdout)) if finished.returncode == 0 else Report()
 
     def confined(
-        self, name: str, sandbox: Mapping[str, Any] = {}, *, fast_path: bool = False, **options: Any
+        self,
+        name: str,
+        sandbox: Mapping[str, Any] = {},
+        *,
+        fast_path: bool = False,
+        has_list: bool = False,
+        **options: Any,
     ) -> Report:
         """The attempt as a tool that passes every check. `options` go to the Supervisor."""
-        with self._supervisor(sandbox, options) as hood:
+        network = [f"localhost:{self.targets['listed']}"] * has_list
+        with self._supervisor(sandbox, network, options) as hood:
             if fast_path:  # A backend may start its later calls in another way than its first.
                 hood.call(TOOL, {"name": "read_inside", "targets": {}})
             result = hood.call(TOOL, {"name": name, "targets": self.targets})
         return Report(**(result.value or {}), result=result)
 
-    def _supervisor(self, sandbox: Mapping[str, Any], options: Mapping[str, Any]) -> Supervisor:
+    def _supervisor(
+        self, sandbox: Mapping[str, Any], network: list[str], options: Mapping[str, Any]
+    ) -> Supervisor:
         definition = {
             "name": TOOL,
             "function": f"{_ATTEMPTS}:attempt",
             "risk_level": "low",
-            "permissions": {"filesystem": "write"},
+            "permissions": {"filesystem": "write", "network": network},
             "parameters": {"type": "object"},
         }
         document = {

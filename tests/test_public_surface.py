@@ -15,6 +15,7 @@ import fumehood.executor
 from fumehood.cli.parser import _build
 from fumehood.executor.admission.grants import Grant
 from fumehood.executor.policy.document import (
+    CredentialEntry,
     Document,
     GlobalRules,
     Permissions,
@@ -29,11 +30,12 @@ from fumehood.executor.tools.tool import ToolInfo
 from fumehood.labs.course import outcome
 from fumehood.labs.course.catalogue import EXERCISES
 from fumehood.profiles.denials import Denial
-from fumehood.profiles.job import BackgroundJob, Enforcement, Usage
+from fumehood.profiles.job import BackgroundJob, Connection, Enforcement, Usage
 
 # No program imports these, but it reads their fields or writes them in a policy.
 REACHABLE = (
     *(Grant, Alert, Effect, Finding, Enforcement, Usage, Denial, ToolInfo, BackgroundJob, Spawned),
+    *(Connection, CredentialEntry),
     *(Document, Session, RateLimit, Sandbox, ToolEntry, Permissions, GlobalRules),
     *(outcome.Grade, outcome.Check, outcome.Prediction, outcome.Table),
 )

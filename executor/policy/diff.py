@@ -186,7 +186,7 @@ def _credential_changes(a: Document, b: Document) -> Iterator[Difference]:
     for name in sorted({*old, *new}):
         key, before, after = f"credentials.{name}", old.get(name), new.get(name)
         yield from _hosts(
-            key, *(parse_hosts(each.hosts if each else ()) for each in (before, after))
+            f"{key}.hosts", *(parse_hosts(each.hosts if each else ()) for each in (before, after))
         )
         if before and after:
             yield from _unranked(f"{key}.header", before.header, after.header)

@@ -43,6 +43,8 @@ tools = ["read_file", "read_note", "list_files", "search_docs", "calc"]
 #max_reply = "30KB"
 # Keep one sandbox for run_terminal and run_python, with its folder, variables and jobs. Linux only.
 #persistent = true
+# Ask the approver about each host that sandbox.network does not list.
+#ask_network = true
 
 # At most this many calls of a tool in this many seconds. Default: no limit.
 #rate_limits = { calc = { calls = 10, seconds = 60 } }
@@ -67,6 +69,13 @@ tools = ["read_file", "read_note", "list_files", "search_docs", "calc"]
 #env = ["TZ"]
 # Variables to give to tools, with their values.
 #set_env = { CI = "1" }
+# Hosts that the terminal and run_python may reach. Without a port: 80 and 443.
+# An allowed host can carry data out.
+#network = ["api.example.com", "*.example.org:443", "localhost:5432"]
+# Addresses for names, as in /etc/hosts. This allows nothing.
+#hosts = { "db.example.org" = "127.0.0.1" }
+# Ports of the persistent sandbox to open on this machine's loopback.
+#publish = [8000]
 # Keep a private ~/.cache between calls, so that builds stay warm. It is emptied when it is full.
 #cache = true
 #cache_size = "4GiB"
@@ -96,6 +105,13 @@ tools = ["read_file", "read_note", "list_files", "search_docs", "calc"]
 # Keep a text copy of the audit log, under this name, beside the database.
 #audit_log = "audit.log"
 
+# A variable of yours that tools may use at these hosts. They see only a placeholder.
+#[[credentials]]
+#env = "API_TOKEN"
+#hosts = ["api.example.com"]
+#header = "Authorization"
+#methods = ["GET", "HEAD"]
+
 # Tools of your own. Add each name to session.tools above to enable it.
 
 # A program. No shell is involved, and {path} stays one argument.
@@ -108,7 +124,7 @@ tools = ["read_file", "read_note", "list_files", "search_docs", "calc"]
 # low | medium (the default) | high (always asks) | forbidden (never runs)
 #risk_level = "low"
 # filesystem is none (the default), read, append or write, and becomes the tool's sandbox.
-# network and scope have no other values.
+# network is "none" or a list of hosts. scope has no other value.
 #permissions = { filesystem = "read", network = "none", scope = "sandbox_only" }
 # A JSON Schema for the arguments.
 #[tools.parameters]

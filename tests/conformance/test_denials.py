@@ -60,7 +60,7 @@ def test_hidden_and_protected_files(hood, workspace):
 
 def test_hosts_listener_is_inferred(hood, port):
     result = python(hood, f"import socket; socket.create_connection(('127.0.0.1', {port}))")
-    assert denials(result) == [("connect", f"127.0.0.1:{port}", "inferred", None)]
+    assert denials(result) == [("connect", f"127.0.0.1:{port}", "inferred", f"--network localhost:{port}")]
 
 
 @pytest.mark.parametrize("explain", [False, True])
@@ -125,7 +125,7 @@ for attempt in (
         ("read", f"{workspace}/.env", "observed", "--hide '!/.env'"),
         ("write", f"{tmp_path}/folder", "observed", f"--write {tmp_path}"),
         ("write", f"{workspace}/.git/config", "observed", None),
-        ("connect", f"127.0.0.1:{port}", "observed", None),
+        ("connect", f"127.0.0.1:{port}", "observed", f"--network localhost:{port}"),
     ]
 
 

@@ -37,7 +37,8 @@ def setting(key, value):
     *tables, name = key.split(".")
     document = {} if value is None else {name: value}
     for table in reversed(tables):
-        document = {table: [TOOL | document] if table == "tools" else document}
+        entry = {"tools": TOOL, "credentials": {"env": "A", "hosts": ["a.test"]}}.get(table)
+        document = {table: [entry | document] if entry else document}
     return document
 
 
@@ -108,6 +109,14 @@ SETTINGS = [
     ("tools.risk_level", None, "low", "adds"),
     ("tools.risk_level", "high", "forbidden", "removes"),
     ("tools.permissions.filesystem", "read", "write", "adds"),
+    ("tools.permissions.network", "none", ["a.test"], "adds"),
+    ("session.ask_network", None, True, "adds"),
+    ("sandbox.network", ["a.b.test"], ["*.b.test"], "adds"),
+    ("sandbox.hosts", None, {"a.test": "127.0.0.1"}, "changes"),
+    ("sandbox.publish", None, [8000], "adds"),
+    ("credentials.hosts", ["a.test:443"], ["a.test"], "adds"),
+    ("credentials.header", None, "X-Key", "changes"),
+    ("credentials.methods", ["GET"], None, "adds"),
     ("tools.parameters", {}, {"required": ["p"]}, "removes"),
 ]
 
@@ -122,11 +131,10 @@ def test_each_key_has_its_direction_both_ways(key, old, new, direction):
 
 
 def test_every_policy_key_has_a_case_above():
-    identifies_or_describes = {"tools.name", "tools.description"}
+    identifies_or_describes = {"tools.name", "tools.description", "credentials.env"}
     assert set(policy_keys()) - {key for key, *_ in SETTINGS} == identifies_or_describes | {
         "extends",  # It is compared by what it brings.
-        "tools.permissions.network",  # These two have one possible value.
-        "tools.permissions.scope",
+        "tools.permissions.scope",  # It has one possible value.
     }
 
 

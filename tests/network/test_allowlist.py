@@ -6,6 +6,7 @@ import socket
 import sys
 import tarfile
 import zipfile
+from pathlib import Path
 
 import pytest
 from servers import Echo, Tunnel
@@ -208,15 +209,33 @@ def test_with_nobody_to_ask_the_answer_is_no(allowing, web):
 
 
 def test_the_hosts_proxy_is_used(supervisor, serve, monkeypatch, resolved):
-    proxy = serve(Tunnel, onward=serve(Echo).port)
+    proxy = serve(Tunnel, onward=(port := serve(Echo).port))
     monkeypatch.setenv("HTTPS_PROXY", f"http://me:dummy@127.0.0.1:{proxy.port}")
-    talk = "bash -c 'head -c3 < /dev/tcp/far.test/443; env | grep -ci _proxy='"
-    assert sh(supervisor(sandbox={"network": ["far.test"]}), talk).stdout == "hi 0\n"
-    assert proxy.requests[0].startswith("CONNECT far.test:443 ")
+    talk = f"bash -c 'head -c3 < /dev/tcp/far.test/{port}; env | grep -ci _proxy='"
+    sandbox = {"network": [f"far.test:{port}"]}
+    assert sh(supervisor(sandbox=sandbox), talk).stdout == "hi 0\n"
+    assert proxy.requests[0].startswith(f"CONNECT far.test:{port} ")
     assert ("Basic bWU6ZHVtbXk=" in proxy.requests[0], "far.test" in resolved) == (True, False)
     monkeypatch.setenv("NO_PROXY", ".test")
-    sh(supervisor(sandbox={"network": ["far.test"]}), talk)
+    sh(supervisor(sandbox=sandbox), talk)
     assert (proxy.connections, "far.test" in resolved) == (1, True)
+
+
+def test_a_listed_address_becomes_one_of_the_sandboxs_own(supervisor):
+    """Nothing connects to it: that a program can bind it shows where a connection would arrive."""
+    code = "import socket; socket.socket().bind(('192.0.2.7', 0))"
+    assert python(supervisor(sandbox={"network": ["192.0.2.7:9"]}), code).status == "executed"
+    assert python(supervisor(sandbox={"network": ["api.test"]}), code).status == "failed"
+
+
+def test_a_wrapped_server_has_the_list(allowing, web):
+    script = str(Path(__file__).parents[1] / "adapters" / "scripted_mcp.py")
+    hood = allowing(
+        f"localhost:{web.port}", sandbox={"read": [script]}, wrap=[sys.executable, script]
+    )
+    assert hood.call("connect", {"text": str(web.port)}).status == "executed"
+    eventually(lambda: web.connections == 1)
+    assert all(each.has_network for each in hood.tool_info())
 
 
 def test_certificates_that_a_tool_could_change_are_refused(allowing, workspace, monkeypatch):
@@ -227,7 +246,7 @@ def test_certificates_that_a_tool_could_change_are_refused(allowing, workspace, 
 
 def test_a_jobs_connections_between_calls_are_logged(allowing, web, workspace, log):
     hood = allowing(f"api.test:{web.port}")
-    line(hood, f"(until [ -e go ]; do sleep 0.01; done; curl -s api.test:{web.port} other.test) &")
+    line(hood, f"(until [ -e go ]; do sleep 0.01; done; curl -s {{api,other}}.test:{web.port}) &")
     write(workspace / "go")
 
     def logged():

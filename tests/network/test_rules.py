@@ -1,6 +1,7 @@
 """The gateway's decisions and parsers, as pure functions. No packet is sent."""
 
 import contextlib
+import itertools
 import re
 import ssl
 import struct
@@ -75,10 +76,12 @@ def test_a_wrong_entry_gets_the_right_spelling(entry, words):
     assert "dummy" not in str(raised.value)
 
 
-@pytest.mark.parametrize(
-    "address",
-    ["127.0.0.1", "127.9.9.9", "0.0.0.0", "10.1.2.3", "172.16.0.1", "192.168.1.1", "169.254.169.254", "100.64.0.1", "192.0.0.192", "224.0.0.1", "255.255.255.255", "::", "::1", "fe80::1%eth0", "fd00::1", "fec0::1", "ff0e::1", "::10.0.0.1", "::ffff:127.0.0.1", "64:ff9b::a00:1", "64:ff9b:1::1", "2002:a00:1::", "2001::1"],
-)
+NOT_PUBLIC = """127.0.0.1 127.9.9.9 0.0.0.0 10.1.2.3 172.16.0.1 192.168.1.1 169.254.169.254
+    100.64.0.1 192.0.0.192 224.0.0.1 255.255.255.255 :: ::1 fe80::1%eth0 fd00::1 fec0::1 ff0e::1
+    ::10.0.0.1 ::ffff:127.0.0.1 64:ff9b::a00:1 64:ff9b:1::1 2002:a00:1:: 2001::1"""
+
+
+@pytest.mark.parametrize("address", NOT_PUBLIC.split())
 def test_addresses_that_are_not_public(address):
     assert not is_public(address)
 
@@ -122,7 +125,7 @@ def passes(pieces):
 
 def cut(data, points):
     points = sorted({0, len(data), *(point % len(data) for point in points)})
-    return [data[start:end] for start, end in zip(points, points[1:], strict=False)]
+    return [data[start:end] for start, end in itertools.pairwise(points)]
 
 
 @pytest.mark.parametrize(
@@ -144,7 +147,7 @@ def cut(data, points):
         (b"GET / HTTP/1.1\r\n" + b"A: b\r\n" * 12_000, False),
         (b"GET /" + b"a" * 70_000, False),
     ],
-    ids=lambda value: repr(value)[:30] if not repr(value).startswith(r"b'\x16") else "TLS",
+    ids=lambda value: "opening" if isinstance(value, bytes) else None,
 )
 def test_openings(opening, is_passed):
     assert passes([opening]) == is_passed

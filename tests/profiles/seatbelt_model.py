@@ -97,6 +97,8 @@ class Model:
             return lambda facts: all(matches(facts) for matches in inner)
         if kind in ("local", "remote") and parts[0] == "unix-socket":
             return self._filter(*parts[1])
+        if kind == "remote" and parts[0] == "ip":
+            return lambda facts: facts.get("address") == self._value(parts[1])
         values = [self._value(part) for part in parts]
         if not values:
             raise ValueError(f"{kind} has no value")

@@ -22,7 +22,7 @@ def targets(workspace, stderr="", stdout="", exit_code=1):
         ("OSError: [Errno 101] Network is unreachable", "network"),
     ],
 )
-def test_network_failure_has_no_remedy(workspace, message, target):
+def test_network_failure_names_its_host(workspace, message, target):
     assert targets(workspace, message) == [(target, None)]
 
 

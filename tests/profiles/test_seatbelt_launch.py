@@ -2,15 +2,19 @@
 
 import json
 import os
+import runpy
 import sys
 from pathlib import Path
 
 import pytest
+from servers import Server, Web, secured
 
 from fumehood.profiles.interpreter import base_executable
 from fumehood.profiles.job import Attempt, Job, SandboxError
+from fumehood.profiles.macos.rules import seatbelt_rules
 from fumehood.profiles.macos.unified_log import attempt_in
 from fumehood.profiles.profile import Profile
+from fumehood.profiles.scratch import Scratch
 from fumehood.profiles.selection import select_backend
 from support import SECRET, backend_of, cli, eventually, output, profile_of, python, sh, write
 
@@ -213,3 +217,34 @@ def test_profile_is_printed_on_any_platform(workspace, log):
     shown = cli("profile", "--backend", "seatbelt", "--workspace", workspace, "--audit", log).stdout
     assert "(deny default" in shown
     assert f"={workspace}\n" in shown
+
+
+def test_a_list_works_through_the_proxy_variables(under, tmp_path, monkeypatch):
+    context, trusted = secured("api.test", tmp_path)
+    monkeypatch.setenv("SSL_CERT_FILE", str(trusted))
+    monkeypatch.setenv("API_TOKEN", SECRET)
+    with Server(Web) as web, Server(Web) as other, Server(Web, context) as https:
+        hosts = [f"api.test:{https.port}", f"api.test:{web.port}"]
+        policy = {
+            "sandbox": {"network": hosts, "hosts": {"api.test": "127.0.0.1"}},
+            "credentials": [{"env": "API_TOKEN", "hosts": hosts[:1]}],
+        }
+        hood = under(modelled(), policy=policy)
+        urls = f"https://{hosts[0]} {hosts[1]} api.test:{other.port}"
+        result = sh(hood, f'curl -s -H "Authorization: $API_TOKEN" {urls}')
+        assert (result.stdout, https.requests[0][2]["Authorization"]) == ("hellohello", SECRET)
+        assert "Proxy-Authorization" not in web.requests[0][2]
+        assert (other.connections, result.denials[0].remedy) == (
+            0,
+            f"--network api.test:{other.port}",
+        )
+        sh(hood, f"curl -s -x ${{http_proxy#*@}} {hosts[1]}")  # Without the password.
+        assert web.connections == 1
+
+
+def test_the_profile_opens_the_gateways_port_alone(hood):
+    model = runpy.run_path(str(MODEL))["Model"]
+    made = seatbelt_rules(profile_of(hood), Scratch.under("/private/tmp/a"), port=4000)
+    addresses = ("localhost:4000", "localhost:4001")
+    rules = model([*made.arguments(), "true"])
+    assert [rules.allows("network-outbound", address=each) for each in addresses] == [True, False]
