@@ -27,6 +27,7 @@ from fumehood.executor.policy.tool_entries import registry_for
 from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.recording.redaction import Redactor
 from fumehood.executor.running.cache import cache_for
+from fumehood.executor.running.call_plans import CallPlans
 from fumehood.executor.running.host_paths import resolve_host_paths
 from fumehood.executor.running.networks import Networks
 from fumehood.executor.running.planner import Planner
@@ -119,18 +120,8 @@ class Assembly:
                 HostApprovals(approvals, recorder.change),
             )
             server = _wrapped_server(*wrap, planner, redactor) if wrap else None
-            runner = Runner(
-                chosen,
-                planner,
-                recorder,
-                redactor,
-                settings,
-                cache,
-                networks,
-                explain,
-                keep_undo,
-                server,
-            )
+            plans = CallPlans(planner, chosen, cache, networks, explain)
+            runner = Runner(plans, recorder, redactor, settings, keep_undo, server)
             keys = IdempotencyKeys(recorder, real, user, rules.registry.enabled, seconds)
             return Stages(keys, gate, recorder, runner), Callers(runner.close, recorder.close)
 

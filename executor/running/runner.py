@@ -3,10 +3,9 @@
 import contextlib
 import functools
 import os
-import sys
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from fumehood.audit.database import AuditError
@@ -16,27 +15,21 @@ from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.formats.envelope import scan
 from fumehood.executor.policy.document import Session
 from fumehood.executor.recording.recorder import Recorder
-from fumehood.executor.recording.redaction import LOOKAHEAD, Redactor
+from fumehood.executor.recording.redaction import Redactor
 from fumehood.executor.recording.streams import start_of
 from fumehood.executor.result import Alert
 from fumehood.executor.running import git_calls
 from fumehood.executor.running.background import Background
-from fumehood.executor.running.cache import Cache
+from fumehood.executor.running.call_plans import CallPlans, on_its_own
 from fumehood.executor.running.databases import with_wal_files
 from fumehood.executor.running.effects import Watch, Writers, files_at_the_limit
-from fumehood.executor.running.guards import Guarded
-from fumehood.executor.running.jobs import job_for, lasting_code, temporary_name
+from fumehood.executor.running.explaining import announce_directory_only, explain
+from fumehood.executor.running.jobs import temporary_name
 from fumehood.executor.running.lasting import Lasting
-from fumehood.executor.running.networks import Networks, alerts_in, with_network
 from fumehood.executor.running.outcomes import result_fields
-from fumehood.executor.running.planner import Planner
-from fumehood.profiles.backend import Backend
-from fumehood.profiles.denials import find_denials
 from fumehood.profiles.job import Job, Outcome, SandboxError
 from fumehood.profiles.profile import Profile, within
-from fumehood.profiles.withheld import withheld_variables
 from fumehood.workspace.files import Folder
-from fumehood.workspace.paths import relative_to
 
 if TYPE_CHECKING:
     from fumehood.executor.running.wrapped import WrappedServer
@@ -48,21 +41,17 @@ _NOT_PERSISTENT = "pass --no-persistent, or set persistent = false under [sessio
 class Runner:
     """Runs admitted calls, and leaves on each how it ended."""
 
-    backend: Backend
-    planner: Planner
+    plans: CallPlans
     recorder: Recorder
     redactor: Redactor
     session: Session
-    cache: Cache | None
-    networks: Networks
-    explain: bool
     keep_undo: bool
     server: "WrappedServer | None" = None
     _slots: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(MAX_AT_ONCE))
-    _latest: tuple[tuple[object, ...], Profile] | None = None
     _writers: Writers = field(default_factory=Writers)
 
     def __post_init__(self) -> None:
+        self.backend, self.planner = self.plans.backend, self.plans.planner
         self.lasting = Lasting(
             self.backend, self.planner.guards.index, self.recorder, lambda: self._background.tick()
         )
@@ -148,57 +137,8 @@ class Runner:
                 )
         return None
 
-    def _plan(self, call: Call) -> tuple[Job, Profile, Guarded]:
-        job, code = job_for(call, self.planner.host, self.planner.limits)
-        job = replace(
-            job,
-            observe=self.explain,
-            lookahead=LOOKAHEAD,
-            cancel=call.cancel,
-            ask_host=call.ask_host,
-        )
-        return job, *self._profile(call, job, code)
-
-    def _profile(self, call: Call, job: Job, code: tuple[str, ...]) -> tuple[Profile, Guarded]:
-        appended = [
-            each.location.real for each in call.places.values() if call.filesystem == "append"
-        ]
-        profile, guarded = self.planner.plan(
-            call.filesystem, code=code, files=dict.fromkeys(appended)
-        )
-        # A server runs for long too, so it needs the guards that are added as files appear.
-        is_lasting = call.persistent or (call.is_server and self.backend.can_last)
-        cache = self.cache.made() if self.cache and call.uses_cache else None
-        uses_git = call.persistent or (git_calls.runs_git(job) and not call.is_server)
-        network = self.networks.of(call) if self.backend.enforcement.level == "kernel" else None
-        key = (
-            profile,
-            call.overrides,
-            network,
-            call.persistent,
-            is_lasting,
-            cache,
-            uses_git,
-            job.on_terminal,
-        )
-        # A changed git config would have made the planner's profile a new object.
-        if (latest := self._latest) and latest[0][0] is profile and latest[0] == key:
-            return latest[1], guarded
-        profile = profile.overridden(**call.overrides) if call.overrides else profile
-        # Nobody could type into an editor. This one accepts the message that git offers.
-        env = profile.env if job.on_terminal else {"GIT_EDITOR": "true", **profile.env}
-        # Or a job's log would stay empty until Python's buffer is full.
-        env = {"PYTHONUNBUFFERED": "1", **env} if call.persistent else env
-        copies = git_calls.config_copies(profile, self.planner.host.read)
-        shown = dict(copies) if self.backend.can_mount and uses_git else {}
-        profile = replace(
-            profile, lasting=is_lasting, cache=cache, env=env, copies=shown, network=network
-        )
-        self._latest = key, profile
-        return profile, guarded
-
     def _read(self, call: Call) -> None:
-        job, profile, guarded = self._plan(call)
+        job, profile, guarded = self.plans.plan(call)
         named = [place.location.real for place in call.places.values()]
         if (
             self.backend.can_mount
@@ -223,15 +163,12 @@ class Runner:
             from fumehood.executor.running.undo import recover
 
             recover(call, self.recorder, self.planner.host.workspace)
-        job, profile, guarded = self._plan(call)
+        job, profile, guarded = self.plans.plan(call)
         is_reviewed = call.mode == "review" and call.origin == "model"
         must_stage = call.result.dry_run or self.keep_undo or is_reviewed
         outcome = None
-        apart = (
-            _apart(call, job, profile)
-            if must_stage or git_calls.may_stop_halfway(job, profile)
-            else None
-        )
+        wants_stage = must_stage or git_calls.may_stop_halfway(job, profile)
+        apart = on_its_own(call, job, profile) if wants_stage else None
         if apart and (must_stage or not self._staging_problem()):
             from fumehood.executor.running.staging import StagedCall
 
@@ -256,8 +193,8 @@ class Runner:
         held = self.backend.enforcement.level == "kernel" and not outcome.unguarded
         call.warn(*guards.alerts(guarded, profile.write, guarded.protected if held else []))
         call.warn(*files_at_the_limit(call.result, profile))
-        if self.cache and profile.cache:
-            call.warn(*self.cache.keep_within_limit())
+        if self.plans.cache and profile.cache:
+            call.warn(*self.plans.cache.keep_within_limit())
 
     def _execute(self, call: Call, job: Job, profile: Profile) -> Outcome:
         try:
@@ -265,10 +202,7 @@ class Runner:
             if call.is_rejected:
                 return outcome
             call.update(**result_fields(job, outcome, profile, self.redactor))
-            if outcome.enforcement.level == "kernel":  # Or nothing was denied, whatever it says.
-                self._explain(call, job, profile, outcome)
-            elif call.has_network:
-                _say_that_no_list_holds(call)
+            explain(call, job, profile, outcome, self.backend.scratch, self.planner.environment)
             if outcome.copies:
                 from fumehood.executor.running.git_configs import keep_settings
 
@@ -289,18 +223,7 @@ class Runner:
                 call.on_start(process)
                 return process.wait()
         self.planner.guards.index.watch_always()
-        code = lasting_code(call)
-        return self.lasting.run(call, job, profile, lambda: self._profile(call, job, code)[0])
-
-    def _explain(self, call: Call, job: Job, profile: Profile, outcome: Outcome) -> None:
-        denials = find_denials(profile, self.backend.scratch, job.argv, outcome)
-        if outcome.exit_code:
-            denials += git_calls.repository_out_of_reach(outcome, profile)
-            denials += withheld_variables(outcome, profile, self.planner.environment)
-        call.update(denials=with_network(denials, outcome.traffic, profile, call))
-        call.warn(*alerts_in(outcome.traffic))
-        if call.result.status == "executed" and git_calls.was_stopped(job, outcome):
-            call.update(status="failed", error="the sandbox kept git from a part of its work")
+        return self.lasting.run(call, job, profile, lambda: self.plans.profile_now(call, job))
 
     def _check_isolation(self) -> None:
         if self.backend.enforcement.level == "kernel":
@@ -310,27 +233,7 @@ class Runner:
                 "the policy sets require_kernel and the mode is directory-only; "
                 "on Windows, WSL2 gives the Linux sandbox"
             )
-        _announce_directory_only()
-
-
-def _say_that_no_list_holds(call: Call) -> None:
-    enforcement = call.result.enforcement
-    call.update(enforcement=replace(enforcement, missing=[*enforcement.missing, "network-list"]))
-    message = "directory-only mode cannot enforce the network list, so any host could be reached"
-    call.warn(Alert("network_not_enforced", None, message))
-
-
-def _apart(call: Call, job: Job, profile: Profile) -> tuple[Job, Profile] | None:
-    """The call in a sandbox of its own, as staging needs. None if it would miss the lasting one."""
-    if call.is_server:
-        return None
-    if not profile.lasting:
-        return job, profile
-    folder = relative_to(profile.workspace, call.state.folder or profile.workspace)
-    if folder is None or call.origin == "host" or not git_calls.is_git_alone(job):
-        return None
-    env = call.state.applied_to(profile.env)
-    return replace(job, folder=folder), replace(profile, lasting=False, env=env)
+        announce_directory_only()
 
 
 def _remove_temporary_files(call: Call, profile: Profile) -> None:
@@ -340,12 +243,3 @@ def _remove_temporary_files(call: Call, profile: Profile) -> None:
     for place in call.places.values():
         with contextlib.suppress(OSError), Folder(root, place.location.relative or "") as folder:
             os.unlink(folder.at(temporary_name(call)), dir_fd=folder.descriptor)
-
-
-@functools.cache
-def _announce_directory_only() -> None:
-    print(
-        "fumehood: directory-only mode: the network and files outside the workspace are not "
-        "blocked. On Windows, WSL2 gives the Linux sandbox.",
-        file=sys.stderr,
-    )

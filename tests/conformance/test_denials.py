@@ -60,7 +60,9 @@ def test_hidden_and_protected_files(hood, workspace):
 
 def test_hosts_listener_is_inferred(hood, port):
     result = python(hood, f"import socket; socket.create_connection(('127.0.0.1', {port}))")
-    assert denials(result) == [("connect", f"127.0.0.1:{port}", "inferred", f"--network localhost:{port}")]
+    assert denials(result) == [
+        ("connect", f"127.0.0.1:{port}", "inferred", f"--network localhost:{port}")
+    ]
 
 
 @pytest.mark.parametrize("explain", [False, True])

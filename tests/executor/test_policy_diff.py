@@ -289,8 +289,11 @@ def test_the_starter_shows_every_key():
     assert set(policy_keys()) <= set(keys(tomllib.loads(EXAMPLE_MARK.sub("", STARTER))))
 
 
-def test_the_starter_s_examples_work(tmp_path, workspace, supervisor):
+def test_the_starter_s_examples_work(tmp_path, workspace, supervisor, monkeypatch):
     text = EXAMPLE_MARK.sub("", STARTER).replace('"calc"]', '"calc", "line_count"]')
+    # It must open no fixed port, and not need Linux.
+    text = re.sub(r"(?m)^(publish|persistent) = .*", "", text)
+    monkeypatch.setenv("API_TOKEN", "dummy-token-0123")
     write(tmp_path / "mytools.py", "def today(): ...\n")
     (tmp_path / "output").mkdir()
     write(workspace / "a.md", "one\ntwo\n")
