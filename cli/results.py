@@ -27,6 +27,8 @@ def _substance(result: Result) -> Iterator[str]:
             yield from (
                 f"{mark} {line.expandtabs()}" for line in text.removesuffix("\n").split("\n")
             )
+    if reached := dict.fromkeys(f"{c.host}:{c.port}" for c in result.connections if c.allowed):
+        yield f"connected to {', '.join(reached)}"
     if result.status == "failed" and not result.error:
         yield f"exit status {result.exit_code}"
 
