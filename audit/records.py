@@ -144,6 +144,10 @@ def cause(call: Call) -> str:
     """Why a call was not executed, or that it was a dry run."""
     if "damaged" in call:
         return "the record is damaged"
+    if call.get("tool") == "background" and call.get("status") == "applied":
+        changed, rows = len(entries(call, "effects")), entries(call, "connections")
+        refused = sum(not each.get("allowed") for each in rows)
+        return f"between calls: {changed} files changed, {len(rows)} connections, {refused} refused"
     if findings := entries(call, "findings"):
         return ", ".join(f"{each.get('layer')}/{each.get('code')}" for each in findings)
     if call.get("status") == "interrupted":

@@ -7,6 +7,7 @@ import os
 import socket
 import socketserver
 import ssl
+import struct
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler
@@ -47,6 +48,11 @@ class Echo(socketserver.BaseRequestHandler):
             self.request.sendall(piece)
 
 
+class Silent(socketserver.BaseRequestHandler):
+    def handle(self):
+        self.server.release.wait(60)
+
+
 class Tunnel(socketserver.StreamRequestHandler):
     """A proxy that takes every CONNECT to the port that it was given."""
 
@@ -59,7 +65,7 @@ class Tunnel(socketserver.StreamRequestHandler):
 class Web(BaseHTTPRequestHandler):
     """Files from `root`, a git repository there, and ways to give the login back."""
 
-    protocol_version = "HTTP/1.1"
+    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
     def log_message(self, *_):
         pass
@@ -75,6 +81,12 @@ class Web(BaseHTTPRequestHandler):
             self.answer(b"", 302, Location=f"/?{login.decode().replace(' ', '+')}")
         elif name == "gzip":
             self.answer(gzip.compress(login), **{"Content-Encoding": "gzip"})
+        elif name == "cut":
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\npart")
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self.close_connection = True
+        elif name == "drop":
+            self.close_connection = True
         elif name == "stream":
             self.stream(login)
         elif name == "repo.git":
@@ -85,6 +97,14 @@ class Web(BaseHTTPRequestHandler):
             self.answer(*([file.read_bytes()] if file.is_file() else [b"", 404]), **kind)
         else:
             self.answer(b"hello" + self.body)
+
+    def do_PUT(self):
+        """It answers as it reads, so neither side can finish first."""
+        self.send_response(200)
+        self.send_header("Content-Length", left := int(self.headers["Content-Length"]))
+        self.end_headers()
+        while left and (piece := self.rfile.read1(left if left < 65536 else 65536)):
+            left -= self.wfile.write(piece)
 
     do_POST = do_HEAD = do_GET
 

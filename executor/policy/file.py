@@ -155,7 +155,14 @@ def _explain(problem: Mapping[str, Any]) -> str:
         location = location[:-1]  # The branch of a union, not a key.
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)
     if problem["type"] == "unexpected_keyword_argument":
-        message = f"unknown key; {suggestion(location[-1], _keys_at(location[:-1]))}"
+        tables = ("session", "sandbox", "global_rules")
+        homes = [f"it belongs under [{t}]" for t in tables if location[-1] in _keys_at([t])]
+        hint = suggestion(location[-1], _keys_at(location[:-1]))
+        message = f"unknown key; {homes[0] if homes and len(location) < 3 else hint}"
+    elif location[:2] == ("sandbox", "hosts") and isinstance(problem["input"], dict):
+        message = 'put the whole name in quotes: { "a.example.com" = "192.0.2.7" }'
+    elif location in (("credentials",), ("tools",)) and isinstance(problem["input"], dict):
+        message = f"must be a list of tables; in TOML, write [[{location[0]}]]"
     elif problem["type"] == "literal_error":
         message = f"{problem['input']!r} is not one of {problem['ctx']['expected']}"
     else:

@@ -131,7 +131,9 @@ class Recorder:
     def background(self, **lists: Iterable[object]) -> None:
         """What belongs to no call, under the names of a result's fields. Raises AuditError."""
         seen = {name: [*map(vars, items)] for name, items in lists.items()}
-        self._write("change", new_id(), "background", "applied", {**seen, **self._where})
+        self._write(
+            "change", new_id(), "background", "applied", {"arguments": {}, **seen, **self._where}
+        )
 
     def latest(self, call: Call) -> Record | None:
         return self._log.latest(call.key_digest, call.cancel)

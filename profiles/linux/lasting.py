@@ -238,9 +238,10 @@ class _Call(PosixProcess):
             self._number = send([self.far_end.fileno(), *self._streams.child_ends])
             forks.close(self.far_end)
             self._streams.handed_over()
-            if not self._await_start():
-                if self.report.error:
-                    raise SandboxError(f"the call could not be set up: {self.report.error}")
+            has_started = self._await_start()
+            if self.report.error:
+                raise SandboxError(f"the call could not be set up: {self.report.error}")
+            if not (has_started or self.report.exit):  # With an exit, only this call was ended.
                 raise SandboxEndedError
         except BaseException:
             self.close()
@@ -248,15 +249,16 @@ class _Call(PosixProcess):
 
     def _measure(self) -> Measurement:
         """Memory and processes are the whole sandbox's, and CPU time is this call's."""
-        tag = tags.tag_of_call(self._number)
+        tag, has_started = tags.tag_of_call(self._number), self.report.started
         sample = measure_descendants(
             self._sandbox.pid,
             self._limits.memory,
             is_timed=lambda pid: tags.has_tag(pid, range(tag, tag + 1)),
         )
-        if self._cpu_at_start is None:
+        if self._cpu_at_start is None and has_started:
             self._cpu_at_start = sample.cpu_seconds if self._job.resident else 0
-        return sample._replace(cpu_seconds=sample.cpu_seconds - self._cpu_at_start)
+        used = 0 if self._cpu_at_start is None else sample.cpu_seconds - self._cpu_at_start
+        return sample._replace(cpu_seconds=used)
 
     def _breach(self) -> Limit | None:
         now = self._sandbox.cgroup.breaches() if self._sandbox.cgroup else {}

@@ -6,6 +6,7 @@ How a connection arrives, and how its destination is known, is the backend's par
 import contextlib
 import socket
 import threading
+import time
 from collections.abc import Callable
 
 from fumehood.profiles.job import Refusal, Traffic
@@ -19,6 +20,7 @@ from fumehood.profiles.network.relay import relay
 from fumehood.profiles.network.tally import Destination, Tally
 
 _FLUSHING_SECONDS = 2
+_WITHDRAWING_SECONDS = 0.5
 Ask = Callable[[str, int, threading.Event], bool]
 
 
@@ -30,16 +32,22 @@ class Gateway:
         self._between_calls = Tally(None)
         # Each with whether it belongs to a call, and not to a server that runs all the time.
         self._tallies: dict[Tally, bool] = {}
-        self._approved: set[str] = set()
+        # The latest that can ask. Once it has ended, it gives only the answers of the session.
+        self._asker: Tally | None = None
+        self._questions: set[threading.Event] = set()
         self._lock = threading.Lock()
 
     def open_tally(self, ask: Ask | None, *, is_call: bool = True) -> Tally:
         with self._lock:
             self._tallies = {**self._tallies, (tally := Tally(ask)): is_call}
+        self._asker = tally
         return tally
 
     def close_tally(self, tally: Tally) -> Traffic:
         tally.ended.set()
+        deadline = time.monotonic() + _WITHDRAWING_SECONDS
+        for answered in list(self._questions):  # So that a withdrawn one counts as this call's.
+            answered.wait(max(0, deadline - time.monotonic()))
         with self._lock:
             self._tallies = {each: v for each, v in self._tallies.items() if each is not tally}
         return tally.traffic()
@@ -82,15 +90,16 @@ class Gateway:
         assert port is not None
 
         def count(sent: int, received: int) -> None:
+            link.active_at = time.monotonic()
             for tally in self._open_tallies():
                 tally.count(link.key, to, True, sent, received)
 
         def note(error: StoppedError) -> None:
             self.refuse(link.key, to, error.cause, str(error))
 
+        if not (allows(self.network.allowed, name, port) or self._is_approved(link, name, port)):
+            return link.end()
         try:
-            if not (allows(self.network.allowed, name, port) or self._is_approved(name, port)):
-                raise StoppedError("", "declined" if self._can_ask(name) else "unlisted")
             count(0, 0)
             if any(allows(each.hosts, name, port) for each in self.network.credentials):
                 from fumehood.profiles.network.lending import Lending
@@ -143,15 +152,18 @@ class Gateway:
         """Only about names. The host's own ports and plain addresses must be listed."""
         return self.network.asks and not (is_address(name) or is_localhost(name))
 
-    def _is_approved(self, name: str, port: int) -> bool:
-        """Between calls nobody can be asked, and a host that this sandbox was given stays open."""
-        if not self._can_ask(name):
+    def _is_approved(self, link: Link, name: str, port: int) -> bool:
+        """A no is put on record."""
+        tally, can_ask = [self._asker, *self._tallies][-1], self._can_ask(name)
+        self._questions.add(answered := threading.Event())
+        try:
+            if can_ask and tally and tally.ask and tally.ask(name, port, tally.ended):
+                return True
+            self.refuse(link.key, Destination(name, port), "declined" if can_ask else "unlisted")
             return False
-        for tally in [each for each in self._tallies if each.ask][-1:]:
-            assert tally.ask is not None
-            is_approved = tally.ask(name, port, tally.ended)
-            (self._approved.add if is_approved else self._approved.discard)(name)
-        return name in self._approved
+        finally:
+            self._questions.discard(answered)
+            answered.set()
 
 
 def _is_checked(opening: bytes, name: str) -> bool:

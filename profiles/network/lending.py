@@ -4,6 +4,7 @@ import contextlib
 import select
 import socket
 import ssl
+import time
 from collections.abc import Callable
 
 import h11
@@ -12,44 +13,18 @@ from fumehood.profiles import forks
 from fumehood.profiles.network import onward
 from fumehood.profiles.network.access import Network
 from fumehood.profiles.network.hosts import allows, is_localhost
+from fumehood.profiles.network.http_peer import IDLE_SECONDS, Peer, wait
 from fumehood.profiles.network.listening import Link
 from fumehood.profiles.network.masking import Masking
 from fumehood.profiles.network.onward import CONNECT_SECONDS, StoppedError
-from fumehood.profiles.network.opening import LONGEST_OPENING, is_tls, names_only
-from fumehood.profiles.network.requests import Headers, check_searchable, onward_request
+from fumehood.profiles.network.opening import is_tls, names_only
+from fumehood.profiles.network.relay import reset
+from fumehood.profiles.network.requests import masked_reply, onward_request
 
-_IDLE_SECONDS = 900
-_CHUNK = 1 << 16
-
-
-class _Peer:
-    """One side's socket, and its place in HTTP."""
-
-    def __init__(self, wire: socket.socket, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
-        wire.settimeout(_IDLE_SECONDS)
-        wire.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.wire, self.http = wire, h11.Connection(role, LONGEST_OPENING)
-        self.count: Callable[[int, int], None] = lambda *_: None
-
-    def receive(self) -> object:
-        while (event := self.http.next_event()) is h11.NEED_DATA:
-            self.http.receive_data(piece := self.wire.recv(_CHUNK))
-            self.count(len(piece), 0)
-        return event
-
-    def send(self, event: h11.Event) -> None:
-        self.count(0, len(data := self.http.send(event) or b""))
-        self.wire.sendall(data)
-
-    def goes_on(self) -> bool:
-        if is_done := self.http.states == {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}:
-            self.http.start_next_cycle()
-        return is_done
-
-    def has_hung_up(self) -> bool:
-        poller = select.poll()
-        poller.register(self.wire, select.POLLIN)
-        return bool(poller.poll(0) or self.http.trailing_data[0])
+_LINGERING_SECONDS = 2
+_HUNG_UP = getattr(select, "POLLRDHUP", 0)
+_ANSWERING = (h11.SEND_RESPONSE, h11.SEND_BODY)
+_UNTRUSTED = "the program ended the TLS handshake; it must trust the file in SSL_CERT_FILE"
 
 
 class Lending:
@@ -68,30 +43,32 @@ class Lending:
         self._count, self._note = count, note
         self._credentials = [each for each in network.credentials if allows(each.hosts, name, port)]
         self._secrets = [spelling for each in network.credentials for spelling in each.spellings]
-        self._server: _Peer | None = None
+        self._server: Peer | None = None
         self._is_tls = False
 
     def serve(self, wire: socket.socket, read: bytes) -> None:
         """Raises StoppedError only before HTTP has begun. Later it is noted, and answered."""
-        wire.settimeout(_IDLE_SECONDS)
+        wire.settimeout(IDLE_SECONDS)
         self._is_tls = not read and is_tls(wire.recv(1, socket.MSG_PEEK))
-        client = _Peer(self._greeted(wire) if self._is_tls else wire, h11.SERVER)
-        client.count = self._count
+        client = Peer(self._greeted(wire) if self._is_tls else wire, h11.SERVER, self._count)
         if read:
             client.http.receive_data(read)
         try:
-            while isinstance(request := client.receive(), h11.Request):
+            while isinstance(request := _next_event(client), h11.Request):
                 self._exchange(client, request)
                 if not client.goes_on():
                     break
         except StoppedError as error:
             self._refuse(client, error)
         except h11.ProtocolError:  # Its message could quote the value.
+            if client.http.trailing_data[1]:
+                return  # The child has only gone away.
             self._refuse(client, StoppedError("only HTTP/1.1 can go to a credential's host"))
-        if isinstance(client.wire, ssl.SSLSocket) and client.http.our_state is not h11.SEND_BODY:
-            client.wire.setblocking(False)
-            with contextlib.suppress(OSError):
-                client.wire.unwrap()
+        self._link.is_sent.set()
+        if client.http.our_state is h11.SEND_BODY:
+            reset(client.wire)
+        else:
+            _close_in_good_order(client)
 
     def _greeted(self, wire: socket.socket) -> socket.socket:
         assert self._network.authority is not None
@@ -101,15 +78,14 @@ class Lending:
         try:
             secured.do_handshake()
         except OSError:
-            reason = "the program did not trust the gateway; it must read SSL_CERT_FILE"
             if names_only(self._name, getattr(secured, "named", [])):
-                raise StoppedError(reason, "unreachable") from None
+                raise StoppedError(_UNTRUSTED, "unreachable") from None
         if not names_only(self._name, getattr(secured, "named", [])):
             raise StoppedError("its TLS greeting or HTTP request named another host")
         return secured
 
-    def _connected(self) -> _Peer:
-        if self._server and self._server.goes_on() and not self._server.has_hung_up():
+    def _connected(self) -> Peer:
+        if self._server and self._server.goes_on() and not self._server.has_spoken():
             return self._server
         if self._server:
             forks.close(self._server.wire)
@@ -124,51 +100,71 @@ class Lending:
                 why = getattr(error, "verify_message", "the handshake failed")
                 raise StoppedError(f"its certificate was not verified: {why}") from None
             wire = secured
-        self._server = _Peer(wire, h11.CLIENT)
+        self._server = Peer(wire, h11.CLIENT)
         return self._server
 
-    def _exchange(self, client: _Peer, request: h11.Request) -> None:
-        is_private = self._is_tls or is_localhost(self._name)
+    def _exchange(self, client: Peer, request: h11.Request) -> None:
+        """Both ways at once, since a server may answer before it has read the whole request."""
+        is_private, earlier = self._is_tls or is_localhost(self._name), self._server
         sent, filled = onward_request(request, self._name, self._credentials, is_private=is_private)
         masking, server = Masking([*self._secrets, *filled]), self._connected()
-        if client.http.they_are_waiting_for_100_continue:
-            client.send(h11.InformationalResponse(status_code=100, headers=[]))
-        event: object = sent
-        while isinstance(event, h11.Event):
-            # A server may answer before it has read everything, and hang up.
-            with contextlib.suppress(OSError):
-                server.send(event)
-            event = None if isinstance(event, h11.EndOfMessage) else client.receive()
-        self._return_reply(server, client, request.method, masking)
+        server.queue(sent)
+        while client.unsent or client.http.our_state in _ANSWERING:
+            has_moved = client.send()
+            try:
+                has_moved |= server.send()
+            except OSError:  # Its answer may still be there to read.
+                server.unsent, has_moved = memoryview(b""), True
+            takes_body = client.http.their_state is h11.SEND_BODY and not server.unsent
+            if takes_body and isinstance(event := client.receive(), h11.Event):
+                server.queue(event)
+                has_moved = True
+            takes_reply = not client.unsent and client.http.our_state in _ANSWERING
+            try:
+                if takes_reply and (event := server.receive()) is not None:
+                    client.queue(*masked_reply(event, request.method, masking))
+                    has_moved = True
+            except (OSError, h11.RemoteProtocolError):
+                if server is earlier and client.http.our_state is h11.SEND_RESPONSE:
+                    # It had given up an idle connection. The client knows whether to try again.
+                    raise ConnectionResetError from None
+                raise StoppedError("it gave no whole HTTP answer", "unreachable") from None
+            if not has_moved and (client.unsent or takes_reply):
+                self._wait(client, server, takes_body, takes_reply)
 
-    def _return_reply(self, server: _Peer, client: _Peer, method: bytes, masking: Masking) -> None:
-        def masked(event: h11.Response | h11.EndOfMessage) -> Headers:
-            pairs = event.headers.raw_items()
-            return [
-                (key, masking.whole(value)) for key, value in pairs if masking.whole(key) == key
-            ]
+    def _wait(self, client: Peer, server: Peer, takes_body: bool, takes_reply: bool) -> None:
+        from_client = select.POLLIN * takes_body or _HUNG_UP * (not self._link.is_sent.is_set())
+        ready = wait({client: from_client, server: select.POLLIN * takes_reply}, IDLE_SECONDS)
+        if not ready:
+            raise StoppedError(f"nothing moved for {IDLE_SECONDS} seconds", "unreachable")
+        if ready.get(client.wire.fileno(), 0) & _HUNG_UP:
+            self._link.is_sent.set()
 
-        while not isinstance(event := server.receive(), h11.EndOfMessage):
-            if isinstance(event, h11.Response):
-                check_searchable(event, method)
-                reason, status = masking.whole(event.reason), event.status_code
-                client.send(h11.Response(status_code=status, reason=reason, headers=masked(event)))
-            elif isinstance(event, h11.Data):
-                if data := masking.feed(bytes(event.data)):
-                    client.send(h11.Data(data))
-            elif not isinstance(event, h11.InformationalResponse):
-                raise StoppedError("it hung up without an answer", "unreachable")
-        if data := masking.flush():
-            client.send(h11.Data(data))
-        client.send(h11.EndOfMessage(headers=masked(event)))
-
-    def _refuse(self, client: _Peer, error: StoppedError) -> None:
+    def _refuse(self, client: Peer, error: StoppedError) -> None:
         self._note(error)
         if client.http.our_state in (h11.IDLE, h11.SEND_RESPONSE):
             body = f"fumehood: {error}\n".encode()
             headers = [("Content-Length", str(len(body))), ("Connection", "close")]
             status = 502 if error.cause == "unreachable" else 403
+            client.queue(h11.Response(status_code=status, headers=headers))
             with contextlib.suppress(h11.ProtocolError):  # An answer to HEAD has no body.
-                client.send(h11.Response(status_code=status, headers=headers))
-                client.send(h11.Data(body))
-                client.send(h11.EndOfMessage())
+                client.queue(h11.Data(body), h11.EndOfMessage())
+            client.send()
+
+
+def _next_event(client: Peer) -> object:
+    while (event := client.receive()) is None and wait({client: select.POLLIN}, IDLE_SECONDS):
+        pass
+    return event
+
+
+def _close_in_good_order(client: Peer) -> None:
+    """Closing with an upload unread would reset the connection, and could lose the answer."""
+    wire, deadline = client.wire, time.monotonic() + _LINGERING_SECONDS
+    if isinstance(wire, ssl.SSLSocket):
+        with contextlib.suppress(OSError):
+            wire.unwrap()
+    wire.shutdown(socket.SHUT_WR)
+    wire.settimeout(_LINGERING_SECONDS)
+    while time.monotonic() < deadline and wire.recv(1 << 16):
+        pass

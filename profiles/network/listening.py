@@ -14,6 +14,7 @@ from fumehood.profiles.network.relay import interrupt
 MAX_CONNECTIONS = 256
 BACKLOG = 1024
 _PAUSE_SECONDS = 0.02
+_ABANDONED_SECONDS = 2
 
 
 class Link(contextlib.ExitStack):
@@ -25,6 +26,7 @@ class Link(contextlib.ExitStack):
         self._is_ended = False
         # For tallies, which must not keep the sockets alive.
         self.key = object()
+        self.active_at = time.monotonic()
         # Set when the client has nothing more to send.
         self.is_sent = threading.Event()
         self.callback(self.is_sent.set)
@@ -51,7 +53,7 @@ class Listening:
     def __init__(self) -> None:
         self._handlers: dict[socket.socket, Callable[[], bool]] = {}
         self._listeners: set[socket.socket] = set()
-        self._links: set[Link] = set()
+        self._links: dict[Link, None] = {}  # The oldest comes first.
         self._is_closing = False
         self._woken, self._waker = forks.private_sockets()
         self._thread = threading.Thread(target=self._wait, name="fumehood-network", daemon=True)
@@ -71,16 +73,21 @@ class Listening:
                 with contextlib.suppress(OSError), link:
                     serve(link, client)
             finally:
-                self._links.discard(link)
+                self._links.pop(link, None)
 
         def accept() -> bool:
+            if len(self._links) >= MAX_CONNECTIONS:
+                if (oldest := self._abandoned()) is None:
+                    return True
+                oldest.end()
+                self._links.pop(oldest, None)
             with forks.no_fork:
                 client = (link := Link()).hold(listener.accept()[0])
-            self._links.add(link)
+            self._links[link] = None
             try:
                 threading.Thread(target=run, args=(link, client), daemon=True).start()
             except RuntimeError:  # The host has no thread to spare.
-                self._links.discard(link)
+                self._links.pop(link, None)
                 link.close()
             return True
 
@@ -102,10 +109,17 @@ class Listening:
             link.is_sent.wait(max(0, deadline - time.monotonic()))
             link.end(gently=link.is_sent.is_set())
 
+    def _abandoned(self) -> Link | None:
+        """One that only a silent server may be keeping open. It gives way to a new one."""
+        long_ago = time.monotonic() - _ABANDONED_SECONDS
+        links = (link for link in list(self._links) if link.is_sent.is_set())
+        return next((link for link in links if link.active_at < long_ago), None)
+
     def _wait(self) -> None:
         last_rounds = MAX_CONNECTIONS
         while last_rounds:
-            is_full, is_last = len(self._links) >= MAX_CONNECTIONS, self._is_closing
+            is_full = len(self._links) >= MAX_CONNECTIONS and not self._abandoned()
+            is_last = self._is_closing
             watched = {
                 s.fileno(): s for s in self._handlers if not (is_full and s in self._listeners)
             }

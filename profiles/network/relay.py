@@ -17,34 +17,59 @@ def relay(near: socket.socket, far: socket.socket, on_out: Look, on_back: Look) 
         each.settimeout(None)
         each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         each.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    back = threading.Thread(target=_copy, args=(far, near, on_back), daemon=True)
-    back.start()
+    # The sockets that have failed, and those from which no more is to be read.
+    broken, ended = set[socket.socket](), set[socket.socket]()
+
+    def copy(source: socket.socket, target: socket.socket, look: Look) -> None:
+        try:
+            while piece := _receive(source, broken):
+                look(piece)
+                try:
+                    target.sendall(piece)
+                except OSError:
+                    # What it said before is still on its way back, so read on until that is done.
+                    broken.add(target)
+                    if target in ended:
+                        break
+            ended.add(source)
+            if source in broken:
+                reset(target)
+            elif target not in broken:
+                with contextlib.suppress(OSError):
+                    target.shutdown(socket.SHUT_WR)
+        except BaseException:
+            interrupt(source, target)
+            raise
+        finally:
+            look(b"")
+
+    (back := threading.Thread(target=copy, args=(far, near, on_back), daemon=True)).start()
     try:
-        _copy(near, far, on_out)
+        copy(near, far, on_out)
     finally:
         back.join()
 
 
+def reset(wire: socket.socket) -> None:
+    """Wakes its reader. Closing it then sends a reset, so a cut cannot pass for a clean end."""
+    with contextlib.suppress(OSError):
+        wire.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        socket.socket.shutdown(wire, socket.SHUT_RD)
+
+
 def interrupt(*sockets: socket.socket, resetting: bool = True) -> None:
-    """Wakes whoever waits on them. After a reset, the other end cannot take the cut for an end."""
+    """Wakes whoever reads or writes them."""
     for each in sockets:
+        if resetting:
+            reset(each)
         with contextlib.suppress(OSError):
-            if resetting:
-                each.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             # Not the method of a TLS socket, which another thread may be using.
             socket.socket.shutdown(each, socket.SHUT_RDWR)
 
 
-def _copy(source: socket.socket, target: socket.socket, look: Look) -> None:
+def _receive(source: socket.socket, broken: set[socket.socket]) -> bytes:
     try:
-        while piece := source.recv(_CHUNK):
-            look(piece)
-            target.sendall(piece)
-        target.shutdown(socket.SHUT_WR)
+        return source.recv(_CHUNK)
     except OSError:
-        interrupt(source, target, resetting=False)  # What the kernel holds still goes out.
-    except BaseException:
-        interrupt(source, target)
-        raise
-    finally:
-        look(b"")
+        broken.add(source)
+        return b""

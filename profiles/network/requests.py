@@ -3,10 +3,12 @@
 import base64
 import binascii
 from collections.abc import Sequence
+from typing import Any
 
 import h11
 
 from fumehood.profiles.network.access import Credential
+from fumehood.profiles.network.masking import Masking
 from fumehood.profiles.network.onward import StoppedError
 from fumehood.profiles.network.opening import in_target, names_only
 
@@ -35,15 +37,34 @@ def onward_request(
                 _check_use(credential, methods, is_private)
                 value = lent
                 filled += [lent[len(b"Basic ") :]] * lent.startswith(b"Basic ")
-        # We answer `Expect` ourselves, and h11 writes a chunked body anew.
+        # A server that believed the length could take the rest for a request of its own.
         is_framed_twice = key.lower() == b"content-length" and _is_chunked(request)
-        if key.lower() not in (*_DROPPED, b"expect") and not is_framed_twice:
+        if key.lower() not in _DROPPED and not is_framed_twice:
             headers.append((key, value))
     return h11.Request(method=request.method, target=request.target, headers=headers), filled
 
 
-def check_searchable(response: h11.Response, method: bytes) -> None:
-    """Raises StoppedError."""
+def masked_reply(event: object, method: bytes, masking: Masking) -> list[h11.Event]:
+    """What the child gets for one event of the server's. Raises StoppedError."""
+
+    def masked(headers: Any) -> Headers:
+        return [(k, masking.whole(v)) for k, v in headers.raw_items() if masking.whole(k) == k]
+
+    if isinstance(event, h11.Response):
+        _check_searchable(event, method)
+        reason, status = masking.whole(event.reason), event.status_code
+        return [h11.Response(status_code=status, reason=reason, headers=masked(event.headers))]
+    if isinstance(event, h11.InformationalResponse):
+        return [h11.InformationalResponse(status_code=100, headers=[])] * (event.status_code == 100)
+    if isinstance(event, h11.Data):
+        return [h11.Data(data)] if (data := masking.feed(bytes(event.data))) else []
+    if isinstance(event, h11.EndOfMessage):
+        rest: list[h11.Event] = [h11.Data(data)] if (data := masking.flush()) else []
+        return [*rest, h11.EndOfMessage(headers=masked(event.headers))]
+    raise StoppedError("it hung up without an answer", "unreachable")
+
+
+def _check_searchable(response: h11.Response, method: bytes) -> None:
     codings = [value.lower() for key, value in response.headers if key == b"content-encoding"]
     has_body = method != b"HEAD" and response.status_code not in (204, 304)
     if has_body and (set(codings) - {b"identity", b""} or response.status_code == 206):

@@ -1,6 +1,7 @@
 import sqlite3
 import subprocess
 import sys
+import threading
 from contextlib import closing
 
 import pytest
@@ -11,7 +12,7 @@ from fumehood.audit.log import AuditLog
 from fumehood.audit.reading import read_records
 from fumehood.audit.records import Record
 from fumehood.audit.text import visible
-from support import write
+from support import eventually, write
 
 CALL = {"call_id": "c", "session_id": "s", "user": "u", "tool": "t", "status": "rejected"}
 
@@ -74,3 +75,26 @@ def test_other_files_are_refused_and_left_alone(tmp_path):
 
 def test_unsafe_characters_become_escapes():
     assert visible("中\n\x1b\x7f\x9b\u202e\udcff") == r"中\n\u001b\u007f\u009b\u202e\udcff"
+
+
+def test_only_an_intent_that_can_act_waits_for_the_disk(supervisor, monkeypatch):
+    by_thread = []
+    monkeypatch.setattr(
+        "fumehood.audit.syncing._sync", lambda _: by_thread.append(threading.current_thread())
+    )
+    hood = supervisor()
+    hood.call("calc", {"expression": "1"})
+    eventually(lambda: by_thread)
+    if hood.enforcement.level == "kernel":
+        assert threading.current_thread() not in by_thread
+    hood.call("create_note", {"filename": "a.md", "content": ""})
+    assert threading.current_thread() in by_thread
+
+
+def test_nothing_runs_if_its_intent_cannot_reach_the_disk(hood, workspace, monkeypatch):
+    def fail(_):
+        raise OSError(5, "Input/output error")
+
+    monkeypatch.setattr("fumehood.audit.syncing._sync", fail)
+    assert hood.call("create_note", {"filename": "a.md", "content": ""}).status == "sandbox_error"
+    assert not (workspace / "a.md").exists()

@@ -5,11 +5,12 @@ import json
 import socket
 import sys
 import tarfile
+import threading
 import zipfile
 from pathlib import Path
 
 import pytest
-from servers import Echo, Tunnel
+from servers import Echo, Silent, Tunnel
 
 from fumehood import ConfigurationError, tool
 from support import (
@@ -140,6 +141,20 @@ print(sum(each.recv(3) == b"hi " for each in held))"""
     assert (output(result), len(result.connections)) == ("200\n", 200)
 
 
+def test_a_reset_does_not_become_a_clean_end(allowing, web):
+    assert sh(allowing(f"api.test:{web.port}"), f"curl -s api.test:{web.port}/cut").exit_code == 56
+
+
+def test_abandoned_connections_give_way(allowing, serve, web, monkeypatch):
+    monkeypatch.setattr("fumehood.profiles.network.listening.MAX_CONNECTIONS", 3)
+    silent = serve(Silent, release=threading.Event())
+    hood = allowing(f"api.test:{silent.port}", f"api.test:{web.port}")
+    output(line(hood, f"for n in 1 2 3; do true < /dev/tcp/api.test/{silent.port}; done"))
+    eventually(lambda: silent.connections == 3)
+    assert output(line(hood, f"curl -s api.test:{web.port}", timeout=30)) == "hello"
+    silent.release.set()
+
+
 def test_a_declared_tool_gets_only_its_own_list(allowing, serve):
     first, second = serve(), serve()
     command = {"command": ["curl", "-s", f"api.test:{first.port}", f"api.test:{second.port}"]}
@@ -201,6 +216,18 @@ def test_the_approver_is_asked_once_for_each_host(allowing, shell, web, log, ans
     ] == [True] * 2
     assert web.connections == 3 * answer
     assert [call["tool"] for call in logged_calls(log)].count("ask_network") == 2
+
+
+def test_a_job_loses_a_host_when_the_answers_are_forgotten(allowing, web, workspace):
+    hood = allowing(session={"ask_network": True}, approver=lambda _: True)
+    fetch = f"curl -s api.test:{web.port}"
+    step = f"until [ -e go$n ]; do sleep 0.01; done; {fetch}; touch done$n"
+    line(hood, f"{fetch}; for n in 1 2; do {step}; done &")
+    for number in (1, 2):
+        write(workspace / f"go{number}")
+        eventually((workspace / f"done{number}").exists)
+        hood.set_mode("auto")
+    assert web.connections == 2
 
 
 def test_with_nobody_to_ask_the_answer_is_no(allowing, web):

@@ -191,3 +191,16 @@ def test_a_credential_that_cannot_work_is_refused(supervisor, monkeypatch, value
     credentials = [{"env": "API_TOKEN", "hosts": ["api.test"]}]
     with pytest.raises(ConfigurationError, match=words):
         supervisor({"sandbox": {"network": ["api.test"], **sandbox}, "credentials": credentials})
+
+
+def test_a_server_may_answer_while_it_reads(lending, url, workspace):
+    (workspace / "in").write_bytes(data := os.urandom(20 << 20))
+    output(sh(lending(), f"curl -sS {BEARER} -T in {url}/ > out"))
+    assert (workspace / "out").read_bytes() == data
+
+
+def test_a_servers_failure_is_neither_a_success_nor_a_denial(lending, url):
+    hood = lending()
+    cut, dropped = sh(hood, f"curl -sSf {url}/cut"), sh(hood, f"curl -sSf {url}/drop")
+    assert (cut.status, cut.denials, dropped.denials) == ("failed", [], [])
+    assert ("502" in dropped.stderr, dropped.connections[0].allowed) == (True, True)

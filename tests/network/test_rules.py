@@ -238,3 +238,16 @@ def test_a_tally_stays_small_and_loses_no_byte():
         tally.count(number, Destination(f"n{number}.test", 443), True, 1, 2)
     rows = tally.traffic().connections
     assert (len(rows), sum(each.received_bytes for each in rows)) == (2001, 18_000)
+
+
+@pytest.mark.parametrize(
+    ("document", "words"),
+    [
+        ({"sandbox": {"ask_network": True}}, "it belongs under [session]"),
+        ({"sandbox": {"hosts": {"api": {"test": "127.0.0.1"}}}}, "in quotes"),
+        ({"credentials": {"env": "A"}}, "[[credentials]]"),
+    ],
+)
+def test_a_usual_mistake_in_the_file_is_named(document, words):
+    with pytest.raises(ConfigurationError, match=re.escape(words)):
+        Policy.from_dict(document)

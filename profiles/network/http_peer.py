@@ -1,0 +1,75 @@
+"""One side of an HTTP connection. It never blocks, so one thread can serve both directions."""
+
+import contextlib
+import select
+import socket
+import ssl
+from collections.abc import Callable
+
+import h11
+
+from fumehood.profiles.network.opening import LONGEST_OPENING
+
+IDLE_SECONDS = 900
+_CHUNK = 1 << 16
+_LATER = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+
+
+class Peer:
+    """A socket, and its place in HTTP. `count` gets the bytes that came, and those that went."""
+
+    def __init__(
+        self,
+        wire: socket.socket,
+        role: type[h11.CLIENT] | type[h11.SERVER],
+        count: Callable[[int, int], None] = lambda *_: None,
+    ) -> None:
+        wire.setblocking(False)
+        wire.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.wire, self.http, self._count = wire, h11.Connection(role, LONGEST_OPENING), count
+        self.unsent = memoryview(b"")
+
+    def receive(self) -> object:
+        """None if nothing has come. Raises OSError or h11.RemoteProtocolError."""
+        while (event := self.http.next_event()) is h11.NEED_DATA:
+            try:
+                piece = self.wire.recv(_CHUNK)
+            except _LATER:
+                return None
+            if not piece and self.http.their_role is h11.SERVER:
+                self.wire.getpeername()  # It fails after a reset, which TLS reports as an end.
+            self._count(len(piece), 0)
+            self.http.receive_data(piece)
+        return event
+
+    def queue(self, *events: h11.Event) -> None:
+        data = b"".join(self.http.send(event) or b"" for event in events)
+        self._count(0, len(data))
+        self.unsent = memoryview(bytes(self.unsent) + data)
+
+    def send(self) -> bool:
+        """Whether any of what was queued went out. Raises OSError."""
+        with contextlib.suppress(*_LATER):
+            if self.unsent:
+                self.unsent = self.unsent[self.wire.send(self.unsent) :]
+                return True
+        return False
+
+    def goes_on(self) -> bool:
+        """Whether it can take another request, which it is then ready for."""
+        is_done = self.http.states == {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}
+        if is_done and not self.unsent:
+            self.http.start_next_cycle()
+        return is_done and not self.unsent
+
+    def has_spoken(self) -> bool:
+        return bool(self.http.trailing_data[0] or wait({self: select.POLLIN}, 0))
+
+
+def wait(wanted: dict[Peer, int], seconds: float) -> dict[int, int]:
+    """For these events, and for room for what is unsent. Gives what happened, by descriptor."""
+    poller = select.poll()
+    for peer, events in wanted.items():
+        if events := events | select.POLLOUT * bool(peer.unsent):
+            poller.register(peer.wire, events)
+    return dict(poller.poll(seconds * 1000))
