@@ -55,7 +55,8 @@ def test_a_new_secret_is_hidden_before_the_next_call(hood, workspace, name):
     result = line(hood, f"cat {name}")
     assert (result.stdout == "dummy", "sandbox_restarted" in warned(result)) == (is_plain, False)
     assert (cell(hood, f"open('{name}').read()").status == "executed") == is_plain
-    assert (line(hood, f"mv {name.split('/')[0]} moved").status == "executed") == is_plain
+    line(hood, f"mv {name.split('/')[0]} moved")
+    assert (workspace / "moved").exists() == is_plain
     assert cell(hood, "kept").value == "1"
 
 
