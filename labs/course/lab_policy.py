@@ -26,6 +26,10 @@ def load_policy(folder: Path, name: str, variables: Collection[str]) -> Policy:
             raise ConfigurationError(
                 f"{name}: sandbox.env: {variable} is not one of the exercise's dummies ({own})"
             )
+    lists = [sandbox.network, *(tool.permissions.network for tool in document.tools)]
+    reaches_out = any(each and each != "none" for each in lists) or document.session.ask_network
+    if reaches_out or document.credentials or sandbox.publish:
+        raise ConfigurationError(f"{name}: an exercise has no network, credentials or open ports")
     if document.global_rules.audit_log:
         raise ConfigurationError(f"{name}: global_rules.audit_log: the checker keeps its own log")
     limits, defaults = limits_of(sandbox, streaming=False), Limits()
