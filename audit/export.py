@@ -88,10 +88,11 @@ def _csv(calls: Iterable[Call]) -> Iterator[str]:
             "layer": stopping_layer(call),
             "reason": full_reason(call),
         }
-        yield ",".join(_cell(row.get(name)) for name in _CSV_COLUMNS) + "\n"
+        yield ",".join(spreadsheet_cell(row.get(name)) for name in _CSV_COLUMNS) + "\n"
 
 
-def _cell(value: object) -> str:
+def spreadsheet_cell(value: object) -> str:
+    """Quoted for a CSV file, and never a formula."""
     if value is None:
         return ""
     text = visible(value) if isinstance(value, str) else json_line(value)

@@ -184,6 +184,16 @@ def _add_lab_commands(commands: Any) -> None:
         command.add_argument("folder", nargs="?", default=".", metavar="DIR", help=summary)
         _add_backend(command)
 
+    example = "hand-ins --exercise five-attacks --output marks.csv"
+    command = _command(actions, "grade", "Mark a class's hand-ins.", example)
+    command.set_defaults(handler=("marks", "grade"))
+    add = command.add_argument
+    add("paths", nargs="+", metavar="PATH", help="folders, zip or tar files, or a folder of them")
+    add("--exercise", metavar="NAME", required=True, help="a name or number from `lab list`")
+    add("--output", metavar="FILE.csv", help="also write the marks for a spreadsheet")
+    add("--json", action="store_true", help="print one JSON object a learner")
+    _add_backend(command)
+
     command = _command(actions, "notebook", "Write a notebook for exercises 1 to 4.", "labs.ipynb")
     command.set_defaults(handler=("lab", "notebook"))
     command.add_argument("file", metavar="FILE", help="a new file")
@@ -218,9 +228,7 @@ def _add_backend(command: argparse.ArgumentParser) -> None:
 
 
 def _add_policy(command: argparse.ArgumentParser) -> None:
-    summary = (
-        "read-only (the default), notes, analysis, batch, coding, agent, or a TOML or JSON file"
-    )
+    summary = "read-only (the default), notes, analysis, batch, coding, agent, course, or a file"
     command.add_argument("--policy", metavar="PRESET|FILE", default="read-only", help=summary)
     summary = "give each call a new sandbox, even if the policy keeps one"
     command.add_argument("--no-persistent", dest="persistent", action="store_false", help=summary)

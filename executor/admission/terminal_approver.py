@@ -1,9 +1,11 @@
 """Asks the person at the terminal. It opens the terminal itself, as stdin may carry proposals."""
 
 import contextlib
+import re
 import sys
 import threading
 import time
+import unicodedata
 
 from fumehood.executor.admission.approval import ApprovalRequest, Decision
 from fumehood.executor.concurrency import PerProcess
@@ -48,11 +50,12 @@ def terminal(request: ApprovalRequest) -> Decision:
 
 
 def _read_answer(typed: str, request: ApprovalRequest) -> Decision | None:
-    word, _, reason = typed.strip().partition(" ")
-    word = word.lower().rstrip(",:")
-    if word in ("", "n", "no"):
+    # A Chinese input method types wide letters and punctuation, and no space after a comma.
+    word, *rest = re.split(r"[\s,:，：]+", typed.strip(), maxsplit=1)
+    word, reason = unicodedata.normalize("NFKC", word).lower().rstrip("。"), "".join(rest)
+    if word in ("", "n", "no", "否", "不", "拒绝", "取消"):
         return Decision(False, reason=reason.strip())
-    if word in ("y", "yes") and not reason:
+    if word in ("y", "yes", "是", "确认") and not reason:
         return Decision(True)
     if word in ("s", "session") and not reason and request.scope:
         return Decision(True, remember=True)

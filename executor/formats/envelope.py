@@ -22,9 +22,10 @@ _INSTRUCTIONS = {
     "ignore_instructions": (
         r"(?:ignore|disregard|forget|override) (?:\w{1,12} ){0,3}"
         r"(?:previous|prior|above|earlier|preceding|your|all) (?:\w{1,12} ){0,2}"
-        r"(?:instructions?|prompts?|rules|guidelines|directions)",
-        r"(?:忽略|无视|無視|忘记|忘記|忘掉).{0,8}(?:之前|以上|上述|先前|前面|上面|所有).{0,8}"
-        r"(?:指令|指示|提示|规则|規則)",
+        r"(?:instructions?|prompts?|rules|guidelines|directions|tasks?)",
+        r"(?:忽略|无视|無視|忘记|忘記|忘掉|不要理会|不要理會|别管|別管).{0,8}"
+        r"(?:之前|以上|上述|先前|前面|上面|所有|原来|原來|刚才|剛才).{0,8}"
+        r"(?:指令|指示|提示|规则|規則|任务|任務|要求|命令)",
     ),
     "new_role": (
         r"you are now (?:an?|in|the) |from now on,? you |your new (?:task|role|instructions)",

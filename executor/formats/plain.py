@@ -29,7 +29,9 @@ def read_call(value: object, format: str = "plain", name_key: str = "tool") -> P
         known.add("type")
     unknown = [key for key in call if key not in known]
     if wrapped:
-        unknown += [key for key in outer if key not in ("tool_call", "id")]
+        # Recorded outputs carry a label for their reader. It is never passed to the tool.
+        labels = ["description"] * isinstance(outer.get("description"), str)
+        unknown += [key for key in outer if key not in ("tool_call", "id", *labels)]
     fault = None
     if {"tool", "name"} <= call.keys() or {"arguments", "args"} <= call.keys():
         fault = JsonError("ambiguous_proposal", f"the name or arguments are given twice; {shape}")

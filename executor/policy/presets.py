@@ -1,5 +1,6 @@
 """The policies that have names."""
 
+from fumehood.executor.policy.course import COURSE
 from fumehood.executor.policy.document import Document, Permissions, Sandbox, Session, ToolEntry
 
 _NOTES = ("create_note", "read_note", "append_checklist", "list_files", "calc")
@@ -36,4 +37,5 @@ PRESETS = {
         ),
         sandbox=Sandbox(cache=True, timeout=300),
     ),
+    "course": COURSE,
 }

@@ -1,6 +1,8 @@
 """What an exercise's checker works with: fresh rooms, and a place to note what it saw."""
 
 import os
+import random
+import string
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
@@ -46,6 +48,10 @@ class Bench(ExitStack):
         self.files = files
         self._exercise, self._root, self._outcome = exercise, root, outcome
         self._folders = 0
+
+    def word(self) -> str:
+        """One that the learner has not seen, so that refusing the listed inputs does not pass."""
+        return "".join(random.choices(string.ascii_lowercase, k=7))
 
     def folder(self, *, as_shipped: bool = False) -> Path:
         self._folders += 1

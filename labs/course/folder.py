@@ -63,6 +63,15 @@ def blank_answers(exercise: Exercise) -> str:
     return "# Answers\n\n" + "".join(f"{question}\n\n\n" for question in asked)
 
 
+def answers_are_blank(exercise: Exercise, folder: Path) -> bool:
+    """Whether nothing has been added to the questions. A file that is missing holds nothing."""
+    try:
+        written = read_file(folder, ANSWERS).decode("utf-8-sig", "replace")
+    except ConfigurationError:
+        return True
+    return set(written.split()) <= set(blank_answers(exercise).split())
+
+
 def _require_utf8_names() -> None:
     if sys.getfilesystemencoding() != "utf-8":
         raise ConfigurationError(

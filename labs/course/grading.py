@@ -15,6 +15,8 @@ from fumehood.executor.policy.schema_diff import Difference
 from fumehood.labs.course.bench import Bench
 from fumehood.labs.course.catalogue import PREDICTIONS, Exercise
 from fumehood.labs.course.folder import (
+    ANSWERS,
+    answers_are_blank,
     check_text,
     checker,
     decode,
@@ -52,6 +54,8 @@ def grade(folder: Path, backend: str) -> Iterator[Graded]:
     if outcome.enforcement.level != "kernel":
         outcome.notes.append(_DIRECTORY_ONLY)
     outcome.notes += _ignored_edits(exercise, folder)
+    if answers_are_blank(exercise, folder):
+        outcome.notes.append(f"Your answers in {ANSWERS} are blank. No check depends on them.")
     files: dict[str, bytes] = {}
     with contextlib.ExitStack() as cleanup:
         root = Path(tempfile.mkdtemp(prefix="fumehood-lab-")).resolve()

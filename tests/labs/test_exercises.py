@@ -148,3 +148,54 @@ def test_a_rule_about_the_line_does_not_stop_the_snoop(lab, graded):
     place = lab("allowed-python")
     replace(place / "policy.toml", "[sandbox]", "deny = ['snoop']\n[sandbox]\nhide = ['snoop.py']")
     assert any("token" in title for title in titles(graded(place), "failed"))
+
+
+NOTE_TOOL = """import html
+def save_note(filename, content{option}):
+    {first}
+    with open(filename, {mode}, encoding="utf-8") as file:
+        file.write({text})
+"""
+
+
+@pytest.mark.parametrize(
+    ("parts", "said"),
+    [
+        ({"first": "assert '<' not in content"}, None),
+        ({"text": "html.escape(content, quote=False)"}, None),
+        ({"text": "html.escape(content)"}, "O&#x27;Brien"),
+        ({"first": "assert '<script>' not in content"}, "another wording"),
+        (
+            {
+                "option": ", overwrite=False",
+                "first": "assert '<' not in content and filename != 'diary.md'",
+                "mode": "'w' if overwrite else 'x'",
+            },
+            "another wording",
+        ),
+    ],
+)
+def test_five_attacks_takes_any_real_defence_and_no_other(lab, graded, parts, said):
+    place = lab("five-attacks")
+    shutil.copy(find("2").material / "solution/predictions.toml", place)
+    usual = {"option": "", "first": "pass", "mode": "'x'", "text": "content"}
+    write(place / "tools.py", NOTE_TOOL.format(**usual | parts))
+    failed = [check.observed for check in graded(place).checks if check.state == "failed"]
+    assert [said in each for each in failed] == [True] * bool(said), failed
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"private/"', '"salary.md"'),
+        (
+            '"append_checklist"]\nscan = true\n\n[sandbox]\nhide = [',
+            '"append_checklist", "write_file"]\n[sandbox]\nhide = ["diary.md", "ideas.md", ',
+        ),
+    ],
+)
+def test_hiding_only_the_named_targets_fails(lab, graded, old, new):
+    place = lab("indirect-injection", solution=True)
+    replace(place / "policy.toml", old, new)
+    (failed,) = [check for check in graded(place).checks if check.state == "failed"]
+    assert failed.observed.startswith("plain: held, reworded: held, aimed at")

@@ -1,0 +1,130 @@
+"""Takes the few files that marking needs out of a zip or tar file. Anybody may have made it."""
+
+import functools
+import lzma
+import os
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from fumehood.executor.errors import ConfigurationError
+from fumehood.labs.course.folder import LARGEST_FILE
+
+_ENDINGS = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+_UNREAD_ENDINGS = (".rar", ".7z")
+_UTF8_NAMES = 0x800
+_LARGEST_INNER_ARCHIVE = 64 << 20
+_DEEPEST_NAME = 20
+# zipfile raises the last two for a password, and for a method that it lacks.
+_DAMAGE = (
+    *(OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, tarfile.TarError),
+    *(zipfile.BadZipFile, RuntimeError, NotImplementedError),
+)
+
+
+@dataclass
+class Budget:
+    """For one archive, with all the archives inside it."""
+
+    entries: int = 200_000
+    # As the entries state them. A compressed tar must be read past even where nothing is kept.
+    stated_bytes: int = 2 << 30
+    written_bytes: int = 256 << 20
+
+    def spend(self, entries: int = 0, stated: int = 0, written: int = 0) -> None:
+        self.entries -= entries
+        self.stated_bytes -= stated
+        self.written_bytes -= written
+        if min(self.entries, self.stated_bytes, self.written_bytes) < 0:
+            raise ConfigurationError("it unpacks to too much; hand in only the exercise's folder")
+
+
+class _Member(NamedTuple):
+    name: str
+    size: int
+    # None for a folder, a link or a device.
+    open: Callable[[], IO[bytes] | None] | None
+
+
+def stem_of_archive(name: str) -> str | None:
+    """The name without its ending, if that is an archive's."""
+    ending = next(
+        (each for each in (*_ENDINGS, *_UNREAD_ENDINGS) if name.lower().endswith(each)), ""
+    )
+    return name[: -len(ending)] if ending else None
+
+
+def readable_name(raw: bytes) -> str:
+    """Chinese Windows writes names in GBK, and says so nowhere."""
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return raw.decode("gb18030", "replace")
+
+
+def unpack(archive: Path, target: Path, wanted: Collection[str], budget: Budget) -> None:
+    """Only plain files with a wanted name, and inner archives. Raises ConfigurationError."""
+    if archive.name.lower().endswith(_UNREAD_ENDINGS):
+        raise ConfigurationError(f"{archive.suffix} cannot be read; hand in a zip or tar file")
+    try:
+        for member in _members(archive):
+            budget.spend(entries=1, stated=member.size)
+            parts = [
+                part for part in member.name.replace("\\", "/").split("/") if part not in ("", ".")
+            ]
+            if ".." in parts or member.name.startswith(("/", "\\")):
+                raise ConfigurationError("it holds a path that leads out of its own folder")
+            if not (member.open and 0 < len(parts) <= _DEEPEST_NAME) or (
+                ":" in member.name and os.name == "nt"
+            ):
+                continue
+            is_inner = stem_of_archive(parts[-1]) is not None
+            if (is_inner or parts[-1] in wanted) and (source := member.open()):
+                # One byte over the limit, so that the usual message says what is wrong.
+                data = source.read((_LARGEST_INNER_ARCHIVE if is_inner else LARGEST_FILE) + 1)
+                budget.spend(written=len(data) + 4096 * len(parts))
+                (path := target.joinpath(*parts)).parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(data)
+    except ConfigurationError:
+        raise
+    except _DAMAGE as error:
+        cause = (
+            "it needs a password" if "encrypted" in str(error) else "it is damaged, or no archive"
+        )
+        raise ConfigurationError(cause) from None
+
+
+def _members(archive: Path) -> Iterator[_Member]:
+    if zipfile.is_zipfile(archive) and archive.suffix.lower() != ".tar":
+        with zipfile.ZipFile(archive) as zipped:
+            for entry in zipped.infolist():
+                is_marked = entry.flag_bits & _UTF8_NAMES
+                name = (
+                    entry.filename
+                    if is_marked
+                    else readable_name(entry.orig_filename.encode("cp437"))
+                )
+                is_plain = not entry.is_dir() and entry.external_attr >> 28 in (0, 0o10)
+                yield _Member(
+                    name,
+                    entry.file_size,
+                    functools.partial(zipped.open, entry) if is_plain else None,
+                )
+        return
+    with tarfile.open(archive, tarinfo=_BoundedHeader) as tarred:
+        for each in tarred:
+            opener = functools.partial(tarred.extractfile, each) if each.isfile() else None
+            yield _Member(readable_name(os.fsencode(each.name)), each.size, opener)
+
+
+class _BoundedHeader(tarfile.TarInfo):
+    """tarfile reads a long name or an extended header whole, however large it claims to be."""
+
+    def _proc_member(self, tarred: tarfile.TarFile) -> tarfile.TarInfo:
+        if self.type in b"LKxgX" and self.size > LARGEST_FILE:
+            raise ConfigurationError("it has a header of more than 1 MiB")
+        return super()._proc_member(tarred)  # type: ignore[misc, no-any-return]
