@@ -13,8 +13,6 @@ import threading
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
-from fumehood.profiles.network.authority import Authority
-
 
 class Server(socketserver.ThreadingTCPServer):
     daemon_threads, request_queue_size = True, 512
@@ -158,6 +156,8 @@ class Web(BaseHTTPRequestHandler):
 
 def secured(name, folder):
     """A context that serves this name, and a file with the authority that vouches for it."""
+    from fumehood.profiles.network.authority import Authority  # It needs an extra.
+
     authority, file = Authority(), folder / f"{os.urandom(4).hex()}.pem"
     file.write_text(authority.certificate)
     context: ssl.SSLContext = authority.context_for(name)
