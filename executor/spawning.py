@@ -7,15 +7,21 @@ from collections.abc import Callable
 from typing import Any, BinaryIO, Self
 
 from fumehood.executor.result import Result
+from fumehood.profiles import forks
 from fumehood.profiles.job import Enforcement
 from fumehood.profiles.process import Process
 
 Started = Callable[[Process], None]
 
 
-class _Reader(io.BufferedReader):
-    """It closes without a warning, as the host did not open it."""
+class _Pipe(io.FileIO):
+    """These files close without a warning, as the host did not open them."""
 
+    def __del__(self) -> None:
+        self.close()
+
+
+class _Reader(io.BufferedReader):
     def __del__(self) -> None:
         self.close()
 
@@ -64,9 +70,9 @@ class Spawned:
         if isinstance(self._ending, BaseException):
             raise self._ending
         process = self._process
-        self.stdin: BinaryIO = _Writer((process and process.stdin) or io.FileIO(os.devnull, "w"))
-        self.stdout: BinaryIO = _Reader((process and process.stdout) or io.FileIO(os.devnull))
-        self.stderr: BinaryIO = _Reader((process and process.stderr) or io.FileIO(os.devnull))
+        self.stdin: BinaryIO = _Writer(_taken(process.stdin if process else None, "w"))
+        self.stdout: BinaryIO = _Reader(_taken(process.stdout if process else None, "r"))
+        self.stderr: BinaryIO = _Reader(_taken(process.stderr if process else None, "r"))
 
     def __enter__(self) -> Self:
         return self
@@ -93,3 +99,8 @@ class Spawned:
         if not isinstance(self._ending, Result):
             raise self._ending or AssertionError
         return self._ending
+
+
+def _taken(end: io.FileIO | None, mode: str) -> io.FileIO:
+    with forks.no_fork, end or io.FileIO(os.devnull, mode) as given:
+        return forks.private(_Pipe(os.dup(given.fileno()), mode))

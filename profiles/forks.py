@@ -11,22 +11,23 @@ import socket
 import sys
 import threading
 import weakref
+from typing import TypeVar
 
+_File = TypeVar("_File", io.FileIO, socket.socket)
 # Held to make or close such a descriptor, and around `Popen`, which has a pipe of its own.
 no_fork = threading.RLock()
 _private: weakref.WeakSet[io.FileIO | socket.socket] = weakref.WeakSet()
 
 
-def private(made: socket.socket) -> socket.socket:
-    """Takes a socket that was made under `no_fork`."""
+def private(made: _File) -> _File:
+    """Takes a socket or a file that was made under `no_fork`."""
     _private.add(made)
     return made
 
 
 def private_file(descriptor: int, mode: str) -> io.FileIO:
     """Takes over a descriptor that was made under `no_fork`."""
-    _private.add(file := io.FileIO(descriptor, mode))
-    return file
+    return private(io.FileIO(descriptor, mode))
 
 
 def private_pipe() -> tuple[io.FileIO, io.FileIO]:
