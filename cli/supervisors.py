@@ -41,18 +41,27 @@ def open_supervisor(
 
 
 def policy_for(options: argparse.Namespace) -> Policy:
-    """With the session's features that the flags turn off. `exec` makes no call that could last."""
+    """With the session's features that the flags turn off."""
     policy = Policy.load(options.policy)
-    session, sandbox = policy._document.session, policy._document.sandbox
-    may_last = options.persistent and options.command not in ("exec", "profile")
-    effects = session.effects and getattr(options, "effects", True)
+    session = policy._document.session
     session = dataclasses.replace(
-        session, effects=effects, persistent=session.persistent and may_last
+        session,
+        effects=session.effects and getattr(options, "effects", True),
+        persistent=session.persistent and options.persistent,
     )
-    if options.command in ("exec", "profile", "check"):  # The agent itself may be using the ports.
-        sandbox = dataclasses.replace(sandbox, publish=())
-    document = dataclasses.replace(policy._document, session=session, sandbox=sandbox)
-    return dataclasses.replace(policy, _document=document)
+    policy = _with(policy, session=session)
+    return for_single_calls(policy) if options.command in ("exec", "profile", "check") else policy
+
+
+def for_single_calls(policy: Policy) -> Policy:
+    """Without what lasts. It then loads anywhere, and leaves its ports to a running agent."""
+    document = policy._document
+    session = dataclasses.replace(document.session, persistent=False)
+    return _with(policy, session=session, sandbox=dataclasses.replace(document.sandbox, publish=()))
+
+
+def _with(policy: Policy, **tables: Any) -> Policy:
+    return dataclasses.replace(policy, _document=dataclasses.replace(policy._document, **tables))
 
 
 def terminal_approver(options: argparse.Namespace) -> Literal["terminal"] | None:
@@ -89,5 +98,4 @@ def _with_overrides(policy: Policy, flags: Sandbox) -> Policy:
     base, flags = policy._document.sandbox, anchored(flags, os.getcwd())
     changes = {name: getattr(base, name) + getattr(flags, name) for name in LISTS}
     changes |= {name: value for name in LIMITS if (value := getattr(flags, name)) is not None}
-    document = dataclasses.replace(policy._document, sandbox=dataclasses.replace(base, **changes))
-    return dataclasses.replace(policy, _document=document)
+    return _with(policy, sandbox=dataclasses.replace(base, **changes))

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from fumehood.cli.supervisors import for_single_calls
 from fumehood.executor import ConfigurationError, Policy, Proposal, Result, Supervisor
 
 
@@ -48,7 +49,9 @@ def verdict_changes(
             workspace = stack.enter_context(tempfile.TemporaryDirectory(prefix="fumehood-"))
         # A supervisor warns of what running tools could do, and none will run.
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            old, new = (stack.enter_context(Supervisor(workspace, policy=each)) for each in (a, b))
+            old, new = (
+                stack.enter_context(Supervisor(workspace, for_single_calls(p))) for p in (a, b)
+            )
         for_old, for_new = itertools.tee(proposals)
         return _tally(zip(old._preview(for_old), new._preview(for_new), strict=True))
 

@@ -212,6 +212,10 @@ class _Judge:
         # Git writes all over its folder, so a part of that would leave it half done.
         folders = (each for each in profile.read if within(path, each))
         path = next((each for each in folders if os.path.isdir(f"{each}/objects")), path)
+        # An environment's Python cannot start without the library that lies beside it.
+        python = re.fullmatch(r"(/.+)/bin/python[\d.]*", path) if operation == "read" else None
+        if python and os.path.isdir(f"{python[1]}/lib") and python[1] != os.path.expanduser("~"):
+            path = python[1]
         while not os.path.exists(path):
             path = os.path.dirname(path)
         return f"--{operation} {shlex.quote(path)}" if path != os.sep else None

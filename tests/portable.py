@@ -38,6 +38,7 @@ _FILES = {
 # In those files, these expect bubblewrap's messages or Linux's /proc.
 _NEED_LINUX = {
     "test_bland_secret_reaches_neither_child_nor_saved_state",
+    "test_an_unseen_python_is_granted_with_its_library",
     "test_exit_statuses",
     "test_observing_weakens_nothing",
     "test_policys_function_is_imported_only_in_a_child_and_is_protected",

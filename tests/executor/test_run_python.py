@@ -73,6 +73,13 @@ def test_an_environment_needs_nothing_installed(hood, workspace):
     assert cell(hood, code).value == "(True, None)"
 
 
+def test_an_unseen_python_is_granted_with_its_library(supervisor, workspace, tmp_path):
+    write(tmp_path / "python/lib/os.py")
+    (workspace / ".venv/bin").mkdir(parents=True)
+    (workspace / ".venv/bin/python").symlink_to(write(tmp_path / "python/bin/python3.9", "", 0o755))
+    assert cell(supervisor("agent"), "1").denials[0].remedy == f"--read {tmp_path}/python"
+
+
 def test_figures_come_back_as_pictures(hood):
     code = """import matplotlib.pyplot as plt
 plt.plot([1, 2]); plt.show(); plt.clf(); plt.show()

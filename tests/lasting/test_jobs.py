@@ -64,6 +64,12 @@ def test_later_output_is_bounded_and_belongs_to_no_later_call(hood):
     assert "dropped" in output(line(hood, f"head -1 {job.output}"))
 
 
+def test_only_the_latest_finished_logs_are_kept(hood):
+    for _ in range(25):
+        assert line(hood, "sleep 60 >/dev/null 2>&1 & exec >&- 2>&-; sleep 0.02").jobs
+    eventually(lambda: output(line(hood, "ls ~/.jobs | wc -l")) == "20\n")
+
+
 def test_a_log_is_not_written_through_a_link(hood, workspace):
     result = line(hood, "ln -s $PWD ~/.jobs; (sleep 0.1; echo a; touch /tmp/done) &")
     assert result.jobs

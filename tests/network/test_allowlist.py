@@ -292,7 +292,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def test_a_published_port_leads_to_the_agents_server(allowing):
+def test_a_published_port_leads_to_the_agents_server(allowing, tmp_path, workspace):
     port, unpublished = free_port(), free_port()
     hood = allowing(sandbox={"publish": [port]})
     for each in (port, unpublished):
@@ -304,6 +304,13 @@ def test_a_published_port_leads_to_the_agents_server(allowing):
         assert client.recv(10) == b"page"
     with pytest.raises(ConfigurationError, match=f"port {port} cannot be opened"):
         allowing(sandbox={"publish": [port]})
+    file = write(tmp_path / "a.toml", f'extends = "agent"\nsandbox.publish = [{port}]')
+    proposal = '{"tool": "run_python", "arguments": {"code": "1"}}'
+    for words in (
+        ("check", "--policy", file, "-"),
+        ("policy", "diff", file, file, "--proposals", "-"),
+    ):
+        assert cli(*words, input=proposal, cwd=workspace).returncode == 0
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", unpublished))
     hood.close()

@@ -74,6 +74,7 @@ class JobLog:
     def __init__(self, home: Home, name: str, largest: int, pipes: list[int]) -> None:
         self._home, self._name, self._largest, self._pipes = home, name, largest, set(pipes)
         self._file, self._size = home.create(name), 0
+        self._close_if_done()  # A job may write elsewhere from its start.
 
     def copy_from(self, pipe: int) -> bool:
         """False at the pipe's end, and the pipe is then closed."""
@@ -83,10 +84,13 @@ class JobLog:
             return True
         os.close(pipe)
         self._pipes.remove(pipe)
+        self._close_if_done()
+        return False
+
+    def _close_if_done(self) -> None:
         if not self._pipes and self._file is not None:
             os.close(self._file)
             self._home.retire_log(self._name)
-        return False
 
     def _append(self, chunk: bytes) -> None:
         if self._file is None:
