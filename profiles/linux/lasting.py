@@ -255,7 +255,8 @@ class _Call(PosixProcess):
             self._limits.memory,
             is_timed=lambda pid: tags.has_tag(pid, range(tag, tag + 1)),
         )
-        if self._cpu_at_start is None and has_started:
+        # A failed sample is empty, and would charge this call with the resident's whole past.
+        if self._cpu_at_start is None and has_started and sample.tasks:
             self._cpu_at_start = sample.cpu_seconds if self._job.resident else 0
         used = 0 if self._cpu_at_start is None else sample.cpu_seconds - self._cpu_at_start
         return sample._replace(cpu_seconds=used)

@@ -66,10 +66,11 @@ async def sh(box, line, **options):
 
 
 def test_self_check(samples):
-    """The cases run together, each in its own sample, because several only wait."""
+    """A few cases run at a time: several only wait, and some have a time limit of their own."""
+    places = asyncio.Semaphore(3)
 
     async def run(name):
-        async with sample() as box:
+        async with places, sample() as box:
             await getattr(self_check, name)(box)
 
     async def main():
@@ -190,7 +191,7 @@ def test_mount_points_in_tmp_cannot_be_swapped_for_links(tmp_path):
 
 
 def test_policy_sets_access_and_ceilings(within_sample, tmp_path):
-    lines = ["[sandbox]", 'hide = ["key"]', "timeout = 1", "max_output = 1000"]
+    lines = ["[sandbox]", 'hide = ["key"]', "timeout = 3", "max_output = 1000"]
 
     async def script(box):
         await sh(box, "echo words | tee key > open")

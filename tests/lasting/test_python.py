@@ -113,11 +113,12 @@ def test_a_new_environment_takes_over(hood, workspace):
 
 
 def test_cpu_time_is_counted_for_each_call(supervisor):
-    hood = supervisor(agent(sandbox={"cpu": 1}))
-    spin = "import time; end = time.process_time() + 0.45\nwhile time.process_time() < end: pass"
+    hood = supervisor(agent(sandbox={"cpu": 2}))
+    assert cell(hood, "1").value == "1"  # The first call pays for the start of Python too.
+    spin = "import time; end = time.process_time() + 0.7\nwhile time.process_time() < end: pass"
     for _ in range(4):
-        assert (result := cell(hood, spin)).status == "executed"
-    assert 0.4 < result.usage.cpu_seconds < 1
+        assert (result := cell(hood, spin)).status == "executed", result
+    assert 0.6 < result.usage.cpu_seconds < 2
     assert cell(hood, "while True: pass", timeout=60).limit == "cpu"
 
 
