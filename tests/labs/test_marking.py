@@ -22,7 +22,7 @@ class GbkName(zipfile.ZipInfo):
     """As Chinese Windows writes it."""
 
     def _encodeFilenameFlags(self):
-        return self.filename.encode("gbk"), self.flag_bits
+        return self.filename.encode("gbk"), self.flag_bits & ~0x800  # Not marked as UTF-8.
 
 
 def zipped(path, source, prefix, kind=zipfile.ZipInfo):
