@@ -88,9 +88,8 @@ class Lasting:
     def run(self, call: Call, job: Job, profile: Profile, plan: Callable[[], Profile]) -> Outcome:
         """Raises SandboxError."""
         carried_job, carried_profile = carrying.with_state(call, job, profile)
-        for _ in range(
-            2
-        ):  # The sandbox may end just as the call is sent, and nothing has run then.
+        # The sandbox may end just as the call is sent, and nothing has run then.
+        for _ in range(2):
             with (
                 contextlib.suppress(SandboxEndedError),
                 self._entered(call, job, profile, plan) as entry,
@@ -235,9 +234,8 @@ class Lasting:
             return False  # As in a sandbox for one call, which may use the files that it makes.
         profile = entry.plan()
         with self._lock:
-            if (
-                entry.running
-            ):  # Protection waits for the call's end, or `git init` could not finish.
+            # Protection waits for the call's end, or `git init` could not finish.
+            if entry.running:
                 hiding = {"hidden": profile.hidden, "pinned_links": profile.pinned_links}
                 profile = replace(entry.running[-1], **hiding)  # type: ignore[arg-type]
             entry.sandbox.guard(profile)
