@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 
 import anyio
 from anyio.from_thread import start_blocking_portal
@@ -12,12 +12,18 @@ from fumehood import Supervisor
 from fumehood.adapters.mcp_calls import McpCalls
 from fumehood.adapters.mcp_server import build_server
 
+_WAKE_SECONDS = 0.2
+
 
 def serve(hood: Supervisor) -> None:
     """Until the client leaves. The supervisor's approver must be `mcp_client`."""
     # The loop gets a thread, so that a signal's exception lands here and cancels it in good order.
     with start_blocking_portal() as portal:
-        portal.call(_serve, hood)
+        serving = portal.start_task_soon(_serve, hood)
+        # Another thread can take the signal, and Python then handles it only when this one wakes.
+        while not wait([serving], _WAKE_SECONDS).done:
+            pass
+        serving.result()
 
 
 async def _serve(hood: Supervisor) -> None:

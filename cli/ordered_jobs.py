@@ -1,10 +1,13 @@
 """`run --jobs`: calls side by side, with their results in the order of the input."""
 
+import contextlib
 import queue
 import threading
 from collections.abc import Callable, Generator, Iterable
 from typing import TypeVar
 
+# Another thread can take a signal, and Python then handles it only when the main one wakes.
+_WAKE_SECONDS = 0.2
 _Item = TypeVar("_Item")
 _Answer = TypeVar("_Answer")
 
@@ -16,7 +19,7 @@ def in_order(
     if jobs == 1:
         yield from map(work, items)
         return
-    from concurrent.futures import Future, ThreadPoolExecutor
+    from concurrent.futures import Future, ThreadPoolExecutor, wait
 
     pending: queue.Queue[Future[_Answer] | BaseException | None] = queue.Queue(2 * jobs)
 
@@ -32,10 +35,18 @@ def in_order(
     pool = ThreadPoolExecutor(jobs, "fumehood-job")
     threading.Thread(target=feed, daemon=True).start()
     try:
-        while (answer := pending.get()) is not None:
+        while (answer := _next_of(pending)) is not None:
             if isinstance(answer, BaseException):
                 raise answer
+            while not wait([answer], _WAKE_SECONDS).done:
+                pass
             yield answer.result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
         stop()
+
+
+def _next_of(pending: queue.Queue[_Item]) -> _Item:
+    while True:
+        with contextlib.suppress(queue.Empty):
+            return pending.get(timeout=_WAKE_SECONDS)

@@ -304,8 +304,8 @@ def test_ending_the_server_kills_the_child(arguments, workspace, log, ending, st
             send("tools/call", {"name": "run_terminal", "arguments": {"cmd": LINGER}}, id=2)
             eventually(sleepers)
             (child,) = sleepers()
-            if ending.startswith("SIG"):
-                server.send_signal(getattr(signal, ending))
+            if ending.startswith("SIG"):  # By the id of a thread, which the kernel then prefers.
+                os.kill(psutil.Process(server.pid).threads()[1].id, getattr(signal, ending))
             else:
                 getattr(server, ending).close()
             if ending == "stdout":
