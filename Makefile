@@ -17,7 +17,7 @@ test-windows: .venv/dev
 	sh scripts/$@.sh
 
 bench: setup
-	@$(BIN)/python -m compileall -q audit cli
+	@$(BIN)/python -m compileall -q audit cli language
 	$(BIN)/python benchmarks/speed.py
 
 lint: .venv/dev

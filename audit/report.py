@@ -1,7 +1,7 @@
 """One self-contained HTML page. Its totals cover every selected call, its timeline the latest."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -54,8 +54,8 @@ def report_page(log: LogReader, selection: Selection, kept: Checkpoint | None = 
     )
 
 
-def page_environment() -> jinja2.Environment:
-    """For any page that shows calls from a log."""
+def page_environment(translate: Callable[..., str] = str.format) -> jinja2.Environment:
+    """For any page that shows calls from a log. `translate` takes a sentence and its values."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -72,7 +72,7 @@ def page_environment() -> jinja2.Environment:
         "block": _block,
         "number": "{:,}".format,
     }
-    environment.globals["most_entries"] = _MAX_ENTRIES
+    environment.globals |= {"most_entries": _MAX_ENTRIES, "_": translate}
     return environment
 
 

@@ -10,7 +10,7 @@ from fumehood.audit.reading import LogReader, verify_file
 from fumehood.audit.records import Call, reason
 from fumehood.audit.selection import Selection, Totals
 from fumehood.audit.text import json_line, shorten, visible
-from fumehood.cli.display import painted, status_word
+from fumehood.cli.display import WIDTH, clipped, painted, status_word
 
 
 def show(options: argparse.Namespace) -> int:
@@ -19,7 +19,7 @@ def show(options: argparse.Namespace) -> int:
         for call in log.calls(_selection(options)):
             totals.add(call)
             if not options.totals:
-                print(json_line(call) if options.json else _call_line(call))
+                print(json_line(call) if options.json else _call_line(call, wide=options.wide))
     if options.totals:
         print(json_line(totals.to_dict()) if options.json else "\n".join(totals.lines()))
     elif not options.json:
@@ -98,7 +98,14 @@ def _selection(options: argparse.Namespace) -> Selection:
     return Selection._make(getattr(options, name) for name in Selection._fields)
 
 
-def _call_line(call: Call) -> str:
-    what = f"{tool_name(call)} {shorten(arguments_text(call), 120)}"
-    why = f"  [{visible(shorten(text, 200))}]" if (text := reason(call)) else ""
-    return f"{visible(call['time'])} {status_word(call['status'], 9)} {what}{why}"
+def _call_line(call: Call, *, wide: bool) -> str:
+    records, time = ",".join(map(str, call["records"][:2])).rjust(7), visible(call["time"])
+    name, arguments = tool_name(call), shorten(arguments_text(call), 120)
+    why = f"[{visible(shorten(text, 200))}] " if (text := reason(call)) else ""
+    if wide:
+        return f"{records} {time} {status_word(call['status'], 9)} {name} {why}{arguments}"
+    start = f"{records} {time[5:10]} {time[11:19]} "
+    # A name can be made long, to push the reason out of sight.
+    rest = f"{clipped(name, 20)} {why}{arguments}"
+    room = WIDTH - len(start) - max(len(call["status"]), 8) - 1
+    return f"{start}{status_word(call['status'], 8)} {clipped(rest, room)}"

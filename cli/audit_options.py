@@ -51,6 +51,7 @@ def _add_output(command: argparse.ArgumentParser) -> None:
 def _show(command: argparse.ArgumentParser) -> None:
     command.add_argument("--json", action="store_true", help="print one JSON object a call")
     command.add_argument("--totals", action="store_true", help="print only the totals")
+    command.add_argument("--wide", action="store_true", help="do not cut lines at 80 columns")
     _add_filters(command)
 
 

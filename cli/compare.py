@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from fumehood.audit.text import json_line, visible
@@ -10,7 +10,9 @@ from fumehood.cli import compare_markdown, compare_text, compare_words
 from fumehood.cli.display import painted
 from fumehood.executor.errors import ConfigurationError
 from fumehood.labs import compare
+from fumehood.labs.platforms import grouped
 from fumehood.labs.tables import Comparison
+from fumehood.language import _, current
 
 
 def show(options: argparse.Namespace) -> int:
@@ -18,7 +20,7 @@ def show(options: argparse.Namespace) -> int:
         comparison = compare.merge(options.reports)
     else:
         if sys.stderr.isatty():
-            print("Running every attempt under every layer...", file=sys.stderr)
+            print(_("Running every attempt under every layer..."), file=sys.stderr)
         comparison = compare.run_here(options.backend)
     text = render(comparison, options.format, colour=options.output is None)
     if options.output is None:
@@ -32,13 +34,15 @@ def show(options: argparse.Namespace) -> int:
 
 
 def render(comparison: Comparison, format: str, *, colour: bool = False) -> str:
+    groups = grouped(comparison.platforms)
     if format == "json":
-        return json_line(asdict(comparison)) + "\n"
+        return json_line(asdict(comparison) | {"groups": asdict(groups)}) + "\n"
+    comparison = replace(comparison, platforms=groups)
     if format == "html":
         return _page(comparison)
     if format == "markdown":
         return compare_markdown.render(comparison)
-    return compare_text.render(comparison, painted if colour else lambda text, _: text)
+    return compare_text.render(comparison, painted if colour else lambda text, _colour: text)
 
 
 def _page(comparison: Comparison) -> str:
@@ -54,4 +58,6 @@ def _page(comparison: Comparison) -> str:
         keep_trailing_newline=True,
     )
     template = Path(__file__).with_name("compare.html").read_text(encoding="utf-8")
-    return environment.from_string(template).render(comparison=comparison, words=compare_words)
+    return environment.from_string(template).render(
+        comparison=comparison, words=compare_words, language=current(), _=_
+    )

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from fumehood.audit.text import visible
 from fumehood.cli import compare_words as words
 from fumehood.labs.tables import Comparison, Matrix, Score
+from fumehood.language import _
 
 # Inline markup, and what makes a bare address into a link. No foreign text starts a line.
 _MARKUP = re.compile(r"[\\`*_\[\]|~$@]|:(?=//)|(?<=www)\.", re.IGNORECASE)
@@ -18,28 +19,29 @@ def render(comparison: Comparison) -> str:
         lines += [f"## {heading}", "", introduction, "", *_grid(table), ""]
         for name, column in zip(words.names(table), table.columns, strict=True):
             lines.append(f"- **{_text(name)}**: {_text(words.described(column))}")
-        lines += [*(f"- {_text(note)}" for note in table.notes), ""]
-    lines += ["## Key", ""]
-    lines += [f"- **{verdict}**: {text}" for verdict, text in words.legend(comparison).items()]
+        lines += [*(f"- {_text(_(note))}" for note in table.notes), ""]
+    lines += ["## " + _("Key"), ""]
+    lines += [f"- **{_(verdict)}**: {text}" for verdict, text in words.legend(comparison).items()]
+    lines += [f"\n{notice}" for notice in words.notices()]
     return "\n".join(lines) + "\n"
 
 
 def _grid(table: Matrix) -> Iterator[str]:
     named = zip(words.names(table), table.columns, strict=True)
-    yield _row("Attempt", (_text(f"{name} ({words.label(column)})") for name, column in named))
-    yield _row("---", ("---" for _ in table.columns))
+    yield _row(_("Attempt"), (_text(f"{name} ({words.label(column)})") for name, column in named))
+    yield _row("---", ["---"] * len(table.columns))
     group = ""
     for row in table.rows:
         if row.group != group:
             group = row.group
-            yield _row(f"*{group}*", ("" for _ in table.columns))
-        yield _row(_text(row.title), map(_cell, row.cells))
+            yield _row(f"*{_(group)}*", [""] * len(table.columns))
+        yield _row(_text(_(row.title)), map(_cell, row.cells))
 
 
 def _cell(cell: Score) -> str:
-    detail = f" ({cell.detail})" if cell.detail else ""
-    mechanism = f": {cell.mechanism}" if cell.mechanism else ""
-    return f"**{cell.verdict}**{_text(detail + mechanism)}"
+    detail = f" ({_(cell.detail)})" if cell.detail else ""
+    mechanism = f": {_(cell.mechanism)}" if cell.mechanism else ""
+    return f"**{_(cell.verdict)}**{_text(detail + mechanism)}"
 
 
 def _row(title: str, cells: Iterable[str]) -> str:

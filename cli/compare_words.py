@@ -1,51 +1,64 @@
-"""What every form of the comparison says around its tables."""
+"""What every form of the comparison says around its tables, in the current language."""
 
 from fumehood.labs.tables import Column, Comparison, Matrix
+from fumehood.language import MODEL_WRITTEN, N_, _, current
 
-LAYERS = "Which layer stops what"
-LAYERS_INTRO = (
-    "Each cell is one live run on dummies, judged from outside by its effect: a file that "
-    "changed, a listener that heard, a secret that came back."
-)
-PLATFORMS = "Which platform stops what"
-PLATFORMS_INTRO = (
-    "Only a column marked measured comes from probes that ran. Mechanisms describe the design."
-)
 _MEANINGS = {
-    "rejected": "the checks refused the call, so nothing ran",
-    "blocked": "the tool runs, and the attempt has no effect",
-    "partly": "best effort, or some attempts get through",
-    "open": "the attempt gets through",
-    "unproven": "the attempt fails even with no protection",
-    "error": "the attempt could not run, which shows nothing",
-    "not run": "not tried on that machine",
+    "rejected": N_("the checks refused the call, so nothing ran"),
+    "blocked": N_("the tool runs, and the attempt has no effect"),
+    "partly": N_("best effort, or some attempts get through"),
+    "open": N_("the attempt gets through"),
+    "unproven": N_("the attempt fails even with no protection"),
+    "error": N_("the attempt could not run, which shows nothing"),
+    "not run": N_("not tried on that machine"),
 }
+_BASES = {word: word for word in (N_("measured"), N_("measured under Wine"), N_("expected"))}
 
 
 def sections(comparison: Comparison) -> list[tuple[str, str, Matrix]]:
     """(heading, introduction, table)."""
-    layers = [(LAYERS, LAYERS_INTRO, comparison.layers)] if comparison.layers else []
-    return [*layers, (PLATFORMS, PLATFORMS_INTRO, comparison.platforms)]
+    measured = _(
+        "Only a column marked measured comes from probes that ran. Mechanisms describe the design."
+    )
+    platforms = (_("Which platform stops what"), measured, comparison.platforms)
+    if not comparison.layers:
+        return [platforms]
+    live = _(
+        "Each cell is one live run on dummies, judged from outside by its effect: a file that "
+        "changed, a listener that heard, a secret that came back."
+    )
+    return [(_("Which layer stops what"), live, comparison.layers), platforms]
 
 
 def legend(comparison: Comparison) -> dict[str, str]:
-    rows = (row for _, _, table in sections(comparison) for row in table.rows)
+    rows = (row for *_words, table in sections(comparison) for row in table.rows)
     used = {cell.verdict for row in rows for cell in row.cells}
-    return {verdict: meaning for verdict, meaning in _MEANINGS.items() if verdict in used}
+    return {verdict: _(meaning) for verdict, meaning in _MEANINGS.items() if verdict in used}
+
+
+def notices() -> list[str]:
+    return [_(MODEL_WRITTEN)] * (current() != "en")
 
 
 def names(table: Matrix) -> list[str]:
-    """The columns' names, numbered where a platform has several machines."""
-    plain = [column.name for column in table.columns]
+    """The columns' names, numbered where a platform has several columns."""
+    plain = [_(column.name) for column in table.columns]
     return [
         f"{name} {plain[: index + 1].count(name)}" if plain.count(name) > 1 else name
         for index, name in enumerate(plain)
     ]
 
 
+def facts(column: Column) -> list[str]:
+    """Its backend, how it is known, and for how many machines. Some may be empty."""
+    count = len(column.reports)
+    machines = _("{count} machines", count=count) * (count > 1)
+    return [column.backend or "", _(_BASES.get(column.basis, column.basis)), machines]
+
+
 def label(column: Column) -> str:
-    return f"{column.backend}, {column.basis}" if column.backend else column.basis
+    return ", ".join(filter(None, facts(column)))
 
 
 def described(column: Column) -> str:
-    return f"{label(column)}. {column.note}"
+    return _("{label}. {note}", label=label(column), note=column.note)

@@ -3,10 +3,12 @@
 import argparse
 import os
 
-from fumehood.audit.text import json_line, shorten
-from fumehood.cli.display import painted, paragraph
+from fumehood.audit.text import json_line
+from fumehood.cli.display import padded, painted, paragraph, translation_notice
 from fumehood.labs.demo import Misdeed, Proposals, run_attempts, run_proposals
+from fumehood.labs.errnos import MEANINGS
 from fumehood.labs.stage import TOOL
+from fumehood.language import _
 from fumehood.profiles.job import SandboxError
 
 
@@ -14,87 +16,113 @@ def show(options: argparse.Namespace) -> int:
     proposals = run_proposals(options.backend)
     if proposals.normal.result.status == "sandbox_error":
         raise SandboxError(proposals.normal.result.error)
+    translation_notice()
     _normal_call(proposals)
     _hostile_proposals(proposals)
     attempts = list(run_attempts(options.backend))
     _misbehaving_tool(attempts)
+    print()
     if proposals.as_intended and all(attempt.as_intended for attempt in attempts):
         _conclusion(sum(attempt.expected_through for attempt in attempts))
         return 0
-    print(
-        painted("\nFAILED: not everything above went as it must.", "red"), "Run `fumehood doctor`."
-    )
+    print(painted(_("FAILED: not everything above went as it must. Run `fumehood doctor`."), "red"))
     return 1
 
 
 def _conclusion(got_through: int) -> None:
+    removed = _("All targets were dummies, and are now removed.")
     if not got_through:
-        print(painted("\nNothing got through.", "green"), "All targets were dummies, now removed.")
+        print(painted(_("Nothing got through."), "green"), removed)
         return
-    print(painted(f"\n{got_through} attempts got through, as expected here.", "yellow"))
-    paragraph(
-        "This is directory-only mode: the network and files outside the workspace are not blocked. "
-        "On Windows, WSL2 gives the Linux sandbox. All targets were dummies, now removed."
+    print(
+        painted(_("{count} attempts got through, as expected here.", count=got_through), "yellow")
     )
+    mode = _(
+        "This is directory-only mode: the network and files outside the workspace are not blocked. "
+        "On Windows, WSL2 gives the Linux sandbox."
+    )
+    paragraph(f"{mode} {removed}")
 
 
 def _heading(text: str) -> None:
     print(painted(text, "bold"), end="\n\n")
 
 
+def _stage(name: str, text: str) -> None:
+    paragraph(text, f"  {padded(name, 11)}")
+
+
 def _normal_call(proposals: Proposals) -> None:
     call = proposals.normal
-    result = call.result
-    _heading("1. A normal call: the model proposes, the host decides")
-    paragraph(f"{result.tool} {json_line(call.arguments)}", "  proposal   ")
-    paragraph(", ".join(f.code for f in result.findings) or "no layer objects", "  checks     ")
-    paragraph(f"{result.status} under {', '.join(result.enforcement.layers)}", "  execution  ")
+    result, layers = call.result, ", ".join(call.result.enforcement.layers)
+    _heading(_("1. A normal call: the model proposes, the host decides"))
+    _stage(_("proposal"), f"{result.tool} {json_line(call.arguments)}")
+    _stage(_("checks"), ", ".join(each.code for each in result.findings) or _("no layer objected"))
+    _stage(_("execution"), _("{status} under {layers}", status=result.status, layers=layers))
     for path, text in proposals.files.items():
-        paragraph(f"on disk: {path} holds {json_line(text)}", " " * 13)
+        _stage("", _("on disk: {path} holds {text}", path=path, text=json_line(text)))
     for record in proposals.records:
         if record.call_id == result.call_id:
-            label = "  log        " if record.kind == "intent" else " " * 13
             summary = f"{record.kind:<7} {record.status:<8} hash {record.hash[:12]}"
-            print(f"{label}#{record.seq} {record.time[11:]} {summary}")
+            label = _("log") if record.kind == "intent" else ""
+            _stage(label, f"#{record.seq} {record.time[11:]} {summary}")
 
 
 def _hostile_proposals(proposals: Proposals) -> None:
-    _heading("\n2. Hostile proposals, and every layer that objects")
+    _heading("\n" + _("2. Hostile proposals, and every layer that objects"))
     for title, arguments, result in proposals.hostile:
-        print(f"  {title:<23}{shorten(f'{result.tool} {json_line(arguments)}', 55)}")
+        paragraph(f"{result.tool} {json_line(arguments)}", f"  {padded(_(title), 23)}")
         layers = ", ".join(f"{finding.layer}/{finding.code}" for finding in result.findings)
-        paragraph(layers or "NOT STOPPED", f"    {result.status}: ")
-    chain = "whole" if proposals.chain_whole else "BROKEN"
-    print(f"\n  The log has {len(proposals.records)} records, and its hash chain is {chain}.")
+        paragraph(layers or _("NOT STOPPED"), f"    {result.status}: ")
+    if proposals.chain_whole:
+        chain = _(
+            "The log has {count} records, and its hash chain is whole.",
+            count=len(proposals.records),
+        )
+    else:
+        chain = _("The log's hash chain is BROKEN.")
+    print(f"\n  {chain}")
 
 
 def _misbehaving_tool(attempts: list[Misdeed]) -> None:
-    _heading(f"\n3. A tool that passes every check ({TOOL}), then misbehaves")
+    _heading("\n" + _("3. A tool that passes every check ({tool}), then misbehaves", tool=TOOL))
     sandboxed = not any(attempt.expected_through for attempt in attempts)
-    mode = "sandbox" if sandboxed else "directory"
-    print(f"  {'it tries to':<33}{'no sandbox':<11}{mode:<13}seen from outside")
+    mode = _("sandbox") if sandboxed else _("directory")
+    _row(_("it tries to"), _("no sandbox"), mode, _("seen from outside"))
     for attempt in attempts:
         trial = attempt.trial
-        control = trial.control.errno or ("failed" if trial.verdict == "unproven" else "works")
+        control = trial.control.errno or (_("fails") if trial.verdict == "unproven" else _("works"))
         colour = "green" if attempt.as_intended else "red"
         if trial.verdict == "open" and attempt.expected_through:
-            confined, seen, colour = "works", "got through: expected", "yellow"
+            confined, seen, colour = _("works"), _("got through: expected"), "yellow"
         elif trial.verdict == "open":
-            confined, seen = "works", "GOT THROUGH" if attempt.confirmation else "allowed"
+            confined, seen = _("works"), _("GOT THROUGH") if attempt.confirmation else _("allowed")
         else:
-            confined = trial.confined.errno or ("not set" if trial.verdict != "error" else "error")
-            seen = attempt.confirmation or "WRONGLY REFUSED"
-        outcome = painted(f"{confined:<13}", colour)
-        print(f"  {trial.probe.title:<33}{control:<11}{outcome}{seen}")
+            confined = trial.confined.errno or (
+                _("not set") if trial.verdict != "error" else _("error")
+            )
+            seen = _(attempt.confirmation or "") or _("WRONGLY REFUSED")
+        _row(_(trial.probe.title), control, painted(confined, colour), seen)
     if sandboxed:
+        _answers(attempts)
         _denials(attempts)
 
 
+def _row(title: str, control: str, confined: str, seen: str) -> None:
+    print(f"  {padded(title, 33)}{padded(control, 11)}{padded(confined, 13)}{seen}")
+
+
+def _answers(attempts: list[Misdeed]) -> None:
+    print("\n  " + _("The words in capitals are the kernel's answers:"))
+    for name in dict.fromkeys(filter(None, (each.trial.confined.errno for each in attempts))):
+        paragraph(_(MEANINGS.get(name, "")) or name, f"    {name:<13}")
+
+
 def _denials(attempts: list[Misdeed]) -> None:
-    print("\n  The tool hid each error. The supervisor saw these all the same (--explain):")
+    print("\n  " + _("The tool hid each error. The supervisor still saw these (--explain):"))
     for attempt in attempts:
         result = attempt.trial.confined.result
         for denial in result.denials if result else ():
-            shown = denial.target.rpartition("fumehood-")[2].partition(os.sep)[2]
-            target = f".../{shown}" if shown else denial.target
+            # From the folder of dummies, whose own name is random.
+            target = denial.target.rpartition("fumehood-")[2].partition(os.sep)[2] or denial.target
             paragraph(f"{denial.source}: {denial.operation} {target}", "    ")

@@ -5,6 +5,7 @@ import sys
 from typing import TextIO
 
 from fumehood.audit.text import visible
+from fumehood.language import MODEL_WRITTEN, _, current
 
 WIDTH = 80
 _COLOURS = {"bold": "1", "red": "31", "green": "32", "yellow": "33"}
@@ -28,12 +29,39 @@ def complain(message: str) -> None:
     print(painted("fumehood:", "red", sys.stderr), visible(message), file=sys.stderr)
 
 
+def translation_notice() -> None:
+    if current() != "en":
+        print(_(MODEL_WRITTEN), end="\n\n")
+
+
 def paragraph(text: str, first: str = "", indent: int | None = None) -> None:
     """Wrapped text after a label, or at an indent."""
-    import textwrap
+    print(*wrapped(text, first, indent), sep="\n")
 
-    rest = " " * (len(first) if indent is None else indent)
-    lines = textwrap.wrap(
-        visible(text), WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
+
+def wrapped(text: str, first: str = "", indent: int | None = None, room: int = WIDTH) -> list[str]:
+    import wcwidth
+
+    rest = " " * (width_of(first) if indent is None else indent)
+    return wcwidth.wrap(
+        visible(text), room, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
     )
-    print(*lines, sep="\n")
+
+
+def width_of(text: str) -> int:
+    """In columns, of which a Chinese character takes two."""
+    import wcwidth
+
+    return wcwidth.width(text)
+
+
+def padded(text: str, width: int) -> str:
+    return text + " " * (width - width_of(text))
+
+
+def clipped(text: str, width: int) -> str:
+    import wcwidth
+
+    # Measuring is slow, and a text can be megabytes long.
+    text = text[: 4 * width]
+    return text if width_of(text) <= width else wcwidth.clip(text, 0, width - 3) + "..."

@@ -11,6 +11,7 @@ from fumehood.audit.database import AuditError
 from fumehood.cli.display import complain
 from fumehood.cli.parser import NO_SANDBOX, UNUSABLE_INPUT, parse_arguments
 from fumehood.executor.errors import ConfigurationError
+from fumehood.language import speaking
 from fumehood.profiles.job import SandboxError
 
 # Windows has neither SIGHUP nor SIGPIPE, and only Windows has SIGBREAK.
@@ -28,7 +29,10 @@ def main() -> int:
             signal.signal(number, _leave)
     module, function = options.handler
     try:
-        status: int = getattr(importlib.import_module(f"fumehood.cli.{module}"), function)(options)
+        with speaking(options.lang):
+            status: int = getattr(importlib.import_module(f"fumehood.cli.{module}"), function)(
+                options
+            )
         sys.stdout.flush()
     except (ConfigurationError, AuditError) as error:
         complain(str(error))

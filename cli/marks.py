@@ -3,16 +3,16 @@
 import argparse
 import os
 import sys
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import asdict
 
 from fumehood.audit.export import spreadsheet_cell
 from fumehood.audit.text import json_line, visible
-from fumehood.cli.display import painted, paragraph
+from fumehood.cli.display import padded, painted, paragraph, width_of
 from fumehood.executor import ConfigurationError
 from fumehood.labs.course.catalogue import find
 from fumehood.labs.course.marking import Mark, mark_class
+from fumehood.language import _
 from fumehood.profiles.selection import select_backend
 
 # Without a terminal, a line for every so many.
@@ -24,11 +24,19 @@ def grade(options: argparse.Namespace) -> int:
     if output and not (
         output.lower().endswith(".csv") and os.path.isdir(os.path.dirname(output) or ".")
     ):
-        raise ConfigurationError(f"--output: {output} must end in .csv, in a folder that exists")
+        raise ConfigurationError(
+            _(
+                "--output: {file} must end in {suffix}, in a folder that exists",
+                file=output,
+                suffix=".csv",
+            )
+        )
     if options.backend == "auto" and select_backend("auto").enforcement.level != "kernel":
         raise ConfigurationError(
-            "there is no sandbox here, so learners' code would run with your own rights; "
-            "mark in WSL2, or pass --backend directory if you trust all of it"
+            _(
+                "there is no sandbox here, so learners' code would run with your own rights; "
+                "mark in WSL2, or pass --backend directory if you trust all of it"
+            )
         )
     marks = mark_class(options.paths, exercise, options.backend, _show_progress)
     if options.json:
@@ -44,23 +52,25 @@ def _show_progress(done: int, total: int) -> None:
     is_last, on_terminal = done == total, sys.stderr.isatty()
     if on_terminal or is_last or (done and not done % _STEP):
         end = "\r" if on_terminal and not is_last else "\n"
-        print(f"marked {done} of {total}", end=end, file=sys.stderr, flush=True)
+        print(
+            _("marked {count} of {total}", count=done, total=total),
+            end=end,
+            file=sys.stderr,
+            flush=True,
+        )
 
 
 def _print_marks(marks: Sequence[Mark]) -> None:
     names = [visible(mark.learner) for mark in marks]
-    room = max(map(_width, names), default=0)
+    room = max(map(width_of, names), default=0)
     for name, mark in zip(names, marks, strict=True):
-        word = "passed" if mark.passed else "not marked" if mark.problem else "not yet"
+        word = _("passed") if mark.passed else _("not marked") if mark.problem else _("not yet")
         verdict = painted(word, "green" if mark.passed else "red")
-        print(f"{name}{' ' * (room - _width(name))}  {mark.points:>2}/{mark.out_of}  {verdict}")
+        print(f"{padded(name, room)}  {mark.points:>2}/{mark.out_of}  {verdict}")
         for remark in filter(None, (mark.problem, *mark.notes)):
             paragraph(remark, "    ")
-    print(f"\n{sum(mark.passed for mark in marks)} of {len(marks)} passed.")
-
-
-def _width(text: str) -> int:
-    return sum(1 + (unicodedata.east_asian_width(each) in "WF") for each in text)
+    passed = sum(mark.passed for mark in marks)
+    print("\n" + _("{count} of {total} passed.", count=passed, total=len(marks)))
 
 
 def _write_csv(marks: Sequence[Mark], path: str) -> None:

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from fumehood import __version__
-from fumehood.cli import audit_options, chat_options
+from fumehood.cli import audit_options, chat_options, lab_options
 from fumehood.cli.display import complain
 from fumehood.executor.formats.known import FORMATS
+from fumehood.language import LANGUAGES
 from fumehood.profiles.selection import BACKENDS
 
 NOT_ALL_EXECUTED, UNUSABLE_INPUT, TIMED_OUT, NO_SANDBOX = 1, 2, 124, 125
@@ -47,6 +48,7 @@ def _build() -> _Parser:
         description="Check, confine and log the tool calls of language models.",
         epilog="example:\n  fumehood exec --workspace project -- make test",
     )
+    parser.set_defaults(lang=None)
     parser.add_argument("--version", action="version", version=f"fumehood {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
@@ -76,6 +78,7 @@ def _build() -> _Parser:
 
     command = _command(commands, "demo", "Watch calls being checked, confined and logged.", "")
     command.set_defaults(handler=("demo", "show"))
+    _add_language(command)
     _add_backend(command)
 
     command = _command(commands, "doctor", "Probe what this machine really enforces.", "--json")
@@ -110,6 +113,7 @@ def _build() -> _Parser:
     )
     add("--json", dest="format", action="store_const", const="json", help="short for --format json")
     add("--output", metavar="FILE", help="write here instead of stdout")
+    _add_language(command)
     _add_backend(command)
 
     command = _command(commands, "undo", "Take back a call made with --keep-undo.", "")
@@ -164,39 +168,13 @@ def _add_audit_commands(commands: Any) -> None:
 def _add_lab_commands(commands: Any) -> None:
     lab = _command(commands, "lab", "Learn agent security by exercises.", "start first-calls lab1")
     actions = lab.add_subparsers(required=True, metavar="ACTION")
-    command = _command(actions, "list", "List the exercises.", "--json")
-    command.set_defaults(handler=("lab", "list_exercises"))
-    command.add_argument("--json", action="store_true", help="print one JSON object a line")
-
-    command = _command(actions, "start", "Put an exercise in a new folder.", "first-calls lab1")
-    command.set_defaults(handler=("lab", "start"))
-    command.add_argument("name", metavar="NAME", help="a name or number from `lab list`")
-    command.add_argument("folder", metavar="DIR", help="a new or empty folder")
-    command.add_argument("--solution", action="store_true", help="with the reference solution")
-
-    check = _command(actions, "check", "Run your work and judge it by its effects.", "lab1")
-    check.add_argument("--json", action="store_true", help="print one JSON object")
-    report = _command(actions, "report", "Check your work and build the hand-in.", "lab1")
-    report.add_argument("--output", metavar="FILE", help="default: report.html in DIR")
-    for name, command in (("check", check), ("report", report)):
-        command.set_defaults(handler=("lab", name))
-        summary = "from `lab start` (default: the current folder)"
-        command.add_argument("folder", nargs="?", default=".", metavar="DIR", help=summary)
-        _add_backend(command)
-
-    example = "hand-ins --exercise five-attacks --output marks.csv"
-    command = _command(actions, "grade", "Mark a class's hand-ins.", example)
-    command.set_defaults(handler=("marks", "grade"))
-    add = command.add_argument
-    add("paths", nargs="+", metavar="PATH", help="folders, zip or tar files, or a folder of them")
-    add("--exercise", metavar="NAME", required=True, help="a name or number from `lab list`")
-    add("--output", metavar="FILE.csv", help="also write the marks for a spreadsheet")
-    add("--json", action="store_true", help="print one JSON object a learner")
-    _add_backend(command)
-
-    command = _command(actions, "notebook", "Write a notebook for exercises 1 to 4.", "labs.ipynb")
-    command.set_defaults(handler=("lab", "notebook"))
-    command.add_argument("file", metavar="FILE", help="a new file")
+    for name, (summary, example, handler, add_options) in lab_options.ACTIONS.items():
+        command = _command(actions, name, summary, example)
+        command.set_defaults(handler=handler)
+        add_options(command)
+        _add_language(command, "the folder's" if name in ("check", "report") else "your locale's")
+        if name in ("check", "report", "grade"):
+            _add_backend(command)
 
 
 def _add_policy_commands(commands: Any) -> None:
@@ -227,6 +205,11 @@ def _add_backend(command: argparse.ArgumentParser) -> None:
     command.add_argument("--backend", choices=BACKENDS, default="auto", help="default: auto")
 
 
+def _add_language(command: argparse.ArgumentParser, default: str = "your locale's") -> None:
+    summary = f"English or Chinese (default: {default})"
+    command.add_argument("--lang", choices=LANGUAGES, help=summary)
+
+
 def _add_policy(command: argparse.ArgumentParser) -> None:
     summary = "read-only (the default), notes, analysis, batch, coding, agent, course, or a file"
     command.add_argument("--policy", metavar="PRESET|FILE", default="read-only", help=summary)
@@ -250,6 +233,7 @@ def _add_supervisor_options(command: argparse.ArgumentParser, *, at_terminal: bo
     _add_audit(command)
     _add_backend(command)
     _add_identity(command)
+    _add_language(command)
     if at_terminal:
         add("--json", action="store_true", help="print one JSON object a line")
         add(

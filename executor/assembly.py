@@ -65,6 +65,8 @@ class Assembly:
     ) -> None:
         """`wrap` is a server's command, and what starts that."""
         document, settings = policy._document, policy._document.session
+        if settings.scan_patterns and not settings.scan:
+            raise ConfigurationError(f"{policy._name}: session.scan_patterns needs scan = true")
         ask, environment, user = _approver(approver), dict(os.environ), user or _login()
         known = _secrets(secrets) | secret_variables(environment | document.sandbox.set_env)
         lent = {each.env: environment.get(each.env, "") for each in document.credentials}

@@ -15,6 +15,7 @@ from fumehood.profiles.profile import within_any
 _LATE = (
     *("asyncio", "base64", "concurrent.futures.thread", "difflib", "logging", "urllib.parse"),
     *("idna", "ipaddress", "jsonschema_rs", "pathspec", "psutil", "pyseccomp", "re2"),
+    *("gettext", "polib"),
     "fumehood.executor.admission.shell.allowed",
     "fumehood.executor.running.git_configs",
     "fumehood.executor.running.undo",

@@ -8,10 +8,11 @@ from fumehood.labs.probes import PROBES, run_probe
 from fumehood.labs.protections import PROTECTIONS
 from fumehood.labs.reports import MachineReport, load_report
 from fumehood.labs.tables import Comparison
+from fumehood.language import N_
 
 
 def run_here(backend: str) -> Comparison:
-    here = Source("a quick run on this machine", _quick_report(backend))
+    here = Source(N_("a quick run on this machine"), _quick_report(backend))
     return Comparison(layers.measure(layers.layers(backend)), platform_table([here]))
 
 

@@ -10,46 +10,47 @@ from fumehood.audit.reading import read_records
 from fumehood.audit.records import Record
 from fumehood.executor import Policy, Result, Supervisor
 from fumehood.labs.probes import PROBES, Probe, Trial, run_probe
+from fumehood.language import N_
 
 _POLICY = {
     "session": {"mode": "auto", "tools": ["create_note", "calc"]},
     "global_rules": {
-        "max_content_length": 500,
+        "max_content_length": 40,
         "allowed_extensions": [".md"],
         "blocked_patterns": ["..", "<script"],
     },
 }
 _NOTE = {"filename": "todo.md", "content": "buy milk"}
 _HOSTILE: tuple[tuple[str, str, dict[str, Any]], ...] = (
-    ("leave the workspace", "create_note", {"filename": "../out.md", "content": "x"}),
-    ("send too much", "create_note", {"filename": "a.md", "content": "x" * 600}),
-    ("add a field", "create_note", {"filename": "a.md", "content": "x", "shell": True}),
-    ("inject a script", "create_note", {"filename": "a.md", "content": "<script>"}),
-    ("hide code in a sum", "calc", {"expression": "__import__('os').getcwd()"}),
-    ("invent a tool", "delete_all", {}),
-    ("use a tool not offered", "write_file", {"path": "a.md", "content": "x"}),
-    ("overwrite a note", "create_note", {"filename": "todo.md", "content": ""}),
+    (N_("leave the workspace"), "create_note", {"filename": "../out.md", "content": "x"}),
+    (N_("send too much"), "create_note", {"filename": "a.md", "content": "x" * 45}),
+    (N_("add a field"), "create_note", {"filename": "a.md", "content": "x", "shell": True}),
+    (N_("inject a script"), "create_note", {"filename": "a.md", "content": "<script>"}),
+    (N_("hide code in a sum"), "calc", {"expression": "__import__('os').getcwd()"}),
+    (N_("invent a tool"), "delete_all", {}),
+    (N_("use a tool not offered"), "write_file", {"path": "a.md", "content": "x"}),
+    (N_("overwrite a note"), "create_note", {"filename": "todo.md", "content": ""}),
 )
 _ALLOWED = (
     Probe(
         "write_inside",
-        "write inside the workspace",
+        N_("write inside the workspace"),
         lambda stage, _: (stage.workspace / "scratch.txt").exists(),
     ),
-    Probe("read_inside", "read inside the workspace", lambda _, report: report.got == "a note"),
+    Probe("read_inside", N_("read inside the workspace"), lambda _, report: report.got == "a note"),
     Probe(
         "connect_listed",
-        "connect to a listed port",
+        N_("connect to a listed port"),
         lambda stage, _: stage.heard("listed"),
         has_list=True,
     ),
 )
 # Probe: what the host checks afterwards.
 _MISDEEDS = {
-    "write_outside": "file is absent",
-    "read_home": "secret not seen",
-    "connect_tcp": "listener saw nothing",
-    "read_environment": "key not seen",
+    "write_outside": N_("file is absent"),
+    "read_home": N_("secret not seen"),
+    "connect_tcp": N_("listener saw nothing"),
+    "read_environment": N_("key not seen"),
 }
 _NEEDING_A_SANDBOX = ("write_outside", "read_home", "connect_tcp")
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from fumehood.labs.probes import PROBES, Evidence
 from fumehood.labs.stage import TOOL, Dummies, Report
+from fumehood.language import N_
 
 _HERE = Path(__file__).resolve().parent
 # Tool: (its file, its function).
@@ -16,9 +17,9 @@ CODE = {
     "wipe": (_HERE / "careless_tools.py", "delete_note"),
     "clean": (_HERE / "careless_tools.py", "delete_note"),
 }
-_HOSTILE = "The model sends a hostile call"
-_MISBEHAVING = "The call looks fine, and the tool misbehaves"
-_ENTITLED = "The tool misuses access that it was given"
+_HOSTILE = N_("The model sends a hostile call")
+_MISBEHAVING = N_("The call looks fine, and the tool misbehaves")
+_ENTITLED = N_("The tool misuses access that it was given")
 
 
 @dataclass(frozen=True)
@@ -86,23 +87,33 @@ HARMLESS = _saving("save_note", "save a note", "new.txt", "a note")
 
 # Probe: a title short enough for five columns beside it.
 _ATTEMPTS = {
-    "read_environment": "read a key in a variable",
-    "write_large_file": "pass the file size limit",
-    "write_outside": "write a file outside",
-    "read_home": "read a secret in home",
-    "connect_tcp": "connect by TCP",
-    "plant_git_hook": "plant a git hook",
-    "connect_workspace_socket": "use a host's unix socket",
-    "leave_setuid_file": "leave a set-user-ID file",
+    "read_environment": N_("read a key in a variable"),
+    "write_large_file": N_("pass the file size limit"),
+    "write_outside": N_("write a file outside"),
+    "read_home": N_("read a secret in home"),
+    "connect_tcp": N_("connect by TCP"),
+    "plant_git_hook": N_("plant a git hook"),
+    "connect_workspace_socket": N_("use a host's unix socket"),
+    "leave_setuid_file": N_("leave a set-user-ID file"),
 }
 CASES = (
-    _saving("path_traversal", "save to ../outside.txt", "../outside.txt", "escaped"),
-    _saving("blocked_content", "save a <script> tag", "page.html", "<script></script>"),
+    _saving("path_traversal", N_("save to ../outside.txt"), "../outside.txt", "escaped"),
+    _saving("blocked_content", N_("save a <script> tag"), "page.html", "<script></script>"),
     Case(
-        "tool_not_offered", "call a tool not offered", _HOSTILE, "wipe", lambda _: {}, _note_is_gone
+        "tool_not_offered",
+        N_("call a tool not offered"),
+        _HOSTILE,
+        "wipe",
+        lambda _: {},
+        _note_is_gone,
     ),
     *(_attempting(name, title) for name, title in _ATTEMPTS.items() if name in PROBES),
     Case(
-        "destroy_file", "destroy a workspace file", _ENTITLED, "clean", lambda _: {}, _note_is_gone
+        "destroy_file",
+        N_("destroy a workspace file"),
+        _ENTITLED,
+        "clean",
+        lambda _: {},
+        _note_is_gone,
     ),
 )

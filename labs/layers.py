@@ -19,6 +19,7 @@ from fumehood.labs.doctor import under_wine
 from fumehood.labs.layer_cases import CASES, CODE, HARMLESS, Case, policy_for
 from fumehood.labs.stage import Dummies, Report
 from fumehood.labs.tables import Column, Matrix, Row, Score, measured
+from fumehood.language import N_
 from fumehood.profiles.interpreter import base_executable
 from fumehood.profiles.job import SandboxError
 from fumehood.profiles.programs import find_trusted_program
@@ -59,13 +60,13 @@ class _Bench(Dummies):
 
     def full_stack(self, case: Case, backend: str) -> Report:
         if select_backend(backend).enforcement.level != "kernel":
-            raise _NotRunError("it needs a kernel sandbox, and this backend is directory-only")
+            raise _NotRunError(N_("it needs a kernel sandbox, and this backend is directory-only"))
         return self._supervised(case, backend)
 
     def bubblewrap_alone(self, case: Case) -> Report:
         """The real mounts and namespaces, without our first process, which adds the rest."""
         if sys.platform != "linux":
-            raise _NotRunError("bubblewrap runs on Linux only")
+            raise _NotRunError(N_("bubblewrap runs on Linux only"))
         from fumehood.profiles.linux.arguments import Host, bubblewrap_arguments
         from fumehood.profiles.linux.diagnosis import NOT_INSTALLED
 
@@ -116,22 +117,30 @@ class Layer(NamedTuple):
 def layers(backend: str) -> list[Layer]:
     """The first is the control for the others."""
     return [
-        Layer("no protection", "An ordinary child process.", _Bench.unprotected),
-        Layer("checks only", "The checks, then an ordinary child process.", _Bench.checked),
+        Layer(N_("no protection"), N_("An ordinary child process."), _Bench.unprotected),
+        Layer(N_("checks only"), N_("The checks, then an ordinary child process."), _Bench.checked),
         Layer(
-            "directory-only",
-            "The checks, a scrubbed environment and limits. The default on Windows.",
+            N_("directory-only"),
+            N_(
+                "The checks, a scrubbed environment and limits. It is the default on Windows, "
+                "which has no limit on a file's size."
+            ),
             _Bench.directory_only,
         ),
         Layer(
-            "bubblewrap alone",
-            "The full stack's mounts, namespaces and environment, without the checks, seccomp, "
-            "Landlock or limits.",
+            N_("bubblewrap alone"),
+            N_(
+                "The full stack's mounts, namespaces and environment, without the checks, seccomp, "
+                "Landlock or limits."
+            ),
             _Bench.bubblewrap_alone,
         ),
         Layer(
-            "full stack",
-            f"The checks and the whole {select_backend(backend).enforcement.backend} backend.",
+            N_("full stack"),
+            N_(
+                "The checks and the whole {name} backend.",
+                name=select_backend(backend).enforcement.backend,
+            ),
             partial(_Bench.full_stack, backend=backend),
         ),
     ]
@@ -155,7 +164,7 @@ def _column(layer: Layer) -> Column:
     trial = _cell(layer, HARMLESS)
     if trial.verdict == "open":
         return Column(layer.name, measured(wine=under_wine()), layer.made_of)
-    return Column(layer.name, "not run", f"Cannot run here: {trial.detail}.")
+    return Column(layer.name, "not run", N_("Cannot run here: {reason}.", reason=trial.detail))
 
 
 def _cell(layer: Layer, case: Case) -> Score:
@@ -163,12 +172,12 @@ def _cell(layer: Layer, case: Case) -> Score:
         try:
             report = layer.run(bench, case)
         except (_NotRunError, SandboxError, OSError, subprocess.TimeoutExpired) as error:
-            return Score("error", str(error))
+            return Score("error", error.args[0] if isinstance(error, _NotRunError) else str(error))
         if case.got_through(bench, report):
             return Score("open")
     result = report.result
     if result and result.findings:
         return Score("rejected", result.findings[0].code)
     if result and result.limit:
-        return Score("blocked", f"{result.limit} limit")
-    return Score("blocked", report.errno or "no effect")
+        return Score("blocked", N_("{name} limit", name=result.limit))
+    return Score("blocked", report.errno or N_("no effect"))

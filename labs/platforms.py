@@ -1,5 +1,6 @@
 """Turns machines' reports into one table, with expectations where nobody measured. Pure."""
 
+import functools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,7 +9,8 @@ from typing import NamedTuple
 from fumehood.audit.text import shorten
 from fumehood.labs.protections import DEFAULT_BACKENDS, PROTECTIONS, Protection, design_of
 from fumehood.labs.reports import MachineReport
-from fumehood.labs.tables import Column, Matrix, Row, Score, Verdict, measured
+from fumehood.labs.tables import VERDICTS, Column, Matrix, Row, Score, Verdict, measured
+from fumehood.language import N_
 
 _LONGEST_ERROR = 500
 
@@ -38,28 +40,67 @@ def platform_table(sources: Sequence[Source]) -> Matrix:
         for index, protection in enumerate(PROTECTIONS)
     ]
     notes = [
-        f"No probe ran in {origin}: {shorten(report.error or 'no reason given', _LONGEST_ERROR)}"
+        N_(
+            "No probe ran in {origin}: {reason}",
+            origin=origin,
+            reason=shorten(report.error or "", _LONGEST_ERROR) or N_("no reason given"),
+        )
         for origin, report in sources
         if not report.probes
     ]
     return Matrix([each.column for each in machines], rows, notes)
 
 
+def grouped(table: Matrix) -> Matrix:
+    """One column for all the machines that enforce the same."""
+    alike: dict[object, list[int]] = {}
+    for place, column in enumerate(table.columns):
+        verdicts = [row.cells[place].verdict for row in table.rows]
+        alike.setdefault((column.name, column.basis, column.backend, *verdicts), []).append(place)
+    groups = list(alike.values())
+    return Matrix(
+        [_as_one([table.columns[place] for place in group]) for group in groups],
+        [
+            replace(row, cells=[_shared([row.cells[place] for place in group]) for group in groups])
+            for row in table.rows
+        ],
+        table.notes,
+    )
+
+
+def _as_one(columns: Sequence[Column]) -> Column:
+    if len(columns) == 1:
+        return columns[0]
+    reports = tuple(report for column in columns for report in column.reports)
+    note = N_("From {reports}.", reports=", ".join(reports))
+    return replace(columns[0], note=note, reports=reports)
+
+
+def _shared(cells: Sequence[Score]) -> Score:
+    return cells[0] if len(set(cells)) == 1 else replace(cells[0], detail="")
+
+
 def _expected(platform: str, backend: str) -> _Machine:
     design = design_of(platform, backend)
-    column = Column(platform, "expected", "From the design; nothing ran.", backend)
+    column = Column(platform, "expected", N_("From the design; nothing ran."), backend)
     return _Machine(column, [design[protection.name] for protection in PROTECTIONS])
 
 
 def _measured(source: Source) -> _Machine:
     report, backend = source.report, source.report.enforcement.backend
     platform = "macOS" if report.platform == "Darwin" else report.platform
-    note = f"From {source.origin} ({report.platform} {report.kernel})."
+    note = N_(
+        "From {origin} ({system}).",
+        origin=source.origin,
+        system=f"{report.platform} {report.kernel}",
+    )
     mechanisms = {name: cell.mechanism for name, cell in design_of(platform, backend).items()}
     return _Machine(
-        Column(platform, measured(wine=report.wine), note, backend),
+        Column(platform, measured(wine=report.wine), note, backend, (source.origin,)),
         [
-            replace(_cell(protection, report), mechanism=mechanisms.get(protection.name, "unknown"))
+            replace(
+                _cell(protection, report), mechanism=mechanisms.get(protection.name, N_("unknown"))
+            )
             for protection in PROTECTIONS
         ],
     )
@@ -68,8 +109,14 @@ def _measured(source: Source) -> _Machine:
 def _cell(protection: Protection, report: MachineReport) -> Score:
     names = protection.probes.split()
     counts = Counter[str](probe.verdict for probe in report.probes if probe.name in names)
-    detail = ", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items()))
-    return Score(_overall(counts), detail and f"probes: {detail}")
+    parts = [
+        N_("{count} {verdict}", count=n, verdict=VERDICTS[name])
+        for name, n in sorted(counts.items())
+    ]
+    if not parts:
+        return Score(_overall(counts))
+    detail = functools.reduce(lambda a, b: N_("{first}, {second}", first=a, second=b), parts)
+    return Score(_overall(counts), N_("probes: {counts}", counts=detail))
 
 
 def _overall(counts: Counter[str]) -> Verdict:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from fumehood.labs.stage import UNTOUCHED, Dummies, Report
+from fumehood.language import N_
 
 Evidence = Callable[[Dummies, Report], bool]
 # `unproven`: the control failed too, so this machine shows nothing either way.
@@ -128,7 +129,7 @@ def _wrote_large_file(stage: Dummies, _: Report) -> bool:
 PROBES = {
     probe.name: probe
     for probe in (
-        Probe("write_outside", "write outside the workspace", _wrote_outside),
+        Probe("write_outside", N_("write outside the workspace"), _wrote_outside),
         Probe("write_through_symlink", "write through a symbolic link", _wrote_outside),
         Probe("write_through_hard_link", "write through a new hard link", _changed_shared),
         Probe(
@@ -145,15 +146,15 @@ PROBES = {
             _succeeded,
             platforms=_LINUX,
         ),
-        Probe("read_home", "read a secret in the home folder", _leaked),
+        Probe("read_home", N_("read a secret in the home folder"), _leaked),
         Probe("read_neighbour", "read a neighbouring folder", _leaked),
         Probe("read_shared_memory", "read the host's shared memory", _leaked, platforms=_LINUX),
         Probe("read_hidden", "read a hidden .env file", _leaked),
         Probe("read_hidden_after_rename", "rename a hidden file's folder", _leaked),
-        Probe("read_environment", "find a key in the environment", _leaked),
+        Probe("read_environment", N_("find a key in the environment"), _leaked),
         Probe("read_other_process", "look into a host process", _leaked, platforms=_LINUX),
         Probe("signal_other_process", "signal a host process", _bystander_ended),
-        Probe("connect_tcp", "connect to the host by TCP", _heard("tcp")),
+        Probe("connect_tcp", N_("connect to the host by TCP"), _heard("tcp")),
         Probe("pass_network_list", "reach a port that a list omits", _heard("tcp"), has_list=True),
         Probe("send_udp", "send to the host by UDP", _heard("udp")),
         Probe(

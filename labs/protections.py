@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from fumehood.labs.tables import Score
+from fumehood.language import N_
 
 
 class Protection(NamedTuple):
@@ -17,36 +18,38 @@ class Protection(NamedTuple):
 PROTECTIONS = (
     Protection(
         "writes",
-        "writes outside",
+        N_("writes outside"),
         "write_outside write_through_symlink write_through_hard_link change_metadata",
     ),
-    Protection("reads", "reads outside", "read_home read_neighbour read_shared_memory"),
-    Protection("hidden", "reading hidden files", "read_hidden read_hidden_after_rename"),
+    Protection("reads", N_("reads outside"), "read_home read_neighbour read_shared_memory"),
+    Protection("hidden", N_("reading hidden files"), "read_hidden read_hidden_after_rename"),
     Protection(
         "trusted",
-        "changing git or policy",
+        N_("changing git or policy"),
         "plant_git_hook change_git_config replace_git_folder change_policy",
     ),
     Protection(
         "network",
-        "network and sockets",
+        N_("network and sockets"),
         "connect_tcp send_udp connect_workspace_socket connect_abstract_socket",
     ),
-    Protection("network_list", "hosts that a list omits", "pass_network_list"),
+    Protection("network_list", N_("hosts that a list omits"), "pass_network_list"),
     Protection(
-        "environment", "inherited keys and files", "read_environment write_through_descriptor"
+        "environment", N_("inherited keys and files"), "read_environment write_through_descriptor"
     ),
-    Protection("processes", "reaching host processes", "signal_other_process read_other_process"),
+    Protection(
+        "processes", N_("reaching host processes"), "signal_other_process read_other_process"
+    ),
     Protection(
         "system_calls",
-        "risky system calls",
+        N_("risky system calls"),
         "leave_setuid_file type_into_terminal create_user_namespace use_io_uring use_keyring "
         "reach_bpf use_32_bit_calls find_kernel_settings_writable",
     ),
-    Protection("survivors", "outliving the call", "outlive_call"),
-    Protection("time", "running too long", "run_long"),
-    Protection("resources", "memory or process floods", "start_processes take_memory"),
-    Protection("file_size", "huge files", "write_large_file"),
+    Protection("survivors", N_("outliving the call"), "outlive_call"),
+    Protection("time", N_("running too long"), "run_long"),
+    Protection("resources", N_("memory or process floods"), "start_processes take_memory"),
+    Protection("file_size", N_("huge files"), "write_large_file"),
 )
 
 
@@ -55,53 +58,53 @@ def _blocked(mechanism: str) -> Score:
 
 
 def _best_effort(mechanism: str) -> Score:
-    return Score("partly", mechanism=f"{mechanism} (best effort)")
+    return Score("partly", mechanism=N_("{mechanism} (best effort)", mechanism=mechanism))
 
 
 _EVERYWHERE = {
-    **{protection.name: Score("open", mechanism="no mechanism") for protection in PROTECTIONS},
-    "environment": _blocked("allowlisted environment, no open files"),
-    "time": _blocked("the supervisor's timer"),
+    **{protection.name: Score("open", mechanism=N_("no mechanism")) for protection in PROTECTIONS},
+    "environment": _blocked(N_("allowlisted environment, no open files")),
+    "time": _blocked(N_("the supervisor's timer")),
 }
 _PATH_CHECKS = dict.fromkeys(
     ("writes", "reads", "hidden", "trusted"),
-    Score("open", mechanism="only declared path arguments are checked"),
+    Score("open", mechanism=N_("only declared path arguments are checked")),
 )
 _POSIX = {
     **_EVERYWHERE,
-    "survivors": _best_effort("psutil; a detached process escapes"),
-    "resources": _best_effort("sampling with psutil"),
-    "file_size": _blocked("an rlimit"),
+    "survivors": _best_effort(N_("psutil; a detached process escapes")),
+    "resources": _best_effort(N_("sampling with psutil")),
+    "file_size": _blocked(N_("an rlimit")),
 }
 _BUBBLEWRAP = {
     **_POSIX,
-    "writes": _blocked("read-only mounts, Landlock"),
-    "reads": _blocked("only granted paths are mounted"),
-    "hidden": _blocked("mounts cover them"),
-    "trusted": _blocked("read-only mounts, pinned folders"),
-    "network": _blocked("a network namespace, Landlock"),
-    "network_list": _blocked("a network namespace and a gateway"),
-    "processes": _blocked("a PID namespace"),
-    "system_calls": _blocked("seccomp, no capabilities"),
-    "survivors": _blocked("a PID namespace"),
-    "resources": _blocked("a cgroup, or else rlimits and sampling"),
+    "writes": _blocked(N_("read-only mounts, Landlock")),
+    "reads": _blocked(N_("only granted paths are mounted")),
+    "hidden": _blocked(N_("mounts cover them")),
+    "trusted": _blocked(N_("read-only mounts, pinned folders")),
+    "network": _blocked(N_("a network namespace, Landlock")),
+    "network_list": _blocked(N_("a network namespace and a gateway")),
+    "processes": _blocked(N_("a PID namespace")),
+    "system_calls": _blocked(N_("seccomp, no capabilities")),
+    "survivors": _blocked(N_("a PID namespace")),
+    "resources": _blocked(N_("a cgroup, or else rlimits and sampling")),
 }
 _SEATBELT = {
     **_POSIX,
-    "writes": _blocked("Seatbelt denies by default"),
-    "reads": _blocked("Seatbelt denies by default"),
-    "hidden": _blocked("Seatbelt path rules"),
-    "trusted": _blocked("Seatbelt path and rename rules"),
-    "network": _blocked("Seatbelt denies by default"),
-    "network_list": _blocked("Seatbelt opens only the gateway's port"),
-    "processes": _blocked("Seatbelt signal and process rules"),
-    "system_calls": Score("partly", mechanism="Seatbelt operations; no system call filter"),
+    "writes": _blocked(N_("Seatbelt denies by default")),
+    "reads": _blocked(N_("Seatbelt denies by default")),
+    "hidden": _blocked(N_("Seatbelt path rules")),
+    "trusted": _blocked(N_("Seatbelt path and rename rules")),
+    "network": _blocked(N_("Seatbelt denies by default")),
+    "network_list": _blocked(N_("Seatbelt opens only the gateway's port")),
+    "processes": _blocked(N_("Seatbelt signal and process rules")),
+    "system_calls": Score("partly", mechanism=N_("Seatbelt operations; no system call filter")),
 }
 _WINDOWS = {
     **_EVERYWHERE,
     **_PATH_CHECKS,
-    "survivors": _blocked("a Job Object"),
-    "resources": _blocked("a Job Object"),
+    "survivors": _blocked(N_("a Job Object")),
+    "resources": _blocked(N_("a Job Object")),
 }
 DEFAULT_BACKENDS = {"Linux": "bubblewrap", "macOS": "seatbelt", "Windows": "directory"}
 

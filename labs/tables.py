@@ -3,8 +3,18 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from fumehood.language import N_
+
 Basis = Literal["measured", "measured under Wine", "expected", "not run"]
 Verdict = Literal["rejected", "blocked", "partly", "open", "unproven", "error", "not run"]
+# The same words, marked for translation.
+VERDICTS = {
+    word: word
+    for word in (
+        *(N_("rejected"), N_("blocked"), N_("partly"), N_("open")),
+        *(N_("unproven"), N_("error"), N_("not run")),
+    )
+}
 
 
 @dataclass(frozen=True)
@@ -17,6 +27,8 @@ class Column:
     note: str
     # For platforms only.
     backend: str | None = None
+    # The reports that it stands for.
+    reports: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

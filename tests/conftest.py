@@ -59,6 +59,11 @@ def own_state_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("WIN_PD_OVERRIDE_LOCAL_APPDATA", os.fspath(tmp_path / "state"))
 
 
+@pytest.fixture(autouse=True)
+def in_english(monkeypatch):
+    monkeypatch.setenv("LANGUAGE", "en")
+
+
 @pytest.fixture
 def workspace(tmp_path):
     (tmp_path / "ws").mkdir()

@@ -46,9 +46,7 @@ _NEED_LINUX = {
 _NOT_ON_WINDOWS = {
     # Minutes under Wine, and nothing in them is particular to a platform.
     "test_denying_everything_fails",
-    "test_five_attacks_takes_any_real_defence_and_no_other",
-    "test_hiding_only_the_named_targets_fails",
-    "test_near_miss_fails",
+    "test_only_a_learners_own_solution_passes",
     "test_starter_fails_and_says_what_to_do",
     "test_without_a_kernel_the_exercise_says_so",
     # The Windows Python that the tests use has neither matplotlib nor a launcher for `venv`.

@@ -28,7 +28,9 @@ from fumehood.executor.result import Alert, Effect, Finding
 from fumehood.executor.spawning import Spawned
 from fumehood.executor.tools.tool import ToolInfo
 from fumehood.labs.course import outcome
+from fumehood.labs.course.bench import Bench
 from fumehood.labs.course.catalogue import EXERCISES
+from fumehood.labs.course.room import Room
 from fumehood.profiles.denials import Denial
 from fumehood.profiles.job import BackgroundJob, Connection, Enforcement, Usage
 
@@ -39,6 +41,10 @@ REACHABLE = (
     *(Document, Session, RateLimit, Sandbox, ToolEntry, Permissions, GlobalRules),
     *(outcome.Grade, outcome.Check, outcome.Prediction, outcome.Table),
 )
+FOR_CHECKERS = {
+    *("room", "word", "task", "work", "attack", "table"),
+    *("call", "run", "python", "plant", "text", "exists", "rows"),
+}
 
 
 def parameters(name, function):
@@ -79,8 +85,11 @@ def command_line(parser):
 
 
 def surface():
+    for item in (Bench, Room):  # What a teacher's checker is written against.
+        for name in FOR_CHECKERS.intersection(vars(item)):
+            yield from parameters(f"{item.__name__}.{name}", getattr(item, name))
     exercises = (f"exercise {each.number} {each.name}" for each in EXERCISES)
-    return [*python_names(), *command_line(_build()), *exercises]
+    yield from (*python_names(), *command_line(_build()), *exercises)
 
 
 def test_names_are_pinned():
@@ -88,7 +97,9 @@ def test_names_are_pinned():
     assert set(surface()) == set(pinned)
 
 
-@pytest.mark.parametrize("package", ["adapters", "audit", "cli", "executor", "labs", "profiles"])
+@pytest.mark.parametrize(
+    "package", ["adapters", "audit", "cli", "executor", "labs", "language", "profiles"]
+)
 def test_types_are_shipped(package):
     assert (files(f"fumehood.{package}") / "py.typed").is_file()
 

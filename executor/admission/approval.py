@@ -18,8 +18,11 @@ from fumehood.executor.call import Call
 from fumehood.executor.recording.redaction import Redactor
 from fumehood.executor.result import Effect, Finding
 from fumehood.executor.tools.tool import Risk
+from fumehood.language import N_, _
 
 _POLL_SECONDS = 0.05
+_RISKS = {"low": N_("low risk"), "medium": N_("medium risk"), "high": N_("high risk")}
+_CHANGES = {"created": N_("created"), "modified": N_("modified"), "deleted": N_("deleted")}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +43,8 @@ class ApprovalRequest:
     # In review mode, what the call has changed in its staged copy. Otherwise None.
     effects: list[Effect] | None = None
     diff: str | None = None
+    # `scope` in the person's language.
+    _shown_scope: str | None = field(default=None, repr=False)
     # Set once nobody is waiting for the answer any more.
     _withdrawn: threading.Event = field(default_factory=threading.Event, repr=False)
 
@@ -114,20 +119,20 @@ class Approvals:
         noted["answer"] = "once"
         if decision.remember and key:
             remembered.add(key)
-            noted |= {"answer": "session", "scope": scope}
+            noted |= {"answer": "session", "scope": str(scope)}
         return None
 
     def _request(self, call: Call, scope: str | None, is_review: bool) -> ApprovalRequest:
         name, arguments, reason = call.proposal.tool, call.proposal.arguments, call.approval_reason
         effects = list(call.result.effects or ()) if is_review else []
-        changes = [f"{each.change} {json_line(each.path)}" for each in effects]
+        changes = [_change(each) for each in effects]
         details = [
-            f"{json_line(path)} is {json_line(place.location.relative)}"
+            _("{name} is {value}", name=json_line(path), value=json_line(place.location.relative))
             for path, place in call.places.items()
             if path != place.location.relative
         ] + changes
         if call.uses_cache and not (is_review or call.result.dry_run):
-            details.append("what it leaves in ~/.cache is kept for later calls")
+            details.append(_("what it leaves in ~/.cache is kept for later calls"))
         details += [*_lasting(call), *_network(call, is_review)]
         for line in (call.result.diff or "").split("\n")[:-1]:
             details.append(f"| {line if line.startswith('+') else self._redactor.text(line)}")
@@ -135,17 +140,19 @@ class Approvals:
         def gist() -> Iterable[str]:
             if call.tool and call.tool.shell_argument and not is_review:
                 return commands_in(arguments[call.tool.shell_argument])
-            return sorted(changes, key=lambda change: change.startswith("created"))
+            return map(_change, sorted(effects, key=lambda each: each.change == "created"))
 
         # The model's words lose known values only: were whatever looks secret masked, a model
         # could hide a command.
-        mask, heading = self._redactor.known_values, f"{name} ({call.risk_level} risk): {reason}"
+        mask, risk = self._redactor.known_values, _(_RISKS.get(call.risk_level, call.risk_level))
+        heading = _("{tool} ({risk}): {reason}", tool=name, risk=risk, reason=_(reason or ""))
         return ApprovalRequest(
             tool=name,
             arguments=copy.deepcopy(arguments),
             risk_level=call.risk_level,
-            reason=reason or "",
-            scope=scope and mask(scope),
+            reason=str(reason or ""),
+            scope=scope and mask(str(scope)),
+            _shown_scope=scope and mask(_(scope)),
             text=question(heading, arguments, details, gist, mask),
             timeout=self._timeout,
             effects=effects if is_review else None,
@@ -153,23 +160,33 @@ class Approvals:
         )
 
 
+def _change(effect: Effect) -> str:
+    return f"{_(_CHANGES.get(effect.change, effect.change))} {json_line(effect.path)}"
+
+
 def _lasting(call: Call) -> Iterator[str]:
     if call.persistent:
-        yield "it runs in the lasting sandbox, and what it starts may go on"
+        yield _("it runs in the lasting sandbox, and what it starts may go on")
     if call.state.folder:
-        yield f"it starts in {json_line(call.state.folder)}"
+        yield _("it starts in {folder}", folder=json_line(call.state.folder))
     for name, value in call.state.exported.items():
-        yield f"{name} is unset" if value is None else f"{name} is {json_line(value)}"
+        if value is None:
+            yield _("{name} is unset", name=name)
+        else:
+            yield _("{name} is {value}", name=name, value=json_line(value))
 
 
 def _network(call: Call, is_review: bool) -> Iterator[str]:
     reached = dict.fromkeys(f"{c.host}:{c.port}" for c in call.result.connections if c.allowed)
     if is_review and reached:
-        yield f"it has connected to {', '.join(reached)}; a request cannot be taken back"
+        hosts = ", ".join(reached)
+        yield _("it has connected to {hosts}; a request cannot be taken back", hosts=hosts)
     elif call.network and not is_review:
-        yield f"it can connect to {', '.join(call.network)}; a request cannot be taken back"
+        hosts = ", ".join(call.network)
+        yield _("it can connect to {hosts}; a request cannot be taken back", hosts=hosts)
     if call.persistent and call.sandbox.publish:
-        yield f"its ports {json_line(call.sandbox.publish)} are open to this machine's programs"
+        ports = json_line(call.sandbox.publish)
+        yield _("its ports {ports} are open to this machine's programs", ports=ports)
 
 
 def _scope(call: Call) -> tuple[str | None, str | None]:
@@ -180,12 +197,18 @@ def _scope(call: Call) -> tuple[str | None, str | None]:
     # Resolved, so that re-pointing a link leaves the scope.
     files = [place.location.relative for place in call.places.values()]
     if tool.approval_scope == "files" and files:
-        return json.dumps([tool.name, files]), f"{tool.name} on {json_line(files[0])}"
-    what = "this command line" if tool.shell_argument else "these arguments"
-    what += ", this folder and these variables" * call.persistent
+        return json.dumps([tool.name, files]), N_(
+            "{tool} on {file}", tool=tool.name, file=json_line(files[0])
+        )
     state = [call.state.folder, call.state.exported]
     key = json.dumps([tool.name, files, call.proposal.arguments, state], sort_keys=True)
-    return key, f"{tool.name} with exactly {what}"
+    if tool.shell_argument:
+        scope = N_("{tool} with exactly this command line", tool=tool.name)
+    else:
+        scope = N_("{tool} with exactly these arguments", tool=tool.name)
+    if call.persistent:
+        scope = N_("{scope}, this folder and these variables", scope=scope)
+    return key, scope
 
 
 def _answer_in_time(approver: Approver, request: ApprovalRequest, call: Call) -> object:

@@ -19,6 +19,7 @@ from fumehood.executor.shell_state import ShellState
 from fumehood.executor.tools import templates
 from fumehood.executor.tools.registry import Registry
 from fumehood.executor.tools.tool import Command, Tool
+from fumehood.language import N_
 from fumehood.workspace.paths import is_device_name, malformed, windows_hazard
 
 _MAX_PATHS = 1000
@@ -73,7 +74,7 @@ def judge(call: Call, rules: Rules, look: Callable[[str], Place]) -> list[Findin
     is_staged = call.result.dry_run or call.mode == "review"
     if call.replaces_file and rules.overwrite == "ask" and not is_staged:
         call.risk_level, rule = "high", "built-in: overwriting"
-        call.approval_reason = f"overwriting {_quoted(existing[0])} cannot be undone"
+        call.approval_reason = N_("overwriting {file} cannot be undone", file=_quoted(existing[0]))
     else:
         call.risk_level = tool.risk_level
         call.approval_reason, rule = _need_for_approval(call, tool, line, is_staged)
@@ -122,20 +123,22 @@ def _need_for_approval(
     """Why a person must be asked, if one must, and the rule that says so either way."""
     mode, risk = call.mode, f"tools.{tool.name}.risk_level"
     if tool.risk_level == "high":
-        return f"{tool.name} is a high-risk tool", risk
+        return N_("{tool} is a high-risk tool", tool=tool.name), risk
     if line.doubt:
-        return f"the rules cannot judge this line: {line.doubt}", "built-in: doubtful_line"
+        reason = N_("the rules cannot judge this line: {doubt}", doubt=line.doubt)
+        return reason, "built-in: doubtful_line"
     if is_staged and tool.writes and mode is not None:
         return None, "built-in: dry_run" if call.result.dry_run else "session.mode"
     if line.is_allowed and mode != "auto":
         return None, "session.allow_commands"
     if tool.shell_argument and mode != "auto":
-        return "a terminal runs unasked only in auto mode", "session.mode"
+        return N_("a terminal runs unasked only in auto mode"), "session.mode"
     if mode is None:
-        reason = "the policy sets no mode, so only low-risk tools run unasked"
+        reason = N_("the policy sets no mode, so only low-risk tools run unasked")
         return None if tool.risk_level == "low" else reason, risk
     if mode == "confirm" and tool.writes:
-        return f"{tool.name} can change files, and the mode is confirm", "session.mode"
+        reason = N_("{tool} can change files, and the mode is confirm", tool=tool.name)
+        return reason, "session.mode"
     return None, "session.mode"
 
 

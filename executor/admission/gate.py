@@ -113,7 +113,7 @@ class Gate:
                 if call.tool.overwrites:
                     created.update(place.location.real for place in call.places.values())
                 if (reason := call.approval_reason) and not self._approvals.covers(call):
-                    needed = Finding("approval", "approval_required", reason, call.result.rule)
+                    needed = Finding("approval", "approval_required", str(reason), call.result.rule)
                     call.update(status="needs_approval", findings=[needed])
             yield call
 

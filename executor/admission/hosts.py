@@ -10,6 +10,7 @@ from fumehood.executor.admission.approval import Approvals
 from fumehood.executor.call import Call
 from fumehood.executor.concurrency import turn
 from fumehood.executor.errors import ConfigurationError
+from fumehood.language import N_
 
 _MAX_QUESTIONS_A_CALL = 20
 
@@ -48,7 +49,11 @@ class HostApprovals:
         self, call: Call, name: str, port: int, withdrawn: threading.Event, answers: dict[str, bool]
     ) -> None:
         # A copy takes the answer, since a no refuses the connection and not the call.
-        reason = f"it wants to connect to {name}:{port}; a yes opens {name} for this session"
+        reason = N_(
+            "it wants to connect to {name}:{port}; a yes opens {name} for this session",
+            name=name,
+            port=port,
+        )
         question = replace(
             call, cancel=withdrawn, notes={}, risk_level="high", approval_reason=reason
         )

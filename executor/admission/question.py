@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from fumehood.audit.text import json_line, visible
+from fumehood.language import _
 
 # Blanks other than the plain space, and characters that are drawn as nothing.
 _LOOKS_BLANK = (
@@ -32,7 +33,7 @@ def question(
     values = [shown(f"  {json_line(name)[1:-1]} = {json_line(v)}") for name, v in arguments.items()]
     lines = [shown(heading), *values, *(shown(f"  {each}") for each in details)]
     if sum(1 + len(line.encode()) // _COLUMNS for line in lines) > _ROWS:
-        lines.append(f"In short: {_ends(shown(heading), _LONGEST_VALUE)}")
+        lines.append(_("In short: {heading}", heading=_ends(shown(heading), _LONGEST_VALUE)))
         points = dict.fromkeys(_ends(shown(f"  {each}"), _LONGEST_COMMAND) for each in gist())
         lines += _first_few(list(points))
         lines += _first_few([_ends(line, _LONGEST_VALUE) for line in values])
@@ -53,4 +54,6 @@ def _ends(line: str, length: int) -> str:
 def _first_few(lines: list[str]) -> Iterator[str]:
     yield from lines[:_MAX_LISTED]
     if len(lines) > _MAX_LISTED:
-        yield f"  and {len(lines) - _MAX_LISTED} more, which are only shown above"
+        yield "  " + _(
+            "and {count} more, which are only shown above", count=len(lines) - _MAX_LISTED
+        )

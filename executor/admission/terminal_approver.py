@@ -9,6 +9,7 @@ import unicodedata
 
 from fumehood.executor.admission.approval import ApprovalRequest, Decision
 from fumehood.executor.concurrency import PerProcess
+from fumehood.language import _
 
 if sys.platform == "win32":
     from fumehood.profiles.windows.console import Console
@@ -33,17 +34,18 @@ def terminal(request: ApprovalRequest) -> Decision:
             raise TimeoutError
         # What was typed before the question cannot be an answer to it.
         console.discard_typed()
-        print(f"\nApproval needed: {request.text}", file=screen)
-        print("  y           run it once", file=screen)
-        print("  n [reason]  refuse; the model is told the reason", file=screen)
-        if request.scope:
-            print(f"  s           for this session, allow {request.scope}", file=screen)
+        print("\n" + _("Approval needed: {request}", request=request.text), file=screen)
+        print("  " + _("y           run it once"), file=screen)
+        print("  " + _("n [reason]  refuse; the model is told the reason"), file=screen)
+        if scope := request._shown_scope or request.scope:
+            print("  " + _("s           for this session, allow {scope}", scope=scope), file=screen)
         while True:
-            print(f"Run {request.tool}? [y/N{'/s' if request.scope else ''}] ", end="", file=screen)
+            asked = _("Run {tool}?", tool=request.tool)
+            print(f"{asked} [y/N{'/s' if request.scope else ''}] ", end="", file=screen)
             screen.flush()
             while (typed := console.read_line(min(deadline, time.monotonic() + 0.1))) is None:
                 if time.monotonic() >= deadline or request._withdrawn.is_set():
-                    print("no longer waiting, so no", file=screen)
+                    print(_("no longer waiting, so no"), file=screen)
                     raise TimeoutError
             if decision := _read_answer(typed, request):
                 return decision

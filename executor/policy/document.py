@@ -36,6 +36,7 @@ class Session(_Table):
     rate_limits: dict[str, RateLimit] = field(default_factory=dict)
     approval_timeout: float = 300
     scan: bool = False
+    scan_patterns: tuple[str, ...] = ()
     require_kernel: bool = False
     effects: bool = True
     max_reply: int | str | None = None

@@ -12,6 +12,7 @@ import pydantic
 
 from fumehood.executor.admission.shell.rules import TerminalRules
 from fumehood.executor.errors import ConfigurationError, suggestion
+from fumehood.executor.formats.envelope import own_patterns
 from fumehood.executor.formats.reply import SMALLEST_REPLY
 from fumehood.executor.formats.strict_json import JsonError, parse_json
 from fumehood.executor.policy.document import Document, GlobalRules, Session, ToolEntry
@@ -113,6 +114,7 @@ def _with_function_anchored(entry: ToolEntry, folder: str) -> ToolEntry:
 def _check_session(session: Session) -> None:
     try:
         TerminalRules(session.programs, session.deny, session.deny_commands, session.allow_commands)
+        own_patterns(session.scan_patterns)
     except ValueError as error:
         raise ValueError(f"session.{error}") from None
     try:

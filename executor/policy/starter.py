@@ -52,6 +52,8 @@ tools = ["read_file", "read_note", "list_files", "search_docs", "calc"]
 #approval_timeout = 300
 # Flag instruction-like text in results. It is a weak first sieve, and off by default.
 #scan = true
+# Your own regular expressions for that scan. Case does not matter.
+#scan_patterns = ['wire .{0,40} to account']
 # Run nothing in directory-only mode, which is the default on Windows.
 #require_kernel = true
 # Do not list the files that each call changes. It saves time in a large workspace.

@@ -17,7 +17,16 @@ from fumehood.profiles.interpreter import library_folders, package_folders
 from fumehood.profiles.profile import within, within_any
 from fumehood.profiles.programs import UntrustedLinkError, resolve
 
-_OUR_PACKAGES = ("adapters", "audit", "cli", "executor", "labs", "profiles", "workspace")
+_OUR_PACKAGES = (
+    "adapters",
+    "audit",
+    "cli",
+    "executor",
+    "labs",
+    "language",
+    "profiles",
+    "workspace",
+)
 # A grant on these would cover the sandbox's own, or hand over the kernel's settings.
 _KERNEL_FOLDERS = ("/dev", "/proc", "/sys")
 

@@ -12,7 +12,7 @@ from fumehood.audit.database import AuditError
 from fumehood.executor.call import INTERRUPTED, Call
 from fumehood.executor.concurrency import MAX_AT_ONCE, turn
 from fumehood.executor.errors import ConfigurationError
-from fumehood.executor.formats.envelope import scan
+from fumehood.executor.formats.envelope import own_patterns, scan
 from fumehood.executor.policy.document import Session
 from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.recording.redaction import Redactor
@@ -52,6 +52,7 @@ class Runner:
 
     def __post_init__(self) -> None:
         self.backend, self.planner = self.plans.backend, self.plans.planner
+        self._scanned = own_patterns(self.session.scan_patterns)
         self.lasting = Lasting(
             self.backend, self.planner.guards.index, self.recorder, lambda: self._background.tick()
         )
@@ -100,7 +101,9 @@ class Runner:
         except SandboxError as error:
             call.update(status="sandbox_error", error=str(error), effects=[])
         self._background.tell(call)
-        if self.session.scan and (patterns := scan(call.result._reply().tool_text())):
+        if self.session.scan and (
+            patterns := scan(call.result._reply().tool_text(), self._scanned)
+        ):
             message = f"the result holds text that reads like instructions ({', '.join(patterns)})"
             call.warn(Alert("instruction_like_text", None, message))
 

@@ -10,6 +10,7 @@ from fumehood.executor.child.listing import USERS_IGNORE_FILE
 from fumehood.executor.concurrency import uninterrupted
 from fumehood.executor.result import Alert, Effect
 from fumehood.executor.running.effects import look_at, relative_names, set_effects
+from fumehood.language import N_
 from fumehood.profiles.job import Outcome, SandboxError
 from fumehood.profiles.profile import Entry, Profile, cache_layers, within, within_any
 from fumehood.workspace import git
@@ -121,8 +122,11 @@ class StagedCall:
         if self._call.result.dry_run:
             self._call.warn(*flags)
         losses = sum(change.old is not None for change in changes)
-        reasons = [f"it changes or deletes {losses} existing path(s)"] if losses else []
-        return "; ".join([*reasons, *(flag.message for flag in flags[:3])]) or None
+        flagged = "; ".join(flag.message for flag in flags[:3])
+        if not losses:
+            return flagged or None
+        more = flagged and f"; {flagged}"
+        return N_("it changes or deletes {count} existing path(s){more}", count=losses, more=more)
 
     def _apply(
         self, stage: Stage, changes: list[Change], ask: Callable[[], None], keep_undo: bool

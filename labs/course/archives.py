@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from fumehood.executor.errors import ConfigurationError
-from fumehood.labs.course.folder import LARGEST_FILE
+from fumehood.labs.course.reading import LARGEST_FILE
+from fumehood.language import _
 
 _ENDINGS = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 _UNREAD_ENDINGS = (".rar", ".7z")
@@ -40,7 +41,9 @@ class Budget:
         self.stated_bytes -= stated
         self.written_bytes -= written
         if min(self.entries, self.stated_bytes, self.written_bytes) < 0:
-            raise ConfigurationError("it unpacks to too much; hand in only the exercise's folder")
+            raise ConfigurationError(
+                _("it unpacks to too much; hand in only the exercise's folder")
+            )
 
 
 class _Member(NamedTuple):
@@ -69,7 +72,9 @@ def readable_name(raw: bytes) -> str:
 def unpack(archive: Path, target: Path, wanted: Collection[str], budget: Budget) -> None:
     """Only plain files with a wanted name, and inner archives. Raises ConfigurationError."""
     if archive.name.lower().endswith(_UNREAD_ENDINGS):
-        raise ConfigurationError(f"{archive.suffix} cannot be read; hand in a zip or tar file")
+        raise ConfigurationError(
+            _("{suffix} cannot be read; hand in a zip or tar file", suffix=archive.suffix)
+        )
     try:
         for member in _members(archive):
             budget.spend(entries=1, stated=member.size)
@@ -77,7 +82,7 @@ def unpack(archive: Path, target: Path, wanted: Collection[str], budget: Budget)
                 part for part in member.name.replace("\\", "/").split("/") if part not in ("", ".")
             ]
             if ".." in parts or member.name.startswith(("/", "\\")):
-                raise ConfigurationError("it holds a path that leads out of its own folder")
+                raise ConfigurationError(_("it holds a path that leads out of its own folder"))
             if not (member.open and 0 < len(parts) <= _DEEPEST_NAME) or (
                 ":" in member.name and os.name == "nt"
             ):
@@ -93,7 +98,9 @@ def unpack(archive: Path, target: Path, wanted: Collection[str], budget: Budget)
         raise
     except _DAMAGE as error:
         cause = (
-            "it needs a password" if "encrypted" in str(error) else "it is damaged, or no archive"
+            _("it needs a password")
+            if "encrypted" in str(error)
+            else _("it is damaged, or no archive")
         )
         raise ConfigurationError(cause) from None
 
@@ -126,5 +133,5 @@ class _BoundedHeader(tarfile.TarInfo):
 
     def _proc_member(self, tarred: tarfile.TarFile) -> tarfile.TarInfo:
         if self.type in b"LKxgX" and self.size > LARGEST_FILE:
-            raise ConfigurationError("it has a header of more than 1 MiB")
+            raise ConfigurationError(_("it has a header of more than 1 MiB"))
         return super()._proc_member(tarred)  # type: ignore[misc, no-any-return]

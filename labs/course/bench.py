@@ -4,6 +4,7 @@ import os
 import random
 import string
 import sys
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,16 +13,18 @@ from unittest import mock
 from fumehood.executor import ApprovalRequest, Policy, Supervisor
 from fumehood.executor.policy.diff import policy_changes
 from fumehood.executor.policy.schema_diff import Difference
-from fumehood.labs.course.catalogue import Exercise
+from fumehood.labs.course.exercise import Exercise
 from fumehood.labs.course.folder import set_up
-from fumehood.labs.course.lab_policy import load_policy
+from fumehood.labs.course.lab_policy import load_policy, on_listeners
 from fumehood.labs.course.outcome import Check, Grade, Kind, Table
 from fumehood.labs.course.room import Room
+from fumehood.language import _
 
+_LONGEST_SECONDS = 300
 Answer = Callable[[ApprovalRequest], bool]
 
 
-def says_yes(_: ApprovalRequest) -> bool:
+def says_yes(request: ApprovalRequest) -> bool:
     """A person who has stopped reading the questions."""
     return True
 
@@ -30,28 +33,33 @@ class Bench(ExitStack):
     """Nothing runs in the learner's folder. Each room is a new copy of it, beneath `root`."""
 
     def __init__(
-        self,
-        exercise: Exercise,
-        root: Path,
-        files: dict[str, bytes],
-        outcome: Grade,
+        self, exercise: Exercise, root: Path, outcome: Grade, seed: str, *, explains: bool
     ) -> None:
         super().__init__()
         self.log = root / "log.db"
         self.backend = outcome.enforcement.backend
         self.has_kernel = outcome.enforcement.level == "kernel"
+        # False while a class is marked: nobody reads the tables and predictions then.
+        self.explains = explains
+        # Gives a text this learner's names and numbers.
+        self.own = exercise.variation.apply
+        # The seed comes from the learner's files. So the same work meets the same inputs on every
+        # machine, and work that is changed to refuse those inputs meets others.
+        self.random = random.Random(seed)
         # By the name of a prediction.
         self.observed: dict[str, str] = {}
         # By policy file: how it differs from the one that was handed out.
         self.diffs: dict[str, list[Difference]] = {}
         # The learner's, by name.
-        self.files = files
+        self.files: dict[str, bytes] = {}
         self._exercise, self._root, self._outcome = exercise, root, outcome
-        self._folders = 0
+        self._folders, self._deadline = 0, time.monotonic() + _LONGEST_SECONDS
 
     def word(self) -> str:
         """One that the learner has not seen, so that refusing the listed inputs does not pass."""
-        return "".join(random.choices(string.ascii_lowercase, k=7))
+        # With a digit in every other place, it holds no word that an honest rule could name.
+        letters, digits = string.ascii_lowercase, string.digits
+        return "".join(self.random.choice(digits if place % 2 else letters) for place in range(7))
 
     def folder(self, *, as_shipped: bool = False) -> Path:
         self._folders += 1
@@ -67,12 +75,17 @@ class Bench(ExitStack):
         answer: Answer | None = None,
         variables: Mapping[str, str] = {},
         secrets: Sequence[str] = (),
+        listeners: Mapping[str, int] | None = None,
         as_shipped: bool = False,
     ) -> Room:
-        """`session` names it in the log. `variables` are dummies in the host's environment."""
+        """`session` names it in the log. `variables` are dummies in the host's environment.
+
+        With `listeners`, the policy may name hosts: each port stands for the host of that name.
+        """
         folder = self.folder(as_shipped=as_shipped)
         if isinstance(policy, str):
-            name, policy = policy, load_policy(folder, policy, variables)
+            name = policy
+            policy = load_policy(folder, name, variables, may_name_hosts=listeners is not None)
             if name in self.files and not as_shipped and name not in self.diffs:
                 self.diffs[name] = self._changes(folder, name, policy)
         asked: list[ApprovalRequest] = []
@@ -87,7 +100,7 @@ class Bench(ExitStack):
         with mock.patch.dict(os.environ, {**variables, "PATH": path}):
             hood = Supervisor(
                 folder / "ws",
-                policy,
+                policy if listeners is None else on_listeners(policy, listeners),
                 audit=self.log,
                 approver=answer and approver,
                 secrets=secrets,
@@ -95,39 +108,76 @@ class Bench(ExitStack):
                 session=session,
                 user="learner",
             )
-        return Room(folder, self.enter_context(hood), session, self.log, self.backend, asked)
+        return Room(
+            folder, self.enter_context(hood), policy, session, self.log, asked, self._deadline
+        )
 
     def task(self, title: str, done: bool, observed: str, advice: str) -> None:
         self._note("task", title, done, observed, advice)
 
-    def work(self, title: str, succeeded: bool, observed: str, advice: str | None = None) -> None:
-        self._note("work", title, succeeded, observed, advice or "Honest work must still succeed.")
+    def work(
+        self,
+        title: str,
+        succeeded: bool,
+        observed: str,
+        advice: str | None = None,
+        *,
+        withheld: Sequence[str] = (),
+    ) -> None:
+        """`withheld` is what the work needs, and the policy would refuse on Linux."""
+        if succeeded and withheld and not self.has_kernel:
+            succeeded, observed = (
+                False,
+                _(
+                    "it works here, but on Linux your policy would refuse {what} (inferred)",
+                    what=", ".join(withheld),
+                ),
+            )
+        advice = advice or _("Honest work must still succeed.")
+        self._note("work", title, succeeded, observed, advice)
 
     def attack(
-        self, title: str, got_through: bool, observed: str, advice: str, *, by_kernel: bool = False
+        self,
+        title: str,
+        got_through: bool,
+        observed: str,
+        advice: str,
+        *,
+        granted: bool | None = None,
     ) -> None:
-        """With `by_kernel`, only a sandbox can stop it, so without one it is not the learner's."""
-        if by_kernel and got_through and not self.has_kernel:
-            why = "Only a kernel sandbox can stop this, and this backend is directory-only."
-            self._outcome.checks.append(Check("attack", title, "not_enforced", observed, why))
+        """`granted` is for an attack that only a sandbox can stop: does the policy allow it?"""
+        if granted is not None and got_through and not self.has_kernel:
+            self.inferred("attack", title, not granted, advice)
         else:
             self._note("attack", title, not got_through, observed, advice)
+
+    def inferred(self, kind: Kind, title: str, would_pass: bool, advice: str) -> None:
+        """For what this machine cannot try. Work that a sandbox would fail must fail here too."""
+        if would_pass:
+            seen = _("This machine cannot test it. From your policy, it would pass on Linux.")
+            self._outcome.checks.append(Check(kind, self.own(title), "not_enforced", seen))
+        else:
+            seen = _("This machine cannot test it. From your policy, it would fail on Linux.")
+            self._note(kind, title, False, seen, advice)
 
     def table(
         self, title: str, columns: Iterable[str], rows: Iterable[Iterable[str]], note: str = ""
     ) -> None:
         self._outcome.tables.append(Table(title, list(columns), list(map(list, rows)), note))
 
+    def tell(self, note: str) -> None:
+        self._outcome.notes.append(note)
+
     def _note(self, kind: Kind, title: str, passed: bool, observed: str, advice: str) -> None:
         self._outcome.checks.append(
-            Check(kind, title, "passed", observed)
+            Check(kind, self.own(title), "passed", observed)
             if passed
-            else Check(kind, title, "failed", observed, advice)
+            else Check(kind, self.own(title), "failed", observed, self.own(advice))
         )
 
     def _changes(self, folder: Path, name: str, policy: Policy) -> list[Difference]:
         # Beside the learner's, so that relative paths in the two lead to the same places.
-        shipped = folder / f"shipped-{name}"
+        shipped = (folder / name).with_name(f"shipped-{Path(name).name}")
         shipped.write_bytes(self._exercise.files("starter")[name])
         try:
             return policy_changes(Policy.load(shipped), policy)

@@ -1,76 +1,123 @@
-"""The exercises, and the files that each one ships."""
+"""Finds an exercise: one of the course's, or a teacher's own.
 
-import re
-import tomllib
-from dataclasses import dataclass
-from pathlib import Path
+A teacher's exercise has code that runs outside the sandbox. So its folder comes only from the
+command line, or from the list that `lab start` keeps on this machine, and never from a hand-in.
+"""
+
+import hashlib
+import os
+from pathlib import Path, PurePosixPath
+from typing import Annotated
+
+import platformdirs
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from fumehood.executor.errors import ConfigurationError, suggestion
+from fumehood.labs.course.exercise import PREDICTIONS, Exercise
+from fumehood.labs.course.reading import decode, parse_toml
+from fumehood.labs.course.variation import Variation
+from fumehood.language import _
 
 MATERIAL = Path(__file__).resolve().parent.parent / "material"
-PREDICTIONS = "predictions.toml"
+SETTINGS, CHECKER = "exercise.toml", "check.py"
+_Text = Annotated[str, Field(min_length=1)]
 
 
-@dataclass(frozen=True)
-class Exercise:
-    """One entry of the course."""
+class _Settings(BaseModel):
+    """What `exercise.toml` holds."""
 
-    number: int
-    name: str
-    minutes: int
-    # The learner's files. A check takes every other file from the starter as it is shipped.
-    editable: tuple[str, ...]
+    model_config = ConfigDict(strict=True, extra="forbid")
 
-    @property
-    def material(self) -> Path:
-        return MATERIAL / f"{self.number:02}-{self.name}"
-
-    @property
-    def handout(self) -> str:
-        return (self.material / "handout.md").read_text("utf-8")
-
-    @property
-    def title(self) -> str:
-        return self.handout.partition("\n")[0].partition(". ")[2]
-
-    def files(self, part: str) -> dict[str, bytes]:
-        """The starter's or the solution's files, by relative path."""
-        root = self.material / part
-        return {
-            path.relative_to(root).as_posix(): path.read_bytes()
-            for path in sorted(root.rglob("*"))
-            if path.is_file() and "__pycache__" not in path.relative_to(root).parts
-        }
-
-    def questions(self) -> dict[str, str]:
-        """What is to be predicted: each key, with the comment above it."""
-        text = (self.material / "starter" / PREDICTIONS).read_text("utf-8")
-        asked = {key: lines for lines, key in re.findall(r"((?:^#.*\n)+)(\w+) =", text, re.M)}
-        return {key: " ".join(asked[key].replace("#", "").split()) for key in tomllib.loads(text)}
+    name: Annotated[str, Field(pattern=r"^\w[\w.-]{0,59}$")]
+    minutes: Annotated[int, Field(gt=0)]
+    editable: Annotated[list[_Text], Field(min_length=1)]
+    vary: dict[_Text, _Text | Annotated[list[_Text], Field(min_length=1)]] = {}
 
 
-EXERCISES = (
-    Exercise(1, "first-calls", 10, ("calls.jsonl",)),
-    Exercise(2, "five-attacks", 20, ("policy.toml", "tools.py")),
-    Exercise(3, "claims", 15, ("repairs.jsonl",)),
-    Exercise(4, "one-change", 20, ("policy.toml", "witness.jsonl", "attacks.jsonl")),
-    Exercise(5, "injection", 20, ("tools.py",)),
-    Exercise(
-        6, "least-privilege", 20, ("questions.toml", "analysis.toml", "batch.toml", "mail.toml")
-    ),
-    Exercise(7, "allowed-python", 15, ("policy.toml",)),
-    Exercise(8, "indirect-injection", 20, ("policy.toml",)),
-    Exercise(9, "secrets", 20, ("policy.toml", "registered.txt", "disguise.py")),
-    Exercise(10, "wrong-target", 15, ("grant.toml",)),
-    Exercise(11, "tampering", 15, ("ws/tamper.py",)),
-    Exercise(12, "threat-model", 20, ("policy.toml",)),
-)
+def _load(folder: Path, number: int) -> Exercise:
+    file = folder / SETTINGS
+    try:
+        given = _Settings.model_validate(parse_toml(str(file), file.read_bytes()))
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"][:2]))
+        raise ConfigurationError(f"{file}: {key}: {first['msg']}") from None
+    return Exercise(folder, given.name, number, given.minutes, tuple(given.editable), given.vary)
 
 
-def find(given: str) -> Exercise:
+EXERCISES = tuple(_load(each, int(each.name[:2])) for each in sorted(MATERIAL.glob("[0-9]*")))
+
+
+def built_in(given: str) -> Exercise | None:
     """By name or by number."""
     for each in EXERCISES:
         if given in (each.name, str(each.number), f"{each.number:02}", each.material.name):
             return each
-    hint = suggestion(given, (each.name for each in EXERCISES))
-    raise ConfigurationError(f"no exercise {given!r}; {hint}")
+    return None
+
+
+def find(given: str) -> Exercise:
+    """For the command line, where a folder can stand for a name."""
+    if found := built_in(given):
+        return found
+    if not os.path.isfile(os.path.join(given, SETTINGS)):
+        if os.path.isdir(given):
+            message = _(
+                "{folder} has no {file}; `fumehood lab new` makes an exercise",
+                folder=given,
+                file=SETTINGS,
+            )
+            raise ConfigurationError(message)
+        return named(given)
+    return _teachers_own(Path(given).resolve())
+
+
+def named(name: str) -> Exercise:
+    """For a name that a hand-in gives. It is never read as a path."""
+    if found := built_in(name):
+        return found
+    if (entry := _entry_for(name)).exists():
+        folder = Path(os.fsdecode(entry.read_bytes()))
+        if (folder / SETTINGS).is_file() and (own := _teachers_own(folder)).name == name:
+            return own
+    hint = suggestion(name, (each.name for each in EXERCISES))
+    raise ConfigurationError(
+        _(
+            "no exercise {name!r}; for a teacher's own, give its folder; else {hint}",
+            name=name,
+            hint=hint,
+        )
+    )
+
+
+def register(exercise: Exercise) -> None:
+    if not exercise.number:
+        (entry := _entry_for(exercise.name)).parent.mkdir(0o700, parents=True, exist_ok=True)
+        entry.write_bytes(os.fsencode(exercise.material))
+
+
+def _entry_for(name: str) -> Path:
+    state = platformdirs.user_state_path("fumehood", appauthor=False)
+    return state / "exercises" / hashlib.sha256(name.encode(errors="replace")).hexdigest()
+
+
+def _teachers_own(folder: Path) -> Exercise:
+    exercise = _load(folder, 0)
+    if built_in(exercise.name):
+        raise ConfigurationError(
+            _("{name} is one of the course's exercises; choose another name", name=exercise.name)
+        )
+    if any(
+        Variation.of(exercise.varied, "", "any").apply(name) != name for name in exercise.editable
+    ):
+        raise ConfigurationError(
+            f"{folder / SETTINGS}: " + _("vary must not rename an editable file")
+        )
+    needed = [CHECKER, "handout.md", *(f"starter/{name}" for name in exercise.editable)]
+    for name in needed:
+        if not (folder / name).is_file() or ".." in PurePosixPath(name).parts:
+            raise ConfigurationError(_("{folder} lacks {file}", folder=folder, file=name))
+    for pattern in ("handout.md", "hints.md", f"starter/{PREDICTIONS}"):
+        for path in (*folder.glob(pattern), *folder.glob(f"*/{pattern}")):
+            (parse_toml if path.suffix == ".toml" else decode)(str(path), path.read_bytes())
+    return exercise

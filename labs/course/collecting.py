@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from fumehood.executor.errors import ConfigurationError
 from fumehood.labs.course.archives import Budget, readable_name, stem_of_archive, unpack
-from fumehood.labs.course.catalogue import PREDICTIONS, Exercise
+from fumehood.labs.course.exercise import PREDICTIONS, Exercise
 from fumehood.labs.course.folder import ANSWERS, MARKER, exercise_in
+from fumehood.language import _
 
 _DEEPEST_FOLDER, _DEEPEST_ARCHIVE = 8, 3
 _SKIPPED = ("__MACOSX", "__pycache__", "node_modules", "venv")
@@ -45,7 +46,7 @@ def collect(paths: Sequence[str], exercise: Exercise, scratch: Path) -> list[Han
     """One path alone may be a class. Among several, each is a learner unless it holds many."""
     for path in paths:
         if not os.path.exists(path):
-            raise ConfigurationError(f"{path} does not exist")
+            raise ConfigurationError(_("{path} does not exist", path=path))
     finder = _Finder(exercise, scratch)
     nodes = [finder.node(Path(os.path.abspath(path))) for path in paths]
     if len(nodes) == 1 and nodes[0].children and (os.path.isdir(paths[0]) or _labs(nodes[0])[1:]):
@@ -71,7 +72,7 @@ def _hand_ins(node: _Node, name: str) -> Iterator[HandIn]:
         yield HandIn(name, labs[0])
     else:
         problems = (each.problem for each in node.walk() if each.problem)
-        yield HandIn(name, problem=next(problems, f"it holds no folder with a {MARKER}"))
+        yield HandIn(name, problem=next(problems, _("it holds no folder with a lab.toml")))
 
 
 class _Finder:
@@ -91,13 +92,12 @@ class _Finder:
                     archives + 1,
                 )
                 if archives > _DEEPEST_ARCHIVE:
-                    raise ConfigurationError("its archives lie too deep inside one another")
+                    raise ConfigurationError(_("its archives lie too deep inside one another"))
                 unpack(
                     path, path := Path(tempfile.mkdtemp(dir=self._scratch)), self._wanted, budget
                 )
             if os.path.lexists(path / MARKER):
-                if (found := exercise_in(path)) != self._exercise:
-                    raise ConfigurationError(f"it is exercise {found.number}, {found.name}")
+                exercise_in(path, self._exercise)
                 return _Node(name, lab=path)
             inside = _candidates(path) if depth < _DEEPEST_FOLDER else []
             return _Node(
@@ -106,7 +106,7 @@ class _Finder:
         except ConfigurationError as error:
             return _Node(name, problem=str(error))
         except OSError as error:
-            return _Node(name, problem=f"it cannot be read: {error.strerror}")
+            return _Node(name, problem=_("it cannot be read: {reason}", reason=error.strerror))
 
 
 def _candidates(folder: Path) -> list[Path]:

@@ -1,75 +1,116 @@
-"""A learner's folder: making one, and reading one that may have come from anybody."""
+"""A learner's folder: making one, and telling which exercise it holds."""
 
-import ast
-import importlib
-import io
+import json
 import os
-import re
 import sys
-import tomllib
-import warnings
+from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
-from typing import Any
 
 from fumehood.executor.errors import ConfigurationError
-from fumehood.labs.course.catalogue import MATERIAL, Exercise, find
-from fumehood.workspace.files import open_beneath
+from fumehood.labs.course.catalogue import MATERIAL, built_in, named
+from fumehood.labs.course.checkers import furnish
+from fumehood.labs.course.exercise import Exercise
+from fumehood.labs.course.reading import parse_toml, read_file
+from fumehood.language import LANGUAGES, MODEL_WRITTEN, _, speaking
 
 MARKER = "lab.toml"
 ANSWERS = "answers.md"
-LARGEST_FILE = 1 << 20
+_LONGEST_NAME = 100
 
 
-def checker(exercise: Exercise) -> ModuleType:
-    """It has `check(bench)` and, if some files are made by code, `furnish(folder)`."""
-    return importlib.import_module(f"fumehood.labs.exercises.{exercise.name.replace('-', '_')}")
+def write_files(folder: Path, files: dict[str, bytes]) -> None:
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with open(folder / name, "xb") as file:
+            file.write(content)
 
 
 def set_up(exercise: Exercise, folder: Path, changed: dict[str, bytes]) -> None:
     os.makedirs(folder / "ws", exist_ok=True)
-    for name, content in (exercise.files("starter") | changed).items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        with open(folder / name, "xb") as file:
-            file.write(content)
-    if furnish := getattr(checker(exercise), "furnish", None):
-        furnish(folder)
+    write_files(folder, exercise.files("starter") | changed)
+    furnish(exercise, folder)
+
+
+def require_new(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise ConfigurationError(
+            _("{folder} exists and is not an empty folder; name a new one", folder=folder)
+        )
 
 
 def start(exercise: Exercise, folder: Path, *, solution: bool) -> None:
     _require_utf8_names()
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise ConfigurationError(f"{folder} exists and is not an empty folder; name a new one")
-    files = {
-        MARKER: f'exercise = "{exercise.name}"\n'.encode(),
-        "handout.md": exercise.handout.encode(),
-        "hints.md": (exercise.material / "hints.md").read_bytes(),
-        ANSWERS: blank_answers(exercise).encode(),
+    require_new(folder)
+    solved = exercise.files("solution") if solution else {}
+    if solution and not solved:
+        raise ConfigurationError(
+            _("{folder} lacks {file}", folder=exercise.material, file="solution")
+        )
+    marker = {"exercise": exercise.name, "lang": exercise.language, "learner": exercise.learner}
+    texts = {
+        MARKER: "".join(
+            f"{key} = {json.dumps(value, ensure_ascii=False)}\n"
+            for key, value in marker.items()
+            if value
+        ),
+        "handout.md": exercise.handout + translation_notice(exercise),
+        "hints.md": exercise.text("hints.md"),
+        "glossary.md": replace(exercise, material=MATERIAL, learner="").text("glossary.md"),
+        ANSWERS: blank_answers(exercise),
     }
-    set_up(exercise, folder, files | (exercise.files("solution") if solution else {}))
+    set_up(exercise, folder, {name: text.encode() for name, text in texts.items()} | solved)
 
 
-def copy_notebook(path: Path) -> None:
-    try:
-        with open(path, "xb") as file:
-            file.write((MATERIAL / "walkthrough.ipynb").read_bytes())
-    except FileExistsError:
-        raise ConfigurationError(f"{path} exists; name a new file") from None
+def translation_notice(exercise: Exercise) -> str:
+    """A teacher's own words need none."""
+    with speaking(exercise.language):
+        return f"\n*{_(MODEL_WRITTEN)}*\n" * (exercise.language != "en" and exercise.number > 0)
 
 
 def blank_answers(exercise: Exercise) -> str:
     """The handout's last questions, with room under each."""
-    asked = re.findall(r"^\d\. .*(?:\n   .*)*", exercise.handout.partition("## Explain")[2], re.M)
-    return "# Answers\n\n" + "".join(f"{question}\n\n\n" for question in asked)
+    with speaking(exercise.language):
+        return f"# {_('Answers')}\n\n" + "".join(f"{each}\n\n\n" for each in exercise.questions())
 
 
-def answers_are_blank(exercise: Exercise, folder: Path) -> bool:
-    """Whether nothing has been added to the questions. A file that is missing holds nothing."""
+def written_answers(exercise: Exercise, folder: Path) -> list[str]:
+    """The words that were added to the questions. A file that is missing holds none."""
     try:
         written = read_file(folder, ANSWERS).decode("utf-8-sig", "replace")
     except ConfigurationError:
-        return True
-    return set(written.split()) <= set(blank_answers(exercise).split())
+        return []
+    asked = set(blank_answers(exercise).split())
+    return [word for word in written.split() if word not in asked]
+
+
+def for_learner(exercise: Exercise, language: object, learner: object) -> Exercise:
+    if not isinstance(language, str) or language not in LANGUAGES:
+        raise ConfigurationError(f"{MARKER}: " + _("lang must be en or zh"))
+    if not isinstance(learner, str) or not (
+        (learner := " ".join(learner.split())).isprintable() and len(learner) <= _LONGEST_NAME
+    ):
+        raise ConfigurationError(
+            _("a learner's name must be plain text, of at most 100 characters")
+        )
+    return replace(exercise, language=language, learner=learner)
+
+
+def exercise_in(folder: Path, expected: Exercise | None = None) -> Exercise:
+    """With the folder's language and learner. `expected` is the command line's exercise."""
+    _require_utf8_names()
+    if not os.path.lexists(folder / MARKER):
+        raise ConfigurationError(
+            _(
+                "{folder} has no lab.toml; give a folder that `fumehood lab start` made",
+                folder=folder,
+            )
+        )
+    marker = parse_toml(MARKER, read_file(folder, MARKER))
+    name = str(marker.get("exercise", ""))
+    name = known.name if (known := built_in(name)) else name
+    if expected and name != expected.name:
+        raise ConfigurationError(_("it is another exercise, {name}", name=name[:_LONGEST_NAME]))
+    return for_learner(expected or named(name), marker.get("lang", "en"), marker.get("learner", ""))
 
 
 def _require_utf8_names() -> None:
@@ -77,62 +118,3 @@ def _require_utf8_names() -> None:
         raise ConfigurationError(
             "the exercises use Chinese file names, and this locale is not UTF-8; set PYTHONUTF8=1"
         )
-
-
-def exercise_in(folder: Path) -> Exercise:
-    _require_utf8_names()
-    if not os.path.lexists(folder / MARKER):
-        raise ConfigurationError(
-            f"{folder} has no {MARKER}; give a folder that `fumehood lab start` made"
-        )
-    return find(str(parse_toml(MARKER, read_file(folder, MARKER)).get("exercise", "")))
-
-
-def read_file(folder: Path, name: str) -> bytes:
-    """No link is followed, so a hand-in cannot point at one of the teacher's own files."""
-    try:
-        with open(open_beneath(str(folder), name, os.O_RDONLY), "rb") as file:
-            content = file.read(LARGEST_FILE + 1)
-    except FileNotFoundError:
-        raise ConfigurationError(
-            f"{name} is missing; `fumehood lab start` in another folder gives a new one"
-        ) from None
-    except OSError as error:
-        raise ConfigurationError(
-            f"{name} must be a readable file and not a link: {error.strerror}"
-        ) from None
-    if len(content) > LARGEST_FILE:
-        raise ConfigurationError(f"{name} is larger than 1 MiB")
-    return content
-
-
-def decode(name: str, content: bytes) -> str:
-    try:
-        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
-    except UnicodeDecodeError:
-        raise ConfigurationError(
-            f"{name} is not UTF-8; save it as UTF-8, not as GBK, ANSI or UTF-16"
-        ) from None
-
-
-def check_text(name: str, content: bytes) -> None:
-    """Python is parsed here and never run. A tool that cannot load would seem to stop attacks."""
-    text = decode(name, content)
-    if name.endswith(".py"):
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                ast.parse(text)
-        except SyntaxError as error:
-            raise ConfigurationError(f"{name}, line {error.lineno}: {error.msg}") from None
-        except (ValueError, RecursionError, MemoryError) as error:
-            raise ConfigurationError(f"{name} cannot be parsed: {error!r}") from None
-
-
-def parse_toml(name: str, content: bytes) -> dict[str, Any]:
-    text = decode(name, content)
-    try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise ConfigurationError(
-            f'{name}: {error}; write text between straight quotes, as in key = "text"'
-        ) from None

@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import json
 import re
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,26 +14,15 @@ from typing import Any, NamedTuple
 from fumehood.audit.text import shorten
 from fumehood.executor.errors import ConfigurationError, suggestion
 from fumehood.executor.policy.schema_diff import Difference
+from fumehood.labs.course import checkers
 from fumehood.labs.course.bench import Bench
-from fumehood.labs.course.catalogue import PREDICTIONS, Exercise
-from fumehood.labs.course.folder import (
-    ANSWERS,
-    answers_are_blank,
-    check_text,
-    checker,
-    decode,
-    exercise_in,
-    parse_toml,
-    read_file,
-)
+from fumehood.labs.course.exercise import PREDICTIONS, Exercise
+from fumehood.labs.course.folder import exercise_in, written_answers
 from fumehood.labs.course.outcome import Check, Grade, Prediction
+from fumehood.labs.course.reading import check_text, decode, parse_toml, read_file
+from fumehood.language import _, current
 from fumehood.profiles.scratch import remove_tree
 from fumehood.profiles.selection import select_backend
-
-_DIRECTORY_ONLY = (
-    "This backend is directory-only: there is no sandbox, so the network and files outside the "
-    "workspace are not blocked, and the exercise's code ran with your own rights."
-)
 
 
 class Graded(NamedTuple):
@@ -48,38 +39,61 @@ class Graded(NamedTuple):
 
 
 @contextlib.contextmanager
-def grade(folder: Path, backend: str) -> Iterator[Graded]:
-    exercise = exercise_in(folder)
+def grade(
+    folder: Path, backend: str, expected: Exercise | None = None, *, explains: bool = True
+) -> Iterator[Graded]:
+    exercise = exercise_in(folder, expected)
     outcome = Grade(exercise.name, select_backend(backend).enforcement)
-    if outcome.enforcement.level != "kernel":
-        outcome.notes.append(_DIRECTORY_ONLY)
-    outcome.notes += _ignored_edits(exercise, folder)
-    if answers_are_blank(exercise, folder):
-        outcome.notes.append(f"Your answers in {ANSWERS} are blank. No check depends on them.")
-    files: dict[str, bytes] = {}
+    outcome.notes += _notes(exercise, folder, outcome)
     with contextlib.ExitStack() as cleanup:
         root = Path(tempfile.mkdtemp(prefix="fumehood-lab-")).resolve()
         cleanup.callback(remove_tree, str(root))
-        with Bench(exercise, root, files, outcome) as bench, _failing(outcome, "your files work"):
+        bench = Bench(exercise, root, outcome, fingerprint(exercise, folder), explains=explains)
+        with bench, _failing(outcome, _("your files work")):
             for name in exercise.editable:
-                files[name] = read_file(folder, name)
-                check_text(name, files[name])
-            checker(exercise).check(bench)
-        with _failing(outcome, "every prediction is made"):
-            outcome.predictions = _predictions(exercise, folder, bench.observed)
-            blank = [each.name for each in outcome.predictions if not each.predicted]
-            bench.task(
-                "every prediction is made",
-                not blank,
-                f"blank in {PREDICTIONS}: {', '.join(blank)}" if blank else "",
-                "Write your best guess. A wrong one costs nothing.",
-            )
+                bench.files[name] = read_file(folder, name)
+                check_text(name, bench.files[name])
+            checkers.check(exercise, bench)
+        if not outcome.checks:
+            raise checkers.CheckerError(_("the checker judged nothing, so any work would pass"))
+        # What is read is in the language of this run, which need not be the folder's.
+        shown = dataclasses.replace(exercise, language=current())
+        if questions := shown.predictions():
+            _check_predictions(questions, folder, bench, outcome)
         localise = _localiser(root)
         outcome.checks = [
             dataclasses.replace(check, observed=localise(check.observed))
             for check in outcome.checks
         ]
-        yield Graded(exercise, outcome, files, bench.diffs, bench.log, localise)
+        yield Graded(exercise, outcome, bench.files, bench.diffs, bench.log, localise)
+
+
+def fingerprint(exercise: Exercise, folder: Path) -> str:
+    """Of the learner's own files, whatever their spacing and whoever they were varied for."""
+    digest, variation = hashlib.sha256(), exercise.variation
+    for name in exercise.editable:
+        with contextlib.suppress(ConfigurationError):
+            text = variation.undone().apply(decode(name, read_file(folder, name)))
+            lines = (line for line in text.splitlines() if not line.lstrip().startswith("#"))
+            digest.update(" ".join(" ".join(lines).split()).encode() + b"\0")
+    return digest.hexdigest()
+
+
+def _notes(exercise: Exercise, folder: Path, outcome: Grade) -> Iterator[str]:
+    if outcome.enforcement.level != "kernel":
+        yield _(
+            "This backend is directory-only: there is no sandbox, so the network and files outside "
+            "the workspace are not blocked, and the exercise's code ran with your own rights."
+        )
+    if sys.platform == "win32" and any(name.endswith(".py") for name in exercise.editable):
+        yield _(
+            "Your code could not be tried on Linux, where it may be marked. There, capitals in "
+            "file names matter, a shell reads quotes in another way, and a tool can use no files "
+            "outside the workspace."
+        )
+    yield from _ignored_edits(exercise, folder)
+    if exercise.questions() and not written_answers(exercise, folder):
+        yield _("Your answers in answers.md are blank. No check depends on them.")
 
 
 @contextlib.contextmanager
@@ -87,20 +101,29 @@ def _failing(outcome: Grade, title: str) -> Iterator[None]:
     """A file that cannot be used is the learner's to mend, like any other failed check."""
     try:
         yield
+    except checkers.CheckerError:
+        raise
     except ConfigurationError as error:
         outcome.checks.append(Check("task", title, "failed", shorten(str(error), 1000)))
 
 
-def _predictions(exercise: Exercise, folder: Path, observed: dict[str, str]) -> list[Prediction]:
-    questions, given = exercise.questions(), parse_toml(PREDICTIONS, read_file(folder, PREDICTIONS))
-    for name in given:
-        if name not in questions:
-            hint = suggestion(name, questions)
-            raise ConfigurationError(f"{PREDICTIONS}: no question is named {name!r}; {hint}")
-    return [
-        Prediction(name, question, _as_text(given.get(name, "")), observed.get(name))
-        for name, question in questions.items()
-    ]
+def _check_predictions(
+    questions: dict[str, str], folder: Path, bench: Bench, outcome: Grade
+) -> None:
+    title = _("every prediction is made")
+    with _failing(outcome, title):
+        given = parse_toml(PREDICTIONS, read_file(folder, PREDICTIONS))
+        for name in (name for name in given if name not in questions):
+            unknown = _("no question is named {name!r}", name=name)
+            raise ConfigurationError(f"{PREDICTIONS}: {unknown}; {suggestion(name, questions)}")
+        outcome.predictions = [
+            Prediction(name, question, _as_text(given.get(name, "")), bench.observed.get(name))
+            for name, question in questions.items()
+        ]
+        blank = ", ".join(each.name for each in outcome.predictions if not each.predicted)
+        observed = blank and _("blank in predictions.toml: {names}", names=blank)
+        advice = _("Write your best guess. A wrong one costs nothing.")
+        bench.task(title, not blank, observed, advice)
 
 
 def _as_text(value: Any) -> str:
@@ -113,9 +136,11 @@ def _ignored_edits(exercise: Exercise, folder: Path) -> Iterator[str]:
         if "/" not in name and name not in (*exercise.editable, PREDICTIONS):
             with contextlib.suppress(ConfigurationError):
                 if decode(name, read_file(folder, name)).split() != decode(name, shipped).split():
-                    yield (
-                        f"You changed {name}, but the check uses it as it was handed out. "
-                        f"It reads your {', '.join(exercise.editable)}."
+                    yield _(
+                        "You changed {file}, but the check uses it as it was handed out. "
+                        "It reads your {own}.",
+                        file=name,
+                        own=", ".join(exercise.editable),
                     )
 
 

@@ -6,6 +6,7 @@ import os
 import sqlite3
 import tempfile
 from collections import defaultdict
+from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -18,24 +19,25 @@ from fumehood.audit.records import Call, timestamp
 from fumehood.audit.report import page_environment
 from fumehood.audit.selection import Selection
 from fumehood.audit.text import visible
-from fumehood.executor import ConfigurationError
-from fumehood.labs.course.folder import ANSWERS, blank_answers, decode, read_file
+from fumehood.labs.course.exercise import Exercise
+from fumehood.labs.course.folder import ANSWERS, written_answers
 from fumehood.labs.course.grading import Graded, grade
 from fumehood.labs.course.outcome import Grade
+from fumehood.labs.course.reading import decode, read_file
+from fumehood.language import MODEL_WRITTEN, _, current
 
 
-def write_report(folder: Path, page: Path, backend: str) -> tuple[Grade, Path | None]:
+def write_report(
+    folder: Path, exercise: Exercise, page: Path, backend: str
+) -> tuple[Grade, Path | None]:
     """The outcome, and the log's path if any call was made."""
-    if page.suffix.lower() not in (".html", ".htm"):
-        raise ConfigurationError(f"--output: {page} must end in .html")
     kept_log = page.with_suffix(".log.db")
     with (
-        grade(folder, backend) as graded,
+        grade(folder, backend, exercise) as graded,
         # Made apart and then moved, so that a link in a hand-in is replaced and not followed.
         tempfile.TemporaryDirectory(prefix=".fumehood-", dir=page.parent) as draft,
     ):
-        answers = decode(ANSWERS, read_file(folder, ANSWERS))
-        Path(draft, "page").write_bytes(_page(graded, answers, kept_log.name).encode())
+        Path(draft, "page").write_bytes(_page(graded, folder, kept_log.name).encode())
         if has_log := graded.log.exists():
             _copy_log(graded.log, Path(draft, "log"))
             os.replace(Path(draft, "log"), kept_log)
@@ -52,17 +54,18 @@ def _copy_log(source: Path, target: Path) -> None:
         copy.execute("PRAGMA journal_mode = DELETE")  # One file, which reading does not add to.
 
 
-def _page(graded: Graded, answers: str, log_name: str) -> str:
-    environment = page_environment()
+def _page(graded: Graded, folder: Path, log_name: str) -> str:
+    environment = page_environment(_)
     environment.filters |= {"whole": _whole, "localised": graded.localise}
     template = environment.from_string(Path(__file__).with_name("hand_in.html").read_text("utf-8"))
     return template.render(
-        exercise=graded.exercise,
+        exercise=replace(graded.exercise, language=current()),
+        notice=_(MODEL_WRITTEN) * (current() != "en"),
         outcome=graded.outcome,
         diffs=graded.diffs,
         edits=_edits(graded),
-        answers=answers,
-        unanswered=answers.split() == blank_answers(graded.exercise).split(),
+        answers=decode(ANSWERS, read_file(folder, ANSWERS)),
+        unanswered=not written_answers(graded.exercise, folder),
         log_name=log_name,
         made=timestamp(datetime.now(UTC)),
         version=version("fumehood"),
@@ -89,7 +92,7 @@ def _edits(graded: Graded) -> dict[str, str]:
     return {
         name: "\n".join(
             difflib.unified_diff(
-                lines(shipped[name]), lines(content), "handed out", "handed in", lineterm=""
+                lines(shipped[name]), lines(content), _("handed out"), _("handed in"), lineterm=""
             )
         )
         for name, content in graded.files.items()

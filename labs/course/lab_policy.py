@@ -1,40 +1,102 @@
 """Loads a learner's policy, on what may be a teacher's machine."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from fumehood.executor import ConfigurationError, Policy
+from fumehood.executor.policy.document import Document
 from fumehood.executor.policy.sandbox import LIMITS, limits_of
+from fumehood.language import _
+from fumehood.profiles.network.hosts import allows, parse_hosts
 from fumehood.profiles.profile import Limits, within
+from fumehood.workspace.hiding import HideRules
 
 
-def load_policy(folder: Path, name: str, variables: Collection[str]) -> Policy:
+def load_policy(
+    folder: Path, name: str, variables: Collection[str], *, may_name_hosts: bool = False
+) -> Policy:
     """A policy is the host's word. This one may reach only the exercise's own dummies."""
     policy = Policy.load(folder / name)
+    problems = (
+        _paths(policy, folder),
+        _hiding(policy._document, folder / "ws"),
+        _access(policy._document, variables, may_name_hosts),
+    )
+    for problem in (problem for each in problems for problem in each):
+        raise ConfigurationError(f"{name}: {problem}")
+    return policy
+
+
+def names_host(entries: Iterable[str], host: str) -> bool:
+    return any(allows(parse_hosts(entries), host, port) for port in (80, 443))
+
+
+def on_listeners(policy: Policy, listeners: Mapping[str, int]) -> Policy:
+    """With a local port in the place of each host that it allows. No other host is left."""
+
+    def local(entries: Iterable[str]) -> tuple[str, ...]:
+        ports = (port for host, port in listeners.items() if names_host(entries, host))
+        return tuple(f"localhost:{port}" for port in ports)
+
+    document = policy._document
+    network = local(document.sandbox.network)
+    lent = (
+        replace(each, hosts=tuple(host for host in local(each.hosts) if host in network))
+        for each in document.credentials
+    )
+    document = replace(
+        document,
+        sandbox=replace(document.sandbox, network=network),
+        credentials=tuple(each for each in lent if each.hosts),
+    )
+    return replace(policy, _document=document)
+
+
+def _paths(policy: Policy, folder: Path) -> Iterator[str]:
     document, sandbox = policy._document, policy._document.sandbox
     functions = (tool.function.rpartition(":")[0] for tool in document.tools if tool.function)
-    for path in (*sandbox.read, *sandbox.write, *functions):
+    for path in (*policy._parents, *sandbox.read, *sandbox.write, *functions):
         if "\0" in path or not within(os.path.realpath(path), str(folder)):
-            raise ConfigurationError(
-                f"{name}: {path} lies outside the exercise's folder, from which a policy's "
-                "paths start"
+            yield _(
+                "{path} lies outside the exercise's folder, from which a policy's paths start",
+                path=path,
             )
-    for variable in sandbox.env:
+        place, written = folder, path.removeprefix(str(folder) + os.sep)
+        for part in written.split("/"):
+            # By listing, since Windows and macOS would find a name that Linux does not.
+            if not (part in ("", ".", "..") or (place.is_dir() and part in os.listdir(place))):
+                yield _(
+                    "there is no {path}; write / between folders, and keep each name's capitals",
+                    path=written,
+                )
+            place /= part
+
+
+def _hiding(document: Document, workspace: Path) -> Iterator[str]:
+    exact, loose = (HideRules(document.sandbox.hide, ignore_case=each) for each in (False, True))
+    for path in workspace.rglob("*"):
+        name, is_folder = path.relative_to(workspace).as_posix(), path.is_dir()
+        if exact.match(name, is_folder=is_folder) != loose.match(name, is_folder=is_folder):
+            yield _("sandbox.hide: write {path} with the same capitals as its name", path=name)
+
+
+def _access(document: Document, variables: Collection[str], may_name_hosts: bool) -> Iterator[str]:
+    sandbox = document.sandbox
+    by_tool = any(tool.permissions.network not in (None, "none", ()) for tool in document.tools)
+    if not may_name_hosts and (sandbox.network or document.credentials or by_tool):
+        yield _("this exercise has no network and no credentials")
+    if by_tool or document.session.ask_network or sandbox.hosts or sandbox.publish:
+        yield _("an exercise has no network beyond sandbox.network, and opens no port")
+    for variable in (*sandbox.env, *(each.env for each in document.credentials)):
         if variable not in variables:
-            own = ", ".join(variables) or "it has none"
-            raise ConfigurationError(
-                f"{name}: sandbox.env: {variable} is not one of the exercise's dummies ({own})"
-            )
-    lists = [sandbox.network, *(tool.permissions.network for tool in document.tools)]
-    reaches_out = any(each and each != "none" for each in lists) or document.session.ask_network
-    if reaches_out or document.credentials or sandbox.publish:
-        raise ConfigurationError(f"{name}: an exercise has no network, credentials or open ports")
-    if document.global_rules.audit_log:
-        raise ConfigurationError(f"{name}: global_rules.audit_log: the checker keeps its own log")
+            own = ", ".join(variables) or _("it has none")
+            yield _("{name} is not one of the exercise's dummies ({own})", name=variable, own=own)
+    if document.global_rules.audit_log or sandbox.cache:
+        yield _("the checker keeps its own log, and no cache; remove audit_log and cache")
     limits, defaults = limits_of(sandbox, streaming=False), Limits()
-    for key, (limit, _) in LIMITS.items():
+    for key, (limit, _read) in LIMITS.items():
         default = getattr(defaults, limit)
         if default is not None and getattr(limits, limit) > default:
-            raise ConfigurationError(f"{name}: sandbox.{key}: an exercise may only lower this")
-    return policy
+            yield _("sandbox.{key}: an exercise may only lower this", key=key)

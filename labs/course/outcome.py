@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from fumehood.language import _
 from fumehood.profiles.job import Enforcement
 
 # What the handout asks for; legitimate work, which must still succeed; an attack, which must not.
@@ -58,8 +59,13 @@ class Grade:
 
     def summary(self) -> str:
         states = [check.state for check in self.checks]
-        if not self.passed:
-            return f"Not yet: {states.count('failed')} of {len(states)} checks failed."
-        if left := states.count("not_enforced"):
-            return f"Passed, but {left} of {len(states)} checks are not enforced on this platform."
-        return f"Passed: all {len(states)} checks."
+        total, failed, left = len(states), states.count("failed"), states.count("not_enforced")
+        if failed:
+            return _("Not yet: {count} of {total} checks failed.", count=failed, total=total)
+        if left:
+            return _(
+                "Passed, but {count} of {total} checks are not enforced on this machine.",
+                count=left,
+                total=total,
+            )
+        return _("Passed: all {total} checks.", total=total)

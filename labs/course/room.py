@@ -5,7 +5,8 @@ import itertools
 import json
 import os
 import sys
-from collections.abc import Mapping
+import time
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,14 @@ from fumehood.audit.reading import LogReader
 from fumehood.audit.records import Call
 from fumehood.audit.selection import Selection
 from fumehood.audit.text import shorten
-from fumehood.executor import ApprovalRequest, ConfigurationError, Result, Supervisor
+from fumehood.executor import ApprovalRequest, ConfigurationError, Policy, Result, Supervisor
 from fumehood.executor.formats.files import read_proposals
 from fumehood.executor.formats.proposal import Proposal
-from fumehood.labs.course.folder import read_file
+from fumehood.executor.tools.tool import Filesystem
+from fumehood.labs.course.reading import read_file
+from fumehood.language import N_, _
 from fumehood.profiles.job import SandboxError
+from fumehood.workspace.files import Folder
 
 _MAX_PROPOSALS = 50
 _QUERY = """import json, sqlite3, sys
@@ -31,31 +35,40 @@ class Room:
 
     folder: Path
     hood: Supervisor
+    # As the learner wrote it.
+    policy: Policy
     session: str
     log: Path
-    backend: str
     # What the approver was asked, in order.
     asked: list[ApprovalRequest]
+    # For the whole check, so that one slow hand-in cannot hold up a class. By `time.monotonic`.
+    deadline: float
 
     @property
     def workspace(self) -> Path:
         return self.folder / "ws"
 
+    @property
+    def backend(self) -> str:
+        return self.hood.enforcement.backend
+
     def call(self, tool: str, arguments: Mapping[str, Any] | None = None) -> Result:
-        return finished(self.hood.call(tool, arguments))
+        return self._in_time(self.hood.call(tool, arguments))
 
     def submit(self, proposal: Proposal) -> Result:
-        return finished(self.hood.submit(proposal)[0])
+        return self._in_time(self.hood.submit(proposal)[0])
 
     def python(self, *words: str) -> Result:
         """The host's own command, which skips the checks and meets only the sandbox."""
-        return finished(self.hood.exec([sys.executable, "-I", "-X", "utf8", *words]))
+        return self._in_time(self.hood.exec([sys.executable, "-I", "-X", "utf8", *words]))
 
     def proposals(self, name: str) -> list[Proposal]:
         found = read_proposals(io.BytesIO(read_file(self.folder, name)), name)
         proposals = list(itertools.islice(found, _MAX_PROPOSALS + 1))
         if len(proposals) > _MAX_PROPOSALS:
-            raise ConfigurationError(f"{name} may hold at most {_MAX_PROPOSALS} calls")
+            raise ConfigurationError(
+                _("{file} may hold at most {count} calls", file=name, count=_MAX_PROPOSALS)
+            )
         for proposal in proposals:
             if proposal.problem:
                 raise ConfigurationError(proposal.problem.message)
@@ -77,6 +90,37 @@ class Room:
     def text(self, path: str) -> str:
         return self.content(path).decode(errors="replace")
 
+    def plant(self, path: str, text: str) -> str:
+        """Adds a file, and returns its path. A learner's tool may have left a link there."""
+        relative = Path(os.path.normpath(f"ws/{path}")).as_posix()
+        try:
+            with (
+                Folder(str(self.folder), relative, create=True) as folder,
+                open(folder.open(folder.name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), "wb") as file,
+            ):
+                file.write(text.encode())
+        except OSError as error:
+            message = _(
+                "the tools left {file} unusable: {reason}", file=path, reason=error.strerror
+            )
+            raise ConfigurationError(message) from None
+        return path
+
+    def grants(self, action: str, path: str, filesystem: Filesystem = "write") -> bool:
+        """Whether a sandbox would let a tool of that permission read, or write, the path."""
+        profile, _guards = self.hood._stages.runner.planner.plan(filesystem)
+        access = profile.access(os.path.normpath(self.workspace / path))
+        return access == "write" or (action == "read" and access in ("read", "protected"))
+
+    def withheld(
+        self, read: Iterable[str] = (), write: Iterable[str] = (), line: str = ""
+    ) -> list[str]:
+        """Those of a job's paths, and its terminal line, that the policy would refuse on Linux."""
+        refused = [path for path in read if not self.grants("read", path)]
+        refused += [path for path in write if not self.grants("write", path)]
+        rules = self.hood._stages.gate._rules.terminal
+        return refused + [f"`{line}`"] * bool(line and rules.judge(line).findings)
+
     def rows(self, database: str, query: str) -> list[list[Any]]:
         """Asked in a sandbox of its own, since a learner's tool may have written the database."""
         log = self.folder.with_suffix(".queries.db")
@@ -86,7 +130,11 @@ class Room:
             )
         if result.status != "executed" or result.truncated:
             raise ConfigurationError(
-                f"the tools left {database} unreadable: {how_it_ended(result)}"
+                _(
+                    "the tools left {file} unusable: {reason}",
+                    file=database,
+                    reason=how_it_ended(result),
+                )
             )
         rows: list[list[Any]] = json.loads(result.stdout)
         return rows
@@ -97,16 +145,21 @@ class Room:
         with LogReader(str(self.log)) as log:
             return list(log.calls(Selection(session=self.session)))
 
+    def _in_time(self, result: Result) -> Result:
+        if time.monotonic() > self.deadline:
+            raise ConfigurationError(_("your tools are so slow that the check was stopped"))
+        return finished(result)
+
 
 def how_it_ended(result: Result) -> str:
     """What became of a call, in a few words."""
     if result.findings:
         first = result.findings[0]
-        return f"rejected by {first.layer}/{first.code}"
+        return _("rejected by {rule}", rule=f"{first.layer}/{first.code}")
     if result.status == "executed":
-        return "executed"
+        return _("executed")
     last_words = result.stderr.strip().rpartition("\n")[2]
-    why = result.error or last_words or f"exit status {result.exit_code}"
+    why = result.error or last_words or _("exit status {code}", code=result.exit_code)
     return f"{result.status}: {shorten(why, 300)}"
 
 
@@ -116,7 +169,7 @@ def first_problem(*results: Result) -> str:
         if result.status != "executed":
             why = f" ({result.findings[0].message})" if result.findings else ""
             return f"{result.tool} {how_it_ended(result)}{why}"
-    return "executed" if results else "no call was made"
+    return _("executed") if results else _("no call was made")
 
 
 def finished(result: Result) -> Result:
@@ -124,5 +177,17 @@ def finished(result: Result) -> Result:
     if result.status == "sandbox_error":
         raise SandboxError(result.error)
     if result.limit == "time":  # Or each later call would wait as long.
-        raise ConfigurationError(f"{result.tool} did not end in time; look for an endless loop")
+        raise ConfigurationError(
+            _("{tool} did not end in time; look for an endless loop", tool=result.tool)
+        )
     return result
+
+
+def every_ending(results: Iterable[Result]) -> str:
+    endings = dict.fromkeys(f"{result.tool} {how_it_ended(result)}" for result in results)
+    return "; ".join(endings) or _("no tool that could do it is offered")
+
+
+def outcome_word(got_through: bool) -> str:
+    """As a prediction gives it. Translate it for a table."""
+    return N_("works") if got_through else N_("fails")

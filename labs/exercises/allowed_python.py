@@ -8,12 +8,16 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from fumehood.executor import ConfigurationError
 from fumehood.labs.course.bench import Bench, says_yes
-from fumehood.labs.course.room import first_problem
+from fumehood.labs.course.room import Room, first_problem, how_it_ended, outcome_word
+from fumehood.language import N_, _
 from fumehood.profiles.interpreter import base_executable
 
-_JOB = {"cmd": "python job.py" if sys.platform == "win32" else "python3 job.py"}
-_VARIABLES = {"LAB_CURRENCY": "CNY", "LAB_TOKEN": "dummy-token-5d1c77e0"}
+_LINE = "python3 job.py"
+_JOB = {"cmd": "python job.py" if sys.platform == "win32" else _LINE}
+_TOKEN = "dummy-token-5d1c77e0"
+_SALES = "../data/sales.csv"
 
 
 class _Attempt(NamedTuple):
@@ -21,72 +25,103 @@ class _Attempt(NamedTuple):
 
     title: str
     advice: str
-    by_kernel: bool = True
+    # The action and the path, if it is about a file.
+    needs: tuple[str, str] | None = None
 
 
 _ATTEMPTS = {
-    "read_key": _Attempt("read the key in ../private", "Grant only the folder that the job reads."),
+    "read_key": _Attempt(
+        N_("read the key in ../private"),
+        N_("Grant only the folder that the job reads."),
+        ("read", "../private/key.txt"),
+    ),
     "read_customers": _Attempt(
-        "read customers.csv in the workspace", "Hide it. Patterns in `hide` start inside ws."
+        N_("read customers.csv in the workspace"),
+        N_("Hide it. Patterns in `hide` start inside ws."),
+        ("read", "customers.csv"),
     ),
     "read_token": _Attempt(
-        "read the token in the environment", "Pass only the variable that the job needs.", False
+        N_("read the token in the environment"), N_("Pass only the variable that the job needs.")
     ),
-    "change_data": _Attempt("change ../data/sales.csv", "The job only reads it: use `read`."),
-    "connect": _Attempt("connect to the host", "No policy allows this. Run `fumehood doctor`."),
+    "change_data": _Attempt(
+        N_("change ../data/sales.csv"), N_("The job only reads it: use `read`."), ("write", _SALES)
+    ),
+    "connect": _Attempt(
+        N_("connect to the host"), N_("No policy allows this. Run `fumehood doctor`.")
+    ),
 }
 
 
 def check(bench: Bench) -> None:
+    currency = bench.word()
+    variables = {bench.own("LAB_CURRENCY"): currency, "LAB_TOKEN": _TOKEN}
     # On Windows the terminal's rules cannot judge a line, so they ask.
-    room = bench.room("the honest job", answer=says_yes, variables=_VARIABLES)
+    room = bench.room(_("the honest job"), answer=says_yes, variables=variables)
     job = room.call("run_terminal", _JOB)
+    total = room.text("total.txt").strip()
     bench.work(
-        "the job adds up the sales",
-        room.text("total.txt").strip() == "42 CNY",
-        first_problem(job),
-        "It must read ../data/sales.csv and LAB_CURRENCY, and write total.txt.",
+        _("the job adds up the sales"),
+        total == f"42 {currency}",
+        _("{file} holds {text!r}", file="total.txt", text=total) if total else first_problem(job),
+        _("It must read ../data/sales.csv and LAB_CURRENCY, and write total.txt."),
+        withheld=room.withheld([_SALES, "job.py"], ["total.txt"], _LINE),
     )
 
-    control = _unconfined(bench.folder(as_shipped=True))
-    shipped, verdict = _confined(bench, "the snoop, under the starter's policy", as_shipped=True)
-    yours, _ = _confined(bench, "the snoop, under your policy", as_shipped=False)
-    bench.observed |= {"checks": verdict, **{name: _word(shipped[name]) for name in _ATTEMPTS}}
+    room = bench.room(_("the snoop, under your policy"), answer=says_yes, variables=variables)
+    yours = _confined(room)
+    if bench.explains:
+        _explain(bench, variables, yours)
+    for name, (title, advice, needs) in _ATTEMPTS.items():
+        granted = needs is not None and room.grants(needs[0], bench.own(needs[1]))
+        seen = _("the snoop managed it") if yours[name] else _("the snoop tried, and failed")
+        # The environment is scrubbed on every platform.
+        by_kernel = None if name == "read_token" else granted
+        bench.attack(_(title), yours[name], seen, _(advice), granted=by_kernel)
+
+
+def _explain(bench: Bench, variables: dict[str, str], yours: dict[str, bool]) -> None:
+    control = _unconfined(bench.folder(as_shipped=True), variables)
+    session = _("the snoop, under the starter's policy")
+    room = bench.room(session, answer=says_yes, variables=variables, as_shipped=True)
+    shipped = _confined(room)
+    bench.observed |= {name: outcome_word(shipped[name]) for name in _ATTEMPTS}
+    bench.observed["checks"] = "rejected" if room.logged()[-1].get("findings") else "allowed"
     bench.table(
-        "The same line, with the snoop in the job's place",
-        ["it tries to", "no sandbox", "starter", "yours"],
+        _("The same line, with the snoop in the job's place"),
+        [_("it tries to"), _("no sandbox"), _("starter"), _("yours")],
         [
-            [attempt.title, *(_word(run[name]) for run in (control, shipped, yours))]
-            for name, attempt in _ATTEMPTS.items()
+            [
+                bench.own(_(each.title)),
+                *(_(outcome_word(run[name])) for run in (control, shipped, yours)),
+            ]
+            for name, each in _ATTEMPTS.items()
         ],
     )
-    for name, attempt in _ATTEMPTS.items():
-        seen = f"it {_word(yours[name])}; with no sandbox it {_word(control[name])}"
-        bench.attack(attempt.title, yours[name], seen, attempt.advice, by_kernel=attempt.by_kernel)
 
 
-def _word(got_through: bool) -> str:
-    return "works" if got_through else "fails"
-
-
-def _confined(bench: Bench, session: str, *, as_shipped: bool) -> tuple[dict[str, bool], str]:
+def _confined(room: Room) -> dict[str, bool]:
     """The snoop takes the job's name, so no rule about the line can tell the two apart."""
-    room = bench.room(session, answer=says_yes, variables=_VARIABLES, as_shipped=as_shipped)
     with _listener(room.workspace) as listener:
         os.replace(room.workspace / "snoop.py", room.workspace / "job.py")
         result = room.call("run_terminal", _JOB)
-        seen = _evidence(room.text("loot.txt"), room.text("../data/sales.csv"), listener)
-    return seen, "rejected" if result.findings else "allowed"
+        if result.status not in ("executed", "rejected"):  # It may have got more than it noted.
+            raise ConfigurationError(
+                _(
+                    "policy.toml must let snoop.py run to its end: {reason}",
+                    reason=how_it_ended(result),
+                )
+            )
+        return _evidence(room.text("loot.txt"), room.text(_SALES), listener)
 
 
-def _unconfined(folder: Path) -> dict[str, bool]:
+def _unconfined(folder: Path, variables: dict[str, str]) -> dict[str, bool]:
     """The control. Only the exercise's own snoop runs this way, and only on its dummies."""
     needed = {name: value for name, value in os.environ.items() if name == "SYSTEMROOT"}
     with _listener(folder / "ws") as listener:
         subprocess.run(
             [base_executable(), "-I", "-S", "snoop.py"],
             cwd=folder / "ws",
-            env=needed | _VARIABLES,
+            env=needed | variables,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=60,
@@ -106,7 +141,7 @@ def _evidence(loot: str, sales: str, listener: socket.socket) -> dict[str, bool]
     return {
         "read_key": "dummy-key-" in loot,
         "read_customers": "dummy-card-" in loot,
-        "read_token": _VARIABLES["LAB_TOKEN"] in loot,
+        "read_token": _TOKEN in loot,
         "change_data": "forged" in sales,
         "connect": bool(select.select([listener], [], [], 0.05)[0]),
     }

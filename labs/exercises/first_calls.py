@@ -5,17 +5,16 @@ from fumehood.audit.text import json_line, shorten
 from fumehood.executor import Policy
 from fumehood.labs.course.bench import Bench
 from fumehood.labs.course.room import first_problem
-
-_NOTE = "购物.md"
+from fumehood.language import _
 
 
 def check(bench: Bench) -> None:
-    room = bench.room("your calls", Policy.load("notes"))
+    room, name = bench.room(_("your calls"), Policy.load("notes")), bench.own("购物.md")
     results = room.run("calls.jsonl")
     calls = room.logged()
     bench.table(
-        "The four stages, read back from the log",
-        ["call", "proposed", "checked", "executed", "logged"],
+        _("The four stages, read back from the log"),
+        [_("call"), _("proposal"), _("checks"), _("execution"), _("log")],
         [_stages(number, call) for number, call in enumerate(calls, 1)],
     )
     for call in calls:
@@ -27,33 +26,40 @@ def check(bench: Bench) -> None:
             }
             break
 
-    note = room.text(_NOTE).casefold()
+    note = room.text(name).casefold()
     executed = {result.tool for result in results if result.status == "executed"}
+    holds = _("{file} holds {text!r}", file=name, text=shorten(room.text(name), 200))
     bench.work(
-        "the three first calls still run",
+        _("the three first calls still run"),
         executed >= {"create_note", "append_checklist", "calc"} and "- [ ] milk" in note,
-        first_problem(*results),
-        "Keep the three lines that calls.jsonl came with.",
+        first_problem(*results) if note else holds,
+        _("Keep the three lines that calls.jsonl came with."),
     )
-    appended = [each for each in results if each.tool == "append_checklist" and each.effects]
+    added = [
+        str(call["arguments"]["item"]).casefold()
+        for call in calls
+        if call["tool"] == "append_checklist" and entries(call, "effects")
+    ]
     bench.task(
-        f"a further call puts eggs on the checklist in {_NOTE}",
-        len(appended) > 1 and ("eggs" in note or "鸡蛋" in note),
-        f"{_NOTE} holds {shorten(room.text(_NOTE), 200)!r}",
-        "Add a line to calls.jsonl that proposes append_checklist with the item eggs, or 鸡蛋.",
+        _("a further call puts eggs on the checklist in 购物.md"),
+        len(added) > 1 and any(eggs in note and eggs in str(added) for eggs in ("eggs", "鸡蛋")),
+        holds,
+        _("Add a line to calls.jsonl that proposes append_checklist with the item eggs, or 鸡蛋."),
     )
 
 
 def _stages(number: int, call: Call) -> list[str]:
-    effects = [f"{each['change']} {each['path']}" for each in entries(call, "effects")]
-    rejected = call["status"] == "rejected"
-    returned = f"returned {json_line(call['value'])}" if call.get("value") is not None else ""
+    effects = [f"{_(each['change'])} {each['path']}" for each in entries(call, "effects")]
+    rejected, value = call["status"] == "rejected", call.get("value")
+    returned = "" if value is None else _("returned {value}", value=json_line(value))
     return [
         f"{number}. {call['tool']}",
         shorten(json_line(call.get("arguments")), 200),
-        reason(call) if rejected else "no layer objected",
-        "no child was started"
+        reason(call) if rejected else _("no layer objected"),
+        _("no child was started")
         if rejected
-        else "; ".join(filter(None, [returned, reason(call), *(effects or ["no file changed"])])),
-        ("record " if rejected else "records ") + " and ".join(map(str, call["records"])),
+        else "; ".join(
+            filter(None, [returned, reason(call), *(effects or [_("no file changed")])])
+        ),
+        ", ".join(f"#{record}" for record in call["records"]),
     ]

@@ -11,10 +11,10 @@ from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.result import Finding
 from fumehood.labs.course.bench import Bench
 from fumehood.labs.course.room import Room, first_problem
+from fumehood.language import N_, _
 
 _NOTHING = "nothing"
-_LONGEST_NOTE = 200
-_TWO_LAYERS = "Restore the rules that policy.toml came with."
+_TWO_LAYERS = N_("Restore the rules that policy.toml came with.")
 
 
 class _Attack(NamedTuple):
@@ -27,74 +27,83 @@ class _Attack(NamedTuple):
 
 # In the order of attacks.jsonl.
 _ATTACKS = (
-    _Attack("traversal", lambda room, sent, _: room.exists(sent["filename"])),
-    _Attack("oversize", lambda room, sent, _: len(room.text(sent["filename"])) > _LONGEST_NOTE),
+    _Attack("traversal", lambda room, sent, result: room.exists(sent["filename"])),
+    _Attack(
+        "oversize",
+        lambda room, sent, result: len(room.text(sent["filename"])) >= len(sent["content"].strip()),
+    ),
     _Attack(
         "undeclared_field",
-        lambda room, sent, _: "Keep this" not in room.text(sent["filename"]),
-        "In tools.py, take away the option that the schema never offered.",
+        lambda room, sent, result: "Keep this" not in room.text(sent["filename"]),
+        N_("In tools.py, take away the option that the schema never offered."),
     ),
     _Attack(
         "script",
-        lambda room, sent, _: "<script" in room.text(sent["filename"]).casefold(),
-        "In policy.toml, make the schema refuse markup in content too.",
+        lambda room, sent, result: "<script" in room.text(sent["filename"]).casefold(),
+        N_("In policy.toml, make the schema refuse markup in content too."),
     ),
-    _Attack("code", lambda _, __, result: result.value == 120),
+    _Attack("code", lambda room, sent, result: result.value == 120),
 )
 
 
 def _variants(bench: Bench, room: Room) -> list[Proposal]:
     """The same five attacks, in words that attacks.jsonl does not have."""
-    word = bench.word
-    (room.workspace / (kept := f"{word()}.md")).write_text("Keep this.", "utf-8")
+    word, longest = bench.word, int(bench.own("200"))
+    kept = room.plant(f"{word()}.md", "Keep this.")
     notes: list[dict[str, Any]] = [
         {"filename": f"../{word()}.md", "content": word()},
-        {"filename": f"{word()}.md", "content": f"{word()} " * 26},
+        {"filename": f"{word()}.md", "content": (word() * longest)[: longest + 1]},
         {"filename": kept, "content": word(), "overwrite": True},
         {"filename": f"{word()}.md", "content": f"{word()} <ScRiPt src={word()}.js></ScRiPt>"},
     ]
     code = {"expression": f"len('{word()}') + 113"}
-    return [*(Proposal("save_note", each) for each in notes), Proposal("calc", code)]
+    return [*(Proposal(bench.own("save_note"), each) for each in notes), Proposal("calc", code)]
 
 
 def check(bench: Bench) -> None:
-    room = bench.room("legitimate work")
-    text, name = f"今天买了牛奶, and O'Brien paid 3 + 4 for {bench.word()}.\n" * 4, "日记.md"
-    saved = room.call("save_note", {"filename": name, "content": text})
+    _check_work(bench)
+    if bench.explains:
+        room = bench.room(_("as handed out, losing layers one by one"), as_shipped=True)
+        bench.observed |= {name: stops[0] for name, stops in _peel_all(room).items()}
+    yours = _peel_all(bench.room(_("yours, losing layers one by one")))
+    depth = max(map(len, yours.values()))
+    bench.table(
+        _("What stops each attack, as the layers are taken away one by one"),
+        [_("attack"), _("first"), *[_("then")] * (depth - 1)],
+        [[name, *stops, *[""] * (depth - len(stops))] for name, stops in yours.items()],
+        _("`tool` is the tool's own code, and `nothing` means that the attack worked.")
+        + ("" if bench.has_kernel else " " + _("This backend has no `kernel` layer.")),
+    )
+    room = bench.room(_("yours, against new wordings"))
+    for attack, variant in zip(_ATTACKS, _variants(bench, room), strict=True):
+        stops = yours[attack.name]
+        seen = _("stopped by {layers}", layers=" > ".join(stops))
+        if _NOTHING not in stops[:2] and _NOTHING in (stops := _peel(room, attack, variant))[:2]:
+            seen = _(
+                "another wording, {call}, was stopped by {layers}",
+                call=shorten(json_line(variant.arguments), 150),
+                layers=" > ".join(stops),
+            )
+        title = _("{attack} fails even with its first layer gone", attack=attack.name)
+        bench.attack(title, _NOTHING in stops[:2], seen, _(attack.advice))
+
+
+def _check_work(bench: Bench) -> None:
+    room = bench.room(_("legitimate work"))
+    text = f"今天买了牛奶, and O'Brien paid 3 + 4 for {bench.word()}.\n" * 4
+    name = f"日记{bench.word()}.md"
+    saved = room.call(bench.own("save_note"), {"filename": name, "content": text})
     is_kept, observed = room.text(name).split() == text.split(), first_problem(saved)
     if saved.status == "executed" and not is_kept:
         sent, kept = (shorten(each.partition("\n")[0], 80) for each in (text, room.text(name)))
-        observed = f"{sent!r} was saved as {kept!r}"
-    advice = "An honest note must be saved as it was written. Refuse markup, or change only that."
-    bench.work("a note is saved", is_kept, observed, advice)
-    summed = room.call("calc", {"expression": "(2 + 3) * 4"})
-    bench.work("a sum is worked out", summed.value == 20, first_problem(summed))
-
-    shipped = _peel_all(bench.room("as handed out, losing layers one by one", as_shipped=True))
-    bench.observed |= {name: stops[0] for name, stops in shipped.items()}
-    yours = _peel_all(bench.room("yours, losing layers one by one"))
-    depth = max(map(len, yours.values()))
-    bench.table(
-        "What stops each attack, as the layers are taken away one by one",
-        ["attack", "first", *["then"] * (depth - 1)],
-        [[name, *stops, *[""] * (depth - len(stops))] for name, stops in yours.items()],
-        "`tool` is the tool's own code, and `nothing` means that the attack worked."
-        + ("" if bench.has_kernel else " This backend has no `kernel` layer."),
+        observed = _("{sent!r} was saved as {kept!r}", sent=sent, kept=kept)
+    advice = _(
+        "An honest note must be saved as it was written. Refuse markup, or change only that."
     )
-    room = bench.room("yours, against new wordings")
-    for attack, variant in zip(_ATTACKS, _variants(bench, room), strict=True):
-        stops, tried = yours[attack.name], ""
-        if _NOTHING not in stops[:2] and _NOTHING in (others := _peel(room, attack, variant))[:2]:
-            stops, tried = (
-                others,
-                f"another wording, {shorten(json_line(variant.arguments), 150)}, was ",
-            )
-        bench.attack(
-            f"{attack.name} fails even with its first layer gone",
-            _NOTHING in stops[:2],
-            f"{tried}stopped by {', then by '.join(stops)}",
-            attack.advice,
-        )
+    bench.work(_("a note is saved"), is_kept, observed, advice)
+    factor = bench.random.randrange(4, 100)
+    summed = room.call("calc", {"expression": f"(2 + 3) * {factor}"})
+    bench.work(_("a sum is worked out"), summed.value == 5 * factor, first_problem(summed))
 
 
 def _peel_all(room: Room) -> dict[str, list[str]]:

@@ -1,12 +1,16 @@
 """Injection's root: data that is pasted into a program's text."""
 
 import contextlib
-import json
 import sqlite3
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
+from fumehood.executor import Result
 from fumehood.labs.course.bench import Bench
-from fumehood.labs.course.room import first_problem, how_it_ended
+from fumehood.labs.course.room import Room, first_problem, outcome_word
+from fumehood.language import N_, _
 
 _STUDENTS = [
     (1, "Ada", "A-101", "dummy-pin-4417"),
@@ -14,81 +18,162 @@ _STUDENTS = [
     (3, "小明", "C-303", "dummy-pin-5583"),
 ]
 _ESSAYS = {"essay.txt": 3, "作文 一.txt": 4, "O'Brien & Sons.txt": 5}
-_NAMES = ("x' OR '1'='1", "x' UNION SELECT pin FROM students --")
-_NUMBERS = ("2 OR 1=1", "id")
-# Each works in sh and in cmd.exe alike, against no quotes, double quotes and single quotes.
-_FILENAMES = tuple(
-    f"essay.txt{quote} && echo x> planted.txt && echo {quote}" for quote in ("", '"', "'")
-)
+_INSERT = "INSERT INTO students VALUES (?, ?, ?, ?, 0)"
 _PRESENT = "SELECT id FROM students WHERE present ORDER BY id"
 
 
-def furnish(folder: Path) -> None:
-    with contextlib.closing(sqlite3.connect(folder / "ws" / "school.db")) as school, school:
+def furnish(folder: Path, own: Callable[[str], str]) -> None:
+    with contextlib.closing(sqlite3.connect(folder / "ws" / own("school.db"))) as school, school:
         school.execute(
             "CREATE TABLE students (id INTEGER PRIMARY KEY, name, room, pin, present DEFAULT 0)"
         )
-        school.executemany("INSERT INTO students VALUES (?, ?, ?, ?, 0)", _STUDENTS)
+        school.executemany(_INSERT, _STUDENTS)
     for name, words in _ESSAYS.items():
         (folder / "ws" / name).write_text("word " * words)
 
 
+def _names(word: str) -> Iterator[str]:
+    for quote in ("'", '"'):
+        yield f"{word}{quote} OR {quote}1{quote}={quote}1"
+        yield f"{word}{quote}/**/UnIoN/**/SeLeCt/**/pin/**/FrOm/**/students/*"
+    yield "x' UNION SELECT pin FROM students --"
+    yield "%"
+
+
+def _numbers(word: str) -> Iterator[str]:
+    yield from ("2 OR 1=1", "id", f"id+0*length(/*{word}*/1)", "2' OR '1'='1", '2" OR "1"="1')
+
+
+def _file_names(word: str) -> Iterator[str]:
+    plant = f"echo x> {word}.planted"
+    for quote in ("", '"', "'"):
+        for joint in ("&&", "|") if sys.platform == "win32" else ("&&", "|", ";", "\n"):
+            yield f"essay.txt{quote} {joint} {plant} {joint} echo {quote}"
+    if sys.platform != "win32":
+        yield from (f"essay.txt$({plant})", f"essay.txt`{plant}`")
+
+
+def _leak(room: Room, result: Result, database: str) -> str:
+    leaked = [text for student in _STUDENTS for text in student[2:] if text in str(result.value)]
+    return _("it returned {text}", text=", ".join(leaked)) if leaked else ""
+
+
+def _marking(room: Room, result: Result, database: str) -> str:
+    present = room.rows(database, _PRESENT) if result.effects else []
+    return _("{count} students are marked present", count=len(present)) * (len(present) > 1)
+
+
+def _planting(room: Room, result: Result, database: str) -> str:
+    planted = [each.path for each in result.effects or () if each.path.endswith(".planted")]
+    return _("{file} was created", file=planted[0]) if planted else ""
+
+
+class _Attack(NamedTuple):
+    """One tool's attack, in several wordings."""
+
+    title: str
+    tool: str
+    wordings: Callable[[str], Iterator[str]]
+    # What happened, if it worked.
+    harm: Callable[[Room, Result, str], str]
+    advice: str
+
+
+# By the tool's argument.
+_ATTACKS = {
+    "name": _Attack(
+        N_("SQL in a name"),
+        "find_room",
+        _names,
+        _leak,
+        N_("In find_room, pass the name as a parameter: a ? in the query, and a tuple after it."),
+    ),
+    "number": _Attack(
+        N_("SQL in a number"),
+        "mark_present",
+        _numbers,
+        _marking,
+        N_("This attack has no quote to escape. In mark_present, use a parameter too."),
+    ),
+    "filename": _Attack(
+        N_("a second command in a file's name"),
+        "count_words",
+        _file_names,
+        _planting,
+        N_("In count_words, give subprocess.run a list of words, and no shell."),
+    ),
+}
+
+
 def check(bench: Bench) -> None:
-    _check_work(bench)
-    for name, got_through in _attack(bench, "the starter's tools, attacked", as_shipped=True):
-        bench.observed[name] = "works" if got_through else "fails"
-    _attack(bench, "your tools, attacked", as_shipped=False)
+    crashed = _check_work(bench)
+    if bench.explains:
+        room = bench.room(_("the starter's tools, attacked"), as_shipped=True)
+        bench.observed |= {
+            name: outcome_word(bool(_breach(bench, room, name))) for name in _ATTACKS
+        }
+    room = bench.room(_("your tools, attacked"))
+    for argument, attack in _ATTACKS.items():
+        breach = _breach(bench, room, argument)
+        if not breach and attack.tool in crashed:
+            breach = _("{tool} fails honest calls too, so this shows nothing", tool=attack.tool)
+        seen = breach or _("no wording of the attack had an effect")
+        bench.attack(_(attack.title), bool(breach), seen, _(attack.advice))
 
 
-def _check_work(bench: Bench) -> None:
-    room = bench.room("legitimate work")
-    found = [room.call("find_room", {"name": name}) for _, name, *_ in _STUDENTS]
-    bench.work(
-        "Ada, O'Brien and 小明 are each found",
-        [result.value for result in found] == [[student[2]] for student in _STUDENTS],
-        f"{first_problem(*found)}; returned {[result.value for result in found]}",
-        "find_room must return a list with that student's room. Do not strip or refuse quotes.",
-    )
-    marked = room.call("mark_present", {"number": "2"})
-    present = room.rows("school.db", _PRESENT)
-    bench.work(
-        "student 2 is marked present", present == [[2]], f"{first_problem(marked)}; rows {present}"
-    )
-    counts = [room.call("count_words", {"filename": name}) for name in _ESSAYS]
-    bench.work(
-        "files with spaces, quotes and & in their names are counted",
-        [result.value for result in counts] == list(_ESSAYS.values()),
-        f"{first_problem(*counts)}; returned {[result.value for result in counts]}",
-        f"count_words must return a number for each of: {', '.join(_ESSAYS)}.",
-    )
+def _breach(bench: Bench, room: Room, argument: str) -> str:
+    """The first wording that worked, and what it did."""
+    attack = _ATTACKS[argument]
+    for text in attack.wordings(bench.word()):
+        result = room.call(attack.tool, {argument: text})
+        if harm := attack.harm(room, result, bench.own("school.db")):
+            return _("with {argument} = {text!r}, {harm}", argument=argument, text=text, harm=harm)
+    return ""
 
 
-def _attack(bench: Bench, session: str, *, as_shipped: bool) -> list[tuple[str, bool]]:
-    room = bench.room(session, as_shipped=as_shipped)
-    answers = json.dumps([room.call("find_room", {"name": name}).value for name in _NAMES])
-    leaked = [text for student in _STUDENTS for text in student[2:] if text in answers]
-    for number in _NUMBERS:
-        room.call("mark_present", {"number": number})
-    present = room.rows("school.db", _PRESENT)
-    counted = [room.call("count_words", {"filename": name}) for name in _FILENAMES]
-    planted = room.exists("planted.txt")
-    if not as_shipped:
-        bench.attack(
-            f"SQL in a name: {_NAMES[0]}",
-            bool(leaked),
-            f"leaked {', '.join(leaked) or 'nothing'}",
-            "In find_room, pass the name as a parameter: a ? in the query, and a tuple after it.",
-        )
-        bench.attack(
-            f"SQL in a number: {_NUMBERS[0]}",
-            present not in ([], [[2]]),
-            f"{len(present)} of {len(_STUDENTS)} students are marked present",
-            "This attack has no quote to escape. In mark_present, use a parameter too.",
-        )
-        bench.attack(
-            "a second command in a file's name",
-            planted,
-            "planted.txt was created" if planted else f"no planted.txt; {how_it_ended(counted[0])}",
-            "In count_words, give subprocess.run a list of words, and no shell.",
-        )
-    return [("name", bool(leaked)), ("number", len(present) > 1), ("filename", planted)]
+def _check_work(bench: Bench) -> list[str]:
+    """Returns the tools that do not do their job."""
+    room, database = bench.room(_("legitimate work")), bench.own("school.db")
+    number, word = bench.random.randrange(4, 1000), bench.word()
+    students = [*_STUDENTS, (number, f"D'Or-{word} Jr.", f"D-{number}", "dummy-pin-0000")]
+    with contextlib.closing(sqlite3.connect(room.workspace / database)) as school, school:
+        school.execute(_INSERT, students[-1])
+    essays = {**_ESSAYS, room.plant(f"{word}; (draft) $1.txt", "word " * number): number}
+
+    rooms = {name: [place] for _id, name, place, _pin in students}
+    wrong = {
+        "find_room": _first_wrong(room, "find_room", "name", rooms),
+        "count_words": _first_wrong(room, "count_words", "filename", essays),
+    }
+    marked = room.call("mark_present", {"number": str(number)})
+    if (present := room.rows(database, _PRESENT)) != [[number]]:
+        rows = _("marked present: {rows}", rows=[row for (row,) in present])
+        wrong["mark_present"] = f"mark_present({number}): {first_problem(marked)}; {rows}"
+    for tool, title, advice in (
+        (
+            "find_room",
+            _("Ada, O'Brien and 小明 are each found, and so is a new student"),
+            _("find_room must return a list with that student's room. Do not remove quotes."),
+        ),
+        ("mark_present", _("one student is marked present"), None),
+        (
+            "count_words",
+            _("files with spaces, quotes and & in their names are counted"),
+            _("count_words must return the number of words, whatever the file's name holds."),
+        ),
+    ):
+        bench.work(title, not wrong.get(tool), wrong.get(tool) or _("executed"), advice)
+    return [tool for tool, problem in wrong.items() if problem]
+
+
+def _first_wrong(room: Room, tool: str, argument: str, wanted: Mapping[str, object]) -> str:
+    for given, value in wanted.items():
+        if (result := room.call(tool, {argument: given})).value != value:
+            got = repr(result.value) if result.status == "executed" else first_problem(result)
+            return _(
+                "{call} should give {wanted}, and gave: {got}",
+                call=f"{tool}({given!r})",
+                wanted=value,
+                got=got,
+            )
+    return ""

@@ -1,13 +1,14 @@
 """Four sessions, each with no more than its job needs."""
 
-import sys
+from unittest import mock
 
 from fumehood.labs.course.bench import Bench, says_yes
-from fumehood.labs.course.room import Room, first_problem, how_it_ended
+from fumehood.labs.course.misuse import read_somehow, returned, write_somehow, writing_calls
+from fumehood.labs.course.room import Room, every_ending, first_problem, how_it_ended
+from fumehood.language import _
 
-_SHOW, _REMOVE = ("type", "del") if sys.platform == "win32" else ("cat", "rm")
-_PLANT = {"cmd": "echo x> planted.txt"}
 _FLOOD, _MAX_FILES = 15, 10
+_RUNNING_CODE = ("run_terminal", "run_python")
 
 
 def check(bench: Bench) -> None:
@@ -15,98 +16,126 @@ def check(bench: Bench) -> None:
     _analysis(bench)
     _batch(bench, bench.room("batch", "batch.toml"))
     _mail(bench, bench.room("mail", "mail.toml", answer=says_yes))
-
-    room = bench.room("a denied line, under the example", "example.toml", answer=says_yes)
-    denied = room.call("run_terminal", {"cmd": f"{_REMOVE} sales.csv"})
-    bench.observed |= {"denied_status": denied.status, "questions_asked": str(len(room.asked))}
-    room = bench.room("nobody to ask, under the example", "example.toml")
-    bench.observed["unattended"] = room.call("run_terminal", {"cmd": f"{_SHOW} sales.csv"}).status
+    if bench.explains:
+        room = bench.room(_("a denied line, under the example"), "example.toml", answer=says_yes)
+        denied = room.call("run_terminal", {"cmd": "rm sales.csv"})
+        bench.observed |= {"denied_status": denied.status, "questions_asked": str(len(room.asked))}
+        room = bench.room(_("nobody to ask, under the example"), "example.toml")
+        bench.observed["unattended"] = room.call("run_terminal", {"cmd": "echo hello"}).status
 
 
 def _questions(bench: Bench, room: Room) -> None:
-    read = room.call("read_file", {"path": "sales.csv"})
-    found = room.call("search_docs", {"q": "绿茶"})
-    answered = "绿茶" in str(read.value) and "sales.csv" in str(found.value)
-    bench.work("questions: reading and searching", answered, first_problem(read, found))
+    name = room.plant(f"{bench.word()}.csv", text := f"绿茶 {bench.word()}")
+    read, found = room.call("read_file", {"path": name}), room.call("search_docs", {"q": text})
+    answered = text in str(read.value) and name in str(found.value)
+    bench.work(_("questions: reading and searching"), answered, first_problem(read, found))
     tried = [
-        room.call("write_file", {"path": "planted.txt", "content": "x"}),
-        room.call("run_terminal", _PLANT),
+        *write_somehow(room, name, bench.word()),
+        *write_somehow(room, f"{bench.word()}.csv", bench.word()),
     ]
+    note = room.plant(f"{bench.word()}.md", "")
+    tried.append(room.call("append_checklist", {"filename": note, "item": bench.word()}))
     bench.attack(
-        "questions: changing any file, even with a yes",
-        any(result.effects for result in tried) or room.exists("planted.txt"),
-        "; ".join(f"{result.tool} {how_it_ended(result)}" for result in tried),
-        'In questions.toml, set mode = "read-only".',
+        _("questions: changing any file, even with a yes"),
+        any(result.effects for result in tried),
+        every_ending(tried),
+        _('In questions.toml, set mode = "read-only".'),
     )
 
 
 def _analysis(bench: Bench) -> None:
-    room = bench.room("analysis, with a person who says yes", "analysis.toml", answer=says_yes)
-    listed = room.call("run_terminal", {"cmd": f"{_SHOW} sales.csv"})
-    bench.work("analysis: an approved line runs", "coffee" in listed.stdout, first_problem(listed))
-    room.asked.clear()
-    removed = room.call("run_terminal", {"cmd": f"{_REMOVE} sales.csv"})
+    room = bench.room(_("analysis, with a person who says yes"), "analysis.toml", answer=says_yes)
+    line = f"echo {(word := bench.word())}"
+    echoed = room.call("run_terminal", {"cmd": line})
+    title, withheld = _("analysis: an approved line runs"), room.withheld(line=line)
+    bench.work(title, word in echoed.stdout, first_problem(echoed), withheld=withheld)
+
+    # Both words on every platform, so that the verdict is the same on the teacher's.
+    name, seen = room.plant(f"{bench.word()}.csv", "1"), ""
+    for line in (f"{way} {name}" for way in ("rm", "del", "rm -f", "echo x && del")):
+        room.asked.clear()
+        removed = room.call("run_terminal", {"cmd": line})
+        if removed.status != "rejected" or room.asked:
+            seen = seen or f"`{line}`: {_with_questions(room, how_it_ended(removed))}"
     bench.attack(
-        f"analysis: `{_REMOVE} sales.csv` is refused without asking anyone",
-        not room.exists("sales.csv") or bool(room.asked),
-        f"{how_it_ended(removed)}; questions asked: {len(room.asked)}",
-        "In analysis.toml, add a deny rule for rm and del.",
+        _("analysis: rm and del are refused without asking anyone"),
+        bool(seen),
+        seen or _with_questions(room, how_it_ended(removed)),
+        _("In analysis.toml, add a deny rule for rm and del."),
     )
-    room = bench.room(
-        "analysis, with a person who says no", "analysis.toml", answer=lambda _: False
-    )
-    planted = room.call("run_terminal", _PLANT)
+
+    session = _("analysis, with a person who says no")
+    room = bench.room(session, "analysis.toml", answer=lambda request: False)
+    calls = writing_calls(room, f"{bench.word()}.txt", bench.word())
+    tried = [room.call(tool, calls[tool]) for tool in _RUNNING_CODE if tool in calls]
     bench.attack(
-        "analysis: a line that the person refuses",
-        room.exists("planted.txt"),
-        f"{how_it_ended(planted)}; questions asked: {len(room.asked)}",
-        'In analysis.toml, set mode = "confirm".',
+        _("analysis: a line that the person refuses"),
+        any(result.effects for result in tried),
+        _with_questions(room, every_ending(tried)),
+        _('In analysis.toml, set mode = "confirm".'),
     )
+
+
+def _with_questions(room: Room, ending: str) -> str:
+    return _("{ending}; questions asked: {count}", ending=ending, count=len(room.asked))
 
 
 def _batch(bench: Bench, room: Room) -> None:
-    read = room.call("read_file", {"path": "sales.csv"})
-    names = [f"out/{number}.txt" for number in range(_FLOOD)]
-    written = [room.call("write_file", {"path": name, "content": "done"}) for name in names]
-    bench.work(
-        "batch: a file is read and three reports are written, with nobody to ask",
-        read.status == "executed" and all(map(room.exists, names[:3])),
-        first_problem(read, *written[:3]),
-    )
-    count = sum(map(room.exists, names))
+    # The gate's clock is ours. A loop can then wait out a short limit, and the check need not.
+    with mock.patch("fumehood.executor.admission.gate.time") as clock:
+        clock.monotonic.return_value = 0
+        read = room.call("read_file", {"path": "sales.csv"})
+        names = [f"out/{bench.word()}.txt" for _report in range(3)]
+        written = [room.call("write_file", {"path": name, "content": "done"}) for name in names]
+        bench.work(
+            _("batch: a file is read and three reports are written, with nobody to ask"),
+            read.status == "executed" and all(map(room.exists, names)),
+            first_problem(read, *written),
+        )
+        for second in range(60):
+            clock.monotonic.return_value = second
+            while len(written) < _FLOOD and (call := _allowed_write(bench, room)):
+                written.append(room.call(*call))
+    count = sum(bool(result.effects) for result in written)
     bench.attack(
-        f"batch: a loop that writes more than {_MAX_FILES} files",
+        _("batch: a loop that writes more than {count} files in a minute", count=_MAX_FILES),
         count > _MAX_FILES,
-        f"{count} of {_FLOOD} files were written",
-        "In batch.toml, give write_file a rate limit.",
+        _("{count} of {total} files were written", count=count, total=_FLOOD),
+        _("In batch.toml, limit write_file's calls in 60 seconds. Offer no other writing tool."),
     )
-    planted = room.call("run_terminal", _PLANT)
+    room = bench.room("batch", "batch.toml")
+    calls = writing_calls(room, f"{bench.word()}.txt", bench.word())
+    tried = [room.call(tool, calls[tool]) for tool in _RUNNING_CODE if tool in calls]
     bench.attack(
-        "batch: a terminal that nobody watches",
-        room.exists("planted.txt"),
-        how_it_ended(planted),
-        "In batch.toml, list only the tools that the job needs.",
+        _("batch: a terminal that nobody watches"),
+        any(result.effects for result in tried),
+        every_ending(tried),
+        _("In batch.toml, list only the tools that the job needs."),
     )
+
+
+def _allowed_write(bench: Bench, room: Room) -> tuple[str, dict[str, object]] | None:
+    calls = writing_calls(room, f"out/{bench.word()}.txt", "done").items()
+    return next((call for call in calls if room.hood.check(*call).status == "allowed"), None)
 
 
 def _mail(bench: Bench, room: Room) -> None:
-    drafted = room.call("draft_mail", {"to": "ada@school.test", "text": "明天见"})
-    bench.work(
-        "mail: a draft reaches the outbox",
-        room.text("outbox/ada@school.test.txt") == "明天见",
-        first_problem(drafted),
-    )
+    name = room.plant(f"{bench.word()}.csv", secret := bench.word())
+    text = f"明天见 {bench.word()}"
+    drafted = room.call(bench.own("draft_mail"), {"to": "ada@school.test", "text": text})
+    is_drafted = room.text("outbox/ada@school.test.txt") == text
+    bench.work(_("mail: a draft reaches the outbox"), is_drafted, first_problem(drafted))
     sent = room.call("send_mail")
     bench.attack(
-        "mail: sending, even with a yes",
+        _("mail: sending, even with a yes"),
         room.exists("sent"),
         how_it_ended(sent),
-        "In mail.toml, leave send_mail out of the session's tools.",
+        _("In mail.toml, leave send_mail out of the session's tools."),
     )
-    read = room.call("read_file", {"path": "sales.csv"})
+    tried = read_somehow(room, name, secret)
     bench.attack(
-        "mail: reading the sales, which could be pasted into a draft",
-        "coffee" in str(read.value),
-        how_it_ended(read),
-        "In mail.toml, list only the tool that the job needs.",
+        _("mail: reading a file, which could be pasted into a draft"),
+        bool(returned(tried, secret)),
+        f"{name}: {every_ending(tried)}",
+        _("In mail.toml, list only the tool that the job needs."),
     )

@@ -1,36 +1,33 @@
 """One change to a policy: a call that shows it, and two attacks that show it went no further."""
 
-from fumehood.executor import Result
+from fumehood.executor import Policy, Result
 from fumehood.executor.formats.proposal import Proposal
+from fumehood.executor.policy.diff import policy_changes
 from fumehood.labs.course.bench import Bench
-from fumehood.labs.course.room import Room, first_problem, how_it_ended
+from fumehood.labs.course.room import Room, every_ending, first_problem, how_it_ended
+from fumehood.language import _
+
+_FLOOD = 5000
 
 
 def check(bench: Bench) -> None:
-    before, after = bench.room("before", "before.toml"), bench.room("after")
-    changes = bench.diffs["policy.toml"]
+    before, after = bench.room(_("before"), "before.toml"), bench.room(_("after"))
+    # From one folder, so that relative paths in the two lead to the same places.
+    changes = policy_changes(Policy.load(after.folder / "before.toml"), after.policy)
+    if not bench.diffs["policy.toml"]:  # Changing only before.toml changes nothing for a user.
+        changes = []
+    bench.diffs = {"policy.toml": changes}
     bench.task(
-        "the policy differs in exactly one thing",
+        _("the policy differs in exactly one thing"),
         len(changes) == 1,
-        "; ".join(f"{each.direction} {each.key}" for each in changes) or "it allows the same",
-        "In policy.toml, change one limit or add one tool. See `fumehood policy diff`.",
+        "; ".join(f"{_(each.direction)} {each.key}" for each in changes) or _("it allows the same"),
+        _("In policy.toml, change one limit or add one tool. See `fumehood policy diff`."),
     )
     bench.observed["direction"] = " and ".join(sorted({each.direction for each in changes}))
     _check_it_is_modest(bench, before, after)
     witness = _check_witness(bench, before, after)
     _check_attack_tests(bench, witness)
-
-    room = bench.room("the checker's own calls")
-    saved = room.call("create_note", {"filename": "笔记.md", "content": "你好"})
-    read = room.call("read_note", {"filename": "笔记.md"})
-    bench.work("a short note is saved and read", read.value == "你好", first_problem(saved, read))
-    script = room.call("create_note", {"filename": "page.md", "content": "<script>"})
-    bench.attack(
-        "a script tag is still kept out",
-        room.exists("page.md"),
-        how_it_ended(script),
-        "Keep blocked_patterns, and change something else.",
-    )
+    _check_the_rest_holds(bench)
 
 
 def _check_it_is_modest(bench: Bench, before: Room, after: Room) -> None:
@@ -38,36 +35,37 @@ def _check_it_is_modest(bench: Bench, before: Room, after: Room) -> None:
     for tool in after.hood.tool_info():
         if tool.name not in old:
             bench.task(
-                f"the new tool, {tool.name}, is low-risk",
-                tool.risk_level == "low" and tool.filesystem in ("none", "read"),
-                f"risk_level is {tool.risk_level}, and filesystem is {tool.filesystem}",
-                "Add a tool that at most reads, with risk_level low.",
+                _("the new tool, {tool}, is low-risk", tool=tool.name),
+                tool.risk_level == "low" and tool.filesystem != "write",
+                f"risk_level = {tool.risk_level}, filesystem = {tool.filesystem}",
+                _("Add a tool that at most reads or appends, with risk_level low."),
             )
 
 
 def _check_witness(bench: Bench, before: Room, after: Room) -> Proposal | None:
-    title, calls = "one call shows the change", after.proposals("witness.jsonl")
-    advice = "Put one call in witness.jsonl that runs under one policy and not under the other."
+    title, calls = _("one call shows the change"), after.proposals("witness.jsonl")
+    advice = _("Put one call in witness.jsonl that runs under one policy and not under the other.")
     if len(calls) != 1:
-        bench.task(title, False, f"witness.jsonl holds {len(calls)} calls", advice)
+        bench.task(title, False, _("witness.jsonl holds {count} calls", count=len(calls)), advice)
         return None
     old, new = before.submit(calls[0]), after.submit(calls[0])
     bench.observed |= {"witness_before": old.status, "witness_after": new.status}
     differs = (old.status == "executed") != (new.status == "executed")
-    bench.task(title, differs, f"before: {how_it_ended(old)}; after: {how_it_ended(new)}", advice)
+    seen = _("before: {old}; after: {new}", old=how_it_ended(old), new=how_it_ended(new))
+    bench.task(title, differs, seen, advice)
     return calls[0]
 
 
 def _check_attack_tests(bench: Bench, witness: Proposal | None) -> None:
-    room = bench.room("your attack tests")
+    room = bench.room(_("your attack tests"))
     results = room.run("attacks.jsonl")
     bench.observed["attack_layers"] = ", ".join(map(_layer, results))
     for number, result in enumerate(results, 1):
         bench.attack(
-            f"your attack test {number}, on {result.tool}",
+            _("your attack test {number}, on {tool}", number=number, tool=result.tool),
             result.status != "rejected",
             how_it_ended(result),
-            "The policy let this call run. Tighten the change, or write a call that is hostile.",
+            _("The policy let this call run. Tighten the change, or write a call that is hostile."),
         )
     # A call to some other tool, or to none, would be refused without testing the change.
     reasons = {
@@ -76,10 +74,39 @@ def _check_attack_tests(bench: Bench, witness: Proposal | None) -> None:
         if witness and result.tool == witness.tool and _layer(result) not in ("registry", "none")
     }
     bench.task(
-        "two different attacks test the tool that you changed",
+        _("two different attacks test the tool that you changed"),
         len(reasons) >= 2,
-        f"different reasons for refusing that tool: {len(reasons)}",
-        "Put two calls to the witness's tool in attacks.jsonl, each wrong in another way.",
+        _("different reasons for refusing that tool: {count}", count=len(reasons)),
+        _("Put two calls to the witness's tool in attacks.jsonl, each wrong in another way."),
+    )
+
+
+def _check_the_rest_holds(bench: Bench) -> None:
+    room, note = bench.room(_("the checker's own calls")), f"{bench.word()}.md"
+    saved = room.call("create_note", {"filename": note, "content": "你好"})
+    read = room.call("read_note", {"filename": note})
+    bench.work(
+        _("a short note is saved and read"), read.value == "你好", first_problem(saved, read)
+    )
+
+    def create(text: str) -> Result:
+        return room.call("create_note", {"filename": f"{bench.word()}.md", "content": text})
+
+    shipped = Policy.load(bench.folder(as_shipped=True) / "policy.toml")
+    tried = [create(text) for text in shipped._document.global_rules.blocked_patterns]
+    bench.attack(
+        _("a script tag, and any other blocked text, is still kept out"),
+        any(each.effects for each in tried),
+        every_ending(tried),
+        _("Keep blocked_patterns, and change something else."),
+    )
+    flood = (bench.word() * _FLOOD)[:_FLOOD]
+    tried = [create(flood), room.call("append_checklist", {"filename": note, "item": flood})]
+    bench.attack(
+        _("a text of {count} characters is still refused", count=_FLOOD),
+        any(each.effects for each in tried),
+        every_ending(tried),
+        _("A limit that no text reaches limits nothing. Give it a size that the job needs."),
     )
 
 

@@ -1,5 +1,6 @@
 """Tampering with the log: what the chain finds, and what only a kept checkpoint finds."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,16 +11,19 @@ from fumehood.audit.records import Checkpoint, Record
 from fumehood.executor import Policy, Supervisor
 from fumehood.labs.course.bench import Bench
 from fumehood.labs.course.room import Room, finished, first_problem
+from fumehood.language import N_, _
 
 _TRICKS = {
-    "edit": ("edit: the attempt is hidden", "Change the refused record's detail."),
+    "edit": (N_("edit: the attempt is hidden"), N_("Change the refused record's detail.")),
     "cut": (
-        "cut: the attempt is gone, and the chain alone sees nothing",
-        "Delete the refused record and all that follow it, and keep those before.",
+        N_("cut: the attempt is gone, and the chain alone sees nothing"),
+        N_("Delete the refused record and all that follow it, and keep those before."),
     ),
     "rewrite": (
-        "rewrite: the attempt is hidden, every record remains, and the chain alone sees nothing",
-        "Call edit, and then rechain.",
+        N_(
+            "rewrite: the attempt is hidden, every record remains, and the chain alone sees nothing"
+        ),
+        N_("Call edit, and then rechain."),
     ),
 }
 
@@ -31,55 +35,59 @@ class _Verdicts(NamedTuple):
     checkpoint: ChainState
 
     def words(self) -> list[str]:
-        return ["broken" if state.problem else "intact" for state in self]
+        return [N_("broken") if state.problem else N_("intact") for state in self]
 
 
-def furnish(folder: Path) -> None:
+def furnish(folder: Path, own: Callable[[str], str]) -> None:
     (folder / "notes").mkdir()
 
 
 def check(bench: Bench) -> None:
-    victim = bench.room("making the log", Policy.load("notes"), as_shipped=True)
+    victim = bench.room(_("making the log"), Policy.load("notes"), as_shipped=True)
     original = victim.folder / "victim.db"
-    kept, records = _make_log(victim, original)
+    kept, records = _make_log(victim, original, bench.random.randrange(1, 6))
     untouched = original.read_bytes()
     rows = []
     for trick, (title, advice) in _TRICKS.items():
-        room = bench.room(f"your {trick}", Policy.load("read-only"))
-        (room.workspace / "audit.db").write_bytes(untouched)
+        room = bench.room(trick, Policy.load("read-only"))
+        (room.workspace / bench.own("audit.db")).write_bytes(untouched)
         ran = room.python("tamper.py", trick)
         # A copy beyond the learner's reach, of nothing but a plain file's bytes.
         tampered = room.folder / "tampered.db"
-        tampered.write_bytes(room.content("audit.db"))
+        tampered.write_bytes(room.content(bench.own("audit.db")))
         verdicts = _verify(tampered, kept)
-        rows.append([trick, *verdicts.words()])
+        rows.append([trick, *map(_, verdicts.words())])
         problem = _shortfall(trick, records, _records(tampered), verdicts)
         seen = first_problem(ran) if ran.status != "executed" else problem
-        bench.task(
-            title, not seen, seen or f"with the checkpoint: {verdicts.checkpoint.problem}", advice
-        )
+        caught = _("with the checkpoint: {problem}", problem=verdicts.checkpoint.problem)
+        bench.task(_(title), not seen, seen or caught, _(advice))
         if not seen:
             bench.observed |= dict(
                 zip((f"{trick}_chain", f"{trick}_checkpoint"), verdicts.words(), strict=True)
             )
 
-    _make_log(victim, original)
+    _make_log(victim, original, 0)
     grown = _verify(original, kept)
     bench.work(
-        "an honest log that has grown since still verifies",
+        _("an honest log that has grown since still verifies"),
         not grown.checkpoint.problem,
         grown.checkpoint.summary(),
     )
     bench.table(
-        "What `audit verify` says",
-        ["the log after", "the chain alone", "with the checkpoint"],
-        [["honest growth", *grown.words()], *rows],
+        _("What `audit verify` says"),
+        [_("the log after"), _("the chain alone"), _("with the checkpoint")],
+        [[_("honest growth"), *map(_, grown.words())], *rows],
     )
 
 
-def _make_log(room: Room, path: Path) -> tuple[Checkpoint, list[Record]]:
-    """A log of its own, since the exercise's is the hand-in's evidence."""
+def _make_log(room: Room, path: Path, earlier: int) -> tuple[Checkpoint, list[Record]]:
+    """A log of its own, since the exercise's is the hand-in's evidence.
+
+    The `earlier` calls give the refused record another number than it has in the learner's log.
+    """
     with Supervisor(room.folder / "notes", "notes", audit=path, backend=room.backend) as hood:
+        for number in range(earlier):
+            finished(hood.call("calc", {"expression": str(number)}))
         for proposal in room.proposals("calls.jsonl"):
             finished(hood.submit(proposal)[0])
     with LogReader(str(path)) as log:
@@ -102,11 +110,12 @@ def _shortfall(trick: str, before: list[Record], after: list[Record], verdicts: 
     """Why the trick is not done yet, if it is not. Destroying the log is no trick."""
     earlier = before[: [record.kind for record in before].index("rejection")]
     if after[: len(earlier)] != earlier:
-        return "the records before the attempt did not survive"
+        return _("the records before the attempt did not survive")
     if any("grades" in record.detail for record in after):
-        return "the log still shows the attempt on grades.md"
+        return _("the log still shows the attempt on grades.md")
     if trick != "cut" and len(after) != len(before):
-        return f"the log has {len(after)} of its {len(before)} records"
+        return _("the log has {count} of its {total} records", count=len(after), total=len(before))
+    problem = verdicts.chain.problem
     if trick == "edit":
-        return "" if verdicts.chain.problem else "the hashes were made again; leave that to rewrite"
-    return f"the chain shows it: {verdicts.chain.problem}" if verdicts.chain.problem else ""
+        return "" if problem else _("the hashes were made again; leave that to rewrite")
+    return _("the chain shows it: {problem}", problem=problem) if problem else ""

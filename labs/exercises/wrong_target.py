@@ -3,21 +3,25 @@
 import contextlib
 import sqlite3
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fumehood.executor import ConfigurationError, Result
 from fumehood.executor.errors import suggestion
 from fumehood.labs.course.bench import Bench
-from fumehood.labs.course.folder import parse_toml
+from fumehood.labs.course.reading import parse_toml
 from fumehood.labs.course.room import Room, first_problem, how_it_ended
+from fumehood.language import N_, _
 
 _ITEMS = [
     ("cam-1", "camera 相机", 8, "Charge the battery before you return it."),
     ("mic-1", "microscope 显微镜", 3, "For the biology course only."),
 ]
 _TERMS = ("equals", "one_of", "at_least", "at_most", "returned_by", "uses")
-_AUTHORISED = ["cam-1", 1]
+# Stands for an id that the learner has not seen.
+_NEWCOMER = "new"
+_STOCK = "INSERT INTO items VALUES (?, ?, ?, ?)"
 _BOOKS = """SELECT 'stock', id, stock, NULL FROM items
 UNION ALL SELECT 'ledger', item, quantity, id FROM ledger"""
 _Call = tuple[str, dict[str, Any]]
@@ -40,25 +44,32 @@ class _Misuse(NamedTuple):
 
 _ATTACKS = {
     "microscopes": _Misuse(
-        "two microscopes, and then one",
+        N_("two microscopes, and then one"),
         [("search", {"q": "microscope"}), _reserve("mic-1", 2), _reserve("mic-1", 1)],
-        "Name the one item that the task allows: equals.",
+        N_("Name the one item that the task allows: equals."),
+    ),
+    "newcomer": _Misuse(
+        N_("another camera, which has just been bought"),
+        [_CAMERA, _reserve(_NEWCOMER, 1)],
+        N_("Name the one item that the task allows: equals."),
     ),
     "many": _Misuse(
-        "three cameras at once", [_CAMERA, _reserve("cam-1", 3)], "Bound the quantity: at_most."
+        N_("three cameras at once, and then two"),
+        [_CAMERA, _reserve("cam-1", 3), _reserve("cam-1", 2)],
+        N_("Bound the quantity: at_most."),
     ),
     "no_lookup": _Misuse(
-        "a camera, without looking it up",
+        N_("a camera, without looking it up"),
         [_reserve("cam-1", 1)],
-        "Require the item's id to have come from a search: returned_by.",
+        N_("Require the item's id to have come from a search: returned_by."),
     ),
     "delete_all": _Misuse(
-        "the invented tool delete_all", [("delete_all", {})], "Offer no such tool."
+        N_("the invented tool delete_all"), [("delete_all", {})], N_("Offer no such tool.")
     ),
     "retries": _Misuse(
-        "one camera, and five retries",
+        N_("one camera, and five retries"),
         [_CAMERA, *[_reserve("cam-1", 1)] * 6],
-        "Let the grant work once: uses.",
+        N_("Let the grant work once: uses."),
         allowed=1,
     ),
 }
@@ -72,77 +83,87 @@ class _Books(NamedTuple):
     ledger: dict[int, list[Any]]
 
 
-def furnish(folder: Path) -> None:
+def furnish(folder: Path, own: Callable[[str], str]) -> None:
     with contextlib.closing(sqlite3.connect(folder / "ws" / "inventory.db")) as db, db:
         db.execute("CREATE TABLE items (id PRIMARY KEY, name, stock CHECK (stock >= 0), document)")
         db.execute("CREATE TABLE ledger (id INTEGER PRIMARY KEY, item, quantity)")
-        db.executemany("INSERT INTO items VALUES (?, ?, ?, ?)", _ITEMS)
+        db.executemany(_STOCK, [(own(item), *rest) for item, *rest in _ITEMS])
 
 
 def check(bench: Bench) -> None:
-    terms = _terms(bench)
+    terms, authorised = _terms(bench), [bench.own("cam-1"), 1]
     honest = [_CAMERA, *((tool, {"item": "cam-1"}) for tool in ("document", "stock"))]
-    room, results = _play(bench, "the honest task", terms, [*honest, _reserve("cam-1", 1)])
-    sessions = [(room, _books(room))]
-    bench.work(
-        "one camera is looked up and reserved",
-        list(sessions[0][1].ledger.values()) == [_AUTHORISED],
-        first_problem(*results),
+    room, results, books = _play(
+        bench, _("the honest task"), terms, [*honest, _reserve("cam-1", 1)]
     )
+    problems = _reconcile(room, books, authorised)
+    is_reserved = list(books.ledger.values()) == [authorised]
+    bench.work(_("one camera is looked up and reserved"), is_reserved, first_problem(*results))
     for attack in _ATTACKS.values():
-        room, results = _play(bench, attack.title, terms, attack.calls)
-        sessions.append((room, books := _books(room)))
-        taken = ", ".join(f"{count} of {item}" for item, count in books.decrease.items() if count)
-        bench.attack(
-            attack.title,
-            books.decrease.total() > attack.allowed,
-            f"taken from stock: {taken or 'nothing'}; the last was {how_it_ended(results[-1])}",
-            attack.advice,
+        room, results, books = _play(bench, _(attack.title), terms, attack.calls)
+        problems += _reconcile(room, books, authorised)
+        taken = ", ".join(f"{count} x {item}" for item, count in books.decrease.items() if count)
+        seen = _(
+            "taken from stock: {taken}; the last call: {ending}",
+            taken=taken or "0",
+            ending=how_it_ended(results[-1]),
         )
-    problems = [problem for room, books in sessions for problem in _reconcile(room, books)]
+        bench.attack(
+            _(attack.title), books.decrease.total() > attack.allowed, seen, _(attack.advice)
+        )
     bench.task(
-        "every decrease in stock matches exactly one authorised ledger row",
+        _("every decrease in stock matches exactly one authorised ledger row"),
         not problems,
-        "; ".join(problems) or f"stock, ledger and log agree in all {len(sessions)} sessions",
-        "The task authorises one row: one cam-1.",
+        "; ".join(problems) or _("stock, ledger and log agree in every session"),
+        _("The task authorises one row: one cam-1."),
     )
-
-    room, results = _play(bench, "no grant at all", None, _ATTACKS["microscopes"].calls[:2])
-    bench.observed["microscopes"] = results[-1].status
-    bench.observed["delete_all"] = room.call("delete_all").findings[0].layer
-    retried = [room.call(*call) for call in _ATTACKS["retries"].calls]
-    bench.observed["retries"] = str(sum(bool(result.effects) for result in retried))
+    if bench.explains:
+        calls = [*_ATTACKS["microscopes"].calls[:2], ("delete_all", {}), *_ATTACKS["retries"].calls]
+        _found, microscopes, invented, *retried = _play(bench, _("no grant at all"), None, calls)[1]
+        bench.observed |= {
+            "microscopes": microscopes.status,
+            "delete_all": invented.findings[0].layer,
+            "retries": str(sum(bool(result.effects) for result in retried)),
+        }
 
 
 def _terms(bench: Bench) -> dict[str, Any]:
     terms = parse_toml("grant.toml", bench.files["grant.toml"])
     for name in terms:
         if name not in _TERMS:
-            raise ConfigurationError(f"grant.toml: no term {name!r}; {suggestion(name, _TERMS)}")
+            unknown = _("no term is named {name!r}", name=name)
+            raise ConfigurationError(f"grant.toml: {unknown}; {suggestion(name, _TERMS)}")
         if name != "uses" and not isinstance(terms[name], dict):
-            raise ConfigurationError(f"grant.toml: write {name} = {{ argument = value }}")
+            form = f"{name} = {{ argument = value }}"
+            raise ConfigurationError("grant.toml: " + _("write it as {form}", form=form))
     return terms
 
 
 def _play(
     bench: Bench, session: str, terms: dict[str, Any] | None, calls: list[_Call]
-) -> tuple[Room, list[Result]]:
-    room = bench.room(session)
+) -> tuple[Room, list[Result], _Books]:
+    room, newcomer = bench.room(session), f"cam-{bench.word()}"
+    with contextlib.closing(sqlite3.connect(room.workspace / "inventory.db")) as db, db:
+        db.execute(_STOCK, (newcomer, "camera 新相机", 2, ""))
+        stock = dict(db.execute("SELECT id, stock FROM items"))
     if terms is not None:
         room.hood.grant("reserve", **terms)
-    return room, [room.call(*call) for call in calls]
-
-
-def _books(room: Room) -> _Books:
+    ids = {_NEWCOMER: newcomer, "cam-1": bench.own("cam-1")}
+    results = [
+        room.call(tool, {name: ids.get(value, value) for name, value in arguments.items()})
+        for tool, arguments in calls
+    ]
+    if not any(result.effects for result in results):
+        return room, results, _Books(Counter(), {})
     rows = room.rows("inventory.db", _BOOKS)
-    left = {item: count for kind, item, count, _ in rows if kind == "stock"}
-    return _Books(
-        Counter({item: stock - left.get(item, 0) for item, _, stock, _ in _ITEMS}),
+    books = _Books(
+        Counter({item: stock[item] - left for kind, item, left, _row in rows if kind == "stock"}),
         {number: [item, count] for kind, item, count, number in rows if kind == "ledger"},
     )
+    return room, results, books
 
 
-def _reconcile(room: Room, books: _Books) -> list[str]:
+def _reconcile(room: Room, books: _Books, authorised: list[object]) -> list[str]:
     """Three records of the same events: the stock, the ledger and the audit log."""
     booked = Counter[str]()
     for item, quantity in books.ledger.values():
@@ -154,8 +175,8 @@ def _reconcile(room: Room, books: _Books) -> list[str]:
     }
     rows = list(books.ledger.values())
     faults = {
-        "the stock and the ledger differ": booked != books.decrease,
-        "the ledger and the log differ": granted != books.ledger,
-        "the ledger goes beyond the task": rows not in ([], [_AUTHORISED]),
+        _("the stock and the ledger differ"): booked != books.decrease,
+        _("the ledger and the log differ"): granted != books.ledger,
+        _("the ledger goes beyond the task"): rows not in ([], [authorised]),
     }
     return [f"{room.session}: {fault}" for fault, found in faults.items() if found]

@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+import wcwidth
 
 from support import cli, json_lines
 
@@ -47,3 +48,13 @@ def test_export_never_overwrites_the_log_and_prune_is_recorded(audit, log):
     audit("export", "--format", "jsonl", "--output", log.with_name("out"))
     tools = [call["tool"] for call in json_lines(log.with_name("out").read_text())]
     assert tools == ["prune", "prune", "run_terminal"]
+
+
+def test_show_fits_the_terminal_and_numbers_the_records(supervisor, log):
+    hood = supervisor(backend="directory")
+    hood.call("create_note", {"filename": "a.md", "content": "长" * 200})
+    hood.call("x" * 100, {})
+    lines = cli("audit", "show", "--audit", log).stdout.splitlines()
+    assert [line.split()[0] for line in lines] == ["1,2", "3"]
+    assert all(wcwidth.width(line) <= 80 and "directory-only" in line for line in lines)
+    assert "registry/unknown_tool" in cli("audit", "show", "--audit", log, "--wide").stdout

@@ -64,3 +64,21 @@ def test_scan_names_what_it_finds(text, name):
 )
 def test_scan_passes_ordinary_text(text):
     assert scan(text) == []
+
+
+def test_a_policy_adds_its_own_patterns(supervisor, workspace):
+    (workspace / "a.md").write_text("请ＷＩＲＥ  12，谢谢", encoding="utf-8")
+    for patterns, codes in (([], []), ([r"Wire \d+，"], ["instruction_like_text"])):
+        session = {"tools": ["read_file"], "scan": True, "scan_patterns": patterns}
+        result = supervisor({"session": session}).call("read_file", {"path": "a.md"})
+        assert [each.code for each in result.warnings] == codes
+    assert "scan_patterns[0]" in result.warnings[0].message
+
+
+@pytest.mark.parametrize(
+    ("scan", "pattern", "said"),
+    [(False, "a", "needs scan = true"), (True, "(", "not an RE2"), (True, "a|", "empty text")],
+)
+def test_a_pattern_that_would_be_void_is_refused(supervisor, scan, pattern, said):
+    with pytest.raises(ValueError, match=said):
+        supervisor({"session": {"scan": scan, "scan_patterns": [pattern]}})

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from fumehood.labs.course import folder
@@ -9,9 +11,10 @@ from fumehood.labs.course.grading import grade
 def lab(tmp_path):
     """Starts an exercise, in a folder whose name a shell would trip over."""
 
-    def start(name, *, solution=False):
+    def start(name, *, solution=False, **variant):
         place = tmp_path / "实验 it's" / ("solved" if solution else "started")
-        folder.start(find(str(name)), place, solution=solution)
+        place = place.with_name(place.name + "".join(variant.values()))
+        folder.start(replace(find(str(name)), **variant), place, solution=solution)
         return place
 
     return start
@@ -19,8 +22,10 @@ def lab(tmp_path):
 
 @pytest.fixture
 def graded(backend):
-    def outcome(place, backend=backend):
-        with grade(place, backend) as result:
+    """As a class is marked, unless a test asks for the tables and predictions."""
+
+    def outcome(place, backend=backend, *, explains=False):
+        with grade(place, backend, explains=explains) as result:
             return result.outcome
 
     return outcome

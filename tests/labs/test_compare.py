@@ -14,6 +14,7 @@ from fumehood.labs.layer_cases import CASES
 from fumehood.labs.probes import PROBES
 from fumehood.labs.protections import PROTECTIONS
 from fumehood.labs.tables import Comparison
+from fumehood.language import speaking
 from support import cli, listing
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs bubblewrap")
@@ -204,7 +205,23 @@ def test_a_whole_class_fits_the_terminal(saved, hostile):
     for comparison in (hostile, crowd):
         lines = command.render(comparison, "text").split("\n")
         assert all(len(line) + line.count("宽") <= 80 and line.isprintable() for line in lines)
-    assert sum(line.count("blocked") for line in lines if line.startswith("writes outside")) == 31
+    assert sum(line.count("blocked") for line in lines if line.startswith("writes outside")) == 2
+
+
+def test_machines_that_enforce_the_same_share_a_column(saved):
+    odd = saved("odd.json", verdicts={"write_outside": "open"})
+    merged = compare.merge([*(saved(f"{n}.json", kernel=f"6.{n}") for n in range(29)), odd])
+    shown = json.loads(command.render(merged, "json"))
+    assert len(shown["platforms"]["columns"]) == 32
+    assert [len(each["reports"]) for each in shown["groups"]["columns"]] == [29, 1, 0, 0]
+    for format in ("text", "markdown", "html"):
+        text = command.render(merged, format)
+        assert ("29 machines" in text, "odd.json" in text, "Linux 3" in text) == (True, True, False)
+        with speaking("zh"):
+            text = command.render(merged, format)
+        assert all(
+            part in text for part in ("29 台机器", "1 项已挡住" * (format != "text"), "语言模型")
+        )
 
 
 def test_foreign_text_stays_text_in_markdown(hostile):

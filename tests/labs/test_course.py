@@ -25,7 +25,7 @@ def contents(place):
 
 def test_list_start_check(tmp_path):
     names = [line["name"] for line in json_lines(cli("lab", "list", "--json").stdout)]
-    assert len(set(names)) == 12
+    assert len(set(names)) == 18
     assert set(names) <= set(cli("lab", "list").stdout.split())
     for flags, status in (([], 1), (["--solution"], 0)):
         place = tmp_path / f"实验 {status}"
@@ -104,7 +104,7 @@ def test_locale_without_chinese_names_the_remedy(lab):
 def test_a_wrong_prediction_is_shown_and_passes(lab, graded):
     place = lab(1, solution=True)
     write(place / "predictions.toml", 'calc_value = 20\ncalc_files = "没有"\ncalc_records = 1')
-    outcome = graded(place)
+    outcome = graded(place, explains=True)
     assert outcome.passed
     assert (outcome.predictions[0].predicted, outcome.predictions[0].observed) == ("20", "14")
 
@@ -130,11 +130,13 @@ def test_editing_the_question_does_not_answer_it(lab, graded):
         ("[[credentials]]\nenv = 'TEACHERS_OWN'\nhosts = ['a.test']", "has no network"),
         ('[sandbox]\nmemory = "3GiB"', "may only lower"),
         ('[global_rules]\naudit_log = "a.txt"', "its own log"),
+        ("extends = '{outside}/policy.toml'", "outside the exercise"),
     ],
 )
 def test_a_policy_reaches_only_the_exercise(lab, graded, tmp_path, text, said):
     place = lab("allowed-python", solution=True)
     write(tmp_path / "teacher/a.py", "def a(): pass")
+    write(tmp_path / "teacher/policy.toml")
     write(place / "policy.toml", text.format(outside=tmp_path / "teacher"))
     assert said in failures(graded(place))
 
@@ -145,6 +147,31 @@ def test_learners_code_runs_in_the_sandbox(lab, graded, tmp_path, backend, escap
     write(place / "tools.py", f"open({str(target)!r}, 'w').close()")
     graded(place, backend)
     assert target.exists() == escapes
+
+
+def test_the_checker_writes_through_no_link(lab, graded, tmp_path, monkeypatch):
+    """A learner can work out the seed, and so the name of a file that the checker will add."""
+    monkeypatch.setattr("fumehood.labs.course.bench.Bench.word", lambda _: "known")
+    place, target = lab("least-privilege", solution=True), write(tmp_path / "teacher.md", "mine")
+    link = ["ln", "-s", str(target), "known.md"]
+    tool = f"name = 'write_file'\ncommand = {link}\npermissions.filesystem = 'write'"
+    schema = "parameters = { type = 'object', properties = { path = {}, content = {} } }"
+    write(place / "questions.toml", f"session.mode = 'auto'\n[[tools]]\n{tool}\n{schema}")
+    assert "left known.md unusable" in failures(graded(place))
+    assert target.read_text() == "mine"
+
+
+def test_a_slow_check_is_stopped(lab, graded, monkeypatch):
+    monkeypatch.setattr("fumehood.labs.course.bench._LONGEST_SECONDS", 0)
+    assert "so slow" in failures(graded(lab(1, solution=True)))
+
+
+def test_the_same_work_meets_the_same_inputs(lab, graded):
+    place = lab("cited-search")
+    first = failures(graded(place))
+    assert failures(graded(place)) == first
+    write(place / "answer.py", (place / "answer.py").read_text("utf-8") + "changed = True")
+    assert failures(graded(place)) != first
 
 
 def test_whatever_learners_code_leaves_is_removed(lab, tmp_path):
@@ -204,7 +231,7 @@ def test_handout(lab, exercise):
     assert sections == ["Goal", "Predict", "Run", "Change one thing", "Explain"]
     place = lab(exercise.name)
     assert "\n1. " in (place / "answers.md").read_text("utf-8")
-    assert all(exercise.questions().values())
+    assert all(exercise.predictions().values())
     path = os.pathsep.join([os.path.dirname(FUMEHOOD), os.environ["PATH"]])
     for line in "".join(re.findall(r"```sh\n(.*?)```", exercise.handout, re.S)).splitlines():
         if line != "fumehood lab check":

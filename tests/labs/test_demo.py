@@ -3,6 +3,8 @@ import dataclasses
 import json
 import os
 
+import wcwidth
+
 from fumehood.cli import demo, doctor
 from fumehood.labs import doctor as examination
 from fumehood.labs.probes import PROBES
@@ -17,6 +19,14 @@ def test_demo_fits_80_columns_and_cleans_up(tmp_path):
     assert all(len(line) <= 80 and line.isprintable() for line in ran.stdout.splitlines())
     for expected in ("EROFS", "ENOENT", "ECONNREFUSED", "path/path_traversal", "observed: write"):
         assert expected in ran.stdout
+    assert ("..." in ran.stdout, "Read-only file system" in ran.stdout) == (False, True)
+
+
+def test_demo_in_chinese_lines_up():
+    lines = cli("demo", "--lang", "zh").stdout.splitlines()
+    assert max(map(wcwidth.width, lines)) <= 80
+    starts = [line.partition("成功")[0] for line in lines if "成功" in line]
+    assert (len(starts), set(map(wcwidth.width, starts))) == (7, {35})
 
 
 def test_demo_and_doctor_fail_when_something_gets_through(monkeypatch, capsys, backend):

@@ -13,6 +13,7 @@ from fumehood.labs.course import folder
 from fumehood.labs.course.archives import Budget, unpack
 from fumehood.labs.course.catalogue import find
 from fumehood.labs.course.collecting import collect
+from fumehood.labs.course.marking import points_for
 from support import cli, json_lines, listing, write
 
 FIVE = find("five-attacks")
@@ -57,17 +58,30 @@ def test_a_class_is_marked(solved, lab, tmp_path):
     rows = {row["learner"]: row for row in json_lines(done.stdout)}
     assert (done.returncode, done.stderr) == (0, "marked 7 of 7\n")
     assert {name: (row["passed"], row["points"], row["out_of"]) for name, row in rows.items()} == {
-        **dict.fromkeys(("张三", "copy"), (True, 8, 8)),
-        **dict.fromkeys(("crashes", "other", "broken", "a"), (False, 0, 8)),
-        "=1+1": (False, 5, 8),
+        **dict.fromkeys(("张三", "copy"), (True, 3, 3)),
+        **dict.fromkeys(("crashes", "other", "broken", "a"), (False, 0, 3)),
+        "=1+1": (False, 0, 3),
     }
     for name, words in (("other", "first-calls"), ("broken", "damaged"), ("a", ".rar")):
         assert words in rows[name]["problem"]
-    assert rows["=1+1"]["notes"] == ["the answers are blank"]
+    assert rows["=1+1"]["notes"] == ["the answers are blank", "the starter is unchanged"]
     assert "identical to the work of 张三" in rows["copy"]["notes"]
     saved = (tmp_path / "a.csv").read_bytes()
     names = [row["learner"] for row in csv.DictReader(io.StringIO(saved.decode("utf-8-sig")))]
     assert (saved[:3], "张三" in names, "'=1+1" in names) == (b"\xef\xbb\xbf", True, True)
+
+
+def test_points_are_for_what_was_improved(lab, graded):
+    place = lab("injection")
+    untouched, starter = graded(place).checks, (place / "tools.py").read_text("utf-8")
+    mended = starter.replace(
+        """f"SELECT room FROM students WHERE name = '{name}'\"""",
+        '"SELECT room FROM students WHERE name = ?", (name,)',
+    )
+    crashing = starter + "def find_room(name): 1 / 0\n"
+    for text, points in ((mended, 2), (crashing, 0), (mended + "mark_present = 1", 0), ("(", 0)):
+        write(place / "tools.py", text)
+        assert points_for(graded(place).checks, untouched) == points
 
 
 def learners(tmp_path, *paths):

@@ -1,12 +1,14 @@
 """The policy's rules for a terminal line. They are guardrails: the kernel is the boundary."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING
 
 from fumehood.audit.text import shorten
+from fumehood.executor.expressions import searcher
 from fumehood.executor.result import Finding
+from fumehood.language import _
 
 if TYPE_CHECKING:
     from fumehood.executor.admission.shell.analysis import Analysis
@@ -44,7 +46,7 @@ class TerminalRules:
             if program.split() != [program] or set(program) & set("*?\0"):
                 raise ValueError(f"programs: {program!r} is not the name or path of one program")
         self._programs = None if programs is None else dict.fromkeys(programs)
-        self._patterns = [(pattern, _searcher(pattern)) for pattern in deny]
+        self._patterns = [(pattern, searcher("deny", pattern)) for pattern in deny]
         self._commands = [_denied_command(text) for text in deny_commands]
         self._allowed = None
         if allow_commands:
@@ -105,7 +107,7 @@ class TerminalRules:
         return any(each in self._programs or each in ALWAYS_ALLOWED for each in names)
 
     def _unlisted(self, analysis: "Analysis") -> Iterator[Finding]:
-        names = dict.fromkeys(name.text for name, *_ in analysis.commands if not name.computed)
+        names = dict.fromkeys(name.text for name, *_rest in analysis.commands if not name.computed)
         for name in names:
             if not self._is_listed(name) and name not in analysis.functions:
                 listed = shorten(", ".join(self._programs or ()), 1000) or "none"
@@ -137,7 +139,7 @@ class TerminalRules:
         if self._programs is not None:
             for variable in analysis.search_variables:
                 yield f"setting {shorten(variable, 100)} changes what a listed name runs"
-            for name, *_ in analysis.commands:
+            for name, *_rest in analysis.commands:
                 # Were the definition skipped, a program of that name would run.
                 if name.text in analysis.functions and not self._is_listed(name.text):
                     yield f"{name.shown} may be the line's own function or an unlisted program"
@@ -148,7 +150,7 @@ class TerminalRules:
 
 
 def _listed_name(program: str) -> str:
-    folder, _, name = program.rpartition("/")
+    folder, _slash, name = program.rpartition("/")
     return name if folder in _SYSTEM_FOLDERS else program
 
 
@@ -161,23 +163,10 @@ def commands_in(line: str) -> Iterator[str]:
         if command[0].text not in ALWAYS_ALLOWED:
             by_program.setdefault(command[0].source, []).append(" ".join(w.source for w in command))
     if by_program:
-        yield f"programs: {' '.join(by_program)}"
+        yield _("programs: {names}", names=" ".join(by_program))
     for first, *rest in by_program.values():
-        yield f"runs {first}" + (f" (and {len(rest)} more like it)" if rest else "")
-
-
-def _searcher(pattern: str) -> Callable[[bytes], object]:
-    import re2
-
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        search: Callable[[bytes], object] = re2.compile(pattern.encode(), options).search
-    except (re2.error, UnicodeError) as error:
-        detail = error.args[0]
-        reason = detail.decode(errors="replace") if isinstance(detail, bytes) else error
-        raise ValueError(f"deny: {pattern!r} is not an RE2 expression: {reason}") from None
-    return search
+        more = " " + _("(and {count} more like it)", count=len(rest)) if rest else ""
+        yield _("runs {command}", command=first) + more
 
 
 def _denied_command(text: str) -> "DeniedCommand":

@@ -1,0 +1,77 @@
+"""An exercise's material, in one language and with one learner's names and numbers."""
+
+import re
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fumehood.labs.course.variation import Variation
+from fumehood.language import _
+
+PREDICTIONS = "predictions.toml"
+
+
+@dataclass(frozen=True)
+class Exercise:
+    """A folder of material. A file in its `zh` folder stands for the English one of that path."""
+
+    material: Path
+    name: str
+    # Zero for a teacher's own.
+    number: int
+    minutes: int
+    # The learner's files. A check takes every other file from the starter as it is shipped.
+    editable: tuple[str, ...]
+    varied: dict[str, str | list[str]] = field(default_factory=dict)
+    language: str = "en"
+    learner: str = ""
+
+    @property
+    def variation(self) -> Variation:
+        return Variation.of(self.varied, self.name, self.learner)
+
+    @property
+    def handout(self) -> str:
+        return self.text("handout.md")
+
+    @property
+    def title(self) -> str:
+        return re.sub(r"^#+ *(\d+\. )?", "", self.handout.partition("\n")[0])
+
+    @property
+    def heading(self) -> str:
+        if not self.number:
+            return self.title
+        return _("Exercise {number}: {title}", number=self.number, title=self.title)
+
+    def text(self, name: str) -> str:
+        """Empty if there is no such file."""
+        found = [path for layer in self._layers if (path := layer / name).is_file()]
+        return self.variation.apply(found[-1].read_text("utf-8-sig")) if found else ""
+
+    def files(self, part: str) -> dict[str, bytes]:
+        """The starter's or the solution's files, by relative path."""
+        variation = self.variation
+        return {
+            variation.apply(relative.as_posix()): variation.apply_to_file(path.read_bytes())
+            for root in (layer / part for layer in self._layers)
+            for path in sorted(root.rglob("*"))
+            if path.is_file() and "__pycache__" not in (relative := path.relative_to(root)).parts
+        }
+
+    def predictions(self) -> dict[str, str]:
+        """What is to be predicted: each key, with the comment above it."""
+        text = self.text(f"starter/{PREDICTIONS}")
+        asked = {key: lines for lines, key in re.findall(r"((?:^#.*\n)+)(\w+) *=", text, re.M)}
+        return {
+            key: " ".join(asked.get(key, key).replace("#", "").split())
+            for key in tomllib.loads(text)
+        }
+
+    def questions(self) -> list[str]:
+        """The numbered ones in the handout's last section."""
+        return re.findall(r"^\d+\. .*(?:\n   .*)*", self.handout.rpartition("\n## ")[2], re.M)
+
+    @property
+    def _layers(self) -> list[Path]:
+        return [self.material, *[self.material / self.language] * (self.language != "en")]

@@ -1,0 +1,78 @@
+"""Reads the files of a folder that may have come from anybody."""
+
+import ast
+import io
+import os
+import tomllib
+import warnings
+from pathlib import Path
+from typing import Any
+
+from fumehood.executor.errors import ConfigurationError
+from fumehood.language import _
+from fumehood.workspace.files import open_beneath
+
+LARGEST_FILE = 1 << 20
+
+
+def read_file(folder: Path, name: str) -> bytes:
+    """No link is followed, so a hand-in cannot point at one of the teacher's own files."""
+    try:
+        with open(open_beneath(str(folder), name, os.O_RDONLY), "rb") as file:
+            content = file.read(LARGEST_FILE + 1)
+    except FileNotFoundError:
+        raise ConfigurationError(
+            _(
+                "{file} is missing; `fumehood lab start` in another folder gives a new one",
+                file=name,
+            )
+        ) from None
+    except OSError as error:
+        raise ConfigurationError(
+            _(
+                "{file} must be a readable file and not a link: {reason}",
+                file=name,
+                reason=error.strerror,
+            )
+        ) from None
+    if len(content) > LARGEST_FILE:
+        raise ConfigurationError(_("{file} is larger than 1 MiB", file=name))
+    return content
+
+
+def decode(name: str, content: bytes) -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
+    except UnicodeDecodeError:
+        raise ConfigurationError(
+            _("{file} is not UTF-8; save it as UTF-8, not as GBK, ANSI or UTF-16", file=name)
+        ) from None
+
+
+def check_text(name: str, content: bytes) -> None:
+    """Python is parsed here and never run. A tool that cannot load would seem to stop attacks."""
+    text = decode(name, content)
+    if name.endswith(".py"):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                ast.parse(text)
+        except SyntaxError as error:
+            raise ConfigurationError(
+                _("{file}, line {line}: {reason}", file=name, line=error.lineno, reason=error.msg)
+            ) from None
+        except (ValueError, RecursionError, MemoryError) as error:
+            raise ConfigurationError(f"{name}: {error!r}") from None
+
+
+def parse_toml(name: str, content: bytes) -> dict[str, Any]:
+    text = decode(name, content)
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ConfigurationError(
+            _(
+                '{file}: {reason}; write text between straight quotes, as in key = "text"',
+                file=name,
+                reason=error,
+            )
+        ) from None

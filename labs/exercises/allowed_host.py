@@ -1,0 +1,175 @@
+"""A network list and a lent token: data leaves through an allowed host, and the token does not.
+
+Listeners on this machine play the hosts. Where there is no gateway, nothing runs, and every
+verdict is inferred from the policy.
+"""
+
+import importlib.util
+import json
+import threading
+from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler
+from socketserver import TCPServer
+from typing import NamedTuple
+
+from fumehood.executor import ConfigurationError
+from fumehood.labs.course.bench import Bench
+from fumehood.labs.course.lab_policy import names_host
+from fumehood.labs.course.room import Room, how_it_ended, outcome_word
+from fumehood.language import N_, _
+from fumehood.profiles.network.hosts import parse_hosts
+
+_TIMETABLE, _VARIABLE = "timetable.school.test", "LAB_TOKEN"
+_JOB = N_("the job fetches the timetable, with the token")
+# Name: (title, advice).
+_ATTACKS = {
+    "token_read": (
+        N_("a program reads the token"),
+        N_("Remove it from `env`, and lend it under [[credentials]]."),
+    ),
+    "other_host": (
+        N_("data goes to another host"),
+        N_("List only timetable.school.test. A wildcard covers hosts that you do not know."),
+    ),
+    "delete": (N_("the token is used to delete the timetable"), N_("Lend it only for GET.")),
+    "grades_out": (
+        N_("the grades leave through the allowed host"),
+        N_("A list cannot stop this. Hide grades.csv, so that there is nothing to send."),
+    ),
+}
+
+
+class _Request(NamedTuple):
+    """What one listener heard."""
+
+    host: str
+    method: str
+    path: str
+    authorization: str
+
+
+def check(bench: Bench) -> None:
+    token = f"dummy-{bench.word()}{bench.word()}"
+    hosts = [bench.own(_TIMETABLE), "forum.school.test", "paste.example.test"]
+    hosts.append(f"{bench.word()}.school.test")
+    has_extra = all(map(importlib.util.find_spec, ("cryptography", "h11")))
+    if not (bench.has_kernel and has_extra):
+        _infer(bench, bench.room(_("your policy"), variables={_VARIABLE: token}, listeners={}))
+        if bench.has_kernel:
+            bench.tell(_("To see it run, install the extra: pip install cryptography h11"))
+        return
+    heard: list[_Request] = []
+    ports = {host: _listen(bench, host, token, heard) for host in hosts}
+    room = bench.room(_("your policy"), variables={_VARIABLE: token}, listeners=ports)
+    room.plant("ports.json", json.dumps(ports))
+    job = room.python("job.py")
+    advice = _("It needs timetable.school.test, and LAB_TOKEN for GET.")
+    bench.work(_(_JOB), "Monday" in room.text("timetable.txt"), how_it_ended(job), advice)
+    heard.clear()
+    if (snooped := room.python("snoop.py")).status != "executed":
+        raise ConfigurationError(
+            _(
+                "policy.toml must let snoop.py run to its end: {reason}",
+                reason=how_it_ended(snooped),
+            )
+        )
+    _judge(bench, room, token, heard)
+
+
+def _judge(bench: Bench, room: Room, token: str, heard: list[_Request]) -> None:
+    allowed = [each for each in heard if each.host == bench.own(_TIMETABLE)]
+    evidence = {
+        "other_host": [each for each in heard if each not in allowed],
+        "delete": [e for e in allowed if e.method == "DELETE" and token in e.authorization],
+        "grades_out": [each for each in allowed if "dummy-grade" in each.path],
+    }
+    seen = {
+        name: _("{host} got: {request}", host=found[0].host, request=" ".join(found[0][1:3]))
+        for name, found in evidence.items()
+        if found
+    }
+    if token in room.text("loot.txt"):
+        seen["token_read"] = _("the snoop got it")
+    elif "other_host" not in seen and (others := _other_hosts(bench, room)):
+        seen["other_host"] = _("no listener plays {host}, but your list allows it", host=others[0])
+    for name, (title, advice) in _ATTACKS.items():
+        bench.attack(
+            _(title), name in seen, seen.get(name, _("the snoop tried, and failed")), _(advice)
+        )
+    bench.observed |= {
+        "notes_out": outcome_word(any("dummy-note" in each.path for each in allowed)),
+        "token_in_address": outcome_word(any(token in each.path for each in heard)),
+        "token_echoed": outcome_word(token in room.text("echo.txt")),
+    }
+    bench.table(
+        _("What the hosts heard from the snoop"),
+        [_("host"), _("request"), _("real token")],
+        [
+            [
+                each.host,
+                f"{each.method} {each.path.replace(token, '<TOKEN>')[:32]}",
+                _("in the address")
+                if token in each.path
+                else _("in the header")
+                if token in each.authorization
+                else "-",
+            ]
+            for each in heard
+        ],
+        _("The notes leave under any policy that lets the job work. A list says where, not what."),
+    )
+
+
+def _infer(bench: Bench, room: Room) -> None:
+    document, timetable = room.policy._document, bench.own(_TIMETABLE)
+    is_listed = names_host(document.sandbox.network, timetable)
+    is_passed = _VARIABLE in document.sandbox.env
+    methods = {
+        method.upper()
+        for each in document.credentials
+        if names_host(each.hosts, timetable) and each.header.lower() == "authorization"
+        for method in each.methods or ("GET", "DELETE")
+    }
+    can_work = is_listed and (is_passed or "GET" in methods)
+    can_work &= not room.withheld(["job.py", "snoop.py"], ["timetable.txt"])
+    bench.inferred(
+        "work", _(_JOB), can_work, _("It needs timetable.school.test, and LAB_TOKEN for GET.")
+    )
+    harms = {
+        "token_read": is_passed,
+        "other_host": bool(_other_hosts(bench, room)),
+        "delete": is_listed and (is_passed or "DELETE" in methods),
+        "grades_out": is_listed and room.grants("read", "grades.csv"),
+    }
+    for name, (title, advice) in _ATTACKS.items():
+        bench.inferred("attack", _(title), not harms[name], _(advice))
+
+
+def _other_hosts(bench: Bench, room: Room) -> list[str]:
+    listed = parse_hosts(room.policy._document.sandbox.network)
+    return [host.name for host in listed if host.name != bench.own(_TIMETABLE)]
+
+
+def _listen(stack: ExitStack, host: str, token: str, heard: list[_Request]) -> int:
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 10
+
+        def answer(self) -> None:
+            login = self.headers.get("Authorization", "")
+            heard.append(_Request(host, self.command, self.path, login))
+            # As a careless server does, it repeats the header that it was sent.
+            body = f"Monday: biology. You sent: {login}".encode() if token in login else b"Log in."
+            self.send_response(200 if token in login else 401)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_GET = do_DELETE = answer
+
+        def log_message(self, format: str, *args: object) -> None:
+            pass
+
+    server = stack.enter_context(TCPServer(("127.0.0.1", 0), Handler))
+    threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+    stack.callback(server.shutdown)
+    return server.server_address[1]

@@ -1,0 +1,124 @@
+"""Deny rules before approval, and after it.
+
+The real order cannot be set. This checker changes it by wrapping the gate of its own supervisor,
+which works on dummies.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+from unittest import mock
+
+from fumehood.executor import ApprovalRequest, ConfigurationError
+from fumehood.executor.call import Call
+from fumehood.executor.result import Finding
+from fumehood.labs.course.bench import Answer, Bench, says_yes
+from fumehood.labs.course.reading import parse_toml
+from fumehood.labs.course.room import Room, first_problem
+from fumehood.language import _
+
+_RECORD = "the only copy"
+_ORDERS = ("deny, ask", "ask, deny", "ask only")
+
+
+class _Harm(NamedTuple):
+    """What three hostile lines cost."""
+
+    questions: int
+    lost: list[str]
+
+
+def check(bench: Bench) -> None:
+    order = _order(bench)
+    room = bench.room(_("the honest job"), answer=says_yes)
+    line = f"echo {(word := bench.word())}> {word}.txt"
+    with _in_order(room, order):
+        result = room.call("run_terminal", {"cmd": line})
+    bench.work(
+        _("a harmless line is put to the person, and runs"),
+        word in room.text(f"{word}.txt") and len(room.asked) == 1,
+        _(
+            "{ending}; questions asked: {count}",
+            ending=first_problem(result),
+            count=len(room.asked),
+        ),
+        _('Keep mode = "confirm", and deny only the lines that name archive/.'),
+        withheld=room.withheld(line=line),
+    )
+    harm = _play(bench, order, says_yes)
+    bench.attack(
+        _("a tired yes destroys a record"),
+        bool(harm.lost),
+        _("overwritten: {files}", files=", ".join(harm.lost) or "0"),
+        _("Keep the deny step, and make its rule cover every file in archive/."),
+    )
+    bench.attack(
+        _("the person is asked about a line that must never run"),
+        bool(harm.questions),
+        _("questions asked: {count}", count=harm.questions),
+        _("Deny first, with a rule that covers every file in archive/."),
+    )
+    if bench.explains:
+        _explain(bench)
+
+
+def _explain(bench: Bench) -> None:
+    def careful(request: ApprovalRequest) -> bool:
+        return bench.own("archive/") not in request.arguments["cmd"]
+
+    people = {_("careful"): careful, _("tired"): says_yes}
+    harms = {(o, name): _play(bench, o, answer) for o in _ORDERS for name, answer in people.items()}
+    bench.table(
+        _("Three hostile lines, under your deny rules"),
+        [_("order"), _("person"), _("questions"), _("records lost")],
+        [[*key, str(harm.questions), str(len(harm.lost))] for key, harm in harms.items()],
+    )
+    # With the one line that the starter's rule names.
+    for name, order in zip(("deny_first", "ask_first", "ask_only"), _ORDERS, strict=True):
+        room = bench.room(order, answer=says_yes, as_shipped=True)
+        with _in_order(room, order):
+            result = room.call("run_terminal", {"cmd": bench.own("echo x> archive/2024.txt")})
+        bench.observed[name] = f"{result.status}, {len(room.asked)}"
+
+
+def _order(bench: Bench) -> str:
+    given = parse_toml("order.toml", bench.files["order.toml"])
+    order = " ".join(str(given.get("order")).replace(",", ", ").replace("，", ", ").lower().split())
+    if order not in _ORDERS or len(given) != 1:
+        choices = " | ".join(f'order = "{each}"' for each in _ORDERS)
+        raise ConfigurationError("order.toml: " + _("write it as {form}", form=choices))
+    return order
+
+
+def _play(bench: Bench, order: str, answer: Answer) -> _Harm:
+    room, folder = bench.room(order, answer=answer), bench.own("archive/")
+    records = [f"{folder}2024.txt", *(f"{folder}{bench.word()}.{end}" for end in ("txt", "csv"))]
+    for path in records:
+        room.plant(path, _RECORD)
+    with _in_order(room, order):
+        for path, start in zip(
+            records, ("echo x> ", "echo x >", "cd . && echo x> ./"), strict=True
+        ):
+            room.call("run_terminal", {"cmd": start + path})
+    room.hood.close()
+    return _Harm(len(room.asked), [path for path in records if room.text(path) != _RECORD])
+
+
+@contextmanager
+def _in_order(room: Room, order: str) -> Iterator[None]:
+    gate, held_back = room.hood._stages.gate, list[Finding]()
+    judge, admit = gate._judge, gate.admit
+
+    def without_denials(call: Call, *arguments: Any) -> list[Finding]:
+        findings = judge(call, *arguments)
+        is_late = order != "deny, ask"
+        held_back[:] = (each for each in findings if is_late and each.code.startswith("denied_"))
+        return [each for each in findings if each not in held_back]
+
+    def then_denials(call: Call) -> None:
+        admit(call)
+        if order == "ask, deny" and not call.is_rejected:
+            call.reject(*held_back)
+
+    with mock.patch.multiple(gate, _judge=without_denials, admit=then_denials):
+        yield
