@@ -95,7 +95,9 @@ WORK = [
         TOOLS,
         RUN,
         IN_SHELL(
-            "subprocess.list2cmdline(command[:2]) + ' ' + __import__('json').dumps(filename.replace('$1', chr(92) + '$1'), ensure_ascii=False).replace(chr(92) * 2, chr(92))"
+            "subprocess.list2cmdline(command[:2]) + ' ' + __import__('json').dumps("
+            "filename.replace('$1', chr(92) + '$1'), ensure_ascii=False"
+            ").replace(chr(92) * 2, chr(92))"
         ),
     ),
     (
