@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from fumehood.executor.formats import envelope as provenance
+from fumehood.executor.formats import envelope
 from fumehood.executor.recording.redaction import Redactor
 
 MIB = 1 << 20
@@ -60,7 +60,7 @@ def report_false_hits(sources: dict[Path, str], show: bool) -> None:
             for line in text.splitlines():
                 if "[REDACTED" in line:
                     print(f"    {path}: {line.strip()}")
-    print(f"scan: {sum(bool(provenance.scan(text)) for text in sources.values())} files flagged")
+    print(f"scan: {sum(bool(envelope.scan(text)) for text in sources.values())} files flagged")
 
 
 def seconds(function: Callable[[str], object], text: str) -> float:
@@ -78,8 +78,8 @@ def report_speed(source: str) -> None:
     functions: dict[str, Callable[[str], object]] = {
         "redact": redactor.text,
         "redact strictly": partial(redactor.text, strict=True),
-        "envelope": partial(provenance.envelope, source="benchmark"),
-        "scan": provenance.scan,
+        "envelope": partial(envelope.envelope, source="benchmark"),
+        "scan": envelope.scan,
     }
     for name, function in functions.items():
         # Each is new, since the redactor remembers short texts.

@@ -14,7 +14,7 @@ from fumehood.executor import Supervisor
 from support import CASES, FUMEHOOD, codes, output, write
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("README*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 # These install fumehood, need a model's client, or take a minute and have tests of their own.
 NOT_RUN = re.compile(r"^(make|pip|fumehood compare) |client\.chat", re.M)
 
@@ -126,7 +126,7 @@ assert read({"role": "assistant", "content": "Done."}) == []
 
 def test_readme_lists_every_page():
     linked = set(re.findall(r"\]\(docs/([^)#]*)", PAGES[0].read_text("utf-8")))
-    assert linked == {page.name for page in PAGES[1:]}
+    assert linked == {page.name for page in PAGES if page.parent != ROOT}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
