@@ -1,5 +1,6 @@
 """Helpers that the tests share."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -57,8 +58,11 @@ def warned(result):
 
 def is_running(marker):
     """Whether a process has this word, which a test makes up, in its command line."""
-    commands = (each.info["cmdline"] or () for each in psutil.process_iter(["cmdline"]))
-    return any(marker in words for words in commands)
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):  # Wine gives OSError for one that ends.
+            if marker in process.cmdline():
+                return True
+    return False
 
 
 def output(result):
