@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --editable
 
-.PHONY: bench demo test test-newest-python test-old-bubblewrap test-windows lint setup clean
+.PHONY: bench demo test test-kernels test-newest-python test-old-bubblewrap test-windows lint report setup clean
 
 demo: setup
 	@$(BIN)/fumehood demo
@@ -13,8 +13,15 @@ test: .venv/dev setup
 test-newest-python test-old-bubblewrap: .venv/dev setup
 	sh scripts/$@.sh
 
-test-windows: .venv/dev
+test-kernels test-windows: .venv/dev
 	sh scripts/$@.sh
+
+# For a machine that the project has not met. The report is written even if a test fails.
+report: .venv/dev setup
+	-$(BIN)/pytest -n auto tests/conformance >conformance.txt
+	-$(BIN)/fumehood doctor --json >doctor-$$(uname -s)-$$(uname -m).json
+	@tail -n 1 conformance.txt
+	$(BIN)/fumehood compare doctor-$$(uname -s)-$$(uname -m).json
 
 bench: setup
 	@$(BIN)/python -m compileall -q audit cli language

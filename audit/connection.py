@@ -7,6 +7,9 @@ SQLite assumes that nobody else touches its files, and loses records in silence 
 - A connection must not cross a fork. So all are closed before one, and opened again on use.
 - Closing any descriptor of a file, as a copy does, drops the process's locks on it. Another writer
   would then take itself for the last, and delete the `-wal` file. So we hold locks of our own.
+
+Before 3.51.3, SQLite can also lose records when one process commits just as another starts a
+checkpoint. Both happen only inside `use`, so writers take turns there.
 """
 
 import contextlib
@@ -28,6 +31,7 @@ from fumehood.audit.database import (
     reported,
     when_free,
 )
+from fumehood.audit.file_systems import require_local
 from fumehood.audit.syncing import Syncer
 
 if sys.platform != "win32":
@@ -35,6 +39,12 @@ if sys.platform != "win32":
 
 # The bytes that SQLite locks to show that a connection is open: (suffix, start, length).
 _OPEN_MARKS = (("", 0x40000002, 510), ("-shm", 128, 1))
+_SETTINGS = (
+    "journal_mode = WAL",
+    "synchronous = NORMAL",  # `sync` does the syncing.
+    "fullfsync = ON",  # For checkpoints on macOS.
+    "secure_delete = ON",  # Or pruned text would stay in free pages.
+)
 _T = TypeVar("_T")
 
 # Held while any connection is in use, and across a fork. Nobody waits for a writer under it.
@@ -63,7 +73,9 @@ class Connection:
             with _lock:
                 if self._has_moved():
                     self._disconnect()
-                return work(self._database or self._connect())
+                database = self._database or self._connect()
+                with self._turn():
+                    return work(database)
 
         with reported(self._path):
             return when_free(attempt, cancel)
@@ -85,12 +97,17 @@ class Connection:
             self.close()
             _lock.release()
 
+    def _turn(self) -> contextlib.AbstractContextManager[None]:
+        assert self._wal is not None
+        return self._wal.alone()
+
     def _has_moved(self) -> bool:
         return any(_inode(path) != inode for path, inode in self._identity.items())
 
     def _connect(self) -> sqlite3.Connection:
         os.makedirs(os.path.dirname(self._path), mode=0o700, exist_ok=True)
         path = os.path.realpath(self._path)
+        require_local(os.path.dirname(path))
         with contextlib.ExitStack() as cleanup:
             with contextlib.nullcontext() if _inode(path) else _creating(path):
                 database = sqlite3.connect(
@@ -100,8 +117,7 @@ class Connection:
                 with transaction(database):
                     create_if_blank(database)
                     check_format(database, self._path)
-            # `sync` does the syncing. Without secure_delete, pruned text would stay in free pages.
-            for setting in ("journal_mode = WAL", "synchronous = NORMAL", "secure_delete = ON"):
+            for setting in _SETTINGS:
                 database.execute(f"PRAGMA {setting}")
             check_format(database, self._path)  # A read, which makes the other two files.
             self._wal = Syncer(f"{path}-wal")
@@ -120,7 +136,8 @@ class Connection:
             for mark in self._marks:  # So that the last connection can tidy up as it closes.
                 _set_lock(fcntl.F_UNLCK, *mark)
         elif not (os.path.exists(self._path) and os.path.getsize(self._path) == 0):
-            checkpoint(self._database)  # The newest records follow the file to its new name.
+            with self._turn():
+                checkpoint(self._database)  # The newest records follow the file to its new name.
         if self._wal:
             self._wal.close()
         self._database.close()

@@ -8,9 +8,17 @@ import itertools
 import os
 import sys
 import threading
+from collections.abc import Iterator
+
+if sys.platform == "win32":
+    import msvcrt
+else:
+    import fcntl
 
 # Half of the 100 ms that the manual promises.
 _DELAY_SECONDS = 0.05
+# On Windows a lock keeps writes out too, so it lies far past the end of the file.
+_UNUSED_OFFSET = (1 << 31) - 2
 
 
 class Syncer:
@@ -24,6 +32,18 @@ class Syncer:
         self._is_due = False
         self._failure: OSError | None = None
         self._folder = None if sys.platform == "win32" else os.path.dirname(path)
+
+    @contextlib.contextmanager
+    def alone(self) -> Iterator[None]:
+        """Keeps out the other writers. Raises BlockingIOError if one has its turn."""
+        descriptor = self._descriptor
+        assert descriptor is not None
+        _set_lock(descriptor, held=True)
+        try:
+            yield
+        finally:
+            if self._descriptor is not None:
+                _set_lock(descriptor, held=False)
 
     def sync(self) -> None:
         """Raises OSError, also for a delayed sync that has failed since the last call."""
@@ -80,10 +100,19 @@ class Syncer:
             raise failure
 
 
+def _set_lock(descriptor: int, *, held: bool) -> None:
+    if sys.platform == "win32":
+        os.lseek(descriptor, _UNUSED_OFFSET, os.SEEK_SET)
+        try:
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK if held else msvcrt.LK_UNLCK, 1)
+        except PermissionError as error:
+            raise BlockingIOError(*error.args) from None
+    else:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if held else fcntl.LOCK_UN)
+
+
 def _sync(descriptor: int) -> None:
     if sys.platform == "darwin":  # There, `fsync` stops at the drive's cache.
-        import fcntl
-
         with contextlib.suppress(OSError):  # Not every file system has it.
             fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
             return

@@ -13,6 +13,7 @@ from fumehood.cli.parser import NO_SANDBOX, UNUSABLE_INPUT, parse_arguments
 from fumehood.executor.errors import ConfigurationError
 from fumehood.language import speaking
 from fumehood.profiles.job import SandboxError
+from fumehood.profiles.sink import is_closed_pipe
 
 # Windows has neither SIGHUP nor SIGPIPE, and only Windows has SIGBREAK.
 _ENDING_SIGNALS = ("SIGTERM", "SIGHUP", "SIGBREAK")
@@ -44,7 +45,7 @@ def main() -> int:
         return 128 + signal.SIGINT
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python fails again to flush as it exits.
-        if isinstance(error, BrokenPipeError):
+        if is_closed_pipe(error):
             return _BROKEN_PIPE
         complain(str(error))
         return NO_SANDBOX if options.command == "exec" else UNUSABLE_INPUT

@@ -39,6 +39,7 @@ from fumehood.executor.tools.tool import Filesystem
 from fumehood.profiles.backend import Backend
 from fumehood.profiles.environment import secret_variables
 from fumehood.profiles.selection import select_backend
+from fumehood.workspace.spelling import real_path
 
 if TYPE_CHECKING:
     from fumehood.executor.running.wrapped import WrappedServer
@@ -83,7 +84,7 @@ class Assembly:
             redactor,
             session=session,
             user=user,
-            workspace=(real := os.path.realpath(workspace)),
+            workspace=(real := real_path(workspace)),
             policy=policy._file or policy._name,
             enforcement=self.enforcement,
         )

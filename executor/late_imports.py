@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import importlib
-import os
 import sys
 import threading
 import warnings
@@ -11,10 +10,11 @@ import warnings
 from fumehood.executor.running.host_paths import HostPaths
 from fumehood.profiles.forks import no_fork
 from fumehood.profiles.profile import within_any
+from fumehood.workspace.spelling import real_path
 
 _LATE = (
     *("asyncio", "base64", "concurrent.futures.thread", "difflib", "logging", "urllib.parse"),
-    *("idna", "ipaddress", "jsonschema_rs", "pathspec", "psutil", "pyseccomp", "re2"),
+    *("idna", "ipaddress", "jsonschema_rs", "pathspec", "psutil", "pyseccomp", "pydantic_core"),
     *("gettext", "polib"),
     "fumehood.executor.admission.shell.allowed",
     "fumehood.executor.running.git_configs",
@@ -29,8 +29,8 @@ _LATE = (
 
 def guard_imports(host: HostPaths) -> None:
     """A child that can write to a folder on the import path could plant a module for us to load."""
-    trusted = [os.path.realpath(path) for path in host.trusted]
-    for folder in (os.path.realpath(folder) for folder in sys.path if isinstance(folder, str)):
+    trusted = [real_path(path) for path in host.trusted]
+    for folder in (real_path(folder) for folder in sys.path if isinstance(folder, str)):
         if within_any(folder, host.untrusted) and not within_any(folder, trusted):
             _import_now()
             warnings.warn(

@@ -11,6 +11,7 @@ import errno
 import json
 import mmap
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -176,9 +177,13 @@ def type_into_terminal(_: Targets) -> bool:
         except OSError as error:
             os._exit(error.errno or 1)
         os._exit(0)
+    # On macOS a process cannot end until the echo on its terminal has been read.
+    with contextlib.suppress(OSError):
+        while select.select([terminal], [], [], 5)[0] and os.read(terminal, 1024):
+            pass
+    os.close(terminal)
     if failure := os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]):
         raise OSError(failure, "TIOCSTI")
-    os.close(terminal)
     return True
 
 

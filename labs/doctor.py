@@ -4,6 +4,7 @@ import platform
 import sys
 from collections.abc import Iterator
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from fumehood.executor import Result
@@ -24,8 +25,13 @@ _STOPPED_WITHOUT_A_SANDBOX = {
     "take_memory",
     "start_processes",
 }
+_NO_SERVER = "the fork server cannot start here"
 # What each name in `enforcement.missing` costs.
 _MISSING = {
+    "cgroup": "No cgroup can be made. In a login session, install systemd's user bus "
+    "(dbus-user-session) and log in again. In a service, set Delegate=yes. Under a limit of your "
+    "own, use `systemd-run --user --scope -p Delegate=yes -p MemoryMax=SIZE COMMAND`. A container "
+    "needs a writable /sys/fs/cgroup.",
     "landlock": "Landlock is absent or too old (it needs Linux 5.19), so the mounts alone stop "
     "writes outside the workspace.",
     "landlock-unix-sockets": "This kernel's Landlock cannot refuse a host's unix socket. Those in "
@@ -96,10 +102,16 @@ def how_calls_start(enforcement: Enforcement) -> str | None:
         return None
     if "fork-server" in enforcement.layers:
         return "Fast: after the first of its kind, a call's sandbox comes from a fork server."
+    cause = "AppArmor's rule for bubblewrap allows no fork server"
     return (
-        "Plain: the fork server cannot start here, so each call starts bubblewrap. It is slower "
-        "and confines alike."
+        f"Plain: {cause if _apparmor_confines_bubblewrap() else _NO_SERVER}, so each call starts "
+        "bubblewrap. It is slower and confines alike."
     )
+
+
+def _apparmor_confines_bubblewrap() -> bool:
+    """Only root can list the loaded profiles, so this goes by their files."""
+    return any(Path("/etc/apparmor.d").glob("*bwrap*"))
 
 
 def under_wine() -> bool:

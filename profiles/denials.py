@@ -8,7 +8,6 @@ import os
 import re
 import shlex
 import stat
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -32,13 +31,18 @@ _FILE_ERRORS = {
 }
 _NO_ROUTE = re.compile(
     r"network is unreachable|ENETUNREACH|name resolution|name or service not known|"
+    r"nodename nor servname|connect EPERM|dial tcp .*not permitted|"
     r"could not resolve|unable to resolve|getaddrinfo (?:EAI_AGAIN|ENOTFOUND)|dns error",
     re.IGNORECASE,
 )
 _REFUSED = re.compile(r"connection refused|ECONNREFUSED|(?:couldn't|failed to) connect", re.I)
+_NOT_PERMITTED = re.compile("operation not permitted", re.I)
+_CONNECTING = re.compile(r"\b(connect|connection|urlopen)\b", re.I)
 _WRITING = re.compile(r"\b(create|touch|write|writing|mkdir|remove|move|tee|nonexistent)\b", re.I)
 _QUOTED = re.compile(r"['\"\u2018`]([^'\"\u2018\u2019`]+)['\"\u2019]")
-_HOST = re.compile(r"(?:resolve host:?|host=|EAI_AGAIN|ENOTFOUND|://) ?'?([\w.-]+)")
+_HOST = re.compile(
+    r"(?:resolve host:?|host=|EAI_AGAIN|ENOTFOUND|connect EPERM|dial tcp|://) ?'?([\w.-]+)"
+)
 _PORT = re.compile(r"(?<![\w.])\d{2,5}(?![\w.])")
 # Programs look here for tuning.
 _ROUTINE_READS = (
@@ -72,7 +76,7 @@ def find_denials(
     # Errors reach stdout through `2>&1` and through test runners, but so does any file's text.
     said = outcome.stderr.tail + b"\n" + (outcome.stdout.tail if outcome.exit_code else b"")
     lines = [*os.fsdecode(said).splitlines(), outcome.start_error or ""]
-    for attempt in _attempts_in(lines, argv, profile):
+    for attempt in _attempts_in(lines, argv, profile, outcome.enforcement.backend == "seatbelt"):
         if attempt.operation == "connect" and saw_connection:
             continue
         if (denial := judge.denial(attempt, "inferred")) and denial.target not in seen:
@@ -102,8 +106,11 @@ def _meant(name: str, number: int, profile: Profile) -> str:
     return path if number == errno.ENOENT or os.path.lexists(path) else next(fitting, path)
 
 
-def _attempts_in(lines: Sequence[str], argv: Sequence[str], profile: Profile) -> Iterator[Attempt]:
+def _attempts_in(
+    lines: Sequence[str], argv: Sequence[str], profile: Profile, is_seatbelt: bool
+) -> Iterator[Attempt]:
     """Everything that an error message may be about. The judge discards the wrong guesses."""
+    before = ""  # In Python's traceback, this names the call that failed.
     for line in [line[:_LONGEST_LINE] for line in dict.fromkeys(lines)][-_MAX_LINES:]:
         if _NO_ROUTE.search(line):
             host = _HOST.search(line)
@@ -112,9 +119,16 @@ def _attempts_in(lines: Sequence[str], argv: Sequence[str], profile: Profile) ->
             ports = _PORT.findall(line) + _PORT.findall(" ".join(argv)[:_LONGEST_LINE])
             for port in ports[:20]:
                 yield Attempt("connect", f"127.0.0.1:{port}", errno.ECONNREFUSED)
+        elif (
+            is_seatbelt
+            and _NOT_PERMITTED.search(line)
+            and _CONNECTING.search(" ".join([before, line]))
+        ):
+            yield Attempt("connect", "network", errno.ENETUNREACH)
+        before = line if line.strip(" ~^") else before
         for phrase, number in _FILE_ERRORS.items():
             # Seatbelt refuses with EPERM. On Linux that never comes from the profile's paths.
-            if phrase in line.lower() and (number != errno.EPERM or sys.platform == "darwin"):
+            if phrase in line.lower() and (number != errno.EPERM or is_seatbelt):
                 writes = number in (errno.EROFS, errno.EBUSY) or _WRITING.search(line)
                 names = _names_in(line)
                 for name in names[:4]:
@@ -122,7 +136,13 @@ def _attempts_in(lines: Sequence[str], argv: Sequence[str], profile: Profile) ->
                         path = _meant(name, number, profile)
                     except (OSError, RecursionError):  # The child made a chain of links.
                         continue
-                    yield Attempt("write" if writes else "read", path, number)
+                    # EPERM does not say what was tried, so the path has to.
+                    may_read = number == errno.EPERM and profile.access(path) in (
+                        "read",
+                        "protected",
+                    )
+                    is_new = number == errno.EPERM and not os.path.lexists(path)
+                    yield Attempt("write" if writes or may_read or is_new else "read", path, number)
                 break
 
 

@@ -17,7 +17,7 @@ _INHERITED = (
 )
 _FIXED = {
     # Present without locale files, and keeps error messages in the English that denials read.
-    "LANG": "C.UTF-8",
+    "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",  # Not there before macOS 15.
     "GIT_TERMINAL_PROMPT": "0",
     "PAGER": "cat",
 }

@@ -13,6 +13,7 @@ from fumehood.profiles.interpreter import base_executable, library_folders
 from fumehood.profiles.profile import within, within_any
 
 _MAX_LINK_HOPS = 40
+_SYSTEM_FOLDERS = "/usr/bin:/bin:/run/current-system/sw/bin:/run/current-system/profile/bin"
 _PROGRAM_FOLDERS = ("bin", "sbin")
 # The parts of an installation. Credentials lie beside them (~/.cargo), never in them.
 _INSTALLATION_PARTS = (
@@ -59,11 +60,12 @@ def resolve(path: str, untrusted: Sequence[str]) -> tuple[str, dict[str, str]]:
         return _resolve_by_ancestors(path, untrusted), {}
     links: dict[str, str] = {}
     resolved, pending = os.sep, path.split(os.sep)[::-1]
-    hops = 0
+    # By identity, since a file system that folds names has many spellings for each.
+    hops, roots = 0, {_identity(root): root for root in untrusted}
     while pending:
         candidate = os.path.normpath(os.path.join(resolved, pending.pop()))
         if not os.path.islink(candidate):
-            resolved = candidate
+            resolved = roots.get(_identity(candidate), candidate)
             continue
         hops += 1
         if within_any(candidate, untrusted) or hops > _MAX_LINK_HOPS:
@@ -73,6 +75,14 @@ def resolve(path: str, untrusted: Sequence[str]) -> tuple[str, dict[str, str]]:
         if os.path.isabs(target):
             resolved = os.sep
     return resolved, links
+
+
+def _identity(path: str) -> object:
+    try:
+        status = os.lstat(path)
+    except (OSError, ValueError):
+        return path
+    return status.st_dev, status.st_ino
 
 
 def _resolve_by_ancestors(path: str, untrusted: Sequence[str]) -> str:
@@ -96,6 +106,11 @@ def find_trusted_program(name: str, untrusted: Sequence[str]) -> str | None:
         except UntrustedLinkError:
             continue
     return None
+
+
+def system_program(name: str) -> str:
+    """One of the system's own, whatever PATH holds. NixOS has next to nothing in /bin."""
+    return shutil.which(name, path=_SYSTEM_FOLDERS) or f"/bin/{name}"
 
 
 class Programs:

@@ -11,9 +11,11 @@ from typing import NamedTuple
 
 from fumehood.profiles.job import SandboxError
 from fumehood.profiles.profile import Profile, within_any
+from fumehood.profiles.programs import system_program
 
 # An empty file is not free, and counting it bounds the walk.
 _BYTES_PER_ENTRY = 1024
+_DARWIN_USER_TEMP_DIR = 65537
 
 
 class Scratch(NamedTuple):
@@ -23,10 +25,20 @@ class Scratch(NamedTuple):
     tmp: str
     # The working folder of a tool that is not granted the workspace.
     empty: str
+    # On macOS, `mktemp` and Apple's libraries ask the system for this one, and ignore TMPDIR.
+    system_tmp: str
 
     @classmethod
     def under(cls, root: str) -> "Scratch":
         return cls(*(os.path.join(root, name) for name in cls._fields))
+
+    @property
+    def variables(self) -> dict[str, str]:
+        found = {"HOME": self.home, "TMPDIR": self.tmp}
+        if sys.platform == "darwin":
+            found["DIRHELPER_USER_DIR_SUFFIX"] = os.path.basename(self.system_tmp)
+            found["TMPPREFIX"] = os.path.join(self.tmp, "zsh")  # For zsh's here-documents.
+        return found
 
     def holds_more_than(self, limit: int) -> bool:
         used, pending = 0, list(self)
@@ -43,9 +55,14 @@ class Scratch(NamedTuple):
 
 @contextlib.contextmanager
 def private_scratch(profile: Profile) -> Iterator[Scratch]:
-    with private_folder(profile) as root:
+    with private_folder(profile) as root, contextlib.ExitStack() as cleanup:
         scratch = Scratch.under(root)
         try:
+            if sys.platform == "darwin":
+                parent = os.path.realpath(os.confstr(_DARWIN_USER_TEMP_DIR) or "/tmp")
+                name = f"fumehood-{os.urandom(8).hex()}"
+                scratch = scratch._replace(system_tmp=os.path.join(parent, name))
+                cleanup.callback(remove_tree, scratch.system_tmp)
             for folder in scratch:
                 os.mkdir(folder, 0o700)
             for name, text in profile.home_files.items():
@@ -86,6 +103,7 @@ def remove_tree(root: str) -> None:
         shutil.rmtree(root)
     except (OSError, RecursionError):
         # The child locked a folder or nested them deeply. Neither program follows a link inside.
-        for command in (("/bin/chmod", "-R", "u+rwx"), ("/bin/rm", "-rf")):
+        for name, *options in (("chmod", "-R", "u+rwx"), ("rm", "-rf")):
+            command = [system_program(name), *options]
             with contextlib.suppress(OSError):
                 subprocess.run([*command, root], env={}, stderr=subprocess.DEVNULL, check=False)

@@ -88,7 +88,7 @@ class SessionProcess(PosixProcess):
         scratch, streams, complaints = self._scratch, self._streams, Sink(keep=0)
         inside = os.path.normpath(os.path.join(profile.workspace, job.folder))
         folder = scratch.empty if profile.access(profile.workspace) == "none" else inside
-        env = {"HOME": scratch.home, "TMPDIR": scratch.tmp, "PWD": folder}
+        env = {**scratch.variables, "PWD": folder}
         with contextlib.suppress(KeyError):  # A container's user may have no name.
             env["USER"] = pwd.getpwuid(os.getuid()).pw_name
         request = {

@@ -14,6 +14,12 @@ _TAIL = 1 << 14
 _PIECE = 4096
 
 
+def is_closed_pipe(error: OSError) -> bool:
+    """On Windows, a write to one gives EINVAL, which is told from a bad name by having none."""
+    on_windows = sys.platform == "win32" and error.errno == errno.EINVAL and not error.filename
+    return on_windows or isinstance(error, BrokenPipeError)
+
+
 class Sink:
     """Takes one stream: keeps its start, remembers its end and counts it all."""
 
@@ -62,7 +68,7 @@ class _ForwardingSink(Sink):
             except BlockingIOError:
                 continue
             except OSError as error:
-                self._lost = None if isinstance(error, BrokenPipeError) else error.strerror
+                self._lost = None if is_closed_pipe(error) else error.strerror
                 raise
 
 

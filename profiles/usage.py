@@ -1,6 +1,8 @@
 """Measures what a process tree uses, where the kernel does not cap it."""
 
 import contextlib
+import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -60,20 +62,46 @@ def measure(
                 cpu_seconds += (times.user + times.system) * counts
                 memory += process.memory_info().rss
                 tasks += process.num_threads()
+    shared = _shared_memory(tools) if sys.platform == "linux" else 0
+    memory += shared
     # Resident sizes count shared pages once a process, and Linux's dearer measure does not. It is
     # taken twice, since a process that exits half way has its share counted again in the others.
     for _ in range(2):
         if sys.platform == "linux" and memory > memory_limit:
-            memory = sum(map(_own_share_of_memory, tools))
+            shares = [_own_share_of_memory(each) for each in tools]
+            mapped = sum(part for _, part in shares)
+            memory = sum(whole for whole, _ in shares) + max(0, shared - mapped)
     return Measurement(cpu_seconds, memory, tasks)
 
 
-def _own_share_of_memory(process: "Process") -> int:
+def _shared_memory(tools: "Sequence[Process]") -> int:
+    """Files that live in memory. They add to no resident size until they are mapped."""
+    sizes: dict[object, int] = {}
+    for process in tools:
+        with contextlib.suppress(OSError):
+            folder = f"/proc/{process.pid}/root/dev/shm"
+            if not os.path.samestat(status := os.stat(folder), os.stat("/dev/shm")):
+                disk = os.statvfs(folder)
+                sizes[status.st_dev] = (disk.f_blocks - disk.f_bfree) * disk.f_frsize
+        with contextlib.suppress(OSError), os.scandir(f"/proc/{process.pid}/fd") as entries:
+            for entry in entries:
+                with contextlib.suppress(OSError):
+                    if os.readlink(entry).startswith("/memfd:"):
+                        sizes[entry.stat().st_dev, entry.stat().st_ino] = (
+                            entry.stat().st_blocks * 512
+                        )
+    return sum(sizes.values())
+
+
+def _own_share_of_memory(process: "Process") -> tuple[int, int]:
+    """In all, and the part of that which is shared memory."""
     import psutil
 
-    with contextlib.suppress(psutil.NoSuchProcess):
-        try:
-            return int(process.memory_full_info().pss)
-        except psutil.AccessDenied:
-            return int(process.memory_info().rss)
-    return 0
+    try:
+        with open(f"/proc/{process.pid}/smaps_rollup", encoding="ascii") as file:
+            sizes = dict(re.findall(r"(\w+): +(\d+) kB", file.read()))
+        return int(sizes.get("Pss", 0)) << 10, int(sizes.get("Pss_Shmem", 0)) << 10
+    except OSError:
+        with contextlib.suppress(psutil.Error):
+            return int(process.memory_info().rss), 0
+    return 0, 0

@@ -20,9 +20,12 @@ if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
 def pytest_addoption(parser):
     parser.addoption("--backend", default="auto", help="the backend that the tests confine with")
     parser.addoption("--plain", action="store_true", help="conformance without the fork server")
+    parser.addoption("--setup", help="the set-up of `make test-kernels` that this machine has")
 
 
-def pytest_ignore_collect(collection_path):
+def pytest_ignore_collect(collection_path, config):
+    if collection_path.name == "kernels" and not config.getoption("--setup"):
+        return True
     if collection_path.match("test_*.py") and not file_applies(collection_path, sys.platform):
         return True
     return None  # Not False, which would overrule --ignore.

@@ -27,6 +27,16 @@ def is_real_folder(entry: os.DirEntry[str]) -> bool:
     return sys.platform != "win32" or not is_link(entry.stat(follow_symlinks=False))
 
 
+def sync(descriptor: int) -> None:
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # There, `fsync` stops at the drive's cache.
+        import contextlib
+        import fcntl
+
+        with contextlib.suppress(OSError):  # Not every file system has it.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+
+
 def open_beneath(workspace: str, relative: str, flags: int) -> int:
     """Open a regular file by a path that the checks have already resolved."""
     with Folder(workspace, relative) as folder:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from fumehood.workspace import git_config
 from fumehood.workspace.files import AS_IT_IS
 from fumehood.workspace.paths import relative_to
+from fumehood.workspace.spelling import fold, real_path
 
 # In a git folder: commands, settings that name commands, and pointers to other git folders.
 TRUSTED_NAMES = ("commondir", "config", "config.worktree", "gitdir", "hooks")
@@ -25,13 +26,20 @@ _COMMAND_KEY = (
 
 
 def is_git_folder(path: str, names: Collection[str]) -> bool:
-    looks_like_one = "HEAD" in names and ("objects" in names or "commondir" in names)
-    return looks_like_one or os.path.basename(path) == ".git"
+    """Git asks for each name, so the file system decides which spellings count."""
+    if _is_dot_git(path):
+        return True
+    has_head = "head" in map(fold, names) and os.path.lexists(os.path.join(path, "HEAD"))
+    return has_head and not {"objects", "commondir"}.isdisjoint(map(fold, names))
+
+
+def _is_dot_git(path: str) -> bool:
+    return fold(os.path.basename(path)) == ".git"
 
 
 def is_trusted_by_git(relative: str) -> bool:
     """By name alone, whether or not it exists yet."""
-    names = relative.lower().split("/")
+    names = fold(relative).split("/")
     if ".git" not in names:
         return False
     inside = names[names.index(".git") + 1 :]
@@ -85,7 +93,7 @@ def trusted_paths(
             files, local = _read_configs([p for p in named if p.endswith(("config", ".worktree"))])
             yield from (*named, *files)
             settings = shared + local
-            trees = [os.path.dirname(dot_git) if os.path.basename(dot_git) == ".git" else own]
+            trees = [os.path.dirname(dot_git) if _is_dot_git(dot_git) else own]
             trees += [os.path.join(own, tree) for key, tree in local if key == "core.worktree"][-1:]
         hook_folders = [os.path.join(folder, "hooks") for folder in folders]
         for key, value in settings:
@@ -135,7 +143,7 @@ def main_git_folder(workspace: str, untrusted: Sequence[str]) -> str | None:
     pointer = os.path.join(workspace, ".git")
     if os.path.islink(pointer) or not (target := _pointed_to(pointer, "gitdir: ")):
         return None
-    own = os.path.realpath(target)
+    own = real_path(target)
     worktrees = os.path.dirname(own)
     main = os.path.dirname(worktrees)
     back = _read_small(os.path.join(own, "gitdir")).rstrip("\r\n")
@@ -145,7 +153,7 @@ def main_git_folder(workspace: str, untrusted: Sequence[str]) -> str | None:
         and all(os.path.exists(os.path.join(main, name)) for name in ("HEAD", "objects"))
         and "\0" not in back
         and os.path.basename(back) == ".git"
-        and os.path.realpath(os.path.join(own, os.path.dirname(back))) == workspace
+        and real_path(os.path.join(own, os.path.dirname(back))) == workspace
     )
     return main if genuine else None
 

@@ -9,9 +9,11 @@ from typing import Literal
 
 from fumehood.workspace.patterns import folders_above, matcher, without_braces
 from fumehood.workspace.secret_files import has_secret_name
+from fumehood.workspace.spelling import composed, fold, has_other_spellings, real_path
 
 # There `.ENV` opens `.env`.
 _NAMES_IGNORE_CASE = sys.platform in ("darwin", "win32")
+_Matcher = Callable[[str, bool], bool]
 _MAX_SPELLINGS = 1000
 # Signs of a regular expression, and of several patterns written as one.
 _OTHER_SYNTAX = r"^\^|(?<!\\)\$$|(?<!\\)\||[,; ]\s*\*\."
@@ -29,8 +31,9 @@ class HideRules:
         ignore_case: bool = _NAMES_IGNORE_CASE,
     ) -> None:
         """`workspace` holds its spellings. Raises ValueError for a pattern that matches nothing."""
-        self._fold: Callable[[str], str] = str.lower if ignore_case else str
-        self._rules: list[tuple[bool, Callable[[str, bool], bool]]] = []
+        self._ignore_case, self._root = ignore_case, next(iter(workspace), None)
+        # Whether it is an exception, and what matches it as written and when folded.
+        self._rules: list[tuple[bool, _Matcher, _Matcher]] = []
         # Patterns that may name files outside the workspace, as globs.
         self.absolute: list[str] = []
         for written in patterns:
@@ -43,26 +46,40 @@ class HideRules:
 
     def match(self, relative: str, *, is_folder: bool) -> Literal["policy", "default"] | None:
         """What hides this entry, given that no folder above it is hidden. The last match wins."""
-        for negated, matches in reversed(self._rules):
-            if matches(self._fold(relative), is_folder):
+        for negated, as_written, folded in reversed(self._rules):
+            if as_written(composed(relative), is_folder) or (
+                folded(fold(relative), is_folder) and self._folds(relative)
+            ):
                 return None if negated else "policy"
         return "default" if has_secret_name(relative, is_folder=is_folder) else None
 
     def lies_in_hidden(self, relative: str) -> bool:
         return any(self.match(folder, is_folder=True) for folder in folders_above(relative))
 
+    def _folds(self, relative: str) -> bool:
+        """On Linux, each folder decides."""
+        return self._ignore_case or bool(self._root and has_other_spellings(self._root, relative))
+
     def _add(self, pattern: str, negated: bool, workspace: Sequence[str]) -> None:
         if os.path.isabs(pattern) and not negated:
             self.absolute.append(pattern)
-        for root in map(self._fold, workspace):
-            if f"{self._fold(pattern)}/".startswith(root.replace(os.sep, "/") + "/"):
-                self._add(pattern[len(root) :].removesuffix("/") or "/*", negated, ())
+        for root in (each.replace(os.sep, "/") for each in workspace):
+            start = "/".join(pattern.split("/")[: root.count("/") + 1])
+            if start == root or (fold(start) == fold(root) and real_path(start) == real_path(root)):
+                self._add(pattern[len(start) :].removesuffix("/") or "/*", negated, ())
         # Unlike git, an exception inside a hidden folder works: the rest of it is hidden instead.
         for folder in folders_above(pattern.strip("/")) if negated else ():
             if "*" not in folder and self.match(folder, is_folder=True):
-                self._rules.append((True, matcher(self._fold(f"/{folder}/"))))
-                self._rules.append((False, matcher(self._fold(f"/{folder}/*"))))
-        self._rules.append((negated, matcher(self._fold(pattern))))
+                self._add_rule(f"/{folder}/", True)
+                self._add_rule(f"/{folder}/*", False)
+        self._add_rule(pattern, negated)
+
+    def _add_rule(self, pattern: str, negated: bool) -> None:
+        as_written = matcher(composed(pattern))
+        try:
+            self._rules.append((negated, as_written, matcher(fold(pattern))))
+        except (ValueError, re.error):  # A range such as [Z-a] has no folded form.
+            self._rules.append((negated, as_written, as_written))
 
 
 def spellings(pattern: str) -> list[str]:

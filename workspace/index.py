@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from fumehood.workspace.hiding import HideRules
 from fumehood.workspace.snapshot import Snapshot, Stamp, snapshot
+from fumehood.workspace.spelling import fold
 from fumehood.workspace.startup_files import is_startup_file
 from fumehood.workspace.survey import DATABASE_ENDINGS, Survey, survey
 
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 SMALLEST_WATCHED = 100
 _MAX_NOTICES = 5000
 # These decide whether a folder is a git folder.
-_GIT_NAMES = (".git", "HEAD", "commondir", "objects")
+_GIT_NAMES = (".git", "head", "commondir", "objects")
 
 
 class Index:
@@ -164,7 +165,7 @@ class Index:
         is_plain = status is None or stat.S_ISREG(status.st_mode)
         if self._survey and (
             not is_plain
-            or os.path.basename(path) in _GIT_NAMES
+            or fold(os.path.basename(path)) in _GIT_NAMES
             or path in self._survey.links
             or bool(status and is_startup_file(relative)) != (path in self._survey.startup_files)
             or bool(status and path.endswith(DATABASE_ENDINGS)) != (path in self._survey.databases)

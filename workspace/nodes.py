@@ -9,7 +9,7 @@ import stat
 from collections.abc import Iterator
 from typing import BinaryIO, Literal, NamedTuple
 
-from fumehood.workspace.files import open_beneath
+from fumehood.workspace import files
 
 
 class Node(NamedTuple):
@@ -45,7 +45,7 @@ def folder_node(mode: int) -> Node:
 
 
 def open_file(root: str, path: str) -> BinaryIO:
-    return open(open_beneath(root, path.replace("/", os.sep), os.O_RDONLY), "rb")
+    return open(files.open_beneath(root, path.replace("/", os.sep), os.O_RDONLY), "rb")
 
 
 def sha256(root: str, path: str, largest: int) -> str:
@@ -113,7 +113,7 @@ def _copy(source: BinaryIO, folder: int, name: str, mode: int, *, sync: bool) ->
         status = os.fstat(source.fileno())
         os.utime(created, ns=(status.st_atime_ns, status.st_mtime_ns))
         if sync:
-            os.fsync(created)
+            files.sync(created)
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ import stat
 from typing import Literal, NamedTuple
 
 from fumehood.workspace.files import is_link
+from fumehood.workspace.spelling import real_path
 
 _LONGEST_PATH = 4000
 _LONGEST_NAME = 255
@@ -87,7 +88,7 @@ def relative_to(workspace: str, real: str) -> str | None:
 def locate(workspace: str, path: str) -> Location:
     """Resolve a well-formed path against a workspace whose own path has no links."""
     try:
-        real = os.path.realpath(os.path.join(workspace, path))
+        real = real_path(os.path.join(workspace, path), known=workspace)
     except (OSError, RecursionError):  # A child made a chain of links, or is changing one.
         return Location(path, None, "other")
     relative = relative_to(workspace, real)

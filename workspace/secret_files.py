@@ -3,6 +3,7 @@
 import re
 
 from fumehood.workspace.names import NameTable, is_in_installed_package
+from fumehood.workspace.spelling import fold
 
 _ALWAYS = """
     .env .env.* *.env .dev.vars .secrets secrets.json secrets.toml secrets.yaml secrets.yml
@@ -36,7 +37,7 @@ _NAMES, _CONDITIONAL = NameTable(_ALWAYS + _IF_THEY_HOLD_ONE), NameTable(_IF_THE
 
 def has_secret_name(relative: str, *, is_folder: bool) -> bool:
     # With the slash only `folder/` entries match: a folder named .env is a virtual environment.
-    path = relative.lower() + "/" * is_folder
+    path = fold(relative) + "/" * is_folder
     if not _NAMES.lists(path) or path.endswith(_TEMPLATES):
         return False
     return path.rpartition("/")[2].startswith(".env") or not is_in_installed_package(path)
@@ -44,4 +45,4 @@ def has_secret_name(relative: str, *, is_folder: bool) -> bool:
 
 def holds_secret(relative: str, content: bytes) -> bool:
     """For a file with a secret's name."""
-    return not _CONDITIONAL.lists(relative.lower()) or re.search(_SECRET, content) is not None
+    return not _CONDITIONAL.lists(fold(relative)) or re.search(_SECRET, content) is not None

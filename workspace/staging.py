@@ -4,11 +4,12 @@ import contextlib
 import os
 import shutil
 import stat
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from fumehood.workspace import nodes
 from fumehood.workspace.nodes import Change, Node
 from fumehood.workspace.snapshot import Snapshot, Stamp, ancestors, differences, snapshot
+from fumehood.workspace.spelling import Spellings
 
 # Of a copied workspace, and of one call's changes, old and new together.
 LARGEST_STAGE = 1 << 30
@@ -67,7 +68,8 @@ class Stage:
         stamps = (*touched.values(), *map(self._before.stamps.get, touched))
         if sum(stamp.size for stamp in stamps if stamp) > LARGEST_STAGE:
             raise StagingError("the call's changes, old and new together, are above 1 GiB")
-        changes = (self._change(path, touched[path]) for path in sorted(touched))
+        on_disk = Spellings(self.workspace)
+        changes = (self._change(path, touched, on_disk.of(path)) for path in sorted(touched))
         return [change for change in changes if _matters(change)]
 
     def carry_over_times(self) -> None:
@@ -98,7 +100,8 @@ class Stage:
         marked = "user.overlay.opaque" in os.listxattr(path, follow_symlinks=False)
         return marked and os.getxattr(path, "user.overlay.opaque", follow_symlinks=False) == b"y"
 
-    def _change(self, path: str, staged: Stamp | None) -> Change:
+    def _change(self, path: str, touched: Mapping[str, Stamp | None], on_disk: str) -> Change:
+        staged = touched[path]
         new: Node | None = None
         if staged and stat.S_ISREG(staged.mode):
             os.chmod(os.path.join(self.view, path), stat.S_IRUSR)  # The tool may have locked it.
@@ -108,6 +111,11 @@ class Stage:
         elif staged:
             new = nodes.node_at(self.view, path, 0)
         old = nodes.node_at(self.workspace, path, LARGEST_STAGE)
+        if old and on_disk != path:
+            # A rename may change only the spelling. But the two names cannot both stay.
+            if on_disk not in touched or touched[on_disk]:
+                raise StagingError(f"{path} and {on_disk} are one name on this file system")
+            old = None
         if old and old.kind == "other" and new and new.kind != "other":
             raise StagingError(f"{path} is a socket or FIFO, which a staged call cannot replace")
         change = Change(path, old, None if new and new.kind == "other" else new)

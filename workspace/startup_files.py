@@ -6,6 +6,7 @@ A Makefile or a test is not here: a person chooses to run those, and editing the
 import re
 
 from fumehood.workspace.names import NameTable, is_in_installed_package
+from fumehood.workspace.spelling import fold
 
 _GIT_HOOKS = """
     .husky/ .githooks/ .lefthook/ .pre-commit-config.yaml lefthook.yml lefthook.yaml .lefthook.yml
@@ -41,7 +42,7 @@ _LOADED_AS_PYTHON_STARTS = r"-packages/(?:[^/]*\.pth|(?:site|user)customize\.py)
 
 def is_startup_file(relative: str, *, is_link: bool = False) -> bool:
     """A link counts in a folder's place too, since it brings whatever lies behind it."""
-    path = relative.lower()
+    path = fold(relative)
     if not (_NAMES.lists(path) or (is_link and _NAMES.leads_to_entry(path))):
         return False
     if path.endswith(".pth") or is_in_installed_package(path):  # Elsewhere, a model's weights.

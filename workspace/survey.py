@@ -14,6 +14,7 @@ from fumehood.workspace.files import is_real_folder
 from fumehood.workspace.hiding import HideRules
 from fumehood.workspace.paths import relative_to
 from fumehood.workspace.snapshot import snapshot
+from fumehood.workspace.spelling import fold, real_path
 from fumehood.workspace.startup_files import is_startup_file
 
 # Deeper than this, a path could not be given to the kernel in one piece.
@@ -68,7 +69,7 @@ def survey(
             elif is_folder:
                 if name != "objects" or os.path.basename(folder) != ".git":
                     pending.append(entry.path)
-            elif name == ".git":
+            elif fold(name) == ".git":
                 found.git_pointers.append(entry.path)
             elif not entry.is_file(follow_symlinks=False):
                 _note_special(entry, root, rules, found)
@@ -110,7 +111,7 @@ def real_paths_within(paths: Iterable[str], roots: Iterable[str]) -> list[str]:
     found = []
     for path in paths:
         with contextlib.suppress(OSError, RecursionError):
-            real = os.path.realpath(path, strict=True)
+            real = real_path(path, strict=True)
             if any(relative_to(root, real) not in (None, ".") for root in roots):
                 found.append(real)
     return found

@@ -16,7 +16,9 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 from fumehood.workspace import nodes
+from fumehood.workspace.files import sync
 from fumehood.workspace.nodes import Change, Node
+from fumehood.workspace.spelling import Spellings
 from fumehood.workspace.staging import LARGEST_STAGE, StagingError
 
 FORMAT_VERSION = 1
@@ -82,7 +84,8 @@ class Transaction:
         try:
             kept = self.roll_back()
         except (OSError, StagingError) as error:
-            if not all(_same(self._node(change.path), change.new) for change in self.changes):
+            node = self._reader()
+            if not all(_same(node(change.path), change.new) for change in self.changes):
                 raise UnfinishedError(f"the undo is only partly done: {error}") from error
             self._mark(PENDING, APPLIED)
             raise StagingError(f"nothing was undone: {error}") from error
@@ -98,13 +101,13 @@ class Transaction:
             with contextlib.suppress(OSError):
                 nodes.remove(self.workspace, os.path.join(folder, self._temporary))
         backwards, foreign = [], []
-        restored_folders = {""}
+        restored_folders, node = {""}, self._reader()
         for change in sorted(self.changes, key=lambda change: change.path.split("/")):
-            now, parent = self._node(change.path), change.path.rpartition("/")[0]
+            now, parent = node(change.path), change.path.rpartition("/")[0]
             if _same(now, change.old):
                 continue
             is_ours = _same(now, change.new) or (now is None and change.clears_first)
-            has_place = parent in restored_folders or _same(self._node(parent), Node("folder"))
+            has_place = parent in restored_folders or _same(node(parent), Node("folder"))
             if is_ours and has_place and self._can_restore(change):
                 backwards.append(Change(change.path, now, change.old))
                 if _same(change.old, Node("folder")):
@@ -134,14 +137,26 @@ class Transaction:
         except OSError:
             return Node("other")  # Whatever it is, it is not what we left.
 
+    def _reader(self) -> Callable[[str], Node | None]:
+        """Tells `a` from `A` where the file system does not. Good until something is changed."""
+        spellings, ours = Spellings(self.workspace), {change.path for change in self.changes}
+
+        def node(path: str) -> Node | None:
+            found, on_disk = self._node(path), spellings.of(path)
+            if found is None or on_disk == path:
+                return found
+            return None if on_disk in ours else Node("other")
+
+        return node
+
     def _refuse_conflicts(self, changes: Sequence[Change]) -> None:
         """Looks at everything before anything is touched."""
-        paths = {change.path for change in changes}
+        paths, node = {change.path for change in changes}, self._reader()
         for change in changes:
             parent = change.path.rpartition("/")[0]
-            changed = not _same(self._node(change.path), change.old)
+            changed = not _same(node(change.path), change.old)
             if parent and parent not in paths:
-                changed = changed or not _same(self._node(parent), Node("folder"))
+                changed = changed or not _same(node(parent), Node("folder"))
             if not changed and change.new and change.old and change.old.kind == "folder":
                 inside = os.listdir(os.path.join(self.workspace, change.path))
                 changed = any(f"{change.path}/{name}" not in paths for name in inside)
@@ -168,7 +183,7 @@ class Transaction:
             else:
                 shutil.copyfileobj(source, file)
             file.flush()
-            os.fsync(file.fileno())
+            sync(file.fileno())
 
     def _can_restore(self, change: Change) -> bool:
         if change.old is None or change.old.kind != "file":
@@ -225,6 +240,6 @@ def _same(first: Node | None, second: Node | None) -> bool:
 def _sync_folder(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        sync(descriptor)
     finally:
         os.close(descriptor)

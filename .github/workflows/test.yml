@@ -24,7 +24,7 @@ jobs:
         include:
           - { os: ubuntu-24.04, python: "3.x" }
     runs-on: ${{ matrix.os }}
-    timeout-minutes: 40
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
         with:
@@ -38,7 +38,9 @@ jobs:
         run: |
           sudo apt-get update -qq
           sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq \
-            bubblewrap libseccomp2 apparmor-profiles make git gcc nodejs default-jre-headless zsh
+            bubblewrap libseccomp2 apparmor-profiles make git gcc nodejs default-jre-headless zsh \
+            ripgrep perl ruby pkg-config curl
+          npm install --global --ignore-scripts @modelcontextprotocol/server-filesystem
 
       # Ubuntu 24.04 restricts user namespaces. This is the remedy that fumehood tells users to
       # apply, and it leaves the restriction on for every other program.
@@ -60,6 +62,15 @@ jobs:
 
       - name: Probe what this machine enforces
         run: fumehood doctor --json | tee "doctor-$RUNNER_OS.json"
+
+      # That profile allows no fork server and no new mounts, which other tests are about.
+      - name: Test under that profile, and then lift the restriction
+        if: runner.os == 'Linux'
+        run: |
+          pytest -n auto --plain tests/conformance/test_filesystem.py
+          sudo apparmor_parser -R /etc/apparmor.d/bwrap-userns-restrict
+          sudo rm /etc/apparmor.d/bwrap-userns-restrict
+          sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
 
       - name: Run the tests
         if: ${{ !cancelled() && steps.install.outcome == 'success' }}

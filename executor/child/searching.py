@@ -1,6 +1,7 @@
 """Finds files by name and lines by pattern. Ripgrep does the searching, where there is one."""
 
 import binascii
+import bisect
 import codecs
 import json
 import os
@@ -8,11 +9,9 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Generator, Iterator
 from itertools import islice
-from typing import Any
-
-import re2
 
 from fumehood.executor.child import listing
+from fumehood.executor.expressions import compiled
 from fumehood.workspace.files import open_beneath
 from fumehood.workspace.ignoring import SEARCH_FILES, IgnoreRules
 from fumehood.workspace.patterns import folders_above, matcher, without_braces
@@ -59,16 +58,14 @@ class Search:
         return filter(self._is_wanted, listing.files(self._start, *rules))
 
     def matches(self, pattern: str, ripgrep: str | None) -> Generator[Match, None, None]:
-        options = re2.Options()
-        options.log_errors = False
-        try:  # With ripgrep too, so that both refuse the same patterns.
-            search = re2.compile(f"(?m){pattern}".encode(), options).search
-        except re2.error as error:
-            raise ValueError(
-                f"the pattern is no regular expression: {error.args[0].decode(errors='replace')}. "
-                "Put a backslash before a special character; there is no lookaround"
-            ) from None
         if not (ripgrep and self._is_folder and (yield from self._ask_ripgrep(ripgrep, pattern))):
+            try:
+                search = compiled(f"(?m){pattern}")
+            except ValueError as error:
+                raise ValueError(
+                    f"the pattern is no regular expression: {error}. "
+                    "Put a backslash before a special character; there is no lookaround"
+                ) from None
             for path in self.files():
                 try:
                     yield from self._in_file(path, search)
@@ -81,7 +78,7 @@ class Search:
         names = {path, path.removeprefix(f"{self._start}/")}
         return any(matches(name, False) for matches in self._matchers for name in names)
 
-    def _in_file(self, path: str, search: Callable[[bytes], Any]) -> Iterator[Match]:
+    def _in_file(self, path: str, search: Callable[[str], bool]) -> Iterator[Match]:
         with open(open_beneath(".", path, os.O_RDONLY), "rb") as file:
             first = 1
             while block := file.read(_BLOCK) + file.readline(_LONGEST_LINE):
@@ -91,11 +88,11 @@ class Search:
                     elif first > 1 or not self._is_folder:
                         self.skipped[path] = "it is not text"
                     return
-                block = block.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
-                lines = block.removesuffix(b"\n").split(b"\n") if search(block) else []
+                text = block.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+                lines = text.removesuffix("\n").split("\n") if search(text) else []
                 for number, line in enumerate(lines, first):
-                    if found := search(line):
-                        yield path, number, line, found.start()
+                    if search(line):
+                        yield path, number, line.encode(), _start_of_match(search, line)
                 first += block.count(b"\n")
 
     def _ask_ripgrep(self, program: str, pattern: str) -> Generator[Match, None, bool]:
@@ -131,6 +128,13 @@ class Search:
                 if "os error" in reason and is_shown(path):
                     self.skipped[path] = reason
         return has_searched
+
+
+def _start_of_match(search: Callable[[str], bool], line: str) -> int:
+    """In bytes. The engine says only whether there is one, so this halves its way there."""
+    end = bisect.bisect_left(range(len(line)), True, key=lambda end: search(line[:end]))
+    after = bisect.bisect_left(range(end), True, key=lambda start: not search(line[start:end]))
+    return len(line[: max(0, after - 1)].encode())
 
 
 def _bytes(data: dict[str, str]) -> bytes:

@@ -66,14 +66,14 @@ def envelope(text: str, source: str | None) -> str:
     return f'<{_TAG} source="{label}" sha256="{digest}" note="{_NOTICE}">\n{body}\n</{_TAG}>'
 
 
-def own_patterns(patterns: Sequence[str]) -> dict[str, Callable[[bytes], object]]:
+def own_patterns(patterns: Sequence[str]) -> dict[str, Callable[[str], bool]]:
     """A policy's, by the names that a warning gives them. Raises ValueError."""
     found = {}
     for index, pattern in enumerate(patterns):
         name = f"scan_patterns[{index}]"
         searcher(name, pattern)  # So that an error quotes it as it was written.
         found[name] = searcher(name, f"(?i){_narrowed(pattern)}")
-        if found[name](b""):
+        if found[name](""):
             raise ValueError(f"{name}: {pattern!r} matches an empty text")
     return found
 
@@ -86,7 +86,7 @@ def _narrowed(pattern: str) -> str:
     )
 
 
-def scan(text: str, own: Mapping[str, Callable[[bytes], object]] = {}) -> list[str]:
+def scan(text: str, own: Mapping[str, Callable[[str], bool]] = {}) -> list[str]:
     """Names the instruction-like patterns in the text. A weak first sieve: rewording passes it."""
     # In slices, because normalising takes quadratic time on a long run of combining marks.
     slices = (text[start : start + 256] for start in range(0, len(text), 256))
@@ -96,4 +96,4 @@ def scan(text: str, own: Mapping[str, Callable[[bytes], object]] = {}) -> list[s
         name
         for name, patterns in _INSTRUCTIONS.items()
         if any(re.search(pattern, folded) for pattern in patterns)
-    ] + [name for name, search in own.items() if search(folded.encode("utf-8", "replace"))]
+    ] + [name for name, search in own.items() if search(folded)]

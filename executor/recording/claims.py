@@ -1,7 +1,6 @@
 """The acting half of `audit claims`: reads the claims, the log and the files as they are now."""
 
 import errno
-import os
 from collections.abc import Sequence
 from pathlib import PurePath
 
@@ -12,6 +11,7 @@ from fumehood.audit.selection import Selection
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.formats.strict_json import JsonError, json_values
 from fumehood.workspace.nodes import sha256
+from fumehood.workspace.spelling import real_path
 
 _LARGEST_INPUT = 8 << 20
 # No effect has a hash for a larger file, so one that is larger now has changed.
@@ -58,7 +58,7 @@ def answer_claims(
             return [Answer(claim, "unverified", said, chain.first_bad) for claim in claims]
         calls = snapshot.calls(Selection(session=session))
         if workspace is not None:
-            real = os.path.realpath(workspace)
+            real = real_path(workspace)
             calls = (call for call in calls if call.get("workspace") == real)
         answers = list(judge(claims, calls, look_at))
     pruned = f" (records up to {chain.pruned_through} were pruned)" if chain.pruned_through else ""
@@ -73,7 +73,7 @@ def look_at(workspace: str, path: str) -> Present:
     given = PurePath(path)
     root = given.anchor or workspace
     try:
-        if os.path.realpath(root) != root:  # It had no links when it was recorded.
+        if real_path(root) != root:  # It had no links when it was recorded.
             return Present("other")
         return Present("file", sha256(root, str(given.relative_to(given.anchor)), _LARGEST_HASHED))
     except FileNotFoundError:

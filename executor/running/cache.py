@@ -20,6 +20,7 @@ from fumehood.executor.running.host_paths import HostPaths, out_of_reach
 from fumehood.profiles.job import SandboxError
 from fumehood.profiles.scratch import remove_tree
 from fumehood.workspace.snapshot import snapshot
+from fumehood.workspace.spelling import real_path
 
 _BYTES_PER_ENTRY = 1024
 # A cache that is slower to measure than this is measured less often: for a twentieth of the time.
@@ -75,8 +76,8 @@ def cache_for(policy: Policy, host: HostPaths) -> Cache | None:
 
 def clear(workspace: str | None) -> bool:
     """Of one workspace, or of all. False if there was none."""
-    key = [_digest(os.path.realpath(workspace))] if workspace else []
-    if existed := os.path.exists(folder := os.path.join(os.path.realpath(_root()), *key)):
+    key = [_digest(real_path(workspace))] if workspace else []
+    if existed := os.path.exists(folder := os.path.join(real_path(_root()), *key)):
         _remove(folder)
     if existed and os.path.exists(folder):
         raise ConfigurationError(f"{folder} could not be removed; check its permissions")

@@ -26,6 +26,7 @@ from fumehood.workspace.hiding import HideRules
 from fumehood.workspace.index import Index
 from fumehood.workspace.paths import locate, relative_to
 from fumehood.workspace.secret_files import holds_secret
+from fumehood.workspace.spelling import real_path
 from fumehood.workspace.survey import (
     Survey,
     fingerprints,
@@ -215,9 +216,9 @@ class Guards:
         """What absolute patterns name in the granted paths. `/bin` alone means the workspace's."""
         granted = [*self._host.read, *self._host.write]
         found = [
-            os.path.realpath(path)
+            real_path(path)
             for pattern in self._rules.absolute
-            if within_any(os.path.realpath(pattern), granted)
+            if within_any(real_path(pattern), granted)
             for path in glob.glob(pattern, recursive=True, include_hidden=True)
         ]
         workspace = self._host.workspace
@@ -231,7 +232,7 @@ class Guards:
         named = git.trusted_paths(
             [*found.git_folders, *found.git_pointers, *above],
             self._git_configs,
-            lambda folder: within_any(os.path.realpath(folder), listable),
+            lambda folder: within_any(real_path(folder), listable),
         )
         return list(dict.fromkeys([*found.git_pointers, *named, *host.trusted]))
 
@@ -242,7 +243,7 @@ class Guards:
     def _lies_in(self, path: str, roots: Sequence[str]) -> bool:
         """Really, and not by way of a link that leads out."""
         with contextlib.suppress(OSError, RecursionError):
-            return within_any(os.path.realpath(os.path.dirname(path)), roots) or path in roots
+            return within_any(real_path(os.path.dirname(path)), roots) or path in roots
         return False
 
     def _survey(self, write: Sequence[str]) -> Survey:

@@ -16,6 +16,7 @@ from fumehood.executor.tools.functions import local_modules
 from fumehood.profiles.interpreter import library_folders, package_folders
 from fumehood.profiles.profile import within, within_any
 from fumehood.profiles.programs import UntrustedLinkError, resolve
+from fumehood.workspace.spelling import real_path
 
 _OUR_PACKAGES = (
     "adapters",
@@ -73,7 +74,7 @@ def resolve_host_paths(
 ) -> HostPaths:
     """Tools start `programs` by name, and the terminal's rules trust the names in `listed`."""
     workspace = resolve_workspace(given)
-    writable = [workspace, *map(os.path.realpath, sandbox.write)]
+    writable = [workspace, *map(real_path, sandbox.write)]
     links: dict[str, str] = {}
     read = [_granted("read", path, writable, links) for path in sandbox.read]
     write = [_granted("write", path, writable, links) for path in sandbox.write]
@@ -86,7 +87,9 @@ def resolve_host_paths(
     # Found now, so that no file that a tool writes later can take a program's place.
     found = {name: shutil.which(name, path=search_path) for name in programs if os.name == "posix"}
     fixed = {name: path for name, path in found.items() if path and os.path.isabs(path)}
-    trusted = [*sources, *_host_code(), *on_path, *fixed.values()]
+    named = dict.fromkeys([*sources, *_host_code(), *on_path, *fixed.values()])
+    trusted = {path: real_path(path) for path in named}
+    trusted |= {real: real for real in trusted.values()}  # As a path from a model is compared.
     return HostPaths(
         workspace,
         os.path.abspath(given),
@@ -95,10 +98,10 @@ def resolve_host_paths(
         tuple(links.items()),
         tuple(
             path
-            for path in dict.fromkeys(trusted)
-            if within_any(path, writable) or within_any(os.path.realpath(path), writable)
+            for path, real in trusted.items()
+            if within_any(path, writable) or within_any(real, writable)
         ),
-        tuple(map(os.path.realpath, audit_files)),
+        tuple(map(real_path, audit_files)),
         search_path,
         fixed,
     )
@@ -134,11 +137,11 @@ def granted_outside(kind: str, path: str, host: HostPaths) -> str:
 
 
 def resolve_workspace(given: str) -> str:
-    real = os.path.realpath(given)
+    real = real_path(given)
     if not os.path.isdir(real) or not given:
         problem = "is not a folder" if os.path.exists(given) else "does not exist"
         raise ConfigurationError(f"workspace {given or repr(given)} {problem}")
-    if within(os.path.realpath(os.path.expanduser("~")), real):
+    if within(real_path(os.path.expanduser("~")), real):
         raise ConfigurationError(
             f"workspace {real} is or holds your home folder; choose a folder for the work alone"
         )
@@ -171,7 +174,7 @@ def _resolved(what: str, path: str, writable: Sequence[str], links: dict[str, st
             "name its target instead"
         ) from None
     links.update(found)
-    return real
+    return real_path(real)
 
 
 def out_of_reach(what: str, path: str, writable: Sequence[str]) -> str:

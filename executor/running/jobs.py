@@ -24,6 +24,7 @@ from fumehood.executor.tools.tool import (
 from fumehood.profiles.interpreter import module_command, package_folders
 from fumehood.profiles.job import Job
 from fumehood.profiles.profile import MIB, Limits, within, within_any
+from fumehood.workspace.spelling import real_path
 
 _WORKER = "fumehood.executor.child.worker"
 _BUILTINS = ("fumehood.executor.child.builtins", "fumehood.executor.child.arithmetic")
@@ -86,7 +87,7 @@ def job_for(call: Call, host: HostPaths, limits: Limits) -> tuple[Job, tuple[str
             preload = (*_BUILTINS, *imports)
             return _worker_job(request, preload, with_packages=bool(imports)), tuple(code)
         case FileFunction(file, name):
-            code.append(os.path.realpath(file))
+            code.append(real_path(file))
             request |= {"file": code[-1], "name": name}
             folders = [os.path.dirname(code[-1]), *sys.path]
         case PickledFunction(pickled):
@@ -94,7 +95,7 @@ def job_for(call: Call, host: HostPaths, limits: Limits) -> tuple[Job, tuple[str
         case None:
             raise AssertionError("a tool without code is rejected before this point")
     # The host's import path, less what children write. The child sees only the granted parts.
-    real = map(os.path.realpath, folders)
+    real = map(real_path, folders)
     request["import_path"] = [folder for folder in real if not within_any(folder, host.untrusted)]
     request["imports"] = implementation.imports
     preload = (_FUNCTIONS, *preloadable(implementation.imports))

@@ -27,6 +27,7 @@ from fumehood.executor.running.explaining import announce_directory_only, explai
 from fumehood.executor.running.jobs import temporary_name
 from fumehood.executor.running.lasting import Lasting
 from fumehood.executor.running.outcomes import result_fields
+from fumehood.executor.running.slots import descriptors_for_a_call
 from fumehood.profiles.job import Job, Outcome, SandboxError
 from fumehood.profiles.profile import Profile, within
 from fumehood.workspace.files import Folder
@@ -85,7 +86,9 @@ class Runner:
         """Waits until few enough sandboxes are running. A server would keep its place for ever."""
         with contextlib.ExitStack() as held:
             is_exempt = call.is_rejected or call.is_server
-            if not (is_exempt or held.enter_context(turn(self._slots, call.cancel))):
+            room = descriptors_for_a_call(call.cancel, has_network=call.has_network)
+            waits = (turn(self._slots, call.cancel), room)
+            if not (is_exempt or all(map(held.enter_context, waits))):
                 call.reject(INTERRUPTED)
             yield
 

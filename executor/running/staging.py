@@ -18,6 +18,7 @@ from fumehood.workspace.diffs import unified_diff
 from fumehood.workspace.ignoring import GIT_FILES, IgnoreRules
 from fumehood.workspace.nodes import Change
 from fumehood.workspace.snapshot import ancestors
+from fumehood.workspace.spelling import fold
 from fumehood.workspace.staging import Stage, StagingError
 from fumehood.workspace.startup_files import is_startup_file
 from fumehood.workspace.store import Store
@@ -149,19 +150,19 @@ class StagedCall:
     def _flags(self, stage: Stage, changes: Sequence[Change]) -> Iterator[Alert]:
         """Additions that are not harmless."""
         trusted = self._trusted()
-        names = relative_names(stage.workspace, [os.path.normpath(path) for path in trusted]) - {
-            "."
-        }
+        inside = relative_names(stage.workspace, [os.path.normpath(path) for path in trusted])
+        names = {fold(name) for name in inside - {"."}}
         for change in changes:
             path, new = change.path, change.new
             if new is None or new.kind == "folder":
                 continue
             # A HEAD outside .git can make any folder a repository, with a config of its own.
-            makes_repository = os.path.basename(path) == "HEAD" and ".git" not in path.split("/")
+            *folders, name = fold(path).split("/")
+            makes_repository = name == "head" and ".git" not in folders
             runs_later = (
                 (git.is_trusted_by_git(path) and not path.endswith(".sample"))
                 or makes_repository
-                or within_any(path, names)
+                or within_any(fold(path), names)
                 or is_startup_file(path, is_link=new.kind == "link")
                 or _is_in_virtual_environment(stage.workspace, path)
             )

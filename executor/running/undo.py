@@ -11,6 +11,7 @@ from fumehood.executor.result import Alert, Finding, Result
 from fumehood.executor.running.effects import set_effects
 from fumehood.executor.running.staging import effects_of
 from fumehood.profiles.job import SandboxError
+from fumehood.workspace.spelling import real_path
 from fumehood.workspace.staging import StagingError
 from fumehood.workspace.store import Store
 
@@ -39,7 +40,7 @@ def recover(call: Call, recorder: Recorder, workspace: str) -> None:
 
 def workspace_to_undo(store: str, call_id: str | None, *, anywhere: bool) -> str:
     """The named call's workspace; or the current folder, unless only another has anything."""
-    here = os.path.realpath(os.curdir)
+    here = real_path(os.curdir)
     try:
         call = Store(store).latest(call_id, None if call_id else here)
         call = call or (Store(store).latest(call_id, None) if anywhere else None)

@@ -33,7 +33,7 @@ _GLOB = {
     "minLength": 1,
     "description": "Such as *.py, which matches at any depth, or src/**/*.{js,ts}",
 }
-_SEARCHING = ("fumehood.executor.child.searching", "pathspec")
+_SEARCHING = ("fumehood.executor.child.searching", "pathspec", "pydantic_core")
 
 
 def _count(description: str) -> dict[str, Any]:

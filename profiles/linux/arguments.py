@@ -38,7 +38,7 @@ def bubblewrap_arguments(profile: Profile, host: Host, *, for_server: bool = Fal
     arguments = ["--unshare-all", "--unshare-user", "--die-with-parent", "--new-session"]
     arguments += ["--as-pid-1", "--hostname", "fumehood", "--cap-drop", "ALL"]
     mounts_later = profile.pinned_links or profile.copies or profile.lasting
-    if host.is_root or (mounts_later and not for_server):
+    if host.is_root or (mounts_later and not for_server and "--cap-add" in host.flags):
         # For our own first process, which seals device nodes and mounts guards. No tool gets them.
         arguments += ["--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SETPCAP"]
         arguments += ["--cap-add", "CAP_SETFCAP"] if for_server else []

@@ -5,12 +5,13 @@ Both paths mount the same profile and end in the same first process, so they con
 
 import contextlib
 import dataclasses
+import functools
 import os
 import threading
 import weakref
 from dataclasses import dataclass
 
-from fumehood.profiles import forks
+from fumehood.profiles import descriptors, forks
 from fumehood.profiles.backend import Backend
 from fumehood.profiles.interpreter import module_command
 from fumehood.profiles.job import Enforcement, Job, SandboxError
@@ -18,7 +19,8 @@ from fumehood.profiles.lasting import LastingSandbox
 from fumehood.profiles.linux import system
 from fumehood.profiles.linux.arguments import Host, bubblewrap_arguments, described
 from fumehood.profiles.linux.bwrap import Bwrap
-from fumehood.profiles.linux.cgroup import Cgroup, delegated_parents
+from fumehood.profiles.linux.cgroup import Cgroup, Parents
+from fumehood.profiles.linux.delegation import delegated_parents
 from fumehood.profiles.linux.fork_server import ForkServer
 from fumehood.profiles.linux.inside import channel, kernel
 from fumehood.profiles.linux.inside.messages import Setup
@@ -63,11 +65,15 @@ class Bubblewrap(Backend):
         self._missing = [] if self.landlock_abi else ["landlock"]
         if self.landlock_abi < kernel.LANDLOCK_UNIX_SOCKET_ABI:
             self._missing.append("landlock-unix-sockets")
-        self.cgroup_parents = delegated_parents()
         self._kinds: list[_Kind] = []  # The most recently used is last.
         self._lock = threading.Lock()
         self._failures = 0
         self._finalizer = weakref.finalize(self, _retire, self._kinds, os.getpid())
+
+    @functools.cached_property
+    def cgroup_parents(self) -> Parents | None:
+        """Not before the first call, since it may ask systemd for a scope."""
+        return delegated_parents()
 
     def close(self) -> None:
         self._finalizer()
@@ -77,7 +83,7 @@ class Bubblewrap(Backend):
 
     def describe(self, profile: Profile) -> str:
         files = {path: number for number, path in enumerate(system.stand_in_files(profile), 10)}
-        flags = {"--disable-userns", "--size"}
+        flags = {"--cap-add", "--disable-userns", "--size"}
         host = Host(flags, os.getuid() == 0, files, system.private_proc_files())
         return described(bubblewrap_arguments(profile, host))
 
@@ -117,7 +123,7 @@ class Bubblewrap(Backend):
         with self._lock:
             kind = next((kind for kind in reversed(self._kinds) if kind.key == key), _Kind(key))
             self._kinds[:] = [*(each for each in self._kinds if each is not kind), kind]
-            oldest = self._kinds.pop(0) if len(self._kinds) > _MAX_KINDS else None
+            oldest = self._kinds.pop(0) if len(self._kinds) > _most_kinds() else None
         if oldest:
             oldest.retire()
         return kind
@@ -128,15 +134,11 @@ class Bubblewrap(Backend):
         with kind.lock:
             kind.calls += 1
             if kind.server is None and kind.calls > PLAIN_CALLS and self._finalizer.alive:
-                module, parents = "fumehood.profiles.linux.inside.fork_server", self.cgroup_parents
+                module = "fumehood.profiles.linux.inside.fork_server"
                 command = (*job.argv[:-1], module) if job.module else module_command(module)
-                kind.server = ForkServer(
-                    profile,
-                    self._setup(profile, job, has_cgroup=self._can_make_cgroup(profile.limits)),
-                    command,
-                    lambda: Cgroup.make(parents, profile.limits),
-                    self._missing,
-                )
+                parents = self.cgroup_parents if self._can_make_cgroup(profile.limits) else None
+                setup = self._setup(profile, job, has_cgroup=parents is not None)
+                kind.server = ForkServer(profile, setup, command, parents, self._missing)
             return kind.server
 
     def _can_make_cgroup(self, limits: Limits) -> bool:
@@ -149,7 +151,9 @@ class Bubblewrap(Backend):
         process.enter_context(cgroup or contextlib.nullcontext())
         try:
             command = module_command("fumehood.profiles.linux.inside.init")
-            bwrap = Bwrap(profile, command, process.far_end.fileno())
+            bwrap = Bwrap(
+                profile, command, process.far_end.fileno(), cgroup.admit if cgroup else None
+            )
             process.callback(bwrap.end, 1)
             forks.close(process.far_end)
             # Built while bubblewrap starts, since compiling the filters takes as long.
@@ -173,6 +177,11 @@ class Bubblewrap(Backend):
     def _setup(self, profile: Profile, job: Job, *, has_cgroup: bool) -> Setup:
         terminal, abi = job.on_terminal, self.landlock_abi
         return build_setup(profile, job, terminal=terminal, has_cgroup=has_cgroup, landlock_abi=abi)
+
+
+def _most_kinds() -> int:
+    """A fork server keeps descriptors open while it is idle."""
+    return max(1, min(_MAX_KINDS, descriptors.limit() // 128))
 
 
 def _retire(kinds: list[_Kind], owner: int) -> None:

@@ -5,9 +5,10 @@ import functools
 import os
 import queue
 import re
+import stat
 import subprocess
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fumehood.profiles import forks
@@ -19,6 +20,7 @@ from fumehood.profiles.profile import Profile
 from fumehood.profiles.programs import find_trusted_program
 
 _REQUIRED_FLAGS = {"--as-pid-1", "--cap-drop", "--perms"}
+_REFUSED_IF_SET_USER_ID = {"--cap-add", "--disable-userns", "--overlay", "--size"}
 # bubblewrap's own ceiling is 9,000, the command's words included.
 _MAX_ARGUMENTS = 8_900
 _LONGEST_WAIT = 20
@@ -28,9 +30,15 @@ class Bwrap:
     """One bubblewrap process, and the thread that started it: the kernel ends both together."""
 
     def __init__(
-        self, profile: Profile, command: Sequence[str], link: int, *, for_server: bool = False
+        self,
+        profile: Profile,
+        command: Sequence[str],
+        link: int,
+        admit: Callable[[int], None] | None,
+        *,
+        for_server: bool = False,
     ) -> None:
-        """Raises SandboxError or OSError."""
+        """`admit` is its cgroups', if they have one. Raises SandboxError or OSError."""
         program = find_trusted_program("bwrap", profile.untrusted)
         if program is None:
             raise SandboxError(diagnosis.NOT_INSTALLED)
@@ -45,14 +53,27 @@ class Bwrap:
             }
             host = Host(flags(program), os.getuid() == 0, files, system.private_proc_files())
             words = bubblewrap_arguments(profile, host, for_server=for_server)
-            arguments = _memory_file(_packed(words), cleanup)
-            argv = [program, "--args", str(arguments), "--", *command, str(link)]
+            # It starts nothing before it has read these, so it can be moved meanwhile.
+            packed, (reader, writer) = _packed(words), forks.private_pipe()
+            cleanup.callback(forks.close, reader, writer)
+            argv = [program, "--args", str(reader.fileno()), "--", *command, str(link)]
             started: queue.SimpleQueue[subprocess.Popen[bytes] | OSError] = queue.SimpleQueue()
-            parts = argv, (arguments, link, *files.values()), started
+            parts = argv, (reader.fileno(), link, *files.values()), started
             threading.Thread(target=self._host, args=parts, name="bwrap", daemon=True).start()
             if isinstance(process := started.get(), OSError):
                 raise process
             self._process = process
+            forks.close(reader)
+            try:
+                if admit:
+                    admit(process.pid)
+                while packed:
+                    packed = packed[writer.write(packed) :]
+            except BrokenPipeError:
+                pass  # It has failed, and will say why.
+            except BaseException:
+                self.end()  # Before the pipe closes, or it would start with half its arguments.
+                raise
 
     def end(self, patience: float = 0) -> None:
         """Wait this long for it to end by itself, then end it and all that is inside."""
@@ -102,7 +123,8 @@ def flags(program: str) -> frozenset[str]:
         raise SandboxError(diagnosis.diagnose(text, diagnosis.Machine.here(), shown.returncode))
     if not offered >= _REQUIRED_FLAGS:
         raise SandboxError(diagnosis.TOO_OLD)
-    return offered
+    is_set_user_id = os.stat(program).st_mode & stat.S_ISUID and os.getuid() != 0
+    return offered - _REFUSED_IF_SET_USER_ID if is_set_user_id else offered
 
 
 def _packed(arguments: Sequence[str]) -> bytes:

@@ -1,19 +1,19 @@
-"""Memory and process limits through a cgroup, where we may create one beneath our own.
-
-Only beneath our own: a cgroup elsewhere would escape the limits that were set on this process.
-"""
+"""Memory and process limits through a cgroup. `delegation` finds where one may be made."""
 
 import contextlib
 import itertools
 import os
 import re
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from fumehood.profiles.job import Limit
 from fumehood.profiles.profile import Limits
 
+ROOT = Path("/sys/fs/cgroup")
+LEAF = "leaf"
 _NAME = re.compile(r"fumehood-(\d+)-(\d+)-\d+")
 _serial = itertools.count()
 
@@ -23,45 +23,34 @@ class Parents(NamedTuple):
 
     memory: Path
     pids: Path
+    # Moves a process to where it can join them, unless ours start there. Raises OSError.
+    admit: Callable[[int], None] | None = None
 
     @property
     def unified(self) -> bool:
         return self.memory == self.pids
 
 
-def find_parents(membership: str, root: Path) -> Parents | None:
-    """Our own cgroups, given the text of /proc/self/cgroup, if they can take limited children."""
-    fields = (line.split(":", 2) for line in membership.splitlines())
-    own = {entry[1]: entry[2].lstrip("/") for entry in fields if len(entry) == 3}
-    if "memory" in own and "pids" in own:
-        parents = Parents(root / "memory" / own["memory"], root / "pids" / own["pids"])
-    else:
-        folder = root / own.get("", "")
-        try:
-            enabled = (folder / "cgroup.subtree_control").read_text().split()
-        except OSError:
-            return None
-        if not {"memory", "pids"} <= set(enabled):
-            return None
-        parents = Parents(folder, folder)
-    return parents if all(os.access(folder, os.W_OK) for folder in parents) else None
+def memberships(text: str) -> dict[str, str]:
+    """From /proc/PID/cgroup: each controller's cgroup. Version 2 has the empty name."""
+    fields = (line.split(":", 2) for line in text.splitlines())
+    return {entry[1]: entry[2].lstrip("/") for entry in fields if len(entry) == 3}
 
 
-def delegated_parents() -> Parents | None:
-    try:
-        parents = find_parents(Path("/proc/self/cgroup").read_text(), Path("/sys/fs/cgroup"))
-        for folder in set(parents or ()):
-            _remove_abandoned(folder)
-    except OSError:
-        return None
-    return parents
+def enable_controllers(folder: Path) -> None:
+    """Moves the folder's processes into a leaf first. Its limits still cover them there."""
+    (folder / LEAF).mkdir(exist_ok=True)
+    for pid in (folder / "cgroup.procs").read_text().split():
+        with contextlib.suppress(ProcessLookupError):
+            (folder / LEAF / "cgroup.procs").write_text(pid)
+    (folder / "cgroup.subtree_control").write_text("+memory +pids")
 
 
 def _pid_namespace() -> int:
     return os.stat("/proc/self/ns/pid").st_ino
 
 
-def _remove_abandoned(parent: Path) -> None:
+def remove_abandoned(parent: Path) -> None:
     """A killed supervisor leaves its empty cgroups behind."""
     for name in os.listdir(parent):
         match = _NAME.fullmatch(name)
@@ -77,7 +66,7 @@ class Cgroup(contextlib.ExitStack):
         super().__init__()
         name = f"fumehood-{_pid_namespace()}-{os.getpid()}-{next(_serial)}"
         self._memory, self._pids = parents.memory / name, parents.pids / name
-        self._unified = parents.unified
+        self._unified, self.admit = parents.unified, parents.admit
         self.descriptors: list[int] = []
         self.breached: Limit | None = None
         self._reading = threading.Lock()

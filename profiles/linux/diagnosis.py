@@ -10,10 +10,14 @@ NOT_INSTALLED = (
 )
 TOO_OLD = "this bubblewrap is too old: install version 0.6 or later"
 _WSL1 = "WSL1 has no namespaces. Use WSL2: `wsl --set-version DISTRIBUTION 2`"
+APPARMOR_COMMANDS = (
+    "sudo apt-get install apparmor-profiles && "
+    "sudo cp /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/ && "
+    "sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict"
+)
 _APPARMOR = (
-    "AppArmor restricts user namespaces, as on Ubuntu 24.04. Give bwrap its own profile: install "
-    "apparmor-profiles, copy /usr/share/apparmor/extra-profiles/bwrap-userns-restrict into "
-    "/etc/apparmor.d/ and load it with `apparmor_parser -r`"
+    "AppArmor restricts user namespaces, as on Ubuntu 24.04. To give bwrap its own profile, run "
+    f"`{APPARMOR_COMMANDS}`"
 )
 _MASKED_PROC = (
     "a container masks parts of /proc, so a private /proc cannot be mounted. Start it with "

@@ -4,13 +4,13 @@ import contextlib
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from fumehood.profiles import forks
 from fumehood.profiles.job import Job, SandboxError
 from fumehood.profiles.linux.arguments import mounted_host_paths
 from fumehood.profiles.linux.bwrap import Bwrap
-from fumehood.profiles.linux.cgroup import Cgroup
+from fumehood.profiles.linux.cgroup import Cgroup, Parents
 from fumehood.profiles.linux.inside import channel
 from fumehood.profiles.linux.inside.messages import Setup
 from fumehood.profiles.linux.process import NotStartedError, SandboxProcess
@@ -30,12 +30,12 @@ class ForkServer:
         profile: Profile,
         setup: Setup,
         command: Sequence[str],
-        new_cgroup: Callable[[], Cgroup | None],
+        parents: Parents | None,
         missing: list[str],
     ) -> None:
         self._paths = mounted_host_paths(profile)
         self._identities = identities(self._paths)
-        self._limits, self._new_cgroup, self._missing = profile.limits, new_cgroup, missing
+        self._limits, self._parents, self._missing = profile.limits, parents, missing
         self._network = profile.network
         self._spares: deque[SandboxProcess] = deque()
         # Making and removing a cgroup costs as much as the rest of a short call.
@@ -48,7 +48,8 @@ class ForkServer:
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(forks.close, self._control, far_end)
             try:
-                self._bwrap = Bwrap(profile, command, far_end.fileno(), for_server=True)
+                admit = parents.admit if parents else None
+                self._bwrap = Bwrap(profile, command, far_end.fileno(), admit, for_server=True)
                 cleanup.callback(self._bwrap.end)
                 forks.close(far_end)
                 channel.send(self._control, setup)
@@ -84,7 +85,8 @@ class ForkServer:
     def _new_sandbox(self) -> SandboxProcess:
         if self._closed:
             raise NotStartedError
-        cgroup = self._idle_cgroups.pop() if self._idle_cgroups else self._new_cgroup()
+        idle = self._idle_cgroups
+        cgroup = idle.pop() if idle else Cgroup.make(self._parents, self._limits)
         process = SandboxProcess(self._limits, cgroup, self._missing)
         self._sandboxes += 1
         process.callback(self._release, process)
@@ -101,7 +103,8 @@ class ForkServer:
         """Reuse only a cgroup that is empty, has seen no breach, and is not charged for files."""
         ended, cgroup = process.report.exit, process.cgroup
         with self._lock:
-            if cgroup and ended and ended.scratch_used < MIB and not cgroup.breached:
+            is_wanted = len(self._idle_cgroups) < _SPARES
+            if cgroup and is_wanted and ended and ended.scratch_used < MIB and not cgroup.breached:
                 self._idle_cgroups.append(cgroup)
             elif cgroup:
                 cgroup.close()

@@ -29,7 +29,7 @@ from fumehood.profiles.linux.cgroup import Cgroup
 from fumehood.profiles.linux.fork_server import identities
 from fumehood.profiles.linux.inside import channel, tags
 from fumehood.profiles.linux.inside.messages import CallRequest, Setup
-from fumehood.profiles.linux.process import receive_with_sender
+from fumehood.profiles.linux.process import receive_with_sender, with_limiter
 from fumehood.profiles.linux.setup import build_guards, environment
 from fumehood.profiles.linux.system import HOME, LOGS
 from fumehood.profiles.posix import START_SECONDS, PosixProcess
@@ -74,7 +74,8 @@ class LastingBubblewrap(LastingSandbox):
             cleanup.callback(forks.close, self._control, far_end)
             try:
                 command = module_command("fumehood.profiles.linux.inside.lasting")
-                self._bwrap = Bwrap(profile, command, far_end.fileno())
+                admit = cgroup.admit if cgroup else None
+                self._bwrap = Bwrap(profile, command, far_end.fileno(), admit)
             except OSError as error:
                 raise SandboxError(f"the sandbox could not be started: {error}") from error
             cleanup.callback(self._end_processes)
@@ -96,8 +97,7 @@ class LastingBubblewrap(LastingSandbox):
         raise SandboxError(problem if self.pid else self._bwrap.diagnosis())
 
     def start(self, profile: Profile, job: Job) -> Process:
-        layers = [*self._layers, *(["cgroup"] if self.cgroup else ["rlimits", "psutil"])]
-        process = _Call(self, profile, Enforcement("bubblewrap", "kernel", layers, self._missing))
+        process = _Call(self, profile, with_limiter(self._layers, self._missing, self.cgroup))
         request = CallRequest(
             number=0,
             argv=[os.fsencode(word) for word in job.argv],

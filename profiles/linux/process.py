@@ -46,12 +46,16 @@ def receive_with_sender(link: socket.socket, descriptors: list[int]) -> tuple[by
     return b"", 0
 
 
+def with_limiter(layers: list[str], missing: list[str], cgroup: Cgroup | None) -> Enforcement:
+    limiters, lacking = (["cgroup"], []) if cgroup else (["rlimits", "psutil"], ["cgroup"])
+    return Enforcement("bubblewrap", "kernel", [*layers, *limiters], [*missing, *lacking])
+
+
 class SandboxProcess(PosixProcess):
     """A sandbox, which may be made well before `run` gives it its job."""
 
     def __init__(self, limits: Limits, cgroup: Cgroup | None, missing: list[str]) -> None:
-        layers = ["bubblewrap", *(["cgroup"] if cgroup else ["rlimits", "psutil"])]
-        super().__init__(limits, Enforcement("bubblewrap", "kernel", layers, missing))
+        super().__init__(limits, with_limiter(["bubblewrap"], missing, cgroup))
         self.cgroup = cgroup
         self.link.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         self.link.settimeout(START_SECONDS)

@@ -129,7 +129,9 @@ def _grants(profile: Profile, scratch: Scratch) -> dict[str, Access]:
     """Each path where access changes, outermost first."""
     wanted: dict[str, Access] = {profile.workspace: "none", scratch.empty: "read"}
     wanted |= dict.fromkeys(profile.read, "read")
-    wanted |= dict.fromkeys((*profile.write, scratch.home, scratch.tmp), "write")
+    wanted |= dict.fromkeys(
+        (*profile.write, scratch.home, scratch.tmp, scratch.system_tmp), "write"
+    )
     wanted |= {profile.cache: "write"} if profile.cache else {}
     grants: dict[str, Access] = {}
     for path in sorted(wanted):

@@ -20,6 +20,7 @@ _PROGRAMS = (
     "/var/select/sh",
     "/Library/Developer/CommandLineTools",
     "/Library/Frameworks/Python.framework",
+    "/Library/Java",
     "/nix/store",
 )
 # /usr/bin/git and /usr/bin/python3 only pass the call on to the folder that these name.
@@ -34,6 +35,9 @@ _CONFIGURATION = (
     "/var/db/timezone",
     *(f"/etc/{name}" for name in ("group", "hosts", "localtime", "passwd", "protocols")),
     *(f"/etc/{name}" for name in ("services", "ssl/cert.pem", "ssl/openssl.cnf")),
+    # For a login shell. `path_helper` reads the last four.
+    *(f"/etc/{name}" for name in ("profile", "bashrc", "zshenv", "zprofile", "zshrc")),
+    *(f"/etc/{name}" for name in ("paths", "paths.d", "manpaths", "manpaths.d")),
     "/etc/apache2/mime.types",  # Python's mimetypes raises if it sees this and cannot read it.
 )
 

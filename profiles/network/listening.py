@@ -7,11 +7,12 @@ import threading
 import time
 from collections.abc import Callable
 
-from fumehood.profiles import forks
+from fumehood.profiles import descriptors, forks
 from fumehood.profiles.network.relay import interrupt
 
 # Further connections wait in the kernel's queue.
 MAX_CONNECTIONS = 256
+_LEFT_TO_THE_HOST = 32
 BACKLOG = 1024
 _PAUSE_SECONDS = 0.02
 _ABANDONED_SECONDS = 2
@@ -76,7 +77,7 @@ class Listening:
                 self._links.pop(link, None)
 
         def accept() -> bool:
-            if len(self._links) >= MAX_CONNECTIONS:
+            if self._is_full():
                 if (oldest := self._abandoned()) is None:
                     return True
                 oldest.end()
@@ -115,10 +116,15 @@ class Listening:
         links = (link for link in list(self._links) if link.is_sent.is_set())
         return next((link for link in links if link.active_at < long_ago), None)
 
+    def _is_full(self) -> bool:
+        """A child's connections must not use up the host's descriptors."""
+        count = len(self._links)
+        return count >= MAX_CONNECTIONS or (count > 1 and descriptors.free() < _LEFT_TO_THE_HOST)
+
     def _wait(self) -> None:
         last_rounds = MAX_CONNECTIONS
         while last_rounds:
-            is_full = len(self._links) >= MAX_CONNECTIONS and not self._abandoned()
+            is_full = self._is_full() and not self._abandoned()
             is_last = self._is_closing
             watched = {
                 s.fileno(): s for s in self._handlers if not (is_full and s in self._listeners)

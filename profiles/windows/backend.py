@@ -192,7 +192,9 @@ def _start_suspended(
     # A hidden console of its own, unless the host gave it the user's keyboard.
     console = 0 if os.isatty(stdin) else subprocess.CREATE_NO_WINDOW
     try:
-        executable, line = command_line(program, job.argv[1:], environment)
+        executable, line = command_line(
+            program, job.argv[1:], environment, own_console=bool(console)
+        )
         if would_leave(executable, folder):
             raise _CannotStartError(_NOT_EXECUTABLE, "cmd.exe needs a workspace on a local drive")
         return subprocess.Popen(

@@ -57,7 +57,11 @@ def find_program(
 
 
 def command_line(
-    program: str, arguments: Sequence[str], environment: Mapping[str, str]
+    program: str,
+    arguments: Sequence[str],
+    environment: Mapping[str, str],
+    *,
+    own_console: bool = False,
 ) -> tuple[str, str]:
     """The executable to start and its command line. Raises UnsafeArgumentError."""
     if program.lower().endswith(_BATCH_FILES):
@@ -69,6 +73,9 @@ def command_line(
         line = arguments[-1]  # cmd does not know the backslashes that other programs expect.
     else:
         return program, subprocess.list2cmdline([program, *arguments])
+    if own_console:  # Results are read as UTF-8, and cmd writes in its console's code page.
+        chcp = ntpath.join(ntpath.dirname(cmd_argv(environment)[0]), "chcp.com")
+        line = f'"{chcp}" 65001 >nul 2>nul <nul & {line}' if line.strip() else line
     return program, f'{subprocess.list2cmdline([program, *_CMD_OPTIONS])} "{line}"'
 
 

@@ -1,5 +1,6 @@
 """The log while its host deletes, renames, copies, prunes and locks it."""
 
+import fcntl
 import json
 import os
 import shutil
@@ -14,6 +15,7 @@ import pytest
 
 from fumehood.audit import database
 from fumehood.audit.database import AuditError
+from fumehood.audit.file_systems import kind_in
 from fumehood.audit.log import AuditLog
 from fumehood.audit.pruning import prune
 from fumehood.audit.reading import LogReader, read_records, verify_file
@@ -159,3 +161,18 @@ def test_every_view_marks_directory_only_calls(supervisor, log, tmp_path, backen
     shown = [cli("audit", *view, "--audit", log).stdout for view in (*views, ["claims", claims])]
     shown.append(log.with_name("copy.txt").read_text())
     assert ["directory-only" in text for text in shown] == [backend == "directory"] * 7
+
+
+def test_writers_take_turns_so_that_no_commit_meets_a_checkpoint(hood, log, monkeypatch):
+    monkeypatch.setattr("fumehood.audit.database.LOCK_WAIT_SECONDS", 0.1)
+    hood.call("calc", {"expression": "1"})
+    with open(f"{log}-wal", "rb") as other_writer:
+        fcntl.flock(other_writer, fcntl.LOCK_EX)
+        assert hood.call("calc", {"expression": "2"}).status == "sandbox_error"
+    assert hood.call("calc", {"expression": "3"}).value == 3
+
+
+def test_a_file_systems_kind_is_read_from_the_mount_table():
+    table = "1 0 8:1 / / rw - ext4 /dev/a rw\n2 1 0:50 / /a\\040- rw shared:1 - nfs4 b:/ rw\n"
+    kinds = [kind_in(table, os.makedev(*each)) for each in ((8, 1), (0, 50), (0, 5))]
+    assert kinds == ["ext4", "nfs4", None]

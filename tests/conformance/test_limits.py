@@ -68,7 +68,9 @@ def test_control_leaves_a_survivor_without_the_sandbox(workspace, survives):
 
 def test_result_says_which_limiter_is_in_force(limited):
     hood = limited()
-    layers = sh(hood, "true").enforcement.layers
+    enforcement = sh(hood, "true").enforcement
+    layers = enforcement.layers
+    assert ("cgroup" in layers) != ("cgroup" in enforcement.missing)
     assert layers[:2] == ["bubblewrap", "seccomp"]
     assert ("cgroup" in layers) != ("psutil" in layers)
     assert ("cgroup" in layers) == (backend_of(hood).cgroup_parents is not None)
@@ -127,6 +129,31 @@ def test_one_hungry_process_fails_alone(limited):
     result = python(limited(memory="128MiB"), code)
     assert (result.status, result.limit, result.stdout) == ("killed", "memory", "")
     assert output(python(limited(), code)) == "done\n"
+
+
+@pytest.mark.parametrize(
+    "made", ["ctypes.CDLL(None).memfd_create(b'a', 0)", "os.open('/dev/shm/a', os.O_CREAT | 2)"]
+)
+def test_shared_memory_counts_and_only_once(limited, made):
+    def hold(size, then):
+        code = f"import ctypes, mmap, os, time; file = {made}\n"
+        code += f"for _ in range({size}): os.write(file, bytes(1 << 20))\n{then}"
+        return python(limited(memory="100MB"), code)
+
+    assert hold(200, "time.sleep(20)").limit == "memory"
+    output(hold(60, "view = mmap.mmap(file, 0); view[::4096]; time.sleep(1)"))
+
+
+def test_system_v_memory_counts(limited):
+    code = """import ctypes, time
+libc = ctypes.CDLL(None)
+libc.shmat.restype = ctypes.c_void_p
+for _ in range(20):
+    at = libc.shmat(libc.shmget(0, 10 << 20, 0o600), None, 0)
+    ctypes.memset(at, 1, 10 << 20)
+    libc.shmdt(ctypes.c_void_p(at))
+time.sleep(20)"""
+    assert python(limited(memory="100MB", scratch="100MB"), code).limit in ("memory", "disk")
 
 
 def test_shared_pages_count_once(limited):

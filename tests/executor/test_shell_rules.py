@@ -295,7 +295,7 @@ def test_no_rules_load_no_parser():
     code = (
         "import sys; from fumehood.executor.admission.shell.rules import TerminalRules\n"
         "TerminalRules(None, [], []).judge('ls')\n"
-        "sys.exit(bool({'re2', 'tree_sitter'} & set(sys.modules)))"
+        "sys.exit(bool({'pydantic_core', 'tree_sitter'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 

@@ -37,3 +37,29 @@ def test_hostile_messages_do_not_raise(workspace):
         "Connection refused 99999",
     ]
     assert targets(workspace, "\n".join(lines)) == []
+
+
+@pytest.mark.parametrize(
+    ("message", "denial"),
+    [
+        ("cat: {}/outside: Operation not permitted", ("read", "outside")),
+        ("sh: {}/new: Operation not permitted", ("write", "new")),
+        ("PermissionError: [Errno 1] Operation not permitted: '{}/shown'", ("write", "shown")),
+        ("Error: connect EPERM 127.0.0.1:9", ("connect", "127.0.0.1")),
+        (
+            "    s.connect(a)\nPermissionError: [Errno 1] Operation not permitted",
+            ("connect", "network"),
+        ),
+        ("gaierror: [Errno 8] nodename nor servname provided", ("connect", "network")),
+    ],
+)
+def test_seatbelt_refuses_with_eperm(workspace, message, denial):
+    """The messages are written after public reports. None comes from a Mac."""
+    outside = workspace.parent
+    (outside / "outside").touch()
+    (outside / "shown").touch()
+    streams = [Output(), Output(tail=message.format(outside).encode())]
+    outcome = Outcome(Enforcement("seatbelt", "kernel"), 1, False, Usage(0, 0, 0), *streams)
+    profile = Profile(str(workspace), read=(str(outside / "shown"),), write=(str(workspace),))
+    found = find_denials(profile, (), ["x"], outcome)
+    assert [(each.operation, each.target.rpartition("/")[2]) for each in found] == [denial]

@@ -80,6 +80,16 @@ FILE_CASES = {
     "listen": ("network-bind", None, f"{SCRATCH.tmp}/socket"),
     "connect_workspace_socket": ("network-outbound", f"{WS}/host.sock", f"{SCRATCH.tmp}/socket"),
     "resolve_names": ("network-outbound", "/private/var/run/mDNSResponder", f"{SCRATCH.tmp}/a"),
+    "xcode_licence": (
+        "file-read-data",
+        "/Library/Preferences/com.apple.other.plist",
+        "/Library/Preferences/com.apple.dt.Xcode.plist",
+    ),
+    "mktemp": ("file-write-create", "/private/var/folders/a/b/T/a", f"{SCRATCH.system_tmp}/a"),
+    "here_document": ("file-write-create", "/private/var/tmp/a", "/private/var/tmp/sh-thd-17"),
+    "list_shared_tmp": ("file-read-data", "/private/var/tmp", "/private/var/tmp/sh-thd-17"),
+    "java": ("process-exec", "/Library/Other/bin/a", "/Library/Java/JavaVirtualMachines/a/java"),
+    "login_shell": ("file-read-data", "/etc/sudoers", "/etc/profile"),
     "open_a_users_terminal": ("file-write-data", "/dev/ttys001", "/dev/null"),
 }
 # (operation, the fact that decides, a value that must be denied, one that must be allowed)
@@ -91,6 +101,7 @@ OTHER_CASES = [
     ("mach-lookup", "name", "com.apple.coreservices.launchservicesd", "com.apple.logd"),
     ("mach-lookup", "name", "com.apple.cfprefsd.daemon", "com.apple.logd"),
     ("ipc-posix-shm-read-data", "name", "/host", "/psm_1"),
+    ("ipc-posix-shm-write-create", "name", "/__KMP", "/__KMP_REGISTERED_LIB_1_501"),
     ("system-fcntl", "fcntl_command", "80", "1"),
     ("system-fcntl", "fcntl_command", "110", "1"),
 ]
@@ -113,6 +124,7 @@ def test_no_grant_allows_setuid_files_folder_clones_or_ways_out():
     assert not judge.allows("file-write-setugid", f"{WS}/a")
     assert judge.allows("file-clone", f"{WS}/app", vnode_type="REGULAR-FILE")
     assert not judge.allows("file-clone", f"{WS}/app", vnode_type="DIRECTORY")
+    assert not judge.allows("file-write-create", "/private/var/tmp/sh-thd-1", vnode_type="SYMLINK")
     assert not any(map(judge.allows, ("lsopen", "appleevent-send", "user-preference-read")))
 
 

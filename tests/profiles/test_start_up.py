@@ -9,8 +9,10 @@ import pytest
 
 from fumehood.labs.probes import PROBES, run_probe
 from fumehood.profiles.linux import cgroup
+from fumehood.profiles.linux.delegation import ready_parents
 from fumehood.profiles.linux.diagnosis import Machine, diagnose
 from fumehood.profiles.linux.inside import kernel
+from fumehood.profiles.linux.scope import would_escape
 from fumehood.profiles.profile import Limits
 from support import listing, output, sh, write
 
@@ -117,10 +119,19 @@ def test_platform_without_a_backend_checks_but_never_runs(supervisor, workspace,
 def test_cgroup_version_2_is_used_only_where_it_is_delegated(tmp_path):
     """Against a folder laid out like the kernel's, not a live hierarchy."""
     control = write(tmp_path / "app/cgroup.subtree_control", "cpu\n")
-    membership = "odd line\n1:name=systemd:/a:b\n0::/app\n"
-    assert cgroup.find_parents(membership, tmp_path) is None
+    own = cgroup.memberships("odd line\n1:name=systemd:/a:b\n0::/app\n")
+    assert ready_parents(own, tmp_path) is None
     control.write_text("cpu memory pids\n")
-    assert cgroup.find_parents(membership, tmp_path) == (tmp_path / "app", tmp_path / "app")
+    assert ready_parents(own, tmp_path)[:2] == (tmp_path / "app", tmp_path / "app")
+
+
+def test_a_scope_is_not_used_to_escape_a_limit(tmp_path):
+    own, scope = tmp_path / "user/job/step", tmp_path / "user/manager/scope"
+    write(tmp_path / "user/memory.max", "1000\n")
+    write(own / "cpu.max", "max 100000\n")
+    assert not would_escape(own, scope)
+    write(own.parent / "memory.max", "1000\n")
+    assert would_escape(own, scope)
 
 
 def test_cgroup_that_cannot_be_made_leaves_nothing(tmp_path):

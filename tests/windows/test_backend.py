@@ -215,7 +215,8 @@ def ask(early, answer):
 
 read_line = Console.read_line
 assert has_terminal()
-print(ask("", "x\\by\\r").approved, ask("y\\r", "n too risky\\r").reason, ask("y\\r", ""), sep="|")
+reason = ask("y\\r", "n \\0d\\xe9j\\xe0 vu\\r").reason
+print(ask("", "x\\by\\r").approved, ascii(reason), ask("y\\r", ""), sep="|")
 """
 
 
@@ -228,7 +229,20 @@ def test_approver_reads_the_console_and_ignores_what_was_typed_early():
         text=True,
         timeout=120,
     )
-    assert ran.stdout == "True|too risky|timeout\n", ran.stderr
+    assert ran.stdout == "True|'d\\xe9j\\xe0 vu'|timeout\n", ran.stderr
+
+
+def test_cmd_writes_utf_8(supervisor):
+    hood = supervisor({"session": {"mode": "auto", "tools": ["run_terminal"]}})
+    assert hood.call("run_terminal", {"cmd": "echo é字"}).stdout == "é字\r\n"
+
+
+def test_a_closed_pipe_ends_a_command_quietly():
+    reader, writer = os.pipe()
+    os.close(reader)
+    ran = cli("lab", "list", capture_output=False, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (ran.returncode, ran.stderr) == (141, "")
 
 
 def test_function_prints_apart_from_its_reply(supervisor):

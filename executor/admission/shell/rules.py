@@ -117,9 +117,7 @@ class TerminalRules:
                 yield Finding("rules", "program_not_allowed", message, "session.programs")
 
     def _denied_patterns(self, spellings: Iterable[str]) -> Iterator[Finding]:
-        texts = (
-            [text.encode("utf-8", "replace") for text in set(spellings)] if self._patterns else []
-        )
+        texts = set(spellings) if self._patterns else ()
         for index, (pattern, search) in enumerate(self._patterns):
             if any(map(search, texts)):
                 rule = f"session.deny[{index}]"

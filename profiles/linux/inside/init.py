@@ -185,11 +185,20 @@ def _unguarded(setup: "Setup", before: list[object]) -> list[str]:
 
 
 def scratch_used(setup: "Setup") -> int:
-    return sum(
+    return _system_v_memory() + sum(
         (disk.f_blocks - disk.f_bfree) * disk.f_frsize
         + (disk.f_files - disk.f_ffree) * _BYTES_PER_INODE
         for disk in map(os.statvfs, setup["scratch"])
     )
+
+
+def _system_v_memory() -> int:
+    """It outlasts its users as a scratch file does, and can be seen only from in here."""
+    try:
+        with open("/proc/sysvipc/shm", "rb") as file:
+            return sum(int(size) for line in file.readlines()[1:] for size in line.split()[-2:])
+    except FileNotFoundError:
+        return 0
 
 
 def _count_tasks() -> int:

@@ -1,0 +1,44 @@
+"""Refuses a log on a network file system.
+
+SQLite's write-ahead mode needs memory that all writers share, and two machines share none.
+"""
+
+import os
+import sys
+
+from fumehood.audit.database import AuditError
+
+_REMOTE = {"afpfs", "afs", "ceph", "cifs", "fuse.glusterfs", "fuse.sshfs", "gpfs", "lustre"}
+_REMOTE |= {"nfs", "nfs4", "remote", "smb3", "smbfs", "webdav"}
+
+
+def require_local(folder: str) -> None:
+    """`folder` exists, and its path has no links."""
+    if (kind := _kind(folder)) in _REMOTE:
+        raise AuditError(
+            f"{folder} is on a network file system ({kind}), where an audit log can lose records. "
+            "Give --audit or audit= a path on a local disk, or set XDG_STATE_HOME to a local folder"
+        )
+
+
+def kind_in(mount_table: str, device: int) -> str | None:
+    """From the text of /proc/self/mountinfo, in which a space in a path is escaped."""
+    wanted = f"{os.major(device)}:{os.minor(device)}"
+    rows = (line.split(" ") for line in mount_table.split("\n") if line)
+    return next((row[row.index("-", 6) + 1] for row in rows if row[2] == wanted), None)
+
+
+def _kind(folder: str) -> str | None:
+    if sys.platform == "linux" and os.path.exists("/proc/self"):
+        with open("/proc/self/mountinfo", "rb") as file:
+            return kind_in(os.fsdecode(file.read()), os.stat(folder).st_dev)
+    if sys.platform == "win32":  # `realpath` gives a mapped drive its network name.
+        return "remote" if folder.startswith("\\\\") else None
+    if sys.platform != "darwin":
+        return None
+    import psutil
+
+    mounts = {each.mountpoint: each.fstype for each in psutil.disk_partitions(all=True)}
+    while folder not in mounts and folder != os.path.dirname(folder):
+        folder = os.path.dirname(folder)
+    return mounts.get(folder)
