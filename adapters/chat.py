@@ -1,6 +1,5 @@
 """The loop: ask the model, hand its calls to the supervisor, and tell it what came of them."""
 
-import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -29,6 +28,7 @@ def converse(
     system: str | None = None,
     text_tools: bool = False,
     max_steps: int | None = None,
+    next_prompt: Callable[[], str | None] = lambda: None,
 ) -> Iterator[str | Result]:
     """The model's words and its calls' results, as they come. Raises Stop to end early."""
     tools = [] if text_tools else hood.tools("openai")
@@ -36,13 +36,19 @@ def converse(
     preamble = "\n\n".join(filter(None, (system, described)))
     messages = [{"role": "system", "content": preamble}] if preamble else []
     messages.append({"role": "user", "content": prompt})
-    for step in itertools.count(1):
+    step = 0
+    while True:
+        step += 1
         reply = model(messages, tools)
         if reply.words.strip():
             yield reply.words
         proposals = _proposals(reply)
         if not proposals:
-            return
+            if (further := next_prompt()) is None:
+                return
+            messages += [reply.message, {"role": "user", "content": further}]
+            step = 0
+            continue
         observations = []
         for proposal in proposals:
             (result,) = hood.submit(proposal)

@@ -7,13 +7,16 @@ reads an error's body without limit, and adds headers from OPENAI_* variables. E
 import asyncio
 import contextlib
 import ipaddress
+import itertools
 import json
+from collections.abc import Callable
 from typing import Any
 
 import httpx2
 import openai
 
 from fumehood.adapters.chat_reply import Completion, Stop, read_response
+from fumehood.adapters.chat_retries import seconds_to_wait
 from fumehood.adapters.chat_settings import KEY_VARIABLE, Settings
 
 _LARGEST_REPLY = 8 << 20
@@ -28,11 +31,19 @@ _ADVICE = {
 }
 
 
+class _Refusal(Stop):
+    """An answer that is no success."""
+
+    def __init__(self, message: str, response: httpx2.Response, body: str) -> None:
+        super().__init__("endpoint_error", message)
+        self.status, self.headers, self.body = response.status_code, response.headers, body
+
+
 class Endpoint:
     """A model behind HTTP, which the chat loop calls as a function."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, notify: Callable[[str], None] = lambda _: None) -> None:
+        self._settings, self._notify = settings, notify
 
     def __call__(self, messages: list[Any], tools: list[Any]) -> Completion:
         hide_key = self._settings.hide_key
@@ -49,12 +60,24 @@ class Endpoint:
     async def _fetch(self, messages: list[Any], tools: list[Any]) -> bytes:
         url, seconds = self._settings.base_url, self._settings.timeout
         try:
-            async with asyncio.timeout(seconds), self._client() as client:
+            async with asyncio.timeout(seconds) as limit, self._client() as client:
                 create = client.chat.completions.with_streaming_response.create
-                async with create(
-                    model=self._settings.model, messages=messages, tools=tools or openai.omit
-                ) as response:
-                    return await _body(response.http_response)
+                for tried in itertools.count():
+                    try:
+                        async with create(
+                            model=self._settings.model,
+                            messages=messages,
+                            tools=tools or openai.omit,
+                        ) as response:
+                            return await _body(response.http_response)
+                    except _Refusal as refusal:
+                        wait = seconds_to_wait(refusal.status, refusal.headers, refusal.body, tried)
+                        left = (limit.when() or 0) - asyncio.get_running_loop().time()
+                        if wait is None or wait >= left:
+                            raise
+                        self._notify(f"{refusal}; trying again in {wait:.3g} s")
+                        await asyncio.sleep(wait)
+                raise AssertionError
         except TimeoutError:
             late = f"no whole reply came within --reply-timeout {seconds:g}"
             raise Stop("timeout", late) from None
@@ -95,7 +118,7 @@ class Endpoint:
             detail = self._quoted((await _body(response)).decode(errors="replace")) or "no reason"
         status = response.status_code
         message = f"the endpoint answered {status} ({detail}){_ADVICE.get(status, '')}"
-        raise Stop("endpoint_error", message)
+        raise _Refusal(message, response, detail)
 
     def _quoted(self, text: str) -> str:
         """Some servers repeat a key that they refuse."""

@@ -15,23 +15,30 @@ from fumehood import ConfigurationError, json_values, visible
 from fumehood.adapters.chat import Message, Model
 from fumehood.adapters.chat_reply import Completion, Stop, read_choice
 
-_FORMAT, _VERSION = "fumehood-chat", 1
+_FORMAT, _VERSION = "fumehood-chat", 2
 
 
 @contextlib.contextmanager
-def recorded(model: Model, path: str, model_name: str, prompt: str) -> Iterator[Model]:
-    """The same model, with each reply on disk before any of its calls runs."""
+def recorded(
+    model: Model, path: str, model_name: str, prompts: list[str], *, goes_on: bool
+) -> Iterator[Model]:
+    """The same model, with each reply on disk before any of its calls runs.
+
+    `prompts` holds the first prompt, and gains each further one if the chat `goes_on`.
+    """
     try:  # Exclusive, which also refuses a link that an earlier child left at this name.
         file = open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
     except OSError as error:
         advice = "; name a new file" if isinstance(error, FileExistsError) else ""
         raise ConfigurationError(f"{path}: cannot record: {error.strerror}{advice}") from None
-    header = {"format": _FORMAT, "version": _VERSION, "model": model_name, "prompt": prompt}
+    version = _VERSION if goes_on else 1
+    header = {"format": _FORMAT, "version": version, "model": model_name, "prompt": prompts.pop()}
     unwritten = [header]
 
     def ask(messages: list[Message], tools: list[Any]) -> Completion:
         reply = model(messages, tools)
-        unwritten.append(reply._asdict())
+        unwritten.extend([*({"prompt": each} for each in prompts), reply._asdict()])
+        prompts.clear()
         try:
             lines = (visible(json.dumps(each, ensure_ascii=False)) for each in unwritten)
             file.write("".join(f"{line}\n" for line in lines).encode())
@@ -50,8 +57,8 @@ def recorded(model: Model, path: str, model_name: str, prompt: str) -> Iterator[
                 os.unlink(path)
 
 
-def replayed(path: str) -> tuple[Model, str]:
-    """A stand-in for the model, and the prompt. The whole file is read before anything runs."""
+def replayed(path: str) -> tuple[Model, list[str]]:
+    """A stand-in for the model, and the prompts. The whole file is read before anything runs."""
     header, *choices = _values(path)
     if not isinstance(header, dict) or header.get("format") != _FORMAT:
         raise ConfigurationError(f"{path}: not a recording from `fumehood chat --record`")
@@ -61,8 +68,11 @@ def replayed(path: str) -> tuple[Model, str]:
         raise ConfigurationError(f"{path}: a later release recorded this; upgrade fumehood")
     if not isinstance(prompt := header.get("prompt"), str):
         raise ConfigurationError(f'{path}: the first line has no "prompt"')
-    replies = []
+    replies, prompts = [], [prompt]
     for number, choice in enumerate(choices, 1):
+        if version > 1 and isinstance(choice, dict) and isinstance(choice.get("prompt"), str):
+            prompts.append(choice["prompt"])
+            continue
         try:
             replies.append(read_choice(choice))
         except Stop as error:
@@ -74,7 +84,7 @@ def replayed(path: str) -> tuple[Model, str]:
             raise Stop("recording_ended", f"{path} ends before the model's last words")
         return reply
 
-    return ask, prompt
+    return ask, prompts
 
 
 def _values(path: str) -> list[Any]:

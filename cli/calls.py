@@ -94,7 +94,7 @@ def tools(options: argparse.Namespace) -> int:
     describe = functools.partial(
         described, document=document, mode=document.session.mode, is_confined=os.name != "nt"
     )
-    shown = registry_for(policy).definitions(options.format, describe)
+    shown = registry_for(policy).definitions(options.format, describe, options.trained)
     text = shown if isinstance(shown, str) else json.dumps(shown, indent=2, ensure_ascii=False)
     print(*map(visible, text.split("\n")), sep="\n")
     return 0

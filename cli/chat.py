@@ -3,6 +3,8 @@
 import argparse
 import contextlib
 import sys
+from collections.abc import Callable
+from typing import NamedTuple
 
 from fumehood.adapters.chat import Model, converse
 from fumehood.adapters.chat_recording import recorded, replayed
@@ -24,14 +26,24 @@ STOPPED_EARLY = 3
 def chat(options: argparse.Namespace) -> int:
     options.session = options.session or new_id()
     with contextlib.ExitStack() as stack:
-        model, prompt = _live(options, stack) if options.replay is None else _replay(options)
+        transcript = JsonTranscript() if options.json else Transcript()
+        is_live = options.replay is None
+        side = _live(options, stack) if is_live else _replay(options, transcript)
         hood = stack.enter_context(open_supervisor(options, terminal_approver(options)))
         require_runnable(hood, options)
         refuse_passing_on(hood)
-        return _hold(hood, model, prompt, options)
+        return _hold(hood, side, transcript, options)
 
 
-def _live(options: argparse.Namespace, stack: contextlib.ExitStack) -> tuple[Model, str]:
+class _Conversation(NamedTuple):
+    """The model, and the user's side."""
+
+    model: Model
+    prompt: str
+    next_prompt: Callable[[], str | None]
+
+
+def _live(options: argparse.Namespace, stack: contextlib.ExitStack) -> _Conversation:
     settings = read_settings(options.base_url, options.model, options.reply_timeout)
     try:
         from fumehood.adapters.chat_endpoint import Endpoint
@@ -39,19 +51,46 @@ def _live(options: argparse.Namespace, stack: contextlib.ExitStack) -> tuple[Mod
         raise ConfigurationError(
             f"chat needs a recent openai package ({error}): pip install --upgrade openai"
         ) from None
-    prompt = _prompt(options)
+    is_scripted = options.once or options.json or options.prompt == "-"
+    goes_on = not is_scripted and sys.stdin.isatty() and sys.stdout.isatty()
+    if goes_on and options.prompt is None:
+        options.prompt = _typed()
+    unrecorded = [settings.hide_key(prompt := _prompt(options))]
+
+    def next_prompt() -> str | None:
+        if typed := _typed() if goes_on else None:
+            unrecorded.append(settings.hide_key(typed))
+        return typed
+
     options.max_steps = options.max_steps or DEFAULT_STEPS
-    model: Model = Endpoint(settings)
+    model: Model = Endpoint(settings, complain)
     if options.record is not None:
-        recording = recorded(model, options.record, settings.model, settings.hide_key(prompt))
+        recording = recorded(model, options.record, settings.model, unrecorded, goes_on=goes_on)
         model = stack.enter_context(recording)
-    return model, prompt
+    return _Conversation(model, prompt, next_prompt)
 
 
-def _replay(options: argparse.Namespace) -> tuple[Model, str]:
+def _typed() -> str | None:
+    """None ends the chat."""
+    try:
+        line = input(" user> (Enter ends the chat) ")
+    except EOFError:
+        print()
+        return None
+    return line.encode(errors="replace").decode().strip() or None
+
+
+def _replay(options: argparse.Namespace, transcript: Transcript) -> _Conversation:
     if options.prompt is not None:
         raise ConfigurationError("a recording has its own prompt; give none with --replay")
-    return replayed(options.replay)
+    model, (first, *later) = replayed(options.replay)
+
+    def next_prompt() -> str | None:
+        if later:
+            transcript.prompt(later[0])
+        return later.pop(0) if later else None
+
+    return _Conversation(model, first, next_prompt)
 
 
 def _prompt(options: argparse.Namespace) -> str:
@@ -67,8 +106,10 @@ def _prompt(options: argparse.Namespace) -> str:
     return prompt.strip()
 
 
-def _hold(hood: Supervisor, model: Model, prompt: str, options: argparse.Namespace) -> int:
-    transcript = JsonTranscript() if options.json else Transcript()
+def _hold(
+    hood: Supervisor, side: _Conversation, transcript: Transcript, options: argparse.Namespace
+) -> int:
+    model, prompt, next_prompt = side
     log = audit_paths(options.audit)[0]
     start = last_record(log)
     statuses: dict[str, str] = {}
@@ -88,7 +129,7 @@ def _hold(hood: Supervisor, model: Model, prompt: str, options: argparse.Namespa
         transcript.replaying(prompt)
     settings = {name: getattr(options, name) for name in ("system", "text_tools", "max_steps")}
     try:
-        for event in converse(hood, model, prompt, **settings):
+        for event in converse(hood, model, prompt, next_prompt=next_prompt, **settings):
             if isinstance(event, str):
                 transcript.words(event)
             else:

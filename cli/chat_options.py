@@ -14,6 +14,7 @@ def add_options(command: argparse.ArgumentParser) -> None:
     add("--base-url", metavar="URL", help="the endpoint (default: FUMEHOOD_BASE_URL)")
     add("--model", metavar="NAME", help="as the endpoint names it")
     add("--system", metavar="TEXT", help="a system prompt")
+    add("--once", action="store_true", help="take no further prompt, even on a terminal")
     add("--text-tools", action="store_true", help="for a model without native tool calls")
     add("--max-steps", metavar="N", type=_steps, help=f"most replies (default: {DEFAULT_STEPS})")
     add(

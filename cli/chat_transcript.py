@@ -24,7 +24,10 @@ class Transcript:
 
     def replaying(self, prompt: str) -> None:
         print("Replaying: the words are the recorded ones, and the calls are made anew.")
-        _quote(" user> ", prompt)
+        self.prompt(prompt)
+
+    def prompt(self, text: str) -> None:
+        _quote(" user> ", text)
         sys.stdout.flush()
 
     def words(self, text: str) -> None:
@@ -52,6 +55,9 @@ class JsonTranscript(Transcript):
     """Prints a chat as one JSON object a line."""
 
     def replaying(self, prompt: str) -> None:
+        pass
+
+    def prompt(self, text: str) -> None:
         pass
 
     def words(self, text: str) -> None:

@@ -94,7 +94,10 @@ def _build() -> _Parser:
     )
     command.set_defaults(handler=("calls", "tools"))
     _add_policy(command)
-    command.add_argument("--format", choices=[*FORMATS], default="plain", help="default: plain")
+    summary = f"one of {', '.join(FORMATS)} (default: plain)"
+    command.add_argument("--format", choices=[*FORMATS], default="plain", metavar="F", help=summary)
+    summary = "offer the shell and editor that the provider's models are trained on"
+    command.add_argument("--trained", action="store_true", help=summary)
 
     command = _command(
         commands,

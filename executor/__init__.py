@@ -3,20 +3,20 @@
 TYPE_CHECKING = False  # Names load on use: every sandboxed call imports this package too.
 if TYPE_CHECKING:
     from fumehood.audit.text import visible as visible
-    from fumehood.executor.admission.approval import ApprovalRequest as ApprovalRequest
     from fumehood.executor.admission.approval import Decision as Decision
     from fumehood.executor.errors import ConfigurationError as ConfigurationError
     from fumehood.executor.formats.proposal import Proposal as Proposal
     from fumehood.executor.formats.reading import parse_proposals as parse_proposals
     from fumehood.executor.formats.strict_json import json_values as json_values
     from fumehood.executor.policy.policy import Policy as Policy
+    from fumehood.executor.result import ApprovalRequest as ApprovalRequest
     from fumehood.executor.result import Result as Result
     from fumehood.executor.supervisor import Supervisor as Supervisor
     from fumehood.executor.tools.functions import tool as tool
     from fumehood.profiles.scratch import remove_tree as remove_tree
 else:
     _MODULES = {
-        "ApprovalRequest": "executor.admission.approval",
+        "ApprovalRequest": "executor.result",
         "ConfigurationError": "executor.errors",
         "Decision": "executor.admission.approval",
         "Policy": "executor.policy.policy",

@@ -13,6 +13,7 @@ from fumehood.executor.admission.grants import Grants
 from fumehood.executor.admission.hosts import HostApprovals
 from fumehood.executor.admission.idempotency import IdempotencyKeys
 from fumehood.executor.admission.markers import MarkerCheck
+from fumehood.executor.admission.pauses import Pauses
 from fumehood.executor.admission.shell.rules import TerminalRules
 from fumehood.executor.call import server_access
 from fumehood.executor.concurrency import Callers
@@ -68,7 +69,7 @@ class Assembly:
         document, settings = policy._document, policy._document.session
         if settings.scan_patterns and not settings.scan:
             raise ConfigurationError(f"{policy._name}: session.scan_patterns needs scan = true")
-        ask, environment, user = _approver(approver), dict(os.environ), user or _login()
+        ask, environment, user = read_approver(approver), dict(os.environ), user or _login()
         known = _secrets(secrets) | secret_variables(environment | document.sandbox.set_env)
         lent = {each.env: environment.get(each.env, "") for each in document.credentials}
         known |= {name: value.strip() for name, value in lent.items() if value.strip()}
@@ -88,6 +89,7 @@ class Assembly:
             policy=policy._file or policy._name,
             enforcement=self.enforcement,
         )
+        self.pauses = Pauses(recorder, real, user, ask)
         terminal = TerminalRules(
             settings.programs, settings.deny, settings.deny_commands, settings.allow_commands
         )
@@ -190,7 +192,7 @@ def _wrapped_server(*parts: Any) -> "WrappedServer":
     return WrappedServer(*parts)
 
 
-def _approver(approver: Approver | str | None) -> Approver | None:
+def read_approver(approver: Approver | str | None) -> Approver | None:
     if approver == "terminal":
         from fumehood.executor.admission.terminal_approver import terminal
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from fumehood.audit.records import Kind
 from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.policy.document import Mode, Sandbox
-from fumehood.executor.result import Alert, Finding, Result
+from fumehood.executor.result import Alert, ApprovalRequest, Finding, Result
 from fumehood.executor.shell_state import Carried, ShellState
 from fumehood.executor.tools.tool import Builtin, Filesystem, Risk, Served, Tool
 from fumehood.profiles.job import Job
@@ -46,6 +46,8 @@ class Call:
     # The caller's event loop, on which an async approver must run.
     loop: "asyncio.AbstractEventLoop | None" = None
     idempotency_key: str | None = None
+    # For this call alone, in place of the supervisor's.
+    approver: Callable[[ApprovalRequest], Any] | None = None
 
     # The host's own command, and what the host changes in its sandbox.
     command: Job | None = None

@@ -1,5 +1,6 @@
 """What the caller gets back for every call, however it ends."""
 
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
@@ -26,6 +27,7 @@ Layer = Literal[
     "rate",
     "approval",
 ]
+_APART = ("value", "request", "_reply_to", "_streams")
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,32 @@ class Image:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ApprovalRequest:
+    """What an approver is asked."""
+
+    tool: str
+    # A copy: changing it does not change what runs.
+    arguments: dict[str, Any]
+    risk_level: Literal["low", "medium", "high", "forbidden"]
+    reason: str
+    # What `Decision(remember=True)` would cover. None if it cannot be remembered.
+    scope: str | None
+    # The whole request, safe to print, with known secrets masked.
+    text: str
+    # Seconds until silence counts as no.
+    timeout: float
+    # In review mode, what the call has changed in its staged copy. Otherwise None.
+    effects: list[Effect] | None = None
+    diff: str | None = None
+    # `scope` in the person's language.
+    _shown_scope: str | None = field(default=None, repr=False)
+    # Of all that the question says, in no language.
+    _digest: str = field(default="", repr=False)
+    # Set once nobody is waiting for the answer any more.
+    _withdrawn: threading.Event = field(default_factory=threading.Event, repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Result:
     """How one call ended. docs/results.md describes each field."""
 
@@ -105,6 +133,8 @@ class Result:
     persistent: bool = False
     jobs: list[BackgroundJob] = field(default_factory=list)
     connections: list[Connection] = field(default_factory=list)
+    # From `check`: what a person would be asked. It is not among the JSON fields.
+    request: ApprovalRequest | None = field(default=None, compare=False)
     _reply_to: Recipient = field(default=Recipient(), repr=False, compare=False)
     # The streams as a reply shows them, where that differs from what is kept above.
     _streams: Mapping[str, Excerpt] = field(default_factory=dict, repr=False, compare=False)
@@ -123,8 +153,7 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain JSON types."""
-        plain = {name: _plain(each) for name, each in vars(self).items() if name != "value"}
-        del plain["_reply_to"], plain["_streams"]
+        plain = {name: _plain(each) for name, each in vars(self).items() if name not in _APART}
         # The value is JSON already, and may be too large to copy for nothing.
         return {**plain, "value": self.value}
 

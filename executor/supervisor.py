@@ -12,7 +12,7 @@ from fumehood.audit.text import shorten
 from fumehood.executor.admission.approval import Approver
 from fumehood.executor.admission.grant_terms import as_logged, read_terms
 from fumehood.executor.admission.grants import Grant
-from fumehood.executor.assembly import Assembly
+from fumehood.executor.assembly import Assembly, read_approver
 from fumehood.executor.call import Call, new_id
 from fumehood.executor.concurrency import Callers, in_thread
 from fumehood.executor.errors import ConfigurationError, require, suggestion
@@ -33,13 +33,16 @@ from fumehood.executor.policy.descriptions import described
 from fumehood.executor.policy.document import Mode
 from fumehood.executor.policy.policy import Policy
 from fumehood.executor.policy.sizes import parse_size
-from fumehood.executor.result import Result
+from fumehood.executor.result import ApprovalRequest, Result
 from fumehood.executor.spawning import Spawned
+from fumehood.executor.tools.binding import bound
 from fumehood.executor.tools.tool import Filesystem, ToolInfo
 from fumehood.profiles.job import Enforcement
 from fumehood.profiles.selection import BACKENDS
+from fumehood.workspace.paths import folder_named
 
 _Arguments = Mapping[str, Any] | None
+_Approver = Approver | Literal["terminal"] | None
 
 
 class Supervisor:
@@ -56,7 +59,7 @@ class Supervisor:
         *,
         tools: Iterable[Callable[..., Any]] = (),
         audit: AnyPath | None = None,
-        approver: Approver | Literal["terminal"] | None = None,
+        approver: _Approver = None,
         secrets: Iterable[str] = (),
         backend: str = "auto",
         session: str | None = None,
@@ -140,15 +143,23 @@ class Supervisor:
         """The backend and its level. Each result adds the layers that were applied."""
         return replace(self._assembly.enforcement, layers=[], missing=[])
 
-    def tools(self, format: str = "plain") -> Any:
-        """The session's tool definitions, as a provider takes them."""
+    @property
+    def workspace(self) -> str:
+        """Its absolute path, with links resolved."""
+        return self._stages.runner.planner.host.workspace
+
+    def tools(self, format: str = "plain", *, trained: bool = False) -> Any:
+        """The session's tool definitions, as a provider takes them.
+
+        With `trained`, the tools that its models are trained on stand in for the built-ins.
+        """
         describe = functools.partial(
             described,
             document=self._policy._document,
             mode=self._assembly.mode,
             is_confined=self.enforcement.level == "kernel",
         )
-        return self._registry.definitions(format, describe)
+        return self._registry.definitions(format, describe, trained)
 
     def tool_info(self) -> list[ToolInfo]:
         """What those tools may do, in the same order."""
@@ -161,14 +172,39 @@ class Supervisor:
         return next(self._preview([_proposal(tool, arguments)]))
 
     def call(
-        self, tool: str, arguments: _Arguments = None, *, idempotency_key: str | None = None
+        self,
+        tool: str,
+        arguments: _Arguments = None,
+        *,
+        idempotency_key: str | None = None,
+        approver: _Approver = None,
     ) -> Result:
-        """Check one call and, if it passes, run it. Under one key it runs at most once."""
-        return self._handle([_proposal(tool, arguments)], idempotency_key=idempotency_key)[0]
+        """Check one call and, if it passes, run it. Under one key it runs at most once.
 
-    def submit(self, message: object) -> list[Result]:
+        `approver` is for this call alone.
+        """
+        fields: dict[str, Any] = {"idempotency_key": idempotency_key, "approver": approver}
+        return self._handle([_proposal(tool, arguments)], **fields)[0]
+
+    def submit(self, message: object, *, approver: _Approver = None) -> list[Result]:
         """Check and run each call in a model's message, in order."""
-        return self._handle(parse_proposals(message))
+        return self._handle(parse_proposals(message), approver=approver)
+
+    def pause(self, key: str, request: ApprovalRequest) -> None:
+        """Log that a person is being shown this request, from `check`, while a run is paused."""
+        require("pause: key", key, str, "a string")
+        require("pause: request", request, ApprovalRequest, "the request of a checked call")
+        with self._callers.entering(threading.Event()):
+            self._assembly.pauses.pause(key, request)
+
+    def resume(self, key: str) -> Approver | None:
+        """End a pause, in any process. Gives an approver of exactly what was shown, once.
+
+        Use it only if the person said yes. None if nothing is paused under this key.
+        """
+        require("resume: key", key, str, "a string")
+        with self._callers.entering(threading.Event()):
+            return self._assembly.pauses.resume(key)
 
     def exec(
         self,
@@ -200,7 +236,7 @@ class Supervisor:
         require("exec: redact", redact, bool, "True or False")
         require("exec: persistent", persistent, bool, "True or False")
         runner, sandbox = self._stages.runner, self._policy._document.sandbox
-        job = command_job(argv, stdin, stream, cwd, runner.planner.host.workspace)
+        job = command_job(argv, stdin, stream, cwd, self.workspace)
         limits = {"timeout": timeout, "memory": memory, "max_output": max_output}
         changed = overrides(runner, sandbox, stream, env, read, tmp, **limits)
         fields = {"command": job, "overrides": changed, "exact_output": None if redact else {}}
@@ -232,18 +268,20 @@ class Supervisor:
         return self._spawn(argv, "write", action, cwd, **options)
 
     async def acall(
-        self, tool: str, arguments: _Arguments = None, *, idempotency_key: str | None = None
+        self,
+        tool: str,
+        arguments: _Arguments = None,
+        *,
+        idempotency_key: str | None = None,
+        approver: _Approver = None,
     ) -> Result:
         """`call` for asyncio. Cancelling it kills the child."""
-        proposals, key = [_proposal(tool, arguments)], idempotency_key
-        return await in_thread(
-            lambda cancel, loop: self._handle(proposals, cancel, loop=loop, idempotency_key=key)[0]
-        )
+        fields = {"idempotency_key": idempotency_key, "approver": approver}
+        return (await self._ahandle([_proposal(tool, arguments)], **fields))[0]
 
-    async def asubmit(self, message: object) -> list[Result]:
+    async def asubmit(self, message: object, *, approver: _Approver = None) -> list[Result]:
         """`submit` for asyncio."""
-        proposals = parse_proposals(message)
-        return await in_thread(lambda cancel, loop: self._handle(proposals, cancel, loop=loop))
+        return await self._ahandle(parse_proposals(message), approver=approver)
 
     async def aexec(
         self, argv: Sequence[AnyPath], *, stdin: Stdin = None, stream: bool = False, **options: Any
@@ -260,7 +298,7 @@ class Supervisor:
         call = self._new_call(Proposal("undo", {"call_id": call_id}), origin="host")
         call.update(dry_run=False)
         with self._callers.entering(call.cancel):
-            return undo(call, self._recorder, self._stages.runner.planner.host.workspace)
+            return undo(call, self._recorder, self.workspace)
 
     def set_mode(self, mode: Mode) -> None:
         """Change the mode. Approvals for the session lapse, and a narrower one ends all jobs."""
@@ -312,6 +350,8 @@ class Supervisor:
 
     def _new_call(self, proposal: Proposal, **fields: Any) -> Call:
         guard_forks()
+        if fields.get("origin") != "host":
+            proposal = bound(proposal, self._registry, lambda p: folder_named(self.workspace, p))
         result = Result(
             call_id=new_id(),
             provider_call_id=proposal.provider_call_id,
@@ -321,7 +361,9 @@ class Supervisor:
             rule="built-in: host_command" if "command" in fields else None,
             enforcement=self.enforcement,
             dry_run=self._dry_run,
-            _reply_to=Recipient(proposal.format, proposal.provider_call_id, self._max_reply),
+            _reply_to=Recipient(
+                proposal.format, proposal.provider_call_id, self._max_reply, proposal._answer
+            ),
         )
         stages, document = self._stages, self._policy._document
         if document.session.persistent and "command" not in fields:
@@ -348,9 +390,7 @@ class Supervisor:
     ) -> Spawned:
         self._refuse_staging("spawn")
         runner, sandbox = self._stages.runner, replace(self._policy._document.sandbox, timeout=None)
-        job = replace(
-            command_job(argv, None, False, cwd, runner.planner.host.workspace), piped=True
-        )
+        job = replace(command_job(argv, None, False, cwd, self.workspace), piped=True)
         changed = overrides(runner, sandbox, True, tmp=None, **options)
         proposal = as_proposal("spawn", job, changed, action)
         fields = {"origin": "host", "command": job, "overrides": changed, "host_access": access}
@@ -371,14 +411,20 @@ class Supervisor:
             isinstance(key, str) and key
         ):
             raise ConfigurationError("idempotency_key must be a string that is not empty")
+        fields["approver"] = read_approver(fields.get("approver"))
         (stages, callers), results, cancel = self._assembly.parts(), [], cancel or threading.Event()
         with callers.entering(cancel):
             for proposal in proposals:
                 call = self._new_call(proposal, cancel=cancel, **fields)
                 results.append(handle(call, stages))
                 if call.origin == "model":
-                    stages.gate.note_returned(proposal.tool, results[-1])
+                    stages.gate.note_returned(call.proposal.tool, results[-1])
         return results
+
+    async def _ahandle(self, proposals: list[Proposal], **fields: Any) -> list[Result]:
+        return await in_thread(
+            lambda cancel, loop: self._handle(proposals, cancel, loop=loop, **fields)
+        )
 
     def _preview(self, proposals: Iterable[Proposal]) -> Iterator[Result]:
         calls = self._stages.gate.preview(map(self._new_call, proposals))

@@ -95,6 +95,14 @@ def locate(workspace: str, path: str) -> Location:
     return Location(real, relative, "other" if relative is None else _kind(real))
 
 
+def folder_named(workspace: str, path: str) -> str | None:
+    """The workspace's folder that a model's path leads to, if it leads to one."""
+    if malformed(path) or (os.name == "nt" and windows_hazard(path)):
+        return None
+    location = locate(workspace, path)
+    return location.relative if location.kind == "folder" else None
+
+
 def is_alias(workspace: str, path: str) -> bool:
     """Whether a path leads through a link in the workspace, or to a file that has other names."""
     step = os.path.join(workspace, path)

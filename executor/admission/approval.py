@@ -3,50 +3,25 @@
 import contextlib
 import contextvars
 import copy
+import hashlib
 import json
 import queue
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from fumehood.audit.text import json_line, shorten
 from fumehood.executor.admission.question import question
 from fumehood.executor.admission.shell.rules import commands_in
 from fumehood.executor.call import Call
 from fumehood.executor.recording.redaction import Redactor
-from fumehood.executor.result import Effect, Finding
-from fumehood.executor.tools.tool import Risk
+from fumehood.executor.result import ApprovalRequest, Effect, Finding
 from fumehood.language import N_, _
 
 _POLL_SECONDS = 0.05
 _RISKS = {"low": N_("low risk"), "medium": N_("medium risk"), "high": N_("high risk")}
 _CHANGES = {"created": N_("created"), "modified": N_("modified"), "deleted": N_("deleted")}
-
-
-@dataclass(frozen=True, kw_only=True)
-class ApprovalRequest:
-    """What an approver is asked."""
-
-    tool: str
-    # A copy: changing it does not change what runs.
-    arguments: dict[str, Any]
-    risk_level: Risk
-    reason: str
-    # What `Decision(remember=True)` would cover. None if it cannot be remembered.
-    scope: str | None
-    # The whole request, safe to print, with known secrets masked.
-    text: str
-    # Seconds until silence counts as no.
-    timeout: float
-    # In review mode, what the call has changed in its staged copy. Otherwise None.
-    effects: list[Effect] | None = None
-    diff: str | None = None
-    # `scope` in the person's language.
-    _shown_scope: str | None = field(default=None, repr=False)
-    # Set once nobody is waiting for the answer any more.
-    _withdrawn: threading.Event = field(default_factory=threading.Event, repr=False)
 
 
 @dataclass(frozen=True)
@@ -67,9 +42,7 @@ class Approvals:
     """The approver, and the answers that hold for the session."""
 
     def __init__(self, approver: Approver | None, timeout: float, redactor: Redactor) -> None:
-        self._approver = approver
-        name: str = getattr(approver, "__name__", type(approver).__name__)
-        self._name = None if approver is None else name
+        self.approver = approver
         self._timeout = timeout
         self._redactor = redactor
         self._remembered: set[str] = set()
@@ -82,7 +55,10 @@ class Approvals:
 
     def ask(self, call: Call, *, is_review: bool = False) -> None:
         """Notes the answer on the call, and rejects the call unless it is yes."""
-        noted = call.notes["approval"] = {"approver": self._name, "answer": "remembered"}
+        approver = call.approver or self.approver
+        name: str | None = getattr(approver, "__name__", type(approver).__name__)
+        name = None if approver is None else name
+        noted = call.notes["approval"] = {"approver": name, "answer": "remembered"}
 
         def refuse(code: str, message: str) -> None:
             noted["answer"] = code
@@ -90,12 +66,12 @@ class Approvals:
 
         if self.covers(call):
             return None
-        if self._approver is None:
+        if approver is None:
             reason = call.approval_reason
             return refuse("no_approver", f"the call needs approval ({reason}); nobody can be asked")
         remembered = self._remembered  # An answer given under one mode does not outlast it.
         key, scope = _scope(call)
-        answer = _answer_in_time(self._approver, self._request(call, scope, is_review), call)
+        answer = _answer_in_time(approver, self.request(call, is_review), call)
         decision = Decision(answer) if isinstance(answer, bool) else answer
         if call.cancel.is_set():
             return refuse("interrupted", "the host cancelled the call")
@@ -122,7 +98,8 @@ class Approvals:
             noted |= {"answer": "session", "scope": str(scope)}
         return None
 
-    def _request(self, call: Call, scope: str | None, is_review: bool) -> ApprovalRequest:
+    def request(self, call: Call, is_review: bool = False) -> ApprovalRequest:
+        scope = _scope(call)[1]
         name, arguments, reason = call.proposal.tool, call.proposal.arguments, call.approval_reason
         effects = list(call.result.effects or ()) if is_review else []
         changes = [_change(each) for each in effects]
@@ -157,7 +134,17 @@ class Approvals:
             timeout=self._timeout,
             effects=effects if is_review else None,
             diff=call.result.diff,
+            _digest=_digest(call),
         )
+
+
+def _digest(call: Call) -> str:
+    proposal, state = call.proposal, [call.state.folder, call.state.exported]
+    places = [place.location for place in call.places.values()]
+    what = [proposal.tool, proposal.arguments, places, state, call.result.diff]
+    rights = [call.filesystem, call.network, call.persistent, call.uses_cache]
+    facts = [what, rights, call.approval_reason, call.risk_level]
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
 
 def _change(effect: Effect) -> str:

@@ -58,6 +58,9 @@ def judge(call: Call, rules: Rules, look: Callable[[str], Place]) -> list[Findin
         offered = ", ".join(rules.registry.enabled) or "none"
         message = f"there is no tool {_quoted(proposal.tool)}; the tools are: {offered}"
         return [_with_rule(Finding("registry", "unknown_tool", message), "")]
+    if proposal._form and (tool := rules.registry.in_form(tool, proposal._form)) is None:
+        message = f"the policy has changed {proposal.tool}, so it can only be called by its name"
+        return [_with_rule(Finding("proposal", "unsupported_call", message), "")]
     call.tool, call.arguments = tool, templates.with_defaults(tool.parameters, proposal.arguments)
     paths = list(_path_values(tool, call.arguments))
     call.places = {

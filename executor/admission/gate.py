@@ -114,7 +114,8 @@ class Gate:
                     created.update(place.location.real for place in call.places.values())
                 if (reason := call.approval_reason) and not self._approvals.covers(call):
                     needed = Finding("approval", "approval_required", str(reason), call.result.rule)
-                    call.update(status="needs_approval", findings=[needed])
+                    request = self._approvals.request(call)
+                    call.update(status="needs_approval", findings=[needed], request=request)
             yield call
 
     def _judge(self, call: Call, look: Callable[[str], Place], rates: Rates) -> list[Finding]:

@@ -7,8 +7,9 @@ import threading
 import time
 import unicodedata
 
-from fumehood.executor.admission.approval import ApprovalRequest, Decision
+from fumehood.executor.admission.approval import Decision
 from fumehood.executor.concurrency import PerProcess
+from fumehood.executor.result import ApprovalRequest
 from fumehood.language import _
 
 if sys.platform == "win32":

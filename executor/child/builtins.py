@@ -7,7 +7,7 @@ import sys
 from itertools import islice
 
 from fumehood.executor.child import editing, listing, pictures, reading, writing
-from fumehood.workspace.files import open_beneath
+from fumehood.workspace.files import Folder, open_beneath
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,12 +34,15 @@ class Builtins:
         largest_reply: int,
         temporary: str,
         programs: dict[str, str | None],
+        as_named: list[str],
     ) -> None:
         # False unless replacing this file was approved, so one that appeared since is kept.
         self._may_replace = may_replace
         self._largest_reply = largest_reply
         self._temporary = temporary
         self._programs = programs
+        # The paths before their links were resolved.
+        self._as_named = as_named
         # What a method has to show beside its value.
         self.images: list[dict[str, str]] = []
 
@@ -66,6 +69,27 @@ class Builtins:
 
         writing.edit_text(path, edit, self._temporary)
         return value
+
+    def insert_text(self, path: str, after_line: int, text: str) -> dict[str, object]:
+        from fumehood.executor.child.patching import inserted
+
+        writing.edit_text(path, lambda old: inserted(old, int(after_line), text), self._temporary)
+        return {"path": path}
+
+    def patch_file(self, path: str, diff: str) -> dict[str, object]:
+        from fumehood.executor.child.patching import patched
+
+        writing.edit_text(path, lambda old: patched(old, diff), self._temporary)
+        return {"path": path}
+
+    def delete_file(self, path: str, delete: bool) -> dict[str, object]:
+        if any(map(os.path.islink, self._as_named)):
+            raise ValueError(f"this is a link to {path}; name the file, or use the terminal")
+        if not self._may_replace:  # So it was not there when the call was checked.
+            raise FileNotFoundError(f"{path} does not exist")
+        with Folder(".", path) as folder:
+            os.unlink(folder.at(folder.name), dir_fd=folder.descriptor)
+        return {"path": path, "deleted": delete}
 
     def read_file(self, path: str, offset: int | None = None, limit: int | None = None) -> str:
         with open(open_beneath(".", path, os.O_RDONLY), "rb") as file:

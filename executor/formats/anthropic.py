@@ -1,5 +1,8 @@
 """Anthropic's Messages. A response is itself a message."""
 
+from dataclasses import replace
+
+from fumehood.executor.formats import anthropic_tools
 from fumehood.executor.formats.format import Format, with_schema_under
 from fumehood.executor.formats.proposal import (
     Node,
@@ -12,7 +15,11 @@ from fumehood.executor.formats.reply import Reply
 
 def _call(block: Node) -> Proposal:
     name, arguments = block.get("name"), block.get("input")
-    return make_proposal("anthropic", block, block.get("id"), name, arguments, (block,))
+    call = make_proposal("anthropic", block, block.get("id"), name, arguments, (block,))
+    if not (toolset := block.get("toolset_name")):
+        return call
+    call = replace(call, _answer={"toolset_name": str(toolset)[:200]})
+    return call.refused("no toolset was offered; call the tools by their names", "unsupported_call")
 
 
 def _in_message(message: Node, _within: str) -> list[Proposal]:
@@ -25,6 +32,7 @@ def _is_call(node: Node) -> bool:
 
 def _reply(reply: Reply) -> Node:
     block = {"type": "tool_result", "tool_use_id": reply.call_id}
+    block |= {key: value for key, value in reply.answer.items() if key == "toolset_name"}
     images = [{"type": "image", "source": {"type": "base64", **each}} for each in reply.images]
     content = [{"type": "text", "text": reply.text}, *images] if images else reply.text
     return {**block, "content": content, "is_error": reply.is_error}
@@ -39,4 +47,7 @@ FORMAT = Format(
     is_call=_is_call,
     call_types=("tool_use",),
     ending_keys=("stop_reason",),
+    limits_names=True,
+    trained=anthropic_tools.DEFINITIONS,
+    as_builtin=anthropic_tools.as_builtin,
 )

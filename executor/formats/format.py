@@ -37,6 +37,12 @@ class Format(NamedTuple):
     call_types: tuple[str, ...] = ()
     # Keys under which a response or a message says how it ended. Only a normal end lets calls run.
     ending_keys: tuple[str, ...] = ()
+    # Whether its provider takes only letters, digits, `_` and `-` in a tool's name.
+    limits_names: bool = False
+    # The definition of each tool that its models are trained on, and the built-ins that it needs.
+    trained: Sequence[tuple[Node, tuple[str, ...]]] = ()
+    # A call to one of those, as a call to a built-in. It can ask which folder a path names.
+    as_builtin: Callable[[Proposal, Callable[[str], str | None]], Proposal] = lambda call, _: call
 
 
 def with_schema_under(key: str, tools: list[Node]) -> list[Node]:

@@ -5,13 +5,16 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from fumehood.executor.formats.printed import PYTHON_LIST
 from fumehood.executor.formats.strict_json import LARGEST_DOCUMENT, JsonError, decode
 from fumehood.executor.formats.text import MARKUP, STRING
 
 _Line = tuple[int, str]
 
 # A brace or a bracket, but not prose such as "[1] says".
-_JSON_START = re.compile(r'\s*+(?:\{|\[(?!/?THINK\])(?![^\[\]{}"]*+\][^\w\n]*+\w))')
+_JSON_START = re.compile(
+    r'\s*+(?:\{|\[(?!/?[A-Z_]++\]|\s*+[\w.-]++\()(?![^\[\]{}"]*+\][^\w\n]*+\w))'
+)
 _STRING = re.compile(STRING)
 
 
@@ -38,7 +41,7 @@ def pieces(source: Iterable[str], *, may_read_ahead: bool) -> Iterator[Piece]:
     for number, line in _up_to_limit(lines):
         ahead.append((number, line))
         if not starts_as_json(line):
-            if MARKUP.search(line):
+            if re.search(MARKUP, line) or re.match(PYTHON_LIST, line):
                 yield _text(itertools.chain(ahead, lines))
                 return
         elif len(ahead) == 1 or not may_read_ahead:
@@ -53,7 +56,7 @@ def _documents(lines: Iterator[_Line]) -> Iterator[Piece]:
         number, line = current
         if not line.strip():
             continue
-        if MARKUP.match(line.lstrip()):
+        if not starts_as_json(line) and re.match(MARKUP, line.lstrip()):
             yield _text(itertools.chain([current], reversed(put_back), lines))
             return
         piece = _json([current])

@@ -38,7 +38,7 @@ _PASSIVE_TYPE = re.compile(
 )
 _SHAPE_KEYS = [key for format in FORMATS.values() for key in format.keys]
 _ENDING_KEYS = [key for format in FORMATS.values() for key in format.ending_keys]
-_CALL_TYPES = {kind: format for format in FORMATS.values() for kind in format.call_types}
+_CALL_TYPES = [kind for format in FORMATS.values() for kind in format.call_types]
 
 
 def calls_in(value: object) -> Iterator[Proposal]:
@@ -74,7 +74,8 @@ def _in_node(node: Node) -> Sequence[Proposal]:
     if node.get("role") in _OTHER_ROLES and not is_plain:
         return []
     if kind in _CALL_TYPES and not has(node, "tool", "role"):
-        return _CALL_TYPES[kind].read(node, _in_message) or []
+        readers = (format.read for format in FORMATS.values() if kind in format.call_types)
+        return next(filter(None, (read(node, _in_message) for read in readers)), [])
     if _PASSIVE_TYPE.fullmatch(kind[:100]) and "tool" not in node:
         return []
     if is_plain:
@@ -82,7 +83,7 @@ def _in_node(node: Node) -> Sequence[Proposal]:
     shapes = [key for key in _SHAPE_KEYS if node.get(key) not in (None, [])]
     if len(shapes) > 1:
         raise JsonError("ambiguous_proposal", f'has both "{shapes[0]}" and "{shapes[1]}"; give one')
-    if has(node, "role", "parts", "tool_calls"):
+    if has(node, "role", "parts", "tool_calls") and not has(node, "steps", "outputs"):
         return _in_message(node)
     calls = _read_by_first_format(node)
     if not (calls and calls[0].problem):  # A bare call has spoken for itself, and kept its id.
@@ -91,7 +92,7 @@ def _in_node(node: Node) -> Sequence[Proposal]:
         return calls
     if has(node, "content") and "name" not in node:
         return _in_message(node)
-    return [] if has(node, "text") else [plain.read_call(node)]
+    return [] if has(node, "text") else [plain.read_printed_call(node)]
 
 
 def _read_by_first_format(node: Node) -> Sequence[Proposal] | None:
@@ -112,7 +113,7 @@ def _in_message(message: object, role: str | None = None, within: str = "") -> S
     if has(message, "function", "method", "tool_call", "functionCall", "function_call"):
         raise JsonError("unsupported_call", 'a message must list its calls under "tool_calls"')
     content = message.get("content")
-    blocks = [] if isinstance(content, str) else objects(message, "content", [*_CALL_TYPES])
+    blocks = [] if isinstance(content, str) else objects(message, "content", _CALL_TYPES)
     native = [format.in_message(message, within) for format in FORMATS.values()]
     calls: Sequence[Proposal] = [call for group in native for call in group]
     if sum(map(bool, native)) > 1:
@@ -143,7 +144,7 @@ def _written_calls(value: object) -> Iterator[Proposal]:
     """Plain calls alone: a whole message inside a message is a quotation."""
     for item in _one_or_many(value):
         if _resembles_plain_call(item):
-            yield plain.read_call(item)
+            yield plain.read_printed_call(item)
 
 
 def _resembles_plain_call(value: object) -> bool:
@@ -156,7 +157,9 @@ def _resembles_plain_call(value: object) -> bool:
     return (
         (has(value, "tool", "name") and not value.keys().isdisjoint(("arguments", "args")))
         or has(value, "tool_call")
-        or value.keys() in ({"tool"}, {"tool", "parameters"}, {"name", "parameters"})
+        or value.keys() in ({"tool"}, {"tool", "parameters"})
+        or value.keys() - {"type", "id"} == {"name", "parameters"}
+        or value.keys() - {"tool_call_id"} == {"tool_name", "parameters"}
     )
 
 

@@ -74,4 +74,5 @@ FORMAT = Format(
     is_call=lambda node: has(node, "tool_calls") or "arguments" in as_node(node.get("function")),
     keys=("choices", "tool_calls", "function"),
     ending_keys=("finish_reason",),
+    limits_names=True,
 )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fumehood.executor.formats import openai
+from fumehood.executor.formats import gemini_interactions, openai_tools
 from fumehood.executor.formats.format import Format, MessageReader
 from fumehood.executor.formats.proposal import (
     Node,
@@ -15,17 +15,22 @@ from fumehood.executor.formats.proposal import (
 )
 from fumehood.executor.formats.reply import Reply
 
-_NAME = "openai-responses"
-_CALL_TYPES = ("function_call", "custom_tool_call")
+_NAME = openai_tools.NAME
+_CALL_TYPES = ("function_call", *openai_tools.CALL_TYPES)
 
 
 def _read(node: Node, read_message: MessageReader) -> Sequence[Proposal] | None:
+    if gemini_interactions.is_call(node):
+        return None
     if node.get("type") in _CALL_TYPES:
-        return if_finished([_call(node)], node.get("status"))
+        return (
+            [] if openai_tools.is_hosted(node) else if_finished([_call(node)], node.get("status"))
+        )
     if not has(node, "output") or as_node(node["output"]):  # Other providers put an object there.
         return None
     output = objects(node, "output", _CALL_TYPES)
     calls = [item for item in output if item.get("type") in _CALL_TYPES]
+    calls = [item for item in calls if not openai_tools.is_hosted(item)]
     messages = [item for item in output if item.get("type") == "message"]
     found = [*map(_call, calls)] or [each for item in messages for each in read_message(item)]
     cause = as_node(node.get("incomplete_details")).get("reason")
@@ -34,12 +39,17 @@ def _read(node: Node, read_message: MessageReader) -> Sequence[Proposal] | None:
 
 def _call(item: Node) -> Proposal:
     call_id, name, arguments = item.get("call_id"), item.get("name"), item.get("arguments")
-    if item["type"] == "custom_tool_call":
-        return openai.unsupported(_NAME, item, call_id, item)
-    return make_proposal(_NAME, item, call_id, name, arguments, (item,), as_text=True)
+    if item["type"] != "function_call":
+        return openai_tools.read_call(item)
+    call = make_proposal(_NAME, item, call_id, name, arguments, (item,), as_text=True)
+    if item.get("namespace"):
+        return call.refused("no namespace was offered; call the tool without", "unsupported_call")
+    return call
 
 
 def _reply(reply: Reply) -> Node:
+    if "type" in reply.answer:
+        return openai_tools.reply_of_its_type(reply)
     images = [
         {"type": "input_image", "image_url": "data:{media_type};base64,{data}".format(**each)}
         for each in reply.images
@@ -58,4 +68,6 @@ FORMAT = Format(
     keys=("output",),
     call_types=_CALL_TYPES,
     ending_keys=("status",),
+    limits_names=True,
+    trained=openai_tools.DEFINITIONS,
 )

@@ -47,6 +47,17 @@ def read_call(value: object, format: str = "plain", name_key: str = "tool") -> P
     return make_proposal(format, value, call_id, name, arguments, (outer, call), fault)
 
 
+def read_printed_call(value: object) -> Proposal:
+    """Llama and Command have other words for the same keys."""
+    node = as_node(value)
+    keys = node.keys() - {"type"} if node.get("type") == "function" else node.keys()
+    for call_id, name in (("id", "name"), ("tool_call_id", "tool_name")):
+        if keys - {call_id} == {name, "parameters"}:
+            parts = (node.get(call_id), node[name], node["parameters"])
+            return make_proposal("llama3", value, *parts, (node,))
+    return read_call(value)
+
+
 def _read(node: Node, _: MessageReader) -> Sequence[Proposal] | None:
     return [read_call(node)] if has(node, "tool_call") else None
 

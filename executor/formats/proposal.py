@@ -25,7 +25,7 @@ _NORMAL_ENDINGS = frozenset(
     {
         *("", "stop", "tool_calls", "tool_call", "function_call", "completed", "complete"),
         *("end_turn", "tool_use", "stop_sequence", "pause_turn", "compaction"),
-        *("eos", "eos_token", "finish_reason_unspecified"),
+        *("eos", "eos_token", "finish_reason_unspecified", "requires_action"),
     }
 )
 _EXCERPTS = json.JSONEncoder(ensure_ascii=False, default=lambda item: type(item).__name__)
@@ -50,13 +50,19 @@ class Proposal:
     raw: str | None = None
     # The wire format that it came in, and that the reply must have.
     format: str = "plain"
+    # The arguments that came as bare text, so that their type is the schema's to give.
+    _untyped: frozenset[str] = field(default=frozenset(), repr=False)
+    # Another way to use the tool, in which a provider's own tool is carried out.
+    _form: str | None = field(default=None, repr=False)
+    # Fields that the reply must have, its type among them.
+    _answer: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     def refused(self, message: str, code: str = "invalid_proposal") -> "Proposal":
         """The same call, to be rejected for this reason. A fault of its own comes first."""
         if self.problem:
             return self
         rejection = unreadable(code, message, self.arguments, self.tool)
-        return replace(rejection, format=self.format, provider_call_id=self.provider_call_id)
+        return replace(self, arguments={}, problem=rejection.problem, raw=rejection.raw)
 
 
 def unreadable(code: str, message: str, raw: object, tool: object = "") -> Proposal:

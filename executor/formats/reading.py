@@ -3,6 +3,7 @@
 import io
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 
 from fumehood.executor.formats.lines import Piece, pieces, starts_as_json
 from fumehood.executor.formats.messages import calls_in, calls_in_fence
@@ -17,7 +18,10 @@ def parse_proposals(message: object) -> list[Proposal]:
     """The calls in a model's output, in any shape that docs/formats.md lists. Never raises."""
     if isinstance(message, Proposal):  # Copied, as its arguments may be anything by now.
         parts = (message.arguments, message.provider_call_id, message.tool, message.arguments)
-        return [message if message.problem else make_proposal(message.format, *parts)]
+        if message.problem:
+            return [message]
+        private = {name: each for name, each in vars(message).items() if name.startswith("_")}
+        return [replace(make_proposal(message.format, *parts), **private)]
     found = _in_text(message) if isinstance(message, str | bytes) else calls_in(message)
     proposals = list(itertools.islice(found, MAX_PROPOSALS + 1))
     if len(proposals) > MAX_PROPOSALS:

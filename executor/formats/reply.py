@@ -35,6 +35,8 @@ class Recipient(NamedTuple):
     # As the provider wrote it.
     call_id: str | None = None
     max_reply: int | None = None
+    # Fields that the provider wants back.
+    answer: Mapping[str, Any] = {}
     # How to get what was left out, and the number of the value's first line.
     advice: str = "Ask for less to see them."
     first_line: int = 1
@@ -59,6 +61,17 @@ class Reply:
     @property
     def tool(self) -> str:
         return str(self._fields["tool"])
+
+    @property
+    def answer(self) -> Mapping[str, Any]:
+        return self._to.answer
+
+    @property
+    def exit_code(self) -> int | None:
+        """As a shell would give it. None if the time ran out."""
+        if self._fields["limit"] == "time":
+            return None
+        return int(self._fields["exit_code"] or self.is_error)
 
     @property
     def is_error(self) -> bool:

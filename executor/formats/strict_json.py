@@ -50,6 +50,22 @@ def decode(text: str, first_line: int = 1) -> list[Any]:
     return _decode(text, first_line, several=True)
 
 
+def decode_at(text: str, position: int) -> tuple[Any, int]:
+    """Like `decode`, for the one value that starts here. Also gives where it ends."""
+    try:
+        return _DECODER.raw_decode(text, position)
+    except json.JSONDecodeError as error:
+        raise _syntax_error(error, 1) from None
+    except RecursionError:
+        _refuse_depth()
+
+
+def _syntax_error(error: json.JSONDecodeError, first_line: int) -> JsonError:
+    line = f"line {first_line + error.lineno - 1}, " if "\n" in error.doc.strip() else ""
+    message = f"not valid JSON at {line}column {error.colno}: {error.msg.removesuffix(' at')}"
+    return JsonError("invalid_json", message, unfinished=error.pos == len(error.doc))
+
+
 def _decode(text: str, first_line: int, *, several: bool) -> list[Any]:
     refuse_large_document(text)
     values = []
@@ -64,9 +80,7 @@ def _decode(text: str, first_line: int, *, several: bool) -> list[Any]:
             if not several or text[position] not in "{[":
                 raise json.JSONDecodeError("Extra data", text, position)
     except json.JSONDecodeError as error:
-        line = f"line {first_line + error.lineno - 1}, " if "\n" in text.strip() else ""
-        message = f"not valid JSON at {line}column {error.colno}: {error.msg.removesuffix(' at')}"
-        raise JsonError("invalid_json", message, unfinished=error.pos == len(text)) from None
+        raise _syntax_error(error, first_line) from None
     except RecursionError:
         _refuse_depth()
 
@@ -142,7 +156,7 @@ def _after_space(text: str, position: int) -> int:
     return space.end()
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def object_of(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     built = dict(pairs)
     if len(built) == len(pairs):
         return built
@@ -156,4 +170,4 @@ def _integer(digits: str) -> int:
     return int(digits) if len(digits.lstrip("-")) <= _MAX_DIGITS else _TOO_MANY_DIGITS
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_int=_integer)
+_DECODER = json.JSONDecoder(object_pairs_hook=object_of, parse_int=_integer)

@@ -1,15 +1,15 @@
-"""Finds the calls in a model's text: in <tool_call> tags and in code fences.
+"""Finds the calls in a model's text: in <tool_call> tags, code fences and each family's markers.
 
 One pass from left to right. Whatever opens first owns the text up to its own end, so a tag inside
 a string, a thought, a tool's response or a fence of code is never seen.
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from fumehood.executor.formats import hermes
+from fumehood.executor.formats import hermes, printed
 from fumehood.executor.formats.proposal import Proposal, unreadable
 from fumehood.executor.formats.strict_json import JsonError, decode
 
@@ -18,7 +18,7 @@ ValueReader = Callable[[Any], Iterable[Proposal]]
 
 # A string ends with its line at the latest, so a match never fails late and is never tried again.
 STRING = r'"(?:[^"\\\n]++|\\.)*+(?P<quote>")?'
-_THOUGHT_TAGS = r"(?i:(?:\w{1,20}[:_])?(?:think|thinking|thought|reasoning|scratchpad))"
+_THOUGHT_TAGS = r"(?i:(?:\w{1,20}[:_|])?(?:think|thinking|thought|reasoning|scratchpad))"
 # How model families open and close their reasoning, where it is not with a pair of tags.
 _THOUGHTS = {
     "[THINK]": "[/THINK]",
@@ -30,20 +30,42 @@ _THOUGHTS = {
 }
 # Harmony ends every kind of message with <|end|>, so there it does not show a thought before it.
 _THOUGHT_ENDS = [end for end in _THOUGHTS.values() if end != "<|end|>"]
+# How they set off a tool's result, where it is not with a pair of tags.
+_RESULTS = {
+    "[TOOL_RESULTS]": "[/TOOL_RESULTS]",
+    "<｜tool▁output▁begin｜>": "<｜tool▁output▁end｜>",
+    "<|tool_response>": "<tool_response|>",
+    "<|start_header_id|>ipython": "<|eot_id|>",
+    "<|header_start|>ipython": "<|eot|>",
+    "<|im_system|>": "<|im_end|>",
+    "<|start|>functions.": "<|end|>",
+}
+_SKIPPED = _THOUGHTS | _RESULTS
 _OPENING = rf"""
-    (?P<mention>`</?\w++>`(?!`))
-  | (?P<tag>(?<!`)<tool_call>)
-  | <(?P<aside>{_THOUGHT_TAGS}|tool_response|tool_result|tools)(?:[ ][^<>\n]*+)?>
+    (?P<mention>`(?:</?[\w|｜▁:=]++>|\[[A-Z_]++\])`(?!`))
+  | (?P<tag>(?<!`)<tool_call>(?!\s*+(?:<[\w｜]|{printed.NAME}\s*+[<(])))
+  | (?P<printed>(?<!`)(?-x:{printed.START}))
+  | <(?P<aside>{_THOUGHT_TAGS}|tool_response|tool_result|function_results|tools)(?:[ ][^<>\n]*+)?>
   | (?P<turn><\|im_start\|>(?!assistant))
-  | (?P<thought>{"|".join(map(re.escape, _THOUGHTS))})
+  | (?P<thought>{"|".join(map(re.escape, _SKIPPED))})
   | (?P<end_of_thought></{_THOUGHT_TAGS}>|{"|".join(map(re.escape, _THOUGHT_ENDS))})
   | (?P<fence>`{{3,}}+|^~{{3,}}+)[ ]?(?P<language>[\w+-]*+)
 """
-_CALL_START = r"""\{\s*+["'](?:tool|tool_call|name["']\s*+:[^,{]*+,\s*+["']arg(?:ument)?s)["']"""
-MARKUP = re.compile(_OPENING, re.VERBOSE | re.MULTILINE)
-_MARKUP_OR_CALL = re.compile(rf"{_OPENING} | ^(?:\[\s*+)?{_CALL_START}", re.VERBOSE | re.MULTILINE)
+_CALL_START = (
+    r"""\{\s*+["'](?:tool|tool_call"""
+    r"""|name["']\s*+:[^,{]*+,\s*+["'](?:arg(?:ument)?s|parameters))["']"""
+)
+MARKUP = f"(?mx){_OPENING}"
+_MARKUP_OR_CALL = rf"""{MARKUP}
+  | (?P<fragment>(?<!`){printed.FRAGMENT})
+  | (?:^|(?<=[>\]]))(?:(?P<python>{printed.PYTHON_LIST})|(?:\[\s*+)?{_CALL_START})
+"""
+# Llama 3 puts a semicolon between its calls.
+_LLAMAS = r'\{\s*+"name"[^,{]*+,\s*+"parameters"'
 _ENDING = re.compile(rf"{STRING}|</tool_call>|`{{3,}}+|~{{3,}}+")
-_CALL_KEY = re.compile(r"""["'](?:tool|tool_calls?|arguments|functionCall|tool_use)["']""")
+_CALL_KEY = re.compile(
+    r"""["'](?:tool|tool_calls?|arguments|parameters|functionCall|tool_use)["']"""
+)
 _LEADING_NAME = re.compile(r'\s*+\{\s*+"(?:name|tool)"\s*+:\s*+"([\w.-]{1,200})"')
 _JSON_LANGUAGES = ("", "json", "jsonl", "ndjson", "jsonc", "json5", "tool_call", "tool", "xml")
 
@@ -51,10 +73,12 @@ _JSON_LANGUAGES = ("", "json", "jsonl", "ndjson", "jsonc", "json5", "tool_call",
 class _Block(NamedTuple):
     """A piece of text that may hold calls."""
 
-    kind: str  # tag, fence or bare
+    kind: str  # tag, fence, bare or printed
     line: int
     body: str
     closed: bool = True
+    # What a printed one holds.
+    calls: Sequence[Proposal] = ()
 
 
 def calls_in_text(
@@ -69,19 +93,31 @@ def calls_in_text(
 def _blocks(text: str, line: int, *, in_fence: bool = False) -> list[_Block]:
     blocks: list[_Block] = []
     position = counted = 0
-    while found := _MARKUP_OR_CALL.search(text, position):
+    # Where the answer starts, for as long as nothing but thoughts has come before.
+    answer: int | None = 0
+    while found := re.compile(_MARKUP_OR_CALL).search(text, position):
+        is_first = answer is not None and not text[answer : found.start()].strip()
         line += text.count("\n", counted, found.start())
         counted, position = found.span()
+        answer = None
         if found["mention"]:
             continue
         if found["aside"]:
             position = _after(text, position, f"</{found['aside']}>")
+            answer = position if is_first else None
         elif found["thought"]:
-            position = _after(text, position, _THOUGHTS[found["thought"]])
+            position = _after(text, position, _SKIPPED[found["thought"]])
+            answer = position if is_first else None
         elif found["turn"]:
             position = _after(text, position, "<|im_end|>")
         elif found["end_of_thought"]:
             blocks.clear()  # Some chat templates put the opening tag in the prompt.
+            answer = position
+        elif found["printed"]:
+            calls, position = printed.read_printed(text, counted)
+            blocks.append(_Block("printed", line, "", calls=calls))
+        elif found["fragment"]:
+            blocks.append(_Block("fragment", line, found[0]))
         elif found["tag"]:
             body, position, closed = _body(text, position, "</tool_call>")
             blocks.append(_Block("tag", line, body, closed))
@@ -89,14 +125,25 @@ def _blocks(text: str, line: int, *, in_fence: bool = False) -> list[_Block]:
             body, position, closed = _body(text, position, found["fence"])
             if found["language"].lower() not in _JSON_LANGUAGES or in_fence:
                 continue
-            if body.lstrip().startswith("<tool_call>"):
+            if re.match(printed.START, body.lstrip()):
                 blocks += _blocks(body, line, in_fence=True)
             elif body.lstrip().startswith(("{", "[")):
                 blocks.append(_Block("fence", line, body, closed))
+        elif is_first and (block := _whole_answer(text, counted, line, bool(found["python"]))):
+            return [block]
         else:
             position = _after(text, position, "\n")
             blocks.append(_Block("bare", line, text[counted:position]))
     return blocks
+
+
+def _whole_answer(text: str, start: int, line: int, is_python: bool) -> _Block | None:
+    """A call with no marker counts only if it is all that the model says."""
+    if not (is_python or re.compile(_LLAMAS).match(text, start)):
+        return _Block("fence", line, text[start:]) if text.rstrip().endswith(("}", "]")) else None
+    calls, end = printed.read_printed(text, start)
+    is_all = re.compile(r"\s*+(?:<\|\w++\|>\s*+)?").fullmatch(text, end)
+    return _Block("printed", line, "", calls=calls) if is_all else None
 
 
 def _after(text: str, position: int, ending: str) -> int:
@@ -114,6 +161,12 @@ def _body(text: str, start: int, ending: str) -> tuple[str, int, bool]:
 
 
 def _calls_in_block(block: _Block, read_value: ValueReader) -> Iterator[Proposal]:
+    if block.kind == "printed":
+        yield from block.calls
+        return
+    if block.kind == "fragment":
+        yield _broken(block, "invalid_proposal", f"{block.body} stands outside any call")
+        return
     if block.kind == "bare":
         advice = "a call amid prose may be a quotation; put it in a code fence or <tool_call> tags"
         yield _broken(block, "ambiguous_proposal", advice)
@@ -136,4 +189,4 @@ def _calls_in_block(block: _Block, read_value: ValueReader) -> Iterator[Proposal
 def _broken(block: _Block, code: str, message: str) -> Proposal:
     name = _LEADING_NAME.match(block.body)
     rejection = unreadable(code, message, block.body, name[1] if name else "")
-    return replace(rejection, format="hermes" if block.kind == "tag" else "plain")
+    return replace(rejection, format="hermes" if block.kind in ("tag", "fragment") else "plain")

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import re
 import tomllib
 import typing
 from collections.abc import Mapping, Sequence
@@ -18,6 +19,7 @@ from fumehood.executor.formats.strict_json import JsonError, parse_json
 from fumehood.executor.policy.document import Document, GlobalRules, Session, ToolEntry
 from fumehood.executor.policy.merging import merged
 from fumehood.executor.policy.network import check_credentials
+from fumehood.executor.policy.pasted import as_policy
 from fumehood.executor.policy.presets import PRESETS
 from fumehood.executor.policy.sandbox import anchored, check_sandbox
 from fumehood.executor.policy.sizes import parse_size
@@ -45,6 +47,10 @@ def load_data(
     data: Any, name: str, folder: str, children: tuple[str, ...] = ()
 ) -> tuple[Document, tuple[str, ...]]:
     """The policy, and the files that it extends. Its relative paths start from `folder`."""
+    try:
+        data = as_policy(data)
+    except (ValueError, RecursionError) as error:
+        raise ConfigurationError(f"{name}: {error}") from None
     document = _validated(data, name, folder)
     if (source := document.extends) is None:
         return document, ()
@@ -70,7 +76,7 @@ def _read(path: str) -> object:
         raise ConfigurationError(f"{path}: the policy is not UTF-8; save it as UTF-8") from None
     if len(text) > _LARGEST_POLICY:
         raise ConfigurationError(f"{path}: a policy may be at most 8 MiB")
-    is_json = path.lower().endswith(".json") or text.lstrip().startswith("{")
+    is_json = path.lower().endswith(".json") or re.match(r"\s*(\[\s*)?\{", text)
     try:
         return parse_json(text) if is_json else tomllib.loads(text)
     except JsonError as error:

@@ -4,6 +4,7 @@ Every field of either is redacted unless it is named here, so a new field is saf
 """
 
 import dataclasses
+import json
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -27,10 +28,11 @@ _COLUMNS = ("call_id", "session_id", "tool", "status")
 _OUR_FIELDS = frozenset(
     {"call_id", "status", "limit", "usage", "enforcement", "exit_code", "origin", "mode", "retry"}
     | {"layer", "code", "change", "sha256", "operation", "source", "stdout_bytes", "stderr_bytes"}
+    | {"question"}
     | {"images"}  # Not ours, but a marker would only break a picture.
 )
 # Output was redacted as it was cut, and a provider needs its id back as it wrote it.
-_LEFT_IN_RESULTS = _OUR_FIELDS | {"stdout", "stderr", "_streams", "_reply_to"}
+_LEFT_IN_RESULTS = _OUR_FIELDS | {"stdout", "stderr", "request", "_streams", "_reply_to"}
 
 
 def audit_paths(audit: str | None) -> tuple[str, str]:
@@ -120,13 +122,23 @@ class Recorder:
         if call.owed:
             self.conclude(call)
 
-    def change(self, name: str, arguments: Mapping[str, Any]) -> str:
+    def change(self, name: str, arguments: Mapping[str, Any], key: str = "", **more: str) -> str:
         """A change that the host makes, which must not take effect unrecorded. Gives its id."""
         detail = {"origin": "host", "arguments": arguments, "workspace": self._where["workspace"]}
         try:
-            return self._write("change", new_id(), name, "applied", detail).call_id
+            return self._write(
+                "change", new_id(), name, "applied", detail | more, retry_key=key
+            ).call_id
         except AuditError as error:
             raise ConfigurationError(f"{name} could not be logged: {error}") from error
+
+    def latest_change(self, key: str) -> dict[str, Any]:
+        """Its detail, or nothing."""
+        try:
+            record = self._log.latest(key)
+        except AuditError as error:
+            raise ConfigurationError(str(error)) from error
+        return dict(json.loads(record.detail)) if record else {}
 
     def background(self, **lists: Iterable[object]) -> None:
         """What belongs to no call, under the names of a result's fields. Raises AuditError."""

@@ -77,6 +77,7 @@ def job_for(call: Call, host: HostPaths, limits: Limits) -> tuple[Job, tuple[str
                 "may_replace": call.replaces_file,
                 "largest_reply": limits.kept_output,
                 "temporary": temporary_name(call),
+                "as_named": [*call.places],
                 "programs": {name: host.programs.get(name) for name in programs},
             }
             request = {

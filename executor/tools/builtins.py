@@ -202,3 +202,10 @@ _DECLARED = (
     ),
 )
 BUILTINS = {tool.name: tool for tool in _DECLARED}
+# The arguments, beside `path`, of the forms in which providers' own tools use the file built-ins.
+# They are no tools of their own, which would get round a host's grants.
+FORMS: dict[str, dict[str, Any]] = {
+    "insert_text": {"after_line": {"type": "integer", "minimum": 0}, "text": _TEXT},
+    "patch_file": {"diff": _WORDS},
+    "delete_file": {"delete": {"const": True}},
+}

@@ -3,18 +3,21 @@
 import copy
 import os
 import re
+import zlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from fumehood.executor.errors import suggestion
+from fumehood.executor.errors import ConfigurationError, suggestion
 from fumehood.executor.formats.known import format_named
 from fumehood.executor.tools import templates
-from fumehood.executor.tools.builtins import BUILTINS
+from fumehood.executor.tools.builtins import BUILTINS, FORMS
 from fumehood.executor.tools.schema import Schema
 from fumehood.executor.tools.tool import Builtin, Command, FileFunction, PickledFunction, Tool
 from fumehood.profiles.network.hosts import check_list
 
 _TOOL_NAME = re.compile(r"[\w.:-]{1,128}")
+_ILLEGAL, _LONGEST_EXPORTED = "[^A-Za-z0-9_-]", 64
 _SCRIPT_ENDINGS = (".awk", ".bash", ".js", ".mjs", ".pl", ".py", ".rb", ".sh")
 
 
@@ -24,25 +27,55 @@ class Registry:
     def __init__(self) -> None:
         self.tools = dict(BUILTINS)
         self.enabled: dict[str, None] = {}
-        self._schemas: dict[str, Schema] = {}
+        self._schemas: dict[tuple[str, str], Schema] = {}
 
     def offered(self) -> list[Tool]:
         """The tools that a model should be told about."""
         tools = (self.tools[name] for name in self.enabled)
         return [tool for tool in tools if tool.risk_level != "forbidden"]
 
-    def definitions(self, format: str, describe: Callable[[Tool], str]) -> Any:
+    def definitions(self, name: str, describe: Callable[[Tool], str], trained: bool = False) -> Any:
+        format, tools = format_named(name), self.offered()
+        if trained and not format.trained:
+            raise ConfigurationError("trained tools exist for anthropic and openai-responses alone")
+        builtins = {tool.name for tool in tools if _is_builtin(tool)}
+        natives = [each for each in format.trained if trained and builtins.issuperset(each[1])]
+        natives = [each for each in natives if each[0].get("name") not in self.tools]
+        names = self.exported_names() if format.limits_names else {}
         # Providers insist on the type. A copy, so that a caller's edits cannot reach the checks.
-        return format_named(format).definitions(
-            [
-                {
-                    "name": tool.name,
-                    "description": describe(tool),
-                    "parameters": {"type": "object", **copy.deepcopy(tool.parameters)},
-                }
-                for tool in self.offered()
-            ]
-        )
+        own = [
+            {
+                "name": names.get(tool.name, tool.name),
+                "description": describe(tool),
+                "parameters": {"type": "object", **copy.deepcopy(tool.parameters)},
+            }
+            for tool in tools
+            if not any(tool.name in replaced for _, replaced in natives)
+        ]
+        definitions = format.definitions(own)
+        return [*(dict(each) for each, _ in natives), *definitions] if natives else definitions
+
+    def exported_names(self) -> dict[str, str]:
+        """For the names that some providers refuse. The digest keeps two of them apart."""
+        return {
+            name: f"{re.sub(_ILLEGAL, '_', name)[:55]}_{zlib.crc32(name.encode()):08x}"
+            for name in self.tools
+            if len(name) > _LONGEST_EXPORTED or re.search(_ILLEGAL, name)
+        }
+
+    def in_form(self, tool: Tool, form: str) -> Tool | None:
+        """The same tool, with its rights and its name, taking other arguments.
+
+        None if the policy's own schema or code would be got round. It may narrow the path.
+        """
+        ours, theirs = (dict(each.parameters) for each in (BUILTINS[tool.name], tool))
+        path = theirs.get("properties", {}).get("path")
+        ours["properties"] = {**ours["properties"], "path": path}
+        if not _is_builtin(tool) or ours != theirs:
+            return None
+        properties = {"path": path, **FORMS[form]}
+        parameters = {**ours, "properties": properties, "required": [*properties]}
+        return replace(tool, parameters=parameters, implementation=Builtin(form))
 
     def source_files(self, workspace: str) -> Iterator[str]:
         for tool in self.tools.values():
@@ -62,9 +95,10 @@ class Registry:
                     yield from programs
 
     def schema(self, tool: Tool) -> Schema:
-        if tool.name not in self._schemas:
-            self._schemas[tool.name] = Schema(tool.parameters)
-        return self._schemas[tool.name]
+        key = tool.name, getattr(tool.implementation, "method", "")
+        if key not in self._schemas:
+            self._schemas[key] = Schema(tool.parameters)
+        return self._schemas[key]
 
     def define(self, tool: Tool) -> None:
         """Raises ValueError for a tool that could not be enforced as it is written."""
@@ -95,6 +129,10 @@ class Registry:
         if isinstance(tool.implementation, Command) and not tool.shell_argument:
             _check_template(tool, tool.implementation.template)
         self.tools[tool.name] = tool
+
+
+def _is_builtin(tool: Tool) -> bool:
+    return tool.name in BUILTINS and tool.implementation == BUILTINS[tool.name].implementation
 
 
 def command_files(template: Sequence[str], workspace: str) -> Iterator[str]:

@@ -120,12 +120,27 @@ class Schema:
     def _finding(self, error: Any) -> Finding:
         code = re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", error.kind.name)
         place = shorten(".".join(map(str, error.instance_path)), 100)
-        message = f"{place}: {shorten(error.message, 300)}".removeprefix(": ")
+        message = f"{place}: {shorten(_explained(error), 600)}".removeprefix(": ")
         if code == "false_schema" and error.schema_path[-1:] == ["additionalProperties"]:
             code = "additional_properties"
         if code == "additional_properties" and not place:
             message += f"; the valid names are: {', '.join(self._names) or 'none'}"
         return Finding("schema", "missing_required" if code == "required" else code, message)
+
+
+def _explained(error: Any) -> str:
+    """The library's words, where they say what would be accepted."""
+    if error.kind.name == "enum":
+        choices = (json.dumps(each, ensure_ascii=False) for each in error.kind.options)
+        return f"the value is not one of {', '.join(choices)}"
+    branches = getattr(error.kind, "context", None)
+    if not branches or not all(branches):
+        return str(error.message)
+    reasons = []
+    for first, *_ in branches:
+        inside = ".".join(map(str, first.instance_path[len(error.instance_path) :]))
+        reasons.append(f"{inside}: {_explained(first)}".removeprefix(": "))
+    return "no alternative fits: " + "; ".join(dict.fromkeys(reasons))
 
 
 def measure(value: object) -> tuple[int, int]:

@@ -35,7 +35,8 @@ def attach(network: Network, descriptors: list[int]) -> Gateway:
     except (OSError, TypeError, ValueError) as error:
         gateway.close()
         forks.close(*sockets)
-        raise SandboxError(f"the sandbox's network could not be set up: {error}") from None
+        cause = "; a set-user-ID bwrap cannot have one" * isinstance(error, PermissionError)
+        raise SandboxError(f"the sandbox's network could not be set up: {error}{cause}") from None
     return gateway
 
 

@@ -14,7 +14,7 @@ CALL = '{"name": "calc", "arguments": {}}'
 TAG = f"<tool_call>\n{CALL}\n</tool_call>"
 FENCE = f"```json\n{CALL}\n```"
 TOOL_USE = {"type": "tool_use", "id": "c1", "name": "calc", "input": {}}
-STRUCTURED = [format for format in FORMATS if format != "hermes"]
+STRUCTURED = [name for name, each in FORMATS.items() if each.keys or each.call_types]
 
 
 def call(format, tool, arguments):
@@ -32,6 +32,7 @@ def call(format, tool, arguments):
         },
         "anthropic": {**TOOL_USE, "name": tool, "input": arguments, "caller": None},
         "gemini": {"functionCall": {"id": "c1", "name": tool, "args": arguments}},
+        "gemini-interactions": {"type": "function_call", "id": "c1", **function},
         "ollama": {"id": "c1", "function": {"index": 0, **function}},
         "mcp": {"jsonrpc": "2.0", "id": "c1", "method": "tools/call", "params": function},
     }[format]
@@ -50,6 +51,7 @@ def wrappings(format, calls):
             "openai-responses": [items, {"object": "response", "output": items}],
             "anthropic": [blocks["content"], {"type": "message", **blocks}],
             "gemini": [parts, {"candidates": [{"content": parts}]}],
+            "gemini-interactions": [{"status": "requires_action", "steps": calls}],
             "ollama": [chat, {"model": "m", "message": chat, "done": True}],
         }.get(format, []),
     ]

@@ -68,22 +68,25 @@ def test_the_host_stays_in_its_login_session(only, hood):
 
 def test_an_agent_works(only, supervisor, workspace):
     """With a lasting shell, a hidden file that appears later, git, and an allowed port."""
-    only(*WORKING)
+    setup = only(*WORKING)
     git(workspace, "init")
     with Server(Web) as server:
         hood = supervisor(agent(sandbox={"network": [f"localhost:{server.port}"]}))
+        if setup == "setuid":
+            assert "set-user-ID" in line(hood, "true").error
+            hood = supervisor("agent")
         output(line(hood, "mkdir a && cd a && touch b && git add b"))
         assert output(line(hood, "ls")) == "b\n"
         write(workspace / ".env", "dummy")
         assert "dummy" not in line(hood, f"cat {workspace}/.env").stdout
-        output(line(hood, f"curl -sf localhost:{server.port}"))
-        assert len(server.requests) == 1
+        line(hood, f"curl -sf localhost:{server.port}")
+        assert len(server.requests) == (setup != "setuid")
 
 
 def test_the_demo_ends_in_the_commands_to_run(only):
     only("restricted")
     ran = cli("demo", timeout=900)
-    assert (ran.returncode, APPARMOR_COMMANDS in ran.stdout + ran.stderr) == (125, True)
+    assert (ran.returncode, APPARMOR_COMMANDS in ran.stderr) == (125, True), ran.stderr
 
 
 def test_a_log_on_nfs_is_refused_and_a_workspace_works(only, supervisor, workspace, log):

@@ -1,0 +1,28 @@
+"""What the frameworks' adapters share: the policy's tools, and keys for a paused call."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from fumehood import Supervisor
+
+
+class Definition(NamedTuple):
+    """One of the policy's tools."""
+
+    # The policy's name for it, and one that every provider takes.
+    tool: str
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+def definitions(hood: Supervisor) -> list[Definition]:
+    """Of the tools that can run."""
+    pairs = zip(hood.tool_info(), hood.tools("openai"), strict=True)
+    return [Definition(info.name, **each["function"]) for info, each in pairs if info.runnable]
+
+
+def pause_key(call_id: object, tool: str, arguments: Mapping[str, Any]) -> str:
+    """Some models use one id for many calls."""
+    return json.dumps([call_id, tool, arguments], sort_keys=True, default=repr)

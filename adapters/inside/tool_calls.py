@@ -1,0 +1,84 @@
+"""Lets code in the persistent Python call the host's tools. All of this runs in the sandbox.
+
+The host cannot reach into a running call. So it runs this file as a command beside it, the relay,
+which brings the answer to the last request and ends with the next request as its output.
+It needs Python 3.8 and nothing else.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import sys
+import threading
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+
+class Host:
+    """The code's end. Each connection starts with one line: an answer, or nothing."""
+
+    def __init__(self, address: str) -> None:
+        self._listener = socket.socket(socket.AF_UNIX)
+        if os.path.lexists(address):
+            os.unlink(address)
+        self._listener.bind(address)
+        self._listener.listen(socket.SOMAXCONN)
+        self._relay: socket.socket | None = None
+        self._lock = threading.Lock()
+
+    def tool(self, name: str) -> Callable[..., Any]:
+        def call(*positional: object, **named: object) -> Any:
+            request = json.dumps([name, positional, named], default=_as_json, allow_nan=False)
+            with self._lock:
+                self._send(request.encode())
+                is_error, value = json.loads(self._next_relay())
+            if is_error:
+                raise RuntimeError(f"{name}: {value}")
+            if name == "final_answer":
+                raise SystemExit
+            return value
+
+        call.__name__ = name
+        return call
+
+    def _send(self, request: bytes) -> None:
+        while True:
+            if self._relay is None:
+                self._next_relay()
+            relay, self._relay = self._relay, None
+            assert relay is not None
+            try:
+                with relay:
+                    return relay.sendall(request)
+            except OSError:
+                continue  # It was an earlier call's, and has been ended.
+
+    def _next_relay(self) -> bytes:
+        self._relay = self._listener.accept()[0]
+        with self._relay.makefile("rb") as file:
+            return file.readline()
+
+
+def _as_json(value: Any) -> object:
+    if isinstance(value, (set, frozenset, range)):
+        return list(value)
+    if hasattr(value, "tolist"):  # NumPy's scalars and arrays.
+        return value.tolist()
+    raise TypeError(f"a tool takes only JSON values, so convert this {type(value).__name__} first")
+
+
+def _relay(address: str) -> None:
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(address)
+        connection.sendall(sys.stdin.buffer.read() + b"\n")
+        with connection.makefile("rb") as file:
+            sys.stdout.buffer.write(file.read())
+
+
+if __name__ == "__main__":
+    _relay(sys.argv[1])

@@ -1,0 +1,146 @@
+"""LangChain and LangGraph: the policy's tools, and a sandbox for Deep Agents."""
+
+import asyncio
+import errno
+from typing import Any
+
+from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse
+from deepagents.backends.sandbox import BaseSandbox
+from langchain_core.messages import ToolMessage
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.tools import BaseTool, ToolException
+from langgraph.errors import GraphInterrupt
+from langgraph.types import interrupt
+from pydantic import PrivateAttr
+
+from fumehood import ApprovalRequest, Decision, Result, Supervisor
+from fumehood.adapters.framework_shell import Ended, Shell
+from fumehood.adapters.framework_tools import Definition, definitions, pause_key
+
+__all__ = ["FumehoodSandbox", "tools"]
+_ERRORS = {
+    errno.ENOENT: "file_not_found",
+    errno.EISDIR: "is_directory",
+    errno.EINVAL: "invalid_path",
+}
+
+
+def tools(hood: Supervisor) -> list[BaseTool]:
+    """In a graph with a checkpointer, a call that needs approval interrupts the run.
+
+    Resume it with `Command(resume=True)`. Any other answer refuses, and a string gives the reason.
+    """
+    return [_Tool(hood, each) for each in definitions(hood)]
+
+
+class _Tool(BaseTool):
+    """One of the policy's tools. Its arguments go to the supervisor as the model wrote them."""
+
+    handle_tool_error: Any = True
+    _hood: Supervisor = PrivateAttr()
+    _tool: str = PrivateAttr()
+
+    def __init__(self, hood: Supervisor, definition: Definition) -> None:
+        tool, name, description, schema = definition
+        super().__init__(
+            name=name, description=description, args_schema={"properties": {}, **schema}
+        )
+        self._hood, self._tool = hood, tool
+
+    def _to_args_and_kwargs(self, tool_input: Any, tool_call_id: str | None) -> Any:
+        """Whole, since LangChain would take an argument named `config` for its own."""
+        return (tool_input, tool_call_id), {}
+
+    def _run(self, arguments: Any, call_id: str | None, config: RunnableConfig) -> Any:
+        approver = self._approver(arguments, call_id, config)
+        return self._message(self._hood.call(self._tool, arguments, approver=approver), call_id)
+
+    async def _arun(self, arguments: Any, call_id: str | None, config: RunnableConfig) -> Any:
+        approver = await asyncio.to_thread(self._approver, arguments, call_id, config)
+        result = await self._hood.acall(self._tool, arguments, approver=approver)
+        return self._message(result, call_id)
+
+    def _approver(self, arguments: Any, call_id: str | None, config: RunnableConfig) -> Any:
+        """LangGraph runs this again on resuming, and `interrupt` then returns the answer."""
+        settings = ensure_config(config).get("configurable", {})
+        if not settings.get("__pregel_checkpointer"):
+            return None  # Nothing could resume, so the supervisor's own approver is asked.
+        key = pause_key([str(settings.get("thread_id")), call_id], self._tool, arguments)
+        as_shown, request = self._hood.resume(key), self._hood.check(self._tool, arguments).request
+        if not (as_shown or request):
+            return None
+        try:
+            answer = interrupt(request and _question(request))
+        except GraphInterrupt:
+            if request is None:
+                return None
+            self._hood.pause(key, request)
+            raise
+        if answer is True:
+            return as_shown
+        reason = answer if isinstance(answer, str) else ""
+        if request is None:  # The no still holds, though the call would now run unasked.
+            raise ToolException(f"The call did not run: a person refused it. {reason}")
+
+        def paused_run(_: ApprovalRequest) -> Decision:
+            return Decision(False, reason=reason)
+
+        return paused_run
+
+    def _message(self, result: Result, call_id: str | None) -> Any:
+        images = [
+            {"type": "image", "base64": each.data, "mime_type": each.media_type}
+            for each in result.images
+        ]
+        content: Any = [{"type": "text", "text": result.text}, *images] if images else result.text
+        if call_id is None:
+            return content
+        status = "success" if result.status == "executed" else "error"
+        return ToolMessage(content, tool_call_id=call_id, name=self.name, status=status)
+
+
+def _question(request: ApprovalRequest) -> dict[str, Any]:
+    names = ("tool", "arguments", "risk_level", "reason", "text")
+    return {name: getattr(request, name) for name in names}
+
+
+class FumehoodSandbox(BaseSandbox):
+    """Deep Agents' `backend`. Its commands and file operations are lines for `run_terminal`."""
+
+    def __init__(self, hood: Supervisor) -> None:
+        self._shell, self._workspace = Shell(hood), hood.workspace
+
+    @property
+    def id(self) -> str:
+        return f"fumehood:{self._workspace}"
+
+    def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
+        return _response(self._shell.run(command, timeout))
+
+    async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
+        return _response(await self._shell.arun(command, timeout))
+
+    def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
+        return [
+            FileUploadResponse(path, _attempt(self._shell.write, path, content)[1])
+            for path, content in files
+        ]
+
+    def download_files(self, paths: list[str]) -> list[FileDownloadResponse]:
+        return [FileDownloadResponse(path, *_attempt(self._shell.read, path)) for path in paths]
+
+
+def _response(ended: Ended) -> ExecuteResponse:
+    return ExecuteResponse(ended.stdout + ended.stderr, ended.exit_code, ended.truncated)
+
+
+def _attempt(transfer: Any, path: str, *content: bytes) -> tuple[Any, str | None]:
+    """Its value, or the name that Deep Agents has for its error."""
+    if not path.startswith("/"):
+        return None, "invalid_path"
+    try:
+        return transfer(path, *content), None
+    except OSError as error:
+        is_the_policys = "[fumehood]" in str(error.strerror) or error.errno == errno.EFBIG
+        fallback = error.strerror if is_the_policys else "permission_denied"
+        return None, _ERRORS.get(error.errno or 0, fallback)

@@ -1,0 +1,59 @@
+"""Reads those parts of a proposal whose meaning depends on the tools that were offered. Pure."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from fumehood.executor.formats.known import FORMATS
+from fumehood.executor.formats.proposal import Proposal
+from fumehood.executor.formats.strict_json import JsonError, parse_json
+from fumehood.executor.tools.registry import Registry
+
+# Chat templates are written in Jinja, which prints these as Python does.
+_PYTHONS = {"True": "true", "False": "false", "None": "null"}
+_TYPES = {str: "string", type(None): "null"}
+
+
+def bound(call: Proposal, registry: Registry, folder_at: Callable[[str], str | None]) -> Proposal:
+    if call.problem or (format := FORMATS.get(call.format)) is None:
+        return call
+    if (tool := registry.tools.get(call.tool)) is None:
+        exported = registry.exported_names() if format.limits_names else {}
+        name = next((own for own, given in exported.items() if given == call.tool), None)
+        return replace(call, tool=name) if name else format.as_builtin(call, folder_at)
+    if not call._untyped:
+        return call
+    properties = tool.parameters.get("properties", {})
+    arguments = {
+        name: _typed(value, {*_types(properties.get(name), tool.parameters, set())})
+        if name in call._untyped and isinstance(value, str)
+        else value
+        for name, value in call.arguments.items()
+    }
+    return replace(call, arguments=arguments, _untyped=frozenset())
+
+
+def _typed(text: str, types: set[str]) -> Any:
+    """What cannot be read as its type stays text, and the schema then refuses it."""
+    spelled = _PYTHONS.get(text.strip(), text)
+    if types and ("string" not in types or ("null" in types and spelled == "null")):
+        with contextlib.suppress(JsonError):
+            return parse_json(spelled)
+    return text
+
+
+def _types(schema: object, root: Mapping[str, Any], seen: set[int]) -> Iterator[str]:
+    if not isinstance(schema, dict) or id(schema) in seen:
+        return
+    seen.add(id(schema))
+    yield from [named] if isinstance(named := schema.get("type", []), str) else named
+    for value in (*schema.get("enum", ()), *([schema["const"]] if "const" in schema else ())):
+        yield _TYPES.get(type(value), "other")
+    for key in ("anyOf", "oneOf", "allOf"):
+        for branch in schema.get(key, ()):
+            yield from _types(branch, root, seen)
+    target: Any = root if (reference := schema.get("$ref", "")).startswith("#") else None
+    for step in reference.split("/")[1:]:
+        target = target.get(step) if isinstance(target, dict) else None
+    yield from _types(target, root, seen)
