@@ -20,7 +20,14 @@ _REFUSED, _TIMED_OUT = 126, 124
 # A line must fit in one argument of 128 KiB, and base64 within the usual output limit.
 _WRITTEN_AT_ONCE, _READ_AT_ONCE = 72_000, 600_000
 _LARGEST_FILE = 64 << 20
-_ERRORS = (errno.ENOENT, errno.EACCES, errno.EISDIR, errno.EINVAL)
+# What `test` may find, and its error. A hidden file shows as a device.
+_UNREADABLE = {
+    "! -e": errno.ENOENT,
+    "! -r": errno.EACCES,
+    "-c": errno.EACCES,
+    "-d": errno.EISDIR,
+    "! -f": errno.EINVAL,
+}
 
 
 class Ended(NamedTuple):
@@ -71,7 +78,7 @@ class Shell:
     def read(self, path: str) -> bytes:
         """The exact bytes. Raises OSError."""
         name, content = shlex.quote(path), bytearray()
-        tests = zip(("! -e", "! -r", "-d", "! -f"), _ERRORS, strict=True)
+        tests = _UNREADABLE.items()
         start = "".join(f"test {test} {name} && exit {number}; " for test, number in tests)
         while True:
             part = f"tail -c +{len(content) + 1} {name} | head -c {_READ_AT_ONCE}"
@@ -88,7 +95,7 @@ class Shell:
         if "\0" in path or not path:
             raise OSError(errno.EINVAL, "no file can have this name", path)
         ended = self.run(line)
-        if ended.exit_code in _ERRORS and not ended.stderr:
+        if ended.exit_code in _UNREADABLE.values() and not ended.stderr:
             raise OSError(ended.exit_code, os.strerror(ended.exit_code), path)
         if ended.exit_code or ended.stderr or ended.truncated:
             reason = ended.stderr.strip() or "it is larger than the policy's max_output"

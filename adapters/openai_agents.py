@@ -116,6 +116,11 @@ class _Session(BaseSandboxSession):
             stdout=ended.stdout.encode(), stderr=stderr.encode(), exit_code=ended.exit_code
         )
 
+    async def mkdir(self, path: Path | str, *, parents: bool = False, user: Any = None) -> None:
+        """Every session starts by making its root, which is nothing to ask a person about."""
+        if not (parents and str(path) == self.state.manifest.root):
+            await super().mkdir(path, parents=parents, user=user)
+
     async def read(self, path: Path, *, user: Any = None) -> io.IOBase:
         name = self._named(path, user, for_write=False)
         try:

@@ -1,6 +1,9 @@
 """Each example runs as a user would run it, on the real SDK and the real sandbox."""
 
 import ast
+import importlib
+import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -58,6 +61,56 @@ def test_anthropic_loop(workspace):
     assert proposed["content"] == uses
     answers = [(block["tool_use_id"], block["is_error"]) for block in answered["content"]]
     assert answers == [("use_0", False), ("use_1", True)]
+
+
+LINE = "touch inside ../outside"
+TERMINAL = "run_terminal", {"cmd": LINE}
+
+
+@pytest.fixture
+def framework(workspace):
+    def run_with(name, model, *script):
+        with scripted(*script) as server:
+            settings = {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": SECRET}
+            settings |= {"ANTHROPIC_BASE_URL": server.origin, "ANTHROPIC_API_KEY": SECRET}
+            assert run(f"{name}_agent.py", workspace, model, "Go", **settings) == ["Done."]
+        assert (listing(workspace), (workspace / "../outside").exists()) == (["inside"], False)
+        return str(server.requests[-1])
+
+    return run_with
+
+
+def test_langchain_agent(framework):
+    frame = {"id": "1", "type": "message", "role": "assistant", "model": "small"}
+    frame["usage"] = {"input_tokens": 1, "output_tokens": 1}
+    use = {"type": "tool_use", "id": "1", "name": "execute", "input": {"command": LINE}}
+    assert "Read-only" in framework(
+        "langchain",
+        "anthropic:small",
+        {**frame, "content": [use], "stop_reason": "tool_use"},
+        {**frame, "content": [{"type": "text", "text": "Done."}], "stop_reason": "end_turn"},
+    )
+
+
+def test_pydantic_ai_agent(framework):
+    script = completion(None, TERMINAL), completion("Done.")
+    assert "Read-only" in framework("pydantic_ai", "openai-chat:small", *script)
+
+
+def test_openai_agents_agent(framework):
+    call = {"type": "function_call", "call_id": "1", "name": TERMINAL[0]}
+    call["arguments"] = json.dumps(TERMINAL[1])
+    words = {"type": "message", "role": "assistant"}
+    words["content"] = [{"type": "output_text", "text": "Done.", "annotations": []}]
+    script = ({"id": "1", "output": [item]} for item in (call, words))
+    assert "Read-only" in framework("openai_agents", "small", *script)
+
+
+def test_smolagents_agent(framework):
+    usage = {"usage": {"prompt_tokens": 1, "completion_tokens": 1}}
+    steps = f"import os; os.system({LINE!r})", "final_answer('Done.')"
+    script = (completion(f"<code>{code}</code>") | usage for code in steps)
+    assert "Read-only" in framework("smolagents", "small", *script)
 
 
 def test_task_grant(workspace):
@@ -119,5 +172,7 @@ def test_every_example_is_listed_tested_and_uses_only_public_names():
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             assert not getattr(node, "attr", "").startswith("_")
             if isinstance(node, ast.ImportFrom) and node.module.startswith("fumehood"):
-                assert node.module == "fumehood"
-                assert {each.name for each in node.names} <= set(fumehood.executor.__all__)
+                module = importlib.import_module(node.module)
+                assert re.fullmatch(r"fumehood(\.adapters\.\w+)?", node.module)
+                public = fumehood.executor if module is fumehood else module
+                assert {each.name for each in node.names} <= set(public.__all__)

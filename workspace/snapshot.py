@@ -50,7 +50,10 @@ def snapshot(
 ) -> Snapshot:
     """`skip` names folders not to enter. `unlock` opens up folders, which only our own may be."""
     found = Snapshot()
-    pending = [("", os.lstat(root).st_ino)]
+    try:
+        pending = [("", os.lstat(root).st_ino)]
+    except FileNotFoundError:  # The host has removed it, with all that it held.
+        return found
     while pending:
         folder, inode = pending.pop()
         path = os.path.join(root, folder) if folder else root

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ from fumehood.executor.formats.lines import Piece, pieces, starts_as_json
 from fumehood.executor.formats.messages import calls_in, calls_in_fence
 from fumehood.executor.formats.proposal import Proposal, make_proposal, unreadable
 from fumehood.executor.formats.strict_json import JsonError, refuse_large_document
-from fumehood.executor.formats.text import calls_in_text
+from fumehood.executor.formats.text import LLAMAS, calls_in_text
 
 MAX_PROPOSALS = 1_000_000
 
@@ -37,7 +38,8 @@ def calls_in_piece(piece: Piece) -> Iterator[tuple[int, Proposal]]:
     """Each proposal, with the line where its document, tag or fence begins."""
     try:
         refuse_large_document(piece.text)
-        if piece.error:
+        # Llama puts a semicolon between its calls, which makes them text and no JSON.
+        if piece.error and not (re.match(LLAMAS, piece.text) and "};" in piece.text):
             raise piece.error
     except JsonError as error:
         yield piece.line, unreadable(error.code, str(error), piece.text.rstrip("\n"))

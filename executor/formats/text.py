@@ -61,7 +61,7 @@ _MARKUP_OR_CALL = rf"""{MARKUP}
   | (?:^|(?<=[>\]]))(?:(?P<python>{printed.PYTHON_LIST})|(?:\[\s*+)?{_CALL_START})
 """
 # Llama 3 puts a semicolon between its calls.
-_LLAMAS = r'\{\s*+"name"[^,{]*+,\s*+"parameters"'
+LLAMAS = r'\{\s*+"name"[^,{]*+,\s*+"parameters"'
 _ENDING = re.compile(rf"{STRING}|</tool_call>|`{{3,}}+|~{{3,}}+")
 _CALL_KEY = re.compile(
     r"""["'](?:tool|tool_calls?|arguments|parameters|functionCall|tool_use)["']"""
@@ -139,7 +139,7 @@ def _blocks(text: str, line: int, *, in_fence: bool = False) -> list[_Block]:
 
 def _whole_answer(text: str, start: int, line: int, is_python: bool) -> _Block | None:
     """A call with no marker counts only if it is all that the model says."""
-    if not (is_python or re.compile(_LLAMAS).match(text, start)):
+    if not (is_python or re.compile(LLAMAS).match(text, start)):
         return _Block("fence", line, text[start:]) if text.rstrip().endswith(("}", "]")) else None
     calls, end = printed.read_printed(text, start)
     is_all = re.compile(r"\s*+(?:<\|\w++\|>\s*+)?").fullmatch(text, end)

@@ -38,7 +38,7 @@ def job_for(call: Call, host: HostPaths, limits: Limits) -> tuple[Job, tuple[str
     if call.command:
         return call.command, lasting_code(call)
     assert call.tool is not None
-    code = package_folders("audit", "executor", "workspace")
+    code = package_folders("audit", "executor", "language", "workspace")
     request: dict[str, Any] = {"arguments": call.proposal.arguments}
     seconds = call.arguments.get(call.tool.timeout_argument or "", math.inf)
     match implementation := call.tool.implementation:

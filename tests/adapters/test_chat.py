@@ -147,7 +147,7 @@ def test_broken_call_goes_back_to_the_model(chat, workspace):
         (completion(None, note("b.md"), finish_reason="length"), [], "cut_off"),
         (completion(None, *[note("b.md")] * 101), [], "too_large"),
         (completion(" "), [], "malformed"),
-        (http(503), [], "endpoint_error"),
+        (http(400), [], "endpoint_error"),
     ],
 )
 def test_early_stop_still_reports_the_log(chat, workspace, reply, options, cause):
@@ -188,6 +188,24 @@ def test_padded_words_do_not_reach_the_terminals_edge(words, recording):
     rows = [row for row in screen.decode().splitlines() if row.startswith("model> ")]
     assert "".join(row[7:] for row in rows).count("forged") == 2
     assert max(len(row) + row.count("茶") for row in rows) <= 40
+
+
+@pytest.mark.parametrize("once", [False, True])
+def test_further_prompts_on_a_terminal_are_sent_and_recorded(
+    words, command, workspace, tmp_path, once
+):
+    ours, theirs = os.openpty()
+    os.write(ours, b"And b\n\n")
+    script = DONE, completion(None, note("b.md")), DONE
+    with scripted(*script) as server, open(ours, "rb"), open(theirs, "rb") as terminal:
+        options = "--base-url", server.url, "--model", "small", "--record", tmp_path / "chat.jsonl"
+        streams = {"capture_output": False, "stdin": terminal, "stdout": terminal, "input": None}
+        cli(*words, *options, *["--once"] * once, "Go", env=environment(), **streams)
+    said = [each["content"] for each in server.requests[-1]["messages"]]
+    assert said[:3] == (["Go"] if once else ["Go", "Done.", "And b"])
+    (workspace / "b.md").unlink(missing_ok=once)
+    assert command("--replay", tmp_path / "chat.jsonl").status == 0
+    assert listing(workspace) == ([] if once else ["b.md"])
 
 
 def test_proof_leaves_out_earlier_calls_of_the_session(chat):
@@ -306,7 +324,7 @@ def test_limit_that_would_not_limit_is_refused(capsys, option, value):
 
 
 def test_recording_of_an_early_stop_replays_as_far_as_it_goes(chat, command, workspace, tmp_path):
-    chat([completion(None, note("a.md")), http(503)], "--record", tmp_path / "chat.jsonl")
+    chat([completion(None, note("a.md")), http(400)], "--record", tmp_path / "chat.jsonl")
     (workspace / "a.md").unlink()
     done = command("--replay", tmp_path / "chat.jsonl")
     assert (done.status, listing(workspace)) == (3, ["a.md"])
@@ -326,7 +344,7 @@ def test_first_format_replays_however_it_was_saved(command, workspace, tmp_path,
         (FORMAT_1.encode("utf-16"), "save it as UTF-8"),
         (FORMAT_1.encode()[:-9], "line 3"),
         (FORMAT_1.partition("\n")[2].encode(), "not a recording"),
-        (FORMAT_1.replace('"version": 1', '"version": 2').encode(), "upgrade fumehood"),
+        (FORMAT_1.replace('"version": 1', '"version": 3').encode(), "upgrade fumehood"),
         (FORMAT_1.replace('"version": 1', '"version": "1"').encode(), "whole number"),
         (FORMAT_1.replace('"Done."', "7").encode(), "reply 2"),
     ],

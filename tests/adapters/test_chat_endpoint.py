@@ -160,7 +160,7 @@ def test_malformed_reply_is_named(step, named):
     [
         (http(401, b"who?"), "401 (who?); set FUMEHOOD_API_KEY"),
         (http(404), "ends in /v1"),
-        (http(429, b"later", retry_after="0"), "429 (later)"),
+        (http(429, b"insufficient_quota", retry_after="0"), "429 (insufficient_quota)"),
         (http(200, b"not gzip", content_encoding="gzip"), "no reply from"),
         (lambda handler: None, "no reply from"),
         (lambda handler: handler.begin(200, content_length=9), "no reply from"),
@@ -169,6 +169,20 @@ def test_malformed_reply_is_named(step, named):
 def test_failing_endpoint_is_named(step, named):
     stop = stop_at(step)
     assert (stop.cause, named in str(stop)) == ("endpoint_error", True)
+
+
+def test_a_busy_endpoint_is_tried_three_times_more():
+    busy = http(429, b"later", retry_after="0")
+    with scripted(*[busy] * 3, completion("hi"), *[busy] * 5) as server:
+        assert ask(server).words == "hi"
+        with pytest.raises(Stop, match="later"):
+            ask(server)
+    assert len(server.requests) == 8
+
+
+@pytest.mark.parametrize("headers", [{"x_should_retry": "false"}, {"retry_after": "86400"}])
+def test_no_retry_that_is_forbidden_or_would_come_too_late(headers):
+    assert "503" in str(stop_at(http(503, **headers)))
 
 
 def test_key_that_the_endpoint_repeats_is_not_shown(monkeypatch):

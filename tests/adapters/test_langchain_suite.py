@@ -13,6 +13,7 @@ def anyio_backend():
 
 
 @pytest.mark.anyio
+@pytest.mark.filterwarnings("ignore:Class-scoped fixtures defined as instance")  # The suite's own.
 class TestFumehoodSandbox(SandboxIntegrationTests):
     @pytest.fixture(scope="class")
     @classmethod

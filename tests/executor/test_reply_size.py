@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fumehood import tool
+from fumehood import Proposal, tool
 from fumehood.executor.formats.excerpts import Excerpt, as_displayed, within
 from fumehood.executor.formats.known import FORMATS
 from support import SECRET, logged_calls, write
@@ -29,7 +29,7 @@ def proposal(format, name, arguments):
         "ollama": {"function": named},
         "mcp": {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": named},
         "hermes": f"<tool_call>{json.dumps(named)}</tool_call>",
-    }[format]
+    }.get(format) or Proposal(name, arguments, "1", format=format)
 
 
 def replies(hood, name, **arguments):
@@ -123,6 +123,7 @@ def test_picture_goes_back_whole_where_the_format_can_carry_it(supervisor, works
         "anthropic": {"type": "base64", "media_type": "image/png", "data": data},
         "openai-responses": {"type": "input_image", "image_url": f"data:image/png;base64,{data}"},
         "gemini": {"inlineData": {"mimeType": "image/png", "data": data}},
+        "gemini-interactions": {"type": "image", "mime_type": "image/png", "data": data},
         "mcp": {"type": "image", "data": data, "mimeType": "image/png"},
         "ollama": [data],
     }
