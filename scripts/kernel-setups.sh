@@ -46,10 +46,10 @@ apparmor() {
     return "$1"
 }
 
-# Only Ubuntu's kernel has its rule. This denies bubblewrap its capabilities, as that rule does.
+# Only Ubuntu's kernel has its rule. As there, bubblewrap can make namespaces and not set them up.
 restricted() {
     echo 'abi <abi/4.0>, profile stock /usr/bin/bwrap flags=(attach_disconnected) {
-        file, network, unix, signal, userns, deny capability, }' >/run/stock
+        file, network, unix, signal, userns, capability sys_admin, }' >/run/stock
     apparmor_parser -r /run/stock
     tests $login tests/kernels
     set -- $?

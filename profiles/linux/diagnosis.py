@@ -1,7 +1,9 @@
 """Names the cause and the fix when bubblewrap cannot start."""
 
+import contextlib
 import os
 import signal
+from pathlib import Path
 from typing import NamedTuple
 
 NOT_INSTALLED = (
@@ -15,6 +17,7 @@ APPARMOR_COMMANDS = (
     "sudo cp /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/ && "
     "sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict"
 )
+_APPARMOR_RULE = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
 _APPARMOR = (
     "AppArmor restricts user namespaces, as on Ubuntu 24.04. To give bwrap its own profile, run "
     f"`{APPARMOR_COMMANDS}`"
@@ -39,11 +42,15 @@ class Machine(NamedTuple):
 
     kernel_release: str
     in_container: bool
+    has_apparmor_rule: bool = False
 
     @classmethod
     def here(cls) -> "Machine":
         markers = ("/.dockerenv", "/run/.containerenv")
-        return cls(os.uname().release, any(map(os.path.exists, markers)))
+        has_rule = False
+        with contextlib.suppress(OSError):
+            has_rule = Path(_APPARMOR_RULE).read_bytes().strip() == b"1"
+        return cls(os.uname().release, any(map(os.path.exists, markers)), has_rule)
 
 
 def diagnose(message: str, machine: Machine, status: int | None = 1) -> str:
@@ -68,5 +75,7 @@ def _cause(said: str, machine: Machine) -> str | None:
     if "mount proc" in said:
         return _MASKED_PROC
     if "namespace" in said or "make / slave" in said or "pivot_root" in said:
-        return _CONTAINER if machine.in_container else _NO_NAMESPACES
+        if machine.in_container:
+            return _CONTAINER
+        return _APPARMOR if machine.has_apparmor_rule else _NO_NAMESPACES
     return None

@@ -92,6 +92,7 @@ def test_wsl1_and_containers_are_recognised():
     assert "WSL2" in diagnose(said, Machine("4.4.0-19041-Microsoft", False))
     assert "WSL2" not in diagnose(said, Machine("5.15.0-microsoft-standard-WSL2", False))
     assert "seccomp=unconfined" in diagnose(said, Machine("6.1.0", True))
+    assert "apparmor_parser" in diagnose(said, Machine("6.8.0", False, has_apparmor_rule=True))
 
 
 @pytest.mark.parametrize("abi", [0, 1, 2, 6])
