@@ -23,6 +23,7 @@ from fumehood.adapters.framework_shell import Shell
 from fumehood.adapters.framework_tools import Definition, definitions, pause_key
 
 __all__ = ["FumehoodWorkspace", "toolset"]
+_LOOK_SECONDS = 0.5
 
 
 def toolset(hood: Supervisor) -> FunctionToolset[Any]:
@@ -88,10 +89,17 @@ class FumehoodWorkspace:
         validate_timeout(timeout)
         await self.working_dir()
         line = command if isinstance(command, str) else shlex.join(command)
+        running = asyncio.create_task(self._shell.arun(line, timeout, env or {}))
         try:
-            ended = await self._shell.arun(line, timeout, env or {})
+            # A folder that the host removes stays mounted, so the command would not notice.
+            while not (await asyncio.wait([running], timeout=_LOOK_SECONDS))[0]:
+                await self.working_dir()
+            ended = running.result()
         except ConfigurationError as error:  # The supervisor is closed.
             raise WorkspaceUnavailableError(str(error)) from None
+        finally:
+            running.cancel()
+            await asyncio.wait([running])
         await self.working_dir()
         streams = {"stdout": ended.stdout, "stderr": ended.stderr}
         if ended.timed_out:

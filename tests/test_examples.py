@@ -93,7 +93,8 @@ def test_langchain_agent(framework):
 
 
 def test_pydantic_ai_agent(framework):
-    script = completion(None, TERMINAL), completion("Done.")
+    frame = {"id": "1", "object": "chat.completion", "created": 1, "model": "small"}
+    script = frame | completion(None, TERMINAL), frame | completion("Done.")
     assert "Read-only" in framework("pydantic_ai", "openai-chat:small", *script)
 
 

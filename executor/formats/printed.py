@@ -17,7 +17,7 @@ from fumehood.executor.formats.strict_json import JsonError, object_of
 
 NAME = r"[\w.-]{1,200}+"
 # A tag's prefix, such as `minimax:`.
-_OWNER = r"(?:\w{1,20}[:|]|｜DSML｜ ?)?"
+_OWNER = r"(?:\w{1,20}[:|]|｜DSML｜[ ]?)?"
 _WORD = r"(?i:(?:tool|function)[_▁]?calls?)"
 _OPENS = rf"""
     <{_OWNER}(?:[a-z]{{1,20}}_)?{_WORD}> | <｜DSML｜[ ]?calls>

@@ -81,6 +81,7 @@ SETTINGS = [
     ("session.rate_limits", rate(1, 1), rate(60, 60), "changes"),
     ("session.approval_timeout", None, 5, "changes"),
     ("session.scan", None, True, "changes"),
+    ("session.scan_patterns", None, ["x"], "changes"),
     ("session.effects", None, False, "changes"),
     ("session.require_kernel", None, True, "removes"),
     ("session.mode", "confirm", "review", "adds"),
