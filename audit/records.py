@@ -63,11 +63,8 @@ def timestamp(moment: datetime) -> str:
 
 def chain_hash(previous: str, record: Record) -> str:
     """Covers the hash before and every other column. Each field is prefixed with its length."""
-    digest = hashlib.sha256()
-    for field in (FORMAT_VERSION, previous, *record[:-1]):
-        encoded = str(field).encode()
-        digest.update(b"%d:%s" % (len(encoded), encoded))
-    return digest.hexdigest()
+    fields = [str(field).encode() for field in (FORMAT_VERSION, previous, *record[:-1])]
+    return hashlib.sha256(b"".join([b"%d:%s" % (len(each), each) for each in fields])).hexdigest()
 
 
 def frees_key(latest: Record | None) -> bool:

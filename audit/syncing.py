@@ -17,6 +17,7 @@ else:
 
 # Half of the 100 ms that the manual promises.
 _DELAY_SECONDS = 0.05
+_ROUNDS_IT_STAYS = 100
 # On Windows a lock keeps writes out too, so it lies far past the end of the file.
 _UNUSED_OFFSET = (1 << 31) - 2
 
@@ -30,6 +31,7 @@ class Syncer:
         self._tickets = itertools.count(1)
         self._synced = 0
         self._is_due = False
+        self._timer, self._closed = threading.Lock(), threading.Event()
         self._failure: OSError | None = None
         self._folder = None if sys.platform == "win32" else os.path.dirname(path)
 
@@ -58,22 +60,31 @@ class Syncer:
         self._raise_failure()
 
     def sync_soon(self) -> None:
-        if not self._is_due:
-            self._is_due = True
-            timer = threading.Timer(_DELAY_SECONDS, self._sync_if_due)
-            timer.daemon = True
+        self._is_due = True
+        if self._timer.acquire(blocking=False):
             try:
-                timer.start()
+                threading.Thread(target=self._keep_syncing, name="fumehood", daemon=True).start()
             except RuntimeError:  # Python is shutting down.
+                self._timer.release()
                 self._sync_if_due()
         self._raise_failure()
 
     def close(self) -> None:
+        self._closed.set()
         self._sync_if_due(is_closing=True)
         with self._lock:
             descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:
             os.close(descriptor)
+
+    def _keep_syncing(self) -> None:
+        """It stays a while, as starting or waking a thread would cost a third of a short call."""
+        quiet_rounds = 0
+        while quiet_rounds < _ROUNDS_IT_STAYS and not self._closed.wait(_DELAY_SECONDS):
+            quiet_rounds = 0 if self._is_due else quiet_rounds + 1
+            self._sync_if_due()
+        self._timer.release()
+        self._sync_if_due()  # For a record that came just as it was leaving.
 
     def _sync_if_due(self, is_closing: bool = False) -> None:
         if self._is_due or is_closing:

@@ -8,10 +8,13 @@ _UNSAFE = re.compile(
     r"[\x00-\x1f\x7f-\x9f\xad\u061c\u180e\u200b-\u200f\u2028-\u202e\u2060-\u206f\ufeff"
     r"\ud800-\udfff\U000e0000-\U000e007f]"
 )
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
 
 
 def visible(text: str) -> str:
     """The text with every unsafe character written as its JSON escape."""
+    if text.isascii() and text.isprintable():
+        return text
     return _UNSAFE.sub(
         lambda found: json.dumps(found[0]).strip('"').replace("\x7f", r"\u007f"), text
     )
@@ -19,7 +22,7 @@ def visible(text: str) -> str:
 
 def json_line(value: object) -> str:
     """JSON that is safe to print and keeps other scripts readable."""
-    return visible(json.dumps(value, ensure_ascii=False, allow_nan=False))
+    return visible(_ENCODER.encode(value))
 
 
 def shorten(text: str, length: int) -> str:
