@@ -12,6 +12,7 @@ from fumehood.executor.policy.document import Mode, Sandbox
 from fumehood.executor.result import Alert, ApprovalRequest, Finding, Result
 from fumehood.executor.shell_state import Carried, ShellState
 from fumehood.executor.tools.tool import Builtin, Filesystem, Risk, Served, Tool
+from fumehood.profiles.copying import changed
 from fumehood.profiles.job import Job
 from fumehood.profiles.process import Process
 from fumehood.workspace.paths import Location
@@ -138,9 +139,7 @@ class Call:
         return self.result.status == "rejected"
 
     def update(self, **fields: Any) -> None:
-        # What dataclasses.replace does, without its cost, which every stage would pay.
-        vars(result := object.__new__(Result)).update(vars(self.result), **fields)
-        self.result = result
+        self.result = changed(self.result, **fields)
 
     def reject(self, *findings: Finding) -> None:
         """Does nothing without a finding. The first one decides."""

@@ -28,6 +28,7 @@ Layer = Literal[
     "approval",
 ]
 _APART = ("value", "request", "_reply_to", "_streams")
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,11 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain JSON types."""
-        plain = {name: _plain(each) for name, each in vars(self).items() if name not in _APART}
+        plain = {
+            name: each if type(each) in _SCALARS else _plain(each)
+            for name, each in vars(self).items()
+            if name not in _APART
+        }
         # The value is JSON already, and may be too large to copy for nothing.
         return {**plain, "value": self.value}
 
@@ -183,7 +188,7 @@ class Result:
 def _plain(item: Any) -> Any:
     """What `dataclasses.asdict` does, at a tenth of its cost, which every call pays."""
     if isinstance(item, list):
-        return [_plain(each) for each in item]
+        return [each if type(each) in _SCALARS else _plain(each) for each in item] if item else []
     if hasattr(item, "__dataclass_fields__"):
         return {name: _plain(each) for name, each in vars(item).items()}
     return item

@@ -141,7 +141,7 @@ class Supervisor:
     @property
     def enforcement(self) -> Enforcement:
         """The backend and its level. Each result adds the layers that were applied."""
-        return replace(self._assembly.enforcement, layers=[], missing=[])
+        return Enforcement(self._assembly.enforcement.backend, self._assembly.enforcement.level)
 
     @property
     def workspace(self) -> str:

@@ -1,5 +1,6 @@
 """How a child runs one of fumehood's own modules."""
 
+import functools
 import os
 import site
 import sys
@@ -26,6 +27,7 @@ def module_command(module: str, *, with_packages: bool = False) -> tuple[str, ..
     return (*start, "-B", "-X", "utf8", "-c", _BOOTSTRAP, _PACKAGE_ROOT, module)
 
 
+@functools.cache
 def base_executable() -> str:
     return os.path.realpath(getattr(sys, "_base_executable", sys.executable))
 

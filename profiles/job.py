@@ -58,9 +58,13 @@ class Job:
     # Setting it does what `Process.kill` does, and can be done before there is a process.
     cancel: threading.Event = field(default_factory=threading.Event)
     # If `argv` only calls `main` in one of our modules: that module, and what it will import.
-    # A backend may then keep them imported, in an interpreter started as `argv` starts it.
+    # A backend may then keep them imported, in an interpreter started as `argv` starts it,
+    # and call the module's `rehearse` while it waits for a job.
     module: str | None = None
     preload: tuple[str, ...] = ()
+    # The module's `answer` turns stdin into a status and a reply, runs no code but ours, and keeps
+    # no state. So a backend may let one process answer many jobs.
+    stateless: bool = False
     # In a lasting sandbox: the command stays, and serves each later job with the same `argv`. It
     # gets their streams on descriptor 4, and answers there with one byte, the exit status.
     # Descriptor 5 takes its output between jobs.

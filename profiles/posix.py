@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from fumehood.profiles import forks
+from fumehood.profiles.copying import changed
 from fumehood.profiles.job import Enforcement, Job, Limit, Outcome, Traffic
 from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Limits
@@ -54,7 +55,7 @@ class PosixProcess(Process):
     @property
     def enforcement(self) -> Enforcement:
         report, (first, *rest) = self.report, self._enforcement.layers
-        return replace(
+        return changed(
             self._enforcement,
             layers=[first, *report.layers, *rest] if report.started else [],
             missing=[*report.missing, *self._enforcement.missing],

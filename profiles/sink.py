@@ -12,6 +12,7 @@ from fumehood.profiles.profile import Limits
 _TAIL = 1 << 14
 # A pipe that is ready for writing takes this much without blocking.
 _PIECE = 4096
+_NOTHING = Output()
 
 
 def is_closed_pipe(error: OSError) -> bool:
@@ -42,6 +43,8 @@ class Sink:
         self._take(wanted)
 
     def output(self) -> Output:
+        if not self.size:
+            return _NOTHING
         kept, past_the_cut = bytes(self._kept[: self._keep]), bytes(self._kept[self._keep :])
         is_cut, before = self.size > self._keep, self._end[:-_TAIL]
         return Output(kept, self.tail, self.size, is_cut, past_the_cut, self._lost, before)

@@ -56,6 +56,10 @@ class Streams(contextlib.ExitStack):
             stdout = self.pipe_into(sinks.stdout.feed)
             self._rewind_afterwards(stdin)
         os.set_blocking(self._input, False)
+        if self._source is None:  # Now, so that a short tool need not wait for our next turn.
+            self._write_input()
+            if not self._pending:
+                self._end_input()
         # One pipe keeps the order of the two streams when they go to the same place.
         merged = job.stream and os.path.sameopenfile(1, 2)
         self.child_ends = [stdin, stdout, stdout if merged else self.pipe_into(sinks.stderr.feed)]
@@ -104,7 +108,7 @@ class Streams(contextlib.ExitStack):
         elif feeding and self._source is not None:
             poller.register(self._source, select.POLLIN)
         else:
-            self._close(self._input)
+            self._end_input()
         for descriptor, _ in (ready := poller.poll(seconds * 1000)):
             if descriptor in self._readers:
                 self._read(descriptor)
@@ -136,6 +140,10 @@ class Streams(contextlib.ExitStack):
             pass
         except OSError:
             self._pending, self._source = memoryview(b""), None
+
+    def _end_input(self) -> None:
+        self._close(self._input)
+        self._input = -1  # Its number may go to another pipe.
 
     def _read_source(self, source: int) -> None:
         try:

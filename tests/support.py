@@ -135,3 +135,17 @@ def backend_of(hood):
 def start(hood, job, limits=None):
     profile = profile_of(hood)
     return backend_of(hood).start(replace(profile, limits=limits or profile.limits), job)
+
+
+def servers(workspace):
+    """The fork servers that this test started: bubblewrap's children that mount its workspace."""
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        try:
+            mounts = Path(f"/proc/{process.pid}/mountinfo").read_text()
+            is_outermost = process.parent().name() == "bwrap" != process.name()
+            if is_outermost and f" {workspace} " in mounts:
+                found.append(process)
+        except (psutil.Error, OSError):
+            continue
+    return found

@@ -21,8 +21,9 @@ from fumehood.workspace.survey import DATABASE_ENDINGS, Survey, survey
 if TYPE_CHECKING:
     from fumehood.workspace.inotify import Inotify
 
-# Walking fewer entries than this costs about what the notices would.
+# Starting and ending a watch costs as much as many walks of fewer entries than this.
 SMALLEST_WATCHED = 100
+_WALKS_IF_LARGE, _WALKS_IF_SMALL = 2, 16
 _MAX_NOTICES = 5000
 # These decide whether a folder is a git folder.
 _GIT_NAMES = (".git", "head", "commondir", "objects")
@@ -39,7 +40,7 @@ class Index:
         self._owner = os.getpid()
         self._identity: tuple[int, ...] = ()
         self._walks = self._version = 0
-        self._is_large = False
+        self._walks_first = _WALKS_IF_SMALL
         self._survey: Survey | None = None
         self._snapshot: Snapshot | None = None
         self._skipped: Collection[str] = ()
@@ -78,13 +79,14 @@ class Index:
         """Not to be changed: it may be shared."""
         with self._lock:
             # A command that runs once walks twice, and gains nothing from watching.
-            if self._inotify is None and self._is_large and self._walks == 2:
+            if self._inotify is None and self._walks >= self._walks_first:
                 self._start_watching()
             self._catch_up()
             if self._survey is None:
                 self._survey = survey(self._root, self._rules, self._watch)
-                self._is_large = self._survey.entries >= SMALLEST_WATCHED
-                self._walks += self._is_large
+                is_large = self._survey.entries >= SMALLEST_WATCHED
+                self._walks_first = _WALKS_IF_LARGE if is_large else _WALKS_IF_SMALL
+                self._walks += 1
             return self._survey
 
     @contextlib.contextmanager

@@ -53,7 +53,7 @@ def evaluate(node: ast.expr) -> float:
     elif isinstance(node, ast.UnaryOp):
         value = _OPERATORS[type(node.op)](evaluate(node.operand))
     else:
-        value = ast.literal_eval(node)
+        value = node.value if isinstance(node, ast.Constant) else None
     if not isinstance(value, int | float):
         raise ValueError("the result is not a real number")
     if value.bit_length() > _LARGEST_BITS if isinstance(value, int) else not math.isfinite(value):

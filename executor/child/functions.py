@@ -1,6 +1,7 @@
 """Loads and calls a host's Python function. Runs in the sandbox."""
 
 import binascii
+import functools
 import json
 import os
 import pickle
@@ -33,6 +34,16 @@ def call(request: dict[str, Any]) -> object:
 
         return asyncio.run(value)
     return value
+
+
+@functools.cache
+def sample_request() -> bytes:
+    """For a function of our own, which does nothing."""
+    import cloudpickle
+
+    pickled = binascii.b2a_base64(cloudpickle.dumps((lambda value: value, {}))).decode()
+    request = {"pickled": pickled, "arguments": {"value": 1}, "import_path": [], "imports": []}
+    return json.dumps(request).encode()
 
 
 def rich_parameter_types(function: Callable[..., object]) -> dict[str, Any]:

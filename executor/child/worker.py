@@ -12,27 +12,38 @@ if TYPE_CHECKING:
     from typing import Any
 
 _REPLY_DESCRIPTOR = 3
+_FUNCTIONS = "fumehood.executor.child.functions"
 _RUNNERS = ("fumehood.executor.", "asyncio.")
 
 
 def main() -> None:
     channel = _reply_channel()
     os.set_inheritable(channel, False)
-    request = json.loads(sys.stdin.buffer.read())
-    try:
-        answer = _run_builtin(request) if "builtin" in request else _run_function(request)
-        reply, status = _encode(answer), 0
-    except BaseException as error:
-        if "builtin" in request:
-            print(error, file=sys.stderr)
-        else:
-            _print_traceback(error)
-        reply, status = _encode({"error": f"{type(error).__name__}: {error}"}), 1
+    status, reply = answer(sys.stdin.buffer.read())
     with open(channel, "wb") as pipe:
         pipe.write(reply)
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)  # A thread that the tool left running must not hold the call open.
+
+
+def answer(text: bytes) -> tuple[int, bytes]:
+    """The exit status and the reply."""
+    request = json.loads(text)
+    try:
+        return 0, _encode(_run_builtin(request) if "builtin" in request else _run_function(request))
+    except BaseException as error:
+        if "builtin" in request:
+            print(error, file=sys.stderr)
+        else:
+            _print_traceback(error)
+        return 1, _encode({"error": f"{type(error).__name__}: {error}"})
+
+
+def rehearse() -> None:
+    """A forked process copies each page as it first writes it. This does so ahead of the call."""
+    if (functions := sys.modules.get(_FUNCTIONS)) and "cloudpickle" in sys.modules:
+        answer(functions.sample_request())
 
 
 def _reply_channel() -> int:
@@ -68,8 +79,7 @@ def _print_traceback(error: BaseException) -> None:
 
 
 def _encode(reply: "dict[str, object]") -> bytes:
-    text = json.dumps(reply, ensure_ascii=False, allow_nan=False, default=_as_json)
-    return text.encode(errors="replace")
+    return _ENCODER.encode(reply).encode(errors="replace")
 
 
 def _as_json(value: object) -> object:
@@ -80,3 +90,6 @@ def _as_json(value: object) -> object:
         return pydantic_core.to_jsonable_python(value, fallback=lambda inner: inner.tolist())
     except (pydantic_core.PydanticSerializationError, AttributeError):
         raise TypeError(f"the tool returned a {type(value).__name__}, which is not JSON") from None
+
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_as_json)

@@ -10,6 +10,8 @@ from fumehood.profiles.job import Output
 
 def start_of(output: Output, redactor: Redactor | None) -> str:
     """Redacted before it is cut, so that no half of a secret is left at the end."""
+    if not output.size:
+        return ""
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     kept = decoder.decode(output.kept, final=not output.truncated)
     if redactor is None:
@@ -34,6 +36,8 @@ def for_reply(
     """The streams that a reply shows otherwise than the result keeps them."""
     shown = {}
     for name, start in starts.items():
+        if not (start or name in ends):
+            continue
         end = ends.get(name, Excerpt(""))
         head, tail = as_displayed(start), as_displayed(end.tail)
         if name in ends or head.head != start:

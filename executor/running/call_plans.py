@@ -1,6 +1,6 @@
 """Gives one call its job and its profile: the planner's, with what is particular to that call."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from fumehood.executor.call import Call
@@ -12,6 +12,7 @@ from fumehood.executor.running.jobs import job_for, lasting_code
 from fumehood.executor.running.networks import Networks
 from fumehood.executor.running.planner import Planner
 from fumehood.profiles.backend import Backend
+from fumehood.profiles.copying import changed
 from fumehood.profiles.job import Job
 from fumehood.profiles.network.access import CERTIFICATE_VARIABLES, Network
 from fumehood.profiles.profile import Profile
@@ -38,11 +39,12 @@ class CallPlans:
     cache: Cache | None
     networks: Networks
     explain: bool
-    _latest: tuple[Profile, object, Profile] | None = None
+    # By the access and the code: the planner's profile, what was added, and the outcome.
+    _latest: dict[object, tuple[Profile, object, Profile]] = field(default_factory=dict)
 
     def plan(self, call: Call) -> tuple[Job, Profile, Guarded]:
         job, code = job_for(call, self.planner.host, self.planner.limits)
-        job = replace(
+        job = changed(
             job,
             observe=self.explain,
             lookahead=LOOKAHEAD,
@@ -70,10 +72,10 @@ class CallPlans:
             job.on_terminal,
         )
         # By identity: a changed git config makes a new profile that is equal to the old one.
-        latest, key = self._latest, (additions, call.overrides)
+        latest, key = self._latest.get((call.filesystem, code)), (additions, call.overrides)
         if not (latest and latest[0] is base and latest[1] == key):
             own = base.overridden(**call.overrides) if call.overrides else base
-            self._latest = latest = base, key, self._with(own, additions)
+            self._latest[call.filesystem, code] = latest = base, key, self._with(own, additions)
         return latest[2], guarded
 
     def _with(self, profile: Profile, additions: _Additions) -> Profile:

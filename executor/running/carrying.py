@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from fumehood.executor.call import Call
 from fumehood.executor.shell_state import LARGEST_STATE, can_carry
+from fumehood.profiles.copying import changed
 from fumehood.profiles.job import Job, Outcome
 from fumehood.profiles.profile import Profile
 
@@ -57,14 +58,14 @@ def with_state(call: Call, job: Job, profile: Profile) -> tuple[Job, Profile]:
         "__fumehood_folder": call.state.folder or "",
         "__fumehood_previous": call.state.variables.get("OLDPWD") or "",
     }
-    job = replace(
+    job = changed(
         job,
         argv=(*job.argv[:-1], _AROUND_A_LINE, "bash"),
         wants_reply=True,
         reply_margin=4 * LARGEST_STATE,
         fresh_home=call.runs_unasked_by_name,
     )
-    return job, replace(profile, env=call.state.applied_to(profile.env) | ours)
+    return job, changed(profile, env=call.state.applied_to(profile.env) | ours)
 
 
 def named_as_typed(outcome: Outcome, job: Job) -> Outcome:

@@ -26,6 +26,9 @@ def explain(
     """`environment` is the host's."""
     if outcome.enforcement.level != "kernel":  # Nothing was denied, whatever the child says.
         return _say_that_no_list_holds(call) if call.has_network else None
+    has_signs = outcome.exit_code or outcome.stderr.size or outcome.observed or any(outcome.traffic)
+    if not (has_signs or git_calls.runs_git(job)):
+        return None
     denials = find_denials(profile, scratch, job.argv, outcome)
     if outcome.exit_code:
         denials += git_calls.repository_out_of_reach(outcome, profile)

@@ -46,7 +46,8 @@ _BASIS_SECONDS = 1
 class _Basis(NamedTuple):
     """What guards were worked out from. While it stands, they need not be worked out again."""
 
-    version: int
+    # Of the workspace's index. None for a child that sees nothing of the workspace.
+    version: int | None
     # The files that count, and that the workspace's notices may not cover.
     paths: list[str]
     seen: dict[str, tuple[int, ...]]
@@ -136,9 +137,10 @@ class Guards:
         links = _links_to(names, hidden, write)
         watched = fingerprints([*trusted, *links, *self._startup_files(found)] if write else ())
         basis = None
-        if version is not None:
+        if version is not None or not (shown or write or self._rules.absolute):
             outside = [path for path in trusted if not within(path, workspace)]
-            outside += [*git.places_above(workspace), *_visible(host.audit_files, read)]
+            outside += git.places_above(workspace) if shown else ()
+            outside += _visible(host.audit_files, read)
             paths = [*dict.fromkeys([*outside, *found.hidden, *watched])]
             seen = fingerprints(path for path in paths if path not in watched) | watched
             basis = _Basis(version, paths, seen, time.monotonic() + _BASIS_SECONDS)
@@ -156,7 +158,9 @@ class Guards:
 
     def is_quiet_since(self, guarded: Guarded) -> bool:
         """Whether the kernel has reported no change in the workspace, and would have."""
-        return guarded.basis is not None and self.index.version() == guarded.basis.version
+        return (basis := guarded.basis) is not None and (
+            basis.version is None or basis.version == self.index.version()
+        )
 
     def alerts(
         self,

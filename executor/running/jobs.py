@@ -1,6 +1,7 @@
 """Turns an approved call into a job for a backend."""
 
 import binascii
+import functools
 import json
 import math
 import os
@@ -28,6 +29,7 @@ from fumehood.workspace.spelling import real_path
 
 _WORKER = "fumehood.executor.child.worker"
 _BUILTINS = ("fumehood.executor.child.builtins", "fumehood.executor.child.arithmetic")
+_OUR_CODE = package_folders("audit", "executor", "language", "workspace")
 _CELLS = tuple(package_folders(os.path.join("executor", "child", "python_cells.py")))
 _PYTHON = os.path.join("Scripts", "python.exe") if sys.platform == "win32" else "bin/python"
 _FUNCTIONS = "fumehood.executor.child.functions"
@@ -38,7 +40,7 @@ def job_for(call: Call, host: HostPaths, limits: Limits) -> tuple[Job, tuple[str
     if call.command:
         return call.command, lasting_code(call)
     assert call.tool is not None
-    code = package_folders("audit", "executor", "language", "workspace")
+    code = [*_OUR_CODE]
     request: dict[str, Any] = {"arguments": call.proposal.arguments}
     seconds = call.arguments.get(call.tool.timeout_argument or "", math.inf)
     match implementation := call.tool.implementation:
@@ -96,11 +98,15 @@ def job_for(call: Call, host: HostPaths, limits: Limits) -> tuple[Job, tuple[str
         case None:
             raise AssertionError("a tool without code is rejected before this point")
     # The host's import path, less what children write. The child sees only the granted parts.
-    real = map(real_path, folders)
-    request["import_path"] = [folder for folder in real if not within_any(folder, host.untrusted)]
+    request["import_path"] = _trusted_folders(tuple(folders), host.untrusted)
     request["imports"] = implementation.imports
     preload = (_FUNCTIONS, *preloadable(implementation.imports))
     return _worker_job(request, preload, with_packages=True), tuple(code)
+
+
+@functools.lru_cache(maxsize=32)
+def _trusted_folders(folders: tuple[str, ...], untrusted: tuple[str, ...]) -> list[str]:
+    return [folder for folder in map(real_path, folders) if not within_any(folder, untrusted)]
 
 
 def lasting_code(call: Call) -> tuple[str, ...]:
@@ -128,5 +134,11 @@ def _worker_job(request: Mapping[str, Any], preload: Sequence[str], *, with_pack
     stdin = json.dumps(request).encode()
     preload = (_WORKER, *preload)
     return Job(
-        command, stdin, wants_reply=True, module=_WORKER, preload=preload, reply_margin=IMAGE_ROOM
+        command,
+        stdin,
+        wants_reply=True,
+        reply_margin=IMAGE_ROOM,
+        module=_WORKER,
+        preload=preload,
+        stateless="builtin" in request,
     )

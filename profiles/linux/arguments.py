@@ -68,8 +68,8 @@ def described(arguments: Sequence[str]) -> str:
 
 def mounted_host_paths(profile: Profile) -> list[str]:
     """What a long-lived sandbox has taken hold of, apart from its guards."""
-    cache = [profile.cache] if profile.cache else []
-    return [*_needed_read_mounts(profile), *profile.write, *pinned_folders(profile), *cache]
+    own = filter(None, (profile.cache, profile.stand_ins.get("/tmp")))
+    return [*_needed_read_mounts(profile), *profile.write, *pinned_folders(profile), *own]
 
 
 def scratch_size(profile: Profile) -> int:

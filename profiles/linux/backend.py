@@ -7,11 +7,11 @@ import contextlib
 import dataclasses
 import functools
 import os
-import threading
+import time
 import weakref
-from dataclasses import dataclass
+from collections.abc import Callable
 
-from fumehood.profiles import descriptors, forks
+from fumehood.profiles import forks
 from fumehood.profiles.backend import Backend
 from fumehood.profiles.interpreter import module_command
 from fumehood.profiles.job import Enforcement, Job, SandboxError
@@ -24,32 +24,19 @@ from fumehood.profiles.linux.delegation import delegated_parents
 from fumehood.profiles.linux.fork_server import ForkServer
 from fumehood.profiles.linux.inside import channel, kernel
 from fumehood.profiles.linux.inside.messages import Setup
+from fumehood.profiles.linux.kinds import Kind, Kinds
 from fumehood.profiles.linux.process import NotStartedError, SandboxProcess
 from fumehood.profiles.linux.setup import build_setup
+from fumehood.profiles.linux.worker import Worker, lifelong
 from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Limits, Profile, within_any
 
 # Calls of one kind that take the plain path first, so that a single command starts no server.
 PLAIN_CALLS = 1
-_MAX_KINDS = 8
-# Failures in a row after which this machine is taken not to allow the fast path.
+# After these failures in a row, this machine is taken not to allow the fast path.
 _MAX_FAILURES = 3
-
-
-@dataclass
-class _Kind:
-    """Calls that can share a fork server."""
-
-    key: tuple[object, ...]
-    calls: int = 0
-    server: ForkServer | None = None
-    lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)
-
-    def retire(self) -> None:
-        with self.lock:
-            server, self.server, self.calls = self.server, None, 0
-        if server:
-            server.close()
+# But it may only have been busy, so the path is tried again after this long.
+_RETRY_SECONDS = 60
 
 
 class Bubblewrap(Backend):
@@ -65,10 +52,9 @@ class Bubblewrap(Backend):
         self._missing = [] if self.landlock_abi else ["landlock"]
         if self.landlock_abi < kernel.LANDLOCK_UNIX_SOCKET_ABI:
             self._missing.append("landlock-unix-sockets")
-        self._kinds: list[_Kind] = []  # The most recently used is last.
-        self._lock = threading.Lock()
-        self._failures = 0
-        self._finalizer = weakref.finalize(self, _retire, self._kinds, os.getpid())
+        self._kinds = Kinds()
+        self._failures, self._retry_at = 0, 0.0
+        self._finalizer = weakref.finalize(self, _close, self._kinds, os.getpid())
 
     @functools.cached_property
     def cgroup_parents(self) -> Parents | None:
@@ -104,40 +90,49 @@ class Bubblewrap(Backend):
 
     def _start_fast(self, profile: Profile, job: Job) -> Process | None:
         """None if nothing ran."""
-        one_off = profile.overlay or profile.additions or profile.stand_ins or job.on_terminal
-        if one_off or self._failures >= _MAX_FAILURES:
+        stage = profile.stand_ins.keys() - ({"/tmp"} - {profile.workspace})
+        is_one_off = stage or profile.overlay or profile.additions or job.on_terminal
+        if is_one_off or time.monotonic() < self._retry_at:
             return None
-        kind = self._kind_of(profile, job)
+        kind, server = self._kinds.of(profile, job), None
+        is_for_a_worker = job.stateless and not (job.observe or profile.network)
+        first_job = functools.partial(lifelong if is_for_a_worker else dataclasses.replace, job)
         try:
-            server = self._server_for(kind, profile, job)
-            process = server.start(job) if server else None
+            if not (server := self._server_for(kind, profile, first_job)):
+                return None
+            if is_for_a_worker:
+                worker = kind.idle_worker() or server.start(first_job(), profile)
+                assert isinstance(worker, Worker)
+                process = worker.take(job, kind.keeper(server))
+            else:
+                process = server.start(job, profile)
         except NotStartedError:
-            self._failures += 1
+            # A server that has worked fails when the host replaces a guarded file.
+            if not ((server and server.has_worked) or job.cancel.is_set()):
+                self._failures += 1
+            if self._failures >= _MAX_FAILURES:
+                self._retry_at = time.monotonic() + _RETRY_SECONDS
             kind.retire()
             return None
-        self._failures = 0 if process else self._failures
+        self._failures = 0
         return process
 
-    def _kind_of(self, profile: Profile, job: Job) -> _Kind:
-        key = (job.observe, job.preload, job.argv if job.module else None, profile)
-        with self._lock:
-            kind = next((kind for kind in reversed(self._kinds) if kind.key == key), _Kind(key))
-            self._kinds[:] = [*(each for each in self._kinds if each is not kind), kind]
-            oldest = self._kinds.pop(0) if len(self._kinds) > _most_kinds() else None
-        if oldest:
-            oldest.retire()
-        return kind
-
-    def _server_for(self, kind: _Kind, profile: Profile, job: Job) -> ForkServer | None:
+    def _server_for(
+        self, kind: Kind, profile: Profile, first_job: Callable[[], Job]
+    ) -> ForkServer | None:
         if (server := kind.server) and not server.is_current():
             kind.retire()
+        kind.calls += 1
+        if kind.server or kind.calls <= PLAIN_CALLS or not self._kinds.make_room():
+            return kind.server
         with kind.lock:
-            kind.calls += 1
-            if kind.server is None and kind.calls > PLAIN_CALLS and self._finalizer.alive:
-                module = "fumehood.profiles.linux.inside.fork_server"
+            if not (kind.server or kind.is_closed) and self._finalizer.alive:
+                job, module = first_job(), "fumehood.profiles.linux.inside.fork_server"
                 command = (*job.argv[:-1], module) if job.module else module_command(module)
                 parents = self.cgroup_parents if self._can_make_cgroup(profile.limits) else None
                 setup = self._setup(profile, job, has_cgroup=parents is not None)
+                # A command gets its variables with its request, and they are no other call's.
+                setup["env"] = setup["env"] if job.module else {}
                 kind.server = ForkServer(profile, setup, command, parents, self._missing)
             return kind.server
 
@@ -160,7 +155,7 @@ class Bubblewrap(Backend):
             setup = self._setup(profile, job, has_cgroup=cgroup is not None)
             with contextlib.suppress(OSError):  # bubblewrap failed, and will say why.
                 channel.send(process.link, setup, cgroup.descriptors if cgroup else ())
-            process.run(job, profile.network, preloaded=False)
+            process.run(job, profile, preloaded=False)
             return process
         except NotStartedError:
             if job.cancel.is_set():
@@ -179,18 +174,15 @@ class Bubblewrap(Backend):
         return build_setup(profile, job, terminal=terminal, has_cgroup=has_cgroup, landlock_abi=abi)
 
 
-def _most_kinds() -> int:
-    """A fork server keeps descriptors open while it is idle."""
-    return max(1, min(_MAX_KINDS, descriptors.limit() // 128))
-
-
-def _retire(kinds: list[_Kind], owner: int) -> None:
-    for kind in list(kinds) if os.getpid() == owner else ():
-        kind.retire()
+def _close(kinds: Kinds, owner: int) -> None:
+    if os.getpid() == owner:
+        kinds.close()
 
 
 def _with_sockets_hidden(profile: Profile) -> Profile:
     """Without Landlock's help, a host's socket is out of reach only if it is covered."""
+    if not profile.sockets:
+        return profile
     covered = [entry.path for entry in profile.hidden]
     sockets = (entry for entry in profile.sockets if not within_any(entry.path, covered))
     return dataclasses.replace(profile, hidden=(*profile.hidden, *sockets))

@@ -14,8 +14,9 @@ from fumehood.profiles.linux.cgroup import Cgroup, Parents
 from fumehood.profiles.linux.inside import channel
 from fumehood.profiles.linux.inside.messages import Setup
 from fumehood.profiles.linux.process import NotStartedError, SandboxProcess
+from fumehood.profiles.linux.worker import Worker
 from fumehood.profiles.posix import START_SECONDS
-from fumehood.profiles.profile import MIB, Profile
+from fumehood.profiles.profile import MIB, Profile, within_any
 
 _SPARES = 2
 # After this long, the plain path is the quicker way.
@@ -34,9 +35,13 @@ class ForkServer:
         missing: list[str],
     ) -> None:
         self._paths = mounted_host_paths(profile)
+        if setup["is_worker"]:  # Our own code opens nothing else.
+            self._paths = [each for each in self._paths if within_any(each, profile.untrusted)]
         self._identities = identities(self._paths)
         self._limits, self._parents, self._missing = profile.limits, parents, missing
-        self._network = profile.network
+        # A worker stays, so none is needed ahead of time.
+        self._make, self._wanted = (Worker, 0) if setup["is_worker"] else (SandboxProcess, _SPARES)
+        self.has_worked = False
         self._spares: deque[SandboxProcess] = deque()
         # Making and removing a cgroup costs as much as the rest of a short call.
         self._idle_cgroups: list[Cgroup] = []
@@ -63,10 +68,11 @@ class ForkServer:
         """A mount keeps showing the old file after the host has replaced it."""
         return identities(self._paths) == self._identities
 
-    def start(self, job: Job) -> SandboxProcess:
+    def start(self, job: Job, profile: Profile) -> SandboxProcess:
         with self._lock:
             process = self._spares.popleft() if self._spares else self._new_sandbox()
-        process.run(job, self._network, preloaded=True, patience=_SPARE_SECONDS)
+        process.run(job, profile, preloaded=True, patience=_SPARE_SECONDS)
+        self.has_worked = True
         return process
 
     def close(self) -> None:
@@ -79,7 +85,7 @@ class ForkServer:
 
     def _refill(self) -> None:
         with contextlib.suppress(NotStartedError):  # The next call finds out.
-            while len(self._spares) < _SPARES:
+            while len(self._spares) < self._wanted:
                 self._spares.append(self._new_sandbox())
 
     def _new_sandbox(self) -> SandboxProcess:
@@ -87,7 +93,7 @@ class ForkServer:
             raise NotStartedError
         idle = self._idle_cgroups
         cgroup = idle.pop() if idle else Cgroup.make(self._parents, self._limits)
-        process = SandboxProcess(self._limits, cgroup, self._missing)
+        process = self._make(self._limits, cgroup, self._missing)
         self._sandboxes += 1
         process.callback(self._release, process)
         try:

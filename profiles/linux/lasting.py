@@ -8,10 +8,10 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from fumehood.profiles import forks
+from fumehood.profiles.copying import changed
 from fumehood.profiles.interpreter import module_command
 from fumehood.profiles.job import (
     BackgroundJob,
@@ -30,7 +30,7 @@ from fumehood.profiles.linux.fork_server import identities
 from fumehood.profiles.linux.inside import channel, tags
 from fumehood.profiles.linux.inside.messages import CallRequest, Setup
 from fumehood.profiles.linux.process import receive_with_sender, with_limiter
-from fumehood.profiles.linux.setup import build_guards, environment
+from fumehood.profiles.linux.setup import build_guards, encoded_environment, environment
 from fumehood.profiles.linux.system import HOME, LOGS
 from fumehood.profiles.posix import START_SECONDS, PosixProcess
 from fumehood.profiles.process import Process
@@ -101,7 +101,7 @@ class LastingBubblewrap(LastingSandbox):
         request = CallRequest(
             number=0,
             argv=[os.fsencode(word) for word in job.argv],
-            env={os.fsencode(k): os.fsencode(v) for k, v in environment(profile).items()},
+            env=encoded_environment(profile),
             folder=job.folder,
             seconds=min(job.seconds, profile.limits.seconds or math.inf),
             resident=job.resident,
@@ -283,4 +283,4 @@ class _Call(PosixProcess):
         if (pipes := self._streams.open_outputs()) or self.report.jobs:
             self._sandbox.tell("log", log, pipes)
         jobs = tuple(BackgroundJob(pid, words, f"{HOME}/{log}") for pid, words in self.report.jobs)
-        return replace(super()._conclude(), jobs=jobs, restarted=self.report.restarted)
+        return changed(super()._conclude(), jobs=jobs, restarted=self.report.restarted)

@@ -7,19 +7,16 @@ import signal
 import socket
 import struct
 import time
-from typing import TYPE_CHECKING
 
 from fumehood.profiles import forks
 from fumehood.profiles.job import Enforcement, Job, Limit
 from fumehood.profiles.linux.cgroup import Cgroup
 from fumehood.profiles.linux.inside import channel
 from fumehood.profiles.linux.inside.messages import StartRequest
+from fumehood.profiles.linux.setup import encoded_environment
 from fumehood.profiles.posix import START_SECONDS, PosixProcess
-from fumehood.profiles.profile import Limits
+from fumehood.profiles.profile import Limits, Profile
 from fumehood.profiles.usage import Measurement, measure_descendants
-
-if TYPE_CHECKING:
-    from fumehood.profiles.network.access import Network
 
 _CREDENTIALS = struct.Struct("iII")
 _MAX_SOCKETS = 128
@@ -65,13 +62,14 @@ class SandboxProcess(PosixProcess):
     def run(
         self,
         job: Job,
-        network: "Network | None",
+        profile: Profile,
         *,
         preloaded: bool,
         patience: float = START_SECONDS,
     ) -> None:
         """Returns once the tool has started. Raises NotStartedError, and is then closed."""
         try:
+            network = profile.network
             sockets = self._await_first_process(job, network, time.monotonic() + patience)
             if network:
                 from fumehood.profiles.linux.network import attach
@@ -81,7 +79,13 @@ class SandboxProcess(PosixProcess):
             self._begin(job)
             ends, argv = self._streams.child_ends, [os.fsencode(word) for word in job.argv]
             module = job.module if preloaded else None
-            request = StartRequest(argv=argv, module=module, streams=len(ends), folder=job.folder)
+            request = StartRequest(
+                argv=argv,
+                env=encoded_environment(profile),
+                module=module,
+                streams=len(ends),
+                folder=job.folder,
+            )
             with contextlib.suppress(OSError):  # It has failed, and will say why.
                 channel.send(self.link, request, ends)
             self._streams.handed_over()

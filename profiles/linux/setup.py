@@ -5,6 +5,7 @@ import math
 import os
 import re
 import resource
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from fumehood.profiles.job import Job
@@ -15,6 +16,7 @@ from fumehood.profiles.linux.arguments import (
     private_scratch,
     scratch_size,
 )
+from fumehood.profiles.linux.inside.launch import WORKER
 from fumehood.profiles.linux.inside.messages import Guards, Setup
 from fumehood.profiles.linux.system import (
     CERTIFICATES,
@@ -40,10 +42,13 @@ def build_setup(
     home_files = {**home_files, **{name: profile.copies[path] for path, name in copies.items()}}
     folders = {name[:end] for name in home_files for end in range(len(name)) if name[end] == "/"}
     is_observed = job.observe or profile.network is not None
+    # A worker's CPU time adds up over its jobs, so the supervisor measures it instead.
+    is_worker = job.stateless and job.piped
+    limits = replace(profile.limits, cpu_seconds=None) if is_worker else profile.limits
     bound = (*profile.protected, *profile.write_files)
     return Setup(
         workspace=profile.workspace,
-        env={os.fsencode(name): os.fsencode(value) for name, value in environment(profile).items()},
+        env=encoded_environment(profile),
         terminal=terminal,
         home_folders=[f"{HOME}/{name}" for name in sorted(folders)],
         home_files={f"{HOME}/{name}": os.fsencode(text) for name, text in home_files.items()},
@@ -68,15 +73,17 @@ def build_setup(
         ports=gateway_ports(profile.network) if profile.network else None,
         seccomp_call=seccomp.call_number("seccomp"),
         rlimits=_rlimits(
-            profile.limits, cap_processes=not has_cgroup, threads=1 + is_observed + profile.lasting
+            limits, cap_processes=not has_cgroup, threads=1 + is_observed + profile.lasting
         ),
         scratch=scratch,
         scratch_limit=profile.limits.scratch,
         seconds=profile.limits.seconds or math.inf,
+        is_worker=is_worker,
         clone_call=seccomp.call_number("clone"),
         scratch_size=scratch_size(profile),
         private_proc_files=private_proc_files(),
-        preload=job.preload,
+        module=job.module,
+        preload=(*job.preload, *[WORKER] * is_worker),
         writable_roots=[path for path in outermost(profile.write) if os.path.isdir(path)],
         home=HOME,
         logs=LOGS,
@@ -89,6 +96,10 @@ def environment(profile: Profile) -> dict[str, str]:
     if profile.scripts and "PATH" in env and SCRIPTS not in env["PATH"].split(":"):
         env["PATH"] = f"{SCRIPTS}:{env['PATH']}"
     return env
+
+
+def encoded_environment(profile: Profile) -> dict[bytes, bytes]:
+    return {os.fsencode(name): os.fsencode(value) for name, value in environment(profile).items()}
 
 
 def gateway_ports(network: "Network") -> list[int]:

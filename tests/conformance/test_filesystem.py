@@ -128,7 +128,7 @@ def test_nothing_is_left_in_the_workspace(supervisor, workspace):
 
 
 def test_many_calls_leave_no_files_or_descriptors(hood, workspace, log):
-    for _ in range(4):  # Until the spare sandboxes are all there.
+    for _ in range(20):  # Until the spare sandboxes are there, and the workspace is watched.
         hood.exec(["/bin/true"])
     before = listing(workspace.parent), len(os.listdir("/proc/self/fd"))
     assert {hood.exec(["/bin/true"]).status for _ in range(100)} == {"executed"}

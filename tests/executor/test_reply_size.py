@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import re
 
 import pytest
@@ -142,8 +143,8 @@ def test_forged_picture_puts_no_words_outside_the_envelope(supervisor, kind, dat
     def forge() -> None:
         """Answers in the worker's place."""
         answer = {"value": 1, "images": [{"media_type": kind, "data": data}]}
-        text = json.dumps(answer)
-        json.dumps = lambda *_, **__: text
+        os.write(3, json.dumps(answer).encode())
+        os._exit(0)
 
     result = supervisor(tools=[forge]).call("forge")
     assert (result.value, bool(result.images)) == (1, is_kept)

@@ -6,14 +6,13 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import psutil
 import pytest
 
 from fumehood.executor import tool
-from fumehood.profiles.linux import backend
-from support import SECRET, eventually, listing, logged_calls, output, python, sh, write
+from fumehood.profiles.linux import kinds
+from support import SECRET, eventually, listing, logged_calls, output, python, servers, sh, write
 
 
 def with_server(hood):
@@ -24,20 +23,6 @@ def with_server(hood):
 
 def is_fast(result):
     return "fork-server" in result.enforcement.layers
-
-
-def servers(workspace):
-    """The fork servers that this test started: bubblewrap's children that mount its workspace."""
-    found = []
-    for process in psutil.Process().children(recursive=True):
-        try:
-            mounts = Path(f"/proc/{process.pid}/mountinfo").read_text()
-            is_outermost = process.parent().name() == "bwrap" != process.name()
-            if is_outermost and f" {workspace} " in mounts:
-                found.append(process)
-        except (psutil.Error, OSError):
-            continue
-    return found
 
 
 def test_single_call_starts_no_server_and_closing_ends_one(hood, workspace):
@@ -181,13 +166,49 @@ def test_limit_reached_by_one_call_is_not_held_against_the_next(supervisor):
     assert [sh(hood, "sleep 0.1; exit 1").limit for _ in range(4)] == [None] * 4
 
 
-def test_number_of_servers_is_bounded(supervisor, workspace, monkeypatch):
-    monkeypatch.setattr(backend, "_MAX_KINDS", 2)
-    hood = supervisor()
-    for number in range(4):
-        write(workspace / f".env.{number}")
-        with_server(hood)
+def test_number_of_servers_is_bounded(hood, workspace, monkeypatch):
+    monkeypatch.setattr(kinds, "_MOST_SERVERS", 2)
+
+    def fast_after_a_first_call(seconds):
+        return [is_fast(sh(hood, "true", timeout=seconds)) for _ in range(2)][1]
+
+    monkeypatch.setattr(kinds, "_IDLE_SECONDS", 3600)
+    assert list(map(fast_after_a_first_call, (50, 51, 52))) == [True, True, False]
+    monkeypatch.setattr(kinds, "_IDLE_SECONDS", 0)
+    assert fast_after_a_first_call(53)
     eventually(lambda: len(servers(workspace)) == 2)
+
+
+def test_nine_kinds_in_rotation_all_reach_the_fast_path(hood):
+    rounds = [[is_fast(sh(hood, "true", timeout=50 + n)) for n in range(9)] for _ in range(3)]
+    assert rounds == [[False] * 9, [True] * 9, [True] * 9]
+
+
+def test_file_that_is_hidden_anew_again_and_again_does_not_turn_the_fast_path_off(hood, workspace):
+    for _ in range(6):
+        (workspace / ".env").unlink(missing_ok=True)
+        write(workspace / ".env", SECRET)
+        results = [sh(hood, "cat .env") for _ in range(3)]
+        assert ([each.stdout for each in results], is_fast(results[-1])) == ([""] * 3, True)
+    eventually(lambda: len(servers(workspace)) == 1)
+
+
+def test_a_commands_variables_are_its_own(hood):
+    results = [sh(hood, "echo $A$B", env=env) for env in ({"A": "1"}, {"A": "2"}, {"B": "3"}, {})]
+    assert [each.stdout for each in results] == ["1\n", "2\n", "3\n", "\n"]
+    assert all(map(is_fast, results[1:]))
+
+
+def test_tool_runs_at_the_hosts_priority(hood):
+    result = python(with_server(hood), "import os; print(os.sched_getscheduler(0))")
+    assert int(output(result)) == os.sched_getscheduler(0)
+
+
+def test_folder_that_stands_in_for_tmp_takes_the_fast_path(hood, tmp_path):
+    (kept := tmp_path / "kept").mkdir()
+    results = [sh(hood, "echo >> /tmp/count", tmp=kept) for _ in range(3)]
+    assert ((kept / "count").read_text(), is_fast(results[-1])) == ("\n" * 3, True)
+    assert output(sh(hood, "ls /tmp/count 2>/dev/null; true")) == ""
 
 
 @pytest.mark.parametrize("ending", ["exit", "kill"])

@@ -30,6 +30,7 @@ def main() -> None:
     kernel.forbid_new_privileges()
     kernel.load_filter(setup["seccomp_call"], setup["allowlist"])
     _preload(setup)
+    launch.prepare_in_background()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps them.
     launch.report(control, "ready")
     while True:
@@ -71,6 +72,8 @@ def _preload(setup: "Setup") -> None:
             __import__(name)
         except Exception:
             continue  # The call that needs it will say why.
+    if not setup["is_worker"] and (module := sys.modules.get(setup["module"] or "")):
+        module.rehearse()
     if setup["observer"]:
         __import__("fumehood.profiles.linux.inside.observer")
     gc.freeze()  # Or each collection in a copy would touch, and so copy, every page.

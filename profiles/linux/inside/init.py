@@ -13,7 +13,7 @@ import select
 import sys
 import time
 
-from fumehood.profiles.linux.inside import channel, kernel, launch
+from fumehood.profiles.linux.inside import channel, kernel, launch, mounts
 
 TYPE_CHECKING = False  # Importing `typing`, or `signal`, would slow every call.
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from fumehood.profiles.linux.inside.messages import Setup
 
 _CHECK_INTERVAL_MS = 50
-_EACCES = 13
+_NEVER = float("inf")
 _LARGEST_COPY = 1 << 20
 # An empty file costs the kernel about this much memory.
 _BYTES_PER_INODE = 1024
@@ -66,7 +66,7 @@ def supervise(setup: "Setup", link: _socket.socket, cgroups: list[int]) -> "NoRe
         kernel.set_dumpable(False)  # Closes our memory and descriptors to the tool.
         _write_home(setup)
         wakeups = listen_for_children()
-        guards = _identities(setup)  # The tool's process then confirms that these are right.
+        guards = mounts.identities(setup)  # The tool's process then confirms that these are right.
         # Its far end closes as the tool starts, which starts our clock.
         near, far = _socket.socketpair()
         if setup["observer"]:  # Before the fork, so that it is imported once.
@@ -75,15 +75,17 @@ def supervise(setup: "Setup", link: _socket.socket, cgroups: list[int]) -> "NoRe
         if tool == 0:
             launch.become_tool(setup, link, cgroups, far)
         far.close()
+        launch.end_preparation()
         if setup["observer"]:
             observer.start(setup, near, sockets, lambda *words: launch.report(link, *words))
     except Exception as error:
         launch.fail(link, error)
 
+    scratch_used(setup)  # Copies the pages that it touches now, while no caller waits.
     status = _wait(tool, setup, link, wakeups, near.fileno(), guards)
     tasks, scratch = _count_tasks() if status else 0, scratch_used(setup)
     kill_everything()
-    for path in _unguarded(setup, guards)[:1]:
+    for path in mounts.unguarded(setup, guards)[:1]:
         launch.report(link, "unguarded", os.fsencode(path).hex())
     for path, copy in setup["copies"].items():
         if (content := read_copy(copy)) not in (None, setup["home_files"][copy]):
@@ -136,9 +138,8 @@ def _wait(
     poller.register(link, select.POLLRDHUP)
     poller.register(wakeups, select.POLLIN)
     poller.register(starting, select.POLLRDHUP)
-    if (
-        guards
-    ):  # The kernel wakes us as a mount goes. One that only moves is seen at the next check.
+    # The kernel wakes us as a mount goes. One that only moves is seen at the next check.
+    if guards:
         poller.register(os.open("/proc/self/mountinfo", os.O_RDONLY), select.POLLPRI)
     # The supervisor keeps time too, but not while Ctrl-Z has stopped it.
     deadline = None
@@ -146,42 +147,26 @@ def _wait(
         pid, status = os.waitpid(-1, os.WNOHANG)
         if pid == tool:
             return os.waitstatus_to_exitcode(status)
-        ready = dict(poller.poll(0 if pid else -1 if deadline is None else _CHECK_INTERVAL_MS))
+        # A worker makes these checks itself, around each job.
+        patience = -1 if deadline is None or setup["is_worker"] else _CHECK_INTERVAL_MS
+        ready = dict(poller.poll(0 if pid else patience))
         if starting in ready:
             poller.unregister(starting)
-            deadline = time.monotonic() + setup["seconds"]
+            deadline = time.monotonic() + (_NEVER if setup["is_worker"] else setup["seconds"])
+            if len(ready) == 1:
+                continue  # Nothing can have happened yet, and the tool may need this core.
         if deadline is not None and time.monotonic() > deadline:
             launch.report(link, "late")
             return -int(signal.SIGKILL)
-        if link.fileno() in ready or scratch_used(setup) > setup["scratch_limit"]:
-            return -int(signal.SIGKILL)
         if wakeups in ready:
             os.read(wakeups, 4096)
-        if deadline is not None and _unguarded(setup, guards):
+            pid, status = os.waitpid(tool, os.WNOHANG)
+            if pid:
+                return os.waitstatus_to_exitcode(status)
+        if link.fileno() in ready or scratch_used(setup) > setup["scratch_limit"]:
             return -int(signal.SIGKILL)
-
-
-def _identities(setup: "Setup") -> list[object]:
-    """What stands at each guarded path."""
-    found: list[object] = []
-    for path in _guarded_paths(setup):
-        try:
-            status = os.lstat(path)
-            # A new file may get the old one's inode, but not its mount's flags.
-            found.append((status.st_dev, status.st_ino, os.statvfs(path).f_flag))
-        except OSError as error:
-            found.append(error.errno)
-    return found
-
-
-def _guarded_paths(setup: "Setup") -> list[str]:
-    return [*(path for path, _ in setup["guards"]), *setup["pinned_links"]]
-
-
-def _unguarded(setup: "Setup", before: list[object]) -> list[str]:
-    pairs = zip(_guarded_paths(setup), before, _identities(setup), strict=True)
-    # A tool can lock a folder above a guard, which keeps it out as well as us.
-    return [path for path, old, new in pairs if new not in (old, _EACCES)]
+        if deadline is not None and mounts.unguarded(setup, guards):
+            return -int(signal.SIGKILL)
 
 
 def scratch_used(setup: "Setup") -> int:
@@ -195,8 +180,9 @@ def scratch_used(setup: "Setup") -> int:
 def _system_v_memory() -> int:
     """It outlasts its users as a scratch file does, and can be seen only from in here."""
     try:
-        with open("/proc/sysvipc/shm", "rb") as file:
-            return sum(int(size) for line in file.readlines()[1:] for size in line.split()[-2:])
+        with open("/proc/sysvipc/shm", "rb", 0) as file:
+            lines = file.readall().splitlines()
+        return sum(int(size) for line in lines[1:] for size in line.split()[-2:])
     except FileNotFoundError:
         return 0
 

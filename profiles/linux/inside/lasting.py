@@ -21,7 +21,7 @@ import time
 import warnings  # noqa: F401  (os.execvpe would import it in every fork)
 from collections.abc import Callable
 
-from fumehood.profiles.linux.inside import channel, init, kernel, launch, tags
+from fumehood.profiles.linux.inside import channel, init, kernel, launch, mounts, tags
 from fumehood.profiles.linux.inside.home import Home, JobLog
 from fumehood.profiles.linux.inside.live_guards import LiveGuards
 
@@ -44,7 +44,7 @@ def main() -> None:
     os.set_inheritable(control.fileno(), False)
     setup, cgroups = channel.receive(control)
     try:
-        launch.confirm_mounts(setup)
+        mounts.confirm(setup)
         if setup["is_root"] and not kernel.seal_devices():
             launch.report(control, "missing", "read-only-devices")
         guards = LiveGuards(setup["writable_roots"])

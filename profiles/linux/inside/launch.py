@@ -7,7 +7,7 @@ import os
 import resource
 import sys
 
-from fumehood.profiles.linux.inside import channel, kernel
+from fumehood.profiles.linux.inside import channel, kernel, mounts
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,8 +16,10 @@ if TYPE_CHECKING:
     from fumehood.profiles.linux.inside.messages import CallRequest, Setup, StartRequest
     from fumehood.profiles.linux.inside.sockets import Sockets
 
+WORKER = "fumehood.profiles.linux.inside.worker"
 # Above the tool's own, so that handing those out overwrites nothing.
 _FIRST_SPARE_DESCRIPTOR = 10
+_POLICY = os.sched_getscheduler(0)
 
 
 def report(link: _socket.socket, *words: object) -> None:
@@ -31,6 +33,17 @@ def report(link: _socket.socket, *words: object) -> None:
 def fail(link: _socket.socket, error: Exception) -> "NoReturn":
     report(link, "error", ascii(str(error))[1:-1])
     os._exit(1)
+
+
+def prepare_in_background() -> None:
+    """From here on, work that is done ahead of time does not interrupt a call that is running."""
+    if _POLICY == os.SCHED_OTHER:
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
+def end_preparation() -> None:
+    if os.sched_getscheduler(0) != _POLICY:
+        os.sched_setscheduler(0, _POLICY, os.sched_param(0))
 
 
 def pass_sockets_out(setup: "Setup", link: _socket.socket) -> "Sockets | None":
@@ -53,19 +66,25 @@ def become_tool(
         # Landlock has to be told about a terminal, so with one the request cannot wait.
         request = _take_request(link, terminal=True) if setup["terminal"] else None
         confine(setup, link)
+        if not setup["is_worker"] and (module := sys.modules.get(setup["module"] or "")):
+            module.rehearse()
+        end_preparation()
         request = request or _take_request(link, terminal=False)
-        confirm_mounts(setup)
-        _begin(setup, request["folder"], setup["env"], link, to_init)
+        mounts.confirm(setup)
+        _begin(setup, request["folder"], request["env"], link, to_init)
     except EOFError:
         os._exit(0)
     except Exception as error:
         fail(link, error)
     if request["module"] is None:
-        _execute(request["argv"], setup["env"], link)
+        _execute(request["argv"], request["env"], link)
     link.detach()
     os.closerange(request["streams"], 1 << 20)
     try:
-        sys.modules[request["module"]].main()
+        module = __import__(request["module"], fromlist=["main"])
+        if setup["is_worker"]:
+            __import__(WORKER, fromlist=["serve"]).serve(setup, module.answer)
+        module.main()
     finally:
         os._exit(1)
 
@@ -169,35 +188,6 @@ def confine(setup: "Setup", link: _socket.socket) -> None:
         devices = ["/dev", "/dev/stdin"] if setup["terminal"] else ["/dev"]
         kernel.restrict_with_landlock(setup["landlock_abi"], setup["writable"], devices)
         report(link, "layer", "landlock")
-
-
-def confirm_mounts(setup: "Setup") -> None:
-    """Check, at the last moment, that each guard in a writable place is the one that was meant.
-
-    bubblewrap mounts by name, and a concurrent child could have swapped a name for a link. A
-    mount also vanishes when the host replaces the file beneath it.
-    """
-    for path, inode in setup["guards"]:
-        try:
-            folder, real = os.path.dirname(path), os.path.realpath(path)
-            if real == setup["copies"].get(path):  # Its inode was confirmed as it was covered.
-                is_meant = os.path.realpath(folder) == folder
-            else:
-                is_meant = real == path and inode in (None, os.lstat(path).st_ino)
-            intact = is_meant and _mount_id(path) != _mount_id(folder)
-        except FileNotFoundError:
-            intact = False
-        if not intact:
-            raise RuntimeError(f"{path} changed while the sandbox was starting")
-
-
-def _mount_id(path: str) -> bytes:
-    descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
-    info = os.open(f"/proc/self/fdinfo/{descriptor}", os.O_RDONLY)
-    found = os.read(info, 4096).partition(b"mnt_id:")[2].split()[0]
-    os.close(info)
-    os.close(descriptor)
-    return found
 
 
 def _execute(argv: list[bytes], env: dict[bytes, bytes], link: _socket.socket) -> "NoReturn":

@@ -31,10 +31,13 @@ class Setup(TypedDict):
     scratch: list[str]
     scratch_limit: int
     seconds: float
+    # Whether the tool's process stays, and answers job after job.
+    is_worker: bool
     # For the fork server.
     clone_call: int
     scratch_size: int
     private_proc_files: list[str]
+    module: str | None
     preload: tuple[str, ...]
     # For a lasting sandbox. The folder of the jobs' logs is relative to the home.
     writable_roots: list[str]
@@ -46,6 +49,7 @@ class StartRequest(TypedDict):
     """The command. Its streams come with it, as descriptors."""
 
     argv: list[bytes]
+    env: dict[bytes, bytes]
     # A module, already imported, whose `main` does what `argv` would.
     module: str | None
     streams: int
