@@ -21,12 +21,25 @@ from statistics import mean, median
 
 import psutil
 
-from fumehood import Supervisor
+from fumehood import Supervisor, tool
 
 Work = Callable[[], object]
 CALC = ("calc", {"expression": "2+3*4"})
 LINE, PYTHON = ("run_terminal", {"cmd": "true"}), ("run_python", {"code": "1 + 1"})
+# What a call cannot do without, to set beside it.
+STANDARD = "argparse, ctypes, dataclasses, hashlib, json, socket, sqlite3, subprocess, tomllib"
+UNCONFINED = {
+    "unconfined: /bin/true": ["/bin/true"],
+    "unconfined: bash -c true": ["bash", "-c", "true"],
+    "unconfined: Python and its modules": [sys.executable, "-c", f"import {STANDARD}"],
+}
 QUIET = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "check": True}
+
+
+@tool(risk_level="low")
+def add(a: int, b: int) -> int:
+    """Adds two numbers."""
+    return a + b
 
 
 def bare(*command: str, workspace: Path | None = None) -> Work:
@@ -124,14 +137,18 @@ def growth(title: str, calls: int, work: Work, *, with_sandbox: bool = False) ->
 
 def main(root: Path, calls: int) -> None:
     def supervisor(workspace: Path) -> Supervisor:
-        return Supervisor(workspace, "notes", audit=root / "log.db")
+        return Supervisor(workspace, "notes", tools=[add], audit=root / "log.db")
 
     empty, unit = filled(root / "empty", 0, str), bare("/bin/true")
     print(f"{'':<36}{'ms':>9}{'against':>9}{'ratio':>7}{'target':>7}")
     with supervisor(empty) as hood:
-        compare("calc, 100 ms apart", 0.3, lambda: hood.call(*CALC), unit, each=5, pause=0.1)
-        compare("calc, back to back", 0.75, lambda: hood.call(*CALC), unit, each=100)
-        compare("exec /bin/true, back to back", 1, lambda: hood.exec(["/bin/true"]), unit, each=100)
+        for title, close, apart, work in (
+            ("calc", 0.15, 0.25, lambda: hood.call(*CALC)),
+            ("@tool function", 0.8, 0.5, lambda: hood.call("add", {"a": 1, "b": 2})),
+            ("exec /bin/true", 0.8, None, lambda: hood.exec(["/bin/true"])),
+        ):
+            compare(f"{title}, back to back", close, work, unit, each=100)
+            compare(f"{title}, 100 ms apart", apart, work, unit, each=5, pause=0.1)
         compare("check", 0.02, lambda: hood.check(*CALC), unit, each=100)
     repository = filled(root / "repository", 300, str)
     subprocess.run(["git", "init", "-q", repository], **QUIET)
@@ -141,8 +158,10 @@ def main(root: Path, calls: int) -> None:
     program = Path(sys.executable).with_name("fumehood")
     command = [program, "exec", "--workspace", empty, "--audit", root / "log.db", "--", "/bin/true"]
     compare(
-        "fumehood exec, whole process", 25, lambda: subprocess.run(command, **QUIET), unit, each=2
+        "fumehood exec, whole process", 16, lambda: subprocess.run(command, **QUIET), unit, each=2
     )
+    for name, words in UNCONFINED.items():
+        compare(name, None, lambda words=words: subprocess.run(words, **QUIET), unit, each=5)
     for name, work in peers(empty):
         if work:
             compare(name, None, work, unit, each=5)
@@ -151,15 +170,14 @@ def main(root: Path, calls: int) -> None:
 
     text = filled(root / "text", 5000, lambda number: f"line {number} of plain text\n" * 150)
     code = filled(root / "code", 20, lambda n: f"int f{n}(int x) {{ return x * {n}; }}\n", ".c")
-    for title, folder, line in (
-        ("grep -r, 5,000 files", text, "grep -rc needle . >/dev/null; true"),
-        ("C build, 20 files", code, "cc -O2 -shared -fPIC -o all.so d0/*.c"),
+    for title, target, folder, line in (
+        ("grep -r, 5,000 files", 1.05, text, "grep -rc needle . >/dev/null; true"),
+        ("C build, 20 files", 1.1, code, "cc -O2 -shared -fPIC -o all.so d0/*.c"),
     ):
         with supervisor(folder) as hood:
             job = ("sh", "-c", line)
-            compare(
-                title, 1.1, lambda job=job: hood.exec(job), bare(*job, workspace=folder), rounds=20
-            )
+            yardstick = bare(*job, workspace=folder)
+            compare(title, target, lambda job=job: hood.exec(job), yardstick, rounds=20)
 
     write = ["sh", "-c", "echo >> a"]
     with supervisor(filled(root / "large", 50_000, str)) as large, supervisor(empty) as small:
