@@ -11,7 +11,6 @@ from typing import TextIO
 
 from fumehood.audit.text import visible
 from fumehood.cli.display import complain
-from fumehood.cli.ordered_jobs import in_order
 from fumehood.cli.parser import NO_SANDBOX, NOT_ALL_EXECUTED, TIMED_OUT, UNUSABLE_INPUT
 from fumehood.cli.results import changes, print_result, remarks
 from fumehood.cli.supervisors import (
@@ -26,6 +25,7 @@ from fumehood.executor.formats.files import read_proposals
 from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.policy.descriptions import described
 from fumehood.executor.policy.tool_entries import registry_for
+from fumehood.executor.thread_map import thread_map
 
 
 def execute(options: argparse.Namespace) -> int:
@@ -58,7 +58,9 @@ def run(options: argparse.Namespace) -> int:
     hood = open_supervisor(options, terminal_approver(options))
     with hood, open_proposals(options.file) as proposals:
         require_runnable(hood, options)
-        results = in_order(lambda each: hood.submit(each)[0], proposals, options.jobs, hood.close)
+        results = thread_map(
+            lambda each: hood.submit(each)[0], proposals, options.jobs, hood.close, in_order=True
+        )
         with contextlib.closing(results):
             return _report(results, options)
 

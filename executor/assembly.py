@@ -15,9 +15,9 @@ from fumehood.executor.admission.idempotency import IdempotencyKeys
 from fumehood.executor.admission.markers import MarkerCheck
 from fumehood.executor.admission.pauses import Pauses
 from fumehood.executor.admission.shell.rules import TerminalRules
-from fumehood.executor.call import server_access
+from fumehood.executor.call import new_id, server_access
 from fumehood.executor.concurrency import Callers
-from fumehood.executor.errors import ConfigurationError
+from fumehood.executor.errors import ConfigurationError, require, suggestion
 from fumehood.executor.late_imports import guard_imports
 from fumehood.executor.pipeline import Stages
 from fumehood.executor.policy.document import Mode
@@ -39,7 +39,7 @@ from fumehood.executor.tools.registry import command_files
 from fumehood.executor.tools.tool import Filesystem
 from fumehood.profiles.backend import Backend
 from fumehood.profiles.environment import secret_variables
-from fumehood.profiles.selection import select_backend
+from fumehood.profiles.selection import BACKENDS, select_backend
 from fumehood.workspace.spelling import real_path
 
 if TYPE_CHECKING:
@@ -54,18 +54,24 @@ class Assembly:
         workspace: str,
         policy: Policy,
         *,
-        tools: Iterable[Callable[..., Any]],
         audit: str | None,
-        approver: Approver | str | None,
-        secrets: Iterable[str],
         backend: str,
-        session: str,
+        session: str | None,
         user: str | None,
-        explain: bool,
-        keep_undo: bool,
-        wrap: tuple[tuple[str, ...], Callable[[Filesystem], Spawned]] | None,
+        tools: Iterable[Callable[..., Any]] = (),
+        approver: Approver | str | None = None,
+        secrets: Iterable[str] = (),
+        explain: bool = False,
+        keep_undo: bool = False,
+        wrap: tuple[tuple[str, ...], Callable[[Filesystem], Spawned]] | None = None,
+        unseen: Iterable[str] = (),
     ) -> None:
-        """`wrap` is a server's command, and what starts that."""
+        """`wrap` is a server's command, and what starts that. `unseen` is hidden as the log is."""
+        if backend not in BACKENDS:
+            raise ConfigurationError(f"no backend {backend!r}; {suggestion(backend, BACKENDS)}")
+        require("tools", tools, Iterable, "a list of functions")
+        require("session", session, str | None, "a string")
+        require("user", user, str | None, "a string")
         document, settings = policy._document, policy._document.session
         if settings.scan_patterns and not settings.scan:
             raise ConfigurationError(f"{policy._name}: session.scan_patterns needs scan = true")
@@ -74,7 +80,7 @@ class Assembly:
         lent = {each.env: environment.get(each.env, "") for each in document.credentials}
         known |= {name: value.strip() for name, value in lent.items() if value.strip()}
         redactor = Redactor(known.values())
-        self._policy, self._redactor = policy, redactor
+        self.policy, self.session, self._redactor = policy, session or new_id(), redactor
         functions = [function_tool(each, known) for each in tools]
         self.registry = registry_for(before_listing(policy) if wrap else policy, functions)
         self._backend_name, first_backend = backend, select_backend(backend)
@@ -83,7 +89,7 @@ class Assembly:
             audit,
             document.global_rules.audit_log,
             redactor,
-            session=session,
+            session=self.session,
             user=user,
             workspace=(real := real_path(workspace)),
             policy=policy._file or policy._name,
@@ -98,7 +104,7 @@ class Assembly:
         host = resolve_host_paths(
             workspace,
             document.sandbox,
-            recorder.files,
+            [*recorder.files, *unseen],
             [*sources, *self.registry.source_files(real)],
             self.registry.programs(),
             terminal.named_programs,
@@ -153,7 +159,7 @@ class Assembly:
     def list_served_tools(self) -> None:
         if server := self.parts()[0].runner.server:
             definitions = server.definitions(server_access(self.mode))
-            add_served(self.registry, self._policy, definitions, self._redactor.text)
+            add_served(self.registry, self.policy, definitions, self._redactor.text)
 
     def close(self) -> None:
         if parts := self._by_process.get(os.getpid()):

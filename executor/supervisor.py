@@ -8,17 +8,14 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, Literal, Self, get_args
 
-from fumehood.audit.text import shorten
 from fumehood.executor.admission.approval import Approver
 from fumehood.executor.admission.grant_terms import as_logged, read_terms
 from fumehood.executor.admission.grants import Grant
-from fumehood.executor.assembly import Assembly, read_approver
-from fumehood.executor.call import Call, new_id
+from fumehood.executor.assembly import Assembly
 from fumehood.executor.concurrency import Callers, in_thread
 from fumehood.executor.errors import ConfigurationError, require, suggestion
 from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.formats.reading import parse_proposals, proposal_for
-from fumehood.executor.formats.reply import Recipient
 from fumehood.executor.host_commands import (
     AnyPath,
     Stdin,
@@ -27,19 +24,15 @@ from fumehood.executor.host_commands import (
     overrides,
     path_text,
 )
-from fumehood.executor.late_imports import guard_forks
-from fumehood.executor.pipeline import Stages, handle
+from fumehood.executor.intake import Intake
+from fumehood.executor.pipeline import Stages
 from fumehood.executor.policy.descriptions import described
 from fumehood.executor.policy.document import Mode
-from fumehood.executor.policy.policy import Policy
-from fumehood.executor.policy.sizes import parse_size
+from fumehood.executor.policy.policy import Policy, as_policy
 from fumehood.executor.result import ApprovalRequest, Result
 from fumehood.executor.spawning import Spawned
-from fumehood.executor.tools.binding import bound
 from fumehood.executor.tools.tool import Filesystem, ToolInfo
 from fumehood.profiles.job import Enforcement
-from fumehood.profiles.selection import BACKENDS
-from fumehood.workspace.paths import folder_named
 
 _Arguments = Mapping[str, Any] | None
 _Approver = Approver | Literal["terminal"] | None
@@ -69,19 +62,9 @@ class Supervisor:
         keep_undo: bool = False,
         wrap: Sequence[AnyPath] | None = None,
     ) -> None:
-        if backend not in BACKENDS:
-            raise ConfigurationError(f"no backend {backend!r}; {suggestion(backend, BACKENDS)}")
-        require("tools", tools, Iterable, "a list of functions")
-        require("session", session, str | None, "a string")
-        require("user", user, str | None, "a string")
-        if not isinstance(policy, Policy):
-            policy = (
-                Policy.from_dict(policy) if isinstance(policy, Mapping) else Policy.load(policy)
-            )
+        policy = as_policy(policy)
         self._policy, self._dry_run = policy, bool(dry_run)
         settings = policy._document.session
-        self._max_reply = parse_size(settings.max_reply) if settings.max_reply else None
-        self._session = session or new_id()
         argv = () if wrap is None else command_job(wrap, None, False, None, "").argv
         self._assembly = Assembly(
             path_text("workspace", workspace),
@@ -91,13 +74,14 @@ class Supervisor:
             approver=approver,
             secrets=secrets,
             backend=backend,
-            session=self._session,
+            session=session,
             user=user,
             explain=explain,
             keep_undo=keep_undo,
             wrap=(argv, functools.partial(self._start_server, argv)) if argv else None,
         )
         self._registry, self._recorder = self._assembly.registry, self._assembly.recorder
+        self._intake = Intake(self._assembly, self._dry_run)
         # Its sandboxes have a thread, which would keep them alive after the host has let go.
         weakref.finalize(self, self._assembly.abandon)
         if settings.persistent:
@@ -132,7 +116,7 @@ class Supervisor:
         """End the persistent sandbox, with all that runs in it and all that it remembers."""
         with self._callers.entering(threading.Event()):
             self._stages.runner.end_lasting()
-        self._log_change("reset", {})
+        self._intake.log_change("reset", {})
 
     @property
     def policy(self) -> Policy:
@@ -184,11 +168,11 @@ class Supervisor:
         `approver` is for this call alone.
         """
         fields: dict[str, Any] = {"idempotency_key": idempotency_key, "approver": approver}
-        return self._handle([_proposal(tool, arguments)], **fields)[0]
+        return self._intake.handle([_proposal(tool, arguments)], **fields)[0]
 
     def submit(self, message: object, *, approver: _Approver = None) -> list[Result]:
         """Check and run each call in a model's message, in order."""
-        return self._handle(parse_proposals(message), approver=approver)
+        return self._intake.handle(parse_proposals(message), approver=approver)
 
     def pause(self, key: str, request: ApprovalRequest) -> None:
         """Log that a person is being shown this request, from `check`, while a run is paused."""
@@ -247,7 +231,7 @@ class Supervisor:
                 raise ConfigurationError("exec: persistent cannot be used with stream")
             fields["carried"] = runner.lasting.carried
         proposal = as_proposal("exec", job, changed, action)
-        return self._handle([proposal], cancel, origin="host", **fields)[0]
+        return self._intake.handle([proposal], cancel, origin="host", **fields)[0]
 
     def spawn(
         self,
@@ -277,11 +261,11 @@ class Supervisor:
     ) -> Result:
         """`call` for asyncio. Cancelling it kills the child."""
         fields = {"idempotency_key": idempotency_key, "approver": approver}
-        return (await self._ahandle([_proposal(tool, arguments)], **fields))[0]
+        return (await self._intake.ahandle([_proposal(tool, arguments)], **fields))[0]
 
     async def asubmit(self, message: object, *, approver: _Approver = None) -> list[Result]:
         """`submit` for asyncio."""
-        return await self._ahandle(parse_proposals(message), approver=approver)
+        return await self._intake.ahandle(parse_proposals(message), approver=approver)
 
     async def aexec(
         self, argv: Sequence[AnyPath], *, stdin: Stdin = None, stream: bool = False, **options: Any
@@ -295,7 +279,7 @@ class Supervisor:
         from fumehood.executor.running.undo import undo
 
         require("undo: call_id", call_id, str | None, "a string")
-        call = self._new_call(Proposal("undo", {"call_id": call_id}), origin="host")
+        call = self._intake.new_call(Proposal("undo", {"call_id": call_id}), origin="host")
         call.update(dry_run=False)
         with self._callers.entering(call.cancel):
             return undo(call, self._recorder, self.workspace)
@@ -306,7 +290,7 @@ class Supervisor:
             raise ConfigurationError(f"no mode {mode!r}; {suggestion(mode, get_args(Mode))}")
         if mode == "review":
             self._stages.runner.require_staging()
-        self._log_change("set_mode", {"from": (old := self._stages.gate.mode), "to": mode})
+        self._intake.log_change("set_mode", {"from": (old := self._stages.gate.mode), "to": mode})
         self._stages.gate.set_mode(mode)
         if mode not in (old, "auto") and old != "read-only":
             self._stages.runner.end_lasting(f"the host changed the mode to {mode}")
@@ -335,8 +319,10 @@ class Supervisor:
             terms = read_terms(self._registry.tools, tool, *bounds, user, uses, not_before, expires)
         except (TypeError, ValueError, AttributeError, OSError) as error:
             raise ConfigurationError(f"grant: {error}") from None
-        name = self._log_change("grant", {"tool": tool, **as_logged(terms)})
-        grant = Grant(f"grant {name}", terms, lambda: self._log_change("revoke", {"grant": name}))
+        name = self._intake.log_change("grant", {"tool": tool, **as_logged(terms)})
+        grant = Grant(
+            f"grant {name}", terms, lambda: self._intake.log_change("revoke", {"grant": name})
+        )
         self._stages.gate.add_grant(tool, grant)
         return grant
 
@@ -347,35 +333,6 @@ class Supervisor:
     @property
     def _callers(self) -> Callers:
         return self._assembly.parts()[1]
-
-    def _new_call(self, proposal: Proposal, **fields: Any) -> Call:
-        guard_forks()
-        if fields.get("origin") != "host":
-            proposal = bound(proposal, self._registry, lambda p: folder_named(self.workspace, p))
-        result = Result(
-            call_id=new_id(),
-            provider_call_id=proposal.provider_call_id,
-            session_id=self._session,
-            tool=shorten(proposal.tool, 200),
-            status="allowed",
-            rule="built-in: host_command" if "command" in fields else None,
-            enforcement=self.enforcement,
-            dry_run=self._dry_run,
-            _reply_to=Recipient(
-                proposal.format, proposal.provider_call_id, self._max_reply, proposal._answer
-            ),
-        )
-        stages, document = self._stages, self._policy._document
-        if document.session.persistent and "command" not in fields:
-            fields["carried"] = stages.runner.lasting.carried
-        return Call(
-            proposal,
-            result,
-            mode=stages.gate.mode,
-            sandbox=document.sandbox,
-            may_ask_network=document.session.ask_network,
-            **fields,
-        )
 
     def _start_server(self, argv: Sequence[str], access: Filesystem) -> Spawned:
         return self._spawn(argv, access, "serve MCP tools", None, env=None, read=())
@@ -395,7 +352,9 @@ class Supervisor:
         proposal = as_proposal("spawn", job, changed, action)
         fields = {"origin": "host", "command": job, "overrides": changed, "host_access": access}
         return Spawned(
-            lambda cancel, started: self._handle([proposal], cancel, on_start=started, **fields)[0]
+            lambda cancel, started: self._intake.handle(
+                [proposal], cancel, on_start=started, **fields
+            )[0]
         )
 
     def _refuse_staging(self, what: str) -> None:
@@ -404,35 +363,9 @@ class Supervisor:
                 f"{what} starts processes that go on, so it cannot be a dry run or be undone"
             )
 
-    def _handle(
-        self, proposals: list[Proposal], cancel: threading.Event | None = None, **fields: Any
-    ) -> list[Result]:
-        if (key := fields.get("idempotency_key")) is not None and not (
-            isinstance(key, str) and key
-        ):
-            raise ConfigurationError("idempotency_key must be a string that is not empty")
-        fields["approver"] = read_approver(fields.get("approver"))
-        (stages, callers), results, cancel = self._assembly.parts(), [], cancel or threading.Event()
-        with callers.entering(cancel):
-            for proposal in proposals:
-                call = self._new_call(proposal, cancel=cancel, **fields)
-                results.append(handle(call, stages))
-                if call.origin == "model":
-                    stages.gate.note_returned(call.proposal.tool, results[-1])
-        return results
-
-    async def _ahandle(self, proposals: list[Proposal], **fields: Any) -> list[Result]:
-        return await in_thread(
-            lambda cancel, loop: self._handle(proposals, cancel, loop=loop, **fields)
-        )
-
     def _preview(self, proposals: Iterable[Proposal]) -> Iterator[Result]:
-        calls = self._stages.gate.preview(map(self._new_call, proposals))
+        calls = self._stages.gate.preview(map(self._intake.new_call, proposals))
         return (self._recorder.redacted(call.result) for call in calls)
-
-    def _log_change(self, name: str, arguments: Mapping[str, Any]) -> str:
-        with self._callers.entering(threading.Event()):
-            return self._recorder.change(name, arguments)
 
 
 def _proposal(tool: str, arguments: _Arguments) -> Proposal:

@@ -50,3 +50,9 @@ class Policy:
         for table in (document["session"], document["sandbox"]):
             table.update({name: parse_size(table[name]) for name in _SIZES if table.get(name)})
         return dict(document)
+
+
+def as_policy(source: str | os.PathLike[str] | Policy | Mapping[str, Any]) -> Policy:
+    if isinstance(source, Policy):
+        return source
+    return Policy.from_dict(source) if isinstance(source, Mapping) else Policy.load(source)

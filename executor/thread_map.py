@@ -1,4 +1,4 @@
-"""`run --jobs`: calls side by side, with their results in the order of the input."""
+"""Works on a stream of items side by side, with memory that does not grow."""
 
 import contextlib
 import queue
@@ -12,27 +12,36 @@ _Item = TypeVar("_Item")
 _Answer = TypeVar("_Answer")
 
 
-def in_order(
-    work: Callable[[_Item], _Answer], items: Iterable[_Item], jobs: int, stop: Callable[[], None]
+def thread_map(
+    work: Callable[[_Item], _Answer],
+    items: Iterable[_Item],
+    threads: int,
+    stop: Callable[[], None],
+    *,
+    in_order: bool,
 ) -> Generator[_Answer, None, None]:
-    """`map` on `jobs` threads. It reads only a little ahead, and calls `stop` when it is left."""
-    if jobs == 1:
+    """It reads only a little ahead, and calls `stop` when it is left."""
+    if threads == 1 and in_order:
         yield from map(work, items)
         return
     from concurrent.futures import Future, ThreadPoolExecutor, wait
 
-    pending: queue.Queue[Future[_Answer] | BaseException | None] = queue.Queue(2 * jobs)
+    pending: queue.SimpleQueue[Future[_Answer] | BaseException | None] = queue.SimpleQueue()
+    room, pool = threading.Semaphore(2 * threads), ThreadPoolExecutor(threads, "fumehood-job")
 
     def feed() -> None:
         # In a thread, so that an answer need not wait for the next line of a pipe.
+        ending = None
         try:
             for item in items:
-                pending.put(pool.submit(work, item))
-            pending.put(None)
+                answer = pool.submit(work, item)
+                pending.put(answer) if in_order else answer.add_done_callback(pending.put)
+                room.acquire()
         except BaseException as error:
-            pending.put(error)
+            ending = error
+        pool.shutdown()
+        pending.put(ending)
 
-    pool = ThreadPoolExecutor(jobs, "fumehood-job")
     threading.Thread(target=feed, daemon=True).start()
     try:
         while (answer := _next_of(pending)) is not None:
@@ -40,13 +49,15 @@ def in_order(
                 raise answer
             while not wait([answer], _WAKE_SECONDS).done:
                 pass
+            room.release()
             yield answer.result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+        room.release()  # The feeder then finds the pool shut, and ends.
         stop()
 
 
-def _next_of(pending: queue.Queue[_Item]) -> _Item:
+def _next_of(pending: queue.SimpleQueue[_Item]) -> _Item:
     while True:
         with contextlib.suppress(queue.Empty):
             return pending.get(timeout=_WAKE_SECONDS)

@@ -1,0 +1,87 @@
+"""Makes each proposal's record, and sends it down the pipeline while the supervisor is open."""
+
+import functools
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from fumehood.audit.text import shorten
+from fumehood.executor.assembly import Assembly, read_approver
+from fumehood.executor.call import Call, new_id
+from fumehood.executor.concurrency import in_thread
+from fumehood.executor.errors import ConfigurationError
+from fumehood.executor.formats.proposal import Proposal
+from fumehood.executor.formats.reply import Recipient
+from fumehood.executor.late_imports import guard_forks
+from fumehood.executor.pipeline import handle
+from fumehood.executor.policy.sizes import parse_size
+from fumehood.executor.result import Result
+from fumehood.executor.tools.binding import bound
+from fumehood.profiles.job import Enforcement
+from fumehood.workspace.paths import folder_named
+
+
+class Intake:
+    """`fields` are those of a `Call`."""
+
+    def __init__(self, assembly: Assembly, dry_run: bool = False) -> None:
+        self._assembly, self._dry_run = assembly, dry_run
+        max_reply = assembly.policy._document.session.max_reply
+        self._max_reply = parse_size(max_reply) if max_reply else None
+
+    def new_call(self, proposal: Proposal, **fields: Any) -> Call:
+        guard_forks()
+        assembly = self._assembly
+        stages, document = assembly.parts()[0], assembly.policy._document
+        if fields.get("origin") != "host":
+            folder = functools.partial(folder_named, stages.runner.planner.host.workspace)
+            proposal = bound(proposal, assembly.registry, folder)
+        result = Result(
+            call_id=new_id(),
+            provider_call_id=proposal.provider_call_id,
+            session_id=assembly.session,
+            tool=shorten(proposal.tool, 200),
+            status="allowed",
+            rule="built-in: host_command" if "command" in fields else None,
+            enforcement=Enforcement(assembly.enforcement.backend, assembly.enforcement.level),
+            dry_run=self._dry_run,
+            _reply_to=Recipient(
+                proposal.format, proposal.provider_call_id, self._max_reply, proposal._answer
+            ),
+        )
+        if document.session.persistent and "command" not in fields:
+            fields["carried"] = stages.runner.lasting.carried
+        return Call(
+            proposal,
+            result,
+            mode=stages.gate.mode,
+            sandbox=document.sandbox,
+            may_ask_network=document.session.ask_network,
+            **fields,
+        )
+
+    def handle(
+        self, proposals: list[Proposal], cancel: threading.Event | None = None, **fields: Any
+    ) -> list[Result]:
+        if (key := fields.get("idempotency_key")) is not None and not (
+            isinstance(key, str) and key
+        ):
+            raise ConfigurationError("idempotency_key must be a string that is not empty")
+        fields["approver"] = read_approver(fields.get("approver"))
+        (stages, callers), results, cancel = self._assembly.parts(), [], cancel or threading.Event()
+        with callers.entering(cancel):
+            for proposal in proposals:
+                call = self.new_call(proposal, cancel=cancel, **fields)
+                results.append(handle(call, stages))
+                if call.origin == "model":
+                    stages.gate.note_returned(call.proposal.tool, results[-1])
+        return results
+
+    async def ahandle(self, proposals: list[Proposal], **fields: Any) -> list[Result]:
+        return await in_thread(
+            lambda cancel, loop: self.handle(proposals, cancel, loop=loop, **fields)
+        )
+
+    def log_change(self, name: str, arguments: Mapping[str, Any]) -> str:
+        with self._assembly.parts()[1].entering(threading.Event()):
+            return self._assembly.recorder.change(name, arguments)
