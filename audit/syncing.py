@@ -40,12 +40,12 @@ class Syncer:
         """Keeps out the other writers. Raises BlockingIOError if one has its turn."""
         descriptor = self._descriptor
         assert descriptor is not None
-        _set_lock(descriptor, held=True)
+        set_lock(descriptor, held=True)
         try:
             yield
         finally:
             if self._descriptor is not None:
-                _set_lock(descriptor, held=False)
+                set_lock(descriptor, held=False)
 
     def sync(self) -> None:
         """Raises OSError, also for a delayed sync that has failed since the last call."""
@@ -111,7 +111,7 @@ class Syncer:
             raise failure
 
 
-def _set_lock(descriptor: int, *, held: bool) -> None:
+def set_lock(descriptor: int, *, held: bool) -> None:
     if sys.platform == "win32":
         os.lseek(descriptor, _UNUSED_OFFSET, os.SEEK_SET)
         try:

@@ -2,8 +2,6 @@
 
 import argparse
 
-SUMMARY = "Let a model at an OpenAI-compatible endpoint use the policy's tools."
-EXAMPLE = "--base-url http://localhost:11434/v1 --model qwen3 --policy notes 'Note: buy tea'"
 DEFAULT_STEPS = 20
 
 

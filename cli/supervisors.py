@@ -17,14 +17,10 @@ from fumehood.executor.policy.sandbox import LIMITS, LISTS, anchored, check_sand
 def open_supervisor(
     options: argparse.Namespace, approver: Approver | Literal["terminal"] | None = None
 ) -> Supervisor:
-    settings: dict[str, Any] = {}
-    for name in (*LISTS, *LIMITS):
-        value = getattr(options, name)
-        settings[name] = tuple(value) if isinstance(value, list) else value
     with warnings.catch_warnings(record=True) as raised:
         hood = Supervisor(
             options.workspace,
-            policy=_with_overrides(policy_for(options), Sandbox(**settings)),
+            policy=policy_with_flags(options),
             audit=options.audit,
             approver=approver,
             backend=options.backend,
@@ -89,8 +85,13 @@ def require_runnable(hood: Supervisor, options: argparse.Namespace) -> None:
             )
 
 
-def _with_overrides(policy: Policy, flags: Sandbox) -> Policy:
+def policy_with_flags(options: argparse.Namespace) -> Policy:
     """The policy under the command line's flags: lists are added to, and limits are replaced."""
+    settings: dict[str, Any] = {}
+    for name in (*LISTS, *LIMITS):
+        value = getattr(options, name)
+        settings[name] = tuple(value) if isinstance(value, list) else value
+    policy, flags = policy_for(options), Sandbox(**settings)
     try:
         check_sandbox(flags, lambda name: f"--{name.replace('_', '-')}")
     except ValueError as error:

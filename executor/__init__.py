@@ -4,6 +4,8 @@ TYPE_CHECKING = False  # Names load on use: every sandboxed call imports this pa
 if TYPE_CHECKING:
     from fumehood.audit.text import visible as visible
     from fumehood.executor.admission.approval import Decision as Decision
+    from fumehood.executor.batch.batch import run_batch as run_batch
+    from fumehood.executor.batch.results import JobResult as JobResult
     from fumehood.executor.errors import ConfigurationError as ConfigurationError
     from fumehood.executor.formats.proposal import Proposal as Proposal
     from fumehood.executor.formats.reading import parse_proposals as parse_proposals
@@ -13,20 +15,24 @@ if TYPE_CHECKING:
     from fumehood.executor.result import Result as Result
     from fumehood.executor.supervisor import Supervisor as Supervisor
     from fumehood.executor.tools.functions import tool as tool
+    from fumehood.profiles.job import SandboxError as SandboxError
     from fumehood.profiles.scratch import remove_tree as remove_tree
 else:
     _MODULES = {
         "ApprovalRequest": "executor.result",
         "ConfigurationError": "executor.errors",
         "Decision": "executor.admission.approval",
+        "JobResult": "executor.batch.results",
         "Policy": "executor.policy.policy",
         "Proposal": "executor.formats.proposal",
         "Result": "executor.result",
+        "SandboxError": "profiles.job",
         "Supervisor": "executor.supervisor",
         "json_values": "executor.formats.strict_json",
         "parse_proposals": "executor.formats.reading",
         "visible": "audit.text",
         "remove_tree": "profiles.scratch",
+        "run_batch": "executor.batch.batch",
         "tool": "executor.tools.functions",
     }
     __all__ = list(_MODULES)

@@ -80,7 +80,7 @@ class Assembly:
         lent = {each.env: environment.get(each.env, "") for each in document.credentials}
         known |= {name: value.strip() for name, value in lent.items() if value.strip()}
         redactor = Redactor(known.values())
-        self.policy, self.session, self._redactor = policy, session or new_id(), redactor
+        self.policy, self.session, self.redactor = policy, session or new_id(), redactor
         functions = [function_tool(each, known) for each in tools]
         self.registry = registry_for(before_listing(policy) if wrap else policy, functions)
         self._backend_name, first_backend = backend, select_backend(backend)
@@ -159,7 +159,7 @@ class Assembly:
     def list_served_tools(self) -> None:
         if server := self.parts()[0].runner.server:
             definitions = server.definitions(server_access(self.mode))
-            add_served(self.registry, self.policy, definitions, self._redactor.text)
+            add_served(self.registry, self.policy, definitions, self.redactor.text)
 
     def close(self) -> None:
         if parts := self._by_process.get(os.getpid()):

@@ -1,6 +1,8 @@
 """The one path from a proposal to a result. Every entry point comes through here."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol
 
 from fumehood.audit.database import AuditError
 from fumehood.audit.log import KeyTakenError
@@ -21,8 +23,16 @@ class Stages(NamedTuple):
     runner: Runner
 
 
-def handle(call: Call, stages: Stages) -> Result:
-    keys, gate, recorder, runner = stages
+class Running(Protocol):
+    """The running stage. A batch has it done by another machine or thread."""
+
+    def turn(self, call: Call) -> AbstractContextManager[None]: ...
+
+    def run(self, call: Call, before_applying: Callable[[Call, str | None], None]) -> None: ...
+
+
+def handle(call: Call, stages: Stages, elsewhere: Running | None = None) -> Result:
+    keys, gate, recorder, runner = *stages[:3], elsewhere or stages.runner
     try:
         # The key comes before the checks, whose grants and rates the first attempt may have spent.
         with keys.turn(call) as earlier:
@@ -37,7 +47,7 @@ def handle(call: Call, stages: Stages) -> Result:
                 runner.run(call, before_applying=gate.review)
             return recorder.conclude(call)
     except KeyTakenError:  # Another process began first, so its result is the answer.
-        return handle(call, stages)
+        return handle(call, stages, elsewhere)
     except AuditError as error:
         call.update(status="sandbox_error", error=f"nothing ran: {error}")
         return recorder.redacted(call.result)

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from fumehood.audit.text import json_line
 from fumehood.executor.formats.excerpts import Excerpt
@@ -167,7 +167,7 @@ class Result:
         return json_line(self.to_dict())
 
     @classmethod
-    def _from_dict(cls, plain: Mapping[str, Any]) -> "Result":
+    def _from_dict(cls, plain: Mapping[str, Any]) -> Self:
         known = {each.name: plain[each.name] for each in fields(cls) if each.name in plain}
         lists = {
             "findings": Finding,

@@ -149,3 +149,15 @@ def servers(workspace):
         except (psutil.Error, OSError):
             continue
     return found
+
+
+SCORE = "1 of 4 passed: {'failed': 3, 'passed': 1}"
+
+
+def solutions(folder):
+    """A file for the example that scores them. One of the four is right."""
+    task = {"task_id": "one", "prompt": "def one():\n", "entry_point": "one"}
+    task["test"] = "def check(f): assert f() == 1"
+    escape = f"open({str(folder / 'outside')!r}, 'w'); return 1"
+    rows = (task | {"completion": f" {e}"} for e in ("return 1", "return 2", "exit(0)", escape))
+    return write(folder / "samples.jsonl", "\n".join(map(json.dumps, rows)))

@@ -12,7 +12,7 @@ import pytest
 from scripted_server import completion, environment, note, scripted
 
 import fumehood.executor
-from support import SECRET, git, listing, need, write
+from support import SCORE, SECRET, git, listing, need, solutions, write
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -164,6 +164,11 @@ def test_data_agent(workspace, tmp_path):
     answers = ["(3, 2)", "['town', 'size']", "1", "{'size': 1.5}", "{'A': 2, 'B': 1}"]
     assert [line.partition(": ")[2] for line in printed[1:6]] == answers
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_score_solutions(tmp_path):
+    assert run("score_solutions.py", solutions(tmp_path)) == [SCORE]
+    assert not (tmp_path / "outside").exists()
 
 
 def test_every_example_is_listed_tested_and_uses_only_public_names():

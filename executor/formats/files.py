@@ -20,7 +20,7 @@ def read_proposals(file: BinaryIO, name: str) -> Iterator[Proposal]:
     text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
     first: Piece | None = None
     accounted_for = False
-    for piece in pieces(_lines(text, name), may_read_ahead=file.seekable()):
+    for piece in pieces(bounded_lines(text, name), may_read_ahead=file.seekable()):
         first = first or piece
         for line, proposal in _checked_calls(piece):
             accounted_for = True
@@ -31,7 +31,7 @@ def read_proposals(file: BinaryIO, name: str) -> Iterator[Proposal]:
         yield unreadable("no_proposal", message, first.text)
 
 
-def _lines(text: TextIO, name: str) -> Iterator[str]:
+def bounded_lines(text: TextIO, name: str) -> Iterator[str]:
     """A line past the size limit is cut just beyond it, and its remainder is skipped."""
     for number in itertools.count(1):
         line = rest = text.readline(LARGEST_DOCUMENT + 2)

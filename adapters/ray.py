@@ -1,0 +1,100 @@
+"""Runs a batch's jobs as Ray tasks. Ray chooses the node, queues the task and notices a loss.
+
+Ray's own retries are off: it would start an attempt without telling the driver, which must log
+each attempt's intent first.
+"""
+
+import os
+import pickle
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any, TypeVar
+
+from fumehood import ConfigurationError
+
+_T = TypeVar("_T")
+
+
+class RayCluster:
+    """Threads may share one."""
+
+    def __init__(self, address: str) -> None:
+        if address == "local" and "ray" not in sys.modules:
+            # It then listens on loopback, and does not probe an outside address to find its own.
+            os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        try:
+            import ray
+        except ImportError as error:
+            message = f"a batch on Ray needs the ray extra ({error}): pip install 'fumehood[ray]'"
+            raise ConfigurationError(message) from None
+        self._ray: Any = ray
+        self._is_ours = not ray.is_initialized()
+        if self._is_ours:
+            self._connect(address)
+        elif address != "auto":
+            raise ConfigurationError("this program is connected to Ray already; pass ray='auto'")
+        self._task = ray.remote(num_cpus=1, max_retries=0)(_new_task())
+        self._usable, self._excluded = self._task, set[str]()
+        self._stopped: Future[None] = Future()
+        self._lock = threading.Lock()
+        self.cores = int(self._ray.cluster_resources().get("CPU", 0))
+
+    def run(self, work: Callable[[], _T]) -> tuple[str, _T | Exception]:
+        if self._stopped.done():
+            raise InterruptedError
+        answer = (reference := self._usable.remote(pickle.dumps(work))).future()
+        if answer not in wait([answer, self._stopped], return_when=FIRST_COMPLETED).done:
+            self._ray.cancel(reference)
+            raise InterruptedError
+        try:
+            node, value, problem = answer.result()
+        except self._ray.exceptions.RayError as error:
+            raise ConnectionError(str(error).strip().partition("\n")[0]) from None
+        return node, value if problem is None else RuntimeError(problem)
+
+    def exclude(self, node: str) -> bool:
+        with self._lock:
+            self._excluded.add(node)
+            others = {"ray.io/node-id": f"!in({','.join(self._excluded)})"}
+            self._usable = self._task.options(label_selector=others)
+            return any(
+                each["Alive"] and each["Resources"].get("CPU")
+                for each in self._ray.nodes()
+                if each["NodeID"] not in self._excluded
+            )
+
+    def stop(self) -> None:
+        with self._lock:
+            if not self._stopped.done():
+                self._stopped.set_result(None)
+
+    def close(self) -> None:
+        if self._is_ours:
+            self._ray.shutdown()
+
+    def _connect(self, address: str) -> None:
+        local = {"include_dashboard": False} if address == "local" else {}
+        try:
+            self._ray.init(address, logging_level="ERROR", log_to_driver=False, **local)
+        except (OSError, ValueError, RuntimeError) as error:
+            raise ConfigurationError(
+                f"cannot connect to Ray at {address}: {error}; check it with `ray status`"
+            ) from None
+
+
+def _new_task() -> Callable[[bytes], tuple[str, Any, str | None]]:
+    """An inner function is sent whole, so that a node without fumehood can still say so."""
+
+    def fumehood_job(work: bytes) -> tuple[str, Any, str | None]:
+        import ray
+
+        node = ray.get_runtime_context().get_node_id()
+        try:
+            return node, pickle.loads(work)(), None
+        except Exception as error:
+            return node, None, str(error)
+
+    return fumehood_job

@@ -1,0 +1,49 @@
+"""`fumehood batch`: the progress bar and the summary."""
+
+import argparse
+import json
+import os
+import sys
+
+from tqdm import tqdm
+
+from fumehood.audit.text import visible
+from fumehood.cli.supervisors import policy_with_flags
+from fumehood.executor.batch.batch import Batch
+
+
+def run(options: argparse.Namespace) -> int:
+    names = ("ray", "redact", "retry_networked", "audit", "backend", "session", "user")
+    settings = {name: getattr(options, name) for name in names}
+    policy = policy_with_flags(options)
+    with Batch(
+        options.file, options.output, policy=policy, workers=options.jobs, **settings
+    ) as batch:
+        total = _lines_in(options.file) if sys.stderr.isatty() else None
+        try:
+            with tqdm(total=total, initial=batch.earlier.total(), unit="job", disable=None) as bar:
+                for _ in batch.results():
+                    bar.update()
+        except BaseException:
+            print(f"Stopped at {_summary(batch)}. Run it again for the rest.", file=sys.stderr)
+            raise
+    counts = {"statuses": batch.earlier + batch.counts, "earlier": batch.earlier.total()}
+    # The results themselves may be going to stdout.
+    stream = sys.stdout if os.path.isfile(options.output) else sys.stderr
+    print(json.dumps(counts) if options.json else _summary(batch), file=stream)
+    return 0
+
+
+def _summary(batch: Batch) -> str:
+    counts, earlier = batch.earlier + batch.counts, batch.earlier.total()
+    statuses = ", ".join(f"{count} {visible(status)}" for status, count in counts.most_common())
+    note = f" ({earlier} from an earlier run)" * bool(earlier)
+    noun = "result" if counts.total() == 1 else "results"
+    return f"{counts.total()} {noun}{note}: {statuses}".removesuffix(": ")
+
+
+def _lines_in(path: str) -> int | None:
+    if path == "-" or not os.path.isfile(path):
+        return None
+    with open(path, "rb") as file:
+        return sum(not line.isspace() for line in file)

@@ -1,0 +1,177 @@
+"""Each command's options and handler."""
+
+import argparse
+from argparse import ArgumentParser
+from typing import Any
+
+from fumehood.cli.shared_options import (
+    add_audit,
+    add_backend,
+    add_identity,
+    add_language,
+    add_policy,
+    add_sandbox_options,
+    add_supervisor_options,
+)
+
+
+def subcommand(commands: Any, name: str, summary: str, example: str) -> ArgumentParser:
+    command: ArgumentParser = commands.add_parser(name, help=summary, description=summary)
+    command.epilog = f"example:\n  {command.prog} {example}".rstrip()
+    command.set_defaults(parser=command)
+    return command
+
+
+def demo(command: ArgumentParser) -> None:
+    command.set_defaults(handler=("demo", "show"))
+    add_language(command)
+    add_backend(command)
+
+
+def doctor(command: ArgumentParser) -> None:
+    command.set_defaults(handler=("doctor", "show"))
+    add_backend(command)
+    command.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def execute(command: ArgumentParser) -> None:
+    command.set_defaults(handler=("calls", "execute"))
+    command.usage = "fumehood exec [options] -- CMD [ARG ...]"
+    add_supervisor_options(command)
+    command.add_argument("argv", nargs=argparse.REMAINDER, metavar="CMD", help="what to run")
+
+
+def run(command: ArgumentParser) -> None:
+    summary = "run this many calls at once; results stay in order (default: 1)"
+    command.add_argument("--jobs", metavar="N", type=int, default=1, help=summary)
+    check(command)
+    command.set_defaults(handler=("calls", "run"))
+
+
+def check(command: ArgumentParser) -> None:
+    command.set_defaults(handler=("calls", "check"))
+    command.add_argument("file", metavar="FILE", help="JSON or JSON Lines; - is stdin")
+    add_supervisor_options(command)
+
+
+def batch(command: ArgumentParser) -> None:
+    command.set_defaults(handler=("batch", "run"))
+    command.usage = "fumehood batch JOBS --output RESULTS [options]"
+    add = command.add_argument
+    add("file", metavar="JOBS", help="JSON Lines, one job a line; - is stdin")
+    add("--output", metavar="RESULTS", required=True, help="jobs that it holds already are skipped")
+    add("--jobs", metavar="N", type=int, help="how many at once (default: one for each core)")
+    add("--ray", metavar="ADDRESS", help="run on this Ray cluster, or on a new `local` one")
+    add("--redact", action="store_true", help="mask secrets in the results, as in the log")
+    summary = "on Ray, run a lost node's job again even if it had network access"
+    add("--retry-networked", action="store_true", help=summary)
+    add("--no-effects", dest="effects", action="store_false", help="do not list changed files")
+    add("--json", action="store_true", help="print the summary as one JSON object")
+    for add_more in (add_policy, add_audit, add_backend, add_identity):
+        add_more(command)
+    add_sandbox_options(command, may_write=False)
+
+
+def profile(command: ArgumentParser) -> None:
+    command.set_defaults(handler=("calls", "profile"))
+    add_supervisor_options(command)
+
+
+def tools(command: ArgumentParser) -> None:
+    from fumehood.executor.formats.known import FORMATS
+
+    command.set_defaults(handler=("calls", "tools"))
+    add_policy(command)
+    summary = f"one of {', '.join(FORMATS)} (default: plain)"
+    command.add_argument("--format", choices=[*FORMATS], default="plain", metavar="F", help=summary)
+    summary = "offer the shell and editor that the provider's models are trained on"
+    command.add_argument("--trained", action="store_true", help=summary)
+
+
+def compare(command: ArgumentParser) -> None:
+    command.set_defaults(handler=("compare", "show"))
+    add = command.add_argument
+    add("reports", nargs="*", metavar="REPORT", help="merge these files from `doctor --json`")
+    formats = ("text", "markdown", "json", "html")
+    add("--format", choices=formats, default="text", help="default: text")
+    add("--json", dest="format", action="store_const", const="json", help="short for --format json")
+    add("--output", metavar="FILE", help="write here instead of stdout")
+    add_language(command)
+    add_backend(command)
+
+
+def undo(command: ArgumentParser) -> None:
+    command.set_defaults(handler=("calls", "undo"))
+    add = command.add_argument
+    add("call_id", nargs="?", metavar="CALL_ID", help="default: the last such call")
+    add("--workspace", metavar="DIR", help="default: the call's, or the current folder")
+    add_audit(command)
+    add_identity(command)
+    add("--json", action="store_true", help="print one JSON result")
+
+
+def mcp(command: ArgumentParser) -> None:
+    command.set_defaults(handler=("mcp", "serve"))
+    command.usage = "fumehood mcp [options] [--wrap -- CMD [ARG ...]]"
+    add_supervisor_options(command, at_terminal=False)
+    summary = "confine the MCP server that CMD starts, and offer its tools"
+    command.add_argument("--wrap", action="store_true", help=summary)
+    command.add_argument("argv", nargs=argparse.REMAINDER, metavar="CMD", help="with --wrap")
+
+
+def chat(command: ArgumentParser) -> None:
+    from fumehood.cli import chat_options
+
+    command.set_defaults(handler=("chat", "chat"))
+    chat_options.add_options(command)
+    add_supervisor_options(command)
+
+
+def cache(parent: ArgumentParser) -> None:
+    command = subcommand(_actions(parent), "clear", "Empty the caches.", "--workspace project")
+    command.set_defaults(handler=("cache", "clear"))
+    command.add_argument("--workspace", metavar="DIR", help="only this one's (default: all)")
+
+
+def audit(parent: ArgumentParser) -> None:
+    from fumehood.cli import audit_options
+
+    actions = _actions(parent)
+    for name, (summary, example, add_options) in audit_options.ACTIONS.items():
+        command = subcommand(actions, name, summary, example)
+        command.set_defaults(handler=("audit", name))
+        add_audit(command)
+        add_options(command)
+
+
+def lab(parent: ArgumentParser) -> None:
+    from fumehood.cli import lab_options
+
+    actions = _actions(parent)
+    for name, (summary, example, handler, add_options) in lab_options.ACTIONS.items():
+        command = subcommand(actions, name, summary, example)
+        command.set_defaults(handler=handler)
+        add_options(command)
+        add_language(command, "the folder's" if name in ("check", "report") else "your locale's")
+        if name in ("check", "report", "grade"):
+            add_backend(command)
+
+
+def policy(parent: ArgumentParser) -> None:
+    actions = _actions(parent)
+    command = subcommand(actions, "init", "Write a commented starter policy.", "policy.toml")
+    command.set_defaults(handler=("policy", "init"))
+    command.add_argument("file", nargs="?", metavar="FILE", help="a new file (default: stdout)")
+
+    command = subcommand(actions, "diff", "Say what B allows that A does not.", "notes policy.toml")
+    command.set_defaults(handler=("policy", "diff"))
+    add = command.add_argument
+    add("a", metavar="A", help="a preset or file")
+    add("b", metavar="B", help="a preset or file")
+    add("--proposals", metavar="FILE", help="also list the verdicts that change; - is stdin")
+    add("--workspace", metavar="DIR", help="for the verdicts (default: an empty folder)")
+    add("--json", action="store_true", help="print one JSON object")
+
+
+def _actions(parent: ArgumentParser) -> Any:
+    return parent.add_subparsers(required=True, metavar="ACTION")

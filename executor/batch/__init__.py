@@ -1,0 +1,1 @@
+"""Many untrusted programs, each in a workspace of its own."""

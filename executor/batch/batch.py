@@ -1,0 +1,204 @@
+"""`run_batch`: reads the host's arguments, and joins the input, the driver and the output."""
+
+import contextlib
+import itertools
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from fumehood.executor.assembly import Assembly
+from fumehood.executor.batch.driver import Cluster, Driver
+from fumehood.executor.batch.folder import JobFolder
+from fumehood.executor.batch.jobs import BatchJob, job_from, jobs_in
+from fumehood.executor.batch.node import Node, Settings
+from fumehood.executor.batch.results import JobResult, Ledger, Output, results_in
+from fumehood.executor.errors import ConfigurationError, require
+from fumehood.executor.host_commands import AnyPath, path_text
+from fumehood.executor.policy.document import Document, GlobalRules, Session
+from fumehood.executor.policy.policy import Policy, as_policy
+from fumehood.executor.recording.recorder import audit_paths
+from fumehood.executor.thread_map import thread_map
+from fumehood.profiles import descriptors
+
+Jobs = AnyPath | Iterable[Mapping[str, Any]]
+_MOST_WORKERS = 4096
+# What one worker's sandboxes keep open on this machine, and need as they start.
+_DESCRIPTORS_EACH = 32
+
+
+def run_batch(
+    jobs: Jobs,
+    *,
+    output: AnyPath | None = None,
+    policy: AnyPath | Policy | Mapping[str, Any] = "read-only",
+    workers: int | None = None,
+    ray: str | None = None,
+    redact: bool = False,
+    retry_networked: bool = False,
+    audit: AnyPath | None = None,
+    backend: str = "auto",
+    session: str | None = None,
+    user: str | None = None,
+) -> Iterator[JobResult]:
+    """Run each job in a workspace of its own, under the policy's `[sandbox]`.
+
+    `jobs` is a JSON Lines file, or dicts, which another thread reads. Results come as jobs end.
+    With `output`, it first finishes whatever that file lacks, and then gives all that it holds.
+    `ray` is a cluster's address, `auto` or `local`. Raises SandboxError if no job can run.
+    """
+    options = {"policy": policy, "workers": workers, "ray": ray, "redact": redact}
+    options |= {"retry_networked": retry_networked, "audit": audit, "backend": backend}
+
+    def results() -> Iterator[Any]:
+        with Batch(jobs, output, session=session, user=user, **options) as batch:  # type: ignore[arg-type]
+            yield None
+            yield from batch.results()
+
+    next(started := results())  # So that the host's mistakes are raised now.
+    if output is None:
+        return started
+    for _ in started:
+        pass
+    return results_in(os.path.abspath(output))
+
+
+class Batch(contextlib.ExitStack):
+    """One run. Closing it ends the jobs that are running."""
+
+    def __init__(
+        self,
+        jobs: Jobs,
+        output: AnyPath | None,
+        *,
+        policy: AnyPath | Policy | Mapping[str, Any],
+        workers: int | None,
+        ray: str | None,
+        redact: bool,
+        retry_networked: bool,
+        audit: AnyPath | None,
+        backend: str,
+        **names: str | None,
+    ) -> None:
+        super().__init__()
+        require("workers", workers, int | None, "a whole number")
+        require("ray", ray, str | None, "a cluster's address, 'auto' or 'local'")
+        self._jobs, source = _source(jobs)
+        output = None if output is None else path_text("output", output)
+        log = audit_paths(None if audit is None else path_text("audit", audit))[0]
+        unseen = tuple(os.path.realpath(each) for each in (source, output) if each)
+        if len({*unseen, os.path.realpath(log)}) <= len(unseen):
+            raise ConfigurationError("the jobs, the output and the log must be different files")
+        # A node that would run jobs with no sandbox must be asked for by name.
+        policy = _for_jobs(as_policy(policy), require_kernel=bool(ray) and backend == "auto")
+        self._workers = _checked(workers, is_local=ray is None)
+        # By status: what the output held before, and what this run has added.
+        self.earlier: Counter[str] = Counter()
+        self.counts: Counter[str] = Counter()
+        with contextlib.ExitStack() as cleanup:
+            node = Node(Settings(policy, backend, log, unseen, bool(redact)))
+            cleanup.callback(node.close)
+            if ray is None:
+                node.prepare()
+            # The driver runs nothing, and the paths that jobs read may be on the nodes alone.
+            cleanup.callback((empty := JobFolder()).remove)
+            sandbox = replace(policy._document.sandbox, read=())
+            policy = replace(policy, _document=replace(policy._document, sandbox=sandbox))
+            assembly = Assembly(empty.path, policy, audit=log, backend=backend, **names)  # type: ignore[arg-type]
+            self._ledger = cleanup.enter_context(contextlib.closing(Ledger()))
+            self._output = None if output is None else cleanup.enter_context(Output(output))
+            for row in self._output.earlier_rows() if self._output else ():
+                self._ledger.note_done(row)
+                self.earlier[str(row["status"])] += 1
+            cluster = None if ray is None else self._connect(ray, workers, cleanup)
+            self._driver = Driver(assembly, node, cluster, bool(retry_networked))
+            cleanup.callback(self._driver.stop)
+            self.push(cleanup.pop_all())
+
+    def results(self) -> Iterator[JobResult]:
+        """Each is in the output before it is given."""
+        driver = self._driver
+        answers = thread_map(driver.run, self._to_do(), self._workers, driver.stop, in_order=False)
+        for result in self.enter_context(contextlib.closing(answers)):
+            if self._output:
+                self._output.write(result)
+            self.counts[result.status] += 1
+            yield result
+
+    def _to_do(self) -> Iterator[BatchJob]:
+        for job in self._jobs:
+            if job.id is not None and not self._ledger.is_first(job.id):
+                job = job.repeated()
+            if not self._ledger.is_done(job):
+                yield job
+
+    def _connect(self, address: str, workers: int | None, cleanup: contextlib.ExitStack) -> Cluster:
+        from fumehood.adapters.ray import RayCluster
+
+        cluster = cleanup.enter_context(contextlib.closing(RayCluster(address)))
+        # A job waits behind each one that runs, so that no core rests while we log.
+        self._workers = workers or min(2 * max(1, cluster.cores), _MOST_WORKERS)
+        return cluster
+
+
+def _source(jobs: Jobs) -> tuple[Iterator[BatchJob], str | None]:
+    """The jobs, and their file."""
+    if not isinstance(jobs, str | os.PathLike):
+        if isinstance(jobs, bytes | Mapping) or not isinstance(jobs, Iterable):
+            raise ConfigurationError("jobs must be a path, or an iterable of dicts")
+        return map(job_from, itertools.count(1), jobs), None
+    path = path_text("jobs", jobs)
+    if path != "-" and (os.path.isdir(path) or not os.access(path, os.R_OK)):
+        problem = "is not a file that you can read" if os.path.exists(path) else "does not exist"
+        raise ConfigurationError(f"{path} {problem}; name a file with one job a line")
+    whole = None if path == "-" else os.path.abspath(path)
+
+    def read() -> Iterator[BatchJob]:
+        # Not sys.stdin, which Python cannot close while a thread is reading it.
+        with open(whole or 0, "rb", closefd=bool(whole)) as file:
+            yield from jobs_in(file, path)
+
+    return read(), whole
+
+
+def _for_jobs(policy: Policy, *, require_kernel: bool) -> Policy:
+    """Without the tools, which no job calls."""
+    document = policy._document
+    session, sandbox = document.session, document.sandbox
+    shared = {"cache": sandbox.cache, "write": sandbox.write, "persistent": session.persistent}
+    if named := [name for name, is_set in shared.items() if is_set]:
+        raise ConfigurationError(
+            f"{policy._name}: jobs share nothing that they can write, so a batch cannot have "
+            f"{' or '.join(named)}; use a policy without"
+        )
+    if session.ask_network:
+        raise ConfigurationError(
+            f"{policy._name}: a batch asks nobody, so it cannot have ask_network; list the hosts"
+        )
+    session = Session(
+        effects=session.effects,
+        scan=session.scan,
+        scan_patterns=session.scan_patterns,
+        require_kernel=session.require_kernel or require_kernel,
+        max_reply=session.max_reply,
+        tools=(),
+    )
+    rules = GlobalRules(audit_log=document.global_rules.audit_log)
+    kept = replace(Document(), sandbox=sandbox, credentials=document.credentials)
+    return replace(policy, _document=replace(kept, session=session, global_rules=rules))
+
+
+def _checked(workers: int | None, *, is_local: bool) -> int:
+    room = max(1, descriptors.limit() // _DESCRIPTORS_EACH) if is_local else _MOST_WORKERS
+    if workers is None:
+        affinity = getattr(os, "sched_getaffinity", None)
+        return min(len(affinity(0)) if affinity else os.cpu_count() or 1, room)
+    if not 1 <= workers <= room:
+        advice = "; for more, raise the limit on open files (ulimit -n)" * (
+            is_local and workers > 0
+        )
+        raise ConfigurationError(
+            f"between 1 and {room} jobs can run at once, not {workers}{advice}"
+        )
+    return workers

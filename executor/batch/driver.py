@@ -1,0 +1,120 @@
+"""Takes each job of a batch down the pipeline, with a node as its running stage."""
+
+import contextlib
+import functools
+import socket
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol, TypeVar
+
+from fumehood.executor.assembly import Assembly
+from fumehood.executor.batch.jobs import BatchJob
+from fumehood.executor.batch.node import Finished, Node
+from fumehood.executor.batch.results import JobResult
+from fumehood.executor.call import Call
+from fumehood.executor.formats.proposal import Proposal
+from fumehood.executor.intake import Intake
+from fumehood.executor.pipeline import handle
+from fumehood.profiles.copying import changed
+from fumehood.profiles.job import Job, SandboxError
+
+# A job that takes its node down each time must not take down them all.
+_MOST_LOSSES = 4
+_T = TypeVar("_T")
+
+
+class Cluster(Protocol):
+    """Other machines. `adapters.ray` has the one that there is."""
+
+    def run(self, work: Callable[[], _T]) -> tuple[str, _T | Exception]:
+        """The node's name, and what `work` gave or raised. Raises ConnectionError if it is lost."""
+
+    def exclude(self, node: str) -> bool:
+        """It gets no more work. False if no other is left."""
+
+    def stop(self) -> None:
+        """Ends the work that is under way."""
+
+
+class Driver:
+    """Holds the one log. Threads may share it."""
+
+    def __init__(
+        self, assembly: Assembly, node: Node, cluster: Cluster | None, retry_networked: bool
+    ) -> None:
+        self._assembly, self._intake = assembly, Intake(assembly)
+        self._node, self._cluster, self._retry_networked = node, cluster, retry_networked
+
+    def run(self, job: BatchJob) -> JobResult:
+        """Raises SandboxError if no job can run. Each attempt is a call of its own in the log."""
+        (stages, callers), number, losses = self._assembly.parts(), 0, 0
+        with callers.entering(cancel := threading.Event()):
+            while True:
+                call = self._new_call(job, number := number + 1, cancel)
+                result = handle(call, stages, attempt := _Attempt(job, self._node, self._cluster))
+                if result.status == "sandbox_error" and not attempt.finished:
+                    if not (self._cluster and attempt.node and self._cluster.exclude(attempt.node)):
+                        raise SandboxError(result.error)
+                    continue
+                # A lost job may have acted on another host, and would then act twice.
+                may_repeat = self._retry_networked or not call.has_network
+                losses += attempt.is_lost
+                if not (attempt.is_lost and may_repeat and losses < _MOST_LOSSES):
+                    break
+        collected = attempt.finished.collected if attempt.finished else {}
+        return JobResult(
+            **vars(result), id=job.id, line=job.line, collected=collected, node=attempt.node
+        )
+
+    def stop(self) -> None:
+        """Ends the jobs that are running, and waits until their outcomes are logged."""
+        if self._cluster:
+            self._cluster.stop()
+        self._assembly.close()
+
+    def _new_call(self, job: BatchJob, attempt: int, cancel: threading.Event) -> Call:
+        noted = {"id": job.id, "line": job.line, "attempt": attempt, "argv": [*job.argv]}
+        proposal = Proposal("batch", {**noted, "files": [path for path, _ in job.files]})
+        call = self._intake.new_call(proposal, origin="host", command=Job(job.argv), cancel=cancel)
+        call.reject(*job.findings)
+        return call
+
+
+@dataclass
+class _Attempt:
+    """The running stage of one job's call."""
+
+    job: BatchJob
+    here: Node
+    cluster: Cluster | None
+    node: str | None = None
+    finished: Finished | None = field(default=None, repr=False)
+    is_lost: bool = False
+
+    def turn(self, call: Call) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def run(self, call: Call, before_applying: object) -> None:
+        try:
+            self.node, answer = self._send(call.cancel)
+        except ConnectionError as error:
+            self.is_lost = True
+            call.update(status="killed", error=f"its node was lost: {error}", effects=None)
+            return
+        call.notes["node"] = self.node
+        if isinstance(answer, Exception):
+            where = f"node {self.node} can run no job: " * bool(self.cluster)
+            call.update(status="sandbox_error", error=f"{where}{answer}")
+            return
+        self.finished, call.exact_output = answer, answer.exact_output
+        ours = {name: getattr(call.result, name) for name in ("call_id", "session_id")}
+        call.result = changed(answer.result, **ours)
+
+    def _send(self, cancel: threading.Event) -> tuple[str, Finished | Exception]:
+        if self.cluster:
+            return self.cluster.run(functools.partial(self.here.run, self.job))
+        try:
+            return socket.gethostname(), self.here.run(self.job, cancel)
+        except SandboxError as error:
+            return socket.gethostname(), error

@@ -1,0 +1,123 @@
+"""A folder that serves job after job as its workspace. What a job left in it is hostile."""
+
+import contextlib
+import itertools
+import os
+import stat
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from fumehood.audit.syncing import set_lock
+from fumehood.audit.text import shorten
+from fumehood.executor.result import Alert
+from fumehood.profiles.scratch import remove_tree
+from fumehood.workspace.files import Folder, is_real_folder, open_beneath
+from fumehood.workspace.paths import windows_hazard
+from fumehood.workspace.patterns import folders_above, matcher
+from fumehood.workspace.snapshot import snapshot
+
+_MOST_COLLECTED_BYTES, _MOST_COLLECTED_FILES = 8 << 20, 1000
+_MOST_ALERTS = 20
+_PREFIX = "fumehood-batch-"
+_FS_IOC_GETFLAGS = 0x80086601
+
+
+class JobFolder:
+    """It is emptied and not made anew, because a sandbox started ahead has it mounted."""
+
+    def __init__(self) -> None:
+        # A job can open up its workspace, but not the folder that holds it.
+        self.parent = os.path.realpath(tempfile.mkdtemp(prefix=_PREFIX))
+        self._lock = open(os.path.join(self.parent, "lock"), "wb")  # noqa: SIM115
+        set_lock(self._lock.fileno(), held=True)
+        self.path = os.path.join(self.parent, "job")
+        os.mkdir(self.path, 0o700)
+        self._as_new = _attributes(self.path)
+
+    def fill(self, files: Iterable[tuple[str, str]]) -> None:
+        """Raises OSError."""
+        for path, text in files:
+            if sys.platform == "win32" and (hazard := windows_hazard(path)):
+                raise FileExistsError(0, hazard[1], path)
+            with Folder(self.path, path, create=True) as folder:
+                made = folder.open(folder.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+            with open(made, "wb") as file:
+                file.write(text.encode())
+
+    def collect(self, globs: Sequence[str]) -> tuple[dict[str, str], list[Alert]]:
+        """The texts of the files that match, and why any is left out."""
+        if not globs:
+            return {}, []
+        tests, found = [matcher(f"/{each}") for each in globs], snapshot(self.path)
+        left_out = {path or ".": "cannot be listed" for path in sorted(found.unreadable)}
+        texts: dict[str, str] = {}
+        room = _MOST_COLLECTED_BYTES
+        for path, stamp in sorted(found.stamps.items()):
+            names = [(path, False), *((folder, True) for folder in folders_above(path))]
+            if stamp.is_folder or not any(test(*name) for test in tests for name in names):
+                continue
+            if not stat.S_ISREG(stamp.mode):
+                left_out[path] = "is a link or a special file"
+            elif stamp.size > room or len(texts) == _MOST_COLLECTED_FILES:
+                left_out[path] = "would pass the limit of 8 MiB or 1,000 files for one job"
+            else:
+                try:
+                    path.encode()
+                    with open(open_beneath(self.path, path, os.O_RDONLY), "rb") as file:
+                        texts[path] = file.read(stamp.size).decode()
+                    room -= stamp.size
+                except UnicodeError:
+                    left_out[path] = "is not UTF-8 text"
+                except OSError as error:
+                    left_out[path] = f"cannot be read: {error.strerror}"
+        alerts = (
+            Alert("not_collected", p, f"{shorten(p, 200)} {why}") for p, why in left_out.items()
+        )
+        return texts, [*itertools.islice(alerts, _MOST_ALERTS)]
+
+    def empty(self) -> None:
+        """A job can mark the folder itself too, and then it is replaced. Raises OSError."""
+        with contextlib.suppress(OSError):
+            if _attributes(self.path) == self._as_new:
+                for entry in [*os.scandir(self.path)]:
+                    (remove_tree if is_real_folder(entry) else os.unlink)(entry.path)
+                os.utime(self.path)
+                if not os.listdir(self.path):
+                    return
+        remove_tree(self.path)
+        os.mkdir(self.path, 0o700)
+
+    def remove(self) -> None:
+        self._lock.close()
+        remove_tree(self.parent)
+
+
+def remove_abandoned() -> None:
+    """The folders of processes that were killed, as Ray's workers are when a batch ends."""
+    # `job` is made once the lock is held.
+    for job in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/job"):
+        with contextlib.suppress(OSError):
+            status = job.parent.lstat()
+            is_ours = sys.platform == "win32" or status.st_uid == os.geteuid()
+            if is_ours and stat.S_ISDIR(status.st_mode):
+                with open(job.with_name("lock"), "r+b") as lock:
+                    set_lock(lock.fileno(), held=True)
+                remove_tree(str(job.parent))
+
+
+def _attributes(path: str) -> list[object]:
+    """All that a folder keeps beside its entries and its times."""
+    status = os.lstat(path)
+    found: list[object] = [status.st_mode, status.st_gid, getattr(status, "st_flags", 0)]
+    if sys.platform == "linux":
+        import fcntl
+
+        with contextlib.ExitStack() as cleanup, contextlib.suppress(OSError):  # If it has any.
+            cleanup.callback(os.close, folder := os.open(path, os.O_RDONLY | os.O_DIRECTORY))
+            found.append(os.listxattr(folder))
+            found.append(fcntl.ioctl(folder, _FS_IOC_GETFLAGS, bytes(8)))
+    elif sys.platform == "darwin":  # Python cannot list its extended attributes.
+        found.append(object())
+    return found

@@ -1,0 +1,139 @@
+"""Reads a batch's jobs. A bad one spoils only itself."""
+
+import functools
+import io
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+from fumehood.audit.text import json_line, shorten
+from fumehood.executor.formats.files import bounded_lines
+from fumehood.executor.formats.strict_json import JsonError, parse_json, plain_copy
+from fumehood.executor.result import Finding
+from fumehood.executor.tools.schema import Schema
+from fumehood.executor.tools.templates import unfit_for_argv
+from fumehood.workspace.paths import malformed
+from fumehood.workspace.patterns import folders_above, matcher
+
+JobId = str | int
+_TEXT = {"type": "string"}
+_SHAPE = {
+    "type": "object",
+    "required": ["id", "argv"],
+    "additionalProperties": False,
+    "properties": {
+        "id": {"type": ["string", "integer"], "maxLength": 1000},
+        "argv": {"type": "array", "items": _TEXT, "minItems": 1},
+        "files": {"type": "object", "additionalProperties": _TEXT, "maxProperties": 10_000},
+        "stdin": _TEXT,
+        "timeout": {"type": "number", "exclusiveMinimum": 0, "maximum": 10**9},
+        "collect": {"type": "array", "items": _TEXT, "maxItems": 100},
+    },
+}
+
+
+class BatchJob(NamedTuple):
+    """One line of the input. It runs only if nothing was found against it."""
+
+    line: int
+    # None if the line is not a job, so that it can be mended and run under its id.
+    id: JobId | None = None
+    argv: tuple[str, ...] = ()
+    files: tuple[tuple[str, str], ...] = ()
+    stdin: str = ""
+    timeout: float | None = None
+    collect: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+    def repeated(self) -> "BatchJob":
+        message = f"an earlier job has the id {shorten(json_line(self.id), 100)}; give each its own"
+        return _unusable(self.line, Finding("proposal", "repeated_id", message))
+
+
+def jobs_in(file: BinaryIO, name: str) -> Iterator[BatchJob]:
+    """Closes the file at its end."""
+    with io.TextIOWrapper(file, encoding="utf-8", errors="surrogateescape") as text:
+        for number, line in enumerate(bounded_lines(text, name), 1):
+            # Files that were joined end to end have a byte-order mark at each seam.
+            if (line := line.removeprefix("\ufeff")).strip():
+                yield _from_text(number, line)
+
+
+def job_from(number: int, value: object) -> BatchJob:
+    try:
+        fields = plain_copy(value)
+    except JsonError as error:
+        return _unusable(number, Finding("proposal", error.code, str(error)))
+    if not isinstance(fields, dict):
+        message = "a job is one JSON object with an id and an argv, on a line of its own"
+        return _unusable(number, Finding("proposal", "invalid_job", message))
+    # Tables write null where a row has no value.
+    fields = {name: each for name, each in fields.items() if each is not None}
+    if findings := _schema().findings(fields) or [*_argv_findings(fields["argv"])]:
+        return _unusable(number, *findings)
+    files, collect = fields.get("files", {}), tuple(fields.get("collect", ()))
+    return BatchJob(
+        number,
+        fields["id"] if isinstance(fields["id"], str) else int(fields["id"]),
+        tuple(fields["argv"]),
+        tuple((_plain(path), text) for path, text in files.items()),
+        fields.get("stdin", ""),
+        fields.get("timeout"),
+        tuple(map(_plain, collect)),
+        tuple(_path_findings([*files], collect))[:20],
+    )
+
+
+def _from_text(number: int, line: str) -> BatchJob:
+    try:
+        line.encode()
+        return job_from(number, parse_json(line))
+    except UnicodeEncodeError:
+        finding = Finding("proposal", "invalid_encoding", "not UTF-8; save the file as UTF-8")
+    except JsonError as error:
+        advice = "; each job must be whole on one line" * error.unfinished
+        finding = Finding("proposal", error.code, f"{error}{advice}")
+    return _unusable(number, finding)
+
+
+def _unusable(number: int, *findings: Finding) -> BatchJob:
+    placed = (Finding(each.layer, each.code, f"line {number}: {each.message}") for each in findings)
+    return BatchJob(number, findings=tuple(placed))
+
+
+@functools.cache
+def _schema() -> Schema:
+    return Schema(_SHAPE)
+
+
+def _argv_findings(argv: list[Any]) -> Iterator[Finding]:
+    if not argv[0]:
+        yield Finding("schema", "invalid_job", "argv: the first word must name a program")
+    if problem := next(filter(None, map(unfit_for_argv, argv)), None):
+        yield Finding("schema", "invalid_job", f"argv: a word {problem}")
+
+
+def _path_findings(files: list[str], collect: tuple[str, ...]) -> Iterator[Finding]:
+    for field, path in (*(("files", each) for each in files), *(("collect", e) for e in collect)):
+        shown = f"{field}: {shorten(path, 100)!r}"
+        if path.startswith("/") or ".." in path.split("/"):
+            yield Finding("path", "path_traversal", f"{shown} must be relative, and have no `..`")
+        elif problem := malformed(_plain(path)) or (field == "collect" and _glob_problem(path)):
+            yield Finding("path", "invalid_path", f"{shown} {problem}")
+    taken = {folder for path in files for folder in folders_above(_plain(path))}
+    for path in files:
+        if _plain(path) in taken or path.endswith("/"):
+            message = f"files: {shorten(path, 100)!r} is a folder, or is named twice"
+            yield Finding("path", "invalid_path", message)
+        taken.add(_plain(path))
+
+
+def _glob_problem(pattern: str) -> str | None:
+    try:
+        matcher(f"/{_plain(pattern)}")
+    except ValueError:
+        return "is not a glob that could match a file"
+    return None
+
+
+def _plain(path: str) -> str:
+    return "/".join(name for name in path.split("/") if name not in ("", "."))

@@ -1,0 +1,160 @@
+"""Runs jobs on this machine, for a driver that has logged their intents. It keeps no log."""
+
+import atexit
+import contextlib
+import errno
+import math
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from fumehood.executor.assembly import Assembly
+from fumehood.executor.batch.folder import JobFolder, remove_abandoned
+from fumehood.executor.batch.jobs import BatchJob
+from fumehood.executor.call import Call
+from fumehood.executor.errors import ConfigurationError
+from fumehood.executor.formats.proposal import Proposal
+from fumehood.executor.intake import Intake
+from fumehood.executor.policy.policy import Policy
+from fumehood.executor.result import Finding, Result
+from fumehood.profiles.job import Job, SandboxError
+
+# The job's own fault, which no other node would mend.
+_BAD_NAMES = (0, errno.EEXIST, errno.ENOTDIR, errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ)
+
+
+class Settings(NamedTuple):
+    """What all of a batch's jobs share."""
+
+    policy: Policy
+    backend: str
+    audit: str
+    # The batch's input and output, which tell of other jobs.
+    unseen: tuple[str, ...]
+    redact: bool
+
+
+class Finished(NamedTuple):
+    """A job's ending."""
+
+    # For the log. It is redacted here, since the driver does not know this machine's secrets.
+    result: Result
+    # The streams, unless they are to be redacted for the caller too.
+    exact_output: dict[str, Any] | None
+    collected: dict[str, str]
+
+
+class Node:
+    """Threads may share one. Sent to another process, it stands for that process's own."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._idle: list[_Slot] = []
+        remove_abandoned()
+
+    def __reduce__(self) -> tuple[Callable[[Settings], "Node"], tuple[Settings]]:
+        return _node_of_this_process, (self._settings,)
+
+    def prepare(self) -> None:
+        """Raises ConfigurationError now, and not with the first job."""
+        self._idle.append(_Slot(self._settings))
+
+    def run(self, job: BatchJob, cancel: threading.Event | None = None) -> Finished:
+        """Raises SandboxError or ConfigurationError if this machine can run no job."""
+        try:
+            try:
+                slot = self._idle.pop()
+            except IndexError:
+                slot = _Slot(self._settings)
+            with contextlib.ExitStack() as on_failure:
+                on_failure.push(slot)
+                finished = slot.run(job, cancel or threading.Event())
+                on_failure.pop_all()
+        except OSError as error:
+            raise SandboxError(f"a job's workspace could not be made: {error}") from error
+        self._idle.append(slot)
+        return finished
+
+    def close(self) -> None:
+        """Once no job is running."""
+        while self._idle:
+            self._idle.pop().close()
+
+
+class _Slot(contextlib.ExitStack):
+    """One folder with its sandboxes, for one job at a time."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        with contextlib.ExitStack() as cleanup:
+            self._folder, self._redact = JobFolder(), settings.redact
+            cleanup.callback(self._folder.remove)
+            self._assembly = Assembly(
+                self._folder.path,
+                settings.policy,
+                audit=settings.audit,
+                backend=settings.backend,
+                session=None,
+                user=None,
+                unseen=settings.unseen,
+            )
+            cleanup.callback(self._assembly.close)
+            self._intake, self._runner = Intake(self._assembly), self._assembly.parts()[0].runner
+            shared = os.path.dirname(self._folder.parent)
+            if self._runner.planner.plan("write")[0].access(shared) != "none":
+                raise ConfigurationError(
+                    f"jobs can read {shared}, where other jobs' workspaces lie; grant a narrower "
+                    "path, or set TMPDIR to another folder"
+                )
+            self.push(cleanup.pop_all())
+
+    def run(self, job: BatchJob, cancel: threading.Event) -> Finished:
+        command = Job(job.argv, job.stdin.encode(), seconds=job.timeout or math.inf)
+        call = self._new_call(command, cancel)
+        try:
+            self._folder.fill(job.files)
+        except OSError as error:
+            if error.errno not in _BAD_NAMES:
+                raise
+            message = f"files: {error.filename!r} cannot be made: {error.strerror}"
+            call.reject(Finding("path", "invalid_path", message))
+        else:
+            self._runner.run(call, lambda *_: None)
+        collected, left_out = self._folder.collect(() if call.is_rejected else job.collect)
+        call.warn(*left_out)
+        self._folder.empty()
+        if call.result.status == "sandbox_error":
+            self._require_a_sandbox(cancel)
+        if self._redact:
+            collected = self._assembly.redactor.json(collected)
+        return Finished(self._assembly.recorder.redacted(call.result), call.exact_output, collected)
+
+    def _new_call(self, command: Job, cancel: threading.Event) -> Call:
+        fields: dict[str, Any] = {"command": command, "exact_output": None if self._redact else {}}
+        return self._intake.new_call(Proposal("batch"), origin="host", cancel=cancel, **fields)
+
+    def _require_a_sandbox(self, cancel: threading.Event) -> None:
+        """Tells a machine that can run nothing from a job whose files cannot be guarded."""
+        call = self._new_call(Job((sys.executable, "-I", "-S", "-c", "")), cancel)
+        self._runner.run(call, lambda *_: None)
+        if call.result.status == "sandbox_error":
+            raise SandboxError(call.result.error)
+
+
+_kept: list[Node] = []
+
+
+def _node_of_this_process(settings: Settings) -> Node:
+    """For a cluster's worker, which runs one job at a time and may outlast the batch."""
+    if not (_kept and _kept[0]._settings == settings):
+        _close_kept()
+        _kept.append(Node(settings))
+    return _kept[0]
+
+
+@atexit.register
+def _close_kept() -> None:
+    while _kept:
+        _kept.pop().close()

@@ -1,0 +1,172 @@
+"""Batches on real Ray clusters. `test_ray.py` runs this file, where there is only loopback."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import pytest
+
+from fumehood import SandboxError
+from support import (
+    FUMEHOOD,
+    SCORE,
+    cli,
+    eventually,
+    is_running,
+    json_lines,
+    logged_calls,
+    solutions,
+    write,
+)
+
+assert [name for _, name in socket.if_nameindex() if psutil.net_if_stats()[name].isup] == ["lo"]
+os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="1")
+pytestmark = pytest.mark.filterwarnings("ignore")  # Ray's own.
+SMALL = {"object_store_memory": 80 << 20, "include_dashboard": False}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def rays_own_folders():
+    """A short path, for its sockets. It keeps a token in the home folder."""
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as changed:
+        changed.setenv("RAY_TMPDIR", folder)
+        changed.setenv("HOME", folder)
+        yield
+
+
+@pytest.fixture(scope="module")
+def head():
+    """It has no core, so that each test chooses the nodes that run its jobs."""
+    from ray.cluster_utils import Cluster
+
+    quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
+    cluster = Cluster(True, head_node_args={"num_cpus": 0, "_system_config": quick, **SMALL})
+    yield cluster
+    cluster.shutdown()
+
+
+@pytest.fixture
+def cluster(head):
+    yield head
+    for node in [*head.worker_nodes]:
+        head.remove_node(node)
+
+
+def add_node(cluster):
+    return cluster.add_node(num_cpus=1, **SMALL)
+
+
+@pytest.fixture
+def add_node_without_a_sandbox(cluster, tmp_path, monkeypatch):
+    write(tmp_path / "bin/bwrap", "#!/bin/sh\necho 'bwrap: not here' >&2; exit 1", 0o755)
+
+    def add():
+        with monkeypatch.context() as changed:
+            changed.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+            return add_node(cluster)
+
+    return add
+
+
+def sleepers(count):
+    return [{"id": n, "argv": ["sh", "-c", f"sleep 0.2; echo {n}"]} for n in range(count)]
+
+
+REACH = """
+import json, socket, sys
+for address in json.load(sys.stdin):
+    with socket.socket(socket.AF_UNIX if isinstance(address, str) else socket.AF_INET) as wire:
+        print(wire.connect_ex(address if isinstance(address, str) else tuple(address)) == 0)
+"""
+
+
+def test_a_job_reaches_none_of_rays_ports(cluster, batch):
+    nodes = [add_node(cluster), add_node(cluster)]
+    ports = [int(cluster.address.rpartition(":")[2]), *(n.node_manager_port for n in nodes)]
+    sockets = [name for n in nodes for name in (n.raylet_socket_name, n.plasma_store_socket_name)]
+    targets = json.dumps([*(["127.0.0.1", port] for port in ports), *sockets])
+    job = {"id": 1, "argv": [sys.executable, "-c", REACH], "stdin": targets}
+    control = subprocess.check_output(job["argv"], input=targets, text=True)
+    (result,) = batch([job], ray=cluster.address)
+    assert (control.split(), result.stdout.split()) == (["True"] * 7, ["False"] * 7)
+    assert result.node in {each.node_id for each in nodes}
+    assert "seccomp" in result.enforcement.layers
+
+
+def test_a_node_without_a_sandbox_runs_nothing(
+    cluster, add_node_without_a_sandbox, batch, log, tmp_path
+):
+    unfit = add_node_without_a_sandbox()
+    with pytest.raises(SandboxError, match=unfit.node_id):
+        batch([{"id": 1, "argv": ["touch", f"{tmp_path}/ran"]}], ray=cluster.address)
+    assert not (tmp_path / "ran").exists()
+    fit = add_node(cluster)
+    results = batch(sleepers(20), ray=cluster.address)
+    assert [(each.stdout, each.node) for each in results] == [
+        (f"{n}\n", fit.node_id) for n in range(20)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("network", "retry_networked", "logged"),
+    [
+        ([], False, ["killed", "executed"]),
+        (["localhost:1"], False, ["killed"]),
+        (["localhost:1"], True, ["killed", "executed"]),
+    ],
+)
+def test_a_lost_nodes_job(cluster, batch, log, tmp_path, marker, network, retry_networked, logged):
+    (flags := tmp_path / "flags").mkdir()
+    job = {"id": 1, "argv": ["sh", "-c", f"[ -e {flags}/go ] || exec sleep {marker}"]}
+    options = {"policy": {"sandbox": {"read": [str(flags)], "network": network}}}
+    doomed = add_node(cluster)
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(
+            batch, [job], ray=cluster.address, retry_networked=retry_networked, **options
+        )
+        eventually(lambda: is_running(marker) or run.done(), 120)
+        assert [call["status"] for call in logged_calls(log)] == ["interrupted"]  # An intent alone.
+        write(flags / "go")
+        spare = add_node(cluster)
+        cluster.remove_node(doomed, allow_graceful=False)
+        (result,) = run.result()
+    calls = logged_calls(log)
+    assert [call["status"] for call in calls] == logged
+    assert [call["arguments"]["attempt"] for call in calls] == [1, 2][: len(logged)]
+    assert (result.status, result.node) in [("executed", spare.node_id), ("killed", None)]
+    eventually(lambda: not is_running(marker))
+
+
+def test_ctrl_c_ends_the_jobs_on_the_nodes(cluster, jobs_file, tmp_path, log, marker):
+    add_node(cluster)
+    jobs = jobs_file({"id": 1, "argv": ["sleep", marker]})
+    words = ["batch", jobs, "--output", tmp_path / "out", "--audit", log, "--ray", cluster.address]
+    with subprocess.Popen([FUMEHOOD, *words]) as run:
+        eventually(lambda: is_running(marker), 120)
+        run.send_signal(signal.SIGINT)
+    eventually(lambda: not is_running(marker))
+    assert (run.returncode, (tmp_path / "out").read_text()) == (130, "")
+    assert [call["status"] for call in logged_calls(log)] == ["killed"]
+
+
+def test_the_example(cluster, tmp_path):
+    add_node(cluster)
+    example = Path(__file__).parents[2] / "examples/score_solutions.py"
+    words = [sys.executable, example, solutions(tmp_path), cluster.address]
+    assert subprocess.check_output(words, text=True) == f"{SCORE}\n"
+
+
+def test_a_local_cluster(jobs_file, tmp_path, monkeypatch):
+    monkeypatch.delenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER")
+    done = cli("batch", jobs_file(*sleepers(4)), "--output", tmp_path / "out", "--ray", "local")
+    assert done.stdout == "4 results: 4 executed\n", done.stderr
+    assert "external connectivity" not in done.stderr
+    rows = json_lines((tmp_path / "out").read_text())
+    assert sorted(row["stdout"] for row in rows) == [f"{n}\n" for n in range(4)]
