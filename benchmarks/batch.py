@@ -42,7 +42,7 @@ def trivial(count: int) -> Iterator[dict]:
     return ({"id": number, "argv": ["/bin/true"]} for number in range(count))
 
 
-def unconfined(jobs: list[dict]) -> None:
+def run_plainly(jobs: list[dict]) -> None:
     """Only for the reference solutions, which are known to be harmless."""
 
     def run(job: dict) -> None:
@@ -76,15 +76,19 @@ def steady(jobs: Iterable[dict], **options: str) -> tuple[float, float]:
 
 def speed() -> None:
     jobs = human_eval()
-    works = (lambda: unconfined(jobs)), (lambda: [*confined(jobs)])
-    bare, ours = map(median, zip(*([*map(seconds, works)] for _ in range(ROUNDS)), strict=True))
-    print(f"HumanEval, {len(jobs)} jobs, {WORKERS} workers: {ours:.2f} s; unconfined {bare:.2f} s")
-    print(f"  ratio {ours / bare:.2f} (target 1.25)")
-    print(
-        "/bin/true: {:.0f} jobs a second; {:.0f} for each core of ours".format(
-            *steady(trivial(2000))
-        )
-    )
+    bubblewrap = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc"]
+    wrapped = [job | {"argv": bubblewrap + job["argv"]} for job in jobs]
+    works = {
+        "unconfined": lambda: run_plainly(jobs),
+        "bare bubblewrap": lambda: run_plainly(wrapped),
+        "fumehood (target 1.25)": lambda: [*confined(jobs)],
+    }
+    rounds = [[*map(seconds, works.values())] for _ in range(ROUNDS)]
+    times = [*map(median, zip(*rounds, strict=True))]
+    print(f"HumanEval, {len(jobs)} jobs, {WORKERS} workers")
+    for name, each in zip(works, times, strict=True):
+        print(f"  {name:<24}{each:.2f} s, ratio {each / times[0]:.2f}")
+    print(f"/bin/true: {steady(trivial(2000))[0]:.0f} jobs a second")
 
 
 def on_ray() -> None:
