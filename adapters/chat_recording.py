@@ -1,4 +1,4 @@
-"""Keeps a model's replies, and plays them back. docs/chat.md specifies the format.
+"""Keeps a model's replies, and plays them back. docs/guides/chat.md specifies the format.
 
 A recording holds proposals and no authority: the policy, the workspace and the results are always
 those of the present run.
@@ -61,7 +61,9 @@ def replayed(path: str) -> tuple[Model, list[str]]:
     """A stand-in for the model, and the prompts. The whole file is read before anything runs."""
     header, *choices = _values(path)
     if not isinstance(header, dict) or header.get("format") != _FORMAT:
-        raise ConfigurationError(f"{path}: not a recording from `fumehood chat --record`")
+        raise ConfigurationError(
+            f"{path}: not a recording; give a file from `fumehood chat --record`"
+        )
     if type(version := header.get("version")) is not int or version < 1:
         raise ConfigurationError(f'{path}: "version" must be a whole number above zero')
     if version > _VERSION:
@@ -91,11 +93,13 @@ def _values(path: str) -> list[Any]:
     try:
         values = json_values(Path(path).read_text("utf-8-sig"))
     except OSError as error:
-        raise ConfigurationError(f"{path}: cannot read the recording: {error.strerror}") from None
+        raise ConfigurationError(
+            f"{path}: cannot read the recording: {error.strerror}; check the path"
+        ) from None
     except UnicodeError:
         raise ConfigurationError(f"{path}: not UTF-8; save it as UTF-8") from None
     except ValueError as error:
         raise ConfigurationError(f"{path}: {error}") from None
     if not values:
-        raise ConfigurationError(f"{path}: the recording is empty")
+        raise ConfigurationError(f"{path}: the recording is empty; record it again")
     return values

@@ -43,7 +43,9 @@ def read_settings(base_url: str | None, model: str | None, timeout: float) -> Se
         raise ConfigurationError("name the model with --model")
     key = os.environ.get(KEY_VARIABLE, "").strip()
     if not (key.isascii() and key.isprintable()):
-        raise ConfigurationError(f"{KEY_VARIABLE} holds a character that no HTTP header can carry")
+        raise ConfigurationError(
+            f"{KEY_VARIABLE} holds a character that no HTTP header can carry; copy the key again"
+        )
     return Settings(url, model, timeout, key)
 
 

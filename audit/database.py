@@ -72,7 +72,7 @@ def create_if_blank(connection: sqlite3.Connection) -> None:
 def check_format(connection: sqlite3.Connection, path: str) -> None:
     version = connection.execute("PRAGMA user_version").fetchone()[0]
     if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID or version < 1:
-        raise AuditError(f"{path}: this is not a fumehood audit log")
+        raise AuditError(f"{path}: this is not a fumehood audit log; give --audit another path")
     if version != FORMAT_VERSION:
         raise AuditError(
             f"{path}: the log has format {version} and this fumehood reads format "
@@ -86,4 +86,7 @@ def reported(path: str) -> Iterator[None]:
         yield
     # Tampering causes the last two: a number with no successor, a name that is not UTF-8.
     except (OSError, sqlite3.Error, OverflowError, UnicodeError) as error:
-        raise AuditError(f"{path}: cannot use the audit log: {error}") from error
+        raise AuditError(
+            f"{path}: cannot use the audit log: {error}; "
+            "check the file and its disk, or give --audit another path"
+        ) from error

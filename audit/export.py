@@ -48,7 +48,9 @@ def write_out(pieces: Iterable[str], output: str | None, log: str) -> None:
         with open(output, "w", encoding="utf-8", newline="", opener=_private) as file:
             file.writelines(pieces)
     except OSError as error:
-        raise AuditError(f"{output}: cannot write: {error.strerror}") from error
+        raise AuditError(
+            f"{output}: cannot write: {error.strerror}; choose another path"
+        ) from error
 
 
 def _private(path: str, flags: int) -> int:

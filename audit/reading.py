@@ -22,7 +22,10 @@ class LogReader:
 
     def __init__(self, path: str) -> None:
         if not os.path.isfile(path):
-            raise AuditError(f"{path}: there is no audit log here")
+            raise AuditError(
+                f"{path}: there is no audit log here; "
+                "make a call first, or name the log with --audit"
+            )
         self.path = path
         with reported(path):
             try:

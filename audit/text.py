@@ -12,7 +12,7 @@ _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
 
 
 def visible(text: str) -> str:
-    """The text with every unsafe character written as its JSON escape."""
+    """The text on one line, safe to print: each unsafe character becomes its JSON escape."""
     if text.isascii() and text.isprintable():
         return text
     return _UNSAFE.sub(

@@ -22,8 +22,11 @@ def run(options: argparse.Namespace) -> int:
         total = _lines_in(options.file) if sys.stderr.isatty() else None
         try:
             with tqdm(total=total, initial=batch.earlier.total(), unit="job", disable=None) as bar:
-                for _ in batch.results():
+                for result in batch.results():
                     bar.update()
+                    if result.findings and batch.counts["rejected"] == 1:
+                        cause = visible(result.findings[0].message)
+                        bar.write(f"fumehood: the first rejected job: {cause}", sys.stderr)
         except BaseException:
             print(f"Stopped at {_summary(batch)}. Run it again for the rest.", file=sys.stderr)
             raise

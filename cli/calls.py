@@ -126,7 +126,9 @@ def open_proposals(path: str) -> Iterator[Iterator[Proposal]]:
     try:
         file = open(path, "rb")  # noqa: SIM115
     except OSError as error:
-        raise ConfigurationError(f"{path}: cannot read the proposals: {error.strerror}") from None
+        raise ConfigurationError(
+            f"{path}: cannot read the proposals: {error.strerror}; check the path"
+        ) from None
     with file:
         yield read_proposals(file, path)
 

@@ -29,7 +29,9 @@ def show(options: argparse.Namespace) -> int:
     try:
         Path(options.output).write_text(text, encoding="utf-8")
     except OSError as error:
-        raise ConfigurationError(f"--output {options.output}: {error.strerror}") from None
+        raise ConfigurationError(
+            f"--output {options.output}: {error.strerror}; choose another path"
+        ) from None
     return 0
 
 

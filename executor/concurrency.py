@@ -61,7 +61,7 @@ class Callers:
     def entering(self, cancel: threading.Event) -> Iterator[None]:
         with self._changed:
             if self.is_closed:
-                raise ConfigurationError("this supervisor is closed")
+                raise ConfigurationError("this supervisor is closed; make a new one")
             self._inside.append(caller := (threading.get_ident(), cancel))
         try:
             yield

@@ -101,7 +101,7 @@ class ApprovalRequest:
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """How one call ended. docs/results.md describes each field."""
+    """How one call ended. The manual's page on results describes each field."""
 
     call_id: str
     provider_call_id: str | None = None

@@ -41,7 +41,8 @@ class _Writer(io.BufferedWriter):
 class Spawned:
     """What `Supervisor.spawn` gives. Leaving its `with` block kills it.
 
-    If it could not start, its streams are empty and `wait` says why.
+    `stdin`, `stdout` and `stderr` are binary files. If it could not start, they are empty and
+    `wait` says why.
     """
 
     def __init__(self, run: Callable[[threading.Event, Started], Result]) -> None:
@@ -93,7 +94,7 @@ class Spawned:
             self._process.kill()
 
     def wait(self, timeout: float | None = None) -> Result:
-        """Raises TimeoutError if it is still running after so many seconds."""
+        """Its result. Raises TimeoutError if it is still running after so many seconds."""
         if not self._done.wait(timeout):
             raise TimeoutError("the command is still running")
         if not isinstance(self._ending, Result):

@@ -42,7 +42,23 @@ class Supervisor:
     """Checks tool calls against a policy, runs them in a sandbox and logs them.
 
     A rejected or failed call is a `Result`. Only the host's own mistakes raise, as
-    `ConfigurationError`. Threads and asyncio tasks may share one supervisor.
+    `ConfigurationError`. Threads and asyncio tasks may share one supervisor. It copies the
+    environment, PATH included, when it is made. Use it in `with` or `async with`.
+
+    Args:
+        workspace: The folder that tools work in. It cannot be your home folder, or one above it.
+        policy: A preset's name, a file, a dict with the file's structure, or a `Policy`.
+        tools: Functions declared with `@tool`. They are offered beside the policy's tools.
+        audit: The log's file, where no tool can write. By default it is in your state folder.
+        approver: Who is asked when a call needs approval: a function, or `"terminal"`.
+        secrets: More strings to redact.
+        backend: `bubblewrap`, `seatbelt` or `directory`. Nothing falls back to a weaker one.
+        session: The session's name in the log. By default it is a new id.
+        user: The user's name, for the log and for grants. By default it is your login.
+        explain: Observe the reads, writes and connections that the sandbox refuses.
+        dry_run: Show what each writing call would change, and change nothing.
+        keep_undo: Keep what `undo` needs to take back each writing call.
+        wrap: The command of an MCP server to confine. Its tools are then offered.
     """
 
     def __init__(
@@ -120,6 +136,7 @@ class Supervisor:
 
     @property
     def policy(self) -> Policy:
+        """The policy as it was loaded."""
         return self._policy
 
     @property
@@ -129,7 +146,7 @@ class Supervisor:
 
     @property
     def workspace(self) -> str:
-        """Its absolute path, with links resolved."""
+        """The workspace's absolute path, with links resolved."""
         return self._stages.runner.planner.host.workspace
 
     def tools(self, format: str = "plain", *, trained: bool = False) -> Any:
@@ -146,7 +163,7 @@ class Supervisor:
         return self._registry.definitions(format, describe, trained)
 
     def tool_info(self) -> list[ToolInfo]:
-        """What those tools may do, in the same order."""
+        """What each offered tool may do, in the order of `tools`."""
         document = self._policy._document
         has_list = bool(document.sandbox.network) or document.session.ask_network
         return [tool.info(has_list) for tool in self._registry.offered()]
@@ -210,11 +227,21 @@ class Supervisor:
     ) -> Result:
         """Run the host's own command, confined and logged. It may write the workspace.
 
-        With `stream`, output goes to this process's stdout and stderr instead of the result.
-        `action` tells a reader of the log what the command is for. Setting `cancel` kills it.
-        `cwd` is a folder of the workspace. Without `redact` the result, but never the log, has
-        the exact output. With `persistent` it runs in the lasting sandbox, and may leave processes
-        there. The other options change the policy's sandbox, for this command alone.
+        It skips the checks and approval. Each option applies to this command alone.
+
+        Args:
+            stdin: Text, bytes or an open file.
+            stream: Send the output, unredacted, to this process's streams and not to the result.
+            env: Variables to set. The log keeps their names, and not their values.
+            timeout: Seconds. Like `memory` and `max_output`, it replaces the policy's limit.
+            read: More paths to read, outside the workspace.
+            tmp: On Linux, a folder of yours to serve as `/tmp`.
+            action: A few words for the log on what the command is for.
+            cancel: Setting this event kills the command.
+            cwd: The folder of the workspace in which the command starts.
+            redact: False gives the exact output in the result. The log is still redacted.
+            persistent: On Linux, run it in the lasting sandbox, where it may leave processes.
+                Commands with another `read`, `tmp` or `memory` get another sandbox.
         """
         require("exec: cancel", cancel, threading.Event | None, "a threading.Event")
         require("exec: redact", redact, bool, "True or False")
@@ -228,7 +255,9 @@ class Supervisor:
             runner.require_lasting()
             self._refuse_staging("exec: persistent")
             if stream:
-                raise ConfigurationError("exec: persistent cannot be used with stream")
+                raise ConfigurationError(
+                    "exec: persistent cannot be used with stream; leave one out"
+                )
             fields["carried"] = runner.lasting.carried
         proposal = as_proposal("exec", job, changed, action)
         return self._intake.handle([proposal], cancel, origin="host", **fields)[0]

@@ -48,7 +48,7 @@ def load_report(path: str) -> MachineReport:
         with open(path, "rb") as file:
             content = file.read(_LARGEST_FILE + 1)
     except OSError as error:
-        raise ConfigurationError(f"{path}: {error.strerror}") from None
+        raise ConfigurationError(f"{path}: {error.strerror}; check the path") from None
     try:
         return _parse(content)
     except ValueError as error:

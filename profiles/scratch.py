@@ -98,7 +98,7 @@ def private_folder(profile: Profile) -> Iterator[str]:
 
 
 def remove_tree(root: str) -> None:
-    """Remove a folder that a child has had the run of."""
+    """Remove a folder that tools have written, whatever its modes and depth. It follows no link."""
     try:
         shutil.rmtree(root)
     except (OSError, RecursionError):

@@ -44,9 +44,17 @@ def run_batch(
 ) -> Iterator[JobResult]:
     """Run each job in a workspace of its own, under the policy's `[sandbox]`.
 
-    `jobs` is a JSON Lines file, or dicts, which another thread reads. Results come as jobs end.
-    With `output`, it first finishes whatever that file lacks, and then gives all that it holds.
-    `ray` is a cluster's address, `auto` or `local`. Raises SandboxError if no job can run.
+    Results come in the order in which jobs end. Raises SandboxError if no job can run.
+    `policy`, `audit`, `backend`, `session` and `user` are those of `Supervisor`.
+
+    Args:
+        jobs: A JSON Lines file, or an iterable of dicts, which another thread reads.
+        output: A file for the results. The jobs that it lacks run at once, and you then get all
+            that it holds. Without it, jobs run as you take their results.
+        workers: How many jobs run at once. By default it is one for each core.
+        ray: A Ray cluster's address, `auto` or `local`.
+        redact: Mask secrets in the results. The log is always redacted.
+        retry_networked: Run a lost node's job again even if it had network access.
     """
     options = {"policy": policy, "workers": workers, "ray": ray, "redact": redact}
     options |= {"retry_networked": retry_networked, "audit": audit, "backend": backend}

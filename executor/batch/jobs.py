@@ -90,7 +90,8 @@ def _from_text(number: int, line: str) -> BatchJob:
     except UnicodeEncodeError:
         finding = Finding("proposal", "invalid_encoding", "not UTF-8; save the file as UTF-8")
     except JsonError as error:
-        advice = "; each job must be whole on one line" * error.unfinished
+        is_whole = line.lstrip().startswith("{") and not error.unfinished
+        advice = "; write one JSON object a line, and no CSV or JSON array" * (not is_whole)
         finding = Finding("proposal", error.code, f"{error}{advice}")
     return _unusable(number, finding)
 

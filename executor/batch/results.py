@@ -18,7 +18,7 @@ from fumehood.executor.result import Result
 
 @dataclass(frozen=True, kw_only=True)
 class JobResult(Result):
-    """How one job of a batch ended."""
+    """How one job of a batch ended. It has every field of `Result` too."""
 
     # None for a line that is not a job, or that repeats an id.
     id: JobId | None = None
@@ -77,7 +77,9 @@ class Output(contextlib.ExitStack):
         try:
             self._file = self.enter_context(open(path, "ab", 0))  # noqa: SIM115
         except OSError as error:
-            raise ConfigurationError(f"{path}: cannot write results: {error.strerror}") from None
+            raise ConfigurationError(
+                f"{path}: cannot write results: {error.strerror}; choose another path"
+            ) from None
         self._is_regular = stat.S_ISREG(os.fstat(self._file.fileno()).st_mode)
         if self._is_regular:
             try:

@@ -1,4 +1,4 @@
-"""What a wire format must provide. docs/architecture.md shows how to add one."""
+"""What a wire format must provide. docs/design/architecture.md shows how to add one."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol

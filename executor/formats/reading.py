@@ -16,7 +16,7 @@ MAX_PROPOSALS = 1_000_000
 
 
 def parse_proposals(message: object) -> list[Proposal]:
-    """The calls in a model's output, in any shape that docs/formats.md lists. Never raises."""
+    """The calls in a model's output, in any known format. Nothing is checked or run."""
     if isinstance(message, Proposal):  # Copied, as its arguments may be anything by now.
         parts = (message.arguments, message.provider_call_id, message.tool, message.arguments)
         if message.problem:

@@ -36,7 +36,7 @@ def load_file(path: str, children: tuple[str, ...] = ()) -> tuple[Document, tupl
     file = os.path.abspath(path)
     if os.path.realpath(file) in map(os.path.realpath, children):
         circle = " extends ".join((*children, file))
-        raise ConfigurationError(f"extends: the policies form a cycle: {circle}")
+        raise ConfigurationError(f"extends: the policies form a cycle: {circle}; remove one")
     if len(children) > _MAX_PARENTS:
         raise ConfigurationError(f"{children[0]}: extends: more than {_MAX_PARENTS} files in a row")
     document, parents = load_data(_read(path), path, os.path.dirname(file), (*children, file))
@@ -71,7 +71,9 @@ def _read(path: str) -> object:
         hint = suggestion(path, PRESETS)
         raise ConfigurationError(f"{path}: no such policy file or preset; {hint}") from None
     except OSError as error:
-        raise ConfigurationError(f"{path}: cannot read the policy: {error.strerror}") from None
+        raise ConfigurationError(
+            f"{path}: cannot read the policy: {error.strerror}; check the path"
+        ) from None
     except UnicodeDecodeError:
         raise ConfigurationError(f"{path}: the policy is not UTF-8; save it as UTF-8") from None
     if len(text) > _LARGEST_POLICY:
@@ -82,7 +84,7 @@ def _read(path: str) -> object:
     except JsonError as error:
         raise ConfigurationError(f"{path}: {error}") from None
     except (ValueError, RecursionError) as error:
-        raise ConfigurationError(f"{path}: not valid TOML: {error}") from None
+        raise ConfigurationError(f"{path}: not valid TOML: {error}; mend that line") from None
 
 
 def _validated(data: object, name: str, folder: str) -> Document:

@@ -158,4 +158,6 @@ def write_starter(path: str) -> None:
     except FileExistsError:
         raise ConfigurationError(f"{path}: already exists; choose another name") from None
     except OSError as error:
-        raise ConfigurationError(f"{path}: cannot write the policy: {error.strerror}") from None
+        raise ConfigurationError(
+            f"{path}: cannot write the policy: {error.strerror}; choose another path"
+        ) from None

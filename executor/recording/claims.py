@@ -29,14 +29,14 @@ def read_claims(name: str) -> list[Claim]:
             raise ConfigurationError(f"{name}: claims may be at most 8 MiB; split them up")
         values = json_values(data.decode("utf-8-sig"))
     except OSError as error:
-        raise ConfigurationError(f"{name}: {error.strerror}") from None
+        raise ConfigurationError(f"{name}: {error.strerror}; check the path") from None
     except UnicodeError:
         raise ConfigurationError(f"{name}: not UTF-8; save it as UTF-8") from None
     except JsonError as error:
         raise ConfigurationError(f"{name}: {error}") from None
     claims = [each for value in values for each in (value if isinstance(value, list) else [value])]
     if not claims:
-        raise ConfigurationError(f"{name}: holds no claim")
+        raise ConfigurationError(f"{name}: holds no claim; write one a line, as JSON")
     for number, claim in enumerate(claims, 1):
         if problem := malformed(claim):
             raise ConfigurationError(f"{name}, claim {number}: {problem}")

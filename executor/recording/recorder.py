@@ -59,7 +59,9 @@ class Recorder:
         self._path, self.store = audit_paths(audit)
         copy = text_copy and os.path.join(os.path.dirname(self._path), text_copy)
         if copy in database_files(self._path):
-            raise ConfigurationError(f"global_rules.audit_log: {text_copy} is the log's own name")
+            raise ConfigurationError(
+                f"global_rules.audit_log: {text_copy} is the log's own name; choose another"
+            )
         # All that no tool may see.
         self.files = [*database_files(self._path), self.store, *filter(None, [copy])]
         self._log, self._redactor = AuditLog(self._path, copy), redactor

@@ -84,7 +84,8 @@ class Guards:
                 self.look(path).hidden or self.look(path).protected
             ):
                 raise ConfigurationError(
-                    f"write path {path} is hidden or protected, so it cannot be granted"
+                    f"write path {path} is hidden or protected, so it cannot be granted; "
+                    "leave it out"
                 )
 
     def look(self, path: str) -> Place:

@@ -132,7 +132,9 @@ def granted_outside(kind: str, path: str, host: HostPaths) -> str:
     if within_any(
         real := _granted(kind, os.path.abspath(path), host.untrusted, {}), host.untrusted
     ):
-        raise ConfigurationError(f"{kind} path {path} lies where tools can write already")
+        raise ConfigurationError(
+            f"{kind} path {path} lies where tools can write already; leave it out"
+        )
     return real
 
 
@@ -140,7 +142,9 @@ def resolve_workspace(given: str) -> str:
     real = real_path(given)
     if not os.path.isdir(real) or not given:
         problem = "is not a folder" if os.path.exists(given) else "does not exist"
-        raise ConfigurationError(f"workspace {given or repr(given)} {problem}")
+        raise ConfigurationError(
+            f"workspace {given or repr(given)} {problem}; name a folder that exists"
+        )
     if within(real_path(os.path.expanduser("~")), real):
         raise ConfigurationError(
             f"workspace {real} is or holds your home folder; choose a folder for the work alone"
@@ -159,7 +163,9 @@ def _is_system_folder(path: str) -> bool:
 def _granted(kind: str, path: str, writable: Sequence[str], links: dict[str, str]) -> str:
     real = _resolved(f"{kind} path", path, writable, links)
     if not os.path.exists(real):
-        raise ConfigurationError(f"{kind} path {path} does not exist")
+        raise ConfigurationError(
+            f"{kind} path {path} does not exist; create it, or do not grant it"
+        )
     if _is_system_folder(real):
         raise ConfigurationError(f"{kind} path {path} cannot be granted; name a narrower one")
     return real

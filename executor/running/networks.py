@@ -133,7 +133,9 @@ def _remedy(refusal: Refusal, call: Call | None) -> str | None:
 def _lent(entry: CredentialEntry, environment: Mapping[str, str]) -> Credential:
     value = environment.get(entry.env, "").strip()  # `$(cat token)` on Windows files leaves a CR.
     if not value:
-        raise ConfigurationError(f"credentials: the variable {entry.env} is not set")
+        raise ConfigurationError(
+            f"credentials: the variable {entry.env} is not set; export it first"
+        )
     if len(value) < _SHORTEST_VALUE or not (value.isascii() and value.isprintable()):
         raise ConfigurationError(
             f"credentials: {entry.env} must be one line of ASCII, of at least {_SHORTEST_VALUE} "

@@ -51,7 +51,7 @@ class Planner:
         `code` is what the child must read to start. `files` are all that `append` may write.
         """
         if not os.path.isdir(workspace := self.host.workspace):
-            raise SandboxError(f"the workspace {workspace} no longer exists")
+            raise SandboxError(f"the workspace {workspace} no longer exists; create it again")
         key, is_usual = (filesystem, code), not (files or ask_git)
         if is_usual and (latest := self._latest.get(key)) and self.guards.is_current(latest[1]):
             return latest

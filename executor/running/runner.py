@@ -134,7 +134,10 @@ class Runner:
     def _staging_problem(self) -> str | None:
         host, what = self.planner.host, "a dry run, a review or an undo"
         if self.backend.enforcement.level != "kernel":
-            return f"directory-only mode cannot promise {what}, because a tool can write anywhere"
+            return (
+                f"directory-only mode cannot promise {what}, because a tool can write anywhere; "
+                "use a sandbox, or work on a copy"
+            )
         for path in host.write:
             if not within(path, host.workspace) or host.workspace not in host.writable:
                 return (

@@ -50,9 +50,15 @@ def tool(
 ) -> _Function | Callable[[_Function], _Function]:
     """Declare a function or a bound method as a tool. What is returned can be called like it.
 
-    `filesystem` becomes its sandbox, and `paths` names the arguments that are workspace paths.
-    `network` lists the hosts that it may reach. Its schema comes from its type hints and its
-    description from its docstring.
+    Its schema comes from its type hints. The original function is left alone.
+
+    Args:
+        name: What the model calls it. By default it is the function's name.
+        description: What the model is told. By default it is the docstring.
+        filesystem: What it may do in the workspace: `none`, `read`, `append` or `write`.
+        paths: The names of the arguments that are workspace paths. These are checked first.
+        risk_level: `low`, `medium`, `high` (always asks) or `forbidden` (never runs).
+        network: The hosts that it may reach.
     """
     for key, value, choices in (
         ("filesystem", filesystem, get_args(Filesystem)),
@@ -115,7 +121,7 @@ def function_tool(function: Callable[..., Any], secrets: Mapping[str, str]) -> T
         if secret.encode(errors="surrogatepass") in packed.pickled:
             raise ConfigurationError(
                 f"tool {declared.name}: it would carry the secret {name} into the sandbox, in a "
-                "global, a default or a module that it names"
+                "global, a default or a module that it names; lend it with [[credentials]] instead"
             )
     return replace(declared, description=description, parameters=parameters, implementation=packed)
 

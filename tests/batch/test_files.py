@@ -87,6 +87,12 @@ def test_files_as_windows_and_tables_save_them(batch, tmp_path):
         batch(jobs)
 
 
+@pytest.mark.parametrize("text", ["id,argv", "[", '"{""id"": 1}"'])
+def test_a_table_or_an_array_is_named_as_the_cause(command, jobs_file, text):
+    done = cli(*command(jobs_file(text, text))[1:])
+    assert (done.returncode, done.stderr.count("no CSV or JSON array")) == (0, 1)
+
+
 def test_jobs_are_read_only_a_little_ahead(log):
     numbers = itertools.count()
     endless = run_batch(map(echo, numbers), workers=2, audit=log)
