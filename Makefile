@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --editable
 
-.PHONY: bench demo test test-kernels test-newest-python test-old-bubblewrap test-windows lint report setup clean
+.PHONY: bench demo docs test test-kernels test-newest-python test-old-bubblewrap test-windows lint report setup clean
 
 demo: setup
 	@$(BIN)/fumehood demo
@@ -26,6 +26,9 @@ report: .venv/dev setup
 bench: setup
 	@$(BIN)/python -m compileall -q audit cli language
 	$(BIN)/python benchmarks/speed.py
+
+docs: .venv/dev
+	$(BIN)/python scripts/api_reference.py
 
 lint: .venv/dev
 	$(BIN)/ruff check .

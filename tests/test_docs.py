@@ -1,8 +1,11 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import ast
 import os
 import re
+import runpy
 import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -11,12 +14,14 @@ import pytest
 
 from fumehood.audit.log import default_path
 from fumehood.executor import Supervisor
-from support import CASES, FUMEHOOD, codes, output, write
+from support import CASES, FUMEHOOD, codes, need, output, write
 
 ROOT = Path(__file__).parent.parent
-PAGES = [*sorted(ROOT.glob("README*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("README*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
+TUTORIAL = ROOT / "docs/start/tutorial.md"
+PATH = os.pathsep.join([os.path.dirname(FUMEHOOD), os.environ["PATH"]])
 # These install fumehood, need a model's client, or take a minute and have tests of their own.
-NOT_RUN = re.compile(r"^(make|pip|fumehood compare) |client\.chat", re.M)
+NOT_RUN = re.compile(r"^(make|pip|fumehood compare) |^fumehood doctor$|client\.chat", re.M)
 
 
 def blocks(page, language):
@@ -25,7 +30,7 @@ def blocks(page, language):
 
 
 def pages_with(language):
-    chosen = [page for page in PAGES if blocks(page, language)]
+    chosen = [page for page in PAGES if blocks(page, language) and page != TUTORIAL]
     return pytest.mark.parametrize("page", chosen, ids=lambda page: page.stem)
 
 
@@ -47,8 +52,7 @@ def test_python_examples(tmp_path, used_log, page):
 @pages_with("sh")
 def test_shell_examples(tmp_path, used_log, page):
     """A page's blocks run in order, in one folder."""
-    path = os.pathsep.join([os.path.dirname(FUMEHOOD), os.environ["PATH"]])
-    options = {"cwd": tmp_path, "env": {**os.environ, "PATH": path}, "stdin": subprocess.DEVNULL}
+    options = {"cwd": tmp_path, "env": {**os.environ, "PATH": PATH}, "stdin": subprocess.DEVNULL}
     (tmp_path / "ws").rmdir()
     shutil.copytree(CASES, tmp_path / "tests/cases")
     for script in blocks(page, "sh"):
@@ -105,7 +109,7 @@ def test_policy_examples(tmp_path, workspace, page):
 
 
 def test_architecture_pages_format_needs_nothing_but_its_module():
-    module = blocks(ROOT / "docs/architecture.md", "py")[-1]
+    module = blocks(ROOT / "docs/design/architecture.md", "py")[-1]
     use = """
 from fumehood.executor.formats.known import FORMATS
 FORMATS["example"] = FORMAT
@@ -124,12 +128,45 @@ assert read({"role": "assistant", "content": "Done."}) == []
     subprocess.run([sys.executable, "-P", "-c", module + use], check=True)
 
 
-def test_readme_lists_every_page():
-    linked = set(re.findall(r"\]\(docs/([^)#]*)", PAGES[0].read_text("utf-8")))
-    assert linked == {page.name for page in PAGES if page.parent != ROOT}
+def test_tutorial(tmp_path):
+    """Its blocks run in one shell, and print what it shows."""
+    need("git", "curl")
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = str(spare.getsockname()[1])
+    page = write(tmp_path / "page.md", TUTORIAL.read_text("utf-8").replace("8765", port))
+    script = "\n".join(["trap 'kill $server || true' EXIT", *blocks(page, "sh"), "ls"])
+    env = {**os.environ, "PATH": PATH, "TMPDIR": str(tmp_path)}
+    options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT, "encoding": "utf-8"}
+    printed = subprocess.check_output(["sh", "-ec", script], env=env, **options).splitlines()
+    rest = iter(printed)
+    for line in "".join(blocks(page, "text")).splitlines():
+        assert line == "..." or line in rest, printed
+    assert ("report.html" in printed, "notes.txt" in printed) == (True, False)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_troubleshooting_quotes_real_messages():
+    folders = ("audit", "cli", "executor", "profiles", "workspace")
+    trees = (ast.parse(f.read_bytes()) for name in folders for f in (ROOT / name).rglob("*.py"))
+    nodes = (node for tree in trees for node in ast.walk(tree))
+    source = str([node.value for node in nodes if isinstance(node, ast.Constant)]).replace("\\", "")
+    cells = re.findall(r"^\| (`.*?`) \|", TUTORIAL.with_stem("troubleshooting").read_text(), re.M)
+    messages = re.findall("`(.*?)`", "".join(cells))
+    assert messages
+    assert [each for each in messages if each not in source] == []
+
+
+def test_api_reference_is_what_make_docs_writes():
+    script = runpy.run_path(str(ROOT / "scripts/api_reference.py"))
+    assert script["page"]() == script["PAGE"].read_text("utf-8")
+
+
+def test_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    linked = {index.parent / name for name in re.findall(r"\]\(([^)#]*)", index.read_text("utf-8"))}
+    assert linked == {page for page in PAGES if page.parent not in (ROOT, index.parent)}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "examples/README.md"], ids=lambda page: page.name)
 def test_links(page):
     for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         text = (page.parent / (name or page.name)).read_text("utf-8")
