@@ -4,6 +4,7 @@ import contextlib
 import os
 import select
 import signal
+import socket
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -90,6 +91,11 @@ class PosixProcess(Process):
         poller = select.poll()
         poller.register(self.link, event)
         return bool(poller.poll(seconds * 1000))
+
+    def _stop(self) -> None:
+        """The process at the far end then kills the tree."""
+        with contextlib.suppress(OSError):
+            self.link.shutdown(socket.SHUT_WR)
 
     def _is_over(self) -> bool:
         return self.report.is_over or self._sinks.given_up.is_set()

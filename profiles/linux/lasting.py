@@ -265,10 +265,6 @@ class _Call(PosixProcess):
         now = self._sandbox.cgroup.breaches() if self._sandbox.cgroup else {}
         return next((limit for limit in now if now[limit] > self._breaches.get(limit, 0)), None)
 
-    def _stop(self) -> None:
-        with contextlib.suppress(OSError):
-            self.link.shutdown(socket.SHUT_WR)
-
     def _end(self) -> None:
         if self.report.exit is None and not self._is_gone:
             forks.close(self.far_end)

@@ -116,10 +116,6 @@ class SandboxProcess(PosixProcess):
     def _breach(self) -> Limit | None:
         return self.cgroup.breach() if self.cgroup else None
 
-    def _stop(self) -> None:
-        with contextlib.suppress(OSError):
-            self.link.shutdown(socket.SHUT_WR)
-
     def _end(self) -> None:
         if self.report.exit is None and not self._is_gone:
             forks.close(self.far_end)
