@@ -10,7 +10,7 @@ from fumehood.audit.reading import LogReader, verify_file
 from fumehood.audit.records import Call, reason
 from fumehood.audit.selection import Selection, Totals
 from fumehood.audit.text import json_line, shorten, visible
-from fumehood.cli.display import WIDTH, clipped, painted, status_word
+from fumehood.cli.display import WIDTH, clipped, complain, painted, status_word
 
 
 def show(options: argparse.Namespace) -> int:
@@ -91,6 +91,8 @@ def prune(options: argparse.Namespace) -> int:
 
 
 def _path(options: argparse.Namespace) -> str:
+    if options.audit is None and sys.stderr.isatty():  # Or a person may trust the wrong log.
+        complain(f"reading the default log, {default_path()}; name another with --audit")
     return default_path() if options.audit is None else str(options.audit)
 
 

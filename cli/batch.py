@@ -8,6 +8,7 @@ import sys
 from tqdm import tqdm
 
 from fumehood.audit.text import visible
+from fumehood.cli.display import complain
 from fumehood.cli.supervisors import policy_with_flags
 from fumehood.executor.batch.batch import Batch
 
@@ -34,6 +35,8 @@ def run(options: argparse.Namespace) -> int:
     # The results themselves may be going to stdout.
     stream = sys.stdout if os.path.isfile(options.output) else sys.stderr
     print(json.dumps(counts) if options.json else _summary(batch), file=stream)
+    if batch.earlier and not (batch.counts or options.json):
+        complain("nothing ran, as the output has every id; to run jobs again, name a new output")
     return 0
 
 

@@ -39,6 +39,8 @@ def execute(options: argparse.Namespace) -> int:
     if not options.json or result.status == "sandbox_error":
         for remark in remarks(result):
             complain(remark)
+        if result.exit_code == 127 and result.error and " " in options.argv[0]:
+            complain("give each word by itself, without quotes, or use: sh -c 'LINE'")
     if result.dry_run and not options.json and result.exit_code is not None:
         complain(
             "dry run, so nothing was changed. The command would have:"

@@ -172,7 +172,7 @@ def _unused(tool: Tool, arguments: Mapping[str, Any]) -> Iterator[Finding]:
 
 def _permission(tool: Tool, mode: Mode | None, rules: Rules) -> Iterator[Finding]:
     if tool.name not in rules.registry.enabled:
-        offered = ", ".join(rules.registry.enabled) or "none"
+        offered = ", ".join(rules.registry.enabled) or "none, as session.tools is empty"
         message = f"{tool.name} is not allowed in this session; the tools are: {offered}"
         yield Finding("permission", "tool_not_allowed", message)
     if tool.risk_level == "forbidden":

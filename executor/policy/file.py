@@ -68,7 +68,8 @@ def _read(path: str) -> object:
         with open(path, encoding="utf-8-sig") as file:
             text = file.read(_LARGEST_POLICY + 1)
     except FileNotFoundError:
-        hint = suggestion(path, PRESETS)
+        is_file_name = "." in os.path.basename(path)
+        hint = f"check {os.path.abspath(path)}" if is_file_name else suggestion(path, PRESETS)
         raise ConfigurationError(f"{path}: no such policy file or preset; {hint}") from None
     except OSError as error:
         raise ConfigurationError(
@@ -84,7 +85,7 @@ def _read(path: str) -> object:
     except JsonError as error:
         raise ConfigurationError(f"{path}: {error}") from None
     except (ValueError, RecursionError) as error:
-        raise ConfigurationError(f"{path}: not valid TOML: {error}; mend that line") from None
+        raise ConfigurationError(f"{path}: not valid TOML: {error}; fix that line") from None
 
 
 def _validated(data: object, name: str, folder: str) -> Document:

@@ -130,6 +130,11 @@ def test_the_same_command_finishes_a_batch_that_was_stopped(
     assert os.listdir(temporary) == []
 
 
+def test_a_finished_batch_says_that_it_ran_nothing(command, jobs_file):
+    said = [cli(*command(jobs_file(echo(1)))[1:]).stderr for _ in range(2)]
+    assert ["nothing ran" in each for each in said] == [False, True]
+
+
 def test_a_full_disk_loses_nothing(command, jobs_file, results):
     jobs = jobs_file(*({"id": n, "argv": ["seq", "100000"]} for n in range(6)))
 

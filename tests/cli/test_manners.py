@@ -68,3 +68,25 @@ def test_ctrl_c_in_a_lab_check_leaves_nothing(tmp_path):
         check.send_signal(signal.SIGINT)
         assert (check.stderr.read(), check.wait()) == (b"", 130)
     assert listing(scratch) == []
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        (["exce"], "did you mean 'exec'?"),
+        (["exec", "--", "ls -l"], "sh -c"),
+        (["exec", "--workspace", "missing", "--", "true"], "name a folder that exists"),
+        (["exec", "--policy", "missing.toml", "--", "true"], "/ws/missing.toml"),
+        (["audit", "show"], "name the log with --audit"),
+    ],
+)
+def test_a_slip_is_told_what_to_do(workspace, words, advice):
+    assert advice in cli(*words, cwd=workspace).stderr
+
+
+def test_a_person_is_told_which_log_is_read(workspace):
+    cli("exec", "--", "true", cwd=workspace)
+    ours, theirs = pty.openpty()
+    with open(ours, "rb", buffering=0) as screen, open(theirs, "wb") as terminal:
+        subprocess.run([FUMEHOOD, "audit", "verify"], stderr=terminal, check=True)
+        assert b"state/fumehood/audit.db" in screen.read(1000)
