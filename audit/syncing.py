@@ -70,7 +70,10 @@ class Syncer:
         self._raise_failure()
 
     def close(self) -> None:
-        self._closed.set()
+        if sys.is_finalizing():  # Python has frozen our thread, which may still hold a lock.
+            self._lock = threading.RLock()
+        else:
+            self._closed.set()
         self._sync_if_due(is_closing=True)
         with self._lock:
             descriptor, self._descriptor = self._descriptor, None

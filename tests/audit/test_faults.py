@@ -53,3 +53,23 @@ def test_read_only_disk_refuses_the_call_and_can_still_be_verified(hood, workspa
     assert (refused.returncode, listing(workspace)) == (125, [])
     assert "cannot use the audit log" in refused.stderr
     assert read_only("audit", "verify", "--audit", log).stdout == "intact: 1 record\n"
+
+
+def test_a_program_ends_even_if_a_sync_is_under_way(workspace, log, backend):
+    code = """
+import threading, time
+from fumehood.audit import syncing
+
+# With globals of its own, or its frame would keep the supervisor from being collected.
+disk = {"began": threading.Event(), "ident": threading.get_ident, "sleep": time.sleep}
+exec(f"def sync(_): ident() == {threading.get_ident()} or began.set() or sleep(600)", disk)
+syncing._sync = disk["sync"]
+hood.call("calc", {"expression": "1"})
+disk["began"].wait()
+"""
+    with host(workspace, log, backend, code) as program:
+        try:
+            assert program.wait(60) == 0
+        finally:
+            program.kill()
+    assert len(logged_calls(log)) == 1
