@@ -132,7 +132,7 @@ class Process(contextlib.ExitStack):
 
     def _stop_watching(self) -> None:
         self._finished.set()
-        if self._watchdog:
+        if self._watchdog and self._watchdog.is_alive():  # A signal can interrupt its start.
             self._watchdog.join(_GRACE)
 
     def _guard(self) -> None:

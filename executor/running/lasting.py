@@ -120,8 +120,9 @@ class Lasting:
         if self._published:
             self._published.close()
         self._end_all("the supervisor was closed")
-        if self._monitor and self._monitor is not threading.current_thread():
-            self._monitor.join()
+        monitor = self._monitor
+        if monitor and monitor.is_alive() and monitor is not threading.current_thread():
+            monitor.join()
 
     def _end_all(self, reason: str) -> None:
         with self._lock:

@@ -37,6 +37,17 @@ def test_wait_can_time_out_and_kill_ends_the_tree(hood, workspace):
         assert (outcome.killed, outcome.limit, process.wait()) == (True, None, outcome)
 
 
+def test_ctrl_c_as_the_watchdog_starts_stays_a_ctrl_c(hood, monkeypatch):
+    def interrupted(thread, start=threading.Thread.start):
+        if thread._target.__name__ == "_guard":
+            raise KeyboardInterrupt
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", interrupted)
+    with pytest.raises(KeyboardInterrupt), start(hood, job(WAITING)) as process:
+        process.wait()
+
+
 def test_limits_hold_while_nobody_waits(hood):
     with start(hood, job(WAITING, piped=True), Limits(seconds=0.5)) as process:
         with process.stdin, process.stdout, process.stderr:
