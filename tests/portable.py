@@ -2,6 +2,7 @@
 
 _EVERYWHERE = (
     "audit/test_log.py",
+    "batch/test_portable.py",
     "cli/test_run.py",
     "executor/test_approval.py",
     "executor/test_builtins.py",
