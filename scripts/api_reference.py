@@ -83,7 +83,8 @@ def field_lines(node: ast.ClassDef, lines: list[str]) -> Iterator[str]:
         if isinstance(field, ast.AnnAssign) and not field.target.id.startswith("_"):
             above = map(str.strip, reversed(lines[: field.lineno - 1]))
             yield from reversed([*itertools.takewhile(lambda line: line.startswith("#"), above)])
-            yield f"{field.target.id}: {ast.unparse(field.annotation)}"
+            annotation = ast.get_source_segment("\n".join(lines), field.annotation)
+            yield f"{field.target.id}: {annotation}"
 
 
 def signature(name: str, function: Any) -> str:

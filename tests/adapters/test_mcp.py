@@ -343,7 +343,7 @@ def test_missing_sdk_is_one_line():
 
 
 def test_documented_configuration(talk, tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "mcp.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/guides/mcp.md").read_text("utf-8")
     block = re.search(r"^```json\n(.*?)^```", page, re.S | re.M)[1]
     server = json.loads(block.replace("/home/me", os.fspath(tmp_path)))["mcpServers"]["fumehood"]
     write(tmp_path / "project" / "a.txt")

@@ -35,7 +35,7 @@ SMALL = {"object_store_memory": 80 << 20, "include_dashboard": False}
 @pytest.fixture(scope="module", autouse=True)
 def rays_own_folders():
     """A short path, for its sockets. It keeps a token in the home folder."""
-    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as changed:
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder, pytest.MonkeyPatch.context() as changed:
         changed.setenv("RAY_TMPDIR", folder)
         changed.setenv("HOME", folder)
         yield
