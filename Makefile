@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --editable
 
-.PHONY: bench demo docs test test-kernels test-newest-python test-old-bubblewrap test-windows lint report setup clean
+.PHONY: bench demo docs test test-kernels test-newest-python test-old-bubblewrap test-slow test-windows lint report setup clean
 
 demo: setup
 	@$(BIN)/fumehood demo
 
 test: .venv/dev setup
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --only quick
+
+test-slow: .venv/dev setup
+	$(BIN)/pytest -n auto --only slow
 
 test-newest-python test-old-bubblewrap: .venv/dev setup
 	sh scripts/$@.sh

@@ -20,7 +20,26 @@ if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+# What `make test` leaves to `make test-slow`. Whole files, since importing them is slow too.
+SLOW = (
+    "adapters/test_chat_endpoint.py",
+    "adapters/test_*_suite.py",
+    "adapters/test_frameworks.py",
+    "adapters/test_inspect.py",
+    "adapters/test_mcp*.py",
+    "batch/test_files.py",
+    "batch/test_ray.py",
+    "conformance/test_compatibility.py",
+    "executor/test_shell_properties.py",
+    "labs/test_*.py",
+    "profiles/test_descriptors.py",
+    "tests/test_docs.py",
+    "tests/test_examples.py",
+)
+
+
 def pytest_addoption(parser):
+    parser.addoption("--only", choices=("quick", "slow"), help="one part of the suite")
     parser.addoption("--backend", default="auto", help="the backend that the tests confine with")
     parser.addoption("--plain", action="store_true", help="conformance without the fork server")
     parser.addoption("--setup", help="the set-up of `make test-kernels` that this machine has")
@@ -29,8 +48,11 @@ def pytest_addoption(parser):
 def pytest_ignore_collect(collection_path, config):
     if collection_path.name == "kernels" and not config.getoption("--setup"):
         return True
-    if collection_path.match("test_*.py") and not file_applies(collection_path, sys.platform):
-        return True
+    if collection_path.match("test_*.py"):
+        part = "slow" if any(map(collection_path.match, SLOW)) else "quick"
+        is_chosen = config.getoption("--only") in (None, part)
+        if not (is_chosen and file_applies(collection_path, sys.platform)):
+            return True
     return None  # Not False, which would overrule --ignore.
 
 
