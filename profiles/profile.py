@@ -83,7 +83,10 @@ class Profile:
     # A host's folder to show as ~/.cache. With an overlay, it too is left unchanged.
     cache: str | None = None
     # For staged calls: (upper, work) folders, which take the workspace's changes in its stead.
+    # They share a stage's folder, and all stages lie side by side.
     overlay: tuple[str, str] | None = None
+    # For a fork server of staged calls, in place of `overlay`: the folder that holds the stages.
+    stages: str | None = None
     # For a sandbox that outlasts its jobs, and gains guards as it runs.
     lasting: bool = False
     # None for no network.

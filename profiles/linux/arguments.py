@@ -7,7 +7,14 @@ import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from fumehood.profiles.linux.system import CACHE, LASTING_SCRATCH, SCRATCH, SCRIPTS
+from fumehood.profiles.linux.system import (
+    CACHE,
+    LASTING_SCRATCH,
+    SCRATCH,
+    SCRIPTS,
+    STAGES,
+    UNGUARDED,
+)
 from fumehood.profiles.profile import Entry, Profile, cache_layers, outermost, within, within_any
 
 # Room above the scratch limit, so that passing the limit can be seen and named.
@@ -68,7 +75,7 @@ def described(arguments: Sequence[str]) -> str:
 
 def mounted_host_paths(profile: Profile) -> list[str]:
     """What a long-lived sandbox has taken hold of, apart from its guards."""
-    own = filter(None, (profile.cache, profile.stand_ins.get("/tmp")))
+    own = filter(None, (profile.cache, profile.stages, profile.stand_ins.get("/tmp")))
     return [*_needed_read_mounts(profile), *profile.write, *pinned_folders(profile), *own]
 
 
@@ -144,7 +151,7 @@ def _mounts(profile: Profile, host: Host) -> Iterator[_Mount]:
         upper, work = cache_layers(profile.overlay[1])
         yield _Mount(CACHE, ("--overlay-src", profile.cache, "--overlay", upper, work, CACHE))
     elif profile.cache:
-        yield _Mount(CACHE, ("--bind", profile.cache, CACHE))
+        yield _Mount(CACHE, ("--ro-bind" if profile.stages else "--bind", profile.cache, CACHE))
     for path, _, _ in profile.write_files:
         yield _Mount(path, ("--bind", profile.stand_ins.get(path, path), path))
     for path, _, _ in profile.protected:
@@ -177,10 +184,15 @@ def _writable_mounts(profile: Profile) -> Iterator[_Mount]:
     pins are mounted on a first view of the path, and a second view covers them. The child never
     crosses a pin, and moving a file out of a pinned folder stays a plain rename.
     """
+    path = profile.workspace
     if profile.overlay:
         # No pins: overlayfs renames no folder of the lower layer.
-        path = profile.workspace
         yield _Mount(path, ("--overlay-src", path, "--overlay", *profile.overlay, path))
+        return
+    if profile.stages:
+        # Each call mounts its own overlay, and the kernel takes no lower layer that has guards.
+        yield from (_Mount(each, ("--ro-bind", path, each)) for each in (path, UNGUARDED))
+        yield _Mount(STAGES, ("--bind", profile.stages, STAGES))
         return
     pins = pinned_folders(profile)
     roots = outermost(profile.write)

@@ -26,7 +26,7 @@ from fumehood.profiles.linux.inside import channel, kernel
 from fumehood.profiles.linux.inside.messages import Setup
 from fumehood.profiles.linux.kinds import Kind, Kinds
 from fumehood.profiles.linux.process import NotStartedError, SandboxProcess
-from fumehood.profiles.linux.setup import build_setup
+from fumehood.profiles.linux.setup import build_setup, for_all_stages
 from fumehood.profiles.linux.worker import Worker, lifelong
 from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Limits, Profile, within_any
@@ -54,6 +54,8 @@ class Bubblewrap(Backend):
             self._missing.append("landlock-unix-sockets")
         self._kinds = Kinds()
         self._failures, self._retry_at = 0, 0.0
+        # Overlays that did not start on the plain path are not worth a server.
+        self._overlay_failed = False
         self._finalizer = weakref.finalize(self, _close, self._kinds, os.getpid())
 
     @functools.cached_property
@@ -76,7 +78,13 @@ class Bubblewrap(Backend):
     def start(self, profile: Profile, job: Job) -> Process:
         if "landlock-unix-sockets" in self._missing:
             profile = _with_sockets_hidden(profile)
-        return self._start_fast(profile, job) or self._start_plain(profile, job)
+        if process := self._start_fast(profile, job):
+            return process
+        try:
+            return (process := self._start_plain(profile, job))
+        finally:
+            if profile.overlay:
+                self._overlay_failed = process is None
 
     def open_lasting(self, profile: Profile, job: Job) -> LastingSandbox:
         from fumehood.profiles.linux.lasting import LastingBubblewrap
@@ -90,15 +98,17 @@ class Bubblewrap(Backend):
 
     def _start_fast(self, profile: Profile, job: Job) -> Process | None:
         """None if nothing ran."""
-        stage = profile.stand_ins.keys() - ({"/tmp"} - {profile.workspace})
-        is_one_off = stage or profile.overlay or profile.additions or job.on_terminal
-        if is_one_off or time.monotonic() < self._retry_at:
+        is_on_a_copy = profile.stand_ins.keys() - ({"/tmp"} - {profile.workspace})
+        is_one_off = is_on_a_copy or profile.additions or job.on_terminal
+        is_failing = time.monotonic() < self._retry_at or (profile.overlay and self._overlay_failed)
+        if is_one_off or is_failing:
             return None
-        kind, server = self._kinds.of(profile, job), None
-        is_for_a_worker = job.stateless and not (job.observe or profile.network)
+        shared = for_all_stages(profile)
+        kind, server = self._kinds.of(shared, job), None
+        is_for_a_worker = job.stateless and not (job.observe or profile.network or profile.overlay)
         first_job = functools.partial(lifelong if is_for_a_worker else dataclasses.replace, job)
         try:
-            if not (server := self._server_for(kind, profile, first_job)):
+            if not (server := self._server_for(kind, shared, first_job)):
                 return None
             if is_for_a_worker:
                 worker = kind.idle_worker() or server.start(first_job(), profile)

@@ -12,8 +12,9 @@ from fumehood.profiles.linux.arguments import mounted_host_paths
 from fumehood.profiles.linux.bwrap import Bwrap
 from fumehood.profiles.linux.cgroup import Cgroup, Parents
 from fumehood.profiles.linux.inside import channel
-from fumehood.profiles.linux.inside.messages import Setup
+from fumehood.profiles.linux.inside.messages import Setup, Staging
 from fumehood.profiles.linux.process import NotStartedError, SandboxProcess
+from fumehood.profiles.linux.setup import build_staging
 from fumehood.profiles.linux.worker import Worker
 from fumehood.profiles.posix import START_SECONDS
 from fumehood.profiles.profile import MIB, Profile, within_any
@@ -39,8 +40,9 @@ class ForkServer:
             self._paths = [each for each in self._paths if within_any(each, profile.untrusted)]
         self._identities = identities(self._paths)
         self._limits, self._parents, self._missing = profile.limits, parents, missing
-        # A worker stays, so none is needed ahead of time.
-        self._make, self._wanted = (Worker, 0) if setup["is_worker"] else (SandboxProcess, _SPARES)
+        self._make = Worker if setup["is_worker"] else SandboxProcess
+        # A worker stays. An overlay that was mounted ahead could show files as they once were.
+        self._wanted = 0 if setup["is_worker"] or profile.stages else _SPARES
         self.has_worked = False
         self._spares: deque[SandboxProcess] = deque()
         # Making and removing a cgroup costs as much as the rest of a short call.
@@ -70,7 +72,8 @@ class ForkServer:
 
     def start(self, job: Job, profile: Profile) -> SandboxProcess:
         with self._lock:
-            process = self._spares.popleft() if self._spares else self._new_sandbox()
+            spares = self._spares
+            process = spares.popleft() if spares else self._new_sandbox(build_staging(profile))
         process.run(job, profile, preloaded=True, patience=_SPARE_SECONDS)
         self.has_worked = True
         return process
@@ -88,7 +91,7 @@ class ForkServer:
             while len(self._spares) < self._wanted:
                 self._spares.append(self._new_sandbox())
 
-    def _new_sandbox(self) -> SandboxProcess:
+    def _new_sandbox(self, staging: Staging | None = None) -> SandboxProcess:
         if self._closed:
             raise NotStartedError
         idle = self._idle_cgroups
@@ -98,7 +101,7 @@ class ForkServer:
         process.callback(self._release, process)
         try:
             descriptors = [process.far_end.fileno(), *(cgroup.descriptors if cgroup else ())]
-            channel.send(self._control, None, descriptors)
+            channel.send(self._control, staging, descriptors)
         except OSError:
             process.close()
             raise NotStartedError from None

@@ -17,16 +17,20 @@ from fumehood.profiles.linux.arguments import (
     scratch_size,
 )
 from fumehood.profiles.linux.inside.launch import WORKER
-from fumehood.profiles.linux.inside.messages import Guards, Setup
+from fumehood.profiles.linux.inside.messages import Guards, Overlay, Setup, Staging
 from fumehood.profiles.linux.system import (
+    CACHE,
     CERTIFICATES,
     HOME,
     LOGS,
     SCRIPTS,
+    STAGES,
+    STAGING,
+    UNGUARDED,
     USER,
     private_proc_files,
 )
-from fumehood.profiles.profile import Limits, Profile, outermost
+from fumehood.profiles.profile import Limits, Profile, cache_layers, outermost, within
 from fumehood.profiles.rlimits import file_and_cpu_rlimits
 
 if TYPE_CHECKING:
@@ -88,6 +92,31 @@ def build_setup(
         home=HOME,
         logs=LOGS,
     )
+
+
+def for_all_stages(profile: Profile) -> Profile:
+    """The profile without what differs from one staged call to the next."""
+    if not profile.overlay:
+        return profile
+    stage = os.path.dirname(profile.overlay[0])
+    return replace(profile, overlay=None, stages=os.path.dirname(stage))
+
+
+def build_staging(profile: Profile) -> Staging | None:
+    """The rest, for a fork server that has the profile `for_all_stages`."""
+    if not profile.overlay:
+        return None
+    guarded = outermost(entry.path for entry in (*profile.protected, *profile.hidden))
+
+    def overlay(path: str, lower: str, layers: tuple[str, str]) -> Overlay:
+        upper, work = (os.path.join(STAGES, *each.split("/")[-2:]) for each in layers)
+        guards = [os.path.relpath(each, path) for each in guarded if within(each, path)]
+        return Overlay(path=path, lower=lower, upper=upper, work=work, guards=guards)
+
+    overlays = [overlay(profile.workspace, UNGUARDED, profile.overlay)]
+    if profile.cache:
+        overlays.append(overlay(CACHE, CACHE, cache_layers(profile.overlay[1])))
+    return Staging(overlays=overlays, folder=STAGING)
 
 
 def environment(profile: Profile) -> dict[str, str]:

@@ -10,6 +10,9 @@ HOME = "/run/home"
 CACHE = f"{HOME}/.cache"
 SCRIPTS = "/run/scripts"
 CERTIFICATES = "/run/certificates.pem"
+# For a fork server of staged calls. Each call covers the folder before its tool starts.
+STAGING = "/run/staging"
+STAGES, UNGUARDED = f"{STAGING}/stages", f"{STAGING}/workspace"
 SCRATCH = ("/tmp", "/dev/shm", HOME)
 # Programs that keep a server's files expect this folder to last.
 LASTING_SCRATCH = "/var/tmp"

@@ -10,13 +10,13 @@ import _socket
 import os
 import sys
 
-from fumehood.profiles.linux.inside import channel, init, kernel, launch
+from fumehood.profiles.linux.inside import channel, init, kernel, launch, overlays
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
-    from fumehood.profiles.linux.inside.messages import Setup
+    from fumehood.profiles.linux.inside.messages import Setup, Staging
 
 
 def main() -> None:
@@ -35,13 +35,13 @@ def main() -> None:
     launch.report(control, "ready")
     while True:
         try:
-            _, (link, *cgroups) = channel.receive(control)
+            staging, (link, *cgroups) = channel.receive(control)
         except EOFError:
             break
         uid, gid = os.getuid(), os.getgid()
         if kernel.fork_into_namespaces(setup["clone_call"]) == 0:
             control.close()
-            _serve_one_call(setup, _socket.socket(fileno=link), cgroups, (uid, gid), kept)
+            _serve_one_call(setup, staging, _socket.socket(fileno=link), cgroups, (uid, gid), kept)
         for descriptor in (link, *cgroups):
             os.close(descriptor)
     try:
@@ -85,6 +85,7 @@ def _preload(setup: "Setup") -> None:
 
 def _serve_one_call(
     setup: "Setup",
+    staging: "Staging | None",
     link: _socket.socket,
     cgroups: list[int],
     identity: tuple[int, int],
@@ -98,6 +99,8 @@ def _serve_one_call(
         _write("/proc/sys/user/max_user_namespaces", "0")
         for folder, names in kept.items():
             _renew_scratch(folder, names, setup["scratch_size"])
+        if staging:
+            overlays.mount(staging)
         kernel.mount_private_ptys()
         kernel.mount_proc(setup["private_proc_files"])
         kernel.raise_loopback()

@@ -187,6 +187,13 @@ def mount_tmpfs(path: str, size: int) -> None:
     _mount("tmpfs", path, "tmpfs", _MS_NOSUID | _MS_NODEV, f"mode=0700,size={size}")
 
 
+def mount_overlay(path: str, lower: int, upper: int, work: int) -> None:
+    """Without `volatile`, unmounting would sync the whole disk. A stage is synced as it applies."""
+    layers = "lowerdir=/proc/self/fd/{},upperdir=/proc/self/fd/{},workdir=/proc/self/fd/{}"
+    options = f"{layers.format(lower, upper, work)},userxattr,volatile"
+    _mount("overlay", path, "overlay", _MS_NOSUID | _MS_NODEV, options)
+
+
 def mount_private_ptys() -> None:
     options = "newinstance,ptmxmode=0666,mode=620"
     _mount("devpts", "/dev/pts", "devpts", _MS_NOSUID | _MS_NOEXEC, options)

@@ -45,6 +45,25 @@ class Setup(TypedDict):
     logs: str
 
 
+class Overlay(TypedDict):
+    """One overlay of a staged call."""
+
+    path: str
+    lower: str
+    upper: str
+    work: str
+    # The outermost guards beneath `path`, by relative name.
+    guards: list[str]
+
+
+class Staging(TypedDict):
+    """What a fork server mounts for one staged call."""
+
+    overlays: list[Overlay]
+    # Where the server has the layers, which no tool may reach.
+    folder: str
+
+
 class StartRequest(TypedDict):
     """The command. Its streams come with it, as descriptors."""
 
