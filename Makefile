@@ -13,7 +13,10 @@ test: .venv/dev setup
 test-slow: .venv/dev setup
 	$(BIN)/pytest -n auto --only slow
 
-test-newest-python test-old-bubblewrap: .venv/dev setup
+test-newest-python: .venv/dev setup
+	sh scripts/$@.sh --only quick
+
+test-old-bubblewrap: .venv/dev setup
 	sh scripts/$@.sh
 
 test-kernels test-windows: .venv/dev

@@ -1,5 +1,8 @@
 """langchain-tests' own suite for a sandbox."""
 
+import os
+import sys
+
 import pytest
 from deepagents.backends import LocalShellBackend
 from langchain_tests.integration_tests import SandboxIntegrationTests
@@ -46,5 +49,7 @@ class TestFumehoodSandbox(SandboxIntegrationTests):
     def sandbox(cls, tmp_path_factory):
         workspace, state = (tmp_path_factory.mktemp(name) for name in ("ws", "state"))
         policy = {"extends": "agent", "sandbox": {"cache": False}}
-        with Supervisor(workspace, policy, audit=state / "log.db") as hood:
-            yield FumehoodSandbox(hood)
+        with pytest.MonkeyPatch.context() as changed:  # Some cases run `python`.
+            changed.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
+            with Supervisor(workspace, policy, audit=state / "log.db") as hood:
+                yield FumehoodSandbox(hood)
