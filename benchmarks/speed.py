@@ -155,6 +155,8 @@ def main(root: Path, calls: int) -> None:
     with Supervisor(repository, "agent", audit=root / "log.db") as hood:
         compare("agent: a terminal line", 0.7, lambda: hood.call(*LINE), unit, each=100)
         compare("agent: run_python", 0.25, lambda: hood.call(*PYTHON), unit, each=100)
+    with Supervisor(repository, audit=root / "log.db", dry_run=True) as hood:
+        compare("exec, as a dry run", None, lambda: hood.exec(["touch", "new"]), unit, each=20)
     program = Path(sys.executable).with_name("fumehood")
     command = [program, "exec", "--workspace", empty, "--audit", root / "log.db", "--", "/bin/true"]
     compare(

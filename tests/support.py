@@ -35,6 +35,10 @@ def sh(hood, script, **options):
     return hood.exec(["sh", "-c", script], **options)
 
 
+def is_fast(result):
+    return "fork-server" in result.enforcement.layers
+
+
 def python(hood, code, *arguments):
     return hood.exec([sys.executable, "-c", code, *arguments])
 

@@ -12,17 +12,24 @@ import pytest
 
 from fumehood.executor import tool
 from fumehood.profiles.linux import kinds
-from support import SECRET, eventually, listing, logged_calls, output, python, servers, sh, write
+from support import (
+    SECRET,
+    eventually,
+    is_fast,
+    listing,
+    logged_calls,
+    output,
+    python,
+    servers,
+    sh,
+    write,
+)
 
 
 def with_server(hood):
     sh(hood, "true")
     assert "fork-server" in sh(hood, "true").enforcement.layers
     return hood
-
-
-def is_fast(result):
-    return "fork-server" in result.enforcement.layers
 
 
 def test_single_call_starts_no_server_and_closing_ends_one(hood, workspace):

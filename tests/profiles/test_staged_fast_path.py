@@ -5,11 +5,7 @@ import pytest
 from fumehood.profiles.linux import bwrap
 from fumehood.profiles.linux.backend import Bubblewrap
 from fumehood.profiles.linux.system import STAGES, STAGING, UNGUARDED
-from support import SECRET, listing, output, servers, sh, write
-
-
-def is_fast(result):
-    return "fork-server" in result.enforcement.layers
+from support import SECRET, is_fast, listing, output, servers, sh, write
 
 
 @pytest.fixture
