@@ -91,9 +91,12 @@ def prune(options: argparse.Namespace) -> int:
 
 
 def _path(options: argparse.Namespace) -> str:
-    if options.audit is None and sys.stderr.isatty():  # Or a person may trust the wrong log.
-        complain(f"reading the default log, {default_path()}; name another with --audit")
-    return default_path() if options.audit is None else str(options.audit)
+    if options.audit is not None:
+        return str(options.audit)
+    path = default_path()
+    if sys.stderr.isatty():  # Or a person may trust the wrong log.
+        complain(f"reading the default log, {path}; name another with --audit")
+    return path
 
 
 def _selection(options: argparse.Namespace) -> Selection:

@@ -81,10 +81,11 @@ class Bubblewrap(Backend):
         if process := self._start_fast(profile, job):
             return process
         try:
-            return (process := self._start_plain(profile, job))
+            process = self._start_plain(profile, job)
         finally:
             if profile.overlay:
                 self._overlay_failed = process is None
+        return process
 
     def open_lasting(self, profile: Profile, job: Job) -> LastingSandbox:
         from fumehood.profiles.linux.lasting import LastingBubblewrap

@@ -28,7 +28,7 @@ from support import (
 
 def with_server(hood):
     sh(hood, "true")
-    assert "fork-server" in sh(hood, "true").enforcement.layers
+    assert is_fast(sh(hood, "true"))
     return hood
 
 
