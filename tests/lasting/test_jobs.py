@@ -267,5 +267,7 @@ def test_explain_sees_each_call(supervisor, tmp_path):
     hood, outside = supervisor("agent", explain=True), write(tmp_path / "outside" / "a")
     cell(hood, "1")
     quiet = f"import contextlib\nwith contextlib.suppress(OSError): open('{outside}')"
-    for result in (line(hood, f"cat {outside} 2>/dev/null"), cell(hood, quiet)):
+    # One Python serves all the cells, and may act before it is known to have started.
+    cells = [cell(hood, quiet) for _ in range(50)]
+    for result in (line(hood, f"cat {outside} 2>/dev/null"), *cells):
         assert (str(outside), "observed") in [(each.target, each.source) for each in result.denials]

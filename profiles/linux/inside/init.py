@@ -77,7 +77,7 @@ def supervise(setup: "Setup", link: _socket.socket, cgroups: list[int]) -> "NoRe
         far.close()
         launch.end_preparation()
         if setup["observer"]:
-            observer.start(setup, near, sockets, lambda *words: launch.report(link, *words))
+            observer.start(setup, near, sockets, observer.Reporter(link).tell)
     except Exception as error:
         launch.fail(link, error)
 

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
     from fumehood.profiles.linux.inside.messages import CallRequest, Guards, Setup
+    from fumehood.profiles.linux.inside.observer import Reporter
 
 _CHECK_INTERVAL_MS = 50
 # A resident is interrupted this often, and killed if it has not answered after the last time.
@@ -86,6 +87,12 @@ class _Call:
         self.interrupts = 0
         self.is_stopped = False
         self.scratch_at_start, self.cpu_at_start = scratch, 0.0
+
+    @functools.cached_property
+    def refusals(self) -> "Reporter":
+        from fumehood.profiles.linux.inside.observer import Reporter
+
+        return Reporter(self.link)
 
     def report(self, *words: object) -> None:
         with contextlib.suppress(OSError):  # Its owner has left, and the call is being ended.
@@ -222,9 +229,12 @@ class _Sandbox:
             with contextlib.suppress(OSError):  # It has ended, or takes no more requests.
                 resource.prlimit(resident.pid, tags.LIMIT, (call.tag, call.tag))
                 call.pid, call.cpu_at_start = resident.pid, resident.cpu_seconds()
+                # First, since the observer's thread may see the resident act at once.
+                self._calls[call.pid] = call
                 channel.send(resident.socket, None, streams)
                 call.report("started")
                 return True
+            self._calls.pop(resident.pid, None)
         return False
 
     def _start_resident(self, call: _Call, streams: tuple[int, ...]) -> None:
@@ -279,9 +289,9 @@ class _Sandbox:
             near.close()
             return pid
 
-        def report(*words: object) -> None:
+        def report(refusal: tuple[str, int, str]) -> None:
             if current := self._calls.get(pid):  # A resident outlasts the call that started it.
-                current.report(*words)
+                current.refusals.tell(refusal)
 
         self._calls[pid] = call
         observer.start(self._setup, near, self._sockets, report)

@@ -7,10 +7,12 @@ question is put to the kernel from here, in the same namespaces, just before the
 """
 
 import _socket
+import contextlib
 import errno
 import fcntl
 import os
 import select
+import signal
 import socket
 import stat
 import struct
@@ -62,6 +64,20 @@ UNWATCHED = socket.MSG_DONTROUTE
 _Refusal = tuple[str, int, str]
 
 
+class Reporter:
+    """Tells one call of each refusal, once."""
+
+    def __init__(self, link: _socket.socket) -> None:
+        self._link, self._reported = link, set[_Refusal]()
+
+    def tell(self, refusal: _Refusal) -> None:
+        if refusal not in self._reported and len(self._reported) < _MAX_REPORTS:
+            self._reported.add(refusal)
+            line = f"saw {refusal[0]} {refusal[1]} {os.fsencode(refusal[2]).hex()}\n"
+            with contextlib.suppress(OSError):  # The call is being ended.
+                self._link.sendall(line.encode(), socket.MSG_NOSIGNAL)
+
+
 def submit(setup: "Setup", handover: _socket.socket) -> None:
     """In the tool's process: report its calls from now on, to whoever holds the other end."""
     assert setup["observer"] is not None
@@ -73,7 +89,10 @@ def submit(setup: "Setup", handover: _socket.socket) -> None:
 
 
 def start(
-    setup: "Setup", handover: _socket.socket, sockets: Sockets | None, report: Callable[..., None]
+    setup: "Setup",
+    handover: _socket.socket,
+    sockets: Sockets | None,
+    report: Callable[[_Refusal], None],
 ) -> None:
     """In the first process, after its fork. It is not filtered, so it cannot wait for itself."""
     assert setup["observer"] is not None
@@ -99,9 +118,10 @@ def start(
 
 
 def _serve(
-    listener: int, look: Callable[..., Iterator[_Refusal]], report: Callable[..., None]
+    listener: int, look: Callable[..., Iterator[_Refusal]], report: Callable[[_Refusal], None]
 ) -> None:
-    reported: set[_Refusal] = set()
+    # A signal can make the kernel's poll of the listener fail, which would read as its end.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
     poller = select.poll()
     poller.register(listener, select.POLLIN)
     while poller.poll()[0][1] & select.POLLIN:  # Until no filtered process is left.
@@ -113,10 +133,8 @@ def _serve(
         identity, pid, _, number, _, _, *arguments = _NOTIFICATION.unpack(received)
         response = _RESPONSE.pack(identity, 0, 0, _CONTINUE)
         try:
-            for refusal in set(look(pid, number, arguments)) - reported:
-                if len(reported) < _MAX_REPORTS:
-                    reported.add(refusal)
-                    report("saw", *refusal[:2], os.fsencode(refusal[2]).hex())
+            for refusal in look(pid, number, arguments):
+                report(refusal)
         except ConnectionRefusedError:  # Programs explain this better than a later reset.
             response = _RESPONSE.pack(identity, 0, -errno.ECONNREFUSED, 0)
         except (OSError, ValueError, OverflowError, struct.error):
