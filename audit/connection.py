@@ -25,10 +25,10 @@ from typing import TypeVar
 from fumehood.audit.database import (
     AuditError,
     BusyError,
+    Reporting,
     check_format,
     create_if_blank,
     database_files,
-    reported,
     when_free,
 )
 from fumehood.audit.file_systems import require_local
@@ -56,7 +56,7 @@ class Connection:
     """Leads to whatever log is at `path` now. Threads may share one."""
 
     def __init__(self, path: str) -> None:
-        self._path = path
+        self._path, self._reporting = path, Reporting(path)
         self._database: sqlite3.Connection | None = None
         self._identity: dict[str, int | None] = {}
         self._wal: Syncer | None = None
@@ -77,18 +77,18 @@ class Connection:
                 with self._turn():
                     return work(database)
 
-        with reported(self._path):
+        with self._reporting:
             return when_free(attempt, cancel)
 
     def sync(self, *, at_once: bool) -> None:
         """Have all that is committed reach the disk: now, or very soon. Raises AuditError."""
         if wal := self._wal:  # Or it was synced as it closed.
-            with reported(self._path):
+            with self._reporting:
                 wal.sync() if at_once else wal.sync_soon()
 
     def close(self) -> None:
         """The next use opens it again."""
-        with _lock, contextlib.suppress(AuditError), reported(self._path):
+        with _lock, contextlib.suppress(AuditError), self._reporting:
             when_free(self._disconnect)
 
     def __del__(self) -> None:
@@ -99,10 +99,10 @@ class Connection:
 
     def _turn(self) -> contextlib.AbstractContextManager[None]:
         assert self._wal is not None
-        return self._wal.alone()
+        return self._wal
 
     def _has_moved(self) -> bool:
-        return any(_inode(path) != inode for path, inode in self._identity.items())
+        return [*map(_inode, self._identity)] != [*self._identity.values()]
 
     def _connect(self) -> sqlite3.Connection:
         os.makedirs(os.path.dirname(self._path), mode=0o700, exist_ok=True)
@@ -162,10 +162,11 @@ def checkpoint(database: sqlite3.Connection) -> None:
 
 def _inode(path: str) -> int | None:
     """None for an empty file too, other than `-wal`: a log that was cut to nothing is gone."""
-    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+    try:
         status = os.stat(path)
-        return status.st_ino if status.st_size or path.endswith("-wal") else None
-    return None
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_ino if status.st_size or path.endswith("-wal") else None
 
 
 @contextlib.contextmanager

@@ -1,10 +1,9 @@
 """The SQLite file that writers and readers share: its layout, its version and its errors."""
 
-import contextlib
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TypeVar
 
 from fumehood.audit.records import FORMAT_VERSION
@@ -80,13 +79,19 @@ def check_format(connection: sqlite3.Connection, path: str) -> None:
         )
 
 
-@contextlib.contextmanager
-def reported(path: str) -> Iterator[None]:
-    try:
-        yield
-    # Tampering causes the last two: a number with no successor, a name that is not UTF-8.
-    except (OSError, sqlite3.Error, OverflowError, UnicodeError) as error:
-        raise AuditError(
-            f"{path}: cannot use the audit log: {error}; "
-            "check the file and its disk, or give --audit another path"
-        ) from error
+class Reporting:
+    """Turns whatever goes wrong with the log at `path` into an AuditError."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        # Tampering causes the last two: a number with no successor, a name that is not UTF-8.
+        if error and isinstance(error, OSError | sqlite3.Error | OverflowError | UnicodeError):
+            raise AuditError(
+                f"{self._path}: cannot use the audit log: {error}; "
+                "check the file and its disk, or give --audit another path"
+            ) from error

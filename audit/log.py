@@ -1,12 +1,14 @@
 """Writes the log: records are appended, and leave only by a pruning that is itself recorded."""
 
 import contextlib
+import functools
 import os
 import sqlite3
 import sys
 import threading
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from fumehood.audit.connection import Connection, checkpoint, transaction
 from fumehood.audit.records import (
@@ -20,6 +22,11 @@ from fumehood.audit.records import (
     timestamp,
 )
 from fumehood.audit.text import json_line, visible
+
+if TYPE_CHECKING:
+    import logging
+
+_INFO = 20
 
 
 class KeyTakenError(Exception):
@@ -55,12 +62,12 @@ class AuditLog:
         sync: bool = True,
     ) -> Record:
         """The record is committed on return. Without `sync`, it reaches the disk a moment later."""
-        columns = [visible(text) for text in (call_id, session_id, user, tool, status)]
+        columns = [*map(visible, (call_id, session_id, user, tool, status))]
 
         def write(database: sqlite3.Connection) -> Record:
             with contextlib.ExitStack() as text_copy, transaction(database):
                 # In the transaction, so that of two callers with one key only one can start.
-                if kind == "intent" and not frees_key(_latest(database, retry_key)):
+                if retry_key and kind == "intent" and not frees_key(_latest(database, retry_key)):
                     raise KeyTakenError
                 record = self._insert(database, kind, columns, detail, retry_key)
                 if self._text_copy:
@@ -115,8 +122,8 @@ class AuditLog:
         if seq < self._last_written.seq:  # The file was deleted, renamed or cut short.
             detail = {**detail, "previous_log": str(self._last_written)}
         now = timestamp(datetime.now(UTC))
-        record = Record._make((seq + 1, now, kind, *columns, json_line(detail), retry_key, ""))
-        record = record._replace(hash=chain_hash(previous, record))
+        fields = (seq + 1, now, kind, *columns, json_line(detail), retry_key)
+        record = Record._make((*fields, chain_hash(previous, (*fields, ""))))
         database.execute("INSERT INTO records VALUES (?,?,?,?,?,?,?,?,?,?,?)", record)
         return record
 
@@ -130,17 +137,19 @@ def _latest(database: sqlite3.Connection, retry_key: str) -> Record | None:
 
 def _forwarded(record: Record) -> Record:
     """Hand a committed record to `logging`. A host that never imported it has no handler."""
-    if "logging" not in sys.modules:
-        return record
-    import logging
-
-    logger = logging.getLogger("fumehood.audit")
-    if logger.isEnabledFor(logging.INFO):
+    if "logging" in sys.modules and (logger := _logger()).isEnabledFor(_INFO):
         fields = record._asdict()
         # The record is committed already, so a handler's failure must not change the call's result.
         with contextlib.suppress(Exception):
             logger.info("%s", json_line(fields), extra={"audit": fields})
     return record
+
+
+@functools.cache
+def _logger() -> "logging.Logger":
+    import logging
+
+    return logging.getLogger("fumehood.audit")
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from fumehood.audit.chain import ChainState, check_chain
-from fumehood.audit.database import LAYOUT, AuditError, check_format, reported, when_free
+from fumehood.audit.database import LAYOUT, AuditError, Reporting, check_format, when_free
 from fumehood.audit.records import START, Call, Checkpoint, Record, calls
 from fumehood.audit.selection import Selection
 from fumehood.audit.text import visible
@@ -27,7 +27,7 @@ class LogReader:
                 "make a call first, or name the log with --audit"
             )
         self.path = path
-        with reported(path):
+        with Reporting(path):
             try:
                 self._connection = when_free(lambda: _connect(path, "mode=ro"))
             except sqlite3.OperationalError as error:
@@ -77,7 +77,7 @@ class LogReader:
 
     def _structural_problem(self) -> str | None:
         """A trigger could swallow new records, and a doctored index could hide old ones."""
-        with reported(self.path):
+        with Reporting(self.path):
             found = self._connection.execute("SELECT type, sql FROM sqlite_master").fetchall()
             if any(kind == "trigger" for kind, _ in found):
                 return "a trigger was added to the database"
@@ -87,7 +87,7 @@ class LogReader:
         return None if finding == "ok" else f"the database is damaged: {finding}"
 
     def _query(self, clauses: str, values: Sequence[object] = ()) -> Iterator[Record]:
-        with reported(self.path):
+        with Reporting(self.path):
             yield from map(_record, self._connection.execute(f"{_SELECT} {clauses}", values))
 
 

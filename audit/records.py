@@ -61,9 +61,9 @@ def timestamp(moment: datetime) -> str:
     return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def chain_hash(previous: str, record: Record) -> str:
+def chain_hash(previous: str, record: tuple[object, ...]) -> str:
     """Covers the hash before and every other column. Each field is prefixed with its length."""
-    fields = [str(field).encode() for field in (FORMAT_VERSION, previous, *record[:-1])]
+    fields = map(str.encode, map(str, (FORMAT_VERSION, previous, *record[:-1])))
     return hashlib.sha256(b"".join([b"%d:%s" % (len(each), each) for each in fields])).hexdigest()
 
 

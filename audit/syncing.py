@@ -8,7 +8,6 @@ import itertools
 import os
 import sys
 import threading
-from collections.abc import Iterator
 
 if sys.platform == "win32":
     import msvcrt
@@ -35,17 +34,14 @@ class Syncer:
         self._failure: OSError | None = None
         self._folder = None if sys.platform == "win32" else os.path.dirname(path)
 
-    @contextlib.contextmanager
-    def alone(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         """Keeps out the other writers. Raises BlockingIOError if one has its turn."""
-        descriptor = self._descriptor
-        assert descriptor is not None
-        set_lock(descriptor, held=True)
-        try:
-            yield
-        finally:
-            if self._descriptor is not None:
-                set_lock(descriptor, held=False)
+        assert self._descriptor is not None
+        set_lock(self._descriptor, held=True)
+
+    def __exit__(self, *_: object) -> None:
+        if self._descriptor is not None:
+            set_lock(self._descriptor, held=False)
 
     def sync(self) -> None:
         """Raises OSError, also for a delayed sync that has failed since the last call."""

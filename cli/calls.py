@@ -21,7 +21,6 @@ from fumehood.cli.supervisors import (
 )
 from fumehood.executor import ConfigurationError, Result, Supervisor
 from fumehood.executor.concurrency import MAX_AT_ONCE
-from fumehood.executor.formats.files import read_proposals
 from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.policy.descriptions import described
 from fumehood.executor.policy.tool_entries import registry_for
@@ -122,6 +121,8 @@ def _foreground_stdin() -> TextIO | None:
 
 @contextlib.contextmanager
 def open_proposals(path: str) -> Iterator[Iterator[Proposal]]:
+    from fumehood.executor.formats.files import read_proposals
+
     if path == "-":  # Not sys.stdin, which Python cannot close while a thread is reading it.
         yield read_proposals(open(0, "rb", closefd=False), "stdin")  # noqa: SIM115
         return

@@ -12,9 +12,9 @@ from fumehood.executor.policy.document import Mode, Sandbox
 from fumehood.executor.result import Alert, ApprovalRequest, Finding, Result
 from fumehood.executor.shell_state import Carried, ShellState
 from fumehood.executor.tools.tool import Builtin, Filesystem, Risk, Served, Tool
-from fumehood.profiles.copying import changed
 from fumehood.profiles.job import Job
 from fumehood.profiles.process import Process
+from fumehood.profiles.values import changed
 from fumehood.workspace.paths import Location
 
 if TYPE_CHECKING:

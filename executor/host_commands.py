@@ -12,7 +12,7 @@ from fumehood.executor.policy.sandbox import check_sandbox, limits_of
 from fumehood.executor.running.host_paths import granted_outside
 from fumehood.executor.running.runner import Runner
 from fumehood.executor.tools.templates import unfit_for_argv
-from fumehood.profiles import copying
+from fumehood.profiles import values
 from fumehood.profiles.job import Job
 from fumehood.workspace.paths import locate
 
@@ -72,7 +72,7 @@ def overrides(
     **limits: Any,
 ) -> dict[str, Any]:
     """The arguments for `Profile.overridden`."""
-    sandbox = copying.changed(
+    sandbox = values.changed(
         sandbox, **{name: value for name, value in limits.items() if value is not None}
     )
     require("exec: env", env := env or {}, Mapping, "a dict of strings")

@@ -85,3 +85,10 @@ class Intake:
     def log_change(self, name: str, arguments: Mapping[str, Any]) -> str:
         with self._assembly.parts()[1].entering(threading.Event()):
             return self._assembly.recorder.change(name, arguments)
+
+
+def proposals_in(message: object) -> list[Proposal]:
+    """The wire formats load on first use, since a host's command needs none."""
+    from fumehood.executor.formats.reading import parse_proposals
+
+    return parse_proposals(message)

@@ -17,6 +17,7 @@ _LATE = (
     *("idna", "ipaddress", "jsonschema_rs", "pathspec", "psutil", "pyseccomp", "pydantic_core"),
     *("gettext", "polib"),
     "fumehood.executor.admission.shell.allowed",
+    "fumehood.executor.formats.reading",
     "fumehood.executor.running.git_configs",
     "fumehood.executor.running.undo",
     "fumehood.workspace.inotify",
@@ -24,6 +25,7 @@ _LATE = (
     "fumehood.profiles.linux.lasting",
     "fumehood.profiles.linux.network",
     "fumehood.profiles.network.proxy",
+    "fumehood.profiles.scratch",
 )
 
 

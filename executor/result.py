@@ -7,7 +7,6 @@ from typing import Any, Literal, Self
 
 from fumehood.audit.text import json_line
 from fumehood.executor.formats.excerpts import Excerpt
-from fumehood.executor.formats.known import format_named
 from fumehood.executor.formats.reply import Recipient, Reply
 from fumehood.profiles.denials import Denial
 from fumehood.profiles.job import BackgroundJob, Connection, Enforcement, Limit, Usage
@@ -147,6 +146,8 @@ class Result:
 
     def reply(self, format: str | None = None) -> Any:
         """The message to send back to the model: by default, in the format of the call."""
+        from fumehood.executor.formats.known import format_named
+
         return self._reply().rendered(format_named(format or self._reply_to.format).reply)
 
     def _reply(self) -> Reply:
@@ -154,13 +155,15 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain JSON types."""
-        plain = {
-            name: each if type(each) in _SCALARS else _plain(each)
-            for name, each in vars(self).items()
-            if name not in _APART
-        }
+        plain = vars(self).copy()
+        for name in _APART:
+            del plain[name]
+        for name, each in plain.items():
+            if type(each) not in _SCALARS:
+                plain[name] = [] if each == [] else _plain(each)
         # The value is JSON already, and may be too large to copy for nothing.
-        return {**plain, "value": self.value}
+        plain["value"] = self.value
+        return plain
 
     def to_json(self) -> str:
         """One line of JSON that is safe to print."""
@@ -188,7 +191,9 @@ class Result:
 def _plain(item: Any) -> Any:
     """What `dataclasses.asdict` does, at a tenth of its cost, which every call pays."""
     if isinstance(item, list):
-        return [each if type(each) in _SCALARS else _plain(each) for each in item] if item else []
+        return [each if type(each) in _SCALARS else _plain(each) for each in item]
     if hasattr(item, "__dataclass_fields__"):
-        return {name: _plain(each) for name, each in vars(item).items()}
+        return {
+            n: each if type(each) in _SCALARS else _plain(each) for n, each in vars(item).items()
+        }
     return item

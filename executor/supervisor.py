@@ -14,8 +14,7 @@ from fumehood.executor.admission.grants import Grant
 from fumehood.executor.assembly import Assembly
 from fumehood.executor.concurrency import Callers, in_thread
 from fumehood.executor.errors import ConfigurationError, require, suggestion
-from fumehood.executor.formats.proposal import Proposal
-from fumehood.executor.formats.reading import parse_proposals, proposal_for
+from fumehood.executor.formats.proposal import Proposal, proposal_for
 from fumehood.executor.host_commands import (
     AnyPath,
     Stdin,
@@ -24,7 +23,7 @@ from fumehood.executor.host_commands import (
     overrides,
     path_text,
 )
-from fumehood.executor.intake import Intake
+from fumehood.executor.intake import Intake, proposals_in
 from fumehood.executor.pipeline import Stages
 from fumehood.executor.policy.descriptions import described
 from fumehood.executor.policy.document import Mode
@@ -170,7 +169,7 @@ class Supervisor:
 
     def check(self, tool: str, arguments: _Arguments = None) -> Result:
         """The verdict alone: nothing runs, nobody is asked and nothing is logged."""
-        return next(self._preview([_proposal(tool, arguments)]))
+        return next(self._preview([proposal_for(tool, arguments)]))
 
     def call(
         self,
@@ -185,11 +184,11 @@ class Supervisor:
         `approver` is for this call alone.
         """
         fields: dict[str, Any] = {"idempotency_key": idempotency_key, "approver": approver}
-        return self._intake.handle([_proposal(tool, arguments)], **fields)[0]
+        return self._intake.handle([proposal_for(tool, arguments)], **fields)[0]
 
     def submit(self, message: object, *, approver: _Approver = None) -> list[Result]:
         """Check and run each call in a model's message, in order."""
-        return self._intake.handle(parse_proposals(message), approver=approver)
+        return self._intake.handle(proposals_in(message), approver=approver)
 
     def pause(self, key: str, request: ApprovalRequest) -> None:
         """Log that a person is being shown this request, from `check`, while a run is paused."""
@@ -290,11 +289,11 @@ class Supervisor:
     ) -> Result:
         """`call` for asyncio. Cancelling it kills the child."""
         fields = {"idempotency_key": idempotency_key, "approver": approver}
-        return (await self._intake.ahandle([_proposal(tool, arguments)], **fields))[0]
+        return (await self._intake.ahandle([proposal_for(tool, arguments)], **fields))[0]
 
     async def asubmit(self, message: object, *, approver: _Approver = None) -> list[Result]:
         """`submit` for asyncio."""
-        return await self._intake.ahandle(parse_proposals(message), approver=approver)
+        return await self._intake.ahandle(proposals_in(message), approver=approver)
 
     async def aexec(
         self, argv: Sequence[AnyPath], *, stdin: Stdin = None, stream: bool = False, **options: Any
@@ -395,7 +394,3 @@ class Supervisor:
     def _preview(self, proposals: Iterable[Proposal]) -> Iterator[Result]:
         calls = self._stages.gate.preview(map(self._intake.new_call, proposals))
         return (self._recorder.redacted(call.result) for call in calls)
-
-
-def _proposal(tool: str, arguments: _Arguments) -> Proposal:
-    return proposal_for(tool, {} if arguments is None else arguments)

@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from fumehood.profiles.values import Value
+
 Limit = Literal["time", "cpu", "memory", "processes", "output", "disk"]
 
 
@@ -33,8 +35,7 @@ class Usage:
     peak_memory_bytes: int
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(Value):
     """A command, and where its input and output go."""
 
     argv: tuple[str, ...]
@@ -138,8 +139,7 @@ class Traffic(NamedTuple):
     refusals: tuple[Refusal, ...] = ()
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(Value):
     """How a job ended, and what it wrote."""
 
     enforcement: Enforcement

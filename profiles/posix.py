@@ -11,7 +11,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from fumehood.profiles import forks
-from fumehood.profiles.copying import changed
 from fumehood.profiles.job import Enforcement, Job, Limit, Outcome, Traffic
 from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Limits
@@ -19,6 +18,7 @@ from fumehood.profiles.report import ChildReport, Exit
 from fumehood.profiles.rlimits import rlimit_behind
 from fumehood.profiles.streams import Streams
 from fumehood.profiles.usage import Measurement
+from fumehood.profiles.values import changed
 
 if TYPE_CHECKING:
     from fumehood.profiles.network.gateway import Gateway

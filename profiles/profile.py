@@ -3,8 +3,10 @@
 import os
 import stat
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from fumehood.profiles.values import Value
 
 if TYPE_CHECKING:
     from fumehood.profiles.network.access import Network
@@ -15,8 +17,7 @@ GIB = 1 << 30
 Access = Literal["none", "hidden", "protected", "read", "write"]
 
 
-@dataclass(frozen=True)
-class Limits:
+class Limits(Value):
     """Ceilings on a whole process tree. None means no ceiling."""
 
     seconds: float | None = 60
@@ -49,8 +50,7 @@ class Entry(NamedTuple):
         return cls(path, status.st_ino, stat.S_ISDIR(status.st_mode))
 
 
-@dataclass(frozen=True)
-class Profile:
+class Profile(Value):
     """Every path is absolute and free of links. Anything that is not listed is out of reach."""
 
     workspace: str

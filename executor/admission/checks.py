@@ -6,7 +6,7 @@ Every layer speaks even if an earlier one has objected, so that defence in depth
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from typing import Any, Literal
 
@@ -20,6 +20,7 @@ from fumehood.executor.tools import templates
 from fumehood.executor.tools.registry import Registry
 from fumehood.executor.tools.tool import Command, Tool
 from fumehood.language import N_
+from fumehood.profiles.values import Value
 from fumehood.workspace.paths import is_device_name, malformed, windows_hazard
 
 _MAX_PATHS = 1000
@@ -37,8 +38,7 @@ _POLICY_KEYS = {
 }
 
 
-@dataclass(frozen=True)
-class Rules:
+class Rules(Value):
     """All that the checks go by, beside the call."""
 
     registry: Registry

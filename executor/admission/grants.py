@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 from fumehood.audit.text import json_line, shorten
 from fumehood.executor.call import Call
 from fumehood.executor.result import Finding, Result
+from fumehood.profiles.values import Value
 from fumehood.workspace.paths import is_alias
 
 # Forgetting the oldest only makes a model look a value up again.
@@ -29,7 +29,7 @@ class Returned:
     def note(self, tool: str, result: Result) -> None:
         """A command's output counts as JSON if it is JSON, and otherwise line by line."""
         value = result.value
-        if value is None:
+        if value is None and result.stdout:
             try:
                 value = json.loads(result.stdout)
             except (ValueError, RecursionError):
@@ -62,8 +62,7 @@ def _digest(tool: str, key: str | None, value: object) -> bytes:
     return hashlib.blake2b(json.dumps([tool, key, value]).encode(), digest_size=16).digest()
 
 
-@dataclass(frozen=True, kw_only=True)
-class Terms:
+class Terms(Value, kw_only=True):
     """What a grant requires of a call. The mappings are keyed by argument."""
 
     equals: Mapping[str, Any]
@@ -110,10 +109,9 @@ class Grants:
 
     def findings(self, call: Call, now: datetime) -> list[Finding]:
         """Nothing if a grant covers the call, or else why the closest and newest does not."""
-        newest_first = reversed(self._by_tool.get(call.proposal.tool, []))
-        return min(
-            (self._objections(each, call, now) for each in newest_first), key=len, default=[]
-        )
+        if not (grants := self._by_tool.get(call.proposal.tool)):
+            return []
+        return min((self._objections(each, call, now) for each in reversed(grants)), key=len)
 
     def use(self, call: Call, now: datetime) -> None:
         """Count a call against the first grant that covers it, and note that grant on the call."""

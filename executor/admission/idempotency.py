@@ -8,13 +8,13 @@ import threading
 import time
 import weakref
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 
 from fumehood.audit.records import frees_key
 from fumehood.executor.call import INTERRUPTED, Call
 from fumehood.executor.concurrency import PerProcess, turn
 from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.result import Finding, Result
+from fumehood.profiles.values import Value
 
 _POLL_SECONDS = 0.05
 # Beyond a call's own time limit, for starting it and recording it.
@@ -26,8 +26,7 @@ _locks: weakref.WeakValueDictionary[tuple[int, str], threading.Lock] = weakref.W
 _locks_guard = PerProcess(threading.Lock)
 
 
-@dataclass(frozen=True)
-class IdempotencyKeys:
+class IdempotencyKeys(Value):
     """Lets the calls with one key go one at a time, and answers a retry from the log."""
 
     recorder: Recorder

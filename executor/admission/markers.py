@@ -4,12 +4,12 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 from fumehood.audit.text import shorten
 from fumehood.executor.call import Call, Place
 from fumehood.executor.recording.redaction import ANY_MARKER, Redactor
 from fumehood.executor.result import Finding
+from fumehood.profiles.values import Value
 from fumehood.workspace import nodes
 from fumehood.workspace.paths import malformed, windows_hazard
 
@@ -19,8 +19,7 @@ _MAX_WORDS, _MAX_FILES = 1000, 20
 _SHELL_WORD = r"""(?<=')[^'\n]+(?=')|(?<=")[^"\n]+(?=")|[^\s'"<>|;&()=]+"""
 
 
-@dataclass(frozen=True)
-class MarkerCheck:
+class MarkerCheck(Value):
     """Looks at files only for a writing call that has a marker among its arguments."""
 
     workspace: str

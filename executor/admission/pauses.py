@@ -5,18 +5,17 @@ The log remembers what was shown, so that a yes covers that and nothing else, an
 
 import hashlib
 import json
-from dataclasses import dataclass
 from typing import Any
 
 from fumehood.executor.admission.approval import Approver, Decision
 from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.result import ApprovalRequest
+from fumehood.profiles.values import Value
 
 _NOT_SHOWN = "this is not what the person was shown before the pause; propose the call again"
 
 
-@dataclass(frozen=True)
-class Pauses:
+class Pauses(Value):
     """A key is one user's, in one workspace."""
 
     recorder: Recorder

@@ -16,8 +16,8 @@ from fumehood.executor.call import Call
 from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.intake import Intake
 from fumehood.executor.pipeline import handle
-from fumehood.profiles.copying import changed
 from fumehood.profiles.job import Job, SandboxError
+from fumehood.profiles.values import changed
 
 # A job that takes its node down each time must not take down them all.
 _MOST_LOSSES = 4

@@ -36,9 +36,13 @@ def parse(expression: str) -> ast.expr:
         tree = ast.parse(" ".join(expression.split()), mode="eval").body
     except (SyntaxError, RecursionError, MemoryError):
         raise ValueError(f"the expression is incomplete or malformed; {_EXPECTED}") from None
-    for node in ast.walk(tree):
-        is_number = isinstance(node, ast.Constant) and isinstance(node.value, int | float)
-        if not (is_number or isinstance(node, ast.BinOp | ast.UnaryOp) or type(node) in _OPERATORS):
+    pending = [tree]
+    for node in pending:
+        if isinstance(node, ast.BinOp) and type(node.op) in _OPERATORS:
+            pending += node.left, node.right
+        elif isinstance(node, ast.UnaryOp) and type(node.op) in _OPERATORS:
+            pending.append(node.operand)
+        elif not (isinstance(node, ast.Constant) and isinstance(node.value, int | float)):
             raise ValueError(_EXPECTED)
     return tree
 

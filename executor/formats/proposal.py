@@ -186,6 +186,12 @@ def make_proposal(
     return Proposal(tool, copied, known_id, format=format)
 
 
+def proposal_for(tool: object, arguments: object) -> Proposal:
+    """For a call that the host passes on by name."""
+    arguments = {} if arguments is None else arguments
+    return make_proposal("plain", arguments, None, tool, arguments)
+
+
 def _call_id(value: object) -> str | None:
     if value is None:
         return None

@@ -30,10 +30,6 @@ def parse_proposals(message: object) -> list[Proposal]:
     return proposals
 
 
-def proposal_for(tool: object, arguments: object) -> Proposal:
-    return make_proposal("plain", arguments, None, tool, arguments)
-
-
 def calls_in_piece(piece: Piece) -> Iterator[tuple[int, Proposal]]:
     """Each proposal, with the line where its document, tag or fence begins."""
     try:

@@ -3,12 +3,13 @@
 import json
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, NamedTuple
 
 from fumehood.audit.text import shorten, visible
 from fumehood.executor.formats.envelope import envelope
 from fumehood.executor.formats.excerpts import Excerpt, byte_size, shares, within
+from fumehood.profiles.values import Value
 
 SMALLEST_REPLY = 4000
 # The fields in which no tool can put words. Any other, a new one too, goes inside the envelope.
@@ -42,8 +43,7 @@ class Recipient(NamedTuple):
     first_line: int = 1
 
 
-@dataclass(frozen=True)
-class Reply:
+class Reply(Value):
     """A result's fields, in the terms that every format needs."""
 
     _fields: dict[str, Any]

@@ -1,29 +1,28 @@
 """A policy as data. The classes mirror the file; `file` validates one against them."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, ClassVar, Literal
 
 from fumehood.executor.tools.tool import Filesystem, Risk
+from fumehood.profiles.values import Value
 
 Mode = Literal["read-only", "confirm", "review", "auto"]
 
 
-class _Table:
+class _Table(Value):
     """Plain dataclasses, so that a preset costs no import of pydantic."""
 
     __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid", "strict": True}
 
 
-@dataclass(frozen=True, kw_only=True)
-class RateLimit(_Table):
+class RateLimit(_Table, kw_only=True):
     """At most so many calls of one tool in so many seconds."""
 
     calls: int
     seconds: float
 
 
-@dataclass(frozen=True, kw_only=True)
-class Session(_Table):
+class Session(_Table, kw_only=True):
     """Which tools a model may call, and when a person is asked."""
 
     mode: Mode | None = None
@@ -44,8 +43,7 @@ class Session(_Table):
     ask_network: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
-class Sandbox(_Table):
+class Sandbox(_Table, kw_only=True):
     """None stands for a default, which for time and output differs when a command streams."""
 
     read: tuple[str, ...] = ()
@@ -67,8 +65,7 @@ class Sandbox(_Table):
     max_output: int | str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Permissions(_Table):
+class Permissions(_Table, kw_only=True):
     """What one tool's sandbox allows."""
 
     filesystem: Filesystem | None = None
@@ -77,8 +74,7 @@ class Permissions(_Table):
     scope: Literal["sandbox_only"] = "sandbox_only"
 
 
-@dataclass(frozen=True, kw_only=True)
-class ToolEntry(_Table):
+class ToolEntry(_Table, kw_only=True):
     """Defines a tool, or adjusts the built-in of its name."""
 
     name: str
@@ -91,8 +87,7 @@ class ToolEntry(_Table):
     parameters: dict[str, Any] | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class CredentialEntry(_Table):
+class CredentialEntry(_Table, kw_only=True):
     """A variable of the host's that tools may use at these hosts, and never see."""
 
     env: str
@@ -101,8 +96,7 @@ class CredentialEntry(_Table):
     methods: tuple[str, ...] | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class GlobalRules(_Table):
+class GlobalRules(_Table, kw_only=True):
     """Rules for the arguments of every tool."""
 
     max_content_length: int | None = None
@@ -111,8 +105,7 @@ class GlobalRules(_Table):
     audit_log: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Document(_Table):
+class Document(_Table, kw_only=True):
     """The whole file."""
 
     # None once it has been loaded, and merged with what it names.

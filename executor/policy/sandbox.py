@@ -11,6 +11,7 @@ from fumehood.executor.policy.sizes import parse_size
 from fumehood.executor.tools.templates import unfit_for_argv
 from fumehood.profiles.network.hosts import check_list
 from fumehood.profiles.profile import Limits
+from fumehood.profiles.values import changed
 from fumehood.workspace.hiding import HideRules
 
 _LONGEST_SECONDS = 10**9
@@ -104,4 +105,4 @@ def limits_of(sandbox: Sandbox, *, streaming: bool) -> Limits:
         for name, (limit, read) in LIMITS.items()
         if (value := getattr(sandbox, name)) is not None
     }
-    return dataclasses.replace(defaults, **given)
+    return changed(defaults, **given)

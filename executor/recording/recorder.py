@@ -92,7 +92,9 @@ class Recorder:
         """The call's last record, and its result."""
         kind, call.owed = call.owed or "outcome", None
         result = self.redacted(call.result)
-        fields = {name: value for name, value in result.to_dict().items() if name not in _COLUMNS}
+        fields = result.to_dict()
+        for name in _COLUMNS:
+            del fields[name]
         if kind == "rejection":
             return self._settle(kind, call, result, result.status, self._context(call) | fields)
         # Under a key the record is what a retry gets back, so it stays whole.
@@ -161,15 +163,14 @@ class Recorder:
     def _redacted(self, item: Any) -> Any:
         if isinstance(item, list):
             return [self._redacted(each) for each in item]
-        if not dataclasses.is_dataclass(item):
+        if not hasattr(item, "__dataclass_fields__"):
             return self._redactor.json(item)
+        fields = vars(item)
         changes = {
-            name: self._redactor.json(value) if name == "value" else self._redacted(value)
-            for name, value in vars(item).items()
-            if value and name not in _LEFT_IN_RESULTS
+            name: (self._redactor.json if name == "value" else self._redacted)(fields[name])
+            for name in filter(fields.get, fields.keys() - _LEFT_IN_RESULTS)
         }
-        is_same = all(value == getattr(item, name) for name, value in changes.items())
-        return item if is_same else dataclasses.replace(item, **changes)  # type: ignore[type-var]
+        return item if changes.items() <= fields.items() else dataclasses.replace(item, **changes)
 
     def _context(self, call: Call) -> dict[str, Any]:
         """What the log keeps about a call beside its result."""
@@ -193,7 +194,7 @@ class Recorder:
         texts = (name for name in ("stdout", "stderr", "diff") if fields[name])
         clipped = fields | {name: start(fields[name]) for name in texts}
         clipped["images"] = [{**image, "data": ""} for image in fields["images"]]
-        if len(json_line(fields["value"])) > _LOGGED_OUTPUT:
+        if fields["value"] and len(json_line(fields["value"])) > _LOGGED_OUTPUT:
             value = json_line(self._redactor.json(fields["value"], strict=True))
             clipped |= {"value": None, "value_start": shorten(value, _LOGGED_OUTPUT)}
         return clipped
@@ -229,18 +230,15 @@ class Recorder:
     def _write(
         self, kind: Kind, call_id: str, tool: str, status: str, detail: dict[str, Any], **more: Any
     ) -> Record:
-        redacted = {
-            name: self._redactor.json(value, strict=True)
-            if value and name not in _OUR_FIELDS
-            else value
-            for name, value in detail.items()
-        }
+        redacted = {"enforcement": self._enforcement, **detail}  # Every record states it.
+        for name in filter(detail.get, detail.keys() - _OUR_FIELDS):
+            redacted[name] = self._redactor.json(detail[name], strict=True)
         return self._log.append(
             kind,
             call_id=call_id,
             tool=self._redactor.text(tool, strict=True),
             status=status,
-            detail={"enforcement": self._enforcement, **redacted},  # Every record states it.
+            detail=redacted,
             **self._names,
             **more,
         )

@@ -57,6 +57,8 @@ class Redactor:
 
     def json(self, value: Any, *, strict: bool = False) -> Any:
         """A redacted copy: strings, keys, and values under keys that name a credential."""
+        if type(value) is str:
+            return self.text(value, strict=strict)
         return self._copy(value, strict, None, 0)
 
     def _copy(self, value: Any, strict: bool, word: str | None, depth: int) -> Any:
@@ -85,7 +87,7 @@ class Redactor:
         # An object under such a name is often a schema or a group of settings.
         inherited = word if strict else None
         for number, (key, value) in enumerate(members.items(), 1):
-            name = self._copy(key, strict, None, 0)
+            name = self.json(key, strict=strict)
             # Two keys that were redacted alike must not become one.
             while name != key and (name in copy or name in members):
                 name = f"{name} ({number})"

@@ -18,7 +18,6 @@ from fumehood.executor.policy.sizes import format_size, parse_size
 from fumehood.executor.result import Alert
 from fumehood.executor.running.host_paths import HostPaths, out_of_reach
 from fumehood.profiles.job import SandboxError
-from fumehood.profiles.scratch import remove_tree
 from fumehood.workspace.snapshot import snapshot
 from fumehood.workspace.spelling import real_path
 
@@ -86,6 +85,8 @@ def clear(workspace: str | None) -> bool:
 
 def _remove(folder: str) -> None:
     """Renamed first, so that no call starts with half of it."""
+    from fumehood.profiles.scratch import remove_tree
+
     with contextlib.suppress(OSError):
         os.rename(folder, aside := f"{folder}.{new_id()}")
         folder = aside

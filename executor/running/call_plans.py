@@ -12,10 +12,10 @@ from fumehood.executor.running.jobs import job_for, lasting_code
 from fumehood.executor.running.networks import Networks
 from fumehood.executor.running.planner import Planner
 from fumehood.profiles.backend import Backend
-from fumehood.profiles.copying import changed
 from fumehood.profiles.job import Job
 from fumehood.profiles.network.access import CERTIFICATE_VARIABLES, Network
 from fumehood.profiles.profile import Profile
+from fumehood.profiles.values import changed
 from fumehood.workspace.paths import relative_to
 
 
@@ -30,7 +30,7 @@ class _Additions(NamedTuple):
     on_terminal: bool
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class CallPlans:
     """Its methods raise SandboxError."""
 

@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 from fumehood.executor.call import Call
 from fumehood.executor.shell_state import LARGEST_STATE, can_carry
-from fumehood.profiles.copying import changed
 from fumehood.profiles.job import Job, Outcome
 from fumehood.profiles.profile import Profile
+from fumehood.profiles.values import changed
 
 # One line of bash, so that line numbers in messages are the model's own.
 _AROUND_A_LINE = "; ".join(
@@ -39,6 +39,7 @@ _AROUND_A_LINE = "; ".join(
 _EXPORTED = re.compile(
     rb"""^declare -\w+ (\w+)=(?:"((?:[^"\\]|\\.)*+)"|\$'((?:[^'\\]|\\.)*+)')$""", re.M | re.S
 )
+_QUOTED = re.compile(rb"\\(.)", re.S)
 _ESCAPE = re.compile(rb"\\(?:[0-3][0-7]{2}|[abfnrtvE\\'])")
 
 
@@ -99,7 +100,7 @@ def _from_bash(said: bytes, given: Mapping[str, str]) -> Changes:
     folder, exports, _ = said.split(b"\0")
     now = {
         name.decode(): os.fsdecode(
-            _ESCAPE.sub(_unescaped, escaped) if escaped else re.sub(rb"(?s)\\(.)", rb"\1", quoted)
+            _ESCAPE.sub(_unescaped, escaped) if escaped else b"".join(_QUOTED.split(quoted))
         )
         for name, quoted, escaped in _EXPORTED.findall(exports)
     }

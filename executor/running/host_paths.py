@@ -8,7 +8,6 @@ import os
 import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.policy.document import Sandbox
@@ -16,6 +15,7 @@ from fumehood.executor.tools.functions import local_modules
 from fumehood.profiles.interpreter import library_folders, package_folders
 from fumehood.profiles.profile import within, within_any
 from fumehood.profiles.programs import UntrustedLinkError, resolve
+from fumehood.profiles.values import Value
 from fumehood.workspace.spelling import real_path
 
 _OUR_PACKAGES = (
@@ -32,8 +32,7 @@ _OUR_PACKAGES = (
 _KERNEL_FOLDERS = ("/dev", "/proc", "/sys")
 
 
-@dataclass(frozen=True)
-class HostPaths:
+class HostPaths(Value):
     """Every path is absolute, and all but `given_workspace` and `trusted` are free of links."""
 
     workspace: str

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 _NOT_PERSISTENT = "pass --no-persistent, or set persistent = false under [session]"
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Runner:
     """Runs admitted calls, and leaves on each how it ended."""
 

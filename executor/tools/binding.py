@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from fumehood.executor.formats.known import FORMATS
 from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.formats.strict_json import JsonError, parse_json
 from fumehood.executor.tools.registry import Registry
@@ -16,9 +15,13 @@ _TYPES = {str: "string", type(None): "null"}
 
 
 def bound(call: Proposal, registry: Registry, folder_at: Callable[[str], str | None]) -> Proposal:
-    if call.problem or (format := FORMATS.get(call.format)) is None:
+    if call.problem:
         return call
     if (tool := registry.tools.get(call.tool)) is None:
+        from fumehood.executor.formats.known import FORMATS
+
+        if (format := FORMATS.get(call.format)) is None:
+            return call
         exported = registry.exported_names() if format.limits_names else {}
         name = next((own for own, given in exported.items() if given == call.tool), None)
         return replace(call, tool=name) if name else format.as_builtin(call, folder_at)

@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 from fumehood.executor.errors import ConfigurationError, suggestion
-from fumehood.executor.formats.known import format_named
 from fumehood.executor.tools import templates
 from fumehood.executor.tools.builtins import BUILTINS, FORMS
 from fumehood.executor.tools.schema import Schema
@@ -35,6 +34,8 @@ class Registry:
         return [tool for tool in tools if tool.risk_level != "forbidden"]
 
     def definitions(self, name: str, describe: Callable[[Tool], str], trained: bool = False) -> Any:
+        from fumehood.executor.formats.known import format_named
+
         format, tools = format_named(name), self.offered()
         if trained and not format.trained:
             raise ConfigurationError("trained tools exist for anthropic and openai-responses alone")

@@ -1,11 +1,11 @@
 """What a tool is: its definition for the model, its rights and what runs in the child."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from fumehood.executor.formats.reply import Recipient
 from fumehood.executor.result import Finding
+from fumehood.profiles.values import Value
 
 Filesystem = Literal["none", "read", "append", "write"]
 Risk = Literal["low", "medium", "high", "forbidden"]
@@ -60,8 +60,7 @@ class Served(NamedTuple):
 Implementation = Builtin | Command | FileFunction | PickledFunction | PythonCode | Served
 
 
-@dataclass(frozen=True, kw_only=True)
-class Tool:
+class Tool(Value, kw_only=True):
     """A built-in, a command or a function. No other code treats a tool by its name."""
 
     name: str

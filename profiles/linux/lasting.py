@@ -11,7 +11,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from fumehood.profiles import forks
-from fumehood.profiles.copying import changed
 from fumehood.profiles.interpreter import module_command
 from fumehood.profiles.job import (
     BackgroundJob,
@@ -36,6 +35,7 @@ from fumehood.profiles.posix import START_SECONDS, PosixProcess
 from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Profile
 from fumehood.profiles.usage import Measurement, exceeded, measure_descendants
+from fumehood.profiles.values import changed
 
 if TYPE_CHECKING:
     from fumehood.profiles.network.gateway import Gateway

@@ -5,6 +5,7 @@ import math
 import os
 import re
 import resource
+import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -128,7 +129,8 @@ def environment(profile: Profile) -> dict[str, str]:
 
 
 def encoded_environment(profile: Profile) -> dict[bytes, bytes]:
-    return {os.fsencode(name): os.fsencode(value) for name, value in environment(profile).items()}
+    codec = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
+    return {name.encode(*codec): text.encode(*codec) for name, text in environment(profile).items()}
 
 
 def gateway_ports(network: "Network") -> list[int]:

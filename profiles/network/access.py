@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from fumehood.profiles.network.hosts import Host
+from fumehood.profiles.values import Value
 
 if TYPE_CHECKING:
     from fumehood.profiles.network.authority import Authority
@@ -16,8 +17,7 @@ CERTIFICATE_VARIABLES = (
 )
 
 
-@dataclass(frozen=True)
-class Credential:
+class Credential(Value):
     """A secret that the gateway puts into requests, so that the child never holds it."""
 
     variable: str
@@ -51,8 +51,7 @@ class Onward:
     trusted: str
 
 
-@dataclass(frozen=True)
-class Network:
+class Network(Value):
     """One child's part in it."""
 
     allowed: tuple[Host, ...]

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fumehood.executor.formats.known import FORMATS
-from fumehood.executor.formats.proposal import Proposal
-from fumehood.executor.formats.reading import parse_proposals, proposal_for
+from fumehood.executor.formats.proposal import Proposal, proposal_for
+from fumehood.executor.formats.reading import parse_proposals
 from fumehood.executor.formats.strict_json import LARGEST_DOCUMENT, LARGEST_PROPOSAL
 
 CALL = '{"name": "calc", "arguments": {}}'

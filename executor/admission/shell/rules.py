@@ -1,7 +1,6 @@
 """The policy's rules for a terminal line. They are guardrails: the kernel is the boundary."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -9,6 +8,7 @@ from fumehood.audit.text import shorten
 from fumehood.executor.expressions import searcher
 from fumehood.executor.result import Finding
 from fumehood.language import _
+from fumehood.profiles.values import Value
 
 if TYPE_CHECKING:
     from fumehood.executor.admission.shell.analysis import Analysis
@@ -21,8 +21,7 @@ _MAX_PROGRAMS_NAMED = 20
 _LONGEST_CMD_LINE = 8000
 
 
-@dataclass(frozen=True)
-class LineVerdict:
+class LineVerdict(Value):
     """What the rules say about one line."""
 
     findings: list[Finding]
