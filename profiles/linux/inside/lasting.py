@@ -22,6 +22,7 @@ import warnings  # noqa: F401  (os.execvpe would import it in every fork)
 from collections.abc import Callable
 
 from fumehood.profiles.linux.inside import channel, init, kernel, launch, mounts, tags
+from fumehood.profiles.linux.inside.forking import Forker
 from fumehood.profiles.linux.inside.home import Home, JobLog
 from fumehood.profiles.linux.inside.live_guards import LiveGuards
 
@@ -117,7 +118,8 @@ class _Sandbox:
     def __init__(
         self, setup: "Setup", control: _socket.socket, cgroups: list[int], guards: LiveGuards
     ) -> None:
-        self._setup, self._control, self._cgroups, self._guards = setup, control, cgroups, guards
+        self._setup, self._control, self._guards = setup, control, guards
+        self._forker = Forker(setup, cgroups)
         self._sockets = launch.pass_sockets_out(setup, control)
         self._home = Home(setup["home"])
         self._home_files: dict[str, bytes] = {}
@@ -137,7 +139,7 @@ class _Sandbox:
     def serve(self) -> "NoReturn":
         checked = 0.0
         while True:
-            ready = self._poller.poll(-1 if self._is_idle else _CHECK_INTERVAL_MS)
+            ready = self._poller.poll(-1 if (was_idle := self._is_idle) else _CHECK_INTERVAL_MS)
             # A handler may close a descriptor, and another may get its number.
             for descriptor, handler in [(each, self._handlers[each]) for each, _ in ready]:
                 if self._handlers.get(descriptor) is handler:
@@ -145,6 +147,8 @@ class _Sandbox:
             if (now := time.monotonic()) - checked > _CHECK_INTERVAL_MS / 1000:
                 checked = now
                 self._check(now)
+            if self._is_idle and not was_idle:
+                self._forker.make_spare()
 
     def _on(self, descriptor: int, event: int, handler: Callable[[], object]) -> None:
         self._poller.register(descriptor, event)
@@ -272,19 +276,10 @@ class _Sandbox:
             self._finish(call, code, resident.cpu_seconds(), pages * resource.getpagesize())
 
     def _fork(self, call: _Call, streams: list[int]) -> int:
-        near, far = _socket.socketpair()
         if self._setup["observer"]:  # Before the fork, so that it is imported once.
             from fumehood.profiles.linux.inside import observer
-        try:
-            pid = os.fork()
-        except BlockingIOError:
-            raise RuntimeError("its background jobs had reached the limit on processes") from None
-        if pid == 0:
-            limits = [(tags.LIMIT, call.tag, call.tag)]
-            launch.become_lasting_tool(
-                self._setup, call.request, call.link, self._cgroups, streams, far, limits
-            )
-        far.close()
+        limits = [(tags.LIMIT, call.tag, call.tag)]
+        pid, near = self._forker.start(((call.request, limits), [call.link.fileno(), *streams]))
         if not self._setup["observer"]:
             near.close()
             return pid

@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
-    from fumehood.profiles.linux.inside.messages import CallRequest, Setup, StartRequest
+    from fumehood.profiles.linux.inside.messages import Order, Setup, StartRequest
     from fumehood.profiles.linux.inside.sockets import Sockets
 
 WORKER = "fumehood.profiles.linux.inside.worker"
@@ -60,7 +60,8 @@ def become_tool(
     """What does not depend on the request comes first, so that it can be done ahead of time."""
     try:
         link, to_init = _moved_aside(link), _moved_aside(to_init)
-        _prepare(setup["rlimits"], cgroups)
+        _prepare(cgroups)
+        _set_rlimits(setup["rlimits"])
         kernel.set_dumpable(True)
         os.chdir(setup["workspace"])
         # Landlock has to be told about a terminal, so with one the request cannot wait.
@@ -90,19 +91,20 @@ def become_tool(
 
 
 def become_lasting_tool(
-    setup: "Setup",
-    request: "CallRequest",
-    link: _socket.socket,
-    cgroups: list[int],
-    streams: list[int],
-    to_init: _socket.socket,
-    rlimits: list[tuple[int, int, int]],
+    setup: "Setup", cgroups: list[int], to_init: _socket.socket, order: "Order | None"
 ) -> "NoReturn":
-    """It is confined already. But it holds its parent's descriptors, so those go first."""
+    """It is confined already. But it holds its parent's descriptors, so those go first.
+
+    Without an order it is a spare, and waits for one.
+    """
+    link = _socket.socket(fileno=order[1][0]) if order else to_init
     try:
+        _prepare(cgroups)
+        (request, rlimits), (handed, *streams) = order or channel.receive(to_init)
+        link = link if order else _socket.socket(fileno=handed)
         # A resident's CPU time adds up over its calls, so the supervisor measures it instead.
         spared = resource.RLIMIT_CPU if request["resident"] else None
-        _prepare([each for each in (*setup["rlimits"], *rlimits) if each[0] != spared], cgroups)
+        _set_rlimits([each for each in (*setup["rlimits"], *rlimits) if each[0] != spared])
         _renumber([*streams, link.detach(), to_init.detach()])
         os.closerange(len(streams) + 2, 1 << 20)
         link, to_init = (_socket.socket(fileno=len(streams) + each) for each in (0, 1))
@@ -155,18 +157,21 @@ def _moved_aside(low: _socket.socket) -> _socket.socket:
     return high
 
 
-def _prepare(rlimits: list[tuple[int, int, int]], cgroups: list[int]) -> None:
+def _prepare(cgroups: list[int]) -> None:
     os.setsid()
     for descriptor in cgroups:
         os.write(descriptor, b"0")
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+
+def _set_rlimits(rlimits: list[tuple[int, int, int]]) -> None:
     for kind, soft, hard in rlimits:
         inherited = resource.getrlimit(kind)[1]
         if inherited != resource.RLIM_INFINITY:
             soft, hard = min(soft, inherited), min(hard, inherited)
         resource.setrlimit(kind, (soft, hard))
-    signal.set_wakeup_fd(-1)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
 
 def _take_request(link: _socket.socket, *, terminal: bool) -> "StartRequest":

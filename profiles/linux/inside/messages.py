@@ -101,3 +101,8 @@ class CallRequest(TypedDict):
     fresh_home: bool
     # It goes on when the host replaces a guarded file, as a background job does.
     is_server: bool
+
+
+# From a lasting sandbox's first process to a tool's: the request with further rlimits, and then
+# the call's link and streams.
+Order = tuple[tuple[CallRequest, list[tuple[int, int, int]]], list[int]]
