@@ -104,8 +104,8 @@ def how_calls_start(enforcement: Enforcement) -> str | None:
         return "Fast: after the first of its kind, a call's sandbox comes from a fork server."
     cause = "AppArmor's rule for bubblewrap allows no fork server"
     return (
-        f"Plain: {cause if _apparmor_confines_bubblewrap() else _NO_SERVER}, so each call starts "
-        "bubblewrap. It is slower and confines alike."
+        f"Plain: {cause if _apparmor_confines_bubblewrap() else _NO_SERVER}, so each command "
+        "or function starts bubblewrap. It is slower and confines alike."
     )
 
 

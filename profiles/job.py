@@ -76,6 +76,11 @@ class Job(Value):
     ask_host: Callable[[str, int, threading.Event], bool] | None = None
 
     @property
+    def is_worker(self) -> bool:
+        """Whether its process is to stay, and answer stateless jobs."""
+        return self.stateless and self.piped
+
+    @property
     def on_terminal(self) -> bool:
         """Whether a person is at both its input and its output."""
         return self.stream and self.stdin == 0 and os.isatty(0) and os.isatty(1)

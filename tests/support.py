@@ -39,6 +39,11 @@ def is_fast(result):
     return "fork-server" in result.enforcement.layers
 
 
+def do_without_a_fork_server(monkeypatch):
+    """As after a machine has refused one."""
+    monkeypatch.setattr("fumehood.profiles.linux.backend.Bubblewrap._retry_at", float("inf"))
+
+
 def python(hood, code, *arguments):
     return hood.exec([sys.executable, "-c", code, *arguments])
 

@@ -24,10 +24,10 @@ from fumehood.profiles.linux.delegation import delegated_parents
 from fumehood.profiles.linux.fork_server import ForkServer
 from fumehood.profiles.linux.inside import channel, kernel
 from fumehood.profiles.linux.inside.messages import Setup
-from fumehood.profiles.linux.kinds import Kind, Kinds
+from fumehood.profiles.linux.kinds import Kind, Kinds, Server
 from fumehood.profiles.linux.process import NotStartedError, SandboxProcess
 from fumehood.profiles.linux.setup import build_setup, for_all_stages
-from fumehood.profiles.linux.worker import Worker, lifelong
+from fumehood.profiles.linux.worker import PlainWorkers, Worker, lifelong
 from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Limits, Profile, within_any
 
@@ -45,6 +45,8 @@ class Bubblewrap(Backend):
     enforcement = Enforcement("bubblewrap", "kernel")
     scratch: tuple[str, ...] = system.SCRATCH
     can_mount = can_last = True
+    # Of fork servers: the failures in a row, and when to try for one again.
+    _failures, _retry_at = 0, 0.0
 
     def __init__(self) -> None:
         abi = kernel.landlock_abi()
@@ -53,7 +55,6 @@ class Bubblewrap(Backend):
         if self.landlock_abi < kernel.LANDLOCK_UNIX_SOCKET_ABI:
             self._missing.append("landlock-unix-sockets")
         self._kinds = Kinds()
-        self._failures, self._retry_at = 0, 0.0
         # Overlays that did not start on the plain path are not worth a server.
         self._overlay_failed = False
         self._finalizer = weakref.finalize(self, _close, self._kinds, os.getpid())
@@ -101,12 +102,12 @@ class Bubblewrap(Backend):
         """None if nothing ran."""
         is_on_a_copy = profile.stand_ins.keys() - ({"/tmp"} - {profile.workspace})
         is_one_off = is_on_a_copy or profile.additions or job.on_terminal
-        is_failing = time.monotonic() < self._retry_at or (profile.overlay and self._overlay_failed)
-        if is_one_off or is_failing:
+        is_for_a_worker = job.stateless and not (job.observe or profile.network or profile.overlay)
+        is_refused = time.monotonic() < self._retry_at and not is_for_a_worker
+        if is_one_off or is_refused or (profile.overlay and self._overlay_failed):
             return None
         shared = for_all_stages(profile)
         kind, server = self._kinds.of(shared, job), None
-        is_for_a_worker = job.stateless and not (job.observe or profile.network or profile.overlay)
         first_job = functools.partial(lifelong if is_for_a_worker else dataclasses.replace, job)
         try:
             if not (server := self._server_for(kind, shared, first_job)):
@@ -125,27 +126,33 @@ class Bubblewrap(Backend):
                 self._retry_at = time.monotonic() + _RETRY_SECONDS
             kind.retire()
             return None
-        self._failures = 0
+        if isinstance(server, ForkServer):
+            self._failures = 0
         return process
 
     def _server_for(
         self, kind: Kind, profile: Profile, first_job: Callable[[], Job]
-    ) -> ForkServer | None:
-        if (server := kind.server) and not server.is_current():
+    ) -> Server | None:
+        if (server := kind.server) and not server.mounted.is_current():
             kind.retire()
         kind.calls += 1
         if kind.server or kind.calls <= PLAIN_CALLS or not self._kinds.make_room():
             return kind.server
         with kind.lock:
             if not (kind.server or kind.is_closed) and self._finalizer.alive:
-                job, module = first_job(), "fumehood.profiles.linux.inside.fork_server"
-                command = (*job.argv[:-1], module) if job.module else module_command(module)
-                parents = self.cgroup_parents if self._can_make_cgroup(profile.limits) else None
-                setup = self._setup(profile, job, has_cgroup=parents is not None)
-                # A command gets its variables with its request, and they are no other call's.
-                setup["env"] = setup["env"] if job.module else {}
-                kind.server = ForkServer(profile, setup, command, parents, self._missing)
+                kind.server = self._new_server(profile, first_job())
             return kind.server
+
+    def _new_server(self, profile: Profile, job: Job) -> Server:
+        if job.is_worker and time.monotonic() < self._retry_at:
+            backend = weakref.proxy(self)  # Or its finalizer would keep it alive.
+            return PlainWorkers(profile, lambda job, profile: backend._start_plain(profile, job))
+        parents = self.cgroup_parents if self._can_make_cgroup(profile.limits) else None
+        setup = self._setup(profile, job, has_cgroup=parents is not None)
+        # A command gets its variables with its request, and they are no other call's.
+        setup["env"] = setup["env"] if job.module else {}
+        command = _inside("fork_server", job if job.module else None)
+        return ForkServer(profile, setup, command, parents, self._missing)
 
     def _can_make_cgroup(self, limits: Limits) -> bool:
         with Cgroup.make(self.cgroup_parents, limits) or contextlib.nullcontext() as cgroup:
@@ -153,10 +160,12 @@ class Bubblewrap(Backend):
 
     def _start_plain(self, profile: Profile, job: Job) -> Process:
         cgroup = Cgroup.make(self.cgroup_parents, profile.limits)
-        process = SandboxProcess(profile.limits, cgroup, self._missing)
+        process = (Worker if job.is_worker else SandboxProcess)(
+            profile.limits, cgroup, self._missing
+        )
         process.enter_context(cgroup or contextlib.nullcontext())
         try:
-            command = module_command("fumehood.profiles.linux.inside.init")
+            command = _inside("init", job if job.is_worker else None)
             bwrap = Bwrap(
                 profile, command, process.far_end.fileno(), cgroup.admit if cgroup else None
             )
@@ -183,6 +192,12 @@ class Bubblewrap(Backend):
     def _setup(self, profile: Profile, job: Job, *, has_cgroup: bool) -> Setup:
         terminal, abi = job.on_terminal, self.landlock_abi
         return build_setup(profile, job, terminal=terminal, has_cgroup=has_cgroup, landlock_abi=abi)
+
+
+def _inside(name: str, importing: Job | None) -> tuple[str, ...]:
+    """Starts a first process. One that is to import a job's module starts as that job would."""
+    module = f"fumehood.profiles.linux.inside.{name}"
+    return (*importing.argv[:-1], module) if importing else module_command(module)
 
 
 def _close(kinds: Kinds, owner: int) -> None:

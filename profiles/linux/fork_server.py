@@ -1,7 +1,6 @@
 """The supervisor's end of a fork server: one profile's mounts, and sandboxes started ahead."""
 
 import contextlib
-import os
 import threading
 from collections import deque
 from collections.abc import Sequence
@@ -13,11 +12,12 @@ from fumehood.profiles.linux.bwrap import Bwrap
 from fumehood.profiles.linux.cgroup import Cgroup, Parents
 from fumehood.profiles.linux.inside import channel
 from fumehood.profiles.linux.inside.messages import Setup, Staging
+from fumehood.profiles.linux.mounted import Mounted
 from fumehood.profiles.linux.process import NotStartedError, SandboxProcess
 from fumehood.profiles.linux.setup import build_staging
-from fumehood.profiles.linux.worker import Worker
+from fumehood.profiles.linux.worker import Worker, mounted_for_workers
 from fumehood.profiles.posix import START_SECONDS
-from fumehood.profiles.profile import MIB, Profile, within_any
+from fumehood.profiles.profile import MIB, Profile
 
 _SPARES = 2
 # After this long, the plain path is the quicker way.
@@ -35,10 +35,11 @@ class ForkServer:
         parents: Parents | None,
         missing: list[str],
     ) -> None:
-        self._paths = mounted_host_paths(profile)
-        if setup["is_worker"]:  # Our own code opens nothing else.
-            self._paths = [each for each in self._paths if within_any(each, profile.untrusted)]
-        self._identities = identities(self._paths)
+        self.mounted = (
+            mounted_for_workers(profile)
+            if setup["is_worker"]
+            else Mounted(mounted_host_paths(profile))
+        )
         self._limits, self._parents, self._missing = profile.limits, parents, missing
         self._make = Worker if setup["is_worker"] else SandboxProcess
         # A worker stays. An overlay that was mounted ahead could show files as they once were.
@@ -65,10 +66,6 @@ class ForkServer:
             except (OSError, SandboxError):  # The plain path will say why.
                 raise NotStartedError from None
             self._cleanup = cleanup.pop_all()
-
-    def is_current(self) -> bool:
-        """A mount keeps showing the old file after the host has replaced it."""
-        return identities(self._paths) == self._identities
 
     def start(self, job: Job, profile: Profile) -> SandboxProcess:
         with self._lock:
@@ -127,10 +124,3 @@ class ForkServer:
             self._cleanup.close()  # By force, as a stopped server would not notice otherwise.
             while self._idle_cgroups:
                 self._idle_cgroups.pop().close()
-
-
-def identities(paths: Sequence[str]) -> list[tuple[int, int]] | None:
-    try:
-        return [(status.st_dev, status.st_ino) for status in map(os.lstat, paths)]
-    except OSError:
-        return None

@@ -9,8 +9,10 @@ from dataclasses import replace
 from fumehood.profiles import descriptors
 from fumehood.profiles.job import Job
 from fumehood.profiles.linux.fork_server import ForkServer
-from fumehood.profiles.linux.worker import Worker
+from fumehood.profiles.linux.worker import PlainWorkers, Worker
 from fumehood.profiles.profile import Profile
+
+Server = ForkServer | PlainWorkers
 
 _MOST_SERVERS, _MOST_REMEMBERED = 16, 64
 _MOST_IDLE_WORKERS = 8
@@ -32,7 +34,7 @@ class Kind:
         self.key, self.family = key, family
         self.profile: Profile | None = None
         self.calls, self.used = 0, 0.0
-        self.server: ForkServer | None = None
+        self.server: Server | None = None
         self.is_closed = False
         self.lock = threading.RLock()
         self._workers: list[Worker] = []
@@ -41,7 +43,7 @@ class Kind:
         with self.lock:
             return self._workers.pop() if self._workers else None
 
-    def keeper(self, server: ForkServer) -> Callable[[Worker], None]:
+    def keeper(self, server: Server) -> Callable[[Worker], None]:
         """Takes a worker back, unless its server has been retired meanwhile."""
 
         def keep(worker: Worker) -> None:

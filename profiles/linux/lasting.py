@@ -25,9 +25,9 @@ from fumehood.profiles.lasting import LastingSandbox, SandboxEndedError
 from fumehood.profiles.linux.arguments import mounted_host_paths
 from fumehood.profiles.linux.bwrap import Bwrap
 from fumehood.profiles.linux.cgroup import Cgroup
-from fumehood.profiles.linux.fork_server import identities
 from fumehood.profiles.linux.inside import channel, tags
 from fumehood.profiles.linux.inside.messages import CallRequest, Setup
+from fumehood.profiles.linux.mounted import Mounted
 from fumehood.profiles.linux.process import receive_with_sender, with_limiter
 from fumehood.profiles.linux.setup import build_guards, encoded_environment, environment
 from fumehood.profiles.linux.system import HOME, LOGS
@@ -55,8 +55,7 @@ class LastingBubblewrap(LastingSandbox):
         self.cgroup, self.pid, self.limits = cgroup, 0, profile.limits
         self._layers, self._missing = ["bubblewrap"], [*missing]
         # Installing any package replaces files in /etc, and old ones do no harm there.
-        self._paths = [path for path in mounted_host_paths(profile) if not path.startswith("/etc/")]
-        self._identities = identities(self._paths)
+        self._mounted = Mounted(p for p in mounted_host_paths(profile) if not p.startswith("/etc/"))
         self._lock = threading.RLock()
         self._ended: str | None = None
         self._is_ready, self._unread = False, b""
@@ -164,8 +163,7 @@ class LastingBubblewrap(LastingSandbox):
 
     def why_ended(self) -> str | None:
         self._catch_up()
-        # A mount keeps showing the old file after the host has replaced it.
-        if not self._ended and identities(self._paths) != self._identities:
+        if not (self._ended or self._mounted.is_current()):
             self.close("a path that it was granted has been replaced")
         return self._ended
 

@@ -78,7 +78,7 @@ class SandboxProcess(PosixProcess):
             self._enforcement.layers.extend(["fork-server"] * preloaded)
             self._begin(job)
             ends, argv = self._streams.child_ends, [os.fsencode(word) for word in job.argv]
-            module = job.module if preloaded else None
+            module = job.module if preloaded or job.is_worker else None
             request = StartRequest(
                 argv=argv,
                 env=encoded_environment(profile),

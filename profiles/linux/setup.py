@@ -48,8 +48,7 @@ def build_setup(
     folders = {name[:end] for name in home_files for end in range(len(name)) if name[end] == "/"}
     is_observed = job.observe or profile.network is not None
     # A worker's CPU time adds up over its jobs, so the supervisor measures it instead.
-    is_worker = job.stateless and job.piped
-    limits = replace(profile.limits, cpu_seconds=None) if is_worker else profile.limits
+    limits = replace(profile.limits, cpu_seconds=None) if job.is_worker else profile.limits
     bound = (*profile.protected, *profile.write_files)
     return Setup(
         workspace=profile.workspace,
@@ -83,12 +82,12 @@ def build_setup(
         scratch=scratch,
         scratch_limit=profile.limits.scratch,
         seconds=profile.limits.seconds or math.inf,
-        is_worker=is_worker,
+        is_worker=job.is_worker,
         clone_call=seccomp.call_number("clone"),
         scratch_size=scratch_size(profile),
         private_proc_files=private_proc_files(),
         module=job.module,
-        preload=(*job.preload, *[WORKER] * is_worker),
+        preload=(*job.preload, *[WORKER] * job.is_worker),
         writable_roots=[path for path in outermost(profile.write) if os.path.isdir(path)],
         home=HOME,
         logs=LOGS,

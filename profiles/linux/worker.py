@@ -14,9 +14,12 @@ from dataclasses import replace
 
 from fumehood.profiles import forks
 from fumehood.profiles.job import Enforcement, Job, Limit, Outcome
+from fumehood.profiles.linux.arguments import mounted_host_paths
 from fumehood.profiles.linux.inside.worker import ANSWER, LENGTH_SIZE
+from fumehood.profiles.linux.mounted import Mounted
 from fumehood.profiles.linux.process import NotStartedError, SandboxProcess
 from fumehood.profiles.process import Process
+from fumehood.profiles.profile import Profile, within_any
 from fumehood.profiles.rlimits import rlimit_behind
 from fumehood.profiles.usage import Measurement
 
@@ -28,6 +31,24 @@ _LONGEST_PATH = 1 << 16
 def lifelong(job: Job) -> Job:
     """What a worker for jobs like this one is started with."""
     return replace(job, stdin=b"", piped=True, wants_reply=False)
+
+
+def mounted_for_workers(profile: Profile) -> Mounted:
+    """Our own code opens nothing else."""
+    return Mounted(p for p in mounted_host_paths(profile) if within_any(p, profile.untrusted))
+
+
+class PlainWorkers:
+    """Stands in for a fork server where none can run. Each worker gets a bubblewrap of its own."""
+
+    # A server's failures say whether to go on trying for one, and this one's do not.
+    has_worked = True
+
+    def __init__(self, profile: Profile, start: Callable[[Job, Profile], Process]) -> None:
+        self.mounted, self.start = mounted_for_workers(profile), start
+
+    def close(self) -> None:
+        """Each worker ends with its own sandbox."""
 
 
 class Worker(SandboxProcess):

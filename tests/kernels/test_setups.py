@@ -45,6 +45,13 @@ def test_results_say_what_holds(only, hood):
     assert "landlock-unix-sockets" in missing
 
 
+def test_built_ins_get_a_worker_on_every_path(only, hood):
+    only(*WORKING)
+    results = [hood.call("calc", {"expression": "1+1"}) for _ in range(12)]
+    assert {each.value for each in results} == {2}
+    assert "resident-worker" in results[-1].enforcement.layers
+
+
 def test_the_doctor_passes_and_names_the_path(only):
     path = {"login": "Fast:", "apparmor": "Plain: AppArmor's rule"}[only("login", "apparmor")]
     ran = cli("doctor", timeout=1200)

@@ -165,6 +165,9 @@ def test_machine_that_refuses_the_server_gets_the_plain_path(supervisor, tmp_pat
     results = [sh(hood, "cat; touch ../out", stdin="text") for _ in range(8)]
     assert {(r.stdout, r.exit_code, is_fast(r)) for r in results} == {("text", 1, False)}
     assert not (tmp_path / "out").exists()
+    sums = [hood.call("calc", {"expression": "1+1"}) for _ in range(8)]
+    assert ({each.value for each in sums}, is_fast(sums[-1])) == ({2}, False)
+    assert "resident-worker" in sums[-1].enforcement.layers
 
 
 def test_limit_reached_by_one_call_is_not_held_against_the_next(supervisor):

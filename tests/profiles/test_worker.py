@@ -6,7 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from fumehood.executor import tool
-from support import SECRET, agent, eventually, logged_calls, servers, write
+from support import (
+    SECRET,
+    agent,
+    do_without_a_fork_server,
+    eventually,
+    is_fast,
+    logged_calls,
+    servers,
+    write,
+)
 
 FILES = agent({"persistent": False}, {"cache": False})
 
@@ -22,6 +31,13 @@ def read(hood, path="a", **more):
 def workers(workspace):
     below = (each for server in servers(workspace) for each in server.children(recursive=True))
     return [each for each in below if not each.children()]
+
+
+@pytest.fixture(autouse=True, params=["from a fork server", "where none can run"])
+def has_server(request, monkeypatch):
+    if request.param == "where none can run":
+        do_without_a_fork_server(monkeypatch)
+    return request.param == "from a fork server"
 
 
 @pytest.fixture
@@ -46,6 +62,10 @@ def test_one_process_answers_call_after_call_and_ends_with_its_supervisor(warm, 
     assert (result.value, result.stderr, workers(workspace)) == ("new\n", "", [worker])
     hood.close()
     eventually(lambda: not worker.is_running())
+
+
+def test_the_layers_say_how_it_was_started(warm, has_server):
+    assert is_fast(read(warm())) == has_server
 
 
 def test_functions_and_commands_never_run_in_one(supervisor):

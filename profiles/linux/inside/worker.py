@@ -33,6 +33,7 @@ _LARGEST_MEMORY = 48 << 20
 
 
 def serve(setup: "Setup", answer: "Callable[[bytes], tuple[int, bytes]]") -> "NoReturn":
+    os.environb.update(setup["env"])
     requests, answers = (open(os.dup(n), mode) for n, mode in enumerate(("rb", "wb")))  # noqa: SIM115
     nothing = os.open(os.devnull, os.O_RDWR)
     for number in (0, 1):  # A program that a job starts gets neither.
