@@ -93,9 +93,10 @@ class Call:
     @property
     def filesystem(self) -> Filesystem:
         """What its sandbox allows. All of a server's tools share that server's."""
-        if self.is_served:
-            return server_access(self.mode)
-        return self.tool.filesystem if self.tool else self.host_access
+        if self.tool is None:
+            return self.host_access
+        is_served = isinstance(self.tool.implementation, Served)
+        return server_access(self.mode) if is_served else self.tool.filesystem
 
     @property
     def network(self) -> tuple[str, ...]:
@@ -105,8 +106,9 @@ class Call:
 
     @property
     def asks_network(self) -> bool:
-        has_own_list = self.tool is not None and self.tool.network is not None
-        return self.may_ask_network and not (has_own_list or self.result.dry_run)
+        if not self.may_ask_network or self.result.dry_run:
+            return False
+        return self.tool is None or self.tool.network is None  # Its own list is all that it gets.
 
     @property
     def has_network(self) -> bool:

@@ -29,7 +29,7 @@ def main() -> None:
 
 def answer(text: bytes) -> tuple[int, bytes]:
     """The exit status and the reply."""
-    request = json.loads(text)
+    request = json.loads(text.decode())
     try:
         return 0, _encode(_run_builtin(request) if "builtin" in request else _run_function(request))
     except BaseException as error:

@@ -17,6 +17,7 @@ from fumehood.profiles.profile import Limits, Profile
 from fumehood.workspace.paths import relative_to
 
 _DEEPEST_VALUE = 128
+_STRICT = json.JSONEncoder(allow_nan=False, ensure_ascii=False)
 
 
 def result_fields(
@@ -86,7 +87,7 @@ def _reply_fields(outcome: Outcome, limits: Limits) -> dict[str, Any]:
         if isinstance(reply, dict):
             reply.pop("changes", None)  # For the next call, and not for the result.
         # Written back out once, so that no NaN or lone surrogate reaches the log or the caller.
-        json.dumps(reply, allow_nan=False, ensure_ascii=False).encode()
+        _STRICT.encode(reply).encode()
     except (ValueError, RecursionError):
         reply = None
     images = _images(reply)
