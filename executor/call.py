@@ -93,10 +93,9 @@ class Call:
     @property
     def filesystem(self) -> Filesystem:
         """What its sandbox allows. All of a server's tools share that server's."""
-        if self.tool is None:
-            return self.host_access
-        is_served = isinstance(self.tool.implementation, Served)
-        return server_access(self.mode) if is_served else self.tool.filesystem
+        if self.is_served:
+            return server_access(self.mode)
+        return self.tool.filesystem if self.tool else self.host_access
 
     @property
     def network(self) -> tuple[str, ...]:

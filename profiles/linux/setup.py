@@ -5,7 +5,6 @@ import math
 import os
 import re
 import resource
-import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -128,8 +127,7 @@ def environment(profile: Profile) -> dict[str, str]:
 
 
 def encoded_environment(profile: Profile) -> dict[bytes, bytes]:
-    codec = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
-    return {name.encode(*codec): text.encode(*codec) for name, text in environment(profile).items()}
+    return {os.fsencode(name): os.fsencode(value) for name, value in environment(profile).items()}
 
 
 def gateway_ports(network: "Network") -> list[int]:

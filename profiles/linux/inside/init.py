@@ -77,7 +77,8 @@ def supervise(setup: "Setup", link: _socket.socket, cgroups: list[int]) -> "NoRe
         far.close()
         launch.end_preparation()
         if setup["observer"]:
-            observer.start(setup, near, sockets, observer.Reporter(link).tell)
+            refusals = observer.Reporter(lambda *words: launch.report(link, *words))
+            observer.start(setup, near, sockets, refusals.tell)
     except Exception as error:
         launch.fail(link, error)
 

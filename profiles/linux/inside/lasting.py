@@ -93,7 +93,7 @@ class _Call:
     def refusals(self) -> "Reporter":
         from fumehood.profiles.linux.inside.observer import Reporter
 
-        return Reporter(self.link)
+        return Reporter(self.report)
 
     def report(self, *words: object) -> None:
         with contextlib.suppress(OSError):  # Its owner has left, and the call is being ended.

@@ -7,7 +7,6 @@ question is put to the kernel from here, in the same namespaces, just before the
 """
 
 import _socket
-import contextlib
 import errno
 import fcntl
 import os
@@ -67,15 +66,13 @@ _Refusal = tuple[str, int, str]
 class Reporter:
     """Tells one call of each refusal, once."""
 
-    def __init__(self, link: _socket.socket) -> None:
-        self._link, self._reported = link, set[_Refusal]()
+    def __init__(self, report: Callable[..., None]) -> None:
+        self._report, self._reported = report, set[_Refusal]()
 
     def tell(self, refusal: _Refusal) -> None:
         if refusal not in self._reported and len(self._reported) < _MAX_REPORTS:
             self._reported.add(refusal)
-            line = f"saw {refusal[0]} {refusal[1]} {os.fsencode(refusal[2]).hex()}\n"
-            with contextlib.suppress(OSError):  # The call is being ended.
-                self._link.sendall(line.encode(), socket.MSG_NOSIGNAL)
+            self._report("saw", *refusal[:2], os.fsencode(refusal[2]).hex())
 
 
 def submit(setup: "Setup", handover: _socket.socket) -> None:
