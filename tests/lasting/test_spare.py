@@ -18,6 +18,17 @@ def test_the_next_call_becomes_it_and_sees_no_other(hood, workspace):
     assert output(line(hood, "echo $$ /proc/[0-9]*")) == f"{inside} /proc/1 /proc/{inside}\n"
 
 
+def test_there_is_none_for_a_call_or_its_job_to_see(hood, workspace):
+    look = "echo $BASHPID /proc/[0-9]*"
+    pid, *seen = output(line(hood, f"sleep 0.1; {look}")).split()
+    assert seen == ["/proc/1", f"/proc/{pid}"]
+    output(line(hood, f"(until [ -e go ]; do sleep 0.05; done; {look} >a; mv a seen) &"))
+    (workspace / "go").touch()
+    eventually((workspace / "seen").exists)
+    pid, *seen = (workspace / "seen").read_text().split()
+    assert seen == ["/proc/1", f"/proc/{pid}"]
+
+
 def test_it_has_the_limits_and_descriptors_of_a_process_forked_for_the_call(hood, workspace):
     facts = "ulimit -c -f -t; grep -E '^(Cap|Sig[BI]|Seccomp|NoNew)' /proc/self/status; "
     facts += "cat /proc/self/cgroup; ls /proc/self/fd"
