@@ -27,6 +27,11 @@ if TYPE_CHECKING:
     import logging
 
 _INFO = 20
+# One statement is its own transaction. Unless the chain ends with the given record, the new one's
+# hash is null, which the table refuses.
+_INSERT_IF_LAST = """INSERT INTO records VALUES (?,?,?,?,?,?,?,?,?,?,
+    (SELECT CASE WHEN seq = ?12 AND hash = ?13 THEN ?11 END FROM records ORDER BY seq DESC LIMIT 1)
+)"""
 
 
 class KeyTakenError(Exception):
@@ -65,6 +70,13 @@ class AuditLog:
         columns = [*map(visible, (call_id, session_id, user, tool, status))]
 
         def write(database: sqlite3.Connection) -> Record:
+            if not (retry_key or self._text_copy):
+                record = _following(self._last_written, kind, columns, json_line(detail), "")
+                try:
+                    database.execute(_INSERT_IF_LAST, (*record, *self._last_written))
+                    return self._written(record)
+                except sqlite3.IntegrityError:
+                    pass  # Another writer has been here, so the chain's end must be read.
             with contextlib.ExitStack() as text_copy, transaction(database):
                 # In the transaction, so that of two callers with one key only one can start.
                 if retry_key and kind == "intent" and not frees_key(_latest(database, retry_key)):
@@ -72,8 +84,7 @@ class AuditLog:
                 record = self._insert(database, kind, columns, detail, retry_key)
                 if self._text_copy:
                     text_copy.enter_context(_line(self._text_copy, text_line(record)))
-            self._last_written = Checkpoint(record.seq, record.hash)
-            return record
+            return self._written(record)
 
         record = self._connection.use(write, cancel)
         self._connection.sync(at_once=sync)
@@ -118,14 +129,21 @@ class AuditLog:
         retry_key: str,
     ) -> Record:
         last = "SELECT CAST(seq AS INTEGER), hash FROM records ORDER BY seq DESC LIMIT 1"
-        seq, previous = database.execute(last).fetchone() or START
-        if seq < self._last_written.seq:  # The file was deleted, renamed or cut short.
+        end = Checkpoint._make(database.execute(last).fetchone() or START)
+        if end.seq < self._last_written.seq:  # The file was deleted, renamed or cut short.
             detail = {**detail, "previous_log": str(self._last_written)}
-        now = timestamp(datetime.now(UTC))
-        fields = (seq + 1, now, kind, *columns, json_line(detail), retry_key)
-        record = Record._make((*fields, chain_hash(previous, (*fields, ""))))
+        record = _following(end, kind, columns, json_line(detail), retry_key)
         database.execute("INSERT INTO records VALUES (?,?,?,?,?,?,?,?,?,?,?)", record)
         return record
+
+    def _written(self, record: Record) -> Record:
+        self._last_written = Checkpoint(record.seq, record.hash)
+        return record
+
+
+def _following(end: Checkpoint, kind: Kind, columns: list[str], detail: str, key: str) -> Record:
+    fields = (end.seq + 1, timestamp(datetime.now(UTC)), kind, *columns, detail, key)
+    return Record._make((*fields, chain_hash(end.hash, (*fields, ""))))
 
 
 def _latest(database: sqlite3.Connection, retry_key: str) -> Record | None:

@@ -36,7 +36,7 @@ class PerProcess(Generic[_T]):
 
 
 @contextlib.contextmanager
-def turn(gate: "threading.Lock | threading.Semaphore", cancel: threading.Event) -> Iterator[bool]:
+def turn(gate: "threading.Lock", cancel: threading.Event) -> Iterator[bool]:
     """Holds `gate`, or yields False if the caller gave up first."""
     held = False
     while not (held or cancel.is_set()):
@@ -54,27 +54,29 @@ class Callers:
     def __init__(self, *closers: Callable[[], None]) -> None:
         self._closers = closers
         self._inside: list[tuple[int, threading.Event]] = []
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self.is_closed = False
 
     @contextlib.contextmanager
     def entering(self, cancel: threading.Event) -> Iterator[None]:
-        with self._changed:
+        with self._lock:
             if self.is_closed:
                 raise ConfigurationError("this supervisor is closed; make a new one")
             self._inside.append(caller := (threading.get_ident(), cancel))
         try:
             yield
         finally:
-            with self._changed:
+            with self._lock:
                 self._inside.remove(caller)
-                if self.is_closed and not self._inside:
-                    self._tidy_up()
-                self._changed.notify_all()
+                if self.is_closed:
+                    if not self._inside:
+                        self._tidy_up()
+                    self._changed.notify_all()
 
     def close(self) -> None:
         """Waits for all but this thread's own call, which a signal handler may have interrupted."""
-        with self._changed:
+        with self._lock:
             self.is_closed, me = True, threading.get_ident()
             if not self._inside:
                 self._tidy_up()

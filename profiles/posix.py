@@ -98,7 +98,7 @@ class PosixProcess(Process):
             self.link.shutdown(socket.SHUT_WR)
 
     def _is_over(self) -> bool:
-        return self.report.is_over or self._sinks.given_up.is_set()
+        return self.report.is_over or self._sinks.is_given_up
 
     def _pump(self, seconds: float) -> bool:
         if not self._streams.pump(seconds, self._is_over):

@@ -40,11 +40,11 @@ class Process(contextlib.ExitStack):
         # For a backend that learns more about the job from outside it.
         self.amend: Callable[[Outcome], Outcome] = lambda outcome: outcome
         self._limits = limits
-        self._stopping = False
+        self._stopping = self._is_finished = False
         self._stopped_for: Limit | None = None
         self._peak = Measurement()
-        self._finished = threading.Event()
-        self._watchdog: threading.Thread | None = None
+        # With the event that ends it.
+        self._watchdog: tuple[threading.Thread, threading.Event] | None = None
         self._outcome: Outcome | None = None
 
     def wait(self, timeout: float | None = None) -> Outcome:
@@ -61,7 +61,7 @@ class Process(contextlib.ExitStack):
 
     def kill(self, limit: Limit | None = None) -> None:
         """End the whole tree. Any thread may ask, and `wait` then gives the outcome."""
-        if not (self._stopping or self._finished.is_set()):
+        if not (self._stopping or self._is_finished):
             self._stopped_for, self._stopping = limit, True
             self._stop()
 
@@ -126,29 +126,36 @@ class Process(contextlib.ExitStack):
         )
 
     def _watch(self) -> None:
-        if self._watchdog is None:
-            self._watchdog = threading.Thread(target=self._guard, name="fumehood", daemon=True)
-            self._watchdog.start()
+        if not (self._watchdog or self._is_finished):
+            finished = threading.Event()
+            thread = threading.Thread(
+                target=self._guard, args=[finished], name="fumehood", daemon=True
+            )
+            self._watchdog = thread, finished
+            thread.start()
 
     def _stop_watching(self) -> None:
-        self._finished.set()
-        if self._watchdog and self._watchdog.is_alive():  # A signal can interrupt its start.
-            self._watchdog.join(_GRACE)
+        self._is_finished = True
+        if self._watchdog:
+            thread, finished = self._watchdog
+            finished.set()
+            if thread.is_alive():  # A signal can interrupt its start.
+                thread.join(_GRACE)
 
-    def _guard(self) -> None:
+    def _guard(self, finished: threading.Event) -> None:
         try:
-            self._keep_limits()
+            self._keep_limits(finished)
         finally:
             # Reached on an error here too: a tree that nobody watches must not go on.
-            if not self._finished.wait(_GRACE):
+            if not finished.wait(_GRACE):
                 self._end()
-                self._sinks.given_up.set()
+                self._sinks.is_given_up = True
 
-    def _keep_limits(self) -> None:
+    def _keep_limits(self, finished: threading.Event) -> None:
         seconds = min(self._limits.seconds or math.inf, self._job.seconds)
         interval, deadline = _INTERVAL, self._began + seconds
         while not self._stopping:
-            if self._finished.wait(min(interval, max(0, deadline - time.monotonic()))):
+            if finished.wait(min(interval, max(0, deadline - time.monotonic()))):
                 return
             if self._job.cancel.is_set():
                 self.kill()

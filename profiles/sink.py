@@ -4,7 +4,7 @@ import errno
 import os
 import select
 import sys
-import threading
+from collections.abc import Callable
 
 from fumehood.profiles.job import Job, Limit, Output
 from fumehood.profiles.profile import Limits
@@ -56,9 +56,9 @@ class Sink:
 class _ForwardingSink(Sink):
     """Passes a stream on to one of the host's descriptors, at the pace of its reader."""
 
-    def __init__(self, keep: int | None, descriptor: int, given_up: threading.Event) -> None:
+    def __init__(self, keep: int | None, descriptor: int, is_given_up: Callable[[], bool]) -> None:
         super().__init__(keep)
-        self._descriptor, self._given_up = descriptor, given_up
+        self._descriptor, self._is_given_up = descriptor, is_given_up
 
     def _take(self, data: bytes) -> None:
         rest = memoryview(data)
@@ -66,7 +66,7 @@ class _ForwardingSink(Sink):
             try:
                 if sys.platform == "win32" or select.select([], [self._descriptor], [], 0.1)[1]:
                     rest = rest[os.write(self._descriptor, rest[:_PIECE]) :]
-                elif self._given_up.is_set():
+                elif self._is_given_up():
                     raise OSError(errno.ETIMEDOUT, "nothing was reading it")
             except BlockingIOError:
                 continue
@@ -80,14 +80,14 @@ class Sinks:
 
     def __init__(self, job: Job, limits: Limits) -> None:
         # Set when the job has been ended, and its output is no longer worth waiting for.
-        self.given_up = threading.Event()
+        self.is_given_up = False
         keep, self._ceiling = limits.kept_output, limits.output_ceiling
-        self.stdout, self.stderr = (
-            _ForwardingSink(keep, number, self.given_up)
+        self.stdout, self.stderr = [
+            _ForwardingSink(keep, number, lambda: self.is_given_up)
             if job.stream
             else Sink(keep, job.lookahead)
             for number in (1, 2)
-        )
+        ]
         self.reply = Sink(keep and keep + job.reply_margin)
 
     def breach(self) -> Limit | None:

@@ -36,8 +36,7 @@ class IdempotencyKeys(Value):
     enabled_tools: Collection[str]
     time_limit: float
 
-    @contextlib.contextmanager
-    def turn(self, call: Call) -> Iterator[Result | None]:
+    def turn(self, call: Call) -> contextlib.AbstractContextManager[Result | None]:
         """Yields the result of an earlier attempt, if there is one. It may reject the call."""
         given, proposal = call.idempotency_key, call.proposal
         # A dry run has no effect to repeat, and must not use up the real call's key.
@@ -47,8 +46,12 @@ class IdempotencyKeys(Value):
             or proposal.problem
             or proposal.tool not in self.enabled_tools
         ):
-            yield None
-            return
+            return contextlib.nullcontext()
+        return self._turn_under_key(call, given)
+
+    @contextlib.contextmanager
+    def _turn_under_key(self, call: Call, given: str) -> Iterator[Result | None]:
+        proposal = call.proposal
         # Digests, because the key and the arguments may be secret.
         call.key_digest = _digest([self.workspace, self.user, given])
         arguments = _digest([given, proposal.tool, proposal.arguments])

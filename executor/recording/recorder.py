@@ -6,6 +6,7 @@ Every field of either is redacted unless it is named here, so a new field is saf
 import dataclasses
 import json
 import os
+import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -65,10 +66,7 @@ class Recorder:
         # All that no tool may see.
         self.files = [*database_files(self._path), self.store, *filter(None, [copy])]
         self._log, self._redactor = AuditLog(self._path, copy), redactor
-        self._names: dict[str, Any] = {
-            "session_id": redactor.text(session),
-            "user": redactor.text(user),
-        }
+        self._session, self._user = redactor.text(session), redactor.text(user)
         self._where = {"workspace": workspace, "policy": policy}
         self._enforcement = vars(enforcement)
 
@@ -221,14 +219,23 @@ class Recorder:
     ) -> None:
         result = call.result
         # A power failure must not leave a change, or a used key, with no intent on record.
-        can_act = call.filesystem in ("append", "write") or call.has_network
-        can_act |= self._enforcement["level"] != "kernel"
-        must_last = kind == "change" or (kind == "intent" and (can_act or bool(key)))
-        more = {"retry_key": key, "cancel": call.cancel, "sync": must_last}
-        self._write(kind, result.call_id, result.tool, status, detail, **more)
+        must_last = kind == "change" or (kind == "intent" and (bool(key) or self._can_act(call)))
+        self._write(kind, result.call_id, result.tool, status, detail, key, call.cancel, must_last)
+
+    def _can_act(self, call: Call) -> bool:
+        is_confined = self._enforcement["level"] == "kernel"
+        return not is_confined or call.filesystem in ("append", "write") or call.has_network
 
     def _write(
-        self, kind: Kind, call_id: str, tool: str, status: str, detail: dict[str, Any], **more: Any
+        self,
+        kind: Kind,
+        call_id: str,
+        tool: str,
+        status: str,
+        detail: dict[str, Any],
+        retry_key: str = "",
+        cancel: threading.Event | None = None,
+        sync: bool = True,
     ) -> Record:
         redacted = {"enforcement": self._enforcement, **detail}  # Every record states it.
         for name in filter(detail.get, detail.keys() - _OUR_FIELDS):
@@ -239,6 +246,9 @@ class Recorder:
             tool=self._redactor.text(tool, strict=True),
             status=status,
             detail=redacted,
-            **self._names,
-            **more,
+            session_id=self._session,
+            user=self._user,
+            retry_key=retry_key,
+            cancel=cancel,
+            sync=sync,
         )

@@ -15,7 +15,6 @@ from fumehood.profiles.backend import Backend
 from fumehood.profiles.job import Job
 from fumehood.profiles.network.access import CERTIFICATE_VARIABLES, Network
 from fumehood.profiles.profile import Profile
-from fumehood.profiles.values import changed
 from fumehood.workspace.paths import relative_to
 
 
@@ -43,9 +42,10 @@ class CallPlans:
     _latest: dict[object, tuple[Profile, object, Profile]] = field(default_factory=dict)
 
     def plan(self, call: Call) -> tuple[Job, Profile, Guarded]:
-        job, code = job_for(call, self.planner.host, self.planner.limits)
-        job = changed(
-            job,
+        job, code = job_for(
+            call,
+            self.planner.host,
+            self.planner.limits,
             observe=self.explain,
             lookahead=LOOKAHEAD,
             cancel=call.cancel,

@@ -6,7 +6,7 @@ import json
 import math
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from fumehood.executor.call import Call
@@ -25,6 +25,7 @@ from fumehood.executor.tools.tool import (
 from fumehood.profiles.interpreter import module_command, package_folders
 from fumehood.profiles.job import Job
 from fumehood.profiles.profile import MIB, Limits, within, within_any
+from fumehood.profiles.values import changed
 from fumehood.workspace.spelling import real_path
 
 _WORKER = "fumehood.executor.child.worker"
@@ -35,10 +36,12 @@ _PYTHON = os.path.join("Scripts", "python.exe") if sys.platform == "win32" else 
 _FUNCTIONS = "fumehood.executor.child.functions"
 
 
-def job_for(call: Call, host: HostPaths, limits: Limits) -> tuple[Job, tuple[str, ...]]:
-    """The job, and the code that it must be able to read."""
+def job_for(
+    call: Call, host: HostPaths, limits: Limits, **fields: Any
+) -> tuple[Job, tuple[str, ...]]:
+    """The job, with these further fields, and the code that it must be able to read."""
     if call.command:
-        return call.command, lasting_code(call)
+        return changed(call.command, **fields), lasting_code(call)
     assert call.tool is not None
     code = [*_OUR_CODE]
     request: dict[str, Any] = {"arguments": call.proposal.arguments}
@@ -46,7 +49,7 @@ def job_for(call: Call, host: HostPaths, limits: Limits) -> tuple[Job, tuple[str
     match implementation := call.tool.implementation:
         case Command(template):
             program, *arguments = templates.render(template, call.arguments)
-            job = Job((host.programs.get(program, program), *arguments), seconds=seconds)
+            job = Job((host.programs.get(program, program), *arguments), seconds=seconds, **fields)
             return job, lasting_code(call)
         case PythonCode(argument):
             request = {
@@ -65,10 +68,11 @@ def job_for(call: Call, host: HostPaths, limits: Limits) -> tuple[Job, tuple[str
                 reply_margin=IMAGE_ROOM,
                 seconds=seconds,
                 resident=call.persistent,
+                **fields,
             )
             return job, _CELLS
         case Served():  # It starts no process, but is answered as a function is.
-            return Job((call.tool.name,), wants_reply=True), ()
+            return Job((call.tool.name,), wants_reply=True, **fields), ()
         case Builtin(method, imports, programs):
             resolved = {
                 key: call.places[path].location.relative
@@ -88,7 +92,7 @@ def job_for(call: Call, host: HostPaths, limits: Limits) -> tuple[Job, tuple[str
                 "arguments": call.arguments | resolved,
             }
             preload = (*_BUILTINS, *imports)
-            return _worker_job(request, preload, with_packages=bool(imports)), tuple(code)
+            return _worker_job(request, preload, fields, with_packages=bool(imports)), tuple(code)
         case FileFunction(file, name):
             code.append(real_path(file))
             request |= {"file": code[-1], "name": name}
@@ -101,7 +105,7 @@ def job_for(call: Call, host: HostPaths, limits: Limits) -> tuple[Job, tuple[str
     request["import_path"] = _trusted_folders(tuple(folders), host.untrusted)
     request["imports"] = implementation.imports
     preload = (_FUNCTIONS, *preloadable(implementation.imports))
-    return _worker_job(request, preload, with_packages=True), tuple(code)
+    return _worker_job(request, preload, fields, with_packages=True), tuple(code)
 
 
 @functools.lru_cache(maxsize=32)
@@ -129,7 +133,9 @@ def temporary_name(call: Call) -> str:
     return f".fumehood-{call.result.call_id}"
 
 
-def _worker_job(request: Mapping[str, Any], preload: Sequence[str], *, with_packages: bool) -> Job:
+def _worker_job(
+    request: dict[str, Any], preload: Sequence[str], fields: dict[str, Any], *, with_packages: bool
+) -> Job:
     command = module_command(_WORKER, with_packages=with_packages)
     stdin = json.dumps(request).encode()
     preload = (_WORKER, *preload)
@@ -141,4 +147,5 @@ def _worker_job(request: Mapping[str, Any], preload: Sequence[str], *, with_pack
         module=_WORKER,
         preload=preload,
         stateless="builtin" in request,
+        **fields,
     )

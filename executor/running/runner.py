@@ -3,14 +3,13 @@
 import contextlib
 import functools
 import os
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from fumehood.audit.database import AuditError
-from fumehood.executor.call import INTERRUPTED, Call
-from fumehood.executor.concurrency import MAX_AT_ONCE, turn
+from fumehood.executor.call import Call
+from fumehood.executor.concurrency import MAX_AT_ONCE
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.formats.envelope import own_patterns, scan
 from fumehood.executor.policy.document import Session
@@ -27,7 +26,7 @@ from fumehood.executor.running.explaining import announce_directory_only, explai
 from fumehood.executor.running.jobs import temporary_name
 from fumehood.executor.running.lasting import Lasting
 from fumehood.executor.running.outcomes import result_fields
-from fumehood.executor.running.slots import descriptors_for_a_call
+from fumehood.executor.running.slots import Slots
 from fumehood.profiles.job import Job, Outcome, SandboxError
 from fumehood.profiles.profile import Profile, within
 from fumehood.workspace.files import Folder
@@ -48,7 +47,7 @@ class Runner:
     session: Session
     keep_undo: bool
     server: "WrappedServer | None" = None
-    _slots: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(MAX_AT_ONCE))
+    _slots: Slots = field(default_factory=lambda: Slots(MAX_AT_ONCE))
     _writers: Writers = field(default_factory=Writers)
 
     def __post_init__(self) -> None:
@@ -81,16 +80,8 @@ class Runner:
             if self._background.is_watching:
                 self._background.settle()
 
-    @contextlib.contextmanager
-    def turn(self, call: Call) -> Iterator[None]:
-        """Waits until few enough sandboxes are running. A server would keep its place for ever."""
-        with contextlib.ExitStack() as held:
-            is_exempt = call.is_rejected or call.is_server
-            room = descriptors_for_a_call(call.cancel, has_network=call.has_network)
-            waits = (turn(self._slots, call.cancel), room)
-            if not (is_exempt or all(map(held.enter_context, waits))):
-                call.reject(INTERRUPTED)
-            yield
+    def turn(self, call: Call) -> contextlib.AbstractContextManager[None]:
+        return self._slots.turn(call)
 
     def run(self, call: Call, before_applying: Callable[[Call, str | None], None]) -> None:
         """`before_applying` may reject a staged call, whose changes are then dropped."""

@@ -113,7 +113,7 @@ class _Call(Process):
 
     def _pump(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
-        while not (self._is_answered or self._is_gone or self._sinks.given_up.is_set()):
+        while not (self._is_answered or self._is_gone or self._sinks.is_given_up):
             self._move(left := max(0, deadline - time.monotonic()))
             if not left:
                 return False

@@ -21,7 +21,7 @@ class Pipes(contextlib.ExitStack):
 
     def __init__(self, job: Job, sinks: Sinks) -> None:
         super().__init__()
-        self._streaming, self._given_up = job.stream, sinks.given_up
+        self._streaming, self._sinks = job.stream, sinks
         self._readers: list[threading.Thread] = []
         if job.piped:
             pipes = [private_pipe()[::-1], private_pipe(), private_pipe()]
@@ -39,7 +39,7 @@ class Pipes(contextlib.ExitStack):
         # The host's reader may be slow. Otherwise only a process outside the job can delay this.
         deadline = float("inf") if self._streaming else time.monotonic() + _LONGEST_DRAIN
         for reader in self._readers:
-            while reader.is_alive() and time.monotonic() < deadline and not self._given_up.is_set():
+            while reader.is_alive() and time.monotonic() < deadline and not self._sinks.is_given_up:
                 reader.join(_WAIT_STEP)
 
     def _pipe_from(self, data: bytes) -> int:
