@@ -139,3 +139,22 @@ def test_cgroup_that_cannot_be_made_leaves_nothing(tmp_path):
     with pytest.raises(FileNotFoundError):
         cgroup.Cgroup(cgroup.Parents(tmp_path, tmp_path), Limits())
     assert listing(tmp_path) == []
+
+
+@pytest.mark.parametrize("has_close_range", [True, False])
+def test_descriptors_are_closed_without_a_call_for_every_number(has_close_range):
+    """As conda's Python would make: a million calls take over half a second."""
+    script = f"""
+import errno, os, pyseccomp
+from fumehood.profiles.linux.inside import kernel
+kept, first, last = (os.dup2(1, number) for number in (20, 21, 200))
+rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
+rules.add_rule(pyseccomp.KILL_PROCESS, "close", pyseccomp.Arg(0, pyseccomp.GT, last))
+if not {has_close_range}:
+    rules.add_rule(pyseccomp.ERRNO(errno.ENOSYS), "close_range")
+rules.load()
+kernel.close_from(first)
+print([os.path.exists(f"/proc/self/fd/{{each}}") for each in (kept, first, last)])
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("[True, False, False]\n", "")

@@ -21,7 +21,7 @@ _MFD_CLOEXEC = 1
 _MS_RDONLY, _MS_NOSUID, _MS_NODEV, _MS_NOEXEC = 1, 2, 4, 8
 _MS_REMOUNT, _MS_BIND, _MS_REC = 0x20, 0x1000, 0x4000
 # The calls that Linux 5 added have the same numbers on every architecture.
-_OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
+_OPEN_TREE, _MOVE_MOUNT, _CLOSE_RANGE, _MOUNT_SETATTR = 428, 429, 436, 442
 _AT_EMPTY_PATH, _AT_RECURSIVE, _OPEN_TREE_CLONE, _BOTH_PATHS_EMPTY = 0x1000, 0x8000, 1, 0x44
 _STATX_ATTR_MOUNT_ROOT = 0x2000
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
@@ -65,6 +65,14 @@ def _call(function: str, *arguments: object) -> int:
 def memory_file(name: str) -> int:
     """A Python built for an old C library, as conda's is, has no `os.memfd_create`."""
     return _call("memfd_create", name.encode(), _MFD_CLOEXEC)
+
+
+def close_from(first: int) -> None:
+    """In a Python built for an old C library, `os.closerange` makes a call for every number."""
+    try:
+        _call("syscall", _CLOSE_RANGE, first, 0xFFFFFFFF, 0)
+    except OSError:  # Before Linux 5.9.
+        os.closerange(first, max(map(int, os.listdir("/proc/self/fd"))) + 1)
 
 
 def set_dumpable(dumpable: bool) -> None:

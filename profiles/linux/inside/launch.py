@@ -80,7 +80,7 @@ def become_tool(
     if request["module"] is None:
         _execute(request["argv"], request["env"], link)
     link.detach()
-    os.closerange(request["streams"], 1 << 20)
+    kernel.close_from(request["streams"])
     try:
         module = __import__(request["module"], fromlist=["main"])
         if setup["is_worker"]:
@@ -106,7 +106,7 @@ def become_lasting_tool(
         spared = resource.RLIMIT_CPU if request["resident"] else None
         _set_rlimits([each for each in (*setup["rlimits"], *rlimits) if each[0] != spared])
         _renumber([*streams, link.detach(), to_init.detach()])
-        os.closerange(len(streams) + 2, 1 << 20)
+        kernel.close_from(len(streams) + 2)
         link, to_init = (_socket.socket(fileno=len(streams) + each) for each in (0, 1))
         os.set_inheritable(link.fileno(), False)
         os.chdir(setup["workspace"])
