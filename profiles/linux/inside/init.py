@@ -71,7 +71,7 @@ def supervise(setup: "Setup", link: _socket.socket, cgroups: list[int]) -> "NoRe
         near, far = _socket.socketpair()
         if setup["observer"]:  # Before the fork, so that it is imported once.
             from fumehood.profiles.linux.inside import observer
-        tool = os.fork()
+        tool = os.fork() if setup["module"] else kernel.bare_fork(setup["clone_call"])
         if tool == 0:
             launch.become_tool(setup, link, cgroups, far)
         far.close()
@@ -171,21 +171,12 @@ def _wait(
 
 
 def scratch_used(setup: "Setup") -> int:
-    return _system_v_memory() + sum(
+    """System V memory outlasts its users as a scratch file does."""
+    return kernel.system_v_memory() + sum(
         (disk.f_blocks - disk.f_bfree) * disk.f_frsize
         + (disk.f_files - disk.f_ffree) * _BYTES_PER_INODE
         for disk in map(os.statvfs, setup["scratch"])
     )
-
-
-def _system_v_memory() -> int:
-    """It outlasts its users as a scratch file does, and can be seen only from in here."""
-    try:
-        with open("/proc/sysvipc/shm", "rb", 0) as file:
-            lines = file.readall().splitlines()
-        return sum(int(size) for line in lines[1:] for size in line.split()[-2:])
-    except FileNotFoundError:
-        return 0
 
 
 def _count_tasks() -> int:

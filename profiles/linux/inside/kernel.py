@@ -9,6 +9,11 @@ import sys
 
 # A PyDLL keeps the interpreter's lock, which a forked copy must wake up holding.
 _libc = ctypes.PyDLL(None, use_errno=True)
+# Whatever is looked up or built here, a forked copy need not: it pays for each page that it writes.
+for _name in ("capset", "mount", "prctl", "shmctl", "syscall"):
+    getattr(_libc, _name)
+_CapabilityHeader, _CapabilitySets = ctypes.c_uint32 * 2, ctypes.c_uint32 * 6
+_LandlockAttributes, _SharedMemoryInfo = ctypes.c_uint64 * 3, ctypes.c_ulong * 6
 
 _PR_SET_DUMPABLE, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 4, 24, 38
 _CAP_SETFCAP = 31
@@ -18,6 +23,8 @@ _CLONE_NEWNS = 0x20000
 _CLONE_NEWIPC_USER_PID_NET = 0x78000000
 _SIGCHLD = 17
 _MFD_CLOEXEC = 1
+_SHM_INFO = 14
+_PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
 _MS_RDONLY, _MS_NOSUID, _MS_NODEV, _MS_NOEXEC = 1, 2, 4, 8
 _MS_REMOUNT, _MS_BIND, _MS_REC = 0x20, 0x1000, 0x4000
 # The calls that Linux 5 added have the same numbers on every architecture.
@@ -75,6 +82,13 @@ def close_from(first: int) -> None:
         os.closerange(first, max(map(int, os.listdir("/proc/self/fd"))) + 1)
 
 
+def system_v_memory() -> int:
+    """The bytes in this IPC namespace's segments, resident or swapped."""
+    info = _SharedMemoryInfo()  # Left empty by a kernel that has none.
+    _libc.shmctl(0, _SHM_INFO, info)
+    return int(info[2] + info[3]) * _PAGE_SIZE
+
+
 def set_dumpable(dumpable: bool) -> None:
     _call("prctl", _PR_SET_DUMPABLE, int(dumpable), 0, 0, 0)
 
@@ -97,8 +111,8 @@ def keep_only_the_right_to_map_root() -> None:
 
 
 def _set_capabilities(mask: int) -> None:
-    header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0)
-    _call("capset", header, (ctypes.c_uint32 * 6)(mask, mask))  # Effective and permitted.
+    header = _CapabilityHeader(_CAPABILITY_VERSION_3, 0)
+    _call("capset", header, _CapabilitySets(mask, mask))  # Effective and permitted.
 
 
 def _mount(
@@ -143,6 +157,11 @@ def mount_links(links: list[tuple[str, str, int | None]], *, owns_mounts: bool) 
     except OSError:
         return False
     return True
+
+
+def bare_fork(call_number: int) -> int:
+    """For a process with one thread, whose child will only confine itself and execute."""
+    return _call("syscall", call_number, _SIGCHLD, None, None, None, None)
 
 
 def fork_into_namespaces(call_number: int) -> int:
@@ -243,7 +262,7 @@ def restrict_with_landlock(abi: int, writable: list[str], devices: list[str]) ->
     handled = file_rights | _CHANGE_FOLDER
     handled |= _RESOLVE_UNIX if abi >= LANDLOCK_UNIX_SOCKET_ABI else 0
     scoped = _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS if abi >= _SCOPE_ABI else 0
-    attributes = (ctypes.c_uint64 * 3)(handled, 0, scoped)
+    attributes = _LandlockAttributes(handled, 0, scoped)
     ruleset = _call("syscall", _LANDLOCK_CREATE_RULESET, attributes, ctypes.sizeof(attributes), 0)
     for path in (*writable, *devices):
         whole_folder = path in writable and os.path.isdir(path)
