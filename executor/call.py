@@ -93,9 +93,9 @@ class Call:
     @property
     def filesystem(self) -> Filesystem:
         """What its sandbox allows. All of a server's tools share that server's."""
-        if self.is_served:
-            return server_access(self.mode)
-        return self.tool.filesystem if self.tool else self.host_access
+        if (tool := self.tool) is None:
+            return self.host_access
+        return server_access(self.mode) if type(tool.implementation) is Served else tool.filesystem
 
     @property
     def network(self) -> tuple[str, ...]:
@@ -111,7 +111,7 @@ class Call:
 
     @property
     def has_network(self) -> bool:
-        return bool(self.network) or self.asks_network
+        return bool(self.network) or (self.may_ask_network and self.asks_network)
 
     @property
     def is_served(self) -> bool:

@@ -58,6 +58,10 @@ class ChildReport:
 
     def _read(self, words: list[str]) -> None:
         match words:
+            case ["layer", name]:
+                self.layers.append(name)
+            case ["exit", code, cpu, memory, tasks, scratch]:
+                self.exit = Exit(int(code), float(cpu), int(memory), int(tasks), int(scratch))
             case ["started"]:
                 self.started = True
             case ["sockets"]:
@@ -75,8 +79,6 @@ class ChildReport:
                 self.restarted = True
             case ["error", *text]:
                 self.error = " ".join(text)
-            case ["layer", name]:
-                self.layers.append(name)
             case ["missing", name]:
                 self.missing.append(name)
             case ["unrunnable", number]:
@@ -84,5 +86,3 @@ class ChildReport:
             case ["saw", operation, number, target]:
                 path = os.fsdecode(bytes.fromhex(target))
                 self.observed.append(Attempt(operation, path, int(number)))
-            case ["exit", code, cpu, memory, tasks, scratch]:
-                self.exit = Exit(int(code), float(cpu), int(memory), int(tasks), int(scratch))

@@ -37,6 +37,8 @@ class Sink:
         return self._end[-_TAIL:]
 
     def feed(self, chunk: bytes) -> None:
+        if not chunk:
+            return
         wanted = chunk[: max(0, self._keep + self._lookahead - self.size)]
         self.size += len(chunk)
         self._end = (self._end + chunk)[-_TAIL - self._lookahead :]

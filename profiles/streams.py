@@ -36,6 +36,7 @@ class Streams(contextlib.ExitStack):
         self._source = job.stdin if isinstance(job.stdin, int) else None
         self._pending = memoryview(job.stdin if isinstance(job.stdin, bytes) else b"")
         self._input = -1
+        self._unclosed: list[int] = []
         self._outputs = (sinks.stdout.feed, sinks.stderr.feed)
         self.on_terminal = job.on_terminal
         # For a piped job: the owner's ends of stdin, stdout and stderr.
@@ -57,7 +58,8 @@ class Streams(contextlib.ExitStack):
             self._rewind_afterwards(stdin)
         os.set_blocking(self._input, False)
         if self._source is None:  # Now, so that a short tool need not wait for our next turn.
-            self._write_input()
+            if self._pending:
+                self._write_input()
             if not self._pending:
                 self._end_input()
         # One pipe keeps the order of the two streams when they go to the same place.
@@ -77,8 +79,13 @@ class Streams(contextlib.ExitStack):
         self._readers[descriptor] = consume
 
     def handed_over(self, *descriptors: int) -> None:
-        """Close our copies of the child's ends."""
-        self._close(*self.child_ends, *descriptors)
+        """Close our copies of the child's ends.
+
+        Those of its outputs stay until `drain`, or each would wake us as the child ends.
+        """
+        count = len(self.child_ends) if self.near_ends or self.on_terminal else 1
+        self._unclosed = self.child_ends[count:]
+        self._close(*self.child_ends[:count], *descriptors)
 
     def pump(self, seconds: float, until: Callable[[], bool]) -> bool:
         """Copy in both directions. False if the time ran out first."""
@@ -91,6 +98,7 @@ class Streams(contextlib.ExitStack):
 
     def drain(self) -> None:
         """Take what the pipes hold. Their ends are not waited for: a stray process may keep one."""
+        self._close(*self._unclosed)
         for _ in range(_DRAINING_ROUNDS):
             if not self._copy_once(0, feeding=False):
                 return
@@ -107,7 +115,7 @@ class Streams(contextlib.ExitStack):
             poller.register(self._input, select.POLLOUT)
         elif feeding and self._source is not None:
             poller.register(self._source, select.POLLIN)
-        else:
+        elif self._input >= 0:
             self._end_input()
         for descriptor, _ in (ready := poller.poll(seconds * 1000)):
             if descriptor in self._readers:
@@ -175,4 +183,5 @@ class Streams(contextlib.ExitStack):
         return [file.fileno() for file in files]
 
     def _close(self, *descriptors: int) -> None:
-        forks.close(*(self._owned.pop(each) for each in self._owned.keys() & descriptors))
+        if ours := self._owned.keys() & descriptors:
+            forks.close(*map(self._owned.pop, ours))

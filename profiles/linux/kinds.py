@@ -48,7 +48,8 @@ class Kind:
 
         def keep(worker: Worker) -> None:
             with self.lock:
-                if self.server is server and len(self._workers) < _room(_MOST_IDLE_WORKERS):
+                has_room = not self._workers or len(self._workers) < _room(_MOST_IDLE_WORKERS)
+                if self.server is server and has_room:
                     return self._workers.append(worker)
             return worker.close()
 
@@ -79,6 +80,9 @@ class Kinds:
         """A kind whose guards are not this profile's is retired, since files have changed."""
         key = (job.observe, job.stateless, job.preload, job.argv if job.module else None)
         with self._lock:
+            if self._kinds and (last := self._kinds[-1]).profile is profile and last.key == key:
+                last.used = time.monotonic()
+                return last
             alike = [each for each in reversed(self._kinds) if each.key == key]
             kind = next((each for each in alike if each.profile is profile), None)
             outdated = []

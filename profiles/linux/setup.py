@@ -2,9 +2,11 @@
 
 import hashlib
 import math
+import operator
 import os
 import re
 import resource
+import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -35,6 +37,9 @@ from fumehood.profiles.rlimits import file_and_cpu_rlimits
 
 if TYPE_CHECKING:
     from fumehood.profiles.network.access import Network
+
+# What `os.fsencode` does for a string.
+_ENCODED = operator.methodcaller("encode", sys.getfilesystemencoding(), "surrogateescape")
 
 
 def build_setup(
@@ -127,7 +132,8 @@ def environment(profile: Profile) -> dict[str, str]:
 
 
 def encoded_environment(profile: Profile) -> dict[bytes, bytes]:
-    return {os.fsencode(name): os.fsencode(value) for name, value in environment(profile).items()}
+    env = environment(profile)
+    return dict(zip(map(_ENCODED, env), map(_ENCODED, env.values()), strict=True))
 
 
 def gateway_ports(network: "Network") -> list[int]:

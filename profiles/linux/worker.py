@@ -59,17 +59,17 @@ class Worker(SandboxProcess):
 
     def take(self, job: Job, release: Callable[["Worker"], None]) -> Process:
         """`release` gets it back if it is fit for more. Raises NotStartedError, and then ends."""
-        os.set_blocking(self._streams.near_ends[0].fileno(), False)
-        call = _Call(self, job, release)
+        call = None
         try:
-            call.send()
+            (call := _Call(self, job, release)).send()
         except BaseException:
-            call.close()
+            (call or self).close()
             raise
         return call
 
     def _begin(self, job: Job) -> None:
         super()._begin(job)
+        os.set_blocking(self._streams.near_ends[0].fileno(), False)
         self._enforcement.layers.append("resident-worker")
         self.callback(lambda: forks.close(*self._streams.near_ends))
 
@@ -81,11 +81,13 @@ class _Call(Process):
     """One job. Its end is a whole answer, or else the worker's end."""
 
     def __init__(self, worker: Worker, job: Job, release: Callable[[Worker], None]) -> None:
-        super().__init__(worker._limits)
         assert isinstance(job.stdin, bytes)
         self._worker, (self._requests, self._answers, _) = worker, worker._streams.near_ends
         self._unsent = memoryview(len(job.stdin).to_bytes(LENGTH_SIZE) + job.stdin)
-        self._sent, self._header, self._unguarded = 0, b"", bytearray()
+        self._sent = 0
+        self._write()  # First, so that it works while the rest is made ready.
+        super().__init__(worker._limits)
+        self._header, self._unguarded = b"", bytearray()
         # Each text that is still to come: how much of it, and who takes that.
         self._texts: list[tuple[int, Callable[[bytes], object]]] = []
         self._is_gone = self._is_fit = False
@@ -119,13 +121,16 @@ class _Call(Process):
                 return False
         return True
 
+    def _write(self) -> None:
+        try:
+            written = self._requests.write(self._unsent[:_CHUNK]) or 0
+            self._unsent, self._sent = self._unsent[written:], self._sent + written
+        except BrokenPipeError:
+            self._unsent = memoryview(b"")
+
     def _move(self, seconds: float) -> None:
         if self._unsent:
-            try:
-                written = self._requests.write(self._unsent[:_CHUNK]) or 0
-                self._unsent, self._sent = self._unsent[written:], self._sent + written
-            except BrokenPipeError:
-                self._unsent = memoryview(b"")
+            self._write()
         poller = select.poll()
         poller.register(self._answers, select.POLLIN)
         if self._unsent:

@@ -13,6 +13,11 @@ _DESCRIPTOR = 4
 _MAX_DESCRIPTORS = 8
 
 
+def adopt(descriptor: int) -> _socket.socket:
+    """Naming its kind spares the calls that would ask."""
+    return _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, descriptor)
+
+
 def send(channel: _socket.socket, message: "Any", descriptors: "Sequence[int]" = ()) -> None:
     body = marshal.dumps(message)
     send_bytes(channel, len(body).to_bytes(_HEADER) + body, descriptors)

@@ -18,13 +18,16 @@ if TYPE_CHECKING:
 
     from fumehood.profiles.linux.inside.messages import Setup, Staging
 
+    # Each name, where it leads if it is a link, and whether it is a folder.
+    _Contents = list[tuple[str, str | None, bool]]
+
 
 def main() -> None:
     control = _socket.socket(fileno=int(sys.argv[1]))
     os.set_inheritable(control.fileno(), False)
     setup: Setup = channel.receive(control)[0]
     # Listed before anything could be written there: these are mounts and links, and no more.
-    kept = {folder: os.listdir(folder) for folder in setup["scratch"]}
+    kept = {folder: _contents(folder) for folder in setup["scratch"]}
     if setup["is_root"]:
         _prepare_as_root()
     kernel.forbid_new_privileges()
@@ -32,16 +35,16 @@ def main() -> None:
     _preload(setup)
     launch.prepare_in_background()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps them.
+    maps = _identity_maps()
     launch.report(control, "ready")
     while True:
         try:
             staging, (link, *cgroups) = channel.receive(control)
         except EOFError:
             break
-        uid, gid = os.getuid(), os.getgid()
         if kernel.fork_into_namespaces(setup["clone_call"]) == 0:
             control.close()
-            _serve_one_call(setup, staging, _socket.socket(fileno=link), cgroups, (uid, gid), kept)
+            _serve_one_call(setup, staging, channel.adopt(link), cgroups, maps, kept)
         for descriptor in (link, *cgroups):
             os.close(descriptor)
     try:
@@ -88,17 +91,16 @@ def _serve_one_call(
     staging: "Staging | None",
     link: _socket.socket,
     cgroups: list[int],
-    identity: tuple[int, int],
-    kept: dict[str, list[str]],
+    maps: dict[str, bytes],
+    kept: "dict[str, _Contents]",
 ) -> "NoReturn":
     try:
-        uid, gid = identity
-        _write("/proc/self/setgroups", "deny")
-        _write("/proc/self/uid_map", f"{uid} {uid} 1")
-        _write("/proc/self/gid_map", f"{gid} {gid} 1")
-        _write("/proc/sys/user/max_user_namespaces", "0")
-        for folder, names in kept.items():
-            _renew_scratch(folder, names, setup["scratch_size"])
+        for path, content in maps.items():
+            file = os.open(path, os.O_WRONLY)
+            os.write(file, content)
+            os.close(file)
+        for folder, contents in kept.items():
+            _renew_scratch(folder, contents, setup["scratch_size"])
         if staging:
             overlays.mount(staging)
         kernel.mount_private_ptys()
@@ -110,24 +112,36 @@ def _serve_one_call(
     init.supervise(setup, link, cgroups)
 
 
-def _write(path: str, text: str) -> None:
-    file = os.open(path, os.O_WRONLY)
-    os.write(file, text.encode())
-    os.close(file)
+def _identity_maps() -> dict[str, bytes]:
+    """What a new user namespace is told: we stay who we are, and it may hold no further one."""
+    return {
+        "/proc/self/setgroups": b"deny",
+        "/proc/self/uid_map": b"%d %d 1" % (os.getuid(), os.getuid()),
+        "/proc/self/gid_map": b"%d %d 1" % (os.getgid(), os.getgid()),
+        "/proc/sys/user/max_user_namespaces": b"0",
+    }
 
 
-def _renew_scratch(folder: str, names: list[str], size: int) -> None:
+def _contents(folder: str) -> "_Contents":
+    paths = {name: f"{folder}/{name}" for name in os.listdir(folder)}
+    return [
+        (name, os.readlink(path) if os.path.islink(path) else None, os.path.isdir(path))
+        for name, path in paths.items()
+    ]
+
+
+def _renew_scratch(folder: str, contents: "_Contents", size: int) -> None:
     """Cover a scratch folder with an empty one, and bring back what the profile put in it."""
     old = os.open(folder, os.O_PATH)
     kernel.mount_tmpfs(folder, size)
-    for name in names:
-        source, target = f"/proc/self/fd/{old}/{name}", f"{folder}/{name}"
-        if os.path.islink(source):
-            os.symlink(os.readlink(source), target)
+    for name, link, is_folder in contents:
+        target = f"{folder}/{name}"
+        if link:
+            os.symlink(link, target)
             continue
-        if os.path.isdir(source):
+        if is_folder:
             os.mkdir(target)
         else:
             os.mknod(target)
-        kernel.bind(source, target)
+        kernel.bind(f"/proc/self/fd/{old}/{name}", target)
     os.close(old)

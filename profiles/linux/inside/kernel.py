@@ -229,9 +229,11 @@ def mount_private_ptys() -> None:
 def mount_proc(masked: list[str]) -> None:
     locked_down = _MS_RDONLY | _MS_NOSUID | _MS_NODEV | _MS_NOEXEC
     _mount("proc", "/proc", "proc", locked_down)
-    for path in masked:
+    for path in masked[:1]:
         bind(os.devnull, path)
         _mount(None, path, None, _MS_REMOUNT | _MS_BIND | locked_down)
+    for path in masked[1:]:
+        bind(masked[0], path)
 
 
 def raise_loopback() -> None:

@@ -81,7 +81,7 @@ class _Call:
     """One call that is running."""
 
     def __init__(self, request: "CallRequest", link: int, scratch: int) -> None:
-        self.request, self.link, self.pid = request, _socket.socket(fileno=link), 0
+        self.request, self.link, self.pid = request, channel.adopt(link), 0
         self.tag = tags.tag_of_call(request["number"])
         # The supervisor keeps time too, but not while Ctrl-Z has stopped it.
         self.deadline = time.monotonic() + request["seconds"]

@@ -97,17 +97,17 @@ def become_lasting_tool(
 
     Without an order it is a spare, and waits for one.
     """
-    link = _socket.socket(fileno=order[1][0]) if order else to_init
+    link = channel.adopt(order[1][0]) if order else to_init
     try:
         _prepare(cgroups)
         (request, rlimits), (handed, *streams) = order or channel.receive(to_init)
-        link = link if order else _socket.socket(fileno=handed)
+        link = link if order else channel.adopt(handed)
         # A resident's CPU time adds up over its calls, so the supervisor measures it instead.
         spared = resource.RLIMIT_CPU if request["resident"] else None
         _set_rlimits([each for each in (*setup["rlimits"], *rlimits) if each[0] != spared])
         _renumber([*streams, link.detach(), to_init.detach()])
         kernel.close_from(len(streams) + 2)
-        link, to_init = (_socket.socket(fileno=len(streams) + each) for each in (0, 1))
+        link, to_init = (channel.adopt(len(streams) + each) for each in (0, 1))
         os.set_inheritable(link.fileno(), False)
         os.chdir(setup["workspace"])
         _begin(setup, request["folder"], request["env"], link, to_init)
@@ -152,7 +152,7 @@ def _spare(descriptor: int) -> int:
 
 
 def _moved_aside(low: _socket.socket) -> _socket.socket:
-    high = _socket.socket(fileno=_spare(low.fileno()))
+    high = channel.adopt(_spare(low.fileno()))
     low.close()
     return high
 
