@@ -26,20 +26,10 @@ def result_fields(
     limits = profile.limits
     if job.seconds < (limits.seconds or math.inf):
         limits = replace(limits, seconds=job.seconds)
-    streams = {"stdout": outcome.stdout, "stderr": outcome.stderr}
-    starts = {name: start_of(output, redactor) for name, output in streams.items()}
-    # What was passed on to the host's own streams is not kept, and neither is its end.
-    cut = (name for name, output in streams.items() if output.truncated and not job.stream)
-    ends = {name: end_of(streams[name], redactor) for name in cut}
     status = "killed" if outcome.killed else "failed" if outcome.exit_code else "executed"
     fields: dict[str, Any] = {
         "status": status,
         "exit_code": outcome.exit_code,
-        **starts,
-        "_streams": for_reply(starts, ends, redactor),
-        "truncated": outcome.stdout.truncated or outcome.stderr.truncated,
-        "stdout_bytes": outcome.stdout.size,
-        "stderr_bytes": outcome.stderr.size,
         "limit": outcome.limit,
         "usage": outcome.usage,
         "enforcement": outcome.enforcement,
@@ -49,6 +39,8 @@ def result_fields(
         "connections": [*outcome.traffic.connections],
         "error": outcome.start_error,
     }
+    if outcome.stdout.size or outcome.stderr.size:
+        fields |= _output_fields(job, outcome, redactor)
     if job.wants_reply and not outcome.killed:
         fields |= _reply_fields(outcome, limits)
     if outcome.limit:
@@ -62,6 +54,21 @@ def result_fields(
     if lost := outcome.stdout.lost or outcome.stderr.lost:
         fields |= {"status": "failed", "error": f"the output could not be passed on: {lost}"}
     return fields
+
+
+def _output_fields(job: Job, outcome: Outcome, redactor: Redactor) -> dict[str, Any]:
+    streams = {"stdout": outcome.stdout, "stderr": outcome.stderr}
+    starts = {name: start_of(output, redactor) for name, output in streams.items()}
+    # What was passed on to the host's own streams is not kept, and neither is its end.
+    cut = (name for name, output in streams.items() if output.truncated and not job.stream)
+    ends = {name: end_of(streams[name], redactor) for name in cut}
+    return {
+        **starts,
+        "_streams": for_reply(starts, ends, redactor),
+        "truncated": outcome.stdout.truncated or outcome.stderr.truncated,
+        "stdout_bytes": outcome.stdout.size,
+        "stderr_bytes": outcome.stderr.size,
+    }
 
 
 def _unguarded_fields(outcome: Outcome, profile: Profile) -> dict[str, Any]:

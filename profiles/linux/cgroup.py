@@ -96,8 +96,8 @@ class Cgroup(contextlib.ExitStack):
 
     def breach(self) -> Limit | None:
         """The limit at which the kernel has refused a fork or killed a process, if any."""
-        reached = (limit for limit, count in self.breaches().items() if count)
-        self.breached = self.breached or next(reached, None)
+        for limit, count in self.breaches().items():
+            self.breached = self.breached or (limit if count else None)
         return self.breached
 
     def breaches(self) -> dict[Limit, int]:

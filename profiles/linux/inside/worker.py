@@ -41,27 +41,33 @@ def serve(setup: "Setup", answer: "Callable[[bytes], tuple[int, bytes]]") -> "No
     guards = mounts.identities(setup)
     mounts.confirm(setup)
     held = _first_free_descriptor()
-    before = _used()[0]
+    before, seconds = _used()[0], min(setup["seconds"] + _LATE_SECONDS, _LONGEST_TIMER)
     waiting = select.poll()
     waiting.register(requests, select.POLLIN)
-    while waiting.poll() and mounts.identities(setup) == guards:
+    while True:
+        sys.stdout, sys.stderr = stdout, stderr = io.StringIO(), io.StringIO()
+        if not (waiting.poll() and mounts.identities(setup) == guards):
+            break
         size = int.from_bytes(requests.read(LENGTH_SIZE))
         if not size or len(request := requests.read(size)) < size:
             break
-        signal.setitimer(signal.ITIMER_REAL, min(setup["seconds"] + _LATE_SECONDS, _LONGEST_TIMER))
-        sys.stdout, sys.stderr = streams = io.StringIO(), io.StringIO()
+        signal.setitimer(signal.ITIMER_REAL, seconds)
         status, reply = answer(request)
         signal.setitimer(signal.ITIMER_REAL, 0)
-        (cpu_seconds, memory), lost = _used(), "".join(mounts.unguarded(setup, guards)[:1])
+        cpu_seconds, memory = _used()
+        lost = os.fsencode("".join(mounts.unguarded(setup, guards)[:1])) if guards else b""
         is_clean = _is_alone() and _first_free_descriptor() == held
         can_go_on = is_clean and memory < _LARGEST_MEMORY and not lost
-        printed = (each.getvalue().encode(errors="backslashreplace") for each in streams)
-        texts = (os.fsencode(lost), *printed, reply)
+        texts = (lost, _printed(stdout), _printed(stderr), reply)
         facts = ANSWER.pack(status, can_go_on, cpu_seconds - before, memory, *map(len, texts))
         answers.writelines((facts, *texts))
         answers.flush()
         before = cpu_seconds
     os._exit(0)
+
+
+def _printed(stream: io.StringIO) -> bytes:
+    return stream.getvalue().encode(errors="backslashreplace")
 
 
 def _used() -> tuple[float, int]:
