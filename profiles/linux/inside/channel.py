@@ -43,3 +43,12 @@ def receive(channel: _socket.socket) -> "tuple[Any, list[int]]":
         body += piece
     descriptors = [each for _, _, packed in rights for each in memoryview(packed).cast("i")]
     return marshal.loads(body), descriptors
+
+
+def rehearse() -> None:
+    """After a fork, a process copies each page as it first writes it. This does so ahead."""
+    near, far = _socket.socketpair()
+    send(near, {"argv": [b"."], "env": {b"..": b"..."}, "seconds": 0.5}, [far.fileno()])
+    adopt(receive(far)[1][0]).close()
+    near.close()
+    far.close()

@@ -148,7 +148,13 @@ class _Sandbox:
                 checked = now
                 self._check(now)
             if self._is_idle and not was_idle:
-                self._forker.make_spare()
+                self._prepare_next_call()
+
+    def _prepare_next_call(self) -> None:
+        self._forker.make_spare()
+        channel.rehearse()  # The fork has shared our pages too, so go through what a call will.
+        self._check(time.monotonic())
+        self._reap()
 
     def _on(self, descriptor: int, event: int, handler: Callable[[], object]) -> None:
         self._poller.register(descriptor, event)

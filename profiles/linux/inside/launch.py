@@ -100,11 +100,14 @@ def become_lasting_tool(
     link = channel.adopt(order[1][0]) if order else to_init
     try:
         _prepare(cgroups)
+        _set_rlimits([each for each in setup["rlimits"] if each[0] != resource.RLIMIT_CPU])
+        if not order:
+            channel.rehearse()
         (request, rlimits), (handed, *streams) = order or channel.receive(to_init)
         link = link if order else channel.adopt(handed)
         # A resident's CPU time adds up over its calls, so the supervisor measures it instead.
-        spared = resource.RLIMIT_CPU if request["resident"] else None
-        _set_rlimits([each for each in (*setup["rlimits"], *rlimits) if each[0] != spared])
+        cpu = [each for each in setup["rlimits"] if each[0] == resource.RLIMIT_CPU]
+        _set_rlimits(rlimits if request["resident"] else [*rlimits, *cpu])
         _renumber([*streams, link.detach(), to_init.detach()])
         kernel.close_from(len(streams) + 2)
         link, to_init = (channel.adopt(len(streams) + each) for each in (0, 1))
