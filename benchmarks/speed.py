@@ -24,7 +24,7 @@ import psutil
 from fumehood import Supervisor, tool
 
 Work = Callable[[], object]
-CALC = ("calc", {"expression": "2+3*4"})
+CALC, ADD = ("calc", {"expression": "2+3*4"}), ("add", {"a": 1, "b": 2})
 LINE, PYTHON = ("run_terminal", {"cmd": "true"}), ("run_python", {"code": "1 + 1"})
 # What a call cannot do without, to set beside it.
 STANDARD = "argparse, ctypes, dataclasses, hashlib, json, socket, sqlite3, subprocess, tomllib"
@@ -144,7 +144,7 @@ def main(root: Path, calls: int) -> None:
     with supervisor(empty) as hood:
         for title, close, apart, work in (
             ("calc", 0.15, 0.25, lambda: hood.call(*CALC)),
-            ("@tool function", 0.8, 0.5, lambda: hood.call("add", {"a": 1, "b": 2})),
+            ("@tool function", 0.8, 0.5, lambda: hood.call(*ADD)),
             ("exec /bin/true", 0.8, None, lambda: hood.exec(["/bin/true"])),
         ):
             compare(f"{title}, back to back", close, work, unit, each=100)
