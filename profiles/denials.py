@@ -29,21 +29,19 @@ _FILE_ERRORS = {
     "directory nonexistent": errno.ENOENT,
     "can't cd to": errno.ENOENT,
 }
-_NO_ROUTE = re.compile(
-    r"network is unreachable|ENETUNREACH|name resolution|name or service not known|"
+# Compiled on first use, since most calls are refused nothing.
+_NO_ROUTE = (
+    r"(?i)network is unreachable|ENETUNREACH|name resolution|name or service not known|"
     r"nodename nor servname|connect EPERM|dial tcp .*not permitted|"
-    r"could not resolve|unable to resolve|getaddrinfo (?:EAI_AGAIN|ENOTFOUND)|dns error",
-    re.IGNORECASE,
+    r"could not resolve|unable to resolve|getaddrinfo (?:EAI_AGAIN|ENOTFOUND)|dns error"
 )
-_REFUSED = re.compile(r"connection refused|ECONNREFUSED|(?:couldn't|failed to) connect", re.I)
-_NOT_PERMITTED = re.compile("operation not permitted", re.I)
-_CONNECTING = re.compile(r"\b(connect|connection|urlopen)\b", re.I)
-_WRITING = re.compile(r"\b(create|touch|write|writing|mkdir|remove|move|tee|nonexistent)\b", re.I)
-_QUOTED = re.compile(r"['\"\u2018`]([^'\"\u2018\u2019`]+)['\"\u2019]")
-_HOST = re.compile(
-    r"(?:resolve host:?|host=|EAI_AGAIN|ENOTFOUND|connect EPERM|dial tcp|://) ?'?([\w.-]+)"
-)
-_PORT = re.compile(r"(?<![\w.])\d{2,5}(?![\w.])")
+_REFUSED = r"(?i)connection refused|ECONNREFUSED|(?:couldn't|failed to) connect"
+_NOT_PERMITTED = "(?i)operation not permitted"
+_CONNECTING = r"(?i)\b(connect|connection|urlopen)\b"
+_WRITING = r"(?i)\b(create|touch|write|writing|mkdir|remove|move|tee|nonexistent)\b"
+_QUOTED = r"['\"\u2018`]([^'\"\u2018\u2019`]+)['\"\u2019]"
+_HOST = r"(?:resolve host:?|host=|EAI_AGAIN|ENOTFOUND|connect EPERM|dial tcp|://) ?'?([\w.-]+)"
+_PORT = r"(?<![\w.])\d{2,5}(?![\w.])"
 # Programs look here for tuning.
 _ROUTINE_READS = (
     *("/dev", "/etc", "/proc", "/run", "/sys", "/var/run"),
@@ -112,24 +110,24 @@ def _attempts_in(
     """Everything that an error message may be about. The judge discards the wrong guesses."""
     before = ""  # In Python's traceback, this names the call that failed.
     for line in [line[:_LONGEST_LINE] for line in dict.fromkeys(lines)][-_MAX_LINES:]:
-        if _NO_ROUTE.search(line):
-            host = _HOST.search(line)
+        if re.search(_NO_ROUTE, line):
+            host = re.search(_HOST, line)
             yield Attempt("connect", host[1] if host else "network", errno.ENETUNREACH)
-        elif _REFUSED.search(line):
-            ports = _PORT.findall(line) + _PORT.findall(" ".join(argv)[:_LONGEST_LINE])
+        elif re.search(_REFUSED, line):
+            ports = re.findall(_PORT, line) + re.findall(_PORT, " ".join(argv)[:_LONGEST_LINE])
             for port in ports[:20]:
                 yield Attempt("connect", f"127.0.0.1:{port}", errno.ECONNREFUSED)
         elif (
             is_seatbelt
-            and _NOT_PERMITTED.search(line)
-            and _CONNECTING.search(" ".join([before, line]))
+            and re.search(_NOT_PERMITTED, line)
+            and re.search(_CONNECTING, " ".join([before, line]))
         ):
             yield Attempt("connect", "network", errno.ENETUNREACH)
         before = line if line.strip(" ~^") else before
         for phrase, number in _FILE_ERRORS.items():
             # Seatbelt refuses with EPERM. On Linux that never comes from the profile's paths.
             if phrase in line.lower() and (number != errno.EPERM or is_seatbelt):
-                writes = number in (errno.EROFS, errno.EBUSY) or _WRITING.search(line)
+                writes = number in (errno.EROFS, errno.EBUSY) or re.search(_WRITING, line)
                 names = _names_in(line)
                 for name in names[:4]:
                     try:
@@ -149,7 +147,7 @@ def _attempts_in(
 def _names_in(line: str) -> list[str]:
     """The paths in a message: quoted, or else the field that stands beside the error's text."""
     line = line.replace("\0", "").replace("can't", "cannot")
-    if quoted := _QUOTED.findall(line):
+    if quoted := re.findall(_QUOTED, line):
         return quoted
     fields = [field.strip() for field in line.split(": ")]
     for index, field in enumerate(fields):

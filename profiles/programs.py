@@ -6,6 +6,7 @@ link in those places is ever followed, and a link elsewhere counts only if it en
 
 import os
 import shutil
+import stat
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -61,11 +62,12 @@ def resolve(path: str, untrusted: Sequence[str]) -> tuple[str, dict[str, str]]:
     links: dict[str, str] = {}
     resolved, pending = os.sep, path.split(os.sep)[::-1]
     # By identity, since a file system that folds names has many spellings for each.
-    hops, roots = 0, {_identity(root): root for root in untrusted}
+    hops, roots = 0, {_look_at(root)[0]: root for root in untrusted}
     while pending:
         candidate = os.path.normpath(os.path.join(resolved, pending.pop()))
-        if not os.path.islink(candidate):
-            resolved = roots.get(_identity(candidate), candidate)
+        identity, is_link = _look_at(candidate)
+        if not is_link:
+            resolved = roots.get(identity, candidate)
             continue
         hops += 1
         if within_any(candidate, untrusted) or hops > _MAX_LINK_HOPS:
@@ -77,12 +79,13 @@ def resolve(path: str, untrusted: Sequence[str]) -> tuple[str, dict[str, str]]:
     return resolved, links
 
 
-def _identity(path: str) -> object:
+def _look_at(path: str) -> tuple[object, bool]:
+    """Its identity, and whether it is a link."""
     try:
         status = os.lstat(path)
     except (OSError, ValueError):
-        return path
-    return status.st_dev, status.st_ino
+        return path, False
+    return (status.st_dev, status.st_ino), stat.S_ISLNK(status.st_mode)
 
 
 def _resolve_by_ancestors(path: str, untrusted: Sequence[str]) -> str:

@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from fumehood.profiles.profile import Profile
-from fumehood.profiles.scratch import private_folder
 from fumehood.workspace import nodes
 from fumehood.workspace.paths import relative_to
 
@@ -24,6 +23,8 @@ def with_wal_files(profile: Profile, paths: Sequence[str]) -> Iterator[Profile |
     if not (closed := [name for name in names if name and _is_closed_wal(profile.workspace, name)]):
         yield None
         return
+    from fumehood.profiles.scratch import private_folder
+
     with private_folder(profile) as folder:
         for name in closed:
             with contextlib.suppress(OSError):
