@@ -1,6 +1,7 @@
 """What is known about a large workspace, kept current by notices instead of by walking it again.
 
-A notice about a plain file updates one entry. Any other, or any doubt, means a full walk.
+A notice about a plain file updates one entry. Any other, or any doubt, means another walk,
+in which the survey lists only the folders that have had a notice.
 """
 
 import contextlib
@@ -16,7 +17,7 @@ from fumehood.workspace.hiding import HideRules
 from fumehood.workspace.snapshot import Snapshot, Stamp, snapshot
 from fumehood.workspace.spelling import fold
 from fumehood.workspace.startup_files import is_startup_file
-from fumehood.workspace.survey import DATABASE_ENDINGS, Survey, survey
+from fumehood.workspace.survey import DATABASE_ENDINGS, Listing, Survey, listing_of, survey
 
 if TYPE_CHECKING:
     from fumehood.workspace.inotify import Inotify
@@ -42,6 +43,8 @@ class Index:
         self._walks = self._version = 0
         self._walks_first = _WALKS_IF_SMALL
         self._survey: Survey | None = None
+        # By the number of its watch: where a folder was, and what it held.
+        self._listings: dict[int, tuple[str, Listing]] = {}
         self._snapshot: Snapshot | None = None
         self._skipped: Collection[str] = ()
         # For each call that is running: what stood at each path before it changed.
@@ -83,7 +86,7 @@ class Index:
                 self._start_watching()
             self._catch_up()
             if self._survey is None:
-                self._survey = survey(self._root, self._rules, self._watch)
+                self._survey = survey(self._root, self._rules, self._listing)
                 is_large = self._survey.entries >= SMALLEST_WATCHED
                 self._walks_first = _WALKS_IF_LARGE if is_large else _WALKS_IF_SMALL
                 self._walks += 1
@@ -122,12 +125,19 @@ class Index:
             from fumehood.workspace.inotify import Inotify
 
             with contextlib.suppress(OSError):  # The user's allowance is used up.
-                self._inotify = Inotify()
+                self._inotify, self._listings = Inotify(), {}
                 self._forget()
 
-    def _watch(self, folder: str) -> None:
-        if self._inotify and self._inotify.reliable:
-            self._inotify.watch(folder)
+    def _watch(self, folder: str) -> int | None:
+        return self._inotify.watch(folder) if self._inotify and self._inotify.reliable else None
+
+    def _listing(self, folder: str) -> Listing:
+        if (number := self._watch(folder)) is None:
+            return listing_of(folder, self._root, self._rules)
+        known = self._listings.get(number)
+        if not (known and known[0] == folder and known[1].is_settled):
+            self._listings[number] = known = folder, listing_of(folder, self._root, self._rules)
+        return known[1]
 
     def _catch_up(self) -> None:
         if os.getpid() != self._owner:
@@ -136,7 +146,9 @@ class Index:
         previous, self._identity = self._identity, _identity(self._root)
         if self._inotify and self._inotify.is_quiet() and previous == self._identity:
             return
-        files, everything = self._inotify.drain() if self._inotify else (set(), True)
+        files, everything, watches = self._inotify.drain() if self._inotify else (set(), True, None)
+        for number in [*self._listings] if watches is None else watches:
+            self._listings.pop(number, None)
         self._version += bool(files)
         if (
             everything

@@ -13,6 +13,7 @@ _CHANGES = 0x2 | 0x4 | 0x8 | _MOVED_FROM | _MOVED_TO | _CREATED | _DELETED
 _FOLDER_ITSELF_GONE = 0x400 | 0x800
 _ONLY_REAL_FOLDERS = 0x01000000 | 0x02000000
 _IS_FOLDER = 0x40000000
+_OVERFLOW = -1  # In place of a watch's number.
 _EVENT = struct.Struct("iIII")
 # ext4, XFS, Btrfs, tmpfs, overlayfs, F2FS and ZFS. A network's changes raise no notice here.
 _LOCAL_FILE_SYSTEMS = {
@@ -27,6 +28,8 @@ class Notices(NamedTuple):
     files: set[str]
     # A folder changed, notices were lost, or a name came and went: look at everything again.
     everything: bool
+    # The watches that have had a notice. None if that cannot be told.
+    watches: set[int] | None
 
 
 class _NewNames:
@@ -68,18 +71,27 @@ class Inotify:
         self._poller.register(self._descriptor, select.POLLIN)
         self.close = weakref.finalize(self, os.close, self._descriptor)
 
-    def watch(self, folder: str) -> None:
-        """Call it before listing the folder, so that no change falls between the two."""
-        name, status = os.fsencode(folder), (ctypes.c_ulong * 32)()
+    def watch(self, folder: str) -> int | None:
+        """Call it before listing the folder, so that no change falls between the two.
+
+        Gives the watch's number, which stays the same for as long as it is the same folder.
+        """
+        name = os.fsencode(folder)
         mask = _CHANGES | _FOLDER_ITSELF_GONE | _ONLY_REAL_FOLDERS
-        number = self._libc.inotify_add_watch(self._descriptor, name, mask)
+        number: int = self._libc.inotify_add_watch(self._descriptor, name, mask)
         if number < 0:
             # One that is gone or locked has its parent's notices. Anything else leaves a gap.
             self.reliable = self.reliable and not os.access(folder, os.R_OK)
-        elif self._libc.statfs(name, status) or status[0] not in _LOCAL_FILE_SYSTEMS:
+            return None
+        if number not in self._folders and not self._is_local(name):
             self.reliable = False
-        else:
-            self._folders[number] = folder
+            return None
+        self._folders[number] = folder
+        return number
+
+    def _is_local(self, folder: bytes) -> bool:
+        status = (ctypes.c_ulong * 32)()
+        return not self._libc.statfs(folder, status) and status[0] in _LOCAL_FILE_SYSTEMS
 
     def is_quiet(self) -> bool:
         """Whether `drain` would report nothing."""
@@ -94,13 +106,14 @@ class Inotify:
         """The kernel queues a notice during the change itself, so none is still on its way."""
         files: set[str] = set()
         everything = not self.reliable
-        new_names = _NewNames()
+        new_names, watches = _NewNames(), set()
         while data := self._read():
             offset = 0
             while offset < len(data):
                 number, mask, cookie, size = _EVENT.unpack_from(data, offset)
                 offset += _EVENT.size + size
                 name = os.fsdecode(data[offset - size : offset].rstrip(b"\0"))
+                watches.add(number)
                 if name and not mask & _IS_FOLDER and number in self._folders:
                     files.add(path := os.path.join(self._folders[number], name))
                     new_names.note(path, mask, cookie)
@@ -108,7 +121,8 @@ class Inotify:
                     everything = True
                     if mask & 0x8000:  # The kernel has dropped this watch.
                         self._folders.pop(number, None)
-        return Notices(files, everything or new_names.any_gone())
+        is_whole = self.reliable and _OVERFLOW not in watches
+        return Notices(files, everything or new_names.any_gone(), watches if is_whole else None)
 
     def _read(self) -> bytes:
         try:

@@ -4,6 +4,7 @@ Nothing is opened but folders, and no link is followed, so nothing that a child 
 """
 
 import contextlib
+import functools
 import os
 import stat
 from collections.abc import Callable, Collection, Iterator
@@ -23,10 +24,12 @@ class Stamp(NamedTuple):
 
     @classmethod
     def of(cls, status: os.stat_result) -> "Stamp":
-        if stat.S_ISDIR(status.st_mode):  # Its times only echo its entries.
-            return cls(status.st_mode, status.st_ino, 0, 0, 0, 0)
-        times = status.st_mtime_ns, status.st_ctime_ns
-        return cls(status.st_mode, status.st_ino, status.st_size, *times, status.st_nlink)
+        mode, inode = status.st_mode, status.st_ino
+        if stat.S_ISDIR(mode):  # Its times only echo its entries.
+            return tuple.__new__(cls, (mode, inode, 0, 0, 0, 0))
+        # Not by the constructor, which would cost as much as the `stat`.
+        rest = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_nlink
+        return tuple.__new__(cls, (mode, inode, *rest))
 
     @property
     def is_folder(self) -> bool:
@@ -44,7 +47,7 @@ class Snapshot:
 def snapshot(
     root: str,
     skip: Collection[str] = (),
-    entering: Callable[[str], None] = lambda _: None,
+    entering: Callable[[str], object] = lambda _: None,
     *,
     unlock: bool = False,
 ) -> Snapshot:
@@ -64,7 +67,7 @@ def snapshot(
             for name, status in _entries(path, inode):
                 relative = f"{folder}/{name}" if folder else name
                 found.stamps[relative] = stamp = Stamp.of(status)
-                if stamp.is_folder and relative not in skip:
+                if stat.S_ISDIR(stamp.mode) and relative not in skip:
                     pending.append((relative, stamp.inode))
         except FileNotFoundError:
             continue
@@ -95,22 +98,29 @@ def ancestors(path: str) -> Iterator[str]:
         yield path
 
 
-def _entries(path: str, inode: int) -> Iterator[tuple[str, os.stat_result]]:
-    with contextlib.ExitStack() as cleanup:
-        source: str | int = path
-        if os.scandir in os.supports_fd:
-            source = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-            cleanup.callback(os.close, source)
-            # Another call may have swapped a folder on the way here for a link.
-            if os.fstat(source).st_ino != inode:
-                raise OSError("the folder was replaced")
-        elif getattr(os.lstat(path), "st_reparse_tag", 0):
-            return  # A Windows junction looks like a folder, and leads anywhere.
-        for entry in cleanup.enter_context(os.scandir(source)):
-            with contextlib.suppress(FileNotFoundError):
-                # By path where there is no descriptor: a Windows listing lags behind its files.
-                by_path = isinstance(source, str)
-                yield (
-                    entry.name,
-                    os.lstat(entry.path) if by_path else entry.stat(follow_symlinks=False),
-                )
+def _entries(path: str, inode: int) -> list[tuple[str, os.stat_result]]:
+    if os.scandir not in os.supports_fd:
+        if getattr(os.lstat(path), "st_reparse_tag", 0):
+            return []  # A Windows junction looks like a folder, and leads anywhere.
+        # Each by its path, since a Windows listing lags behind its files.
+        return _statuses(os.listdir(path), lambda name: os.lstat(os.path.join(path, name)))
+    folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        # Another call may have swapped a folder on the way here for a link.
+        if os.fstat(folder).st_ino != inode:
+            raise OSError("the folder was replaced")
+        return _statuses(os.listdir(folder), functools.partial(os.lstat, dir_fd=folder))
+    finally:
+        os.close(folder)
+
+
+def _statuses(
+    names: list[str], look: Callable[[str], os.stat_result]
+) -> list[tuple[str, os.stat_result]]:
+    found = []
+    for name in names:
+        try:
+            found.append((name, look(name)))
+        except FileNotFoundError:
+            continue
+    return found

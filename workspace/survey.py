@@ -6,8 +6,10 @@ Whatever is found may have been left by a child. It is only ever used to take ac
 import contextlib
 import os
 import stat
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from fumehood.workspace import git
 from fumehood.workspace.files import is_real_folder
@@ -41,41 +43,61 @@ class Survey:
     entries: int = 0
 
 
+class Listing(NamedTuple):
+    """What one folder adds to a survey."""
+
+    # Each is a field of `Survey`, and a path.
+    found: list[tuple[str, str]]
+    folders: list[str]
+    entries: int = 0
+    # False if it can change while nothing in the folder does.
+    is_settled: bool = False
+
+
 def survey(
-    root: str, rules: HideRules | None, entering: Callable[[str], None] = lambda _: None
+    root: str, rules: HideRules | None, look: Callable[[str], Listing] | None = None
 ) -> Survey:
-    """Walk `root`, following no link and entering no hidden folder."""
-    found = Survey()
+    """Walk `root`, following no link and entering no hidden folder. `look` may remember folders."""
+    found, entries = defaultdict[str, Any](list), 0
     pending = [root] if os.path.isdir(root) else []
     while pending:
-        folder = pending.pop()
-        entering(folder)
-        entries = _list(folder)
-        if entries is None:
-            found.opaque.append(folder)
-            continue
-        if git.is_git_folder(folder, entries):
-            found.git_folders.append(folder)
-        found.entries += len(entries)
-        for name, entry in entries.items():
-            is_folder = is_real_folder(entry)
-            relative = _beneath(root, entry)
-            if not is_folder and is_startup_file(relative, is_link=entry.is_symlink()):
-                found.startup_files.add(entry.path)
-            if entry.is_symlink():
-                found.links.add(entry.path)
-            if rules and rules.match(relative, is_folder=is_folder):
-                found.hidden.append(entry.path)
-            elif is_folder:
-                if name != "objects" or os.path.basename(folder) != ".git":
-                    pending.append(entry.path)
-            elif fold(name) == ".git":
-                found.git_pointers.append(entry.path)
-            elif not entry.is_file(follow_symlinks=False):
-                _note_special(entry, root, rules, found)
-            elif name.endswith(DATABASE_ENDINGS):
-                found.databases.add(entry.path)
-    return found
+        listing = look(pending.pop()) if look else listing_of(pending.pop(), root, rules)
+        for name, path in listing.found:
+            found[name].append(path)
+        pending += listing.folders
+        entries += listing.entries
+    sets: Any = {name: set(found[name]) for name in ("links", "startup_files", "databases")}
+    return Survey(**found | sets, entries=entries)
+
+
+def listing_of(folder: str, root: str, rules: HideRules | None) -> Listing:
+    if (entries := _list(folder)) is None:
+        return Listing([("opaque", folder)], [])
+    found = [("git_folders", folder)] * git.is_git_folder(folder, entries)
+    folders, is_settled = [], True
+    for name, entry in entries.items():
+        is_folder, is_link = is_real_folder(entry), entry.is_symlink()
+        relative = _beneath(root, entry)
+        if not is_folder and is_startup_file(relative, is_link=is_link):
+            found.append(("startup_files", entry.path))
+        if is_link:
+            found.append(("links", entry.path))
+        if rules and rules.match(relative, is_folder=is_folder):
+            found.append(("hidden", entry.path))
+        elif is_folder:
+            if name != "objects" or os.path.basename(folder) != ".git":
+                folders.append(entry.path)
+        elif fold(name) == ".git":
+            found.append(("git_pointers", entry.path))
+        elif entry.is_file(follow_symlinks=False):
+            if name.endswith(DATABASE_ENDINGS):
+                found.append(("databases", entry.path))
+        elif _is_socket(entry):
+            found.append(("sockets", entry.path))
+        elif rules and rules.match(relative, is_folder=True):
+            is_settled = False  # It is hidden only while it leads to a folder.
+            found += [("hidden", entry.path)] * os.path.isdir(entry.path)
+    return Listing(found, folders, len(entries), is_settled)
 
 
 def _beneath(root: str, entry: os.DirEntry[str]) -> str:
@@ -95,14 +117,11 @@ def _list(folder: str) -> dict[str, os.DirEntry[str]] | None:
     return listed if not listed or os.access(folder, os.X_OK) else None
 
 
-def _note_special(
-    entry: os.DirEntry[str], root: str, rules: HideRules | None, found: Survey
-) -> None:
-    with contextlib.suppress(OSError):
-        if stat.S_ISSOCK(entry.stat(follow_symlinks=False).st_mode):
-            found.sockets.append(entry.path)
-        elif rules and entry.is_dir() and rules.match(_beneath(root, entry), is_folder=True):
-            found.hidden.append(entry.path)
+def _is_socket(entry: os.DirEntry[str]) -> bool:
+    try:
+        return stat.S_ISSOCK(entry.stat(follow_symlinks=False).st_mode)
+    except OSError:
+        return False
 
 
 def real_paths_within(paths: Iterable[str], roots: Iterable[str]) -> list[str]:

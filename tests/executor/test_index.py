@@ -15,7 +15,12 @@ from fumehood.workspace.snapshot import differences, snapshot
 from fumehood.workspace.survey import survey
 from support import SECRET, python, sh, write
 
-NAMES = st.sampled_from(["a", "b", "d", "d/a", "d/.env", ".env", "d/.git", "d/HEAD", "d/objects"])
+NAMES = st.sampled_from(
+    [
+        *("a", "b", "d", "d/a", "d/.env", ".env", "d/.git", "d/HEAD", "d/objects"),
+        *("b/d", "b/d/.env", ".ssh", ".vscode", "d/a.db"),
+    ]
+)
 ACTIONS = st.sampled_from(
     [
         "echo >> {}",
@@ -25,6 +30,8 @@ ACTIONS = st.sampled_from(
         "ln {} {}",
         "ln -s {} {}",
         "chmod 700 {}",
+        "chmod 0 {0}; chmod 700 {0}",
+        "mv {0} aside; mkdir {0}; mv aside {1}",
         "mkfifo {}.p",
     ]
 )
@@ -36,11 +43,11 @@ def fill(folder):
         write(folder / f"many/{number}")
 
 
-@settings(max_examples=60)
+@settings(max_examples=150)
 @given(st.lists(STEPS, min_size=1, max_size=6))
 def test_index_agrees_with_a_walk(calls):
     def essentials(found):
-        return [sorted(each) for each in (found.hidden, found.git_folders, found.git_pointers)]
+        return {name: sorted(each) for name, each in vars(found).items() if name != "entries"}
 
     with tempfile.TemporaryDirectory() as root:
         fill(Path(root))
@@ -71,6 +78,28 @@ def test_plain_write_walks_nothing(large, monkeypatch):
     assert [effect.path for effect in sh(large, "echo > many/7").effects] == ["many/7"]
 
 
+def test_a_new_folder_has_only_its_own_and_its_parents_names_judged(large, workspace, monkeypatch):
+    listed, listing_of = [], index.listing_of
+    monkeypatch.setattr(index, "listing_of", lambda *a: listed.append(a[0]) or listing_of(*a))
+    sh(large, "mkdir new")
+    assert set(listed) == {str(workspace), str(workspace / "new")}
+
+
+def test_link_is_hidden_once_it_leads_to_a_folder_elsewhere(large, workspace):
+    (workspace / "home").mkdir()
+    (workspace / "home/.ssh").symlink_to("../many/keys")
+    sh(large, "true")
+    write(workspace / "many/keys/id", SECRET)
+    assert sh(large, "cat home/.ssh/id").stdout == ""
+
+
+def test_folder_is_judged_by_its_new_name(large, workspace):
+    write(workspace / "old/inner/.env", SECRET)
+    sh(large, "true")
+    (workspace / "old").rename(workspace / "new")
+    assert sh(large, "cat new/inner/.env").stdout == ""
+
+
 def test_write_through_mmap_with_its_time_restored_is_caught(large, workspace):
     write(workspace / "a", "old")
     code = (
@@ -88,11 +117,13 @@ def test_secret_that_appears_later_is_hidden_and_is_no_effect(large, workspace):
 
 
 def test_lost_notices_mean_a_full_walk(large, workspace):
+    (workspace / "quiet").mkdir()
+    sh(large, "true")
     queued = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
     for number in range(min(queued, 100_000) + 10):
         os.utime(workspace / f"many/{number % 2}")
-    write(workspace / "many/.env", SECRET)
-    assert sh(large, "cat many/.env").stdout == ""
+    write(workspace / "quiet/.env", SECRET)
+    assert sh(large, "cat quiet/.env").stdout == ""
 
 
 def test_workspace_swapped_from_above_is_walked_again(supervisor, tmp_path):
