@@ -88,7 +88,9 @@ class Stage:
         covering = {
             path
             for path, stamp in touched.items()
-            if stamp is None or not stamp.is_folder or self._is_opaque(path)
+            if (old := self._before.stamps.get(path))
+            and old.is_folder
+            and (stamp is None or not stamp.is_folder or self._is_opaque(path))
         }
         for path in self._before.stamps if covering else ():
             if path not in touched and not covering.isdisjoint(ancestors(path)):

@@ -14,6 +14,7 @@ from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.result import Alert
 from fumehood.executor.running.effects import MAX_EFFECTS, Watch
 from fumehood.executor.running.guards import Guarded
+from fumehood.executor.running.jobs import lasting_code
 from fumehood.executor.running.planner import Planner
 from fumehood.profiles.job import SandboxError
 from fumehood.profiles.profile import Profile
@@ -34,6 +35,8 @@ class Background:
         self._lock = threading.RLock()
         self._baseline: tuple[Profile, Guarded] | None = None
         self._watch: Watch | None = None
+        # That of the latest call, so that the next one finds its plan made.
+        self._code: tuple[str, ...] = ()
         self._was_active = False
         self._writers = 0
         # The paths that calls have reported since the baseline. None if they could not list all.
@@ -50,6 +53,7 @@ class Background:
             return
         with self._lock:
             self._planner.guards.index.watch_always()
+            self._code = lasting_code(call)
             try:
                 self.settle()
             except AuditError as error:
@@ -93,7 +97,7 @@ class Background:
             is_active, has_logged = self._is_active(), False
             if not (self._baseline and self._planner.guards.is_quiet_since(self._baseline[1])):
                 old, watch = self._baseline, self._watch
-                self._baseline = self._planner.plan("write")
+                self._baseline = self._planner.plan("write", code=self._code)
                 index = self._planner.guards.index
                 self._watch = Watch(self._baseline[0], index) if self._lists_effects else None
                 with watch or contextlib.nullcontext():
