@@ -185,6 +185,9 @@ def main(root: Path, calls: int) -> None:
     with supervisor(filled(root / "large", 50_000, str)) as large, supervisor(empty) as small:
         work, yardstick = (lambda: large.exec(write)), (lambda: small.exec(write))
         compare("a write among 50,000 files", 2, work, yardstick, rounds=100)
+        folder = ["sh", "-c", "mkdir new; rmdir new"]
+        work, yardstick = (lambda: large.exec(folder)), (lambda: small.exec(folder))
+        compare("a folder among 50,000 files", None, work, yardstick)
 
     with supervisor(empty) as hood:
         growth("calc", calls, lambda: hood.call(*CALC))

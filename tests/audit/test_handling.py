@@ -38,6 +38,12 @@ def elsewhere(workspace, log):
     return json.loads(done.stdout)["call_id"]
 
 
+def test_record_follows_a_new_log_that_is_as_long_as_the_old_one(hood, workspace, log):
+    record(hood)
+    shutil.rmtree(log.parent)
+    assert [elsewhere(workspace, log), record(hood)] == ids(log)
+
+
 @pytest.mark.parametrize("how", ["folder", "file", "truncate"])
 def test_deleted_log_starts_anew_and_says_what_it_follows(hood, log, how):
     record(hood)

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from fumehood.executor import tool
-from fumehood.profiles.linux import kinds
+from fumehood.profiles.linux import kinds, system
 from support import (
     SECRET,
     eventually,
@@ -59,6 +59,14 @@ print([
     sum(name.isdigit() for name in os.listdir('/proc')) > 2,
 ], flush=True)
 """
+
+
+def test_each_private_file_of_proc_is_covered_and_read_only(hood):
+    mounts = output(sh(with_server(hood), "cat /proc/self/mountinfo")).splitlines()
+    latest = {fields[4]: fields for fields in map(str.split, mounts)}
+    for path in system.private_proc_files():
+        assert latest[path][3] == "/null"
+        assert {"ro", "nodev"} <= set(latest[path][5].split(","))
 
 
 def test_nothing_passes_to_a_later_or_a_concurrent_call(hood, workspace):

@@ -109,7 +109,9 @@ def _serve_one_call(
         init.drop_privileges(setup, link, owns_mounts=True)
     except Exception as error:
         launch.fail(link, error)
-    init.supervise(setup, link, cgroups)
+    # Python's fork hooks reseed and reset what a function may use. A command keeps none of it.
+    fork = os.fork if setup["module"] else lambda: kernel.bare_fork(setup["clone_call"])
+    init.supervise(setup, link, cgroups, fork)
 
 
 def _identity_maps() -> dict[str, bytes]:

@@ -17,6 +17,7 @@ from fumehood.profiles.linux.inside import channel, kernel, launch, mounts
 
 TYPE_CHECKING = False  # Importing `typing`, or `signal`, would slow every call.
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import NoReturn
 
     from fumehood.profiles.linux.inside.messages import Setup
@@ -58,7 +59,9 @@ def drop_privileges(setup: "Setup", link: _socket.socket, *, owns_mounts: bool) 
     kernel.drop_capabilities()
 
 
-def supervise(setup: "Setup", link: _socket.socket, cgroups: list[int]) -> "NoReturn":
+def supervise(
+    setup: "Setup", link: _socket.socket, cgroups: list[int], fork: "Callable[[], int]" = os.fork
+) -> "NoReturn":
     """By now there are no capabilities, and the allowlist of system calls is in force."""
     try:
         sockets = launch.pass_sockets_out(setup, link)
@@ -71,7 +74,7 @@ def supervise(setup: "Setup", link: _socket.socket, cgroups: list[int]) -> "NoRe
         near, far = _socket.socketpair()
         if setup["observer"]:  # Before the fork, so that it is imported once.
             from fumehood.profiles.linux.inside import observer
-        tool = os.fork() if setup["module"] else kernel.bare_fork(setup["clone_call"])
+        tool = fork()
         if tool == 0:
             launch.become_tool(setup, link, cgroups, far)
         far.close()

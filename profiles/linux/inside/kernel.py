@@ -84,7 +84,7 @@ def close_from(first: int) -> None:
 
 def system_v_memory() -> int:
     """The bytes in this IPC namespace's segments, resident or swapped."""
-    info = _SharedMemoryInfo()  # Left empty by a kernel that has none.
+    info = _SharedMemoryInfo()  # A `shm_info`, which a kernel without System V leaves empty.
     _libc.shmctl(0, _SHM_INFO, info)
     return int(info[2] + info[3]) * _PAGE_SIZE
 
@@ -232,7 +232,7 @@ def mount_proc(masked: list[str]) -> None:
     for path in masked[:1]:
         bind(os.devnull, path)
         _mount(None, path, None, _MS_REMOUNT | _MS_BIND | locked_down)
-    for path in masked[1:]:
+    for path in masked[1:]:  # These get the first one's flags.
         bind(masked[0], path)
 
 

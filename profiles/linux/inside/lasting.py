@@ -152,7 +152,9 @@ class _Sandbox:
 
     def _prepare_next_call(self) -> None:
         self._forker.make_spare()
-        channel.rehearse()  # The fork has shared our pages too, so go through what a call will.
+        # The fork has shared our pages too, so go through what a call will.
+        with contextlib.suppress(OSError):  # That call finds out.
+            channel.rehearse()
         self._check(time.monotonic())
         self._reap()
 
