@@ -14,7 +14,6 @@ package.__getattr__ = lambda n: getattr(__import__("fumehood.executor", fromlist
 __import__(sys.argv.pop(1), fromlist=["main"]).main()"""
 
 
-@functools.cache
 def module_command(module: str, *, with_packages: bool = False) -> tuple[str, ...]:
     """The command that calls `main` in one of our modules.
 

@@ -4,7 +4,6 @@ Nothing is opened but folders, and no link is followed, so nothing that a child 
 """
 
 import contextlib
-import functools
 import os
 import stat
 from collections.abc import Callable, Collection, Iterator
@@ -102,25 +101,25 @@ def _entries(path: str, inode: int) -> list[tuple[str, os.stat_result]]:
     if os.scandir not in os.supports_fd:
         if getattr(os.lstat(path), "st_reparse_tag", 0):
             return []  # A Windows junction looks like a folder, and leads anywhere.
-        # Each by its path, since a Windows listing lags behind its files.
-        return _statuses(os.listdir(path), lambda name: os.lstat(os.path.join(path, name)))
+        return _statuses(path)
     folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         # Another call may have swapped a folder on the way here for a link.
         if os.fstat(folder).st_ino != inode:
             raise OSError("the folder was replaced")
-        return _statuses(os.listdir(folder), functools.partial(os.lstat, dir_fd=folder))
+        return _statuses(folder)
     finally:
         os.close(folder)
 
 
-def _statuses(
-    names: list[str], look: Callable[[str], os.stat_result]
-) -> list[tuple[str, os.stat_result]]:
-    found = []
-    for name in names:
-        try:
-            found.append((name, look(name)))
-        except FileNotFoundError:
-            continue
+def _statuses(folder: str | int) -> list[tuple[str, os.stat_result]]:
+    # By path where there is no descriptor: a Windows listing lags behind its files.
+    found, by_path = [], isinstance(folder, str)
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            try:
+                status = os.lstat(entry.path) if by_path else entry.stat(follow_symlinks=False)
+            except FileNotFoundError:
+                continue
+            found.append((entry.name, status))
     return found
