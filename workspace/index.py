@@ -46,6 +46,7 @@ class Index:
         # By the number of its watch: where a folder was, and what it held.
         self._listings: dict[int, tuple[str, Listing]] = {}
         self._snapshot: Snapshot | None = None
+        self._is_outdated = True
         self._skipped: Collection[str] = ()
         # For each call that is running: what stood at each path before it changed.
         self._recordings: dict[int, dict[str, Stamp | None]] = {}
@@ -98,7 +99,7 @@ class Index:
         earlier: dict[str, Stamp | None] = {}
         with self._lock:
             self._catch_up()
-            if self._snapshot is None or skip != self._skipped:
+            if self._is_outdated or skip != self._skipped:
                 self._skipped = skip
                 self._take_snapshot()
             assert self._snapshot is not None
@@ -108,6 +109,8 @@ class Index:
         def so_far() -> tuple[Snapshot, Snapshot]:
             with self._lock:
                 self._catch_up()
+                if self._is_outdated:
+                    self._take_snapshot()
                 assert self._snapshot is not None
                 now = self._snapshot
                 before = {path: stamp for path, stamp in earlier.items() if stamp}
@@ -160,11 +163,8 @@ class Index:
 
     def _forget(self) -> None:
         self._version += 1
-        self._survey = None
-        if self._recordings:
-            self._take_snapshot()
-        else:
-            self._snapshot = None
+        # The snapshot waits until it is asked for, since a new secret waits for the survey.
+        self._survey, self._is_outdated = None, True
 
     def _update(self, path: str) -> bool:
         """Bring one file's entry up to date. False if that is not enough."""
@@ -203,6 +203,7 @@ class Index:
 
     def _take_snapshot(self) -> None:
         old, self._snapshot = self._snapshot, snapshot(self._root, self._skipped, self._watch)
+        self._is_outdated = False
         if old and self._recordings:
             for path, _ in old.stamps.items() ^ self._snapshot.stamps.items():
                 self._note(path, old.stamps.get(path))

@@ -59,8 +59,8 @@ def test_index_agrees_with_a_walk(calls):
             before = snapshot(root)
             with kept.recording(()) as so_far:
                 subprocess.run("; ".join(steps), shell=True, cwd=root, capture_output=True)
+                assert essentials(kept.survey()) == essentials(survey(root, HideRules()))
                 assert differences(*so_far()) == differences(before, snapshot(root))
-            assert essentials(kept.survey()) == essentials(survey(root, HideRules()))
         kept.close()
 
 
@@ -83,6 +83,18 @@ def test_a_new_folder_has_only_its_own_and_its_parents_names_judged(large, works
     monkeypatch.setattr(index, "listing_of", lambda *a: listed.append(a[0]) or listing_of(*a))
     sh(large, "mkdir new")
     assert set(listed) == {str(workspace), str(workspace / "new")}
+
+
+def test_a_new_secret_is_found_before_every_file_is_looked_at(tmp_path, monkeypatch):
+    kept = index.Index(str(tmp_path), HideRules())
+    kept.watch_always()
+    with kept.recording(()) as so_far:
+        secret = write(tmp_path / "new/.env", SECRET)
+        with monkeypatch.context() as patch:
+            patch.delattr(index, "snapshot")
+            assert kept.survey().hidden == [str(secret)]
+        assert differences(*so_far()) == ["new", "new/.env"]
+    kept.close()
 
 
 def test_link_is_hidden_once_it_leads_to_a_folder_elsewhere(large, workspace):
