@@ -30,7 +30,7 @@ _INFO = 20
 # One statement is its own transaction. Unless the chain ends with the given record, the new one's
 # hash is null, which the table refuses.
 _INSERT_IF_LAST = """INSERT INTO records VALUES (?,?,?,?,?,?,?,?,?,?,
-    (SELECT CASE WHEN seq = ?12 AND hash = ?13 THEN ?11 END FROM records ORDER BY seq DESC LIMIT 1)
+    (SELECT CASE WHEN seq = ? AND hash = ? THEN ? END FROM records ORDER BY seq DESC LIMIT 1)
 )"""
 
 
@@ -73,7 +73,9 @@ class AuditLog:
             if not (retry_key or self._text_copy):
                 record = _following(self._last_written, kind, columns, json_line(detail), "")
                 try:
-                    database.execute(_INSERT_IF_LAST, (*record, *self._last_written))
+                    database.execute(
+                        _INSERT_IF_LAST, (*record[:-1], *self._last_written, record.hash)
+                    )
                     return self._written(record)
                 except sqlite3.IntegrityError:
                     pass  # Another writer has been here, so the chain's end must be read.
