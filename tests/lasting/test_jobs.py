@@ -232,12 +232,13 @@ def test_calls_leave_no_descriptors_behind(hood):
     def work():
         for _ in range(30):
             line(hood, "echo a; true &"), cell(hood, "1")
-        return psutil.Process().num_fds(), output(
-            cell(hood, "import os; print(os.listdir('/dev/fd'))")
-        ).count(",")
+        return output(cell(hood, "import os; print(os.listdir('/dev/fd'))")).count(",")
 
     gc.collect()
-    assert work() == work()
+    inside, ours = work(), psutil.Process().num_fds()
+    assert work() == inside
+    # The monitor's thread may have a file open just as they are counted.
+    eventually(lambda: psutil.Process().num_fds() <= ours)
 
 
 @pytest.mark.parametrize(
