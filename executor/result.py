@@ -26,7 +26,7 @@ Layer = Literal[
     "rate",
     "approval",
 ]
-_APART = ("value", "request", "_reply_to", "_streams")
+_APART = ("value", "request", "_reply_to", "_streams", "_redacted")
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
@@ -138,6 +138,8 @@ class Result:
     _reply_to: Recipient = field(default=Recipient(), repr=False, compare=False)
     # The streams as a reply shows them, where that differs from what is kept above.
     _streams: Mapping[str, Excerpt] = field(default_factory=dict, repr=False, compare=False)
+    # If the fields above are exact: the redacted result, from which replies are made.
+    _redacted: "Result | None" = field(default=None, repr=False, compare=False)
 
     @property
     def text(self) -> str:
@@ -151,7 +153,8 @@ class Result:
         return self._reply().rendered(format_named(format or self._reply_to.format).reply)
 
     def _reply(self) -> Reply:
-        return Reply(self.to_dict(), self._reply_to, self._streams)
+        shown = self._redacted or self
+        return Reply(shown.to_dict(), self._reply_to, shown._streams)
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain JSON types."""

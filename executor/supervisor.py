@@ -178,12 +178,17 @@ class Supervisor:
         *,
         idempotency_key: str | None = None,
         approver: _Approver = None,
+        redact: bool = True,
     ) -> Result:
-        """Check one call and, if it passes, run it. Under one key it runs at most once.
+        """Check one call and, if it passes, run it.
 
-        `approver` is for this call alone.
+        Args:
+            idempotency_key: Under one key, the call runs at most once.
+            approver: Who is asked about this call, in place of the supervisor's approver.
+            redact: False gives the exact value and output, for a program to use. The log,
+                `text` and `reply()` are still redacted.
         """
-        fields: dict[str, Any] = {"idempotency_key": idempotency_key, "approver": approver}
+        fields = _call_fields(idempotency_key, approver, redact)
         return self._intake.handle([proposal_for(tool, arguments)], **fields)[0]
 
     def submit(self, message: object, *, approver: _Approver = None) -> list[Result]:
@@ -238,7 +243,7 @@ class Supervisor:
             action: A few words for the log on what the command is for.
             cancel: Setting this event kills the command.
             cwd: The folder of the workspace in which the command starts.
-            redact: False gives the exact output in the result. The log is still redacted.
+            redact: False gives the exact output, as in `call`.
             persistent: On Linux, run it in the lasting sandbox, where it may leave processes.
                 Commands with another `read`, `tmp` or `memory` get another sandbox.
         """
@@ -286,9 +291,10 @@ class Supervisor:
         *,
         idempotency_key: str | None = None,
         approver: _Approver = None,
+        redact: bool = True,
     ) -> Result:
         """`call` for asyncio. Cancelling it kills the child."""
-        fields = {"idempotency_key": idempotency_key, "approver": approver}
+        fields = _call_fields(idempotency_key, approver, redact)
         return (await self._intake.ahandle([proposal_for(tool, arguments)], **fields))[0]
 
     async def asubmit(self, message: object, *, approver: _Approver = None) -> list[Result]:
@@ -394,3 +400,14 @@ class Supervisor:
     def _preview(self, proposals: Iterable[Proposal]) -> Iterator[Result]:
         calls = self._stages.gate.preview(map(self._intake.new_call, proposals))
         return (self._recorder.redacted(call.result) for call in calls)
+
+
+def _call_fields(idempotency_key: str | None, approver: _Approver, redact: bool) -> dict[str, Any]:
+    require("call: redact", redact, bool, "True or False")
+    if idempotency_key is not None and not redact:
+        raise ConfigurationError(
+            "call: redact=False cannot be used with idempotency_key, because a repeated call is "
+            "answered from the log, which is redacted; leave one out"
+        )
+    exact_output: dict[str, Any] | None = None if redact else {}
+    return {"idempotency_key": idempotency_key, "approver": approver, "exact_output": exact_output}

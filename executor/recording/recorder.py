@@ -98,7 +98,10 @@ class Recorder:
         # Under a key the record is what a retry gets back, so it stays whole.
         detail = call.notes | (fields if call.key_digest else self._clipped(fields))
         result = self._settle(kind, call, result, result.status, detail, call.key_digest)
-        return dataclasses.replace(result, **call.exact_output) if call.exact_output else result
+        if call.exact_output is None:
+            return result
+        exact = {"value": call.result.value, **call.exact_output}
+        return dataclasses.replace(result, **exact, _redacted=result)
 
     def replay(self, call: Call, earlier: Result) -> Result:
         call.owed, detail = None, self._context(call) | {"replay_of": earlier.call_id}

@@ -90,3 +90,14 @@ def test_exec_in_a_folder_and_with_exact_output(supervisor, workspace, log):
     assert SECRET not in str(logged_calls(log))
     with pytest.raises(ConfigurationError, match="cwd"):
         hood.exec(["ls"], cwd="..")
+
+
+def test_exact_value_is_for_the_program_alone(supervisor, workspace, log):
+    write(workspace / "key", SECRET)
+    hood = supervisor("read-only", secrets=[SECRET])
+    assert SECRET not in hood.call("read_file", {"path": "key"}).to_json()
+    result = hood.call("read_file", {"path": "key"}, redact=False)
+    assert result.value == SECRET
+    assert SECRET not in f"{result.text} {result.reply('anthropic')} {logged_calls(log)}"
+    with pytest.raises(ConfigurationError, match="idempotency_key"):
+        hood.call("read_file", {"path": "key"}, redact=False, idempotency_key="once")
