@@ -1,5 +1,6 @@
 """Replaces exact text. Where that fails, the message says what would succeed."""
 
+import itertools
 import json
 import re
 
@@ -9,27 +10,49 @@ _MAX_COMPARED_LINES = 20_000
 
 
 def replaced(text: str, old: str, new: str, *, everywhere: bool) -> tuple[str, int]:
-    """The new text and the number of replacements. Raises ValueError."""
-    if not (count := text.count(old)):
+    """The new text and the number of replacements. Raises ValueError.
+
+    Models write a line ending as LF, so there it stands for the ending that the file has.
+    """
+    searched = text if "\r" in old else text.replace("\r\n", "\n")
+    if not (count := searched.count(old)):
         raise ValueError(f"`old` has 0 matches, and must match exactly. {_advice(text, old)}")
     if old == new:
         raise ValueError("`old` and `new` are the same, so nothing would change")
-    starts = [text.index(old)]
-    while len(starts) < _MAX_PLACES and (start := text.find(old, starts[-1] + 1)) >= 0:
+    starts = [searched.index(old)]
+    while len(starts) < _MAX_PLACES and (start := searched.find(old, starts[-1] + 1)) >= 0:
         starts.append(start)  # Matches that overlap count too: either might be the one meant.
     if len(starts) > 1 and not everywhere:
-        lines = ", ".join(dict.fromkeys(str(_line_at(text, start)) for start in starts))
+        lines = ", ".join(dict.fromkeys(str(_line_at(searched, start)) for start in starts))
         raise ValueError(
             f"`old` has {max(count, len(starts))} matches, at lines {lines}"
             f"{' and later' * (count > len(starts))}. "
             "Add the lines around the one that you mean, or set replace_all"
         )
-    return text.replace(old, new), count
+    is_about_endings = old.replace("\r", "") == new.replace("\r", "")
+    if "\r\n" not in text or ("\r" in old and is_about_endings):
+        return text.replace(old, new), count
+    return _with_own_endings(text, searched.split(old), old, new), count
+
+
+def _with_own_endings(text: str, kept_parts: list[str], old: str, new: str) -> str:
+    """Joins the parts with `new`, giving each LF the ending of the line that it stands on."""
+    endings = re.findall(r"\r?\n", text)
+
+    def restored(part: str, first: int, last: int) -> str:
+        lines = (min(line, last, len(endings) - 1) for line in itertools.count(first))
+        return re.sub(r"\r?\n", lambda found: max(found[0], endings[next(lines)], key=len), part)
+
+    pieces, line = [], 0
+    for part in kept_parts:
+        pieces.append(part if "\r" in old else restored(part, line, len(endings)))
+        line += part.count("\n")
+        pieces.append(restored(new, line, line + old[:-1].count("\n")))
+        line += old.count("\n")
+    return "".join(pieces[:-1])
 
 
 def _advice(text: str, old: str) -> str:
-    if "\r\n" in text and re.sub(r"\r?\n", "\r\n", old) in text:
-        return r"The file's lines end in CRLF: write \r\n in `old` and `new`"
     if span := _but_for_blanks(text, old):
         return f"Only spaces, tabs or line endings differ. {_quoted(text, *span)}"
     if span := _most_alike(text, old):

@@ -1,69 +1,65 @@
 """Changes a text file wholly or not at all, and changes nothing but what was asked."""
 
 import codecs
+import contextlib
 import os
 import stat
 import sys
+import time
+from collections.abc import Callable, Iterator
 
-from fumehood.workspace.files import Folder, open_beneath
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
+from fumehood.workspace.files import Folder
 
 _CHUNK = 1 << 20
 _LARGEST_EDITED = 64 << 20
+_ATTEMPTS = 4
+
+
+class _ConcurrentWriteError(Exception):
+    """Another program has changed the file since it was read, or has it open to do so."""
 
 
 def write_text(path: str, text: str, temporary: str, *, may_replace: bool) -> int:
     """Returns the file's new size. Without `may_replace`, a file that is there is an error."""
     data = text.encode()
-    with Folder(".", path, create=True) as folder:
-        try:
-            # For writing, so that a read-only file refuses as it would without the rename.
-            old = folder.open(folder.name, os.O_RDWR) if may_replace else None
-        except FileNotFoundError:
-            old = None
-        if old is None:
-            _swap_in(folder, temporary, data, None)
-            return len(data)
-        try:
-            # Reading drops the byte-order mark, so a model cannot know to write it back.
-            if os.read(old, len(codecs.BOM_UTF8)) == codecs.BOM_UTF8:
-                data = codecs.BOM_UTF8 + data.removeprefix(codecs.BOM_UTF8)
-            if not _can_swap(folder, old):
-                _overwrite(old, data)
-                return len(data)
-            attributes = _attributes(old)
-        finally:
-            os.close(old)  # Windows replaces no file that is open.
-        _swap_in(folder, temporary, data, attributes)
+    with _locked_folder(path, create=True) as folder:
+        if may_replace:
+            with contextlib.suppress(FileNotFoundError):
+                return _replace(folder, temporary, data, contextlib.nullcontext())
+        _swap_in(folder, temporary, data, None, contextlib.nullcontext())
     return len(data)
 
 
-def edit_text(path: str, edit: "Callable[[str], str]", temporary: str) -> None:
-    """Edits of files in one folder take turns, so that none undoes another."""
-    with Folder(".", path) as folder:
-        if sys.platform != "win32" and folder.descriptor is not None:
-            import fcntl
-
-            fcntl.flock(folder.descriptor, fcntl.LOCK_EX)
-        with open(folder.open(folder.name, os.O_RDONLY), "rb") as file:
-            data = file.read(_LARGEST_EDITED + 1)
-        if len(data) > _LARGEST_EDITED:
-            raise ValueError(f"{path} is larger than 64 MiB, which is too large to edit")
-        try:
-            if b"\0" in data:  # As in UTF-16.
-                raise UnicodeError
-            text = data.decode()
-        except UnicodeError:
-            raise not_text(path) from None
-        write_text(path, edit(text), temporary, may_replace=True)
+def edit_text(path: str, edit: Callable[[str], str], temporary: str) -> None:
+    """If another program writes the file meanwhile, the edit starts again from what it wrote."""
+    with _locked_folder(path) as folder:
+        for attempt in range(_ATTEMPTS):
+            time.sleep(0.01 * attempt)
+            with open(folder.open(folder.name, os.O_RDONLY), "rb") as file:
+                before = file.read(_LARGEST_EDITED + 1)
+            if len(before) > _LARGEST_EDITED:
+                raise ValueError(f"{path} is larger than 64 MiB, which is too large to edit")
+            try:
+                if b"\0" in before:  # As in UTF-16.
+                    raise UnicodeError
+                text = before.decode()
+            except UnicodeError:
+                raise not_text(path) from None
+            with contextlib.suppress(_ConcurrentWriteError):
+                _replace(folder, temporary, edit(text).encode(), _unchanged(folder, before))
+                return
+    raise ValueError(
+        f"another program is writing {path}, or has it open for writing, so the edit was not "
+        "made. Edit it when that program has closed it"
+    )
 
 
 def append_line(path: str, line: str) -> int:
     """Returns how many bytes were added. The line ends as the file's own lines do."""
-    with open(open_beneath(".", path, os.O_RDWR | os.O_APPEND), "r+b", 0) as file:
+    with (
+        _locked_folder(path) as folder,
+        open(folder.open(folder.name, os.O_RDWR | os.O_APPEND), "r+b", 0) as file,
+    ):
         decoder, end = codecs.getincrementaldecoder("utf-8-sig")(), ""
         try:
             while chunk := file.read(_CHUNK):
@@ -87,7 +83,85 @@ def not_text(path: str) -> ValueError:
     return ValueError(f"{path} is not UTF-8 text; if it is text, save it as UTF-8")
 
 
+@contextlib.contextmanager
+def _locked_folder(path: str, *, create: bool = False) -> Iterator[Folder]:
+    """The built-ins that write in one folder take turns, so that none undoes another."""
+    with Folder(".", path, create=create) as folder:
+        if sys.platform != "win32" and folder.descriptor is not None:
+            import fcntl
+
+            with contextlib.suppress(OSError):  # NFS locks no folder.
+                fcntl.flock(folder.descriptor, fcntl.LOCK_EX)
+        yield folder
+
+
+@contextlib.contextmanager
+def _unchanged(folder: Folder, before: bytes) -> Iterator[None]:
+    """Stands around the step that replaces a file, so that no other program's write is lost."""
+    with open(folder.open(folder.name, os.O_RDONLY), "rb", 0) as old:
+        status = os.fstat(old.fileno())
+        if old.readall() != before or _has_writer(old.fileno()):
+            raise _ConcurrentWriteError
+        if not os.path.samestat(status, _status(folder)):
+            raise _ConcurrentWriteError
+        if sys.platform == "win32":
+            old.close()  # Windows replaces no file that is open, by us or by a writer.
+        yield
+        if old.closed or os.path.samestat(status, _status(folder)):
+            return
+        # A program that opened the file just before the rename writes to the old one.
+        deadline = time.monotonic() + 1
+        while _has_writer(old.fileno()) and time.monotonic() < deadline:
+            time.sleep(0.001)
+        old.seek(0)
+        late = old.readall()
+    if late != before:
+        is_appended = late.startswith(before)
+        flags = os.O_WRONLY | (os.O_APPEND if is_appended else os.O_TRUNC)
+        with open(folder.open(folder.name, flags), "wb") as new:
+            new.write(late.removeprefix(before))
+        if not is_appended:
+            raise _ConcurrentWriteError
+
+
+def _has_writer(file: int) -> bool:
+    """Linux refuses a read lease while any process has the file open for writing."""
+    if sys.platform != "linux":
+        return False
+    import fcntl
+    import signal
+
+    try:
+        # A writer that breaks the lease would send SIGIO, which kills. SIGURG is ignored.
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def _status(folder: Folder) -> os.stat_result:
+    return os.lstat(folder.at(folder.name), dir_fd=folder.descriptor)
+
+
 _Attributes = tuple[os.stat_result, dict[str, bytes]]
+_Check = contextlib.AbstractContextManager[None]
+
+
+def _replace(folder: Folder, temporary: str, data: bytes, check: _Check) -> int:
+    # For writing, so that a read-only file refuses as it would without the rename.
+    with open(folder.open(folder.name, os.O_RDWR), "r+b", 0) as old:
+        # Reading drops the byte-order mark, so a model cannot know to write it back.
+        if old.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8:
+            data = codecs.BOM_UTF8 + data.removeprefix(codecs.BOM_UTF8)
+        attributes = _attributes(old.fileno()) if _can_swap(folder, old.fileno()) else None
+    if attributes:
+        _swap_in(folder, temporary, data, attributes, check)
+    else:
+        with check, open(folder.open(folder.name, os.O_RDWR), "r+b", 0) as old:
+            _overwrite(old.fileno(), data)
+    return len(data)
 
 
 def _attributes(file: int) -> _Attributes:
@@ -108,7 +182,9 @@ def _can_swap(folder: Folder, old: int) -> bool:
     return is_ours and os.access(".", os.W_OK, dir_fd=folder.descriptor)
 
 
-def _swap_in(folder: Folder, temporary: str, data: bytes, old: _Attributes | None) -> None:
+def _swap_in(
+    folder: Folder, temporary: str, data: bytes, old: _Attributes | None, check: _Check
+) -> None:
     """The name shows the old file or the new, even if this process is killed."""
     new_file, at = os.O_WRONLY | os.O_CREAT | os.O_EXCL, folder.descriptor
     file = folder.open(temporary, new_file, 0o600 if old else 0o666)
@@ -128,9 +204,11 @@ def _swap_in(folder: Folder, temporary: str, data: bytes, old: _Attributes | Non
         if not old and at is not None:
             os.close(folder.open(folder.name, new_file))
         move = os.replace if old else os.rename
-        move(folder.at(temporary), folder.at(folder.name), src_dir_fd=at, dst_dir_fd=at)
+        with check:
+            move(folder.at(temporary), folder.at(folder.name), src_dir_fd=at, dst_dir_fd=at)
     except BaseException:
-        os.unlink(folder.at(temporary), dir_fd=at)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(folder.at(temporary), dir_fd=at)
         raise
 
 

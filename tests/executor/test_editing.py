@@ -1,6 +1,8 @@
 """edit_file, and reading a part of a file."""
 
 import json
+import sys
+import threading
 
 import pytest
 
@@ -29,6 +31,54 @@ def test_edit_changes_only_the_match(supervisor, workspace, frame):
     result = edit(supervisor(TOOLS, secrets=[SECRET]), "tea", r"\1 $0")
     assert result.value == {"path": "a.py", "replaced": 1}
     assert file.read_bytes() == frame.format(r"\1 $0 é").encode()
+
+
+@pytest.mark.parametrize(
+    ("before", "old", "new", "after"),
+    [
+        ("a\r\nb\r\nc\r\n", "a\nb", "x\ny\nz", "x\r\ny\r\nz\r\nc\r\n"),
+        ("a\r\nb\r\n", "a", "x\ny", "x\r\ny\r\nb\r\n"),
+        ("a\r\nb\r\n", "a\r\nb", "x\r\ny", "x\r\ny\r\n"),
+        ("a\nb\r\nc\nd\r\n", "b\nc\n", "B\nC\n", "a\nB\r\nC\nd\r\n"),
+        ("a\r\nb\r\n", "a\r\n", "a\n", "a\nb\r\n"),
+    ],
+)
+def test_edit_keeps_the_files_line_endings(hood, workspace, before, old, new, after):
+    (workspace / "a.py").write_bytes(before.encode())
+    assert edit(hood, old, new).status == "executed"
+    assert (workspace / "a.py").read_bytes() == after.encode()
+
+
+def test_edits_lose_no_line_that_another_program_appends(hood, workspace):
+    file = write(workspace / "a.py", "count 0\n")
+    stop, appended = threading.Event(), []
+
+    def append():
+        while not stop.wait(0.002) and len(appended) < 20_000:
+            appended.append(f"line {len(appended)}")
+            with file.open("a") as stream:
+                stream.write(appended[-1] + "\n")
+
+    thread = threading.Thread(target=append)
+    thread.start()
+    count = 0
+    for _ in range(30):
+        count += edit(hood, f"count {count}\n", f"count {count + 1}\n").status == "executed"
+    stop.set()
+    thread.join()
+    assert count
+    first, *rest = file.read_text().splitlines()
+    assert (first, sorted(rest)) == (f"count {count}", sorted(appended))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells of a file's writers")
+def test_edit_is_refused_while_a_program_has_the_file_open_for_writing(hood, workspace):
+    file = write(workspace / "a.py", "one\n")
+    with file.open("a") as stream:
+        assert "open for writing" in edit(hood, "one", "two").error
+        stream.write("later\n")
+    assert edit(hood, "one", "two").status == "executed"
+    assert file.read_text() == "two\nlater\n"
 
 
 def test_several_matches_are_named_or_all_replaced(hood, workspace):
@@ -61,7 +111,6 @@ def test_quote_in_a_failed_edit_succeeds_next_time(hood, workspace, old, advice)
 @pytest.mark.parametrize(
     ("data", "old", "reason"),
     [
-        (b"one\r\ntwo\r\n", "one\ntwo", "CRLF"),
         (b"one\n", "zzz", "Nothing in the file is like it"),
         (b"new\n", "new", "are the same"),
         ("one 茶".encode("gbk"), "one", "UTF-8"),

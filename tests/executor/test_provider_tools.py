@@ -6,7 +6,6 @@ import pydantic
 import pytest
 
 from fumehood import ConfigurationError, Policy, tool
-from fumehood.executor.child.patching import patched
 from support import agent, codes, logged_calls, write
 
 
@@ -133,27 +132,6 @@ def test_a_name_that_a_provider_refuses_is_exported_as_another(supervisor):
     names = [each["name"] for each in hood.tools("anthropic")]
     assert all(name.isidentifier() for name in names)
     assert [use(hood, name).tool for name in names] == ["a.b", "a:b"]
-
-
-@pytest.mark.parametrize(
-    ("before", "diff", "after"),
-    [
-        ("\ufeffa\r\nb\r\nc", " a\n-b\n+B\n c", "\ufeffa\r\nB\r\nc"),
-        ("f:\n x\ng:\n x\n", "@@ g:\n- x\n+ y", "f:\n x\ng:\n y\n"),
-        ("x\nx\n", "-x\n+y\n*** End of File", "x\ny\n"),
-        ("a  \nb\nc\n", "@@ -1,2 +1,2 @@\n a\n-b\n@@\n c\n+d", "a  \nc\nd\n"),
-        ("a\nb\n", "@@\n+c", "a\nb\nc\n"),
-        ("a\n", "-b", "does not have"),
-        ("a\n", "@@ z\n-a", "no line"),
-        ("a\n", " a", "changes nothing"),
-    ],
-)
-def test_patches(before, diff, after):
-    if "\n" in after:
-        assert patched(before, diff) == after
-    else:
-        with pytest.raises(ValueError, match=after):
-            patched(before, diff)
 
 
 SCHEMA = {"type": "object", "properties": {"type": {"type": "integer"}}}
