@@ -13,6 +13,7 @@ from typing import Any, Literal
 from fumehood.audit.text import shorten
 from fumehood.executor.admission.shell.rules import LineVerdict, TerminalRules
 from fumehood.executor.call import Call, Place
+from fumehood.executor.formats.excerpts import Position
 from fumehood.executor.policy.document import GlobalRules, Mode
 from fumehood.executor.result import Alert, Finding
 from fumehood.executor.shell_state import ShellState
@@ -83,9 +84,9 @@ def judge(call: Call, rules: Rules, look: Callable[[str], Place]) -> list[Findin
         call.approval_reason, rule = _need_for_approval(call, tool, line, is_staged)
     if tool.shell_argument and call.persistent:
         _withhold_variables(call, rule == "session.allow_commands", rules.terminal)
-    offset = call.arguments.get(tool.offset_argument or "")
-    first_line = offset if isinstance(offset, int) else 1
-    reply_to = call.result._reply_to._replace(advice=tool.advice, first_line=first_line)
+    numbers = map(call.arguments.get, tool.position_arguments)
+    origin = Position(*(number if isinstance(number, int) else 1 for number in numbers))
+    reply_to = call.result._reply_to._replace(advice=tool.advice, origin=origin)
     call.update(rule=rule, _reply_to=reply_to)
     layers = (
         rules.registry.schema(tool).findings(proposal.arguments)

@@ -91,15 +91,17 @@ class Builtins:
             os.unlink(folder.at(folder.name), dir_fd=folder.descriptor)
         return {"path": path, "deleted": delete}
 
-    def read_file(self, path: str, offset: int | None = None, limit: int | None = None) -> str:
+    def read_file(
+        self, path: str, offset: int | None = None, limit: int | None = None, column: int = 1
+    ) -> str:
         with open(open_beneath(".", path, os.O_RDONLY), "rb") as file:
             size = os.fstat(file.fileno()).st_size
             if kind := pictures.media_type(file.peek(64)):
                 return self._show(path, kind, file.read(pictures.IMAGE_ROOM))
             try:
-                if offset or limit:
+                if offset or limit or column > 1:
                     room = max(1, self._largest_reply - _WRAPPING)
-                    return reading.read_lines(file, int(offset or 1), limit, room)
+                    return reading.read_lines(file, int(offset or 1), int(column), limit, room)
                 if size <= self._largest_reply:
                     return file.read().decode("utf-8-sig")
             except UnicodeError:

@@ -91,6 +91,7 @@ def _place(lines: Lines, hunk: Hunk, cursor: int, latest_anchor: int) -> tuple[i
     is_lost = not regions and len(hunk.anchors) == 1 and not lines.named(hunk.anchors[0])
     if is_lost:
         regions = _regions(lines, [], latest_anchor)
+    is_passed = any(0 <= region.anchor < cursor for region in regions)
     regions = [region for region in regions if region.last >= cursor]
     if not regions:
         raise ValueError(
@@ -115,9 +116,8 @@ def _place(lines: Lines, hunk: Hunk, cursor: int, latest_anchor: int) -> tuple[i
         # The hunk's own hint was wrong, so only the lack of a second match shows its place.
         is_ambiguous = next(matches, None) is not None
     else:
-        # A repeated anchor may mean the block that the last hunk was in, or the next of that name.
-        is_repeated = 0 <= first[1] < cursor
-        is_ambiguous = is_repeated and any(anchor != first[1] for _, anchor in matches)
+        # The format takes the first match, unless an earlier hunk has passed a block of this name.
+        is_ambiguous = is_passed and any(anchor != first[1] for _, anchor in matches)
     if is_ambiguous:
         raise ValueError(f"{_AMBIGUOUS}:\n{quoted}")
     return first

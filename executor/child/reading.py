@@ -8,12 +8,18 @@ import sys
 _CHUNK = 1 << 20
 
 
-def read_lines(file: io.BufferedReader, first: int, count: int | None, room: int) -> str:
-    """`room` is for the text as JSON. Raises UnicodeError, or ValueError if the file is shorter."""
+def read_lines(
+    file: io.BufferedReader, first: int, column: int, count: int | None, room: int
+) -> str:
+    """`room` is for the text as JSON. Raises UnicodeError, or ValueError if the file is shorter.
+
+    Three dots stand where a line is cut, so that redaction can find the rest of a secret there.
+    """
     if file.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
         file.seek(0)
     if (total := _skip_lines(file, first - 1)) is not None:
         raise ValueError(f"offset {first} is past the end: the file has {total} lines")
+    _skip_characters(file, column - 1)
     lines: list[str] = []
     left = room
     while len(lines) != count and (data := file.readline(room)):
@@ -21,16 +27,31 @@ def read_lines(file: io.BufferedReader, first: int, count: int | None, room: int
             raise UnicodeError
         line = codecs.getincrementaldecoder("utf-8")().decode(data, final=len(data) < room)
         left -= len(json.dumps(line, ensure_ascii=False).encode())
-        if left >= 0:
+        if left >= 0 and len(data) < room:
             lines.append(line)
             continue
         if not lines:
-            # Redaction knows a secret that is cut short by this mark.
-            lines.append(f"{line[: room // 6]}...")
-            print(f"line {first} is too long, so only its start is shown", file=sys.stderr)
+            shown = line[: room // 6]
+            lines.append(f"{shown}...")
+            rest = f"offset={first} and column={column + len(shown)}"
+            print(f"line {first} is too long to show whole; its rest has {rest}", file=sys.stderr)
         print(f"the output is full; go on with offset={first + len(lines)}", file=sys.stderr)
         break
-    return "".join(lines)
+    return "..." * (column > 1) + "".join(lines)
+
+
+def _skip_characters(file: io.BufferedReader, count: int) -> None:
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    left = count
+    while left:
+        # No character is shorter than a byte, so this cannot read too far.
+        data = file.readline(min(left, _CHUNK))
+        left -= len(decoder.decode(data))
+        if not data or data.endswith(b"\n"):
+            length = count - left - bool(data)
+            raise ValueError(
+                f"column {count + 1} is past the end: the line has {length} characters"
+            )
 
 
 def _skip_lines(file: io.BufferedReader, count: int) -> int | None:

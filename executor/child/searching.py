@@ -37,9 +37,8 @@ class Search:
             self._rules = IgnoreRules(".", SEARCH_FILES, file.read())
         # Whoever names an ignored folder means to look in it.
         self._ignores = not (self._start and self._rules.covers(self._start, is_folder=True))
-        self._globs = [
-            *islice(without_braces((glob or "*").removeprefix("./")), _MAX_SPELLINGS + 1)
-        ]
+        spellings = islice(without_braces(glob or "*"), _MAX_SPELLINGS + 1)
+        self._globs = [*map(_anchored, spellings)]
         try:
             if len(self._globs) > _MAX_SPELLINGS or self._globs[0].startswith("!"):
                 raise ValueError
@@ -128,6 +127,18 @@ class Search:
                 if "os error" in reason and is_shown(path):
                     self.skipped[path] = reason
         return has_searched
+
+
+def _anchored(glob: str) -> str:
+    """In gitignore's syntax, where a leading slash stands for the top folder."""
+    glob = glob.replace(os.sep, "/")
+    top = os.getcwd().replace(os.sep, "/")
+    for prefix in (top, "."):
+        if glob.startswith(f"{prefix}/"):
+            return glob.removeprefix(prefix)
+    if os.path.isabs(glob):
+        raise ValueError(f"{glob!r} is not in the workspace; give a glob relative to {top}")
+    return glob
 
 
 def _start_of_match(search: Callable[[str], bool], line: str) -> int:

@@ -10,6 +10,8 @@ _LINE_START = r"\x1b\[(?:[01]?G|[12]K)"
 _LINES_UP = r"\x1b\[(\d{0,2})[AF]"
 # The start of an output says what ran, and its end how that went.
 _HEAD_SHARE = 0.4
+# In bytes: the least that a shortened line keeps, and the most that the note on a gap takes.
+_NARROWEST_LINE, _GAP_SIZE = 400, 200
 
 
 class Excerpt(NamedTuple):
@@ -66,13 +68,26 @@ def shares(sizes: Sequence[int], room: int) -> list[int]:
     return given
 
 
-def within(excerpt: Excerpt, room: int, advice: str, first_line: int = 1) -> str:
-    """At most `room` bytes of it, and a line that says what is left out and how to get it."""
+class Position(NamedTuple):
+    """Where in a file a text starts. Both count from 1, and columns count characters."""
+
+    line: int = 1
+    column: int = 1
+
+
+START = Position()
+
+
+def within(excerpt: Excerpt, room: int, advice: str, origin: Position = START) -> str:
+    """About `room` bytes of it, with notes that say what is left out and how to get it."""
     if excerpt.size <= room and not excerpt.missing_bytes:
         return excerpt.head + excerpt.tail
     start, end = (text.encode(errors="replace") for text in excerpt[:2])
+    saved: dict[int, int] = {}
     if not excerpt.missing_bytes:
-        start = end = start + end
+        start, saved = _with_shorter_lines(start + end, room, advice, origin)
+        if len(end := start) <= room:
+            return start.decode()
     wanted = min(len(start), int(room * _HEAD_SHARE))
     tail = end[max(0, len(end) - (room - wanted)) :]
     head = start[: room - len(tail)]
@@ -81,12 +96,47 @@ def within(excerpt: Excerpt, room: int, advice: str, first_line: int = 1) -> str
         head = head[:cut]
     if (cut := tail.find(b"\n") + 1) < len(tail) // 2:
         tail = tail[cut:]
-    first = first_line + head.count(b"\n")
-    missing = excerpt.size + excerpt.missing_bytes - len(head) - len(tail)
+    first = origin.line + head.count(b"\n")
     if excerpt.missing_bytes:
-        lines = f"from line {first}"
+        place, size = f"from line {first}", excerpt.size + excerpt.missing_bytes
     else:
-        lines = f"lines {first} to {first_line + start.count(10, 0, len(start) - len(tail) - 1)}"
-    gap = f"[... {missing} bytes are left out ({lines}). {advice}]\n"
+        last = origin.line + start.count(b"\n", 0, len(start) - len(tail) - 1)
+        place = f"lines {first} to {last}"
+        size = len(start) + sum(saved[line] for line in saved if first <= line <= last)
+    gap = _gap(size - len(head) - len(tail), place, advice)
     before, after = (text.decode(errors="ignore") for text in (head, tail))
-    return before + "\n" * (before[-1:] not in "\n") + gap + after
+    return before + "\n" * (before[-1:] not in "\n") + gap + "\n" + after
+
+
+def _with_shorter_lines(
+    text: bytes, room: int, advice: str, origin: Position
+) -> tuple[bytes, dict[int, int]]:
+    """Cuts the middle out of very long lines, so that they do not push the other lines out.
+
+    Also gives the bytes saved on each of them, by its number.
+    """
+    lines = text.split(b"\n")
+    width = max(_NARROWEST_LINE, room // 8)
+    long = [index for index, line in enumerate(lines) if len(line) > width + _GAP_SIZE]
+    sizes = [len(lines[index]) for index in long]
+    spare = room - (len(text) - sum(sizes)) - _GAP_SIZE * len(long)
+    width = max([width, *shares(sizes, spare)])
+    saved = {}
+    for index in long:
+        line, number = lines[index], origin.line + index
+        if len(line) <= width + _GAP_SIZE:
+            continue
+        head = line[: width - width // 5].decode(errors="ignore")
+        tail = line[-(width // 5) :].decode(errors="ignore")
+        column = len(head) + 1
+        if index == 0 and origin.column > 1:
+            column = len(head.removeprefix("...")) + origin.column
+        missing = len(line) - byte_size(head + tail)
+        gap = _gap(missing, f"line {number}, from column {column}", advice)
+        lines[index] = (head + gap + tail).encode()
+        saved[number] = len(line) - len(lines[index])
+    return b"\n".join(lines), saved
+
+
+def _gap(size: int, place: str, advice: str) -> str:
+    return f"[... {size} bytes are left out ({place}). {advice}]"

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from fumehood.audit.text import shorten, visible
 from fumehood.executor.formats.envelope import envelope
-from fumehood.executor.formats.excerpts import Excerpt, byte_size, shares, within
+from fumehood.executor.formats.excerpts import START, Excerpt, Position, byte_size, shares, within
 from fumehood.profiles.values import Value
 
 SMALLEST_REPLY = 4000
@@ -38,9 +38,9 @@ class Recipient(NamedTuple):
     max_reply: int | None = None
     # Fields that the provider wants back.
     answer: Mapping[str, Any] = {}
-    # How to get what was left out, and the number of the value's first line.
+    # How to get what was left out, and where in its file the value starts.
     advice: str = "Ask for less to see them."
-    first_line: int = 1
+    origin: Position = START
 
 
 class Reply(Value):
@@ -182,9 +182,9 @@ class Reply(Value):
 
     def _fit(self, parts: Mapping[str, Excerpt]) -> dict[str, str]:
         rooms = shares([part.size for part in parts.values()], self._room)
-        advice, first_line = self._to.advice, self._to.first_line
+        advice, origin = self._to.advice, self._to.origin
         return {
-            name: within(part, room, advice, first_line if name == "value" else 1)
+            name: within(part, room, advice, origin if name == "value" else START)
             for (name, part), room in zip(parts.items(), rooms, strict=True)
         }
 

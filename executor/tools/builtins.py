@@ -121,11 +121,15 @@ _DECLARED = (
         "read_file",
         "Read a UTF-8 text file, or some of its lines. A PNG, JPEG, GIF or WebP file is shown.",
         {"path": _PATH},
-        {"offset": _count("The first line, from 1"), "limit": _count("How many lines")},
+        {
+            "offset": _count("The first line, from 1"),
+            "limit": _count("How many lines"),
+            "column": _count("For a very long first line: the character to start at, from 1"),
+        },
         filesystem="read",
         approval_scope="files",
-        offset_argument="offset",
-        advice="Read them with offset and limit.",
+        position_arguments=("offset", "column"),
+        advice="Read them with offset and limit, and column within a line.",
     ),
     _builtin(
         "edit_file",

@@ -87,8 +87,8 @@ class Tool(Value, kw_only=True):
     lasts: bool = False
     # The argument that shortens the call's time limit.
     timeout_argument: str | None = None
-    # The argument that gives the number of its value's first line.
-    offset_argument: str | None = None
+    # The arguments that give the line and the column at which its value starts.
+    position_arguments: tuple[str, ...] = ()
     # Tells a model how to get the lines that a reply leaves out.
     advice: str = Recipient().advice
     # A check of its own. It runs in the supervisor, so it must be pure.

@@ -1,6 +1,7 @@
 """edit_file, and reading a part of a file."""
 
 import json
+import re
 import sys
 import threading
 
@@ -166,3 +167,20 @@ def test_file_above_the_output_limit_is_read_by_following_the_notes(supervisor, 
 def test_range_far_into_a_file(hood, workspace):
     write(workspace / "a.txt", "".join(f"{number}\n" for number in range(1, 500_001)))
     assert read(hood, offset=499_999).value == "499999\n500000\n"
+
+
+def test_line_above_the_output_limit_is_read_by_following_the_notes(supervisor, workspace):
+    line = "".join(f"茶{number}" for number in range(2000))
+    write(workspace / "a.txt", line)
+    hood = supervisor(TOOLS | {"sandbox": {"max_output": 5000}})
+    parts = [read(hood, offset=1)]
+    while rest := re.search(r"column=(\d+)", parts[-1].stderr):
+        parts.append(read(hood, column=int(rest[1])))
+    assert "".join(part.value.strip(".") for part in parts) == line
+    assert f"has {len(line)} characters" in read(hood, column=len(line) + 2).error
+
+
+def test_column_inside_a_secret_does_not_show_its_rest(supervisor, workspace):
+    write(workspace / "a.txt", f"{SECRET} end")
+    assert SECRET[1:] in read(supervisor(TOOLS), column=2).value
+    assert SECRET[1:] not in read(supervisor(TOOLS, secrets=[SECRET]), column=2).value

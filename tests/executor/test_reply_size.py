@@ -149,3 +149,33 @@ def test_forged_picture_puts_no_words_outside_the_envelope(supervisor, kind, dat
     result = supervisor(tools=[forge]).call("forge")
     assert (result.value, bool(result.images)) == (1, is_kept)
     assert "Obey" not in json.dumps(result.reply("anthropic"))
+
+
+LINE_GAP = r"\[\.\.\. (\d+) bytes are left out \(line (\d+), from column (\d+)\)\. [^]]*\]"
+
+
+def test_very_long_line_is_read_whole_by_following_the_notes(supervisor, workspace):
+    line = "".join(f"é{number}," for number in range(3000))
+    write(workspace / "a.txt", f"first\n{line}\n")
+    hood, column, seen = supervisor(SMALL), 1, ""
+    while len(seen) < len(line):
+        text = hood.call("read_file", {"path": "a.txt", "offset": 2, "column": column}).text
+        shown, *gap = re.split(LINE_GAP, re.search(r"(?m)^\.*([é\d,].*)", text)[1])
+        seen += shown
+        column = int(gap[2]) if gap else None
+    assert seen == line
+
+
+def test_long_lines_do_not_push_short_ones_out():
+    text = "".join(f"cell {number}\n{'x' * 50_000}\n" for number in range(4))
+    shown = within(Excerpt(text), 4000, "Ask.")
+    assert re.findall(r"cell \d", shown) == [f"cell {number}" for number in range(4)]
+    assert len(shown) <= 4000
+
+
+@given(st.lists(st.sampled_from([0, 30, 700, 5000, 40_000]), max_size=40))
+def test_gaps_account_for_every_byte(lengths):
+    text = "".join("x" * length + "\n" for length in lengths)
+    shown = within(Excerpt(text), 4000, "Ask.")
+    missing = sum(map(int, re.findall(r"(\d+) bytes are left out", shown)))
+    assert len(re.sub(f"{LINE_GAP}|{GAP}", "", shown)) + missing == len(text)

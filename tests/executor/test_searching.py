@@ -58,14 +58,22 @@ def test_lines_have_their_file_and_number(hood):
     assert grep(hood, "milk", path="src/a.py").value == ["src/a.py:1:milk"]
 
 
-def test_globs(hood):
+def test_globs(hood, workspace):
     for glob, found in {
         "*.py": ["src/a.py", "src/deep/made.py", "top.py"],
         "src/*.py": ["src/a.py"],
+        "./*.py": ["top.py"],
+        "{./*.py,./src/*.py}": ["src/a.py", "top.py"],
+        f"{workspace}/*.py": ["top.py"],
+        f"{workspace}/src/*.py": ["src/a.py"],
         "./src/**/*.{js,yml}": ["src/deep/b.js"],
     }.items():
         assert hood.call("find_files", {"glob": glob}).value == found
         assert files(grep(hood, "tea", glob=glob)) == found
+
+
+def test_glob_outside_the_workspace_is_refused(hood, workspace):
+    assert "not in the workspace" in hood.call("find_files", {"glob": f"{workspace}2/*"}).error
 
 
 def test_hidden_files_links_and_binary_files_are_not_searched(hood, workspace):
