@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --editable
 
-.PHONY: bench demo docs test test-kernels test-newest-python test-old-bubblewrap test-slow test-windows lint report setup clean
+.PHONY: bench demo docs test test-kernels test-newest-python test-old-bubblewrap test-slow test-standalone-python test-windows lint report setup clean
 
 demo: setup
 	@$(BIN)/fumehood demo
@@ -13,8 +13,8 @@ test: .venv/dev setup
 test-slow: .venv/dev setup
 	$(BIN)/pytest -n auto --only slow
 
-test-newest-python: .venv/dev setup
-	sh scripts/$@.sh --only quick
+test-newest-python test-standalone-python: test-%-python: .venv/dev setup
+	sh scripts/test-other-python.sh $* --only quick
 
 test-old-bubblewrap: .venv/dev setup
 	sh scripts/$@.sh

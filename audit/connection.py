@@ -39,6 +39,8 @@ if sys.platform != "win32":
 
 # The bytes that SQLite locks to show that a connection is open: (suffix, start, length).
 _OPEN_MARKS = (("", 0x40000002, 510), ("-shm", 128, 1))
+# Linux's number on every processor. A Python built with old C headers, as uv's is, lacks the name.
+_F_OFD_SETLK = 37
 _SETTINGS = (
     "journal_mode = WAL",
     "synchronous = NORMAL",  # `sync` does the syncing.
@@ -188,7 +190,7 @@ def _creating(path: str) -> Iterator[None]:
 
 def _set_lock(kind: int, descriptor: int, start: int, length: int) -> None:
     """It belongs to this descriptor, so closing another leaves it in place."""
-    fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, struct.pack("hhqqq", kind, 0, start, length, 0))
+    fcntl.fcntl(descriptor, _F_OFD_SETLK, struct.pack("hhqqq", kind, 0, start, length, 0))
 
 
 def _close_before_fork() -> None:

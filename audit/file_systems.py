@@ -1,4 +1,4 @@
-"""Refuses a log on a network file system.
+"""Refuses a log on a file system that another machine serves.
 
 SQLite's write-ahead mode needs memory that all writers share, and two machines share none.
 """
@@ -10,14 +10,17 @@ from fumehood.audit.database import AuditError
 
 _REMOTE = {"afpfs", "afs", "ceph", "cifs", "fuse.glusterfs", "fuse.sshfs", "gpfs", "lustre"}
 _REMOTE |= {"nfs", "nfs4", "remote", "smb3", "smbfs", "webdav"}
+# Folders that another kernel shares: WSL's Windows drives, and a virtual machine's host.
+_REMOTE |= {"9p", "drvfs", "fuse.vmhgfs-fuse", "prl_fs", "v9fs", "vboxsf", "virtiofs", "vmhgfs"}
 
 
 def require_local(folder: str) -> None:
     """`folder` exists, and its path has no links."""
     if (kind := _kind(folder)) in _REMOTE:
         raise AuditError(
-            f"{folder} is on a network file system ({kind}), where an audit log can lose records. "
-            "Give --audit or audit= a path on a local disk, or set XDG_STATE_HOME to a local folder"
+            f"{folder} is on a network or shared file system ({kind}), where an audit log can lose "
+            "records. Give --audit or audit= a path on a local disk, or set XDG_STATE_HOME to a "
+            "local folder"
         )
 
 

@@ -76,6 +76,10 @@ jobs:
         if: ${{ !cancelled() && steps.install.outcome == 'success' }}
         run: pytest -n auto
 
+      - name: Test on the Python that uv installs
+        if: runner.os == 'Linux' && matrix.python == '3.11'
+        run: sh scripts/test-other-python.sh standalone --only quick
+
       # A failing report is the one most worth reading.
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() && matrix.python == '3.11' && steps.install.outcome == 'success' }}

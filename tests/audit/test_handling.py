@@ -15,7 +15,7 @@ import pytest
 
 from fumehood.audit import database
 from fumehood.audit.database import AuditError
-from fumehood.audit.file_systems import kind_in
+from fumehood.audit.file_systems import kind_in, require_local
 from fumehood.audit.log import AuditLog
 from fumehood.audit.pruning import prune
 from fumehood.audit.reading import LogReader, read_records, verify_file
@@ -176,6 +176,14 @@ def test_writers_take_turns_so_that_no_commit_meets_a_checkpoint(hood, log, monk
         fcntl.flock(other_writer, fcntl.LOCK_EX)
         assert hood.call("calc", {"expression": "2"}).status == "sandbox_error"
     assert hood.call("calc", {"expression": "3"}).value == 3
+
+
+@pytest.mark.parametrize("kind", ["nfs4", "9p", "virtiofs", "vboxsf"])
+def test_log_on_another_kernels_file_system_is_refused(tmp_path, monkeypatch, kind):
+    require_local(str(tmp_path))
+    monkeypatch.setattr("fumehood.audit.file_systems._kind", lambda _: kind)
+    with pytest.raises(AuditError, match=kind):
+        require_local(str(tmp_path))
 
 
 def test_a_file_systems_kind_is_read_from_the_mount_table():

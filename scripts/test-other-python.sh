@@ -1,18 +1,27 @@
 #!/bin/sh
-# Runs the tests on an installed copy, with conda-forge's newest Python. Arguments go to pytest.
-# Root runs them as `nobody`, since limits and mounts differ by user.
+# Runs the tests on an installed copy, with another Python. Root runs them as `nobody`, since limits
+# and mounts differ by user. The first argument says which Python, and the rest go to pytest:
+#   newest      conda-forge's newest, fetched by micromamba
+#   standalone  a python-build-standalone build, fetched by uv; it is built with old C headers
+#   a path      that interpreter
 set -eu
-if ! command -v micromamba >/dev/null; then
-    echo "Install micromamba, which fetches the newest Python from conda-forge" >&2
-    exit 1
-fi
+which=$1
+shift
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 mkdir "$folder/source" "$folder/home"
 git ls-files -z --cached --others --exclude-standard | xargs -0 cp --parents -t "$folder/source"
-# Copies, not links into the caches, because they change their owner below.
-micromamba create -y -q --always-copy -p "$folder/python" -c conda-forge python >/dev/null
-"$folder/python/bin/python" -m venv --without-pip "$folder/venv"
+case $which in
+newest)
+    # Copies, not links into the caches, because they change their owner below.
+    micromamba create -y -q --always-copy -p "$folder/python" -c conda-forge python >/dev/null
+    python=$folder/python/bin/python ;;
+standalone)
+    .venv/bin/uv python install --quiet --system-certs --no-bin -i "$folder/python" 3.12
+    python=$(ls "$folder"/python/*/bin/python3 | head -n 1) ;;
+*) python=$which ;;
+esac
+"$python" -m venv --without-pip "$folder/venv"
 .venv/bin/uv pip install --quiet --system-certs --link-mode copy --python "$folder/venv" \
     "$folder/source[dev]"
 cd "$folder/source"
