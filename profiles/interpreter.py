@@ -7,9 +7,25 @@ import sys
 
 # The folder that holds our packages side by side, in a checkout and in site-packages alike.
 _PACKAGE_ROOT = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+# Python's own finder lists a folder before it imports from it. A child may read some of our
+# packages but not the folder that holds them, so this finder asks for each package by name.
 _BOOTSTRAP = """import sys
+from importlib.machinery import ModuleSpec, SourceFileLoader
+root = sys.argv.pop(1)
+class Finder:
+    def find_spec(name, target=None):
+        folder = root + "/" + name.rpartition(".")[2]
+        loader = SourceFileLoader(name, folder + "/__init__.py")
+        try:
+            loader.path_stats(loader.path)
+        except OSError:
+            return None
+        spec = ModuleSpec(name, loader, origin=loader.path)
+        spec.submodule_search_locations, spec.has_location = [folder], True
+        return spec
+sys.path_importer_cache[root] = Finder
 sys.modules["fumehood"] = package = type(sys)("fumehood")
-package.__path__ = [sys.argv.pop(1)]
+package.__path__ = [root]
 package.__getattr__ = lambda n: getattr(__import__("fumehood.executor", fromlist="_"), n)
 __import__(sys.argv.pop(1), fromlist=["main"]).main()"""
 

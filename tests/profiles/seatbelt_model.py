@@ -146,6 +146,8 @@ def stand_in(arguments, ignoring=()):
             case "open", (str(path), _, flags):
                 writes = flags & (os.O_WRONLY | os.O_RDWR)
                 check("file-write-data" if writes else "file-read-data", path)
+            case "os.listdir" | "os.scandir", (str(path),):
+                check("file-read-data", path)
             case "os.rename", (source, *_):
                 check("file-write-unlink", source)
             case "os.link", (source, *_):
@@ -159,6 +161,7 @@ def stand_in(arguments, ignoring=()):
             really(program, argv, env)
         code, *rest = words[words.index("-c") + 1 :]
         sys.argv = ["-c", *rest]
+        sys.path_importer_cache.clear()  # It holds listings from before the hook.
         exec(code, {})
         sys.stdout.flush()
         os._exit(0)
