@@ -14,15 +14,23 @@ from fumehood.executor.running.runner import Runner
 from fumehood.executor.tools.templates import unfit_for_argv
 from fumehood.profiles import values
 from fumehood.profiles.job import Job
-from fumehood.workspace.paths import locate
+from fumehood.workspace.paths import LONGEST_PATH, locate
 
 AnyPath = str | os.PathLike[str]
 Stdin = str | bytes | IO[Any] | None
 
 
 def path_text(name: str, path: AnyPath) -> str:
-    require(name, path, str | bytes | os.PathLike, "a string or a path")
-    if "\0" in (text := os.fsdecode(path)):
+    text = _word(name, path)
+    if len(text) > LONGEST_PATH:
+        raise ConfigurationError(f"{name} is longer than {LONGEST_PATH} characters")
+    return text
+
+
+def _word(name: str, word: AnyPath) -> str:
+    require(name, word, str | bytes | os.PathLike, "a string or a path")
+    text = os.fsdecode(word)
+    if "\0" in text:
         raise ConfigurationError(f"{name} holds a NUL character")
     return text
 
@@ -32,7 +40,7 @@ def command_job(
 ) -> Job:
     if isinstance(argv, str | bytes) or not isinstance(argv, Iterable):
         raise ConfigurationError("exec takes a list of words; for a line, use ['sh', '-c', line]")
-    words = tuple(path_text("exec: an argument", word) for word in argv)
+    words = tuple(_word("exec: an argument", word) for word in argv)
     if not words or not words[0]:
         raise ConfigurationError("exec needs a program to run")
     if problem := next(filter(None, map(unfit_for_argv, words)), None):
@@ -56,7 +64,8 @@ def as_proposal(tool: str, job: Job, changed: Mapping[str, Any], action: str | N
 def _folder(cwd: AnyPath | None, workspace: str) -> str:
     if cwd is None:
         return ""
-    location = locate(workspace, path := path_text("exec: cwd", cwd))
+    path = path_text("exec: cwd", cwd)
+    location = locate(workspace, path)
     if location.relative is None or location.kind != "folder":
         raise ConfigurationError(f"exec: cwd {path} is not a folder of the workspace {workspace}")
     return "" if location.relative == "." else location.relative

@@ -38,8 +38,11 @@ def private_pipe() -> tuple[io.FileIO, io.FileIO]:
 
 def private_sockets() -> tuple[socket.socket, socket.socket]:
     with no_fork:
-        _private.update(pair := socket.socketpair())
-        return pair
+        pair = socket.socketpair()
+        _private.update(pair)
+    for end in pair:
+        end.setblocking(True)  # The host's default timeout would make it non-blocking.
+    return pair
 
 
 def close(*files: io.FileIO | socket.socket) -> None:

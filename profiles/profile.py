@@ -125,7 +125,7 @@ def within(path: str, folder: str) -> bool:
 
 
 def within_any(path: str, folders: Iterable[str]) -> bool:
-    return any(path.startswith(folder) and within(path, folder) for folder in folders)
+    return any(within(path, folder) for folder in folders)
 
 
 def outermost(paths: Iterable[str]) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from fumehood.workspace.files import is_link
 from fumehood.workspace.spelling import real_path
 
-_LONGEST_PATH = 4000
+LONGEST_PATH = 4000
 _LONGEST_NAME = 255
 _CONTROL = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 # Windows cannot open or delete these, whatever their extension, and workspaces get shared.
@@ -32,8 +32,8 @@ def malformed(path: str) -> str | None:
     """Why no file can have this path, if none can."""
     if not path:
         return "is empty"
-    if len(path) > _LONGEST_PATH:
-        return f"is longer than {_LONGEST_PATH} characters"
+    if len(path) > LONGEST_PATH:
+        return f"is longer than {LONGEST_PATH} characters"
     if _CONTROL.search(path):
         return "holds a control character"
     if problem := unspellable(path):

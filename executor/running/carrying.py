@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from fumehood.executor.call import Call
 from fumehood.executor.shell_state import LARGEST_STATE, can_carry
+from fumehood.profiles import descriptors
 from fumehood.profiles.job import Job, Outcome
 from fumehood.profiles.profile import Profile
 from fumehood.profiles.values import changed
@@ -21,9 +22,9 @@ from fumehood.profiles.values import changed
 # One line of bash, so that line numbers in messages are the model's own.
 _AROUND_A_LINE = "; ".join(
     (
-        "exec 113>&3 3>&-",  # Scripts use the low numbers.
+        "exec STATE>&3 3>&-",
         "__fumehood_save() { builtin set +x; [[ ${__fumehood_saved-} ]] || {"
-        " builtin printf '%s\\0' \"${PWD-}\"; builtin export -p; builtin printf '\\0'; } >&113;"
+        " builtin printf '%s\\0' \"${PWD-}\"; builtin export -p; builtin printf '\\0'; } >&STATE;"
         ' __fumehood_saved=1; builtin return "$1"; }',
         "trap '{ __fumehood_save 0; } 2>/dev/null' EXIT",
         '[[ -z $__fumehood_folder ]] || { cd -- "$__fumehood_folder" 2>/dev/null || {'
@@ -59,9 +60,11 @@ def with_state(call: Call, job: Job, profile: Profile) -> tuple[Job, Profile]:
         "__fumehood_folder": call.state.folder or "",
         "__fumehood_previous": call.state.variables.get("OLDPWD") or "",
     }
+    # Scripts use the low descriptors and round numbers, so the state takes an unusual high one.
+    descriptor = min(113, descriptors.limit() - 3)
     job = changed(
         job,
-        argv=(*job.argv[:-1], _AROUND_A_LINE, "bash"),
+        argv=(*job.argv[:-1], _AROUND_A_LINE.replace("STATE", str(descriptor)), "bash"),
         wants_reply=True,
         reply_margin=4 * LARGEST_STATE,
         fresh_home=call.runs_unasked_by_name,

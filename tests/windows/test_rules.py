@@ -1,7 +1,9 @@
 """What is decided for Windows in pure code, so these run on every platform."""
 
+import ntpath
 import os
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,6 +15,7 @@ from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.policy.tool_entries import registry_for
 from fumehood.executor.tools.templates import check_values
 from fumehood.profiles.environment import child_environment
+from fumehood.profiles.profile import within_any
 from fumehood.profiles.windows.command_line import (
     UnsafeArgumentError,
     command_line,
@@ -193,3 +196,9 @@ def test_opening_cuts_off_nothing_through_a_link(workspace, tmp_path, monkeypatc
         with pytest.raises(OSError, match="link"):
             open_then_confirm(str(workspace), "plain/a", os.O_WRONLY | os.O_TRUNC)
     assert outside.read_text() == "kept"
+
+
+def test_folders_are_compared_without_case(monkeypatch):
+    monkeypatch.setattr("fumehood.profiles.profile.os", SimpleNamespace(path=ntpath, sep="\\"))
+    assert within_any(r"C:\ws\__PYCACHE__\a.pyc", [r"C:\ws\__pycache__"])
+    assert not within_any(r"C:\ws\__pycache__2", [r"C:\ws\__pycache__"])
