@@ -72,6 +72,15 @@ class Assembly:
         require("tools", tools, Iterable, "a list of functions")
         require("session", session, str | None, "a string")
         require("user", user, str | None, "a string")
+        self._backend_name, first_backend = backend, select_backend(backend)
+        self.enforcement = first_backend.enforcement
+        is_confined = self.enforcement.level == "kernel"
+        is_agent = policy._document.session.persistent or _offers_python(policy)
+        # Only a host that names the directory backend has shown that it expects no sandbox.
+        self.asks_before_code = is_agent and not is_confined and backend == "auto"
+        self.lacks_persistence = policy._document.session.persistent and not first_backend.can_last
+        if self.lacks_persistence:
+            policy = _without_persistence(policy)
         document, settings = policy._document, policy._document.session
         if settings.scan_patterns and not settings.scan:
             raise ConfigurationError(f"{policy._name}: session.scan_patterns needs scan = true")
@@ -83,8 +92,6 @@ class Assembly:
         self.policy, self.session, self.redactor = policy, session or new_id(), redactor
         functions = [function_tool(each, known) for each in tools]
         self.registry = registry_for(before_listing(policy) if wrap else policy, functions)
-        self._backend_name, first_backend = backend, select_backend(backend)
-        self.enforcement = first_backend.enforcement
         self.recorder = recorder = Recorder(
             audit,
             document.global_rules.audit_log,
@@ -110,10 +117,16 @@ class Assembly:
             terminal.named_programs,
         )
         guard_imports(host)
-        rules = Rules(self.registry, document.global_rules, terminal, settings.overwrite)
+        rules = Rules(
+            self.registry,
+            document.global_rules,
+            terminal,
+            settings.overwrite,
+            self.asks_before_code,
+        )
         cache = cache_for(policy, host)
         lists = [document.sandbox.network, *(t.network or () for t in self.registry.tools.values())]
-        _check_network(policy, self.enforcement.level == "kernel")
+        _check_network(policy, is_confined)
         networks = Networks(document, lists, host, environment)
 
         def assemble(mode: Mode | None, chosen: Backend) -> tuple[Stages, Callers]:
@@ -171,6 +184,20 @@ class Assembly:
         """It only asks, because the garbage collector may call it while any lock is held."""
         if parts := self._by_process.get(os.getpid()):
             parts[0].runner.lasting.closing.set()
+
+
+def _offers_python(policy: Policy) -> bool:
+    return "run_python" in (policy._document.session.tools or ())
+
+
+def _without_persistence(policy: Policy) -> Policy:
+    document = policy._document
+    if document.sandbox.publish:
+        raise ConfigurationError(
+            f"{policy._name}: sandbox.publish needs the Linux sandbox, which alone is persistent"
+        )
+    session = replace(document.session, persistent=False)
+    return replace(policy, _document=replace(document, session=session))
 
 
 def _check_network(policy: Policy, is_confined: bool) -> None:

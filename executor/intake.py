@@ -3,6 +3,7 @@
 import functools
 import threading
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from fumehood.audit.text import shorten
@@ -15,10 +16,17 @@ from fumehood.executor.formats.reply import Recipient
 from fumehood.executor.late_imports import guard_forks
 from fumehood.executor.pipeline import handle
 from fumehood.executor.policy.sizes import parse_size
-from fumehood.executor.result import Result
+from fumehood.executor.result import Alert, Result
 from fumehood.executor.tools.binding import bound
 from fumehood.profiles.job import Enforcement
 from fumehood.workspace.paths import folder_named
+
+_NOT_PERSISTENT = Alert(
+    "not_persistent",
+    None,
+    "This platform has no persistent sandbox. The working folder, variables, Python's names and "
+    "background jobs end with each call.",
+)
 
 
 class Intake:
@@ -51,6 +59,9 @@ class Intake:
         )
         if document.session.persistent and "command" not in fields:
             fields["carried"] = stages.runner.lasting.carried
+        tool = assembly.registry.tools.get(proposal.tool)
+        if assembly.lacks_persistence and tool and tool.lasts and "command" not in fields:
+            result = replace(result, warnings=[_NOT_PERSISTENT])
         return Call(
             proposal,
             result,

@@ -99,8 +99,6 @@ class Supervisor:
         self._intake = Intake(self._assembly, self._dry_run)
         # Its sandboxes have a thread, which would keep them alive after the host has let go.
         weakref.finalize(self, self._assembly.abandon)
-        if settings.persistent:
-            self._stages.runner.require_lasting()
         if dry_run or keep_undo or settings.mode == "review":
             self._stages.runner.require_staging()
         try:
@@ -155,7 +153,8 @@ class Supervisor:
         """
         describe = functools.partial(
             described,
-            document=self._policy._document,
+            document=self._assembly.policy._document,
+            asks_before_code=self._assembly.asks_before_code,
             mode=self._assembly.mode,
             is_confined=self.enforcement.level == "kernel",
         )

@@ -46,6 +46,8 @@ class Rules(Value):
     global_rules: GlobalRules
     terminal: TerminalRules
     overwrite: Literal["ask", "allow"] = "ask"
+    # The terminal and Python need approval, because nothing confines them.
+    asks_before_code: bool = False
     # Paths and lines are then read as Windows and cmd.exe read them.
     windows: bool = sys.platform == "win32"
 
@@ -81,7 +83,7 @@ def judge(call: Call, rules: Rules, look: Callable[[str], Place]) -> list[Findin
         call.approval_reason = N_("overwriting {file} cannot be undone", file=_quoted(existing[0]))
     else:
         call.risk_level = tool.risk_level
-        call.approval_reason, rule = _need_for_approval(call, tool, line, is_staged)
+        call.approval_reason, rule = _need_for_approval(call, tool, line, is_staged, rules)
     if tool.shell_argument and call.persistent:
         _withhold_variables(call, rule == "session.allow_commands", rules.terminal)
     numbers = map(call.arguments.get, tool.position_arguments)
@@ -122,7 +124,7 @@ def _with_rule(finding: Finding, tool: str) -> Finding:
 
 
 def _need_for_approval(
-    call: Call, tool: Tool, line: LineVerdict, is_staged: bool
+    call: Call, tool: Tool, line: LineVerdict, is_staged: bool, rules: Rules
 ) -> tuple[str | None, str]:
     """Why a person must be asked, if one must, and the rule that says so either way."""
     mode, risk = call.mode, f"tools.{tool.name}.risk_level"
@@ -131,6 +133,10 @@ def _need_for_approval(
     if line.doubt:
         reason = N_("the rules cannot judge this line: {doubt}", doubt=line.doubt)
         return reason, "built-in: doubtful_line"
+    if rules.asks_before_code and tool.lasts:
+        if line.is_allowed:
+            return None, "session.allow_commands"
+        return N_("this platform has no sandbox to confine it"), "built-in: no_sandbox"
     if is_staged and tool.writes and mode is not None:
         return None, "built-in: dry_run" if call.result.dry_run else "session.mode"
     if line.is_allowed and mode != "auto":

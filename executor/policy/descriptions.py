@@ -18,7 +18,9 @@ _LASTING_PYTHON = (
 )
 
 
-def described(tool: Tool, *, document: Document, mode: Mode | None, is_confined: bool) -> str:
+def described(
+    tool: Tool, *, document: Document, mode: Mode | None, is_confined: bool, asks_before_code: bool
+) -> str:
     """A description that the host wrote stays as it is."""
     builtin = BUILTINS.get(tool.name)
     if (
@@ -29,7 +31,7 @@ def described(tool: Tool, *, document: Document, mode: Mode | None, is_confined:
         return tool.description
     facts = [*_sandbox(tool, document, is_confined)] if tool.lasts else []
     facts += _terminal(document.session) if tool.shell_argument else []
-    return " ".join([tool.description, *facts, *_approval(tool, document, mode)])
+    return " ".join([tool.description, *facts, *_approval(tool, document, mode, asks_before_code)])
 
 
 def _sandbox(tool: Tool, document: Document, is_confined: bool) -> Iterator[str]:
@@ -76,11 +78,13 @@ def _terminal(session: Session) -> Iterator[str]:
         yield f"A line is refused if it matches: {' or '.join(session.deny)}"
 
 
-def _approval(tool: Tool, document: Document, mode: Mode | None) -> Iterator[str]:
+def _approval(
+    tool: Tool, document: Document, mode: Mode | None, asks_before_code: bool
+) -> Iterator[str]:
     session = document.session
     if mode == "read-only" and (tool.writes or tool.lasts):
         yield "It is refused for now, since the mode is read-only."
-    elif tool.risk_level == "high":
+    elif tool.risk_level == "high" or (asks_before_code and tool.lasts):
         yield "A person must approve each call."
     elif mode == "review" and tool.writes:
         yield "A person must approve changes to existing files."

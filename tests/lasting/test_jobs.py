@@ -241,10 +241,7 @@ def test_calls_leave_no_descriptors_behind(hood):
     eventually(lambda: psutil.Process().num_fds() <= ours)
 
 
-@pytest.mark.parametrize(
-    "options",
-    [{"dry_run": True}, {"keep_undo": True}, {"backend": "directory"}, {"backend": "seatbelt"}],
-)
+@pytest.mark.parametrize("options", [{"dry_run": True}, {"keep_undo": True}])
 def test_where_it_cannot_work_the_error_names_the_way_out(supervisor, options):
     with pytest.raises(ConfigurationError, match=r"--no-persistent.*persistent = false"):
         supervisor("agent", **options)

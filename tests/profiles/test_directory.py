@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from fumehood.audit.reading import read_records
+from fumehood.profiles.directory import Directory
 from fumehood.profiles.job import Job, SandboxError
 from fumehood.profiles.profile import MIB, Limits, Profile
 from fumehood.profiles.selection import select_backend
@@ -198,3 +199,16 @@ def test_every_kind_of_record_says_so_and_a_policy_can_refuse_the_mode(superviso
     strict = supervisor({"session": {"require_kernel": True}}, backend="directory")
     assert strict.exec(["touch", "ran"]).status == "sandbox_error"
     assert not (workspace / "ran").exists()
+
+
+@pytest.mark.parametrize(("named", "status"), [("auto", "rejected"), ("directory", "executed")])
+def test_agent_asks_before_code_unless_the_backend_was_named(
+    supervisor, workspace, monkeypatch, named, status
+):
+    monkeypatch.setattr("fumehood.executor.assembly.select_backend", lambda _: Directory())
+    hood = supervisor("agent", backend=named, approver=lambda _: False)
+    calls = {"run_terminal": {"cmd": "touch a"}, "run_python": {"code": "open('b', 'w').close()"}}
+    assert [hood.call(*each).status for each in calls.items()] == [status] * 2
+    assert len([*workspace.iterdir()]) == 2 * (status == "executed")
+    assert hood.call("write_file", {"path": "c", "content": ""}).status == "executed"
+    assert ("must approve" in str(hood.tools())) == (named == "auto")

@@ -248,3 +248,10 @@ def test_the_profile_opens_the_gateways_port_alone(hood):
     addresses = ("localhost:4000", "localhost:4001")
     rules = model([*made.arguments(), "true"])
     assert [rules.allows("network-outbound", address=each) for each in addresses] == [True, False]
+
+
+def test_agent_works_and_says_what_it_lacks(under):
+    hood = under(modelled(), policy="agent")
+    results = [hood.call("run_terminal", {"cmd": each}) for each in ("export N=1", "echo N=$N")]
+    assert output(results[1]) == "N=\n"
+    assert [each.code for each in results[0].warnings] == ["not_persistent"]
