@@ -22,7 +22,6 @@ _LATE = (
     "fumehood.executor.running.undo",
     "fumehood.workspace.inotify",
     "fumehood.profiles.linux.inside.observer",
-    "fumehood.profiles.linux.lasting",
     "fumehood.profiles.linux.network",
     "fumehood.profiles.network.proxy",
     "fumehood.profiles.scratch",

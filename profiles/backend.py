@@ -1,11 +1,14 @@
 """The interface that every platform's sandbox implements."""
 
+import contextlib
 from abc import ABC, abstractmethod
 
 from fumehood.profiles.job import Enforcement, Job, Outcome, SandboxError
-from fumehood.profiles.lasting import LastingSandbox
 from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Profile
+from fumehood.profiles.sandbox import Sandbox, SandboxEndedError
+
+_ATTEMPTS = 3
 
 
 class Backend(ABC):
@@ -17,7 +20,7 @@ class Backend(ABC):
     scratch: tuple[str, ...] = ()
     # Whether a profile's `stand_ins` and `overlay` are honoured.
     can_mount = False
-    # Whether `open_lasting` works.
+    # Whether a sandbox can be persistent.
     can_last = False
 
     @abstractmethod
@@ -29,15 +32,22 @@ class Backend(ABC):
         """The platform's own form of a profile, for people to read."""
 
     @abstractmethod
-    def start(self, profile: Profile, job: Job) -> Process:
-        """Start the job, or raise SandboxError if it never ran and none of its input was read."""
-
-    def open_lasting(self, profile: Profile, job: Job) -> LastingSandbox:
+    def open(self, profile: Profile, job: Job) -> Sandbox:
         """A sandbox for jobs like this one, which is not yet started. Raises SandboxError."""
-        raise SandboxError(f"the {self.enforcement.backend} backend has no lasting sandbox")
 
     def close(self) -> None:  # noqa: B027
         """End whatever is kept between jobs."""
+
+    def start(self, profile: Profile, job: Job) -> Process:
+        """Starts the job in a sandbox that closes with it. Raises SandboxError if it never ran."""
+        for _ in range(_ATTEMPTS):
+            with contextlib.ExitStack() as cleanup, contextlib.suppress(SandboxEndedError):
+                sandbox = self.open(profile, job)
+                cleanup.callback(sandbox.close)
+                process = sandbox.start(profile, job)
+                process.push(cleanup.pop_all())
+                return process
+        raise SandboxError(f"the sandbox could not be set up: {sandbox.why_ended()}")
 
     def run(self, profile: Profile, job: Job) -> Outcome:
         """Start the job, and wait for its end."""

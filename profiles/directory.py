@@ -9,6 +9,7 @@ from fumehood.profiles.backend import Backend
 from fumehood.profiles.job import Enforcement, Job
 from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Profile
+from fumehood.profiles.sandbox import Sandbox, SingleJobSandbox
 from fumehood.profiles.session import SessionProcess
 
 
@@ -35,5 +36,8 @@ class Directory(Backend):
             ]
         )
 
-    def start(self, profile: Profile, job: Job) -> Process:
+    def open(self, profile: Profile, job: Job) -> Sandbox:
+        return SingleJobSandbox(self._start)
+
+    def _start(self, profile: Profile, job: Job) -> Process:
         return SessionProcess(profile, job, replace(self.enforcement, layers=["working-folder"]))

@@ -8,8 +8,8 @@ from fumehood.profiles.linux import system as linux
 from fumehood.profiles.linux.arguments import Host, bubblewrap_arguments, described
 from fumehood.profiles.macos import rules
 from fumehood.profiles.macos import system as macos
-from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Profile
+from fumehood.profiles.sandbox import Sandbox
 
 _HOMES = {"bubblewrap": "Linux or WSL2", "seatbelt": "macOS"}
 
@@ -32,5 +32,5 @@ class Foreign(Backend):
         host = Host(flags={"--disable-userns", "--size"}, is_root=False, files={})
         return described(bubblewrap_arguments(profile, host))
 
-    def start(self, profile: Profile, job: Job) -> Process:
+    def open(self, profile: Profile, job: Job) -> Sandbox:
         raise SandboxError(self._reason)

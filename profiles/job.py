@@ -59,12 +59,10 @@ class Job(Value):
     # Setting it does what `Process.kill` does, and can be done before there is a process.
     cancel: threading.Event = field(default_factory=threading.Event)
     # If `argv` only calls `main` in one of our modules: that module, and what it will import.
-    # A backend may then keep them imported, in an interpreter started as `argv` starts it,
-    # and call the module's `rehearse` while it waits for a job.
+    # A backend may then keep them imported, in an interpreter started as `argv` starts it.
     module: str | None = None
     preload: tuple[str, ...] = ()
-    # The module's `answer` turns stdin into a status and a reply, runs no code but ours, and keeps
-    # no state. So a backend may let one process answer many jobs.
+    # The job runs only our code, which keeps no state. So one sandbox may serve many such jobs.
     stateless: bool = False
     # In a lasting sandbox: the command stays, and serves each later job with the same `argv`. It
     # gets their streams on descriptor 4, and answers there with one byte, the exit status.
@@ -74,11 +72,6 @@ class Job(Value):
     fresh_home: bool = False
     # Whether it may reach a (name, port) that is not listed. The event withdraws the question.
     ask_host: Callable[[str, int, threading.Event], bool] | None = None
-
-    @property
-    def is_worker(self) -> bool:
-        """Whether its process is to stay, and answer stateless jobs."""
-        return self.stateless and self.piped
 
     @property
     def on_terminal(self) -> bool:

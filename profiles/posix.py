@@ -55,11 +55,10 @@ class PosixProcess(Process):
 
     @property
     def enforcement(self) -> Enforcement:
-        report, (first, *rest) = self.report, self._enforcement.layers
         return changed(
             self._enforcement,
-            layers=[first, *report.layers, *rest] if report.started else [],
-            missing=[*report.missing, *self._enforcement.missing],
+            layers=[*self._enforcement.layers] if self.report.started else [],
+            missing=[*self.report.missing, *self._enforcement.missing],
         )
 
     def _begin(self, job: Job) -> None:

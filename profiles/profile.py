@@ -85,8 +85,6 @@ class Profile(Value):
     # For staged calls: (upper, work) folders, which take the workspace's changes in its stead.
     # They share a stage's folder, and all stages lie side by side.
     overlay: tuple[str, str] | None = None
-    # For a fork server of staged calls, in place of `overlay`: the folder that holds the stages.
-    stages: str | None = None
     # For a sandbox that outlasts its jobs, and gains guards as it runs.
     lasting: bool = False
     # None for no network.

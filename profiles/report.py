@@ -1,9 +1,7 @@
 """Reads what the process that starts a tool reports, on a socket that the tool never holds.
 
-ready                        the first process of a Linux sandbox runs
-sockets                      it has sent the sockets for its gateway with this line
 error TEXT                   the confinement is not as requested, and nothing ran
-layer NAME, missing NAME     a protection that was applied, or could not be
+missing NAME                 a protection could not be applied
 started                      the tool is about to run, so any later failure is its own
 unrunnable ERRNO             the program could not be executed
 late                         the time limit has passed
@@ -37,11 +35,10 @@ class ChildReport:
     def __init__(self) -> None:
         self.is_over = False
         self.started = False
-        self.late = self.has_sockets = False
+        self.late = False
         self.unguarded: str | None = None
         self.error: str | None = None
         self.start_errno: int | None = None
-        self.layers: list[str] = []
         self.missing: list[str] = []
         self.observed: list[Attempt] = []
         self.copies: dict[str, bytes] = {}
@@ -58,14 +55,10 @@ class ChildReport:
 
     def _read(self, words: list[str]) -> None:
         match words:
-            case ["layer", name]:
-                self.layers.append(name)
             case ["exit", code, cpu, memory, tasks, scratch]:
                 self.exit = Exit(int(code), float(cpu), int(memory), int(tasks), int(scratch))
             case ["started"]:
                 self.started = True
-            case ["sockets"]:
-                self.has_sockets = True
             case ["late"]:
                 self.late = True
             case ["unguarded", path]:

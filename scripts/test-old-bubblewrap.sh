@@ -15,5 +15,3 @@ bwrap --version | grep -F 0.8.0
 .venv/bin/pytest -n auto --plain tests/conformance
 .venv/bin/pytest -n auto tests/conformance/test_probes.py tests/profiles/test_fork_server.py \
     tests/lasting
-.venv/bin/pytest -n auto --plain-workers tests/conformance/test_filesystem.py \
-    tests/conformance/test_hiding.py

@@ -7,7 +7,6 @@ from hypothesis import settings
 from portable import file_applies, function_applies
 
 from fumehood.executor import Policy, Supervisor
-from support import do_without_a_fork_server
 
 # Seeded, and with no deadline: speed belongs in the benchmarks.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -42,9 +41,8 @@ SLOW = (
 def pytest_addoption(parser):
     parser.addoption("--only", choices=("quick", "slow"), help="one part of the suite")
     parser.addoption("--backend", default="auto", help="the backend that the tests confine with")
-    for flag, path in (("--plain", "calls"), ("--plain-workers", "workers")):
-        about = f"conformance with a new bubblewrap for all {path}, and no fork server"
-        parser.addoption(flag, dest="plain", action="store_const", const=path, help=about)
+    about = "conformance with a new bubblewrap for every call"
+    parser.addoption("--plain", action="store_true", help=about)
     parser.addoption("--setup", help="the set-up of `make test-kernels` that this machine has")
 
 
@@ -79,11 +77,8 @@ def backend(request):
 def chosen_path(request, monkeypatch):
     """Conformance holds one path to account from the first call. Other tests get the usual mix."""
     if sys.platform == "linux" and request.path.parent.name == "conformance":
-        path = request.config.getoption("plain")
-        plain_calls = sys.maxsize if path == "calls" else 0
-        monkeypatch.setattr("fumehood.profiles.linux.backend.PLAIN_CALLS", plain_calls)
-        if path == "workers":
-            do_without_a_fork_server(monkeypatch)
+        jobs = sys.maxsize if request.config.getoption("plain") else 0
+        monkeypatch.setattr("fumehood.profiles.linux.pool.JOBS_BEFORE_A_SERVER", jobs)
 
 
 @pytest.fixture(autouse=True)

@@ -41,7 +41,7 @@ def is_fast(result):
 
 def do_without_a_fork_server(monkeypatch):
     """As after a machine has refused one."""
-    monkeypatch.setattr("fumehood.profiles.linux.backend.Bubblewrap._retry_at", float("inf"))
+    monkeypatch.setattr("fumehood.profiles.linux.pool.Pool._retry_at", float("inf"))
 
 
 def python(hood, code, *arguments):

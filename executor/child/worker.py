@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 _REPLY_DESCRIPTOR = 3
-_FUNCTIONS = "fumehood.executor.child.functions"
 _RUNNERS = ("fumehood.executor.", "asyncio.")
 
 
@@ -38,12 +37,6 @@ def answer(text: bytes) -> tuple[int, bytes]:
         else:
             _print_traceback(error)
         return 1, _encode({"error": f"{type(error).__name__}: {error}"})
-
-
-def rehearse() -> None:
-    """A forked process copies each page as it first writes it. This does so ahead of the call."""
-    if (functions := sys.modules.get(_FUNCTIONS)) and "cloudpickle" in sys.modules:
-        answer(functions.sample_request())
 
 
 def _reply_channel() -> int:

@@ -19,7 +19,12 @@ _LASTING_PYTHON = (
 
 
 def described(
-    tool: Tool, *, document: Document, mode: Mode | None, is_confined: bool, asks_before_code: bool
+    tool: Tool,
+    *,
+    document: Document,
+    mode: Mode | None,
+    is_confined: bool,
+    asks_before_code: bool = False,
 ) -> str:
     """A description that the host wrote stays as it is."""
     builtin = BUILTINS.get(tool.name)

@@ -19,8 +19,8 @@ from fumehood.executor.running.networks import alerts_in, denials_in
 from fumehood.executor.shell_state import LARGEST_STATE, Carried, ShellState
 from fumehood.profiles.backend import Backend
 from fumehood.profiles.job import Job, Outcome, SandboxError
-from fumehood.profiles.lasting import LastingSandbox, SandboxEndedError, can_share
 from fumehood.profiles.profile import Profile
+from fumehood.profiles.sandbox import Sandbox, SandboxEndedError, can_share
 from fumehood.workspace.index import Index
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ _PYTHON_LOST = "Python was started again, as {}, so its names are gone. Jobs and
 class _Entry:
     """One sandbox, and what runs in it."""
 
-    sandbox: LastingSandbox
+    sandbox: Sandbox
     # That of its latest call.
     profile: Profile
     # Gives the profile that it should have now.
@@ -137,7 +137,7 @@ class Lasting:
         with contextlib.suppress(AuditError):
             self._log_traffic(sandbox)
 
-    def _log_traffic(self, sandbox: LastingSandbox) -> None:
+    def _log_traffic(self, sandbox: Sandbox) -> None:
         if (traffic := sandbox.take_traffic()).connections:
             seen = {"denials": denials_in(traffic), "warnings": alerts_in(traffic)}
             self._recorder.background(connections=traffic.connections, **seen)
@@ -177,7 +177,7 @@ class Lasting:
         if entry and (entry.sandbox.why_ended() or not can_share(entry.profile, profile)):
             self._retire(key, "the paths that it is granted have changed")
         if key not in self._entries:
-            self._entries[key] = _Entry(self._backend.open_lasting(profile, job), profile, plan)
+            self._entries[key] = _Entry(self._backend.open(profile, job), profile, plan)
             if reason := self._untold.pop(key, None):
                 message = f"The sandbox was replaced, because {reason}. {_LOST}"
                 call.warn(Alert("sandbox_restarted", None, message))
@@ -186,7 +186,7 @@ class Lasting:
             self._monitor.start()
         return self._entries[key]
 
-    def _note(self, call: Call, outcome: Outcome, sandbox: LastingSandbox, given: Profile) -> None:
+    def _note(self, call: Call, outcome: Outcome, sandbox: Sandbox, given: Profile) -> None:
         if outcome.killed and (reason := sandbox.why_ended()):
             call.warn(Alert("sandbox_ended", None, f"The sandbox ended, because {reason}."))
         folder, variables = carrying.changes_by(call, outcome, sandbox.environment(given))

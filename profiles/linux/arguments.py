@@ -9,11 +9,9 @@ from typing import NamedTuple
 
 from fumehood.profiles.linux.system import (
     CACHE,
-    LASTING_SCRATCH,
+    PERSISTENT_SCRATCH,
     SCRATCH,
     SCRIPTS,
-    STAGES,
-    UNGUARDED,
 )
 from fumehood.profiles.profile import Entry, Profile, cache_layers, outermost, within, within_any
 
@@ -75,7 +73,7 @@ def described(arguments: Sequence[str]) -> str:
 
 def mounted_host_paths(profile: Profile) -> list[str]:
     """What a long-lived sandbox has taken hold of, apart from its guards."""
-    own = filter(None, (profile.cache, profile.stages, profile.stand_ins.get("/tmp")))
+    own = filter(None, (profile.cache, profile.stand_ins.get("/tmp")))
     return [*_needed_read_mounts(profile), *profile.write, *pinned_folders(profile), *own]
 
 
@@ -87,7 +85,7 @@ def private_scratch(profile: Profile) -> list[str]:
     """The scratch folders that the host has not replaced with a folder of its own."""
     granted = (profile.workspace, *profile.read, *profile.write, *kept_scratch(profile))
     return [
-        path for path in (*SCRATCH, *[LASTING_SCRATCH] * profile.lasting) if path not in granted
+        path for path in (*SCRATCH, *[PERSISTENT_SCRATCH] * profile.lasting) if path not in granted
     ]
 
 
@@ -151,7 +149,7 @@ def _mounts(profile: Profile, host: Host) -> Iterator[_Mount]:
         upper, work = cache_layers(profile.overlay[1])
         yield _Mount(CACHE, ("--overlay-src", profile.cache, "--overlay", upper, work, CACHE))
     elif profile.cache:
-        yield _Mount(CACHE, ("--ro-bind" if profile.stages else "--bind", profile.cache, CACHE))
+        yield _Mount(CACHE, ("--bind", profile.cache, CACHE))
     for path, _, _ in profile.write_files:
         yield _Mount(path, ("--bind", profile.stand_ins.get(path, path), path))
     for path, _, _ in profile.protected:
@@ -188,11 +186,6 @@ def _writable_mounts(profile: Profile) -> Iterator[_Mount]:
     if profile.overlay:
         # No pins: overlayfs renames no folder of the lower layer.
         yield _Mount(path, ("--overlay-src", path, "--overlay", *profile.overlay, path))
-        return
-    if profile.stages:
-        # Each call mounts its own overlay, and the kernel takes no lower layer that has guards.
-        yield from (_Mount(each, ("--ro-bind", path, each)) for each in (path, UNGUARDED))
-        yield _Mount(STAGES, ("--bind", profile.stages, STAGES))
         return
     pins = pinned_folders(profile)
     roots = outermost(profile.write)

@@ -68,7 +68,6 @@ class Cgroup(contextlib.ExitStack):
         self._memory, self._pids = parents.memory / name, parents.pids / name
         self._unified, self.admit = parents.unified, parents.admit
         self.descriptors: list[int] = []
-        self.breached: Limit | None = None
         self._reading = threading.Lock()
         try:
             for folder in {self._memory, self._pids}:
@@ -94,14 +93,8 @@ class Cgroup(contextlib.ExitStack):
             return cls(parents, limits) if parents else None
         return None
 
-    def breach(self) -> Limit | None:
-        """The limit at which the kernel has refused a fork or killed a process, if any."""
-        for limit, count in self.breaches().items():
-            self.breached = self.breached or (limit if count else None)
-        return self.breached
-
     def breaches(self) -> dict[Limit, int]:
-        """How often it has done so. Nothing, once the cgroup is closed."""
+        """How often the kernel has refused a fork or killed a process. Empty once closed."""
         with self._reading:
             return {
                 limit: int((os.pread(events, 4096, 0).partition(name)[2].split() or [b"0"])[0])

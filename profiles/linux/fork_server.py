@@ -3,29 +3,25 @@
 import contextlib
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from fumehood.profiles import forks
 from fumehood.profiles.job import Job, SandboxError
-from fumehood.profiles.linux.arguments import mounted_host_paths
 from fumehood.profiles.linux.bwrap import Bwrap
 from fumehood.profiles.linux.cgroup import Cgroup, Parents
 from fumehood.profiles.linux.inside import channel
-from fumehood.profiles.linux.inside.messages import Setup, Staging
-from fumehood.profiles.linux.mounted import Mounted
-from fumehood.profiles.linux.process import NotStartedError, SandboxProcess
-from fumehood.profiles.linux.setup import build_staging
-from fumehood.profiles.linux.worker import Worker, mounted_for_workers
+from fumehood.profiles.linux.inside.messages import Setup
+from fumehood.profiles.linux.sandbox import LinuxSandbox
 from fumehood.profiles.posix import START_SECONDS
 from fumehood.profiles.profile import MIB, Profile
 
-_SPARES = 2
-# After this long, the plain path is the quicker way.
-_SPARE_SECONDS = 5
+_STARTED_AHEAD = 2
+# After this long, a new bubblewrap is the quicker way.
+_READY_SECONDS = 5
 
 
 class ForkServer:
-    """Hands out sandboxes in which nothing has run. Its methods raise NotStartedError."""
+    """Hands out sandboxes in which nothing has run. Each is closed after its one job."""
 
     def __init__(
         self,
@@ -33,94 +29,79 @@ class ForkServer:
         setup: Setup,
         command: Sequence[str],
         parents: Parents | None,
-        missing: list[str],
+        new_sandbox: Callable[[Cgroup | None], LinuxSandbox],
     ) -> None:
-        self.mounted = (
-            mounted_for_workers(profile)
-            if setup["is_worker"]
-            else Mounted(mounted_host_paths(profile))
-        )
-        self._limits, self._parents, self._missing = profile.limits, parents, missing
-        self._make = Worker if setup["is_worker"] else SandboxProcess
-        # A worker stays. An overlay that was mounted ahead could show files as they once were.
-        self._wanted = 0 if setup["is_worker"] or profile.stages else _SPARES
-        self.has_worked = False
-        self._spares: deque[SandboxProcess] = deque()
+        """Raises OSError or SandboxError if it does not start."""
+        self._limits, self._parents, self._new_sandbox = profile.limits, parents, new_sandbox
+        self._ahead: deque[LinuxSandbox] = deque()
         # Making and removing a cgroup costs as much as the rest of a short call.
         self._idle_cgroups: list[Cgroup] = []
         self._lock = threading.RLock()
-        self._closed = False
-        self._sandboxes = 0
+        self._is_closed = False
+        self._open_sandboxes = 0
         self._control, far_end = forks.private_sockets()
         self._control.settimeout(START_SECONDS)
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(forks.close, self._control, far_end)
-            try:
-                admit = parents.admit if parents else None
-                self._bwrap = Bwrap(profile, command, far_end.fileno(), admit, for_server=True)
-                cleanup.callback(self._bwrap.end)
-                forks.close(far_end)
-                channel.send(self._control, setup)
-                if self._control.recv(64) != b"ready\n":
-                    raise NotStartedError
-            except (OSError, SandboxError):  # The plain path will say why.
-                raise NotStartedError from None
+            admit = parents.admit if parents else None
+            bwrap = Bwrap(profile, command, far_end.fileno(), admit, for_server=True)
+            cleanup.callback(bwrap.end)  # By force, as a stopped server would not end by itself.
+            forks.close(far_end)
+            channel.send(self._control, setup)
+            if self._control.recv(64) != b"ready\n":
+                raise SandboxError("the fork server did not start")
             self._cleanup = cleanup.pop_all()
 
-    def start(self, job: Job, profile: Profile) -> SandboxProcess:
+    def take(self, profile: Profile, job: Job) -> LinuxSandbox | None:
         with self._lock:
-            spares = self._spares
-            process = spares.popleft() if spares else self._new_sandbox(build_staging(profile))
-        process.run(job, profile, preloaded=True, patience=_SPARE_SECONDS)
-        self.has_worked = True
-        return process
+            sandbox = self._ahead.popleft() if self._ahead else self._fork()
+        return sandbox if sandbox and sandbox.await_ready(_READY_SECONDS, job.cancel) else None
+
+    def give_back(self, sandbox: LinuxSandbox) -> None:
+        sandbox.close()
+        with self._lock:
+            while len(self._ahead) < _STARTED_AHEAD and (forked := self._fork()):
+                self._ahead.append(forked)
 
     def close(self) -> None:
         """Calls that are running finish, and then the server ends."""
         with self._lock:
-            self._closed = True
-            while self._spares:
-                self._spares.pop().close()
-            self._end_if_idle()
+            self._is_closed = True
+            while self._ahead:
+                self._ahead.pop().close()
+            self._end_if_unused()
 
-    def _refill(self) -> None:
-        with contextlib.suppress(NotStartedError):  # The next call finds out.
-            while len(self._spares) < self._wanted:
-                self._spares.append(self._new_sandbox())
-
-    def _new_sandbox(self, staging: Staging | None = None) -> SandboxProcess:
-        if self._closed:
-            raise NotStartedError
+    def _fork(self) -> LinuxSandbox | None:
+        if self._is_closed:
+            return None
         idle = self._idle_cgroups
         cgroup = idle.pop() if idle else Cgroup.make(self._parents, self._limits)
-        process = self._make(self._limits, cgroup, self._missing)
-        self._sandboxes += 1
-        process.callback(self._release, process)
+        sandbox = self._new_sandbox(cgroup)
+        self._open_sandboxes += 1
+        sandbox.cleanup.callback(self._release, sandbox)
+        descriptors = [sandbox.far_end.fileno(), *(cgroup.descriptors if cgroup else ())]
         try:
-            descriptors = [process.far_end.fileno(), *(cgroup.descriptors if cgroup else ())]
-            channel.send(self._control, staging, descriptors)
+            channel.send(self._control, None, descriptors)
         except OSError:
-            process.close()
-            raise NotStartedError from None
-        forks.close(process.far_end)
-        return process
+            sandbox.close()
+            return None
+        forks.close(sandbox.far_end)
+        return sandbox
 
-    def _release(self, process: SandboxProcess) -> None:
-        """Reuse only a cgroup that is empty, has seen no breach, and is not charged for files."""
-        ended, cgroup = process.report.exit, process.cgroup
+    def _release(self, sandbox: LinuxSandbox) -> None:
+        """A cgroup is reused only if it is empty, has seen no breach and holds no files' pages."""
+        is_clean = sandbox.is_idle and sandbox.scratch_used < MIB
+        is_clean = is_clean and not any(sandbox.breaches().values())
         with self._lock:
-            is_wanted = len(self._idle_cgroups) < _SPARES
-            if cgroup and is_wanted and ended and ended.scratch_used < MIB and not cgroup.breached:
-                self._idle_cgroups.append(cgroup)
-            elif cgroup:
-                cgroup.close()
-            self._sandboxes -= 1
-            if ended:
-                self._refill()
-            self._end_if_idle()
+            if sandbox.cgroup and is_clean and len(self._idle_cgroups) < _STARTED_AHEAD:
+                self._idle_cgroups.append(sandbox.cgroup)
+            elif sandbox.cgroup:
+                sandbox.cgroup.close()
+            self._open_sandboxes -= 1
+            self._end_if_unused()
 
-    def _end_if_idle(self) -> None:
-        if self._closed and not self._sandboxes:
-            self._cleanup.close()  # By force, as a stopped server would not notice otherwise.
+    def _end_if_unused(self) -> None:
+        if self._is_closed and not self._open_sandboxes:
+            self._cleanup.close()
             while self._idle_cgroups:
                 self._idle_cgroups.pop().close()

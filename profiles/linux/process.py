@@ -1,128 +1,94 @@
-"""The supervisor's end of one call's sandbox, however that was started."""
+"""The supervisor's end of one call in a Linux sandbox."""
 
-import contextlib
-import os
 import select
-import signal
-import socket
-import struct
-import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from fumehood.profiles import forks
-from fumehood.profiles.job import Enforcement, Job, Limit
-from fumehood.profiles.linux.cgroup import Cgroup
-from fumehood.profiles.linux.inside import channel
-from fumehood.profiles.linux.inside.messages import StartRequest
-from fumehood.profiles.linux.setup import encoded_environment
-from fumehood.profiles.posix import START_SECONDS, PosixProcess
-from fumehood.profiles.profile import Limits, Profile
+from fumehood.profiles.job import BackgroundJob, Job, Limit, Outcome, SandboxError
+from fumehood.profiles.linux.inside import processes
+from fumehood.profiles.linux.system import HOME, LOGS
+from fumehood.profiles.posix import PosixProcess
+from fumehood.profiles.profile import Profile
+from fumehood.profiles.sandbox import SandboxEndedError
 from fumehood.profiles.usage import Measurement, measure_descendants
 
-_CREDENTIALS = struct.Struct("iII")
-_MAX_SOCKETS = 128
+if TYPE_CHECKING:
+    from fumehood.profiles.linux.sandbox import LinuxSandbox
+
+# Long enough for a resident to be interrupted and then killed.
+ENDING_SECONDS = 5
 
 
-class NotStartedError(Exception):
-    """The tool did not run, and none of its input was read."""
+class CallProcess(PosixProcess):
+    """One call's processes. Those that it leaves in a persistent sandbox are no longer its own."""
 
+    def __init__(self, sandbox: "LinuxSandbox", profile: Profile) -> None:
+        super().__init__(profile.limits, sandbox.enforcement)
+        self._sandbox, self._is_persistent = sandbox, profile.lasting
+        self._number, self._is_gone = 0, False
+        self._breaches_at_start = sandbox.breaches()
+        self._cpu_at_start: float | None = None
 
-def receive_with_sender(link: socket.socket, descriptors: list[int]) -> tuple[bytes, int]:
-    """With SO_PASSCRED, the kernel tells the number that the sender has out here.
+    def run(self, job: Job, send: Callable[[list[int]], int]) -> None:
+        """Returns once the tool has started. Raises SandboxEndedError or SandboxError.
 
-    Any descriptors that come along are added to the list.
-    """
-    room, sender = socket.CMSG_SPACE(_CREDENTIALS.size) + socket.CMSG_SPACE(4 * _MAX_SOCKETS), 0
-    with contextlib.suppress(ConnectionError):
-        chunk, notes, _, _ = link.recvmsg(4096, room, socket.MSG_CMSG_CLOEXEC)
-        for _, kind, packed in notes:
-            if kind == socket.SCM_RIGHTS:
-                descriptors += memoryview(packed).cast("i")
-            elif chunk:
-                sender = _CREDENTIALS.unpack(packed)[0]
-        return chunk, sender
-    return b"", 0
-
-
-def with_limiter(layers: list[str], missing: list[str], cgroup: Cgroup | None) -> Enforcement:
-    limiters, lacking = (["cgroup"], []) if cgroup else (["rlimits", "psutil"], ["cgroup"])
-    return Enforcement("bubblewrap", "kernel", [*layers, *limiters], [*missing, *lacking])
-
-
-class SandboxProcess(PosixProcess):
-    """A sandbox, which may be made well before `run` gives it its job."""
-
-    def __init__(self, limits: Limits, cgroup: Cgroup | None, missing: list[str]) -> None:
-        super().__init__(limits, with_limiter(["bubblewrap"], missing, cgroup))
-        self.cgroup = cgroup
-        self.link.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
-        self.link.settimeout(START_SECONDS)
-        self._pid = 0
-        self._is_gone = False
-
-    def run(
-        self,
-        job: Job,
-        profile: Profile,
-        *,
-        preloaded: bool,
-        patience: float = START_SECONDS,
-    ) -> None:
-        """Returns once the tool has started. Raises NotStartedError, and is then closed."""
+        `send` takes the link and the streams to the sandbox, and gives the call's number.
+        """
         try:
-            network = profile.network
-            sockets = self._await_first_process(job, network, time.monotonic() + patience)
-            if network:
-                from fumehood.profiles.linux.network import attach
-
-                self.use_gateway(attach(network, sockets), job, is_own=True)
-            self._enforcement.layers.extend(["fork-server"] * preloaded)
+            if self._sandbox.gateway:
+                self.use_gateway(self._sandbox.gateway, job, is_own=not self._is_persistent)
             self._begin(job)
-            ends, argv = self._streams.child_ends, [os.fsencode(word) for word in job.argv]
-            module = job.module if preloaded or job.is_worker else None
-            request = StartRequest(
-                argv=argv,
-                env=encoded_environment(profile),
-                module=module,
-                streams=len(ends),
-                folder=job.folder,
-            )
-            with contextlib.suppress(OSError):  # It has failed, and will say why.
-                channel.send(self.link, request, ends)
+            self._number = send([self.far_end.fileno(), *self._streams.child_ends])
+            forks.close(self.far_end)
             self._streams.handed_over()
-            if not self._await_start():
-                raise NotStartedError
+            has_started = self._await_start()
+            if self.report.error:
+                raise SandboxError(f"the call could not be set up: {self.report.error}")
+            if not (has_started or self.report.exit):  # With an exit, only this call was ended.
+                raise SandboxEndedError
         except BaseException:
             self.close()
             raise
 
-    def _await_first_process(self, job: Job, network: object, deadline: float) -> list[int]:
-        """Gives the sockets that it has made for the gateway."""
-        sockets: list[int] = []
-        while not self._pid or (network and not self.report.has_sockets):
-            chunk, sender = b"", 0
-            if self._link_shows(select.POLLIN, 0.05):
-                chunk, sender = receive_with_sender(self.link, sockets)
-            elif time.monotonic() < deadline and not job.cancel.is_set():
-                continue
-            self.report.feed(chunk)
-            if not chunk or self.report.error:
-                raise NotStartedError
-            self._pid = self._pid or sender
-        return sockets
-
     def _measure(self) -> Measurement:
-        return measure_descendants(self._pid, self._limits.memory)
+        """Memory and processes are the whole sandbox's, and CPU time is this call's."""
+        tag, has_started = processes.tag_of_call(self._number), self.report.started
+
+        def is_ours(pid: int) -> bool:
+            return not self._is_persistent or processes.has_tag(pid, range(tag, tag + 1))
+
+        sample = measure_descendants(self._sandbox.pid, self._limits.memory, is_timed=is_ours)
+        # A resident, or a sandbox that is reused, has already used CPU time on earlier calls.
+        # A failed sample is empty, and would charge this call with all of that.
+        if self._cpu_at_start is None and has_started and sample.tasks:
+            has_past = self._job.resident or self._job.stateless
+            self._cpu_at_start = sample.cpu_seconds if has_past else 0
+        used = 0 if self._cpu_at_start is None else sample.cpu_seconds - self._cpu_at_start
+        return sample._replace(cpu_seconds=used)
 
     def _breach(self) -> Limit | None:
-        return self.cgroup.breach() if self.cgroup else None
+        for limit, count in self._sandbox.breaches().items():
+            if count > self._breaches_at_start.get(limit, 0):
+                return limit
+        return None
 
     def _end(self) -> None:
         if self.report.exit is None and not self._is_gone:
             forks.close(self.far_end)
             self._stop()
-            # While the link is open, the number is still that process's.
-            if not self._link_shows(select.POLLRDHUP, 1) and self._pid:
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(self._pid, signal.SIGKILL)
-                self._link_shows(select.POLLRDHUP, 2)
+            if not self._link_shows(select.POLLRDHUP, ENDING_SECONDS):
+                self._sandbox.close("it stopped answering")
             self._is_gone = True
+
+    def _conclude(self) -> Outcome:
+        log = f"{LOGS}/{self._number}.log"
+        # A job that still holds the call's pipes must not be left with broken or full ones.
+        pipes = self._streams.open_outputs()
+        if self._is_persistent and (pipes or self.report.jobs):
+            self._sandbox.tell("log", log, pipes)
+        if self.report.exit:
+            self._sandbox.scratch_used = self.report.exit.scratch_used
+        jobs = tuple(BackgroundJob(pid, words, f"{HOME}/{log}") for pid, words in self.report.jobs)
+        return replace(super()._conclude(), jobs=jobs, restarted=self.report.restarted)

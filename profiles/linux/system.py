@@ -10,13 +10,10 @@ HOME = "/run/home"
 CACHE = f"{HOME}/.cache"
 SCRIPTS = "/run/scripts"
 CERTIFICATES = "/run/certificates.pem"
-# For a fork server of staged calls. Each call covers the folder before its tool starts.
-STAGING = "/run/staging"
-STAGES, UNGUARDED = f"{STAGING}/stages", f"{STAGING}/workspace"
 SCRATCH = ("/tmp", "/dev/shm", HOME)
 # Programs that keep a server's files expect this folder to last.
-LASTING_SCRATCH = "/var/tmp"
-# In the home of a lasting sandbox: the output of background jobs.
+PERSISTENT_SCRATCH = "/var/tmp"
+# In the home of a persistent sandbox: the output of background jobs.
 LOGS = ".jobs"
 USER = "sandbox"
 

@@ -12,6 +12,7 @@ from fumehood.profiles.macos import canaries, rules, system
 from fumehood.profiles.macos.unified_log import DenialLog
 from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Entry, Limits, Profile
+from fumehood.profiles.sandbox import Sandbox, SingleJobSandbox
 from fumehood.profiles.scratch import Scratch
 from fumehood.profiles.session import NoHandshakeError, SessionProcess
 
@@ -44,7 +45,10 @@ class Seatbelt(Backend):
     def describe(self, profile: Profile) -> str:
         return rules.describe(profile)
 
-    def start(self, profile: Profile, job: Job) -> Process:
+    def open(self, profile: Profile, job: Job) -> Sandbox:
+        return SingleJobSandbox(self._start)
+
+    def _start(self, profile: Profile, job: Job) -> Process:
         with self._proving:
             if not self._proven:
                 canaries.prove(replace(profile, network=None), self._launch)

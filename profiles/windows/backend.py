@@ -18,6 +18,7 @@ from fumehood.profiles.backend import Backend
 from fumehood.profiles.job import Enforcement, Job, Limit, Outcome, SandboxError
 from fumehood.profiles.process import KILLED, Process
 from fumehood.profiles.profile import Profile, within_any
+from fumehood.profiles.sandbox import Sandbox, SingleJobSandbox
 from fumehood.profiles.usage import Measurement, exceeded
 from fumehood.profiles.windows.command_line import (
     UnsafeArgumentError,
@@ -67,7 +68,10 @@ class WindowsDirectory(Backend):
             f"  Job Object      {limits.memory} bytes, {limits.processes} processes{cpu}"
         )
 
-    def start(self, profile: Profile, job: Job) -> Process:
+    def open(self, profile: Profile, job: Job) -> Sandbox:
+        return SingleJobSandbox(self._start)
+
+    def _start(self, profile: Profile, job: Job) -> Process:
         return JobProcess(profile, job, replace(self.enforcement, layers=list(_LAYERS)))
 
 

@@ -25,10 +25,8 @@ REVIEW = {
 }
 
 
-@pytest.fixture(autouse=True, params=["overlay if offered", "on the plain path", "copy"])
+@pytest.fixture(autouse=True, params=["overlay if offered", "copy"])
 def method(request, monkeypatch, chosen_path):
-    if request.param == "on the plain path":
-        monkeypatch.setattr("fumehood.profiles.linux.backend.PLAIN_CALLS", sys.maxsize)
     if request.param == "copy":
         offered = bwrap.flags
         monkeypatch.setattr(bwrap, "flags", lambda program: offered(program) - {"--overlay"})

@@ -176,3 +176,9 @@ def test_the_approver_and_the_log_see_the_state(supervisor, log):
     assert len(asked) == 3
     assert all(words in asked[2] for words in ("lasting sandbox", '"/tmp"', 'A is "b"'))
     assert logged_calls(log)[-1]["carried"] == {"folder": "/tmp", "variables": ["A"]}
+
+
+def test_a_call_sees_no_process_but_the_first_and_its_own(hood):
+    for _ in range(2):
+        pid, *seen = output(line(hood, "echo $$ /proc/[0-9]*")).split()
+        assert seen == ["/proc/1", f"/proc/{pid}"]

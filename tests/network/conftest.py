@@ -64,7 +64,7 @@ def allowing(supervisor):
 def shell(request, monkeypatch):
     """Runs a line by each of the three paths."""
     calls = sys.maxsize if request.param == "plain" else 0
-    monkeypatch.setattr("fumehood.profiles.linux.backend.PLAIN_CALLS", calls)
+    monkeypatch.setattr("fumehood.profiles.linux.pool.JOBS_BEFORE_A_SERVER", calls)
 
     def run(hood, script):
         result = hood.exec(["bash", "-c", script], persistent=request.param == "lasting")

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from fumehood.executor import tool
-from fumehood.profiles.linux import kinds, system
+from fumehood.profiles.linux import pool, system
 from support import (
     SECRET,
     eventually,
@@ -74,8 +74,8 @@ def test_nothing_passes_to_a_later_or_a_concurrent_call(hood, workspace):
     assert output(python(hood, LEAVE_TRACES + FIND_TRACES)) == f"{[True] * 5}\n"
     wait = "open('left', 'w')\nimport time\nfor _ in range(400):\n"
     wait += "    if os.path.exists('go'): break\n    time.sleep(0.05)"
-    with ThreadPoolExecutor() as pool:
-        running = pool.submit(python, hood, LEAVE_TRACES + wait)
+    with ThreadPoolExecutor() as threads:
+        running = threads.submit(python, hood, LEAVE_TRACES + wait)
         eventually((workspace / "left").exists)
         beside = python(hood, FIND_TRACES)
         (workspace / "go").touch()
@@ -152,8 +152,8 @@ def test_replaced_workspace_or_grant_is_seen_afresh(supervisor, workspace, tmp_p
 
 def test_crashed_server_is_replaced_and_no_record_is_lost(hood, workspace, log):
     (server,) = servers(with_server(hood) and workspace)
-    with ThreadPoolExecutor() as pool:
-        running = pool.submit(sh, hood, "touch started; sleep 20")
+    with ThreadPoolExecutor() as threads:
+        running = threads.submit(sh, hood, "touch started; sleep 20")
         eventually((workspace / "started").exists)
         server.kill()
     results = [sh(hood, "echo >> count") for _ in range(3)]
@@ -175,7 +175,6 @@ def test_machine_that_refuses_the_server_gets_the_plain_path(supervisor, tmp_pat
     assert not (tmp_path / "out").exists()
     sums = [hood.call("calc", {"expression": "1+1"}) for _ in range(8)]
     assert ({each.value for each in sums}, is_fast(sums[-1])) == ({2}, False)
-    assert "resident-worker" in sums[-1].enforcement.layers
 
 
 def test_limit_reached_by_one_call_is_not_held_against_the_next(supervisor):
@@ -185,20 +184,20 @@ def test_limit_reached_by_one_call_is_not_held_against_the_next(supervisor):
 
 
 def test_number_of_servers_is_bounded(hood, workspace, monkeypatch):
-    monkeypatch.setattr(kinds, "_MOST_SERVERS", 2)
+    monkeypatch.setattr(pool, "_MAX_SOURCES", 2)
 
-    def fast_after_a_first_call(seconds):
-        return [is_fast(sh(hood, "true", timeout=seconds)) for _ in range(2)][1]
+    def fast_after_a_first_call(megabytes):
+        return [is_fast(sh(hood, "true", memory=f"{megabytes}MB")) for _ in range(2)][1]
 
-    monkeypatch.setattr(kinds, "_IDLE_SECONDS", 3600)
+    monkeypatch.setattr(pool, "_IDLE_SECONDS", 3600)
     assert list(map(fast_after_a_first_call, (50, 51, 52))) == [True, True, False]
-    monkeypatch.setattr(kinds, "_IDLE_SECONDS", 0)
+    monkeypatch.setattr(pool, "_IDLE_SECONDS", 0)
     assert fast_after_a_first_call(53)
     eventually(lambda: len(servers(workspace)) == 2)
 
 
-def test_nine_kinds_in_rotation_all_reach_the_fast_path(hood):
-    rounds = [[is_fast(sh(hood, "true", timeout=50 + n)) for n in range(9)] for _ in range(3)]
+def test_nine_profiles_in_rotation_all_reach_the_fast_path(hood):
+    rounds = [[is_fast(sh(hood, "true", memory=f"{50 + n}MB")) for n in range(9)] for _ in range(3)]
     assert rounds == [[False] * 9, [True] * 9, [True] * 9]
 
 
@@ -215,11 +214,6 @@ def test_a_commands_variables_are_its_own(hood):
     results = [sh(hood, "echo $A$B", env=env) for env in ({"A": "1"}, {"A": "2"}, {"B": "3"}, {})]
     assert [each.stdout for each in results] == ["1\n", "2\n", "3\n", "\n"]
     assert all(map(is_fast, results[1:]))
-
-
-def test_tool_runs_at_the_hosts_priority(hood):
-    result = python(with_server(hood), "import os; print(os.sched_getscheduler(0))")
-    assert int(output(result)) == os.sched_getscheduler(0)
 
 
 def test_folder_that_stands_in_for_tmp_takes_the_fast_path(hood, tmp_path):
@@ -268,7 +262,7 @@ def test_only_known_packages_are_loaded_ahead(supervisor, tmp_path):
 def test_stopped_server_neither_holds_up_a_call_nor_outlives_its_supervisor(
     hood, workspace, monkeypatch
 ):
-    monkeypatch.setattr("fumehood.profiles.linux.fork_server._SPARE_SECONDS", 0.5)
+    monkeypatch.setattr("fumehood.profiles.linux.fork_server._READY_SECONDS", 0.5)
     (server,) = servers(with_server(hood) and workspace)
     server.suspend()
     try:

@@ -2,11 +2,12 @@
 
 import _socket  # `socket` would double the sandbox's start-up.
 import marshal
+import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
-    from typing import Any
+    from typing import Any, NoReturn
 
 _HEADER = 8
 _DESCRIPTOR = 4
@@ -14,7 +15,6 @@ _MAX_DESCRIPTORS = 8
 
 
 def adopt(descriptor: int) -> _socket.socket:
-    """Naming its kind spares the calls that would ask."""
     return _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, descriptor)
 
 
@@ -45,10 +45,17 @@ def receive(channel: _socket.socket) -> "tuple[Any, list[int]]":
     return marshal.loads(body), descriptors
 
 
-def rehearse() -> None:
-    """After a fork, a process copies each page as it first writes it. This does so ahead."""
-    near, far = _socket.socketpair()
-    send(near, {"argv": [b"."], "env": {b"..": b"..."}, "seconds": 0.5}, [far.fileno()])
-    adopt(receive(far)[1][0]).close()
-    near.close()
-    far.close()
+def line(*words: object) -> bytes:
+    return (" ".join(map(str, words)).replace("\n", " ") + "\n").encode()
+
+
+def report(channel: _socket.socket, *words: object) -> None:
+    try:
+        channel.sendall(line(*words), _socket.MSG_NOSIGNAL)
+    except OSError:
+        os._exit(1)  # Nobody is listening, so nothing may go on.
+
+
+def fail(channel: _socket.socket, error: Exception) -> "NoReturn":
+    report(channel, "error", ascii(str(error))[1:-1])
+    os._exit(1)

@@ -1,8 +1,8 @@
-"""The fast path's fork server. It lives in one bubblewrap, and gives each call its own inside it.
+"""The fork server. It lives in one bubblewrap, and forks new sandboxes inside it.
 
-A call gets new user, PID, mount, network and IPC namespaces, new scratch space, /proc and ptys, so
-it can neither see this process nor meet another call. This process never sees a request or a
-result, and runs no tool's code, so a copy of it carries nothing from one call to the next.
+Each sandbox gets new user, PID, mount, network and IPC namespaces, and new scratch space, /proc and
+ptys, so it can neither see this process nor meet another sandbox. This process never sees a request
+or a result, and runs no tool's code, so its forks carry nothing from one call to the next.
 """
 
 import _signal as signal  # type: ignore[import-not-found]
@@ -10,20 +10,20 @@ import _socket
 import os
 import sys
 
-from fumehood.profiles.linux.inside import channel, init, kernel, launch, overlays
+from fumehood.profiles.linux.inside import channel, init, kernel
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
-    from fumehood.profiles.linux.inside.messages import Setup, Staging
+    from fumehood.profiles.linux.inside.messages import Setup
 
     # Each name, where it leads if it is a link, and whether it is a folder.
     _Contents = list[tuple[str, str | None, bool]]
 
 
 def main() -> None:
-    control = _socket.socket(fileno=int(sys.argv[1]))
+    control = channel.adopt(int(sys.argv[1]))
     os.set_inheritable(control.fileno(), False)
     setup: Setup = channel.receive(control)[0]
     # Listed before anything could be written there: these are mounts and links, and no more.
@@ -33,22 +33,21 @@ def main() -> None:
     kernel.forbid_new_privileges()
     kernel.load_filter(setup["seccomp_call"], setup["allowlist"])
     _preload(setup)
-    launch.prepare_in_background()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps them.
     maps = _identity_maps()
-    launch.report(control, "ready")
+    channel.report(control, "ready")
     while True:
         try:
-            staging, (link, *cgroups) = channel.receive(control)
+            link, *cgroups = channel.receive(control)[1]
         except EOFError:
             break
         if kernel.fork_into_namespaces(setup["clone_call"]) == 0:
             control.close()
-            _serve_one_call(setup, staging, channel.adopt(link), cgroups, maps, kept)
+            _become_sandbox(setup, channel.adopt(link), cgroups, maps, kept)
         for descriptor in (link, *cgroups):
             os.close(descriptor)
     try:
-        os.wait()  # For the calls that are still running.
+        os.wait()  # For the sandboxes that are still running.
     finally:
         os._exit(0)
 
@@ -64,32 +63,19 @@ def _prepare_as_root() -> None:
 
 
 def _preload(setup: "Setup") -> None:
-    """Import once what every call would import. The supervisor names installed modules only."""
-    import gc
-    import warnings  # noqa: F401  (os.execvpe imports it)
-
-    os.chdir("/")  # Away from files that a tool wrote, which a package might load.
-    os.environb.update(setup["env"])
-    for name in setup["preload"]:
-        try:
-            __import__(name)
-        except Exception:
-            continue  # The call that needs it will say why.
-    if not setup["is_worker"] and (module := sys.modules.get(setup["module"] or "")):
-        module.rehearse()
+    os.chdir("/")  # Away from the files that tools write, which a package might load.
     if setup["observer"]:
         __import__("fumehood.profiles.linux.inside.observer")
-    gc.freeze()  # Or each collection in a copy would touch, and so copy, every page.
+    init.preload(setup)
     # A package may have started threads, which only a real fork tells it about losing.
     if len(os.listdir("/proc/self/task")) > 1 and os.fork():
         os.wait()
         os._exit(0)
 
 
-def _serve_one_call(
+def _become_sandbox(
     setup: "Setup",
-    staging: "Staging | None",
-    link: _socket.socket,
+    control: _socket.socket,
     cgroups: list[int],
     maps: dict[str, bytes],
     kept: "dict[str, _Contents]",
@@ -101,17 +87,12 @@ def _serve_one_call(
             os.close(file)
         for folder, contents in kept.items():
             _renew_scratch(folder, contents, setup["scratch_size"])
-        if staging:
-            overlays.mount(staging)
         kernel.mount_private_ptys()
         kernel.mount_proc(setup["private_proc_files"])
         kernel.raise_loopback()
-        init.drop_privileges(setup, link, owns_mounts=True)
     except Exception as error:
-        launch.fail(link, error)
-    # Python's fork hooks reseed and reset what a function may use. A command keeps none of it.
-    fork = os.fork if setup["module"] else lambda: kernel.bare_fork(setup["clone_call"])
-    init.supervise(setup, link, cgroups, fork)
+        channel.fail(control, error)
+    init.run(setup, control, cgroups, is_forked=True)
 
 
 def _identity_maps() -> dict[str, bytes]:

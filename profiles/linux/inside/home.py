@@ -1,4 +1,4 @@
-"""What process 1 of a lasting sandbox writes in the home folder, where tools write too.
+"""What process 1 of a sandbox writes in the home folder, where tools write too.
 
 A link could lead process 1 to its own descriptors in /proc, so none is followed.
 """
@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Iterator
 
 _FINISHED_LOGS = 20
+_LARGEST_COPY = 1 << 20
 
 
 class Home:
@@ -16,7 +17,30 @@ class Home:
 
     def __init__(self, path: str) -> None:
         self.path = path
+        self._files: dict[str, bytes] = {}
+        self._copies: dict[str, str] = {}
         self._finished: deque[str] = deque()
+
+    def update(self, files: dict[str, bytes], copies: dict[str, str]) -> None:
+        """The arguments are those of a `GuardMessage`."""
+        for name, content in files.items():
+            if self._files.get(name) != content:
+                self.write(name, content)
+        self._files, self._copies = files, copies
+
+    def take_changed_copies(self) -> dict[str, bytes]:
+        """What tools have made of the private copies, by the real file's path.
+
+        Each copy then starts again from the real file, so that a dropped setting does not last.
+        """
+        changed = {}
+        for path, copy in self._copies.items():
+            name, content = os.path.basename(copy), _read(copy)
+            if content != self._files[name]:
+                self.write(name, self._files[name])
+                if content is not None:
+                    changed[path] = content
+        return changed
 
     def create(self, name: str) -> int | None:
         with contextlib.suppress(OSError), self._folder_of(name) as (folder, leaf):
@@ -31,21 +55,22 @@ class Home:
                 os.write(file, content)
             os.close(file)
 
-    def make_fresh(self, name: str, files: dict[str, bytes]) -> str:
-        """A second home, with nothing that an earlier call has left but the cache."""
-        self.remove_fresh(name)
-        for each, content in files.items():
+    def make_fresh(self, number: int) -> str:
+        """A second home for one call, with nothing that earlier calls have left but the cache."""
+        name = f".home-{number}"
+        self.remove_fresh(number)
+        for each, content in self._files.items():
             self.write(f"{name}/{each}", content)
         with contextlib.suppress(OSError), self._folder_of(f"{name}/.cache") as (folder, leaf):
             if os.path.ismount(cache := f"{self.path}/{leaf}"):
                 os.symlink(cache, leaf, dir_fd=folder)
         return f"{self.path}/{name}"
 
-    def remove_fresh(self, name: str) -> None:
-        import shutil  # Only now: every module here makes each fork slower.
+    def remove_fresh(self, number: int) -> None:
+        import shutil  # Imported late, because every module here makes each fork slower.
 
         with contextlib.suppress(RecursionError):
-            shutil.rmtree(f"{self.path}/{name}", ignore_errors=True)
+            shutil.rmtree(f"{self.path}/.home-{number}", ignore_errors=True)
 
     def retire_log(self, name: str) -> None:
         """Only the latest logs of jobs that have ended are kept."""
@@ -59,13 +84,24 @@ class Home:
     def _folder_of(self, name: str) -> Iterator[tuple[int, str]]:
         *folders, leaf = name.split("/")
         with contextlib.ExitStack() as opened:
-            opened.callback(os.close, folder := os.open(self.path, os.O_PATH))
+            folder = os.open(self.path, os.O_PATH)
+            opened.callback(os.close, folder)
             for each in folders:
                 with contextlib.suppress(FileExistsError):
                     os.mkdir(each, dir_fd=folder)
                 folder = os.open(each, os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY, dir_fd=folder)
                 opened.callback(os.close, folder)
             yield folder, leaf
+
+
+def _read(path: str) -> bytes | None:
+    """A tool may have left anything there. We can read more than it can, so we follow no link."""
+    flags = os.O_NOFOLLOW | os.O_NONBLOCK
+    try:
+        with open(path, "rb", 0, opener=lambda name, usual: os.open(name, usual | flags)) as file:
+            return file.read(min(os.fstat(file.fileno()).st_size, _LARGEST_COPY))
+    except OSError:
+        return None
 
 
 class JobLog:

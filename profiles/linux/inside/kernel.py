@@ -159,11 +159,6 @@ def mount_links(links: list[tuple[str, str, int | None]], *, owns_mounts: bool) 
     return True
 
 
-def bare_fork(call_number: int) -> int:
-    """For a process with one thread, whose child will only confine itself and execute."""
-    return _call("syscall", call_number, _SIGCHLD, None, None, None, None)
-
-
 def fork_into_namespaces(call_number: int) -> int:
     """`fork`, for a process with one thread, whose child is process 1 of new namespaces."""
     flags = _CLONE_NEWNS | _CLONE_NEWIPC_USER_PID_NET | _SIGCHLD
@@ -212,13 +207,6 @@ def is_mount_point(descriptor: int) -> bool:
 
 def mount_tmpfs(path: str, size: int) -> None:
     _mount("tmpfs", path, "tmpfs", _MS_NOSUID | _MS_NODEV, f"mode=0700,size={size}")
-
-
-def mount_overlay(path: str, lower: int, upper: int, work: int) -> None:
-    """Without `volatile`, unmounting would sync the whole disk. A stage is synced as it applies."""
-    layers = "lowerdir=/proc/self/fd/{},upperdir=/proc/self/fd/{},workdir=/proc/self/fd/{}"
-    options = f"{layers.format(lower, upper, work)},userxattr,volatile"
-    _mount("overlay", path, "overlay", _MS_NOSUID | _MS_NODEV, options)
 
 
 def mount_private_ptys() -> None:

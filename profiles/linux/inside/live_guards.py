@@ -1,4 +1,4 @@
-"""Keeps a lasting sandbox's guards in place, and mounts new ones while its tools run.
+"""Keeps a persistent sandbox's guards in place, and mounts new ones while its tools run.
 
 Capabilities, seccomp and Landlock each belong to a thread. So one thread of process 1 stays able
 to mount, while the thread that forks tools is confined as they are. No tool can signal either.
@@ -15,7 +15,7 @@ from fumehood.profiles.linux.inside import kernel
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fumehood.profiles.linux.inside.messages import Guards
+    from fumehood.profiles.linux.inside.messages import GuardMessage
 
 _NO_FOLLOW = os.O_PATH | os.O_NOFOLLOW
 
@@ -28,7 +28,7 @@ class LiveGuards:
     """Make it while the process has one thread, and still has its capabilities."""
 
     def __init__(self, writable: list[str]) -> None:
-        self._wanted: Guards = {"mounts": {}, "pins": [], "copies": {}, "home_files": {}}
+        self._wanted: GuardMessage = {"mounts": {}, "pins": [], "copies": {}, "home_files": {}}
         self._held: set[str] = set()
         self._work: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._done: SimpleQueue[Exception | None] = SimpleQueue()
@@ -40,17 +40,21 @@ class LiveGuards:
         else:
             self.can_mount = True
             _thread.start_new_thread(self._serve, ())
+        self.missing = [] if self.can_mount else ["live-guards"]
 
-    def replace(self, wanted: "Guards") -> None:
+    def apply(self, wanted: "GuardMessage") -> None:
         """A guard is never removed: a tool might have made it seem needless for a moment."""
         self._wanted = wanted
         self._held &= wanted["mounts"].keys()
         if self.can_mount:
             self._as_privileged(self._pin_folders)
-        self.mend()
+        self.check()
 
-    def mend(self) -> list[str]:
-        """Guard what stands bare. Gives the paths whose guard the host has taken away."""
+    def check_before_call(self) -> list[str]:
+        return self.check()
+
+    def check(self) -> list[str]:
+        """Mounts each guard that is absent. Returns the paths whose guard the host took away."""
         lost, bare = [], []
         for path, kind in self._wanted["mounts"].items():
             try:

@@ -29,7 +29,6 @@ _RECEIVE, _SEND, _CONTINUE = 0xC0502100, 0xC0182101, 1
 _NOTIFICATION = struct.Struct("=QIIiIQ6Q")  # id, pid, flags, call, architecture, address, arguments
 _RESPONSE = struct.Struct("=QqiI")
 _AT_FDCWD = -100
-_MAX_REPORTS = 20_000
 
 # Call: the (folder descriptor, path) argument positions of each path that it changes.
 _CHANGES_CONTENT = {
@@ -61,18 +60,6 @@ WATCHED_CALLS = (*_PATH_CALLS, "connect", "sendmsg", "sendto")
 UNWATCHED = socket.MSG_DONTROUTE
 
 _Refusal = tuple[str, int, str]
-
-
-class Reporter:
-    """Tells one call of each refusal, once."""
-
-    def __init__(self, report: Callable[..., None]) -> None:
-        self._report, self._reported = report, set[_Refusal]()
-
-    def tell(self, refusal: _Refusal) -> None:
-        if refusal not in self._reported and len(self._reported) < _MAX_REPORTS:
-            self._reported.add(refusal)
-            self._report("saw", *refusal[:2], os.fsencode(refusal[2]).hex())
 
 
 def submit(setup: "Setup", handover: _socket.socket) -> None:

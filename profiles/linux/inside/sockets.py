@@ -2,6 +2,7 @@
 
 import _socket
 import _thread
+import contextlib
 
 from fumehood.profiles.linux.inside import channel
 
@@ -31,3 +32,11 @@ class Sockets:
             finally:
                 spare.close()
             return self._news.recv(1) != b"\0"
+
+
+def hand_out_socket(family: int, reply_to: int) -> None:
+    """Through this socket the supervisor reaches a server in here, for a published port."""
+    with contextlib.closing(channel.adopt(reply_to)) as line, contextlib.suppress(OSError):
+        made = _socket.socket(family)
+        with contextlib.closing(made):
+            channel.send_bytes(line, b".", [made.fileno()])

@@ -1,0 +1,345 @@
+"""Process 1's loop: starts each call's process, keeps its limits, and reports how it ended.
+
+Each call has a link of its own, on which it is answered in the lines that `profiles.report`
+describes. The supervisor stops a call by shutting its side of that link.
+
+In a persistent sandbox, calls run side by side and may leave background jobs. Any other sandbox
+takes one call at a time, and kills every process at its end. An error here ends the sandbox.
+"""
+
+import _signal as signal  # type: ignore[import-not-found]
+import _socket
+import contextlib
+import functools
+import os
+import select
+import time
+
+from fumehood.profiles.linux.inside import channel, kernel, processes, tool
+from fumehood.profiles.linux.inside.home import Home, JobLog
+from fumehood.profiles.linux.inside.resident import Resident
+from fumehood.profiles.linux.inside.sockets import Sockets, hand_out_socket
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from resource import struct_rusage
+    from typing import NoReturn
+
+    from fumehood.profiles.linux.inside.fixed_guards import FixedGuards
+    from fumehood.profiles.linux.inside.live_guards import LiveGuards
+    from fumehood.profiles.linux.inside.messages import CallRequest, GuardMessage, Setup
+
+_CHECK_SECONDS = 0.05
+# A resident is interrupted this often, and killed if it has not answered after the last time.
+_INTERRUPTS, _INTERRUPT_SECONDS = 4, 0.5
+_LARGEST_LOG = 1 << 20
+_MAX_REFUSALS = 20_000
+# An empty file costs the kernel about this much memory.
+_BYTES_PER_INODE = 1024
+
+
+class _Call:
+    """One call that is running."""
+
+    def __init__(self, request: "CallRequest", link: int, scratch: int) -> None:
+        self.request, self.link = request, channel.adopt(link)
+        self.pid, self.tag = 0, processes.tag_of_call(request["number"])
+        # The supervisor keeps time too, but not while Ctrl-Z has stopped it.
+        self.deadline = time.monotonic() + request["seconds"]
+        self.times_stopped = 0
+        self.scratch_at_start = scratch
+        self.cpu_seconds, self.memory = 0.0, 0
+        self._refusals: set[tuple[str, int, str]] = set()
+
+    def charge(self, usage: "struct_rusage") -> None:
+        self.cpu_seconds += usage.ru_utime + usage.ru_stime
+        self.memory = max(self.memory, usage.ru_maxrss * 1024)
+
+    def report(self, *words: object) -> None:
+        with contextlib.suppress(OSError):  # Its owner has left, and the call is being ended.
+            self.link.sendall(channel.line(*words), _socket.MSG_NOSIGNAL)
+
+    def report_refusal(self, refusal: tuple[str, int, str]) -> None:
+        if refusal not in self._refusals and len(self._refusals) < _MAX_REFUSALS:
+            self._refusals.add(refusal)
+            self.report("saw", *refusal[:2], os.fsencode(refusal[2]).hex())
+
+
+class CallLoop:
+    def __init__(
+        self,
+        setup: "Setup",
+        control: _socket.socket,
+        cgroups: list[int],
+        guards: "FixedGuards | LiveGuards",
+    ) -> None:
+        self._setup, self._control, self._cgroups, self._guards = setup, control, cgroups, guards
+        self._is_persistent = setup["persistent"]
+        self._sockets = None if setup["ports"] is None else Sockets(control, setup["ports"])
+        self._home = Home(setup["home"])
+        self._calls: dict[int, _Call] = {}  # By process.
+        self._resident: Resident | None = None
+        self._had_resident, self._is_idle = False, True
+        self._latest_number = self._scratch = 0
+        self._poller = select.poll()
+        self._handlers: dict[int, Callable[[], object]] = {}
+        self._wakeups = _wake_on_child_signals()
+        self._on(self._wakeups, select.POLLIN, self._reap)
+        self._on(control.fileno(), select.POLLIN, self._obey)
+        # The kernel wakes us as a mount goes. A mount that only moves is seen at the next check.
+        self._on(os.open("/proc/self/mountinfo", os.O_RDONLY), select.POLLPRI, self._check_guards)
+        self._apply(setup["guards"])
+
+    def serve(self) -> "NoReturn":
+        """Raises EOFError once the supervisor has hung up."""
+        checked = time.monotonic()
+        while True:
+            was_idle = self._is_idle
+            ready = self._poller.poll(-1 if was_idle else _CHECK_SECONDS * 1000)
+            # A handler may close a descriptor, and another descriptor may get its number.
+            for descriptor, handler in [(each, self._handlers[each]) for each, _ in ready]:
+                if self._handlers.get(descriptor) is handler:
+                    handler()
+            if was_idle:
+                checked = time.monotonic()
+            elif time.monotonic() - checked > _CHECK_SECONDS:
+                checked = time.monotonic()
+                self._check_guards()
+                self._check_limits()
+
+    def _on(self, descriptor: int, event: int, handler: "Callable[[], object]") -> None:
+        self._poller.register(descriptor, event)
+        self._handlers[descriptor] = handler
+
+    def _off(self, descriptor: int) -> None:
+        if self._handlers.pop(descriptor, None):
+            self._poller.unregister(descriptor)
+
+    def _obey(self) -> None:
+        (kind, body), descriptors = channel.receive(self._control)
+        if kind == "start":
+            self._start(body, descriptors[0], descriptors[1:])
+        elif kind == "guard":
+            self._check_guards()
+            self._apply(body)
+        elif kind == "log":
+            self._log(body, descriptors)
+        elif kind == "socket":
+            hand_out_socket(body, *descriptors)
+
+    def _apply(self, guards: "GuardMessage") -> None:
+        self._home.update(guards["home_files"], guards["copies"])
+        self._guards.apply(guards)
+
+    def _check_guards(self) -> None:
+        self._stop_calls_for(self._guards.check())
+
+    def _stop_calls_for(self, unguarded: list[str]) -> None:
+        for call in list(self._calls.values()):
+            if unguarded and not call.request["is_server"]:
+                call.report("unguarded", os.fsencode(unguarded[0]).hex())
+                self._stop(call)
+
+    def _check_limits(self) -> None:
+        before, self._scratch = self._scratch, _scratch_used(self._setup)
+        # Only growth counts, so that a call can still run to remove files.
+        if self._scratch > max(before, self._setup["scratch_limit"]) and not self._calls:
+            raise RuntimeError("its background jobs passed the limit on scratch space")
+        for call in list(self._calls.values()):
+            if time.monotonic() > call.deadline:
+                if not call.times_stopped:
+                    call.report("late")
+                self._stop(call)
+            elif self._overfills(call) and not call.times_stopped:
+                self._stop(call)
+
+    def _overfills(self, call: _Call) -> bool:
+        return self._scratch > max(call.scratch_at_start, self._setup["scratch_limit"])
+
+    def _log(self, name: str, pipes: list[int]) -> None:
+        """Copies what background jobs write to these pipes into a file of the home."""
+        log = JobLog(self._home, name, min(_LARGEST_LOG, self._setup["scratch_limit"] // 16), pipes)
+
+        def copy(pipe: int) -> None:
+            if not log.copy_from(pipe):
+                self._off(pipe)
+
+        for pipe in pipes:
+            self._on(pipe, select.POLLIN, functools.partial(copy, pipe))
+
+    def _start(self, request: "CallRequest", link: int, streams: list[int]) -> None:
+        self._stop_calls_for(self._guards.check_before_call())
+        self._reap()
+        self._latest_number, self._is_idle = request["number"], False
+        call = _Call(request, link, self._scratch)
+        if request["fresh_home"]:
+            request["env"][b"HOME"] = os.fsencode(self._home.make_fresh(request["number"]))
+        if not request["resident"]:
+            self._fork(call, streams)
+        elif not self._hand_to_resident(call, streams):
+            self._start_resident(call, streams)
+        for stream in streams:
+            os.close(stream)
+        self._on(link, select.POLLRDHUP, lambda: self._stop(call))
+
+    def _fork(self, call: _Call, streams: list[int]) -> None:
+        if self._setup["observer"]:  # Imported before the fork, so that it is imported once.
+            from fumehood.profiles.linux.inside import observer
+        near, far = _socket.socketpair()
+        try:
+            call.pid = pid = os.fork()
+        except BlockingIOError:
+            raise RuntimeError("its background jobs had reached the limit on processes") from None
+        if pid == 0:
+            tool.become(self._setup, self._cgroups, call.request, streams, call.link, far)
+        far.close()
+        self._calls[pid] = call
+
+        def report(refusal: tuple[str, int, str]) -> None:
+            if current := self._calls.get(pid):  # A resident outlives the call that started it.
+                current.report_refusal(refusal)
+
+        if self._setup["observer"]:
+            observer.start(self._setup, near, self._sockets, report)
+        else:
+            near.close()
+
+    def _hand_to_resident(self, call: _Call, streams: list[int]) -> bool:
+        resident = self._resident
+        if not (resident and resident.argv == call.request["argv"]):
+            return False
+        # Noted first, since the observer's thread may see the resident act at once.
+        call.pid, call.cpu_seconds = resident.pid, -resident.cpu_seconds()
+        self._calls[call.pid] = call
+        if resident.hand_over(call.tag, streams):
+            call.report("started")
+            return True
+        del self._calls[call.pid]
+        call.cpu_seconds = 0
+        return False
+
+    def _start_resident(self, call: _Call, streams: list[int]) -> None:
+        if self._resident:
+            os.kill(self._resident.pid, signal.SIGKILL)
+            self._forget(self._resident)
+        if self._had_resident:
+            call.report("restarted")
+        near, far = _socket.socketpair()
+        reader, writer = os.pipe()
+        self._fork(call, [*streams, far.fileno(), writer])
+        far.close()
+        os.close(writer)
+        self._resident = resident = Resident(call.request["argv"], call.pid, near)
+        self._had_resident = True
+        self._log(f"{self._setup['logs']}/python-{self._latest_number}.log", [reader])
+        self._on(near.fileno(), select.POLLIN, lambda: self._hear(resident))
+
+    def _forget(self, resident: Resident) -> None:
+        self._off(resident.socket.fileno())
+        resident.socket.close()
+        self._resident = None
+
+    def _hear(self, resident: Resident) -> None:
+        status = resident.status()
+        if status is None:  # It is ending, and will be reaped.
+            self._off(resident.socket.fileno())
+        elif call := self._calls.get(resident.pid):
+            call.cpu_seconds += resident.cpu_seconds()
+            call.memory = resident.memory()
+            self._finish(call, -signal.SIGINT if call.times_stopped else status)
+
+    def _stop(self, call: _Call) -> None:
+        """A resident is interrupted first, so that it can keep what it holds."""
+        self._off(call.link.fileno())
+        call.times_stopped += 1
+        if call.request["resident"] and call.times_stopped <= _INTERRUPTS:
+            call.deadline = time.monotonic() + _INTERRUPT_SECONDS
+            os.kill(call.pid, signal.SIGINT)
+        else:
+            call.deadline = float("inf")
+            os.kill(call.pid, signal.SIGKILL)
+        self._kill_descendants(call)
+
+    def _kill_descendants(self, call: _Call) -> None:
+        if not self._is_persistent:
+            processes.signal_all()
+            return
+        # A process that has lowered its own tag to escape has one that no call was given.
+        never_given = range(processes.tag_of_call(self._latest_number))
+        exempt = self._resident.pid if self._resident else 0
+        processes.kill_tagged([range(call.tag, call.tag + 1), never_given], exempt)
+
+    def _reap(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.read(self._wakeups, 4096)
+        ended: dict[_Call, int] = {}
+        try:
+            while (reaped := os.wait4(-1, os.WNOHANG))[0]:
+                pid, status, usage = reaped
+                if self._resident and pid == self._resident.pid:
+                    self._forget(self._resident)
+                if pid in self._calls:
+                    ended[self._calls[pid]] = os.waitstatus_to_exitcode(status)
+                for call in self._calls.values():
+                    if call.pid == pid or not self._is_persistent:
+                        call.charge(usage)
+        except ChildProcessError:
+            self._note_idle()
+        for call, code in ended.items():
+            self._finish(call, code)
+
+    def _note_idle(self) -> None:
+        if not self._is_idle:
+            channel.report(self._control, "idle", self._latest_number)
+        self._is_idle = True
+
+    def _finish(self, call: _Call, code: int) -> None:
+        del self._calls[call.pid]
+        self._off(call.link.fileno())
+        tasks = len(processes.others()) if code and not self._is_idle else 0
+        self._settle_processes(call)
+        for path in self._guards.check()[:1]:
+            call.report("unguarded", os.fsencode(path).hex())
+        for path, content in self._home.take_changed_copies().items():
+            call.report("copy", os.fsencode(path).hex(), content.hex())
+        if call.request["fresh_home"]:
+            self._home.remove_fresh(call.request["number"])
+        self._scratch = _scratch_used(self._setup)
+        scratch = self._scratch if self._overfills(call) or not self._is_persistent else 0
+        call.report("exit", code, max(0, call.cpu_seconds), call.memory, tasks, scratch)
+        call.link.close()
+
+    def _settle_processes(self, call: _Call) -> None:
+        """Kills what the call has left running, or names it if it may stay."""
+        if self._is_idle:
+            return
+        if not self._is_persistent:
+            for usage in processes.kill_all():
+                call.charge(usage)
+            self._note_idle()
+        elif call.times_stopped:
+            self._kill_descendants(call)
+        else:
+            jobs = processes.background_jobs(call.tag, call.pid, call.request["argv"])
+            for pid, command in jobs.items():
+                call.report("job", pid, command.hex())
+
+
+def _wake_on_child_signals() -> int:
+    """A descriptor that becomes readable when a child ends."""
+    # Process 1 receives only the signals that it handles, so no tool can interrupt it.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    wakeups, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+    return wakeups
+
+
+def _scratch_used(setup: "Setup") -> int:
+    """System V memory counts too, since it outlives its users as a scratch file does."""
+    return kernel.system_v_memory() + sum(
+        (disk.f_blocks - disk.f_bfree) * disk.f_frsize
+        + (disk.f_files - disk.f_ffree) * _BYTES_PER_INODE
+        for disk in map(os.statvfs, setup["scratch"])
+    )

@@ -1,0 +1,106 @@
+"""Finds and ends the processes in a sandbox, and tells which call started each.
+
+Linux no longer enforces the limit on file locks, but a process still inherits it, through `setsid`
+and a double fork too. So that limit serves as a tag. Each call's tag is lower than the one before,
+because a process can lower its limit and never raise it.
+"""
+
+import _signal as signal  # type: ignore[import-not-found]
+import contextlib
+import os
+import resource
+import time
+
+TAG_LIMIT = 10  # RLIMIT_LOCKS
+_INHERITED = resource.getrlimit(TAG_LIMIT)[1]
+_HIGHEST_TAG = 1 << 40 if _INHERITED == resource.RLIM_INFINITY else _INHERITED
+_KILLING_SECONDS = 2
+_MAX_JOBS_NAMED = _SETTLING_MS = 20
+
+
+def tag_of_call(number: int) -> int:
+    return max(0, _HIGHEST_TAG - number)
+
+
+def has_tag(pid: int, tags: range) -> bool:
+    try:
+        return resource.prlimit(pid, TAG_LIMIT)[1] in tags
+    except (ProcessLookupError, PermissionError):
+        return False
+
+
+def others() -> list[int]:
+    """Every process but process 1."""
+    return [int(name) for name in os.listdir("/proc") if name.isdigit() and name != "1"]
+
+
+def read(pid: int, name: str, largest: int = 4096) -> bytes:
+    try:
+        with open(f"/proc/{pid}/{name}", "rb") as file:
+            return file.read(largest)
+    except (FileNotFoundError, ProcessLookupError):
+        return b""
+
+
+def signal_all() -> None:
+    # Anywhere but in process 1 of a sandbox, -1 would mean every process of the user's.
+    if os.getpid() == 1:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(-1, signal.SIGKILL)
+
+
+def kill_all() -> "list[resource.struct_rusage]":
+    """Returns, once they are gone, what each had used."""
+    signal_all()
+    used = []
+    with contextlib.suppress(ChildProcessError):
+        while os.getpid() == 1:
+            used.append(os.wait4(-1, 0)[2])
+    return used
+
+
+def kill_tagged(tags: list[range], exempt: int) -> None:
+    """Returns when they are gone. Raises TimeoutError if they multiply faster than they die."""
+    deadline = time.monotonic() + _KILLING_SECONDS
+    while True:
+        pids = [pid for pid in others() if pid != exempt and any(has_tag(pid, t) for t in tags)]
+        running = _parents(pids)
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        if not running:
+            return
+        if time.monotonic() > deadline:
+            raise TimeoutError("a call's processes could not be ended one by one")
+        time.sleep(0.002)
+
+
+def background_jobs(tag: int, tool: int, argv: list[bytes]) -> dict[int, bytes]:
+    """The commands of the jobs that a call has left, by process.
+
+    A job is the first process of a tree, or one that a fork of the call's shell has started.
+    """
+    shell = b"\0".join(argv)[:1024]
+    for _ in range(_SETTLING_MS):
+        left = _parents([p for p in others() if p != tool and has_tag(p, range(tag, tag + 1))])
+        commands = {pid: read(pid, "cmdline") for pid in left}
+        forks = {pid for pid in left if commands[pid].startswith(shell) or not commands[pid]}
+        if not any(map(_is_busy, forks)):  # A busy fork may be about to execute its command.
+            break
+        time.sleep(0.001)
+    jobs = [pid for pid, parent in left.items() if parent not in left or parent in forks]
+    return {pid: commands[pid] for pid in jobs[:_MAX_JOBS_NAMED]}
+
+
+def _parents(pids: list[int]) -> dict[int, int]:
+    """The parent of each of these processes that has not ended."""
+    found = {pid: _state_and_parent(pid) for pid in pids}
+    return {pid: int(facts[1]) for pid, facts in found.items() if facts and facts[0] not in b"ZX"}
+
+
+def _is_busy(pid: int) -> bool:
+    return _state_and_parent(pid)[:1] in ([b"R"], [b"D"])
+
+
+def _state_and_parent(pid: int) -> list[bytes]:
+    return read(pid, "stat").rpartition(b") ")[2].split()[:2]

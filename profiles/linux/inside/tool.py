@@ -1,0 +1,123 @@
+"""A tool's own process, from its fork off process 1 until it runs the tool."""
+
+import _signal as signal  # type: ignore[import-not-found]
+import _socket
+import fcntl
+import os
+import resource
+import warnings  # noqa: F401  (os.execvpe would import it in every fork)
+
+from fumehood.profiles.linux.inside import channel, kernel, processes
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+    from fumehood.profiles.linux.inside.messages import CallRequest, Setup
+
+# Above the tool's own descriptors, so that handing those out overwrites nothing.
+_FIRST_FREE_DESCRIPTOR = 10
+
+
+def become(
+    setup: "Setup",
+    cgroups: list[int],
+    request: "CallRequest",
+    streams: list[int],
+    link: _socket.socket,
+    to_observer: _socket.socket,
+) -> "NoReturn":
+    """The fork is already under process 1's filters. It stays non-dumpable, so that no other
+    tool can attach to it, for as long as it holds process 1's descriptors."""
+    try:
+        os.setsid()
+        _reset_signals()
+        for descriptor in cgroups:
+            os.write(descriptor, b"0")
+        _set_rlimits(setup, request)
+
+        _keep_only([*streams, link.fileno(), to_observer.fileno()])
+        link.detach()
+        to_observer.detach()
+        link, to_observer = channel.adopt(len(streams)), channel.adopt(len(streams) + 1)
+        os.set_inheritable(link.fileno(), False)
+
+        if request["on_terminal"]:
+            import termios
+
+            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+        if not setup["persistent"]:
+            enter_landlock(setup, on_terminal=request["on_terminal"])
+        os.chdir(setup["workspace"])
+        if request["folder"]:
+            os.chdir(request["folder"])
+            request["env"][b"PWD"] = os.getcwdb()
+        if setup["observer"]:
+            _submit_to_observer(setup, link, to_observer)
+        to_observer.close()
+    except Exception as error:
+        channel.fail(link, error)
+
+    channel.report(link, "started")
+    try:
+        if request["module"]:
+            link.close()  # The tool must not be able to report in our name.
+            kernel.set_dumpable(True)
+            __import__(request["module"], fromlist=["main"]).main()
+        _execute(request["argv"], request["env"], link)
+    finally:
+        os._exit(1)
+
+
+def enter_landlock(setup: "Setup", *, on_terminal: bool) -> None:
+    if setup["landlock_abi"]:
+        # The terminal is the host's device, so the rule on our own /dev does not cover it.
+        devices = ["/dev", "/dev/stdin"] if on_terminal else ["/dev"]
+        kernel.restrict_with_landlock(setup["landlock_abi"], setup["writable"], devices)
+
+
+def _reset_signals() -> None:
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+
+def _set_rlimits(setup: "Setup", request: "CallRequest") -> None:
+    tag = processes.tag_of_call(request["number"])
+    for kind, soft, hard in [*setup["rlimits"], (processes.TAG_LIMIT, tag, tag)]:
+        if kind == resource.RLIMIT_CPU and request["resident"]:
+            continue  # Its CPU time adds up over its calls, so the supervisor measures it instead.
+        inherited = resource.getrlimit(kind)[1]
+        if inherited != resource.RLIM_INFINITY:
+            soft, hard = min(soft, inherited), min(hard, inherited)
+        resource.setrlimit(kind, (soft, hard))
+
+
+def _keep_only(descriptors: list[int]) -> None:
+    """They become 0, 1, 2 and so on, and all others are closed."""
+    moved = [fcntl.fcntl(each, fcntl.F_DUPFD, _FIRST_FREE_DESCRIPTOR) for each in descriptors]
+    for target, source in enumerate(moved):
+        os.dup2(source, target)
+    kernel.close_from(len(descriptors))
+
+
+def _submit_to_observer(setup: "Setup", link: _socket.socket, handover: _socket.socket) -> None:
+    from fumehood.profiles.linux.inside import observer
+
+    try:
+        observer.submit(setup, handover)
+    except OSError:  # Some containers, and WSL2, have taken the one listener that Linux allows.
+        if setup["explains"]:
+            raise
+        channel.report(link, "missing", "connect-notices")
+
+
+def _execute(argv: list[bytes], env: dict[bytes, bytes], link: _socket.socket) -> "NoReturn":
+    # Python ignores these signals, and an ignored signal stays ignored across exec.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(argv[0], argv, env)
+    except OSError as error:
+        channel.report(link, "unrunnable", error.errno)
+        os._exit(127 if isinstance(error, FileNotFoundError | NotADirectoryError) else 126)

@@ -1,0 +1,232 @@
+"""The supervisor's end of a Linux sandbox, whether bubblewrap or a fork server has made it."""
+
+import contextlib
+import math
+import os
+import select
+import signal
+import socket
+import struct
+import threading
+import time
+from typing import TYPE_CHECKING, Any
+
+from fumehood.profiles import forks
+from fumehood.profiles.job import Enforcement, Job, Limit, Traffic
+from fumehood.profiles.linux.cgroup import Cgroup
+from fumehood.profiles.linux.inside import channel
+from fumehood.profiles.linux.inside.messages import CallRequest
+from fumehood.profiles.linux.mounted import Mounted
+from fumehood.profiles.linux.process import ENDING_SECONDS, CallProcess
+from fumehood.profiles.linux.setup import build_guards, encoded_environment, environment
+from fumehood.profiles.posix import START_SECONDS
+from fumehood.profiles.process import Process
+from fumehood.profiles.profile import Profile
+from fumehood.profiles.sandbox import Sandbox, guards_of
+from fumehood.profiles.usage import exceeded, measure_descendants
+
+if TYPE_CHECKING:
+    from fumehood.profiles.network.gateway import Gateway
+
+# Sampling between calls may take this share of one core.
+_SAMPLING_SHARE = 0.05
+_CREDENTIALS = struct.Struct("iII")
+_MAX_SOCKETS = 128
+
+
+class LinuxSandbox(Sandbox):
+    """Talks to `inside.init` on a control socket.
+
+    Its maker takes `far_end` to that process and closes it here, adds to `cleanup` whatever must
+    end after the sandbox's processes, and calls `await_ready`.
+    """
+
+    def __init__(
+        self, profile: Profile, enforcement: Enforcement, cgroup: Cgroup | None, *, preloads: bool
+    ) -> None:
+        self.enforcement, self.cgroup = enforcement, cgroup
+        self.gateway: Gateway | None = None
+        # The number of its process 1, as the host sees it.
+        self.pid = 0
+        self.scratch_used = 0
+        # Set by a maker whose sandbox stays open long enough for its mounts to go out of date.
+        self.mounted: Mounted | None = None
+        self._profile, self._preloads, self._guards = profile, preloads, guards_of(profile)
+        self._lock = threading.RLock()
+        self._why_ended: str | None = None
+        self._is_ready, self._unread = False, b""
+        self._latest_call = self._idle_after = 0
+        self._next_sample = 0.0
+        self._gateway_sockets: list[int] = []
+        self.control, self.far_end = forks.private_sockets()
+        # The kernel then tells the number that each sender has out here.
+        self.control.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+        self.control.settimeout(START_SECONDS)
+        self.cleanup = contextlib.ExitStack()
+        self.cleanup.callback(forks.close, self.control, self.far_end)
+
+    def await_ready(self, seconds: float, cancel: threading.Event) -> bool:
+        """False if it did not start, and it is then closed. Raises SandboxError."""
+        deadline = time.monotonic() + seconds
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self.close, "it did not start")
+            while not self._is_ready:
+                if self._why_ended or cancel.is_set() or time.monotonic() > deadline:
+                    return False
+                self._listen(0.05)
+            if self._profile.network:
+                from fumehood.profiles.linux.network import attach
+
+                sockets, self._gateway_sockets = self._gateway_sockets, []
+                self.gateway = attach(self._profile.network, sockets)
+            on_failure.pop_all()
+        return True
+
+    def start(self, profile: Profile, job: Job) -> Process:
+        def send(descriptors: list[int]) -> int:
+            with self._lock:
+                if profile.lasting:
+                    self.guard(profile)
+                self._latest_call += 1
+                request = CallRequest(
+                    number=self._latest_call,
+                    argv=[os.fsencode(word) for word in job.argv],
+                    module=job.module if self._preloads else None,
+                    env=encoded_environment(profile),
+                    folder=job.folder,
+                    seconds=min(job.seconds, profile.limits.seconds or math.inf),
+                    on_terminal=job.on_terminal,
+                    resident=job.resident,
+                    fresh_home=job.fresh_home,
+                    is_server=job.piped and profile.lasting,
+                )
+                self.tell("start", request, descriptors)
+                return self._latest_call
+
+        process = CallProcess(self, profile)
+        process.run(job, send)
+        return process
+
+    def guard(self, profile: Profile) -> None:
+        with self._lock:
+            if guards_of(profile) != self._guards:
+                self._guards = guards_of(profile)
+                self.tell("guard", build_guards(profile))
+
+    def why_ended(self) -> str | None:
+        self._catch_up()
+        if not self._why_ended and self.mounted and not self.mounted.is_current():
+            self.close("a path that it was granted has been replaced")
+        return self._why_ended
+
+    def has_processes(self) -> bool:
+        self._catch_up()
+        return not (self._why_ended or self.is_idle)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether process 1 has said that no other process is left."""
+        return self._idle_after == self._latest_call
+
+    def breaches(self) -> dict[Limit, int]:
+        return self.cgroup.breaches() if self.cgroup else {}
+
+    def keep_limits(self) -> None:
+        if self.cgroup or time.monotonic() < self._next_sample or not self.has_processes():
+            return
+        began, limits = time.thread_time(), self._profile.limits
+        sample = measure_descendants(self.pid, limits.memory)._replace(cpu_seconds=0)
+        self._next_sample = time.monotonic() + (time.thread_time() - began) / _SAMPLING_SHARE
+        if limit := exceeded(sample, limits):
+            self.close(f"what ran in it passed the limit on {limit}")
+
+    def environment(self, profile: Profile) -> dict[str, str]:
+        return environment(profile)
+
+    def take_traffic(self) -> Traffic:
+        return self.gateway.take_between_calls() if self.gateway else Traffic()
+
+    def connect(self, port: int) -> socket.socket | None:
+        for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
+            near, far = forks.private_sockets()
+            with contextlib.ExitStack() as cleanup, contextlib.suppress(OSError, IndexError):
+                cleanup.callback(forks.close, near, far)
+                self.tell("socket", int(family), [far.fileno()])
+                forks.close(far)
+                near.settimeout(ENDING_SECONDS)
+                made = socket.recv_fds(near, 1, 1, socket.MSG_CMSG_CLOEXEC)[1][0]
+                inside = socket.socket(fileno=made)
+                inside.settimeout(ENDING_SECONDS)
+                if inside.connect_ex((address, port)) == 0:
+                    return inside
+                inside.close()
+        return None
+
+    def close(self, reason: str = "it was closed") -> None:
+        with self._lock, contextlib.ExitStack() as last:
+            if not self.is_open:
+                return
+            if self.gateway:  # It ends last, so that what a job has sent still goes out.
+                last.callback(self.gateway.close)
+            last.push(self.cleanup)
+            must_wait = self.has_processes()
+            self._why_ended, self.is_open = self._why_ended or reason, False
+            with contextlib.suppress(OSError):
+                self.control.shutdown(socket.SHUT_WR)  # Process 1 then kills the others, and ends.
+            # While the socket is open, the number is still that process's.
+            if must_wait and not self._shows(select.POLLRDHUP, ENDING_SECONDS):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(self.pid, signal.SIGKILL)
+                self._shows(select.POLLRDHUP, ENDING_SECONDS)
+            for descriptor in self._gateway_sockets:
+                os.close(descriptor)
+
+    def tell(self, kind: str, body: Any, descriptors: list[int] | None = None) -> None:
+        with self._lock:
+            try:
+                channel.send(self.control, (kind, body), descriptors or ())
+            except OSError:
+                self.close("it stopped answering")
+
+    def _catch_up(self) -> None:
+        with self._lock:
+            while not self._why_ended and self._listen(0):
+                pass
+
+    def _shows(self, event: int, seconds: float) -> bool:
+        poller = select.poll()
+        poller.register(self.control, event)
+        return bool(poller.poll(seconds * 1000))
+
+    def _listen(self, seconds: float) -> bool:
+        """False if nothing came. Only the sandbox's process 1 can write here."""
+        if not self._shows(select.POLLIN, seconds):
+            return False
+        chunk = self._receive()
+        *lines, self._unread = (self._unread + chunk).split(b"\n")
+        for line in lines:
+            match line.decode().split(" "):
+                case ["idle", number]:
+                    self._idle_after = int(number)
+                case ["missing", name]:
+                    self.enforcement.missing.append(name)
+                case ["ready"]:
+                    self._is_ready = True
+                case ["error", *words]:
+                    self._why_ended = " ".join(words)
+        if not chunk:
+            self._why_ended = self._why_ended or "its first process was killed"
+        return True
+
+    def _receive(self) -> bytes:
+        room = socket.CMSG_SPACE(_CREDENTIALS.size) + socket.CMSG_SPACE(4 * _MAX_SOCKETS)
+        try:
+            chunk, notes, _, _ = self.control.recvmsg(4096, room, socket.MSG_CMSG_CLOEXEC)
+        except ConnectionError:
+            return b""
+        for _, kind, packed in notes:
+            if kind == socket.SCM_RIGHTS:
+                self._gateway_sockets += memoryview(packed).cast("i")
+            elif chunk:
+                self.pid = self.pid or _CREDENTIALS.unpack(packed)[0]
+        return chunk
