@@ -14,7 +14,7 @@ from fumehood.executor.call import Call
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.recording.redaction import Redactor
 from fumehood.executor.result import Alert, Finding
-from fumehood.executor.running.mcp_client import (
+from fumehood.executor.wrapping.mcp_client import (
     LONGEST_MESSAGE,
     McpClient,
     NoAnswerError,

@@ -1,0 +1,1 @@
+"""Confines another MCP server, and offers its tools as the supervisor's own."""
