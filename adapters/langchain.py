@@ -1,11 +1,8 @@
 """LangChain and LangGraph: the policy's tools, and a sandbox for Deep Agents."""
 
 import asyncio
-import errno
 from typing import Any
 
-from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse
-from deepagents.backends.sandbox import BaseSandbox
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.tools import BaseTool, ToolException
@@ -14,15 +11,10 @@ from langgraph.types import interrupt
 from pydantic import PrivateAttr
 
 from fumehood import ApprovalRequest, Decision, Result, Supervisor
-from fumehood.adapters.framework_shell import Ended, Shell
+from fumehood.adapters.deep_agents import FumehoodSandbox
 from fumehood.adapters.framework_tools import Definition, definitions, pause_key
 
 __all__ = ["FumehoodSandbox", "tools"]
-_ERRORS = {
-    errno.ENOENT: "file_not_found",
-    errno.EISDIR: "is_directory",
-    errno.EINVAL: "invalid_path",
-}
 
 
 def tools(hood: Supervisor) -> list[BaseTool]:
@@ -95,52 +87,14 @@ class _Tool(BaseTool):
         content: Any = [{"type": "text", "text": result.text}, *images] if images else result.text
         if call_id is None:
             return content
-        status = "success" if result.status == "executed" else "error"
-        return ToolMessage(content, tool_call_id=call_id, name=self.name, status=status)
+        fields: dict[str, Any] = {"tool_call_id": call_id, "name": self.name}
+        if result.status == "executed":
+            return ToolMessage(content, **fields)
+        # Anthropic refuses an error that holds a picture, so the host alone gets those.
+        text = result.text + "\nPictures are not shown for a call that failed." * bool(images)
+        return ToolMessage(text, status="error", artifact=images or None, **fields)
 
 
 def _question(request: ApprovalRequest) -> dict[str, Any]:
     names = ("tool", "arguments", "risk_level", "reason", "text")
     return {name: getattr(request, name) for name in names}
-
-
-class FumehoodSandbox(BaseSandbox):
-    """Deep Agents' `backend`. Its commands and file operations are lines for `run_terminal`."""
-
-    def __init__(self, hood: Supervisor) -> None:
-        self._shell, self._workspace = Shell(hood), hood.workspace
-
-    @property
-    def id(self) -> str:
-        return f"fumehood:{self._workspace}"
-
-    def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
-        return _response(self._shell.run(command, timeout))
-
-    async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
-        return _response(await self._shell.arun(command, timeout))
-
-    def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
-        return [
-            FileUploadResponse(path, _attempt(self._shell.write, path, content)[1])
-            for path, content in files
-        ]
-
-    def download_files(self, paths: list[str]) -> list[FileDownloadResponse]:
-        return [FileDownloadResponse(path, *_attempt(self._shell.read, path)) for path in paths]
-
-
-def _response(ended: Ended) -> ExecuteResponse:
-    return ExecuteResponse(ended.stdout + ended.stderr, ended.exit_code, ended.truncated)
-
-
-def _attempt(transfer: Any, path: str, *content: bytes) -> tuple[Any, str | None]:
-    """Its value, or the name that Deep Agents has for its error."""
-    if not path.startswith("/"):
-        return None, "invalid_path"
-    try:
-        return transfer(path, *content), None
-    except OSError as error:
-        is_the_policys = "[fumehood]" in str(error.strerror) or error.errno == errno.EFBIG
-        fallback = error.strerror if is_the_policys else "permission_denied"
-        return None, _ERRORS.get(error.errno or 0, fallback)
