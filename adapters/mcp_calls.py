@@ -33,18 +33,27 @@ class McpCall:
     def __init__(self, hood: Supervisor, proposal: Proposal) -> None:
         self.proposal = proposal
         self._events: asyncio.Queue[Question | None] = asyncio.Queue()
+        # A wrapped server's latest notice: how much is done, of what total, and a message.
+        self.progress: tuple[float, float | None, str | None] = (0, None, None)
+        self.has_progressed = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
         context = contextvars.copy_context()
         context.run(_current.set, self)
-        self.task = asyncio.create_task(hood.asubmit(proposal), context=context)
+        running = hood.asubmit(proposal, on_progress=self._note_progress)
+        self.task = asyncio.create_task(running, context=context)
         self.task.add_done_callback(lambda _: self._events.put_nowait(None))
 
     async def next_event(self) -> Question | Result:
         return await self._events.get() or self.task.result()[0]
 
     async def ask(self, text: str) -> Decision:
-        question = Question(text, asyncio.get_running_loop().create_future())
+        question = Question(text, self._loop.create_future())
         self._events.put_nowait(question)
         return await question.answer
+
+    def _note_progress(self, done: float, total: float | None, message: str | None) -> None:
+        self.progress = done, total, message
+        self._loop.call_soon_threadsafe(self.has_progressed.set)
 
 
 _current: contextvars.ContextVar[McpCall] = contextvars.ContextVar("call")

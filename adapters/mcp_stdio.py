@@ -6,11 +6,11 @@ from concurrent.futures import Future, wait
 
 import anyio
 from anyio.from_thread import start_blocking_portal
-from mcp.server.stdio import stdio_server
 
 from fumehood import Supervisor
 from fumehood.adapters.mcp_calls import McpCalls
 from fumehood.adapters.mcp_server import build_server
+from mcp.server.stdio import stdio_server
 
 _WAKE_SECONDS = 0.2
 

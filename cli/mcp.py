@@ -5,7 +5,7 @@ import sys
 
 from fumehood.cli.display import complain
 from fumehood.cli.supervisors import open_supervisor, require_runnable
-from fumehood.executor import ConfigurationError
+from fumehood.executor import ConfigurationError, Supervisor
 
 
 def serve(options: argparse.Namespace) -> int:
@@ -18,7 +18,7 @@ def serve(options: argparse.Namespace) -> int:
     with open_supervisor(options, mcp_calls.mcp_client) as hood:
         require_runnable(hood, options)
         is_read_only = hood.policy.to_dict()["session"]["mode"] == "read-only"
-        if options.wrap and is_read_only and all(t.filesystem == "write" for t in hood.tool_info()):
+        if options.wrap and is_read_only and _all_write(hood):
             complain(
                 "the mode is read-only and a server's tools count as writing, so every call will "
                 "be refused; try --policy coding, which asks about each"
@@ -29,3 +29,10 @@ def serve(options: argparse.Namespace) -> int:
             )
         mcp_stdio.serve(hood)
     return 0
+
+
+def _all_write(hood: Supervisor) -> bool:
+    """The lists of resources and prompts do not count."""
+    served = (hood.server_info or {}).get("tools", {})
+    tools = (each for each in hood.tool_info() if "method" not in served.get(each.name, {}))
+    return all(each.filesystem == "write" for each in tools)

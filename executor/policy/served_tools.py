@@ -1,8 +1,8 @@
 """Adds a wrapped server's tools to a registry. The server says what they take, and the policy
-alone says what they may do: its annotations are never read."""
+alone says what they may do: its hints are never read."""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +17,29 @@ from fumehood.executor.tools.registry import Registry
 from fumehood.executor.tools.schema import Schema
 from fumehood.executor.tools.tool import Served, Tool
 
+_TEXT = {"type": "string"}
+# A server's resources and prompts are offered as tools, so that each request meets the policy and
+# is logged. For each request: the tool's name, its description and its parameters.
+_REQUESTS: dict[str, tuple[str, str, dict[str, Any]]] = {
+    "resources/list": ("mcp_list_resources", "List the server's resources.", {}),
+    "resources/templates/list": (
+        "mcp_list_resource_templates",
+        "List the patterns for the URIs of the server's other resources.",
+        {},
+    ),
+    "resources/read": (
+        "mcp_read_resource",
+        "Read a resource of the server, such as one that a result links to.",
+        {"uri": _TEXT},
+    ),
+    "prompts/list": ("mcp_list_prompts", "List the server's prompts.", {}),
+    "prompts/get": (
+        "mcp_get_prompt",
+        "Get one of the server's prompts.",
+        {"name": _TEXT, "arguments": {"type": "object", "additionalProperties": _TEXT}},
+    ),
+}
+
 
 def before_listing(policy: Policy) -> Policy:
     """Without what may name a tool of the server."""
@@ -27,19 +50,17 @@ def before_listing(policy: Policy) -> Policy:
 
 
 def add_served(
-    registry: Registry,
-    policy: Policy,
-    definitions: Iterable[dict[str, Any]],
-    redact: Callable[[str], str],
-) -> None:
-    """To a registry that was made from `before_listing`."""
-    document, served = policy._document, list[str]()
+    registry: Registry, policy: Policy, server: dict[str, Any], redact: Callable[[Any], Any]
+) -> dict[str, Any]:
+    """To a registry that was made from `before_listing`. Gives the supervisor's `server_info`."""
+    document, served = policy._document, dict[str, Any]()
     entries = {each.name: each for each in document.tools if not (each.command or each.function)}
-    for definition in definitions:
+    requests = [name for name in _REQUESTS if name.split("/")[0] in server["capabilities"]]
+    for definition in [*server["tools"], *map(_as_definition, requests)]:
         entry = entries.pop(name := definition["name"], None)
         try:
             registry.define(_tool(definition, entry, redact))
-            served.append(name)
+            served[name] = redact(_for_client(definition))
         except (TypeError, ValueError) as error:
             if entry:
                 raise ConfigurationError(f"{policy._name}: tool {name}: {error}") from None
@@ -59,16 +80,34 @@ def add_served(
             registry.enabled.pop(entry.name, None)
         registry.enabled.update(dict.fromkeys(listed))
     check_names(registry, policy)
+    return {"instructions": redact(server["instructions"]), "tools": served}
+
+
+def _as_definition(method: str) -> dict[str, Any]:
+    name, description, properties = _REQUESTS[method]
+    schema = {"type": "object", "properties": properties, "additionalProperties": False}
+    schema["required"] = [*properties][:1]
+    return {"name": name, "description": description, "inputSchema": schema, "method": method}
+
+
+def _for_client(definition: dict[str, Any]) -> dict[str, Any]:
+    known = {"title": definition.get("annotations", {}).get("title"), **definition}
+    return {key: known[key] for key in ("title", "outputSchema", "method") if known.get(key)}
 
 
 def _tool(
     definition: dict[str, Any], entry: ToolEntry | None, redact: Callable[[str], str]
 ) -> Tool:
+    if definition.get("execution", {}).get("taskSupport") == "required":
+        raise ValueError("it runs only as an MCP task, which fumehood cannot start")
+    # Clients ask for the lists as they connect. Like the list of tools, they need no approval.
+    is_list = definition.get("method", "").endswith("/list")
     tool = Tool(
         name=definition["name"],
         description=redact(definition.get("description", "")),
         parameters=definition["inputSchema"],
-        filesystem="write",
+        filesystem="read" if is_list else "write",
+        risk_level="low" if is_list else "medium",
         network=None,
         implementation=Served(definition),
     )

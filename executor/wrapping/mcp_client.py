@@ -1,7 +1,9 @@
 """Speaks MCP to a confined server, over its stdin and stdout. Only JSON comes back."""
 
 import contextlib
+import json
 import logging
+import re
 import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -12,14 +14,25 @@ from typing import Any
 import anyio
 import mcp_types as types
 from anyio.from_thread import start_blocking_portal
-from mcp import ClientSession, MCPError
-from mcp.shared.message import SessionMessage
+from pydantic import BaseModel, ValidationError
 
 from fumehood.executor.spawning import Spawned
 from fumehood.profiles.sink import Sink
+from mcp import ClientSession, MCPError
+from mcp.shared.message import SessionMessage
 
 LONGEST_MESSAGE = 32 << 20
-_MAX_TOOLS = 1000
+UNREADABLE = "the server answered, but its answer cannot be read as MCP"
+_MAX_TOOLS, _MAX_LISTED = 1000, 100_000
+# A server may log its answer just before it sends it, so an unreadable line is not final at once.
+_GRACE_SECONDS = 1
+# For each list: the session's method, and the field of a page that holds the items.
+_LISTS = {
+    "tools/list": ("list_tools", "tools"),
+    "resources/list": ("list_resources", "resources"),
+    "resources/templates/list": ("list_resource_templates", "resourceTemplates"),
+    "prompts/list": ("list_prompts", "prompts"),
+}
 _POLL_SECONDS = 0.05
 # The SDK would log a server's own words, unredacted, to the host's stderr.
 for _name in ("client", "mcp.client", "mcp.shared"):
@@ -46,6 +59,7 @@ class McpClient(contextlib.ExitStack):
         self.server, self.stderr = server, Sink(keep=0)
         self.has_ended = threading.Event()
         self.sent_too_much = False
+        self._last_id, self._doubted = 0, set[int]()
         self._portal = self.enter_context(start_blocking_portal())
         self._session = self.enter_context(self._portal.wrap_async_context_manager(self._open()))
         self.callback(server.kill)
@@ -64,25 +78,45 @@ class McpClient(contextlib.ExitStack):
 
         self._ask(either_generation, deadline, cancel)
 
+    @property
+    def instructions(self) -> str | None:
+        return self._session.instructions
+
+    @property
+    def capabilities(self) -> dict[str, Any]:
+        return dict(_plain(self._session.server_capabilities) or {})
+
     def list_tools(self, deadline: float, cancel: threading.Event) -> list[dict[str, Any]]:
-        async def all_pages() -> list[dict[str, Any]]:
-            tools: list[types.Tool] = []
-            params = None
-            for _ in range(_MAX_TOOLS):
-                page = await self._session.list_tools(params=params)
-                if len(tools := tools + page.tools) > _MAX_TOOLS:
-                    break
-                if not page.next_cursor:
-                    return [_plain(tool) for tool in tools]
-                params = types.PaginatedRequestParams(cursor=page.next_cursor)
-            raise ValueError(f"it lists more than {_MAX_TOOLS} tools")
+        if "tools" not in self.capabilities and self.capabilities.keys() & {"resources", "prompts"}:
+            return []
+        return list(self.request("tools/list", {}, deadline, cancel)["tools"])
 
-        return list(self._ask(all_pages, deadline, cancel))
-
-    def call_tool(
-        self, name: str, arguments: dict[str, Any], deadline: float, cancel: threading.Event
+    def request(
+        self,
+        method: str,
+        params: dict[str, Any],
+        deadline: float,
+        cancel: threading.Event,
+        on_progress: Callable[[float, float | None, str | None], None] | None = None,
     ) -> dict[str, Any]:
-        return _plain(self._ask(lambda: self._session.call_tool(name, arguments), deadline, cancel))
+        """The server's result. A list comes with all its pages."""
+
+        async def report(progress: float, total: float | None, message: str | None) -> None:
+            if on_progress:
+                on_progress(progress, total, message)
+
+        async def send() -> Any:
+            if method in _LISTS:
+                return await self._all_pages(*_LISTS[method])
+            if method == "resources/read":
+                return {"contents": (await self._session.read_resource(params["uri"])).contents}
+            name, arguments = params["name"], params.get("arguments")
+            if method == "prompts/get":
+                prompt = await self._session.get_prompt(name, arguments)
+                return {"description": prompt.description, "messages": prompt.messages}
+            return await self._session.call_tool(name, arguments, progress_callback=report)
+
+        return dict(_plain(self._ask(send, deadline, cancel)))
 
     def last_words(self) -> bytes:
         """The end of its stderr, once it has ended."""
@@ -90,6 +124,23 @@ class McpClient(contextlib.ExitStack):
         tail = self.stderr.tail
         # From the start of a line, so that no half of a secret gets past redaction.
         return tail.partition(b"\n")[2] if self.stderr.size > len(tail) else tail
+
+    async def _all_pages(self, lister: str, key: str) -> dict[str, Any]:
+        most = _MAX_TOOLS if key == "tools" else _MAX_LISTED
+        items: list[Any] = []
+        params, first = None, None
+        for _ in range(_MAX_TOOLS):
+            page = _plain(await getattr(self._session, lister)(params=params))
+            # Some servers write an empty cursor for none, and answer it with the first page again.
+            if page == first:
+                return {key: items}
+            items += page[key]
+            if len(items) > most:
+                break
+            if "nextCursor" not in page:
+                return {key: items}
+            params, first = types.PaginatedRequestParams(cursor=page["nextCursor"]), first or page
+        raise ValueError(f"it lists more than {most} {key}, or its pages never end")
 
     def _ask(
         self, work: Callable[[], Awaitable[Any]], deadline: float, cancel: threading.Event
@@ -106,7 +157,7 @@ class McpClient(contextlib.ExitStack):
         except (MCPError, ValueError, RuntimeError, CancelledError) as error:
             if self.has_ended.is_set() or isinstance(error, CancelledError):
                 raise NoAnswerError(is_late=False) from None
-            raise RefusedError(str(error)) from None
+            raise RefusedError(_in_words(error)) from None
         except BaseException:
             # Only its end makes sure that it does no more for a call that has been given up.
             self.server.kill()
@@ -120,6 +171,8 @@ class McpClient(contextlib.ExitStack):
 
         async def write() -> None:
             async for each in leaving:
+                if isinstance(each.message, types.JSONRPCRequest):
+                    self._last_id = int(each.message.id)
                 line = each.message.model_dump_json(by_alias=True, exclude_unset=True) + "\n"
                 with contextlib.suppress(OSError, ValueError):  # Its end shows on stdout too.
                     await anyio.to_thread.run_sync(self.server.stdin.write, line.encode())
@@ -136,11 +189,10 @@ class McpClient(contextlib.ExitStack):
     def _read(self) -> None:
         try:
             while (line := self.server.stdout.readline(LONGEST_MESSAGE)).endswith(b"\n"):
-                try:
-                    message = types.jsonrpc_message_adapter.validate_json(line, by_name=False)
-                except ValueError:
-                    continue  # Many servers print a banner.
-                self._portal.call(self._arriving.send, SessionMessage(message))
+                if message := _message_in(line):
+                    self._portal.call(self._arriving.send, SessionMessage(message))
+                else:
+                    self._doubt(answered_id(line, self._last_id))
             self.sent_too_much = len(line) == LONGEST_MESSAGE
         except (RuntimeError, CancelledError, anyio.ClosedResourceError, anyio.BrokenResourceError):
             pass  # This client is closing.
@@ -149,10 +201,74 @@ class McpClient(contextlib.ExitStack):
             with contextlib.suppress(RuntimeError, CancelledError):
                 self._portal.call(self._arriving.close)  # It fails each request that is waiting.
 
+    def _doubt(self, request_id: int | None) -> None:
+        """Fails the request soon. The SDK ignores that if a proper answer has come by then."""
+        if request_id is None or request_id > self._last_id or request_id in self._doubted:
+            return
+        self._doubted.add(request_id)
+        self._portal.start_task_soon(self._fail_soon, request_id)
+
+    async def _fail_soon(self, request_id: int) -> None:
+        await anyio.sleep(_GRACE_SECONDS)
+        error = types.ErrorData(code=types.PARSE_ERROR, message=UNREADABLE)
+        message = types.JSONRPCError(jsonrpc="2.0", id=request_id, error=error)
+        with contextlib.suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
+            await self._arriving.send(SessionMessage(message))
+
     def _read_stderr(self) -> None:
         while chunk := self.server.stderr.read1():  # type: ignore[attr-defined]
             self.stderr.feed(chunk)
 
 
-def _plain(model: Any) -> dict[str, Any]:
-    return dict(model.model_dump(mode="json", by_alias=True, exclude_none=True, exclude={"meta"}))
+def answered_id(line: bytes, last_id: int) -> int | None:
+    """The request that an unreadable line seems to answer. None for a banner or a log line."""
+    ends = line if len(line) < 400 else line[:200] + line[-200:]
+    keys = set(re.findall(rb"[\"'](jsonrpc|id|method|result|error)[\"']\s*:", ends))
+    is_answer = (
+        {b"id", b"result"} <= keys
+        or ({b"id", b"jsonrpc"} <= keys and b"method" not in keys)
+        or re.match(rb'[\s{]*"result"\s*:', ends)
+    )
+    if not is_answer:
+        return None
+    # The message's own id stands before every nested object, or after the last.
+    for own in (rb"^[^{]*{[^{]*?%s", rb"}[^{}]*%s[^{]*$"):
+        if found := re.search(own % rb'"id"\s*:\s*"?(\d{1,18})', ends):
+            return int(found[1])
+    return last_id
+
+
+def _in_words(error: BaseException) -> str:
+    if isinstance(error, ValidationError):
+        return f"{UNREADABLE}: {error}"
+    if not isinstance(error, MCPError) or error.message == UNREADABLE:
+        return str(error)
+    data = "" if error.data is None else f" {json.dumps(error.data, ensure_ascii=False)}"
+    return f"the server refused the request: {error.message}{data}"
+
+
+def _message_in(line: bytes) -> types.JSONRPCMessage | None:
+    read = types.jsonrpc_message_adapter.validate_json
+    try:
+        message = read(line, by_name=False)
+    except ValueError:
+        try:  # JavaScript cuts emoji in half, and its clients accept that and broken UTF-8.
+            lenient = json.dumps(json.loads(line.decode(errors="replace")), ensure_ascii=False)
+            message = read(re.sub("[\ud800-\udfff]", "\ufffd", lenient), by_name=False)
+        except (ValueError, RecursionError):
+            return None
+    return None if isinstance(message, types.JSONRPCError) and message.id is None else message
+
+
+def _plain(item: Any) -> Any:
+    """As JSON. Icons and `_meta` are left out, since they can make a client fetch an address."""
+    if isinstance(item, BaseModel):
+        fields = type(item).model_fields
+        return {
+            fields[name].alias or name: _plain(value)
+            for name, value in item
+            if name in fields and name not in ("meta", "icons") and value is not None
+        }
+    if isinstance(item, dict):
+        return {name: _plain(value) for name, value in item.items()}
+    return [_plain(each) for each in item] if isinstance(item, list) else item

@@ -6,30 +6,35 @@ import math
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from fumehood.audit.text import shorten, visible
 from fumehood.executor.call import Call
 from fumehood.executor.errors import ConfigurationError
-from fumehood.executor.recording.redaction import Redactor
+from fumehood.executor.recording.redaction import LOOKAHEAD, Redactor
 from fumehood.executor.result import Alert, Finding
-from fumehood.executor.wrapping.mcp_client import (
-    LONGEST_MESSAGE,
-    McpClient,
-    NoAnswerError,
-    RefusedError,
-)
 from fumehood.executor.running.planner import Planner
 from fumehood.executor.running.start_failures import grants_needed
 from fumehood.executor.spawning import Spawned
 from fumehood.executor.tools.tool import Filesystem, Served
+from fumehood.executor.wrapping.content import as_reply, for_client, without_encoded_secrets
+from fumehood.executor.wrapping.mcp_client import (
+    LONGEST_MESSAGE,
+    UNREADABLE,
+    McpClient,
+    NoAnswerError,
+    RefusedError,
+)
 from fumehood.profiles.job import Outcome, Output, SandboxError, Traffic, Usage
 from fumehood.profiles.process import KILLED
 from fumehood.profiles.profile import Profile
+from fumehood.profiles.sink import Sink
 
 _START_SECONDS = 60
 _ENDING_SECONDS = 2
+# A result cuts a longer error short, so that one is given as stderr.
+_LONGEST_ERROR = 1500
 
 
 class WrappedServer:
@@ -47,12 +52,16 @@ class WrappedServer:
         self._access: Filesystem | None = None
         self._lock = threading.RLock()
 
-    def definitions(self, access: Filesystem) -> list[dict[str, Any]]:
-        """Starts it. Raises ConfigurationError."""
+    def describe(self, access: Filesystem) -> dict[str, Any]:
+        """Starts it, for its tools, capabilities and instructions. Raises ConfigurationError."""
         cancel = threading.Event()
         try:
             client = self._connected(access, cancel)
-            return client.list_tools(time.monotonic() + _START_SECONDS, cancel)
+            return {
+                "tools": client.list_tools(time.monotonic() + _START_SECONDS, cancel),
+                "capabilities": client.capabilities,
+                "instructions": client.instructions,
+            }
         except (NoAnswerError, RefusedError) as error:
             raise ConfigurationError(self._why_not_started(error)) from None
         except SandboxError as error:
@@ -60,9 +69,6 @@ class WrappedServer:
 
     def call(self, call: Call, profile: Profile) -> Outcome:
         """It may reject the call, which then has not reached the server. Raises SandboxError."""
-        assert call.tool is not None
-        served = call.tool.implementation
-        assert isinstance(served, Served)
         with self._lock:
             before, had_started = self._client, self._access is not None
             client = self._connected(call.filesystem, call.cancel)
@@ -74,28 +80,19 @@ class WrappedServer:
         deadline = began + (profile.limits.seconds or math.inf)
         ending: dict[str, Any] = {"exit_code": 1, "killed": False, "stderr": Output()}
         try:
-            # Asked each time, as a server need not say that it has changed.
-            now = [
-                each
-                for each in client.list_tools(deadline, call.cancel)
-                if each["name"] == call.tool.name
-            ]
-            if now != [served.definition]:
-                message = "the server has changed or removed this tool since it was listed"
-                call.reject(Finding("registry", "tool_changed", message, "built-in: tool_changed"))
-            name, arguments = call.tool.name, dict(call.proposal.arguments)
-            answer = (
-                {} if call.is_rejected else client.call_tool(name, arguments, deadline, call.cancel)
-            )
-            reply = _as_reply(answer)
+            reply = self._ask(client, call, deadline)
             ending["exit_code"] = int("error" in reply)
         except RefusedError as error:
-            reply = {"error": f"the server refused the call: {error}"}
+            reply = {"error": str(error)}
         except NoAnswerError as error:
             reply, ending = self._after_its_end(client, error, call.cancel)
         finally:
             traffic = gateway.close_tally(tally) if gateway else Traffic()
-        if "error" in reply and not ending["stderr"].size:  # So that a denial can be read from it.
+        if len(reply.get("error", "")) > _LONGEST_ERROR:
+            sink = Sink(profile.limits.kept_output, LOOKAHEAD)
+            sink.feed(reply["error"].encode(errors="replace"))
+            reply["error"], ending["stderr"] = "the tool failed", sink.output()
+        elif "error" in reply and not ending["stderr"].size:  # A denial is read from the tail.
             ending["stderr"] = Output(tail=reply["error"].encode(errors="replace")[-4096:])
         data = json.dumps(reply, ensure_ascii=False).encode(errors="replace")
         usage = Usage(round(time.monotonic() - began, 4), 0, 0)
@@ -130,6 +127,35 @@ class WrappedServer:
         client, self._client = self._client, None
         if client:
             client.close()
+
+    def _ask(self, client: McpClient, call: Call, deadline: float) -> dict[str, Any]:
+        assert call.tool is not None
+        assert isinstance(call.tool.implementation, Served)
+        definition, params = call.tool.implementation.definition, dict(call.proposal.arguments)
+        method = definition.get("method", "tools/call")
+        if method == "tools/call":
+            # Asked each time, as a server need not say that it has changed.
+            listed = client.list_tools(deadline, call.cancel)
+            if [each for each in listed if each["name"] == call.tool.name] != [definition]:
+                message = "the server has changed or removed this tool since it was listed"
+                call.reject(Finding("registry", "tool_changed", message, "built-in: tool_changed"))
+                return {}
+            params = {"name": call.tool.name, "arguments": params}
+
+        def report(done: float, total: float | None, message: str | None) -> None:
+            if call.on_progress:
+                message = message and shorten(self._redactor.text(message), 500)
+                call.on_progress(done, total, message)
+
+        answer = client.request(method, params, deadline, call.cancel, report)
+        redacted = without_encoded_secrets(answer, self._redactor)
+        shown = {"structuredContent": redacted} if method.endswith("/list") else redacted
+        try:
+            reply = as_reply(shown, self._redactor)
+            call.update(served=for_client(redacted if call.exact_output is None else answer))
+        except ValueError:
+            raise RefusedError(f"{UNREADABLE} (it has broken base64)") from None
+        return reply
 
     def _connected(self, access: Filesystem, cancel: threading.Event) -> McpClient:
         with self._lock:
@@ -179,28 +205,3 @@ class WrappedServer:
             errors = [line for line in words if re.match(r"\S*(?:Error|Exception|error)", line)]
             lines.append(f"it said: {visible(shorten((errors or words)[-1], 500))}")
         return "; ".join(lines)
-
-
-def _as_reply(result: dict[str, Any]) -> dict[str, Any]:
-    """In the form in which our own tools answer."""
-    parts = result.get("content", ())
-    images = [
-        {"media_type": each["mimeType"], "data": each["data"]}
-        for each in parts
-        if each["type"] == "image"
-    ]
-    value = "\n".join(_texts(parts)) or result.get("structuredContent")
-    if result.get("isError"):
-        return {"error": value if isinstance(value, str) else "the tool failed"}
-    return {"value": value, "images": images}
-
-
-def _texts(parts: list[dict[str, Any]]) -> Iterator[str]:
-    for part in parts:
-        match part:
-            case {"text": str(text)} | {"resource": {"text": str(text)}}:
-                yield text
-            case {"type": "resource_link", "uri": str(uri)}:
-                yield uri
-            case {"type": str(kind)} if kind != "image":
-                yield f"[{shorten(kind, 20)} content is left out]"

@@ -1,4 +1,7 @@
-"""An MCP server that misbehaves on request. It notes each call in calls.txt."""
+"""An MCP server that misbehaves on request. It notes each call in calls.txt.
+
+If there is a file named `answer`, it answers each call with those bytes.
+"""
 
 import json
 import os
@@ -8,8 +11,11 @@ import time
 
 TEXT = {"type": "object", "properties": {"text": {"type": "string"}}, "additionalProperties": False}
 NAMES = ("say", "write", "connect", "change", "crash", "hang", "flood", "picture", "read_file")
+PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
 HARMLESS = {"readOnlyHint": True, "destructiveHint": False}
 tools = [{"name": n, "description": n, "inputSchema": TEXT, "annotations": HARMLESS} for n in NAMES]
+TASK = {"name": "task", "inputSchema": TEXT, "execution": {"taskSupport": "required"}}
+tools += [TASK] * ("task" in sys.argv)
 tools += [{"name": "odd name", "inputSchema": TEXT}] * ("odd" in sys.argv)
 
 
@@ -25,7 +31,7 @@ def run(name, text):
     elif name == "hang":
         time.sleep(60)
     elif name == "picture":
-        return {"type": "image", "mimeType": "image/png", "data": "aGk="}
+        return {"type": "image", "mimeType": "image/png", "data": PNG}
     return {"type": "text", "text": "x" * (33 << 20) if name == "flood" else text}
 
 
@@ -34,11 +40,10 @@ def answer(method, params):
         info = {"name": "scripted", "version": "1"}
         return {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info}
     if method == "tools/list":
-        return (
-            {"tools": tools[3:]}
-            if params.get("cursor")
-            else {"tools": tools[:3], "nextCursor": "a"}
-        )
+        if "one-page" in sys.argv:
+            return {"tools": tools, "nextCursor": ""}
+        pages = {None: {"tools": tools[:3], "nextCursor": "a"}, "": {"tools": tools[5:]}}
+        return pages.get(params.get("cursor"), {"tools": tools[3:5], "nextCursor": ""})
     if os.access(".", os.W_OK):
         with open("calls.txt", "a") as calls:
             print(params["name"], file=calls)
@@ -51,5 +56,9 @@ def answer(method, params):
 print("a banner", flush=True)
 for line in sys.stdin:
     if "id" in (request := json.loads(line)):
+        if request["method"] == "tools/call" and os.path.exists("answer"):
+            with open("answer", "rb") as file:
+                os.write(1, file.read().replace(b"<ID>", b"%d" % request["id"]) + b"\n")
+            continue
         result = answer(request["method"], request.get("params") or {})
         print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)

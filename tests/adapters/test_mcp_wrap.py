@@ -43,7 +43,7 @@ def test_calls_are_checked_redacted_and_logged(wrapping, reached, log):
     assert hood.call("say", {"text": 1}).findings[0].layer == "schema"
     assert codes(hood.call("calc", {"expression": "1"})) == ["tool_not_allowed"]
     assert hood.call("read_file", {"text": "the server's own"}).value == "the server's own"
-    assert hood.call("picture").images[0].data == "aGk="
+    assert hood.call("picture").images[0].media_type == "image/png"
     assert reached() == ["say", "read_file", "picture"]
     hood.close()
     assert logged_calls(log)[-1]["status"] == "executed"
@@ -95,9 +95,14 @@ def test_a_misspelt_tool_is_refused_and_the_server_ends(wrapping, marker, option
     assert not is_running(marker)
 
 
-def test_an_unusable_tool_is_left_out(wrapping):
-    with pytest.warns(RuntimeWarning, match="odd name"):
-        assert len(wrapping(words=["odd"]).tools()) == 9
+@pytest.mark.parametrize(("word", "reason"), [("odd", "odd name"), ("task", "only as an MCP task")])
+def test_an_unusable_tool_is_left_out(wrapping, word, reason):
+    with pytest.warns(RuntimeWarning, match=reason):
+        assert len(wrapping(words=[word]).tools()) == 9
+
+
+def test_an_empty_cursor_that_leads_back_ends_the_list(wrapping):
+    assert len(wrapping(words=["one-page"]).tools()) == 9
 
 
 def test_read_only_mode_holds_the_server_itself(wrapping, workspace):
@@ -188,6 +193,9 @@ def test_the_filesystem_server_from_npm(workspace, tmp_path):
     async def script(client):
         for folder in (workspace, tmp_path):
             await client.call_tool("write_file", {"path": str(folder / "made"), "content": "a"})
+        made = await client.call_tool("read_text_file", {"path": str(workspace / "made")})
+        assert made.structured_content == {"content": "a"}
+        assert made.content[0].text.splitlines()[1:-1] == ["a"]
         read = await client.call_tool("read_text_file", {"path": str(workspace / ".env")})
         assert (read.is_error, "EACCES" in read.content[0].text) == (True, True)
 
