@@ -43,7 +43,7 @@ from fumehood.profiles.selection import BACKENDS, select_backend
 from fumehood.workspace.spelling import real_path
 
 if TYPE_CHECKING:
-    from fumehood.executor.running.wrapped import WrappedServer
+    from fumehood.executor.wrapping.wrapped import WrappedServer
 
 
 class Assembly:
@@ -136,6 +136,7 @@ class Assembly:
             keys = IdempotencyKeys(recorder, real, user, rules.registry.enabled, seconds)
             return Stages(keys, gate, recorder, runner), Callers(runner.close, recorder.close)
 
+        self.server_info: dict[str, Any] | None = None
         self._assemble = assemble
         self._by_process = {os.getpid(): assemble(settings.mode, first_backend)}
 
@@ -158,8 +159,8 @@ class Assembly:
 
     def list_served_tools(self) -> None:
         if server := self.parts()[0].runner.server:
-            definitions = server.definitions(server_access(self.mode))
-            add_served(self.registry, self.policy, definitions, self.redactor.text)
+            offer = server.describe(server_access(self.mode))
+            self.server_info = add_served(self.registry, self.policy, offer, self.redactor.json)
 
     def close(self) -> None:
         if parts := self._by_process.get(os.getpid()):
@@ -190,7 +191,7 @@ def _check_network(policy: Policy, is_confined: bool) -> None:
 
 def _wrapped_server(*parts: Any) -> "WrappedServer":
     try:
-        from fumehood.executor.running.wrapped import WrappedServer
+        from fumehood.executor.wrapping.wrapped import WrappedServer
     except ImportError as error:
         raise ConfigurationError(
             f"wrap needs the MCP SDK ({error}): pip install 'mcp>=2.4'"

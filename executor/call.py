@@ -20,6 +20,8 @@ from fumehood.workspace.paths import Location
 if TYPE_CHECKING:
     import asyncio
 
+# Takes how much is done, of what total, and a message.
+OnProgress = Callable[[float, float | None, str | None], None]
 INTERRUPTED = Finding("approval", "interrupted", "the host gave up before the call could start")
 
 
@@ -49,6 +51,7 @@ class Call:
     idempotency_key: str | None = None
     # For this call alone, in place of the supervisor's.
     approver: Callable[[ApprovalRequest], Any] | None = None
+    on_progress: OnProgress | None = None
 
     # The host's own command, and what the host changes in its sandbox.
     command: Job | None = None

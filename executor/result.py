@@ -26,7 +26,7 @@ Layer = Literal[
     "rate",
     "approval",
 ]
-_APART = ("value", "request", "_reply_to", "_streams", "_redacted")
+_APART = ("value", "request", "served", "_reply_to", "_streams", "_redacted")
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
@@ -135,6 +135,8 @@ class Result:
     connections: list[Connection] = field(default_factory=list)
     # From `check`: what a person would be asked. It is not among the JSON fields.
     request: ApprovalRequest | None = field(default=None, compare=False)
+    # From a wrapped server, in MCP's form: what `value` and `images` cannot hold. Not in the JSON.
+    served: dict[str, Any] | None = field(default=None, repr=False, compare=False)
     _reply_to: Recipient = field(default=Recipient(), repr=False, compare=False)
     # The streams as a reply shows them, where that differs from what is kept above.
     _streams: Mapping[str, Excerpt] = field(default_factory=dict, repr=False, compare=False)

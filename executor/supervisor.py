@@ -12,6 +12,7 @@ from fumehood.executor.admission.approval import Approver
 from fumehood.executor.admission.grant_terms import as_logged, read_terms
 from fumehood.executor.admission.grants import Grant
 from fumehood.executor.assembly import Assembly
+from fumehood.executor.call import OnProgress
 from fumehood.executor.concurrency import Callers, in_thread
 from fumehood.executor.errors import ConfigurationError, require, suggestion
 from fumehood.executor.formats.proposal import Proposal, proposal_for
@@ -147,6 +148,11 @@ class Supervisor:
     def workspace(self) -> str:
         """The workspace's absolute path, with links resolved."""
         return self._stages.runner.planner.host.workspace
+
+    @property
+    def server_info(self) -> dict[str, Any] | None:
+        """A wrapped server's `instructions`, and under `tools` each `title` and `outputSchema`."""
+        return self._assembly.server_info
 
     def tools(self, format: str = "plain", *, trained: bool = False) -> Any:
         """The session's tool definitions, as a provider takes them.
@@ -297,9 +303,12 @@ class Supervisor:
         fields = _call_fields(idempotency_key, approver, redact)
         return (await self._intake.ahandle([proposal_for(tool, arguments)], **fields))[0]
 
-    async def asubmit(self, message: object, *, approver: _Approver = None) -> list[Result]:
-        """`submit` for asyncio."""
-        return await self._intake.ahandle(proposals_in(message), approver=approver)
+    async def asubmit(
+        self, message: object, *, approver: _Approver = None, on_progress: OnProgress | None = None
+    ) -> list[Result]:
+        """`submit` for asyncio. A wrapped server's notices go to `on_progress`, in a thread."""
+        proposals = proposals_in(message)
+        return await self._intake.ahandle(proposals, approver=approver, on_progress=on_progress)
 
     async def aexec(
         self, argv: Sequence[AnyPath], *, stdin: Stdin = None, stream: bool = False, **options: Any

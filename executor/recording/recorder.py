@@ -100,7 +100,7 @@ class Recorder:
         result = self._settle(kind, call, result, result.status, detail, call.key_digest)
         if call.exact_output is None:
             return result
-        exact = {"value": call.result.value, **call.exact_output}
+        exact = {"value": call.result.value, "served": call.result.served, **call.exact_output}
         return dataclasses.replace(result, **exact, _redacted=result)
 
     def replay(self, call: Call, earlier: Result) -> Result:

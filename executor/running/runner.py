@@ -32,7 +32,7 @@ from fumehood.profiles.profile import Profile, within
 from fumehood.workspace.files import Folder
 
 if TYPE_CHECKING:
-    from fumehood.executor.running.wrapped import WrappedServer
+    from fumehood.executor.wrapping.wrapped import WrappedServer
 
 _NOT_PERSISTENT = "pass --no-persistent, or set persistent = false under [session]"
 
