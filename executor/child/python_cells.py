@@ -15,6 +15,7 @@ import array
 import ast
 import binascii
 import contextlib
+import importlib.machinery
 import io
 import json
 import linecache
@@ -35,18 +36,24 @@ _STREAMS = 4
 _SOURCES_KEPT = 500
 _LONGEST_WORD = 200
 _AWAITS = 0x80  # inspect.CO_COROUTINE
+# The modules whose `show` would open a window, and the method of `Figures` that replaces it.
+_SHOWING = {
+    "matplotlib.pyplot": "show_matplotlib",
+    "PIL.ImageShow": "show_pillow",
+    "plotly.io._renderers": "show_plotly",
+}
 
 
 class Figures:
-    """Collects matplotlib's figures as a notebook would: at `show`, and at the end of the code."""
+    """Collects pictures as a notebook would: at `show`, and at the end of the code."""
 
     def __init__(self) -> None:
-        self._pictures: list[str] = []
+        self._pictures: list[bytes] = []
         self._is_importing = False
 
     def find_spec(self, name: str, *_: object) -> Any:
-        """As an import hook, to replace `show` without importing matplotlib ourselves."""
-        if name != "matplotlib.pyplot" or self._is_importing:
+        """As an import hook, to replace `show` without importing any library ourselves."""
+        if name not in _SHOWING or self._is_importing:
             return None
         import importlib.util
 
@@ -58,39 +65,104 @@ class Figures:
         execute = spec.loader.exec_module
 
         def execute_and_replace(module: Any) -> None:
-            sys.modules["matplotlib"].rcParams["backend"] = "agg"  # There is no screen.
+            if name == "matplotlib.pyplot":
+                sys.modules["matplotlib"].rcParams["backend"] = "agg"  # There is no screen.
             execute(module)
-            module.show = lambda *_, **__: self._collect()
+            # Not the method itself, because matplotlib sets an attribute on it.
+            module.show = lambda *given, **named: getattr(self, _SHOWING[name])(*given, **named)
 
         spec.loader.exec_module = execute_and_replace
         return spec
 
     def take(self, value: object, room: int, most: int) -> list[dict[str, str]]:
-        figure = getattr(sys.modules.get("matplotlib.figure"), "Figure", ())
         try:
-            self._collect(*[value] * isinstance(value, figure))
+            self._draw(value if _is_a(value, "matplotlib.figure", "Figure") else None)
+            if _is_a(value, "PIL.Image", "Image"):
+                self.show_pillow(value)
+            elif _is_a(value, "plotly.basedatatypes", "BaseFigure"):
+                self.show_plotly(value)
         finally:
             pictures, self._pictures = self._pictures, []
         taken: list[dict[str, str]] = []
-        for data in pictures:
+        for picture in pictures:
+            data = binascii.b2a_base64(picture, newline=False).decode()
             if len(data) <= room and len(taken) < most:
                 room -= len(data)
-                taken.append({"media_type": "image/png", "data": data})
+                taken.append({"data": data})
         if left_out := len(pictures) - len(taken):
-            print(f"{left_out} figures are left out: draw fewer or smaller ones.", file=sys.stderr)
+            _say(f"{left_out} figures are left out: draw fewer or smaller ones.")
         return taken
 
-    def _collect(self, *given: Any) -> None:
+    def show_matplotlib(self, *_: object, **__: object) -> None:
+        self._draw(None)
+
+    def show_pillow(self, image: Any, *_: object, **__: object) -> bool:
+        if not (image.width and image.height):
+            _say("The picture is empty, so it cannot be shown.")
+            return False
+        fits_png = image.mode in ("1", "L", "LA", "I;16", "P", "RGB", "RGBA")
+        (image if fits_png else image.convert("RGBA")).save(file := io.BytesIO(), "PNG")
+        self._pictures.append(file.getvalue())
+        return True
+
+    def show_plotly(self, fig: object, *_: object, **__: object) -> None:
+        try:
+            self._pictures.append(importlib.import_module("plotly.io").to_image(fig, "png"))
+        except Exception as error:  # Each version of plotly and kaleido has its own.
+            cause = _cut(" ".join(str(error).split()), 300)
+            _say(f"The plotly figure cannot be shown; use matplotlib, or write_html. ({cause})")
+
+    def _draw(self, last: Any) -> None:
+        """Matplotlib's open figures, and `last` unless it is None."""
         figures = []
         if hasattr(pyplot := sys.modules.get("matplotlib.pyplot"), "close"):
             assert pyplot is not None
             figures = [pyplot.figure(number) for number in pyplot.get_fignums()]
             pyplot.close("all")
-        for figure in [*figures, *(each for each in given if each not in figures)]:
+        for figure in figures if last is None or last in figures else [*figures, last]:
             if len(figure.get_children()) < 2:  # Only its background, as after `clf`.
                 continue
             figure.savefig(file := io.BytesIO(), format="png", bbox_inches="tight")
-            self._pictures.append(binascii.b2a_base64(file.getvalue(), newline=False).decode())
+            self._pictures.append(file.getvalue())
+
+
+class Sources:
+    """Notices edits to the modules that the code has imported, except to installed ones."""
+
+    def __init__(self) -> None:
+        # By module: its file, and how that was when it was read.
+        self._read: dict[str, tuple[str, object]] = {}
+        self._edited: set[str] = set()
+        loader: Any = importlib.machinery.SourceFileLoader
+        get_code, library = loader.get_code, os.path.dirname(os.__file__) + os.sep
+
+        def note_and_get_code(source: Any, name: str) -> Any:
+            path = source.path
+            if not (path.startswith(library) or re.search(r"\b(site|dist)-packages\b", path)):
+                self._read[name] = path, _stamp(path)
+            if path in self._edited:  # A .pyc misses an edit of the same size in the same second.
+                return source.source_to_code(source.get_data(path), path)
+            return get_code(source, name)
+
+        loader.get_code = note_and_get_code
+
+    def forget_edited(self) -> None:
+        """Forgets all of them if one has changed, since the others may hold parts of that one."""
+        loaded = {name: each for name, each in self._read.items() if name in sys.modules}
+        edited = {name: path for name, (path, stamp) in loaded.items() if _stamp(path) != stamp}
+        if not edited:
+            return
+        self._edited.update(edited.values())
+        self._read.clear()
+        for name in loaded:
+            module, (package, _, child) = sys.modules.pop(name), name.rpartition(".")
+            # A namespace package stays, and `from package import child` would look there.
+            if package not in loaded and getattr(sys.modules.get(package), child, None) is module:
+                delattr(sys.modules[package], child)
+        _say(
+            f"Changed since their import: {', '.join(edited)}. An import from now on gets the new "
+            "code. Names that were imported earlier keep the old code."
+        )
 
 
 class Cells:
@@ -106,7 +178,7 @@ class Cells:
         self._count = 0
         self._loop: Any = None
         self._is_running = False
-        self._figures = Figures()
+        self._figures, self._sources = Figures(), Sources()
         sys.meta_path.insert(0, self._figures)
         sys.path.insert(0, "")
         sys.argv[:] = [""]
@@ -119,6 +191,8 @@ class Cells:
         pid, value = os.getpid(), None
         with self._state(request, reply):
             with self._catching(reply):
+                self._sources.forget_edited()
+                importlib.invalidate_caches()  # Or a module that was just written may not be found.
                 value = self._run(request["code"], request["folder"])
                 shown = "" if value is None else repr(value)
                 reply["value"] = None if value is None else _cut(shown, request["longest"])
@@ -126,6 +200,7 @@ class Cells:
             if os.getpid() != pid:  # The code forked, and one answer is enough.
                 os._exit(0)
             with self._catching(reply):
+                self._sources.forget_edited()  # The code itself may have edited one.
                 reply["images"] = self._figures.take(value, *request["images"])
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(Exception):
@@ -221,13 +296,31 @@ class Cells:
         """On one loop, as a connection that the code keeps belongs to it."""
         import asyncio
 
-        self._loop = self._loop or asyncio.new_event_loop()
+        if self._loop is None or self._loop.is_closed():
+            self._loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self._loop)
         task = self._loop.create_task(coroutine)
         try:
             return self._loop.run_until_complete(task)
         finally:
             task.cancel()  # Or it would go on during the next call.
+
+
+def _is_a(value: object, module: str, kind: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get(module), kind, ()))
+
+
+def _stamp(path: str) -> object:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size, status.st_ino
+
+
+def _say(note: str) -> None:
+    with contextlib.suppress(Exception):  # The code may have closed the stream.
+        print(note, file=sys.stderr)
 
 
 def _cut(text: str, longest: int) -> str:
@@ -247,12 +340,12 @@ def _print_traceback(error: BaseException) -> None:
     frames = [each for each in shown.stack if each.filename != __file__]
     own = (index for index, each in enumerate(frames) if each.filename.startswith("<code "))
     shown.stack[:] = frames[next(own, len(frames)) :]
-    with contextlib.suppress(Exception):  # The code may have closed the stream.
-        print("".join(shown.format()), end="", file=sys.stderr)
+    _say("".join(shown.format()).rstrip("\n"))
 
 
 def _serve_later_calls(cells: Cells, status: int) -> None:
     channel = socket.socket(fileno=_CHANNEL)
+    channel.settimeout(None)  # The code may have set a default for all sockets.
     while True:
         for stream in (1, 2):
             os.dup2(_LOG, stream)

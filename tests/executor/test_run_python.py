@@ -90,3 +90,15 @@ Figure().add_subplot().figure"""
     pictures = {base64.b64decode(each.data) for each in result.images}
     assert [each[:4] for each in pictures] == [b"\x89PNG"] * 3, result
     assert cell(hood, "1").images == []
+
+
+def test_pillow_pictures_are_shown(hood):
+    code = "from PIL import Image\nImage.new('CMYK', (4, 4)).show()\nImage.new('RGB', (4, 4))"
+    assert [each.media_type for each in cell(hood, code).images] == ["image/png"] * 2
+
+
+@pytest.mark.parametrize("last", ["figure", "figure.show()", "plotly.io.show(figure)"])
+def test_a_plotly_figure_is_drawn_or_the_model_is_told(hood, last):
+    result = cell(hood, f"import plotly.io, plotly.graph_objects as g\nfigure = g.Figure()\n{last}")
+    assert result.status == "executed"
+    assert len(result.images) + result.stderr.count("plotly figure cannot be shown") == 1

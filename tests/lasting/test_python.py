@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from support import agent, cell, eventually, is_running, line, output, warned
+from support import agent, cell, eventually, is_running, line, output, warned, write
 
 
 def test_names_last_and_each_call_has_its_own_output(hood):
@@ -131,3 +131,26 @@ def test_a_server_of_the_codes_answers_between_calls(hood):
 def test_a_folder_that_the_code_itself_removed_stops_the_next_call(hood):
     cell(hood, "import os, tempfile\nwith tempfile.TemporaryDirectory() as d: os.chdir(d)")
     assert "is gone" in cell(hood, "1").error
+
+
+def test_an_import_after_an_edit_gets_the_new_code(hood, workspace):
+    write(workspace / "shop/tariff.py", "price = 5")
+    write(workspace / "till.py", "from shop import tariff\ntotal = 2 * tariff.price")
+    code = "import till; till.total"
+    assert [(r.value, r.stderr) for r in (cell(hood, code), cell(hood, code))] == [("10", "")] * 2
+    write(workspace / "shop/tariff.py", "price = 7")
+    result = cell(hood, code)
+    assert (result.value, "shop.tariff" in result.text) == ("14", True)
+    assert "till" in cell(hood, "open('till.py', 'w').write('total = 0')").stderr
+    assert cell(hood, code).value == "0"
+
+
+def test_the_codes_socket_timeout_does_not_end_python(hood):
+    cell(hood, "import socket; socket.setdefaulttimeout(0); x = 1")
+    assert [cell(hood, "x").value for _ in range(3)] == ["1"] * 3
+
+
+def test_code_can_await_after_it_closed_the_loop(hood):
+    cell(hood, "import asyncio; await asyncio.sleep(0); loop = asyncio.get_running_loop()")
+    assert cell(hood, "loop.close(); loop.is_closed()").value == "True"
+    assert cell(hood, "await asyncio.sleep(0, 1)").value == "1"
