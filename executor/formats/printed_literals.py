@@ -8,8 +8,10 @@ from typing import Any
 from fumehood.executor.formats.cursor import Cursor
 from fumehood.executor.formats.strict_json import DEEPEST_NESTING, JsonError, object_of
 
+# Before Python 3.11.5, a possessive group goes on from wherever its last, failed round stopped.
+# An atomic group inside it puts that place back.
 _PYTHON_STRING = "|".join(
-    rf"{quote}(?:\\.|(?!{quote})[^\\])*+(?:{quote}|\Z)" for quote in ('"' * 3, "'" * 3, '"', "'")
+    rf"{quote}(?>\\.|(?!{quote})[^\\])*+(?:{quote}|\Z)" for quote in ('"' * 3, "'" * 3, '"', "'")
 )
 _CONSTANTS = {"true": True, "false": False, "null": None}
 _GEMMA_QUOTE = r'<\|"\|>|<escape>'
