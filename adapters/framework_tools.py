@@ -18,9 +18,19 @@ class Definition(NamedTuple):
 
 
 def definitions(hood: Supervisor) -> list[Definition]:
-    """Of the tools that can run."""
-    pairs = zip(hood.tool_info(), hood.tools("openai"), strict=True)
-    return [Definition(info.name, **each["function"]) for info, each in pairs if info.runnable]
+    """Of the tools that can run. A framework may send them to any provider.
+
+    Anthropic has the narrowest rules, except that Gemini also limits a name's first character.
+    """
+    found = []
+    listed = hood.tool_info(), hood.tools("anthropic"), hood.tools("gemini-interactions")
+    for info, anthropic, gemini in zip(*listed, strict=True):
+        name = gemini["name"] if anthropic["name"] == info.name else anthropic["name"]
+        if info.runnable:
+            found.append(
+                Definition(info.name, name, anthropic["description"], anthropic["input_schema"])
+            )
+    return found
 
 
 def pause_key(call_id: object, tool: str, arguments: Mapping[str, Any]) -> str:

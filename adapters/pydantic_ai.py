@@ -45,7 +45,8 @@ def _tool(hood: Supervisor, definition: Definition) -> Tool[Any]:
             raise ApprovalRequired({"text": request.text, "reason": request.reason})
         result = await hood.acall(tool, arguments, approver=approver)
         if result.status != "executed":
-            raise ToolFailed(result.text)
+            note = "\nThe reply to a failed call cannot show its pictures." * bool(result.images)
+            raise ToolFailed(result.text + note)
         images = [
             BinaryContent(base64.b64decode(each.data), media_type=each.media_type)
             for each in result.images

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self
 
 from fumehood.audit.text import json_line
+from fumehood.executor.formats.answer import in_models_terms
 from fumehood.executor.formats.excerpts import Excerpt
 from fumehood.executor.formats.reply import Recipient, Reply
 from fumehood.profiles.denials import Denial
@@ -26,7 +27,7 @@ Layer = Literal[
     "rate",
     "approval",
 ]
-_APART = ("value", "request", "_reply_to", "_streams", "_redacted")
+_APART = ("value", "request", "_reply_to", "_streams", "_redacted", "_parts")
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
@@ -140,21 +141,26 @@ class Result:
     _streams: Mapping[str, Excerpt] = field(default_factory=dict, repr=False, compare=False)
     # If the fields above are exact: the redacted result, from which replies are made.
     _redacted: "Result | None" = field(default=None, repr=False, compare=False)
+    # If it sums up several commands of one proposal: the result of each.
+    _parts: tuple["Result", ...] = field(default=(), repr=False, compare=False)
 
     @property
     def text(self) -> str:
         """The reply's text, for any framework."""
-        return str(self._reply().rendered(lambda reply: reply.text))
+        return str(self._for_model().rendered(lambda reply: reply.text))
 
     def reply(self, format: str | None = None) -> Any:
         """The message to send back to the model: by default, in the format of the call."""
         from fumehood.executor.formats.known import format_named
 
-        return self._reply().rendered(format_named(format or self._reply_to.format).reply)
+        return self._for_model().rendered(format_named(format or self._reply_to.format).reply)
 
     def _reply(self) -> Reply:
         shown = self._redacted or self
         return Reply(shown.to_dict(), self._reply_to, shown._streams)
+
+    def _for_model(self) -> Reply:
+        return in_models_terms(self._reply(), [part._reply() for part in self._parts])
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain JSON types."""

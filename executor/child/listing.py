@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 
 from fumehood.workspace.files import is_real_folder
 
@@ -44,6 +45,27 @@ def files(
                     folders.append(path)
             elif entry.is_file(follow_symlinks=False) or os.path.isfile(path):
                 yield path
+
+
+def two_levels(start: str, most: int) -> list[str]:
+    """A folder's entries and theirs, without those named with a dot. A folder's name ends in /."""
+    hidden = hidden_paths()
+
+    def entries(folder: str) -> list[str]:
+        with os.scandir(folder or ".") as found:
+            shown = (each for each in found if not each.name.startswith("."))
+            shown = (each for each in shown if folder + each.name not in hidden)
+            return sorted(folder + each.name + "/" * is_real_folder(each) for each in shown)
+
+    paths = entries("" if start == "." else f"{start}/")
+    for folder in [path for path in paths if path.endswith("/")]:
+        try:
+            paths += entries(folder)
+        except OSError as error:
+            print(f"{folder} could not be listed: {error.strerror}", file=sys.stderr)
+    if len(paths) > most:
+        print(f"{len(paths) - most} more entries are left out", file=sys.stderr)
+    return sorted(paths[:most])
 
 
 def notes_on(skipped: dict[str, str]) -> "Iterator[str]":

@@ -1,15 +1,15 @@
-"""The pictures that providers take from a tool, known by their first bytes."""
+"""The pictures that a tool may give, known by their first bytes."""
 
 import re
 
-# In base64. Providers refuse a larger picture.
-IMAGE_ROOM = 5_000_000
+# For all of one call's pictures, in base64, before they are converted.
+IMAGE_ROOM = 32_000_000
 MAX_IMAGES = 8
 MEDIA_TYPES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
     "image/jpeg": rb"\xff\xd8\xff",
     "image/gif": rb"GIF8[79]a.{0,30}\0",
-    "image/webp": rb"RIFF.{3}\0WEBP",
+    "image/webp": rb"RIFF.{3}[\0\1]WEBP",
 }
 
 

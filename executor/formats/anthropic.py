@@ -1,8 +1,7 @@
 """Anthropic's Messages. A response is itself a message."""
 
-from dataclasses import replace
-
 from fumehood.executor.formats import anthropic_tools
+from fumehood.executor.formats.answer import echoed
 from fumehood.executor.formats.format import Format, with_schema_under
 from fumehood.executor.formats.proposal import (
     Node,
@@ -18,7 +17,7 @@ def _call(block: Node) -> Proposal:
     call = make_proposal("anthropic", block, block.get("id"), name, arguments, (block,))
     if not (toolset := block.get("toolset_name")):
         return call
-    call = replace(call, _answer={"toolset_name": str(toolset)[:200]})
+    call = call.answered(echo={"toolset_name": str(toolset)[:200]})
     return call.refused("no toolset was offered; call the tools by their names", "unsupported_call")
 
 
@@ -31,11 +30,13 @@ def _is_call(node: Node) -> bool:
 
 
 def _reply(reply: Reply) -> Node:
-    block = {"type": "tool_result", "tool_use_id": reply.call_id}
-    block |= {key: value for key, value in reply.answer.items() if key == "toolset_name"}
+    block = {"type": "tool_result", "tool_use_id": reply.call_id, "is_error": reply.is_error}
+    block |= echoed(reply, "toolset_name")
+    if reply.is_error or not reply.images:  # The API refuses an error that holds a picture.
+        note = "\nThe reply to a failed call cannot show its pictures." * bool(reply.images)
+        return {**block, "content": reply.text + note}
     images = [{"type": "image", "source": {"type": "base64", **each}} for each in reply.images]
-    content = [{"type": "text", "text": reply.text}, *images] if images else reply.text
-    return {**block, "content": content, "is_error": reply.is_error}
+    return {**block, "content": [{"type": "text", "text": reply.text}, *images]}
 
 
 FORMAT = Format(
@@ -47,7 +48,9 @@ FORMAT = Format(
     is_call=_is_call,
     call_types=("tool_use",),
     ending_keys=("stop_reason",),
-    limits_names=True,
+    tool_name="[A-Za-z0-9_-]{1,64}",
+    parameter_name="[A-Za-z0-9_.-]{1,64}",
+    limits_schemas=True,
     trained=anthropic_tools.DEFINITIONS,
     as_builtin=anthropic_tools.as_builtin,
 )

@@ -1,10 +1,9 @@
 """The `bash` and text editor tools that Anthropic's models are trained on, as our built-ins."""
 
-import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from fumehood.executor.formats.proposal import Proposal
+from fumehood.executor.formats.proposal import Node, Proposal, with_own_names
 
 DEFINITIONS = (
     ({"type": "bash_20250124", "name": "bash"}, ("run_terminal",)),
@@ -21,41 +20,68 @@ _COMMANDS: dict[str, tuple[str, str | None, dict[str, str]]] = {
     "str_replace": ("edit_file", None, {"old_str": "old", "new_str": "new"}),
     "insert": ("edit_file", "insert_text", {"insert_line": "after_line", "insert_text": "text"}),
 }
-_NO_RESTART = "there is no shell to restart, since each command gets a new one; send a command"
+# Anthropic's own code takes null in one of these for no value.
+_OPTIONAL = (
+    *("command", "restart", "view_range", "file_text"),
+    *("old_str", "new_str", "insert_line", "insert_text"),
+)
+_PHRASES = {
+    "`(old|new)`": r"`\1_str`",
+    ", or set replace_all": "",
+    "with offset and limit": "with view_range",
+    r"with offset=(\d+)": r"with view_range [\1, -1]",
+    r"offset (?=\d+ is past)": "line ",
+}
+_RESTARTED = "echo The shell was restarted."
 
 
 def as_builtin(call: Proposal, folder_at: Callable[[str], str | None]) -> Proposal:
     """An argument that the provider does not define is passed on, for the schema to refuse."""
-    given = dict(call.arguments)
+    given = {k: v for k, v in call.arguments.items() if v is not None or k not in _OPTIONAL}
     if call.tool == "bash":
-        if given.pop("restart", False) is not False:
-            return call.refused(_NO_RESTART, "unsupported_call")
-        return _as(call, "run_terminal", None, given, {"command": "cmd"})
+        return _bash(call, given)
     if call.tool not in _EDITORS:
         return call
     if not isinstance(command := given.pop("command", None), str) or command not in _COMMANDS:
         return call.refused(f"command must be one of: {', '.join(_COMMANDS)}", "unsupported_call")
+    call = call.answered(phrases=_PHRASES)
+    tool, form, names = _COMMANDS[command]
+    if command == "view":
+        return _view(call, given, folder_at)
     if command == "str_replace":
         given.setdefault("new_str", "")
-    if command == "view":
-        match given.pop("view_range", None):
-            case None:
-                path = given.get("path")
-                if isinstance(path, str) and len(given) == 1 and (folder := folder_at(path)):
-                    start = "" if folder == "." else "/" + re.sub(r"[][*?{\\]", "?", folder)
-                    return replace(call, tool="find_files", arguments={"glob": f"{start}/**"})
-            case [int(first), int(last)] if not given.keys() & {"offset", "limit"}:
-                given |= {"offset": first} | ({} if last == -1 else {"limit": last - first + 1})
-            case _:
-                return call.refused("view_range must be [FIRST, LAST]", "invalid_arguments")
-    tool, form, names = _COMMANDS[command]
+    if command == "insert" and "new_str" in given:  # As in the editors before 20250728.
+        names = {**names, "new_str": "text"}
     return _as(call, tool, form, given, names)
 
 
+def _bash(call: Proposal, given: Node) -> Proposal:
+    if not isinstance(restarts := given.pop("restart", False), bool):
+        return call.refused("restart must be true or false", "invalid_arguments")
+    if restarts:
+        given.setdefault("command", _RESTARTED)
+    return _as(replace(call, _restarts=restarts), "run_terminal", None, given, {"command": "cmd"})
+
+
+def _view(call: Proposal, given: Node, folder_at: Callable[[str], str | None]) -> Proposal:
+    match given.pop("view_range", None):
+        case None:
+            if isinstance(path := given.get("path"), str) and folder_at(path):
+                return _as(call, "read_file", "list_folder", given, {})
+        case [first, last] if _is_range(first, last) and not given.keys() & {"offset", "limit"}:
+            given |= {"offset": first} | ({} if last == -1 else {"limit": last - first + 1})
+        case _:
+            expected = "[FIRST, LAST]: lines count from 1, and LAST is -1 or at least FIRST"
+            return call.refused(f"view_range must be {expected}", "invalid_arguments")
+    return _as(call.answered(numbered=True), "read_file", None, given, {})
+
+
+def _is_range(first: object, last: object) -> bool:
+    return type(first) is int and type(last) is int and first >= 1 and (last >= first or last == -1)
+
+
 def _as(
-    call: Proposal, tool: str, form: str | None, given: dict[str, object], names: dict[str, str]
+    call: Proposal, tool: str, form: str | None, given: Node, names: dict[str, str]
 ) -> Proposal:
-    arguments = {names.get(name, name): value for name, value in given.items()}
-    if len(arguments) < len(given):
-        return call.refused("an argument is given under two names", "ambiguous_proposal")
-    return replace(call, tool=tool, arguments=arguments, _form=form)
+    call = with_own_names(replace(call, tool=tool, arguments=given, _form=form), names)
+    return call.answered(arguments={own: theirs for theirs, own in names.items()})

@@ -37,8 +37,11 @@ class Format(NamedTuple):
     call_types: tuple[str, ...] = ()
     # Keys under which a response or a message says how it ended. Only a normal end lets calls run.
     ending_keys: tuple[str, ...] = ()
-    # Whether its provider takes only letters, digits, `_` and `-` in a tool's name.
-    limits_names: bool = False
+    # The names that its provider takes. Any other is offered under an alias.
+    tool_name: str = "(?s).*"
+    parameter_name: str = "(?s).*"
+    # Whether its provider refuses some valid schemas. `schemas.py` says which.
+    limits_schemas: bool = False
     # The definition of each tool that its models are trained on, and the built-ins that it needs.
     trained: Sequence[tuple[Node, tuple[str, ...]]] = ()
     # A call to one of those, as a call to a built-in. It can ask which folder a path names.

@@ -16,6 +16,7 @@ from fumehood.executor.formats.proposal import (
 from fumehood.executor.formats.reply import Reply
 from fumehood.executor.formats.strict_json import JsonError
 
+TOOL_NAME = "[A-Za-z_][A-Za-z0-9_.:-]{0,127}"
 _CALL_KEYS = ("functionCall", "function_call")
 _STREAMING_KEYS = ("willContinue", "will_continue", "partialArgs", "partial_args")
 # A response to a blocked prompt has no candidates.
@@ -74,4 +75,5 @@ FORMAT = Format(
     is_call=lambda node: has(node, "functionCall"),
     keys=("candidates", "parts", *_CALL_KEYS),
     ending_keys=("finishReason",),
+    tool_name=TOOL_NAME,
 )

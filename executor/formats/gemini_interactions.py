@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from fumehood.executor.formats import gemini
 from fumehood.executor.formats.format import Format, MessageReader
 from fumehood.executor.formats.proposal import (
     Node,
@@ -64,4 +65,5 @@ FORMAT = Format(
     _read,
     is_response=_is_response,
     call_types=("function_call",),
+    tool_name=gemini.TOOL_NAME,
 )

@@ -46,4 +46,5 @@ FORMAT = Format(
     _read,
     is_call=lambda node: node.get("method") == "tools/call",
     keys=("method",),
+    tool_name="[A-Za-z0-9_.-]{1,128}",
 )

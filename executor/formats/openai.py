@@ -17,6 +17,8 @@ from fumehood.executor.formats.proposal import (
 )
 from fumehood.executor.formats.strict_json import JsonError
 
+TOOL_NAME = "[A-Za-z0-9_-]{1,64}"
+
 
 def _read(node: Node, read_message: MessageReader) -> Sequence[Proposal] | None:
     if has(node, "function") or node.get("type") == "custom":
@@ -74,5 +76,6 @@ FORMAT = Format(
     is_call=lambda node: has(node, "tool_calls") or "arguments" in as_node(node.get("function")),
     keys=("choices", "tool_calls", "function"),
     ending_keys=("finish_reason",),
-    limits_names=True,
+    tool_name=TOOL_NAME,
+    limits_schemas=True,
 )

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from fumehood.executor.formats import gemini_interactions, openai_tools
+from fumehood.executor.formats import gemini_interactions, openai, openai_tools
+from fumehood.executor.formats.answer import echoed
 from fumehood.executor.formats.format import Format, MessageReader
 from fumehood.executor.formats.proposal import (
     Node,
@@ -42,20 +43,22 @@ def _call(item: Node) -> Proposal:
     if item["type"] != "function_call":
         return openai_tools.read_call(item)
     call = make_proposal(_NAME, item, call_id, name, arguments, (item,), as_text=True)
+    call = call.answered(echo=openai_tools.caller_of(item))
     if item.get("namespace"):
         return call.refused("no namespace was offered; call the tool without", "unsupported_call")
     return call
 
 
 def _reply(reply: Reply) -> Node:
-    if "type" in reply.answer:
+    if echoed(reply, "type"):
         return openai_tools.reply_of_its_type(reply)
     images = [
         {"type": "input_image", "image_url": "data:{media_type};base64,{data}".format(**each)}
         for each in reply.images
     ]
     output = [{"type": "input_text", "text": reply.text}, *images] if images else reply.text
-    return {"type": "function_call_output", "call_id": reply.call_id, "output": output}
+    item = {"type": "function_call_output", "call_id": reply.call_id, "output": output}
+    return {**item, **echoed(reply, "caller")}
 
 
 FORMAT = Format(
@@ -68,6 +71,7 @@ FORMAT = Format(
     keys=("output",),
     call_types=_CALL_TYPES,
     ending_keys=("status",),
-    limits_names=True,
+    tool_name=openai.TOOL_NAME,
+    limits_schemas=True,
     trained=openai_tools.DEFINITIONS,
 )

@@ -6,8 +6,10 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from fumehood.executor.formats.answer import echoed
 from fumehood.executor.formats.proposal import Node, Proposal, as_node, make_proposal
 from fumehood.executor.formats.reply import Reply
+from fumehood.executor.formats.shell_output import shell_output
 from fumehood.executor.formats.strict_json import JsonError
 
 NAME = "openai-responses"
@@ -23,15 +25,9 @@ _NO_SCREEN = {
 }
 
 
-def _shell_output(reply: Reply) -> Node:
-    ended = {"type": "exit", "exit_code": reply.exit_code}
-    outcome = {"type": "timeout"} if reply.exit_code is None else ended
-    return {"output": [{"stdout": reply.text, "stderr": "", "outcome": outcome}]}
-
-
 # By an item's type: its reply's type, and that reply's own fields.
 _REPLIES: dict[str, tuple[str, Callable[[Reply], Node]]] = {
-    "shell_call": ("shell_call_output", _shell_output),
+    "shell_call": ("shell_call_output", lambda reply: {"output": shell_output(reply)}),
     "apply_patch_call": (
         "apply_patch_call_output",
         lambda reply: {"status": "failed" if reply.is_error else "completed", "output": reply.text},
@@ -62,17 +58,24 @@ def is_hosted(item: Node) -> bool:
     return in_container or (is_search and item.get("execution") != "client")
 
 
+def caller_of(item: Node) -> Node:
+    """The field that takes an output to the hosted program that made the call."""
+    caller = as_node(item.get("caller"))
+    known = {key: caller[key] for key in ("type", "caller_id") if isinstance(caller.get(key), str)}
+    return {"caller": known} if known else {}
+
+
 def read_call(item: Node) -> Proposal:
-    kind, answer = item["type"], {"type": _REPLIES[item["type"]][0]}
+    kind = item["type"]
+    echo = {"type": _REPLIES[kind][0], **caller_of(item)}
     call_id = item.get("id" if kind == "mcp_approval_request" else "call_id")
     inner = as_node(item.get("action") or item.get("operation"))
-    tool, arguments, form, fault = item.get("name") or kind, {}, None, None
+    tool, arguments, form, commands, fault = item.get("name") or kind, {}, None, (), None
     try:
         if kind == "shell_call":
-            tool, arguments = "run_terminal", _line(inner)
-            answer |= {
-                k: v for k, v in inner.items() if k == "max_output_length" and type(v) is int
-            }
+            tool, arguments, commands = "run_terminal", _line(inner), tuple(inner["commands"])
+            if type(length := inner.get("max_output_length")) is int:
+                echo["max_output_length"] = length
         elif kind == "apply_patch_call":
             tool, arguments, form = _patch(inner)
         else:
@@ -80,17 +83,17 @@ def read_call(item: Node) -> Proposal:
     except JsonError as error:
         fault = error
     call = make_proposal(NAME, item, call_id, tool, arguments, (item, inner), fault)
-    return replace(call, _form=form, _answer=answer)
+    return replace(call, _form=form, _commands=commands).answered(echo=echo)
 
 
 def reply_of_its_type(reply: Reply) -> Node:
-    kind = reply.answer["type"]
-    key = "approval_request_id" if kind == "mcp_approval_response" else "call_id"
-    return {**reply.answer, key: reply.call_id, **_FIELDS[kind](reply)}
+    echo = echoed(reply, "type", "caller", "max_output_length")
+    key = "approval_request_id" if echo["type"] == "mcp_approval_response" else "call_id"
+    return {**echo, key: reply.call_id, **_FIELDS[echo["type"]](reply)}
 
 
 def _line(action: Node) -> Node:
-    """One call has one reply, so its commands are checked and run together."""
+    """The commands as one line, in which they are checked together."""
     commands, milliseconds = action.get("commands"), action.get("timeout_ms")
     if not isinstance(commands, list) or not all(isinstance(each, str) for each in commands):
         raise JsonError("invalid_arguments", "commands must be a list of strings")

@@ -5,9 +5,10 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 from fumehood.audit.text import shorten
+from fumehood.executor.formats.answer import Answer
 from fumehood.executor.formats.strict_json import (
     LARGEST_PROPOSAL,
     JsonError,
@@ -54,8 +55,15 @@ class Proposal:
     _untyped: frozenset[str] = field(default=frozenset(), repr=False)
     # Another way to use the tool, in which a provider's own tool is carried out.
     _form: str | None = field(default=None, repr=False)
-    # Fields that the reply must have, its type among them.
-    _answer: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    # The lines that `cmd` joins, if each is to run as a call of its own.
+    _commands: tuple[str, ...] = field(default=(), repr=False)
+    # Whether the terminal first forgets its folder and variables.
+    _restarts: bool = field(default=False, repr=False)
+    _answer: Answer = field(default_factory=Answer, repr=False)
+
+    def answered(self, **terms: Unpack[Answer]) -> "Proposal":
+        """The same call, with more that its reply must keep to."""
+        return replace(self, _answer=self._answer | terms)
 
     def refused(self, message: str, code: str = "invalid_proposal") -> "Proposal":
         """The same call, to be rejected for this reason. A fault of its own comes first."""
@@ -71,6 +79,15 @@ def unreadable(code: str, message: str, raw: object, tool: object = "") -> Propo
         problem=Problem(code, message),
         raw=_encodable(raw if isinstance(raw, str) else json_start(raw), _LONGEST_EXCERPT),
     )
+
+
+def with_own_names(call: Proposal, names: Mapping[str, str]) -> Proposal:
+    """Renames the arguments. `names` maps the model's name for each to the tool's own."""
+    arguments = {names.get(name, name): value for name, value in call.arguments.items()}
+    if len(arguments) < len(call.arguments):
+        return call.refused("an argument is given under two names", "ambiguous_proposal")
+    untyped = frozenset(names.get(name, name) for name in call._untyped)
+    return replace(call, arguments=arguments, _untyped=untyped)
 
 
 def if_finished(proposals: Sequence[Proposal], *endings: object) -> Sequence[Proposal]:

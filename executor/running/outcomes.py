@@ -2,11 +2,9 @@
 
 import json
 import math
-import re
 from dataclasses import replace
 from typing import Any
 
-from fumehood.executor.child.pictures import MAX_IMAGES, MEDIA_TYPES
 from fumehood.executor.policy.sizes import format_size
 from fumehood.executor.recording.redaction import Redactor
 from fumehood.executor.recording.streams import end_of, for_reply, start_of
@@ -117,14 +115,13 @@ def _reply_fields(outcome: Outcome, limits: Limits) -> dict[str, Any]:
 
 
 def _images(reply: object) -> list[Image]:
-    """They go outside the envelope, so they must have no room for words."""
-    images = []
+    """Unchecked, and without a type, until `convert_pictures` has seen them."""
     listed = reply.get("images") if isinstance(reply, dict) else None
-    for image in listed[:MAX_IMAGES] if isinstance(listed, list) else ():
+    images = []
+    for image in listed if isinstance(listed, list) else ():
         match image:
-            case {"media_type": str(kind), "data": str(data)}:
-                if kind in MEDIA_TYPES and re.fullmatch("[A-Za-z0-9+/]+={0,2}", data):
-                    images.append(Image(kind, data))
+            case {"data": str(data)}:
+                images.append(Image("", data))
     return images
 
 

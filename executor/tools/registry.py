@@ -1,14 +1,13 @@
 """The tools that one supervisor knows."""
 
-import copy
 import os
 import re
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from fumehood.executor.errors import ConfigurationError, suggestion
+from fumehood.executor.formats import schemas
 from fumehood.executor.tools import templates
 from fumehood.executor.tools.builtins import BUILTINS, FORMS
 from fumehood.executor.tools.schema import Schema
@@ -16,7 +15,6 @@ from fumehood.executor.tools.tool import Builtin, Command, FileFunction, Pickled
 from fumehood.profiles.network.hosts import check_list
 
 _TOOL_NAME = re.compile(r"[\w.:-]{1,128}")
-_ILLEGAL, _LONGEST_EXPORTED = "[^A-Za-z0-9_-]", 64
 _SCRIPT_ENDINGS = (".awk", ".bash", ".js", ".mjs", ".pl", ".py", ".rb", ".sh")
 
 
@@ -42,27 +40,13 @@ class Registry:
         builtins = {tool.name for tool in tools if _is_builtin(tool)}
         natives = [each for each in format.trained if trained and builtins.issuperset(each[1])]
         natives = [each for each in natives if each[0].get("name") not in self.tools]
-        names = self.exported_names() if format.limits_names else {}
-        # Providers insist on the type. A copy, so that a caller's edits cannot reach the checks.
         own = [
-            {
-                "name": names.get(tool.name, tool.name),
-                "description": describe(tool),
-                "parameters": {"type": "object", **copy.deepcopy(tool.parameters)},
-            }
+            schemas.definition(tool.name, describe(tool), tool.parameters, format)
             for tool in tools
             if not any(tool.name in replaced for _, replaced in natives)
         ]
         definitions = format.definitions(own)
         return [*(dict(each) for each, _ in natives), *definitions] if natives else definitions
-
-    def exported_names(self) -> dict[str, str]:
-        """For the names that some providers refuse. The digest keeps two of them apart."""
-        return {
-            name: f"{re.sub(_ILLEGAL, '_', name)[:55]}_{zlib.crc32(name.encode()):08x}"
-            for name in self.tools
-            if len(name) > _LONGEST_EXPORTED or re.search(_ILLEGAL, name)
-        }
 
     def in_form(self, tool: Tool, form: str) -> Tool | None:
         """The same tool, with its rights and its name, taking other arguments.
@@ -76,7 +60,8 @@ class Registry:
             return None
         properties = {"path": path, **FORMS[form]}
         parameters = {**ours, "properties": properties, "required": [*properties]}
-        return replace(tool, parameters=parameters, implementation=Builtin(form))
+        tool = replace(tool, parameters=parameters, implementation=Builtin(form))
+        return replace(tool, needs_files=False) if form == "list_folder" else tool
 
     def source_files(self, workspace: str) -> Iterator[str]:
         for tool in self.tools.values():

@@ -7,7 +7,9 @@ import pytest
 
 from fumehood.executor.child.patching import patched
 
-CLASSES = "class A:\n  def f():\n    x\n    y\nclass B:\n  def f():\n    x\n    y\n  def g():\n    z\n"
+CLASSES = (
+    "class A:\n  def f():\n    x\n    y\nclass B:\n  def f():\n    x\n    y\n  def g():\n    z\n"
+)
 
 
 @pytest.mark.parametrize(

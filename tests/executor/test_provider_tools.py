@@ -1,6 +1,8 @@
 """The tools that providers' models are trained on, and lists of tools as people paste them."""
 
 import json
+import re
+import sys
 
 import pydantic
 import pytest
@@ -27,6 +29,15 @@ def patch(hood, kind, path, **more):
     return item(hood, "apply_patch_call", operation={"type": kind, "path": path, **more})[0]
 
 
+def shell(hood, *commands, **more):
+    [result] = item(hood, "shell_call", action={"commands": [*commands], **more})
+    return result
+
+
+def exit_codes(result):
+    return [each["outcome"].get("exit_code") for each in result.reply()["output"]]
+
+
 def test_anthropics_editor_and_shell(hood, workspace, log):
     path = str(workspace / "src/a.txt")
     use(hood, command="create", path=path, file_text="one\ntwo\n")
@@ -34,13 +45,122 @@ def test_anthropics_editor_and_shell(hood, workspace, log):
     use(hood, command="insert", path=path, insert_line=1, insert_text="two")
     assert use(hood, "bash", command="cat src/a.txt").stdout == "one\ntwo\nthree\n"
     assert use(hood, command="view", path=path, view_range=[2, 2]).value == "two\n"
-    assert [use(hood, command="view", path=each).value for each in (".", "src")] == [
-        ["src/a.txt"]
-    ] * 2
     tools = [each["tool"] for each in logged_calls(log)]
     assert tools[:5] == ["write_file", "edit_file", "edit_file", "run_terminal", "read_file"]
-    assert codes(use(hood, "bash", restart=True)) == ["unsupported_call"]
     assert codes(use(hood, "bash", command="true", sudo=True)) == ["additional_properties"]
+
+
+def test_view_gives_each_line_its_number_in_the_file(hood, workspace):
+    key = ["-----BEGIN PRIVATE KEY-----", "QUJD" * 16, "QUJE" * 16, "-----END PRIVATE KEY-----"]
+    write(workspace / "a", "\n".join(["one\ftwo", *key, "six", "seven"]))
+    whole, part = (use(hood, command="view", path="a", view_range=r).text for r in (None, [6, -1]))
+    assert "     1\tone\ftwo\n     2\t[REDACTED:private_key]\nsix\n" in whole
+    assert "     6\tsix\n     7\tseven\n" in part
+    assert "QUJ" not in whole
+
+
+def test_view_of_a_folder_has_two_levels_and_needs_only_read_file(supervisor, workspace):
+    for name in ("a", ".dot", "src/b", "src/private", "src/deep/c"):
+        write(workspace / name)
+    (workspace / "empty").mkdir()
+    hood = supervisor({"session": {"tools": ["read_file"]}, "sandbox": {"hide": ["src/private"]}})
+    assert use(hood, command="view", path=".").value == [
+        "a",
+        "empty/",
+        "src/",
+        "src/b",
+        "src/deep/",
+    ]
+    assert use(hood, command="view", path="src").value == ["src/b", "src/deep/", "src/deep/c"]
+    assert codes(use(hood, command="view", path="..")) == ["path_traversal"]
+
+
+@pytest.mark.parametrize(
+    ("given", "named"),
+    [
+        ({"command": "insert", "insert_text": "x"}, "insert_line"),
+        ({"command": "insert", "insert_line": 1}, "insert_text"),
+        ({"command": "create", "file_text": 1}, "file_text"),
+        ({"command": "str_replace", "old_str": "two"}, "old_str"),
+        ({"command": "str_replace", "old_str": "one"}, "old_str"),
+        ({"command": "view", "view_range": [2, 1]}, "view_range"),
+        ({"command": "view", "view_range": [9, 9]}, "line 9"),
+    ],
+)
+def test_an_error_has_the_editors_own_words(hood, workspace, given, named):
+    write(workspace / "a", "one\none\n")
+    reply = use(hood, path="a", **given).reply()
+    assert reply["is_error"]
+    assert named in reply["content"]
+    ours = r'after_line|"text"|content:|`old`|limit|offset|replace_all'
+    assert not re.search(ours, reply["content"])
+
+
+def test_the_older_editor_inserts_new_str(hood, workspace):
+    file = write(workspace / "a", "one\n")
+    use(hood, "str_replace_editor", command="insert", path="a", insert_line=0, new_str="zero")
+    assert file.read_text() == "zero\none\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a lasting sandbox")
+def test_restart_forgets_the_folder_and_variables(hood, workspace):
+    use(hood, "bash", command="cd /tmp; export A=1")
+    show = {"command": "echo $PWD ${A-unset}", "restart": None}
+    assert use(hood, "bash", **show).stdout == "/tmp 1\n"
+    assert use(hood, "bash", restart=True).status == "executed"
+    assert use(hood, "bash", **show).stdout == f"{workspace} unset\n"
+
+
+def test_each_command_has_its_own_streams_outcome_and_record(hood, log):
+    result = shell(hood, "echo out; echo err >&2; exit 3", "touch made", "echo last")
+    first, second, third = result.reply()["output"]
+    assert (result.status, result.stdout, exit_codes(result)) == (
+        "failed",
+        "out\nlast\n",
+        [3, 0, 0],
+    )
+    assert [re.findall("(?m)^(out|err)$", first[n]) for n in ("stdout", "stderr")] == [
+        ["out"],
+        ["err"],
+    ]
+    assert (second["stdout"], second["stderr"], "last" in third["stdout"]) == ("", "", True)
+    assert ([each.path for each in result.effects], len(logged_calls(log))) == (["made"], 3)
+
+
+def test_nothing_runs_after_a_command_that_was_killed_or_refused(supervisor, workspace):
+    hood = supervisor(agent({"deny_commands": ["mkdir"]}))
+    assert exit_codes(shell(hood, "sleep 20", "touch a", timeout_ms=200)) == [None, 1]
+    # As one line, this only prints.
+    assert shell(hood, "cat <<E", "mkdir b", "touch c", "E").status != "executed"
+    assert not [*workspace.iterdir()]
+
+
+@pytest.mark.parametrize("first", ["cd sub", "export A=sub", "A=sub"])
+def test_no_command_runs_without_the_state_that_it_counts_on(supervisor, workspace, first):
+    hood = supervisor(agent({"persistent": False}))
+    (workspace / "sub").mkdir()
+    assert codes(shell(hood, first, "touch ./$A/made")) == ["unsupported_call"]
+    assert exit_codes(shell(hood, f"{first} && touch ./$A/made", "ls sub/made")) == [0, 0]
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_the_commands_share_max_output_length(hood, count):
+    output = shell(hood, *["seq 5000"] * count, max_output_length=2000).reply()["output"]
+    assert 1500 < sum(len(each["stdout"] + each["stderr"]) for each in output) <= 2020
+    assert all("left out" in each["stdout"] and "\n5000\n" in each["stdout"] for each in output)
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields"),
+    [
+        ("function_call", {"name": "none", "arguments": "{"}),
+        ("shell_call", {"action": {"commands": ["true", "true"]}}),
+        ("apply_patch_call", {"operation": {}}),
+    ],
+)
+def test_an_output_goes_back_to_its_caller(hood, kind, fields):
+    caller = {"type": "program", "caller_id": "p"}
+    assert item(hood, kind, caller=caller, **fields)[0].reply()["caller"] == caller
 
 
 def test_openais_patches_and_shell(hood, workspace):
@@ -50,7 +170,7 @@ def test_openais_patches_and_shell(hood, workspace):
         hood, "shell_call", action={"commands": ["cat a", "exit 3"], "max_output_length": 9}
     )
     assert (ran.stdout, ran.reply()["max_output_length"]) == ("one\n2\n", 9)
-    assert ran.reply()["output"][0]["outcome"] == {"type": "exit", "exit_code": 3}
+    assert exit_codes(ran) == [0, 3]
     [late] = item(hood, "shell_call", action={"commands": ["sleep 20"], "timeout_ms": 200})
     assert late.reply()["output"][0]["outcome"] == {"type": "timeout"}
     (workspace / "link").symlink_to("a")

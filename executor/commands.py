@@ -1,0 +1,84 @@
+"""Runs a proposal that lists several commands: each as a call of its own, with one result."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+from fumehood.executor.formats.excerpts import Excerpt, within
+from fumehood.executor.formats.proposal import Proposal
+from fumehood.executor.result import Effect, Result
+
+_LISTS = ("denials", "warnings", "jobs", "connections")
+# Commands that only change their shell. A lasting sandbox carries the second kind on.
+_NEVER_LASTS = r"""\w+=(\S*|\$\(.*\)|".*"|'.*')|set [-+][\w +-]+"""
+_MAY_LAST = r"(cd|pushd|export|source|\.) [^;&|\n]*"
+
+
+def split(proposal: Proposal) -> list[Proposal]:
+    """A proposal for each command. None if there is only one, or the host has edited the line."""
+    lines = proposal._commands
+    if len(lines) < 2 or proposal.arguments.get("cmd") != "\n".join(lines):
+        return []
+    # The terminal takes no empty line.
+    return [replace(proposal, arguments=proposal.arguments | {"cmd": x or " "}) for x in lines]
+
+
+def lost_state(proposals: list[Proposal], is_persistent: bool) -> str | None:
+    """Why they must not run, if later ones would miss the folder or variable that one sets."""
+    pattern = _NEVER_LASTS if is_persistent else f"{_NEVER_LASTS}|{_MAY_LAST}"
+    for number, proposal in enumerate(proposals[:-1], 1):
+        if re.fullmatch(pattern, proposal.arguments["cmd"].strip()):
+            return (
+                f"each command gets a new shell, so command {number} would not affect those "
+                "after it; join them with &&"
+            )
+    return None
+
+
+def run_each(proposals: list[Proposal], run: Callable[[Proposal], Result]) -> Result:
+    """A command that fails stops nothing. One that is refused or killed stops the rest."""
+    parts: list[Result] = []
+    for proposal in proposals:
+        spent = sum(part.usage.wall_seconds for part in parts if part.usage)
+        if parts and parts[-1].status not in ("executed", "failed"):
+            proposal = proposal.refused("an earlier command was refused or killed", "not_reached")
+        elif seconds := proposal.arguments.get("timeout"):
+            left = {"timeout": max(round(seconds - spent, 3), 0.001)}
+            proposal = replace(proposal, arguments=proposal.arguments | left)
+        parts.append(run(proposal))
+    return _summed(parts)
+
+
+def _summed(parts: list[Result]) -> Result:
+    """The first command that went wrong, or else the last, with the output and effects of all."""
+    main = next((part for part in parts if part.status != "executed"), parts[-1])
+    if main is not parts[0] and main.status not in ("executed", "failed", "killed"):
+        # "Rejected" would say that nothing ran.
+        error = f"command {parts.index(main) + 1} and those after it did not run"
+        main = replace(main, status="failed", error=error, exit_code=1)
+    summed = {}
+    for name in ("stdout", "stderr", "stdout_bytes", "stderr_bytes", *_LISTS):
+        summed[name] = getattr(parts[0], name)
+        for part in parts[1:]:
+            summed[name] = summed[name] + getattr(part, name)
+    return replace(
+        main,
+        **summed,
+        truncated=any(part.truncated for part in parts),
+        effects=_effects(parts),
+        diff="".join(part.diff or "" for part in parts) or main.diff,
+        _streams={name: _stream(parts, name) for name in ("stdout", "stderr")},
+        _parts=tuple(parts),
+    )
+
+
+def _effects(parts: list[Result]) -> list[Effect] | None:
+    """In the order in which they came about, so one file may have several."""
+    if any(part.effects is None for part in parts):
+        return None
+    return [effect for part in parts for effect in part.effects or ()]
+
+
+def _stream(parts: list[Result], name: str) -> Excerpt:
+    shown = (part._streams.get(name, Excerpt(getattr(part, name))) for part in parts)
+    return Excerpt("".join(within(each, each.size, parts[0]._reply_to.advice) for each in shown))
