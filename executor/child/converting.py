@@ -6,6 +6,7 @@ It reads a JSON list of pictures in base64. For each it prints `[picture or null
 import base64
 import io
 import json
+import os
 import sys
 
 from PIL import Image, ImageOps
@@ -23,6 +24,8 @@ _PLAIN_MODES = ("1", "L", "LA", "P", "RGB", "RGBA")
 def main() -> None:
     pictures = json.load(sys.stdin)
     json.dump([_answer(each, _ROOM // len(pictures) // 4 * 3) for each in pictures], sys.stdout)
+    sys.stdout.flush()
+    os._exit(0)  # A fork server expects a module's `main` to end the process.
 
 
 def _answer(encoded: str, room: int) -> tuple[str | None, str]:

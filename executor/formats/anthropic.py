@@ -17,7 +17,7 @@ def _call(block: Node) -> Proposal:
     call = make_proposal("anthropic", block, block.get("id"), name, arguments, (block,))
     if not (toolset := block.get("toolset_name")):
         return call
-    call = call.answered(echo={"toolset_name": str(toolset)[:200]})
+    call = call._answered(echo={"toolset_name": str(toolset)[:200]})
     return call.refused("no toolset was offered; call the tools by their names", "unsupported_call")
 
 

@@ -44,7 +44,7 @@ def as_builtin(call: Proposal, folder_at: Callable[[str], str | None]) -> Propos
         return call
     if not isinstance(command := given.pop("command", None), str) or command not in _COMMANDS:
         return call.refused(f"command must be one of: {', '.join(_COMMANDS)}", "unsupported_call")
-    call = call.answered(phrases=_PHRASES)
+    call = call._answered(phrases=_PHRASES)
     tool, form, names = _COMMANDS[command]
     if command == "view":
         return _view(call, given, folder_at)
@@ -73,7 +73,7 @@ def _view(call: Proposal, given: Node, folder_at: Callable[[str], str | None]) -
         case _:
             expected = "[FIRST, LAST]: lines count from 1, and LAST is -1 or at least FIRST"
             return call.refused(f"view_range must be {expected}", "invalid_arguments")
-    return _as(call.answered(numbered=True), "read_file", None, given, {})
+    return _as(call._answered(numbered=True), "read_file", None, given, {})
 
 
 def _is_range(first: object, last: object) -> bool:
@@ -84,4 +84,4 @@ def _as(
     call: Proposal, tool: str, form: str | None, given: Node, names: dict[str, str]
 ) -> Proposal:
     call = with_own_names(replace(call, tool=tool, arguments=given, _form=form), names)
-    return call.answered(arguments={own: theirs for theirs, own in names.items()})
+    return call._answered(arguments={own: theirs for theirs, own in names.items()})

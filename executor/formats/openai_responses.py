@@ -43,7 +43,8 @@ def _call(item: Node) -> Proposal:
     if item["type"] != "function_call":
         return openai_tools.read_call(item)
     call = make_proposal(_NAME, item, call_id, name, arguments, (item,), as_text=True)
-    call = call.answered(echo=openai_tools.caller_of(item))
+    if caller := openai_tools.caller_of(item):
+        call = call._answered(echo=caller)
     if item.get("namespace"):
         return call.refused("no namespace was offered; call the tool without", "unsupported_call")
     return call

@@ -83,7 +83,7 @@ def read_call(item: Node) -> Proposal:
     except JsonError as error:
         fault = error
     call = make_proposal(NAME, item, call_id, tool, arguments, (item, inner), fault)
-    return replace(call, _form=form, _commands=commands).answered(echo=echo)
+    return replace(call, _form=form, _commands=commands)._answered(echo=echo)
 
 
 def reply_of_its_type(reply: Reply) -> Node:

@@ -61,7 +61,7 @@ class Proposal:
     _restarts: bool = field(default=False, repr=False)
     _answer: Answer = field(default_factory=Answer, repr=False)
 
-    def answered(self, **terms: Unpack[Answer]) -> "Proposal":
+    def _answered(self, **terms: Unpack[Answer]) -> "Proposal":
         """The same call, with more that its reply must keep to."""
         return replace(self, _answer=self._answer | terms)
 

@@ -42,7 +42,8 @@ def convert_pictures(call: Call, plans: CallPlans) -> None:
 def _answers(pictures: list[str], call: Call, plans: CallPlans) -> list[object]:
     """One for each picture. None where the converter failed."""
     command = module_command(_CONVERTER, with_packages=True)
-    job = Job(command, json.dumps(pictures).encode(), cancel=call.cancel, module=_CONVERTER)
+    stdin = json.dumps(pictures).encode()
+    job = Job(command, stdin, cancel=call.cancel, module=_CONVERTER, preload=(_CONVERTER,))
     try:
         profile, _ = plans.planner.plan("none", code=_CODE)
         outcome = plans.backend.run(replace(profile, limits=_LIMITS), job)

@@ -41,8 +41,9 @@ def read(hood, workspace, data):
 @pytest.mark.parametrize("format", ["PNG", "JPEG"])
 def test_an_acceptable_picture_keeps_its_bytes(hood, workspace, format):
     data = saved(Image.new("RGB", (2000, 9), "red"), format)
-    result = read(hood, workspace, data)
-    assert (base64.b64decode(result.images[0].data), result.warnings) == (data, [])
+    for _ in range(4):  # Later calls are forked from a server.
+        result = read(hood, workspace, data)
+        assert (base64.b64decode(result.images[0].data), result.warnings) == (data, [])
 
 
 def test_a_long_side_is_scaled_down_and_the_model_is_told(hood, workspace):
