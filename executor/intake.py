@@ -2,10 +2,11 @@
 
 import functools
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from fumehood.audit.text import shorten
+from fumehood.executor import commands
 from fumehood.executor.assembly import Assembly, read_approver
 from fumehood.executor.call import Call, new_id
 from fumehood.executor.concurrency import in_thread
@@ -69,13 +70,29 @@ class Intake:
             raise ConfigurationError("idempotency_key must be a string that is not empty")
         fields["approver"] = read_approver(fields.get("approver"))
         (stages, callers), results, cancel = self._assembly.parts(), [], cancel or threading.Event()
+
+        def run(proposal: Proposal) -> Result:
+            call = self.new_call(proposal, cancel=cancel, **fields)
+            result = handle(call, stages)
+            if call.origin == "model":
+                stages.gate.note_returned(call.proposal.tool, result)
+            return result
+
         with callers.entering(cancel):
             for proposal in proposals:
-                call = self.new_call(proposal, cancel=cancel, **fields)
-                results.append(handle(call, stages))
-                if call.origin == "model":
-                    stages.gate.note_returned(call.proposal.tool, results[-1])
+                results.append(self._by_command(proposal, run))
         return results
+
+    def _by_command(self, proposal: Proposal, run: Callable[[Proposal], Result]) -> Result:
+        """Several commands run one by one, unless they are refused together."""
+        if not (lines := commands.split(proposal)):
+            return run(proposal)
+        whole = next(self._assembly.parts()[0].gate.preview([self.new_call(proposal)]))
+        if whole.is_rejected:
+            return run(proposal)
+        if reason := commands.lost_state(lines, whole.persistent):
+            return run(proposal.refused(reason, "unsupported_call"))
+        return commands.run_each(lines, run)
 
     async def ahandle(self, proposals: list[Proposal], **fields: Any) -> list[Result]:
         return await in_thread(

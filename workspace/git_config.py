@@ -7,7 +7,7 @@ from collections.abc import Iterator
 _GAP = r"(?:\s++|[#;][^\n]*+)*+"
 _SECTION = r'\[([\w.-]*+)(?:[ \t]++"((?:[^"\\\n]|\\.)*+)")?\]'
 _QUOTED = r'"(?:[^"\\\n]|\\[\s\S])*+"'
-_SETTING = rf'([A-Za-z][\w-]*+)[ \t]*+(?:=((?:[^"\\\n#;]|\\[\s\S]?|{_QUOTED})*+))?'
+_SETTING = rf'([A-Za-z][\w-]*+)[ \t]*+(?:=((?>[^"\\\n#;]|\\[\s\S]?|{_QUOTED})*+))?'
 _ESCAPES = {"\n": "", "": "", "n": "\n", "t": "\t", "b": "\b"}
 
 

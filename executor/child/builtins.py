@@ -111,9 +111,12 @@ class Builtins:
 
     def _show(self, path: str, kind: str, picture: bytes) -> str:
         if len(data := binascii.b2a_base64(picture, newline=False)) > pictures.IMAGE_ROOM:
-            raise ValueError(f"{path} is a picture above 3.75 MB; make a smaller copy to read")
+            raise ValueError(f"{path} is a picture above 24 MB; make a smaller copy to read")
         self.images.append({"media_type": kind, "data": data.decode()})
         return f"{path} is a picture ({kind}, {len(picture)} bytes)."
+
+    def list_folder(self, path: str) -> list[str]:
+        return listing.two_levels(path, _MAX_FILES)
 
     def read_note(self, filename: str) -> str:
         return self.read_file(filename)

@@ -87,6 +87,11 @@ class Lasting:
 
     def run(self, call: Call, job: Job, profile: Profile, plan: Callable[[], Profile]) -> Outcome:
         """Raises SandboxError."""
+        if call.proposal._restarts:
+            call.state = ShellState()
+            with self._lock:
+                states = {**self.carried.states, call.filesystem: call.state}
+                self.carried = self.carried._replace(states=states)
         carried_job, carried_profile = carrying.with_state(call, job, profile)
         # The sandbox may end just as the call is sent, and nothing has run then.
         for _ in range(2):

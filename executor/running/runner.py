@@ -26,6 +26,7 @@ from fumehood.executor.running.explaining import announce_directory_only, explai
 from fumehood.executor.running.jobs import temporary_name
 from fumehood.executor.running.lasting import Lasting
 from fumehood.executor.running.outcomes import result_fields
+from fumehood.executor.running.pictures import convert_pictures
 from fumehood.executor.running.slots import Slots
 from fumehood.profiles.job import Job, Outcome, SandboxError
 from fumehood.profiles.profile import Profile, within
@@ -202,6 +203,7 @@ class Runner:
             if call.is_rejected:
                 return outcome
             call.update(**result_fields(job, outcome, profile, self.redactor))
+            convert_pictures(call, self.plans)
             explain(call, job, profile, outcome, self.backend.scratch, self.planner.environment)
             if outcome.copies:
                 from fumehood.executor.running.git_configs import keep_settings

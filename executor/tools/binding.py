@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from fumehood.executor.formats.proposal import Proposal
+from fumehood.executor.formats.proposal import Proposal, with_own_names
+from fumehood.executor.formats.schemas import originals, parameters_of
 from fumehood.executor.formats.strict_json import JsonError, parse_json
 from fumehood.executor.tools.registry import Registry
 
@@ -17,14 +18,15 @@ _TYPES = {str: "string", type(None): "null"}
 def bound(call: Proposal, registry: Registry, folder_at: Callable[[str], str | None]) -> Proposal:
     if call.problem:
         return call
-    if (tool := registry.tools.get(call.tool)) is None:
+    tool = registry.tools.get(call.tool)
+    if tool is None and (own := originals(registry.tools).get(call.tool)):
+        tool, call = registry.tools[own], replace(call, tool=own)._answered(name=call.tool)
+    if tool is None:
         from fumehood.executor.formats.known import FORMATS
 
-        if (format := FORMATS.get(call.format)) is None:
-            return call
-        exported = registry.exported_names() if format.limits_names else {}
-        name = next((own for own, given in exported.items() if given == call.tool), None)
-        return replace(call, tool=name) if name else format.as_builtin(call, folder_at)
+        return FORMATS[call.format].as_builtin(call, folder_at) if call.format in FORMATS else call
+    if not call.arguments.keys() <= tool.parameters.get("properties", {}).keys():
+        call = with_own_names(call, originals(parameters_of(tool.parameters)))
     if not call._untyped:
         return call
     properties = tool.parameters.get("properties", {})

@@ -206,6 +206,7 @@ BUILTINS = {tool.name: tool for tool in _DECLARED}
 # They are no tools of their own, which would get round a host's grants.
 FORMS: dict[str, dict[str, Any]] = {
     "insert_text": {"after_line": {"type": "integer", "minimum": 0}, "text": _TEXT},
+    "list_folder": {},
     "patch_file": {"diff": _WORDS},
     "delete_file": {"delete": {"const": True}},
 }
