@@ -6,12 +6,12 @@ import functools
 from typing import Any
 
 import mcp_types as types
+from mcp import MCPError
+from mcp.server import Server, ServerRequestContext
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from fumehood import Decision, Result, Supervisor, __version__, parse_proposals
 from fumehood.adapters.mcp_calls import McpCall, McpCalls, Question
-from mcp import MCPError
-from mcp.server import Server, ServerRequestContext
 
 _QUESTION = "approval"
 # A box to tick, since a client may accept a form without fields unseen.

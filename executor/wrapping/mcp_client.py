@@ -14,12 +14,12 @@ from typing import Any
 import anyio
 import mcp_types as types
 from anyio.from_thread import start_blocking_portal
+from mcp import ClientSession, MCPError
+from mcp.shared.message import SessionMessage
 from pydantic import BaseModel, ValidationError
 
 from fumehood.executor.spawning import Spawned
 from fumehood.profiles.sink import Sink
-from mcp import ClientSession, MCPError
-from mcp.shared.message import SessionMessage
 
 LONGEST_MESSAGE = 32 << 20
 UNREADABLE = "the server answered, but its answer cannot be read as MCP"
