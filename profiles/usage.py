@@ -60,7 +60,7 @@ def measure(
             cpu_seconds += (times.children_user + times.children_system) * counts
             if index >= len(ours):
                 cpu_seconds += (times.user + times.system) * counts
-                memory += process.memory_info().rss
+                memory += _resident(process)
                 tasks += process.num_threads()
     shared = _shared_memory(tools) if sys.platform == "linux" else 0
     memory += shared
@@ -93,15 +93,29 @@ def _shared_memory(tools: "Sequence[Process]") -> int:
     return sum(sizes.values())
 
 
+def _resident(process: "Process") -> int:
+    """On Linux, without the pages of mapped files, which the kernel can drop and read again."""
+    if sys.platform == "linux" and "RssAnon" in (sizes := _sizes(process, "status")):
+        return sizes["RssAnon"] + sizes["RssShmem"]
+    return int(process.memory_info().rss)
+
+
 def _own_share_of_memory(process: "Process") -> tuple[int, int]:
-    """In all, and the part of that which is shared memory."""
+    """In all, without mapped files, and the part of that which is shared memory."""
     import psutil
 
-    try:
-        with open(f"/proc/{process.pid}/smaps_rollup", encoding="ascii") as file:
-            sizes = dict(re.findall(r"(\w+): +(\d+) kB", file.read()))
-        return int(sizes.get("Pss", 0)) << 10, int(sizes.get("Pss_Shmem", 0)) << 10
-    except OSError:
-        with contextlib.suppress(psutil.Error):
-            return int(process.memory_info().rss), 0
+    if "Pss" in (sizes := _sizes(process, "smaps_rollup")):
+        return sizes["Pss"] - sizes.get("Pss_File", 0), sizes.get("Pss_Shmem", 0)
+    with contextlib.suppress(psutil.Error):
+        return _resident(process), 0
     return 0, 0
+
+
+def _sizes(process: "Process", name: str) -> dict[str, int]:
+    """The sizes in one of a process's files in /proc, in bytes. Empty if it cannot be read."""
+    try:
+        with open(f"/proc/{process.pid}/{name}", encoding="latin-1") as file:
+            found = re.findall(r"(?m)^(\w+):\s+(\d+) kB$", file.read())
+    except OSError:
+        return {}
+    return {key: int(size) << 10 for key, size in found}

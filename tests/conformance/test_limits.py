@@ -144,6 +144,23 @@ def test_shared_memory_counts_and_only_once(limited, made):
     output(hold(60, "view = mmap.mmap(file, 0); view[::4096]; time.sleep(1)"))
 
 
+@pytest.mark.parametrize(
+    ("mapping", "touch", "limit"),
+    [
+        ("file, 0, access=mmap.ACCESS_READ", "view[::4096]", None),
+        ("file, 0, access=mmap.ACCESS_COPY", "view[::4096] = bytes(40 << 10)", "memory"),
+        ("-1, 160 << 20", "view[::4096] = bytes(40 << 10)", "memory"),
+    ],
+)
+def test_a_mapped_file_counts_only_where_it_is_copied(limited, workspace, mapping, touch, limit):
+    if subprocess.check_output(["stat", "-f", "-c", "%T", workspace]) == b"tmpfs\n":
+        pytest.skip("the files of a tmpfs are memory")
+    code = "import mmap, os, time; file = os.open('a', os.O_CREAT | os.O_RDWR)\n"
+    code += f"os.truncate(file, 160 << 20); view = mmap.mmap({mapping}); {touch}\n"
+    result = python(limited(memory="64MiB"), f"{code}time.sleep({20 if limit else 1})")
+    assert (result.status, result.limit) == ("killed" if limit else "executed", limit)
+
+
 def test_system_v_memory_counts(limited):
     code = """import ctypes, time
 libc = ctypes.CDLL(None)
