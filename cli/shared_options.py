@@ -54,6 +54,8 @@ def add_supervisor_options(command: argparse.ArgumentParser, *, at_terminal: boo
 
 
 def add_sandbox_options(command: argparse.ArgumentParser, *, may_write: bool = True) -> None:
+    summary = "the workspace is nobody's work: guard no secret files or .git (default: in a batch)"
+    command.add_argument("--disposable", action=argparse.BooleanOptionalAction, help=summary)
     add = command.add_argument_group(
         "access, added to the policy's; each may be repeated"
     ).add_argument

@@ -228,6 +228,7 @@ _RULES: dict[str, _Rule] = {
     "sandbox.read": _allowing,
     "sandbox.write": _allowing,
     "sandbox.hide": _hide,
+    "sandbox.disposable": partial(_ordered, [(False, None, True)]),
     "sandbox.env": _allowing,
     "sandbox.set_env": _variables,
     "sandbox.cache": partial(_ordered, [(False, True)]),

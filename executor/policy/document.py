@@ -49,6 +49,8 @@ class Sandbox(_Table, kw_only=True):
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
     hide: tuple[str, ...] = ()
+    # None is true for batch jobs and Inspect samples, and false elsewhere.
+    disposable: bool | None = None
     env: tuple[str, ...] = ()
     set_env: dict[str, str] = field(default_factory=dict)
     network: tuple[str, ...] = ()

@@ -51,6 +51,13 @@ class Policy:
             table.update({name: parse_size(table[name]) for name in _SIZES if table.get(name)})
         return dict(document)
 
+    def disposable_by_default(self) -> "Policy":
+        """For a workspace that you will throw away: `disposable` is true, unless it was set."""
+        sandbox = self._document.sandbox
+        sandbox = dataclasses.replace(sandbox, disposable=sandbox.disposable is not False)
+        document = dataclasses.replace(self._document, sandbox=sandbox)
+        return dataclasses.replace(self, _document=document)
+
 
 def as_policy(source: str | os.PathLike[str] | Policy | Mapping[str, Any]) -> Policy:
     if isinstance(source, Policy):

@@ -73,6 +73,8 @@ SETTINGS = [
     ("session.max_reply", 9000, "30KB", "adds"),
     ("sandbox.set_env", None, {"CI": "1"}, "adds"),
     ("sandbox.set_env", {"CI": "0"}, {"CI": "1"}, "changes"),
+    ("sandbox.disposable", None, True, "adds"),
+    ("sandbox.disposable", False, None, "adds"),
     ("sandbox.cache", None, True, "adds"),
     ("sandbox.cache_size", None, "5GiB", "adds"),
     ("session.rate_limits", None, rate(1, 60), "removes"),
