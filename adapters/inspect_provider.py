@@ -7,6 +7,7 @@ from typing import Literal, overload
 
 import anyio
 from inspect_ai.util import (
+    ComposeConfig,
     ExecResult,
     OutputLimitExceededError,
     SandboxEnvironment,
@@ -15,6 +16,8 @@ from inspect_ai.util import (
     SandboxTimeoutError,
     SandboxUnavailableError,
     SandboxUserUnsupportedError,
+    is_compose_yaml,
+    is_dockerfile,
     sandboxenv,
 )
 
@@ -24,6 +27,13 @@ from fumehood.adapters.inspect_sample import TRANSFER_COMMAND, Sample
 _IN_FOLDER = ("/bin/sh", "-c", 'cd "$1" && shift && exec "$@"', "sh")
 _TRANSFER_SECONDS = 600
 _NOT_EXECUTABLE = 126
+_IMAGE_FILES = (
+    "compose.yaml",
+    "compose.yml",
+    "docker-compose.yaml",
+    "docker-compose.yml",
+    "Dockerfile",
+)
 
 
 @sandboxenv(name="fumehood")
@@ -33,6 +43,11 @@ class FumehoodSandbox(SandboxEnvironment):
     def __init__(self, sample: Sample) -> None:
         super().__init__()
         self.sample = sample
+
+    @classmethod
+    def config_files(cls) -> list[str]:
+        """Inspect then hands over a task's image, to be refused. Otherwise it drops the image."""
+        return [*_IMAGE_FILES]
 
     @classmethod
     def default_concurrency(cls) -> int:
@@ -172,6 +187,24 @@ class FumehoodSandbox(SandboxEnvironment):
 
 
 def _policy(config: SandboxEnvironmentConfigType | None) -> Policy:
+    if image := _image_for(config):
+        raise ConfigurationError(
+            f"this task needs the image that {image} describes, and the fumehood sandbox cannot "
+            "run images. Use Docker. If the task does not need it, pass --sandbox "
+            "fumehood:read-only, or name a policy file in another folder"
+        )
     if config is not None and not isinstance(config, str):
         raise ConfigurationError("the fumehood sandbox's config must be a policy file's path")
     return Policy.load(config or "read-only")
+
+
+def _image_for(config: SandboxEnvironmentConfigType | None) -> str | None:
+    if isinstance(config, ComposeConfig):
+        return "its ComposeConfig"
+    if is_dockerfile(config) or is_compose_yaml(config):
+        return config
+    if isinstance(config, str) and os.path.isfile(config):
+        # Given a policy, Inspect does not look for an image. The policy usually lies by the task.
+        beside = (os.path.join(os.path.dirname(config), name) for name in _IMAGE_FILES)
+        return next(filter(os.path.isfile, beside), None)
+    return None

@@ -33,6 +33,7 @@ class Sample:
             os.mkdir(self.workspace)
             os.mkdir(tmp)
             session = f"{name}/{os.urandom(4).hex()}"
+            policy = policy.disposable_by_default()
             self._hood = cleanup.enter_context(Supervisor(self.workspace, policy, session=session))
             self._sandbox = policy.to_dict()["sandbox"]
             self._check_isolation(root)
@@ -79,6 +80,7 @@ class Sample:
             tmp=self._tmp,
             persistent=self._tmp is not None,
             action=action,
+            redact=False,  # Scorers and Inspect's own tools parse the output.
             cancel=(cancel := threading.Event()),
         )
 

@@ -207,6 +207,61 @@ def test_policy_sets_access_and_ceilings(within_sample, tmp_path):
     within_sample(script, write(tmp_path / "policy.toml", "\n".join(lines)))
 
 
+def test_output_is_exact_and_the_log_is_redacted(within_sample, monkeypatch):
+    monkeypatch.setenv("A_KEY", SECRET)
+
+    async def script(box):
+        result = await sh(box, "tee /dev/stderr", input=SECRET)
+        assert (result.stdout, result.stderr) == (SECRET, SECRET)
+
+    within_sample(script)
+    assert SECRET not in str(logged_calls(default_path()))
+
+
+@pytest.mark.parametrize("policy", ["", "sandbox.disposable = false"])
+def test_a_sample_may_use_all_its_own_files(within_sample, tmp_path, policy):
+    async def script(box):
+        await sh(box, "echo PORT=1 >.env; git init -q project")
+        result = await sh(box, "cat .env; rm -rf project && echo removed")
+        assert result.stdout == ("" if policy else "PORT=1\nremoved\n")
+
+    within_sample(script, write(tmp_path / "policy.toml", policy))
+
+
+IMAGE_TASKS = """
+import os
+from inspect_ai import Task, eval
+from inspect_ai.dataset import Sample
+from inspect_ai.util import ComposeConfig, ComposeService
+
+def run(override="fumehood", own=None, declared="docker"):
+    task = Task([Sample("a", sandbox=own)], solver=[], sandbox=declared)
+    (log,) = eval(task, "mockllm/model", sandbox=override, display="none")
+    print("refused" if "needs the image" in str(log.error) else log.error or log.status)
+
+run()
+run(declared=("docker", "box/compose.yaml"))
+run(own=("docker", "box/test.Dockerfile"))
+run(own=("docker", ComposeConfig(services={"default": ComposeService(image="none")})))
+os.rename("box/test.Dockerfile", "Dockerfile")
+run()
+run(("fumehood", "policy.toml"))
+run(("fumehood", "read-only"))
+"""
+
+
+def test_a_task_that_needs_an_image_is_refused(samples, tmp_path):
+    write(tmp_path / "box/compose.yaml", "services: {}")
+    write(tmp_path / "box/test.Dockerfile", "FROM scratch")
+    write(tmp_path / "policy.toml")
+    env = {**os.environ, "XDG_DATA_HOME": str(tmp_path / "data"), "XDG_CACHE_HOME": str(tmp_path)}
+    command = [sys.executable, "-P", write(tmp_path / "task.py", IMAGE_TASKS)]
+    done = subprocess.run(
+        command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=300
+    )
+    assert done.stdout.splitlines() == ["success", *["refused"] * 5, "success"], done.stderr
+
+
 def test_policy_may_not_grant_the_samples_folders(samples, tmp_path):
     policy = write(tmp_path / "policy.toml", f'sandbox.write = ["{samples}"]')
     with pytest.raises(ConfigurationError, match="where samples keep their own files"):
