@@ -20,10 +20,12 @@ def run(options: argparse.Namespace) -> int:
     with Batch(
         options.file, options.output, policy=policy, workers=options.jobs, **settings
     ) as batch:
-        total = _lines_in(options.file) if sys.stderr.isatty() else None
+        lines = _lines_in(options.file) if sys.stderr.isatty() else None
+        done = batch.ledger.current().total()
         try:
-            with tqdm(total=total, initial=batch.earlier.total(), unit="job", disable=None) as bar:
+            with tqdm(total=lines, initial=done, unit="job", disable=None) as bar:
                 for result in batch.results():
+                    bar.total = lines and lines + batch.ledger.edited  # Those were counted as done.
                     bar.update()
                     if result.findings and batch.counts["rejected"] == 1:
                         cause = visible(result.findings[0].message)
@@ -31,19 +33,23 @@ def run(options: argparse.Namespace) -> int:
         except BaseException:
             print(f"Stopped at {_summary(batch)}. Run it again for the rest.", file=sys.stderr)
             raise
-    counts = {"statuses": batch.earlier + batch.counts, "earlier": batch.earlier.total()}
+    earlier, edited = batch.ledger.current(), batch.ledger.edited
+    counts = {"statuses": earlier + batch.counts, "earlier": earlier.total(), "edited": edited}
     # The results themselves may be going to stdout.
     stream = sys.stdout if os.path.isfile(options.output) else sys.stderr
     print(json.dumps(counts) if options.json else _summary(batch), file=stream)
-    if batch.earlier and not (batch.counts or options.json):
-        complain("nothing ran, as the output has every id; to run jobs again, name a new output")
+    if earlier and not (batch.counts or options.json):
+        complain("nothing ran, as the output has every job; to run jobs again, name a new output")
     return 0
 
 
 def _summary(batch: Batch) -> str:
-    counts, earlier = batch.earlier + batch.counts, batch.earlier.total()
+    earlier, edited = batch.ledger.current(), batch.ledger.edited
+    counts = earlier + batch.counts
     statuses = ", ".join(f"{count} {visible(status)}" for status, count in counts.most_common())
-    note = f" ({earlier} from an earlier run)" * bool(earlier)
+    notes = {"from an earlier run": earlier.total(), "edited since the last run": edited}
+    note = ", ".join(f"{count} {words}" for words, count in notes.items() if count)
+    note = note and f" ({note})"
     noun = "result" if counts.total() == 1 else "results"
     return f"{counts.total()} {noun}{note}: {statuses}".removesuffix(": ")
 

@@ -12,8 +12,9 @@ from fumehood.executor.assembly import Assembly
 from fumehood.executor.batch.driver import Cluster, Driver
 from fumehood.executor.batch.folder import JobFolder
 from fumehood.executor.batch.jobs import BatchJob, job_from, jobs_in
+from fumehood.executor.batch.ledger import Ledger
 from fumehood.executor.batch.node import Node, Settings
-from fumehood.executor.batch.results import JobResult, Ledger, Output, results_in
+from fumehood.executor.batch.results import JobResult, Output, results_in
 from fumehood.executor.errors import ConfigurationError, require
 from fumehood.executor.host_commands import AnyPath, path_text
 from fumehood.executor.policy.document import Document, GlobalRules, Session
@@ -49,8 +50,8 @@ def run_batch(
 
     Args:
         jobs: A JSON Lines file, or an iterable of dicts, which another thread reads.
-        output: A file for the results. The jobs that it lacks run at once, and you then get all
-            that it holds. Without it, jobs run as you take their results.
+        output: A file for the results. The jobs that are new or edited run at once, and you then
+            get all that it holds. Without it, jobs run as you take their results.
         workers: How many jobs run at once. By default it is one for each core.
         ray: A Ray cluster's address, `auto` or `local`.
         redact: Mask secrets in the results. The log is always redacted.
@@ -98,11 +99,11 @@ class Batch(contextlib.ExitStack):
         unseen = tuple(os.path.realpath(each) for each in (source, output) if each)
         if len({*unseen, os.path.realpath(log)}) <= len(unseen):
             raise ConfigurationError("the jobs, the output and the log must be different files")
+        policy = as_policy(policy).disposable_by_default()
         # A node that would run jobs with no sandbox must be asked for by name.
-        policy = _for_jobs(as_policy(policy), require_kernel=bool(ray) and backend == "auto")
+        policy = _for_jobs(policy, require_kernel=bool(ray) and backend == "auto")
         self._workers = _checked(workers, is_local=ray is None)
-        # By status: what the output held before, and what this run has added.
-        self.earlier: Counter[str] = Counter()
+        # What this run has added to the output, by status.
         self.counts: Counter[str] = Counter()
         with contextlib.ExitStack() as cleanup:
             node = Node(Settings(policy, backend, log, unseen, bool(redact)))
@@ -114,11 +115,10 @@ class Batch(contextlib.ExitStack):
             sandbox = replace(policy._document.sandbox, read=())
             policy = replace(policy, _document=replace(policy._document, sandbox=sandbox))
             assembly = Assembly(empty.path, policy, audit=log, backend=backend, **names)  # type: ignore[arg-type]
-            self._ledger = cleanup.enter_context(contextlib.closing(Ledger()))
+            self.ledger = cleanup.enter_context(contextlib.closing(Ledger()))
             self._output = None if output is None else cleanup.enter_context(Output(output))
             for row in self._output.earlier_rows() if self._output else ():
-                self._ledger.note_done(row)
-                self.earlier[str(row["status"])] += 1
+                self.ledger.add_row(row)
             cluster = None if ray is None else self._connect(ray, workers, cleanup)
             self._driver = Driver(assembly, node, cluster, bool(retry_networked))
             cleanup.callback(self._driver.stop)
@@ -133,12 +133,14 @@ class Batch(contextlib.ExitStack):
                 self._output.write(result)
             self.counts[result.status] += 1
             yield result
+        if self._output and self.ledger.has_outdated():
+            self._output.finish_without(self.ledger.is_outdated)
 
     def _to_do(self) -> Iterator[BatchJob]:
         for job in self._jobs:
-            if job.id is not None and not self._ledger.is_first(job.id):
+            if job.id is not None and not self.ledger.is_first(job.id):
                 job = job.repeated()
-            if not self._ledger.is_done(job):
+            if not self.ledger.is_done(job):
                 yield job
 
     def _connect(self, address: str, workers: int | None, cleanup: contextlib.ExitStack) -> Cluster:

@@ -62,9 +62,9 @@ class Driver:
                 losses += attempt.is_lost
                 if not (attempt.is_lost and may_repeat and losses < _MOST_LOSSES):
                     break
-        collected = attempt.finished.collected if attempt.finished else {}
+        fields = vars(result) | (attempt.finished.fields if attempt.finished else {})
         return JobResult(
-            **vars(result), id=job.id, line=job.line, collected=collected, node=attempt.node
+            **fields, id=job.id, line=job.line, job_sha256=job.sha256(), node=attempt.node
         )
 
     def stop(self) -> None:

@@ -6,7 +6,7 @@ import os
 import stat
 import sys
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from fumehood.audit.syncing import set_lock
@@ -19,7 +19,7 @@ from fumehood.workspace.patterns import folders_above, matcher
 from fumehood.workspace.snapshot import snapshot
 
 _MOST_COLLECTED_BYTES, _MOST_COLLECTED_FILES = 8 << 20, 1000
-_MOST_ALERTS = 20
+MOST_ALERTS = 20
 _PREFIX = "fumehood-batch-"
 _FS_IOC_GETFLAGS = 0x80086601
 
@@ -35,6 +35,17 @@ class JobFolder:
         self.path = os.path.join(self.parent, "job")
         os.mkdir(self.path, 0o700)
         self._as_new = _attributes(self.path)
+        self.input_folder = os.path.join(self.parent, "input")
+        os.mkdir(self.input_folder, 0o700)
+
+    @contextlib.contextmanager
+    def input_file(self, text: str) -> Iterator[int]:
+        """A descriptor of a new file with this text. Programs written for a judge seek in stdin."""
+        with open(path := os.path.join(self.input_folder, "stdin"), "xb") as new:
+            new.write(text.encode())
+        with open(path, "rb") as file:
+            yield file.fileno()
+        os.unlink(path)
 
     def fill(self, files: Iterable[tuple[str, str]]) -> None:
         """Raises OSError."""
@@ -46,13 +57,13 @@ class JobFolder:
             with open(made, "wb") as file:
                 file.write(text.encode())
 
-    def collect(self, globs: Sequence[str]) -> tuple[dict[str, str], list[Alert]]:
-        """The texts of the files that match, and why any is left out."""
+    def collect(self, globs: Sequence[str]) -> tuple[dict[str, bytes], list[Alert]]:
+        """The contents of the files that match, and why any is left out."""
         if not globs:
             return {}, []
         tests, found = [matcher(f"/{each}") for each in globs], snapshot(self.path)
         left_out = {path or ".": "cannot be listed" for path in sorted(found.unreadable)}
-        texts: dict[str, str] = {}
+        contents: dict[str, bytes] = {}
         room = _MOST_COLLECTED_BYTES
         for path, stamp in sorted(found.stamps.items()):
             names = [(path, False), *((folder, True) for folder in folders_above(path))]
@@ -60,22 +71,22 @@ class JobFolder:
                 continue
             if not stat.S_ISREG(stamp.mode):
                 left_out[path] = "is a link or a special file"
-            elif stamp.size > room or len(texts) == _MOST_COLLECTED_FILES:
+            elif stamp.size > room or len(contents) == _MOST_COLLECTED_FILES:
                 left_out[path] = "would pass the limit of 8 MiB or 1,000 files for one job"
             else:
                 try:
                     path.encode()
                     with open(open_beneath(self.path, path, os.O_RDONLY), "rb") as file:
-                        texts[path] = file.read(stamp.size).decode()
+                        contents[path] = file.read(stamp.size)
                     room -= stamp.size
                 except UnicodeError:
-                    left_out[path] = "is not UTF-8 text"
+                    left_out[path] = "has a name that is not UTF-8"
                 except OSError as error:
                     left_out[path] = f"cannot be read: {error.strerror}"
         alerts = (
             Alert("not_collected", p, f"{shorten(p, 200)} {why}") for p, why in left_out.items()
         )
-        return texts, [*itertools.islice(alerts, _MOST_ALERTS)]
+        return contents, [*itertools.islice(alerts, MOST_ALERTS)]
 
     def empty(self) -> None:
         """A job can mark the folder itself too, and then it is replaced. Raises OSError."""

@@ -1,20 +1,26 @@
 """Reads a batch's jobs. A bad one spoils only itself."""
 
+import contextlib
 import functools
+import hashlib
 import io
+import itertools
+import json
+import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 from fumehood.audit.text import json_line, shorten
 from fumehood.executor.formats.files import bounded_lines
-from fumehood.executor.formats.strict_json import JsonError, parse_json, plain_copy
+from fumehood.executor.formats.strict_json import JsonError, decode_at, parse_json, plain_copy
 from fumehood.executor.result import Finding
 from fumehood.executor.tools.schema import Schema
 from fumehood.executor.tools.templates import unfit_for_argv
 from fumehood.workspace.paths import malformed
-from fumehood.workspace.patterns import folders_above, matcher
+from fumehood.workspace.patterns import matcher
 
 JobId = str | int
+_BEFORE_NAME, _BEFORE_VALUE = re.compile(r"\s*[{,]\s*"), re.compile(r"\s*:\s*")
 _TEXT = {"type": "string"}
 _SHAPE = {
     "type": "object",
@@ -35,7 +41,7 @@ class BatchJob(NamedTuple):
     """One line of the input. It runs only if nothing was found against it."""
 
     line: int
-    # None if the line is not a job, so that it can be mended and run under its id.
+    # None if the line is not a job.
     id: JobId | None = None
     argv: tuple[str, ...] = ()
     files: tuple[tuple[str, str], ...] = ()
@@ -43,6 +49,16 @@ class BatchJob(NamedTuple):
     timeout: float | None = None
     collect: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
+
+    def sha256(self) -> str:
+        """Changes when the job is edited. A rejection names its line, so it changes with that."""
+        if self.findings:
+            content: object = [self.line, [each.message for each in self.findings]]
+        else:
+            # Without empty fields, so that a field which is added later changes no stored digest.
+            fields = self._replace(line=0, id=None)._asdict()
+            content = {name: value for name, value in fields.items() if value}
+        return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
     def repeated(self) -> "BatchJob":
         message = f"an earlier job has the id {shorten(json_line(self.id), 100)}; give each its own"
@@ -62,7 +78,8 @@ def job_from(number: int, value: object) -> BatchJob:
     try:
         fields = plain_copy(value)
     except JsonError as error:
-        return _unusable(number, Finding("proposal", error.code, str(error)))
+        id = value.get("id") if error.code == "too_large" and isinstance(value, dict) else None
+        return _unusable(number, Finding("proposal", error.code, str(error)), id=_as_id(id))
     if not isinstance(fields, dict):
         message = "a job is one JSON object with an id and an argv, on a line of its own"
         return _unusable(number, Finding("proposal", "invalid_job", message))
@@ -75,30 +92,56 @@ def job_from(number: int, value: object) -> BatchJob:
         number,
         fields["id"] if isinstance(fields["id"], str) else int(fields["id"]),
         tuple(fields["argv"]),
-        tuple((_plain(path), text) for path, text in files.items()),
+        tuple(sorted((_plain(path), text) for path, text in files.items())),
         fields.get("stdin", ""),
-        fields.get("timeout"),
+        float(fields["timeout"]) if "timeout" in fields else None,
         tuple(map(_plain, collect)),
-        tuple(_path_findings([*files], collect))[:20],
+        tuple(itertools.islice(_path_findings([*files], collect), 20)),
     )
 
 
 def _from_text(number: int, line: str) -> BatchJob:
     try:
         line.encode()
-        return job_from(number, parse_json(line))
+        return job_from(number, parse_json(line.rstrip("\n")))
     except UnicodeEncodeError:
         finding = Finding("proposal", "invalid_encoding", "not UTF-8; save the file as UTF-8")
     except JsonError as error:
+        if error.code == "too_large":
+            return _unusable(number, Finding("proposal", error.code, str(error)), id=_id_in(line))
         is_whole = line.lstrip().startswith("{") and not error.unfinished
         advice = "; write one JSON object a line, and no CSV or JSON array" * (not is_whole)
         finding = Finding("proposal", error.code, f"{error}{advice}")
     return _unusable(number, finding)
 
 
-def _unusable(number: int, *findings: Finding) -> BatchJob:
+def _id_in(line: str) -> JobId | None:
+    """Of a line that is too large. Its end may have been cut off, so it is read field by field."""
+    position = 0
+    with contextlib.suppress(JsonError):
+        while before := _BEFORE_NAME.match(line, position):
+            name, position = decode_at(line, before.end())
+            if not (colon := _BEFORE_VALUE.match(line, position)):
+                break
+            value, position = decode_at(line, colon.end())
+            if name == "id":
+                return _as_id(value)
+    return None
+
+
+def _as_id(value: object) -> JobId | None:
+    try:
+        id = plain_copy(value)
+    except JsonError:
+        return None
+    if _schema().findings({"id": id, "argv": ["true"]}):
+        return None
+    return id if isinstance(id, str) else int(id)
+
+
+def _unusable(number: int, *findings: Finding, id: JobId | None = None) -> BatchJob:
     placed = (Finding(each.layer, each.code, f"line {number}: {each.message}") for each in findings)
-    return BatchJob(number, findings=tuple(placed))
+    return BatchJob(number, id, findings=tuple(placed))
 
 
 @functools.cache
@@ -120,12 +163,12 @@ def _path_findings(files: list[str], collect: tuple[str, ...]) -> Iterator[Findi
             yield Finding("path", "path_traversal", f"{shown} must be relative, and have no `..`")
         elif problem := malformed(_plain(path)) or (field == "collect" and _glob_problem(path)):
             yield Finding("path", "invalid_path", f"{shown} {problem}")
-    taken = {folder for path in files for folder in folders_above(_plain(path))}
-    for path in files:
-        if _plain(path) in taken or path.endswith("/"):
+    # In this order, whatever repeats a path or lies beneath it comes directly after it.
+    ordered = sorted((f"{_plain(path)}/", path) for path in files)
+    for (start, path), (following, _) in itertools.pairwise([*ordered, ("", "")]):
+        if following.startswith(start) or path.endswith("/"):
             message = f"files: {shorten(path, 100)!r} is a folder, or is named twice"
             yield Finding("path", "invalid_path", message)
-        taken.add(_plain(path))
 
 
 def _glob_problem(pattern: str) -> str | None:

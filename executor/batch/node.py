@@ -1,6 +1,8 @@
 """Runs jobs on this machine, for a driver that has logged their intents. It keeps no log."""
 
 import atexit
+import base64
+import codecs
 import contextlib
 import errno
 import math
@@ -8,18 +10,21 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+from fumehood.audit.text import shorten
 from fumehood.executor.assembly import Assembly
-from fumehood.executor.batch.folder import JobFolder, remove_abandoned
+from fumehood.executor.batch.folder import MOST_ALERTS, JobFolder, remove_abandoned
 from fumehood.executor.batch.jobs import BatchJob
 from fumehood.executor.call import Call
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.intake import Intake
 from fumehood.executor.policy.policy import Policy
-from fumehood.executor.result import Finding, Result
-from fumehood.profiles.job import Job, SandboxError
+from fumehood.executor.result import Alert, Finding, Result
+from fumehood.profiles.job import Job, Outcome, SandboxError
+from fumehood.profiles.process import Process
 
 # The job's own fault, which no other node would mend.
 _BAD_NAMES = (0, errno.EEXIST, errno.ENOTDIR, errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ)
@@ -43,7 +48,8 @@ class Finished(NamedTuple):
     result: Result
     # The streams, unless they are to be redacted for the caller too.
     exact_output: dict[str, Any] | None
-    collected: dict[str, str]
+    # The fields of `JobResult` that hold files, and bytes that are not UTF-8.
+    fields: dict[str, Any]
 
 
 class Node:
@@ -91,9 +97,13 @@ class _Slot(contextlib.ExitStack):
         with contextlib.ExitStack() as cleanup:
             self._folder, self._redact = JobFolder(), settings.redact
             cleanup.callback(self._folder.remove)
+            # A sandbox may check even `fstat(0)` against the path behind the descriptor.
+            document = settings.policy._document
+            read = (*document.sandbox.read, self._folder.input_folder)
+            document = replace(document, sandbox=replace(document.sandbox, read=read))
             self._assembly = Assembly(
                 self._folder.path,
-                settings.policy,
+                replace(settings.policy, _document=document),
                 audit=settings.audit,
                 backend=settings.backend,
                 session=None,
@@ -111,25 +121,45 @@ class _Slot(contextlib.ExitStack):
             self.push(cleanup.pop_all())
 
     def run(self, job: BatchJob, cancel: threading.Event) -> Finished:
-        command = Job(job.argv, job.stdin.encode(), seconds=job.timeout or math.inf)
-        call = self._new_call(command, cancel)
-        try:
-            self._folder.fill(job.files)
-        except OSError as error:
-            if error.errno not in _BAD_NAMES:
-                raise
-            message = f"files: {error.filename!r} cannot be made: {error.strerror}"
-            call.reject(Finding("path", "invalid_path", message))
-        else:
-            self._runner.run(call, lambda *_: None)
-        collected, left_out = self._folder.collect(() if call.is_rejected else job.collect)
+        started: list[Process] = []
+        with self._folder.input_file(job.stdin) as stdin:
+            command = Job(job.argv, stdin, owns_stdin=True, seconds=job.timeout or math.inf)
+            call = self._new_call(command, cancel)
+            call.on_start = started.append
+            try:
+                self._folder.fill(job.files)
+            except OSError as error:
+                if error.errno not in _BAD_NAMES:
+                    raise
+                message = f"files: {error.filename!r} cannot be made: {error.strerror}"
+                call.reject(Finding("path", "invalid_path", message))
+            else:
+                self._runner.run(call, lambda *_: None)
+        files, left_out = self._folder.collect(() if call.is_rejected else job.collect)
         call.warn(*left_out)
         self._folder.empty()
         if call.result.status == "sandbox_error":
             self._require_a_sandbox(cancel)
-        if self._redact:
-            collected = self._assembly.redactor.json(collected)
-        return Finished(self._assembly.recorder.redacted(call.result), call.exact_output, collected)
+        has_output = call.result.stdout or call.result.stderr
+        fields = self._fields(
+            call, files, _binary_streams(started[-1].wait()) if has_output else {}
+        )
+        return Finished(self._assembly.recorder.redacted(call.result), call.exact_output, fields)
+
+    def _fields(
+        self, call: Call, files: dict[str, bytes], streams: dict[str, bytes]
+    ) -> dict[str, Any]:
+        binary = {path: data for path, data in files.items() if not _is_text(data)}
+        texts = {path: data.decode() for path, data in files.items() if path not in binary}
+        if not self._redact:
+            encoded = {f"{name}_base64": _base64(data) for name, data in streams.items()}
+            collected_base64 = {path: _base64(data) for path, data in binary.items()}
+            return {"collected": texts, "collected_base64": collected_base64, **encoded}
+        why = "is not UTF-8, and such bytes cannot be redacted"
+        call.warn(*(Alert("bytes_replaced", None, f"{name} {why}") for name in streams))
+        for path in [*binary][:MOST_ALERTS]:
+            call.warn(Alert("not_collected", path, f"{shorten(path, 200)} {why}"))
+        return {"collected": self._assembly.redactor.json(texts)}
 
     def _new_call(self, command: Job, cancel: threading.Event) -> Call:
         fields: dict[str, Any] = {"command": command, "exact_output": None if self._redact else {}}
@@ -141,6 +171,25 @@ class _Slot(contextlib.ExitStack):
         self._runner.run(call, lambda *_: None)
         if call.result.status == "sandbox_error":
             raise SandboxError(call.result.error)
+
+
+def _binary_streams(outcome: Outcome) -> dict[str, bytes]:
+    streams = {"stdout": outcome.stdout, "stderr": outcome.stderr}
+    return {
+        name: each.kept for name, each in streams.items() if not _is_text(each.kept, each.truncated)
+    }
+
+
+def _is_text(data: bytes, is_cut: bool = False) -> bool:
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(data, final=not is_cut)
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
 
 
 _kept: list[Node] = []

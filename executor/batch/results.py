@@ -1,19 +1,26 @@
-"""A batch's results, and the file from which a later run learns what is done."""
+"""A batch's results, and the file that keeps them."""
 
 import contextlib
 import json
 import os
-import sqlite3
+import re
+import shutil
 import stat
-import threading
-from collections.abc import Iterator
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 from fumehood.audit.syncing import set_lock
-from fumehood.executor.batch.jobs import BatchJob, JobId
+from fumehood.executor.batch.jobs import JobId
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.result import Result
+
+_ROW_KEYS = {"id", "call_id", "status", "line", "effects", "usage", "enforcement"}
+# How `JobResult.to_json` begins: the id, which may be cut short, and then the next key.
+_ROW_START, _AFTER_ID = b'{"id": ', b', "call_id": "'
+_ID = re.compile(rb'"(?:[^"\\]|\\.?)*"?|n(?:u(?:ll?)?)?|-?\d*')
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,48 +31,20 @@ class JobResult(Result):
     id: JobId | None = None
     # The job's place in the input, from 1.
     line: int = 0
-    # The text of each file that `collect` matched.
+    # A digest of the job, by which a later run notices an edit.
+    job_sha256: str | None = None
+    # Each file that `collect` matched: its text or, if it is not UTF-8, its bytes in base64.
     collected: dict[str, str] = field(default_factory=dict)
+    collected_base64: dict[str, str] = field(default_factory=dict)
+    # The exact bytes of a stream that is not UTF-8. Its text then has U+FFFD in places.
+    stdout_base64: str | None = None
+    stderr_base64: str | None = None
     # The host's name, or on Ray the node's id. None if no node answered.
     node: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain JSON types."""
         return {"id": self.id, **super().to_dict()}
-
-
-class Ledger:
-    """The ids that the input has had, and what the output holds. On disk, so memory stays flat."""
-
-    def __init__(self) -> None:
-        self._database = sqlite3.connect("", check_same_thread=False)  # A file with no name.
-        self._lock = threading.Lock()
-        self._execute("PRAGMA cache_size = -256")
-        self._execute("CREATE TABLE names (kind, name, PRIMARY KEY (kind, name)) WITHOUT ROWID")
-
-    def is_first(self, id: JobId) -> bool:
-        return self._execute("INSERT OR IGNORE INTO names VALUES ('seen', ?)", json.dumps(id))
-
-    def note_done(self, row: dict[str, Any]) -> None:
-        name = _name(row["id"], row.get("line"))
-        self._execute("INSERT OR IGNORE INTO names VALUES ('done', ?)", name)
-
-    def is_done(self, job: BatchJob) -> bool:
-        query = "SELECT 1 FROM names WHERE kind = 'done' AND name = ?"
-        return self._execute(query, _name(job.id, job.line))
-
-    def close(self) -> None:
-        with self._lock:
-            self._database.close()
-
-    def _execute(self, query: str, *values: str) -> bool:
-        """Whether it found or changed a row."""
-        with self._lock:
-            try:
-                cursor = self._database.execute(query, values)
-                return cursor.rowcount > 0 or cursor.fetchone() is not None
-            except sqlite3.OperationalError as error:
-                raise OSError(f"the list of ids cannot be kept in TMPDIR: {error}") from error
 
 
 class Output(contextlib.ExitStack):
@@ -80,10 +59,12 @@ class Output(contextlib.ExitStack):
             raise ConfigurationError(
                 f"{path}: cannot write results: {error.strerror}; choose another path"
             ) from None
-        self._is_regular = stat.S_ISREG(os.fstat(self._file.fileno()).st_mode)
+        self._is_regular = stat.S_ISREG((status := os.fstat(self._file.fileno())).st_mode)
         if self._is_regular:
             try:
                 set_lock(self._file.fileno(), held=True)
+                if not os.path.samestat(status, os.stat(path)):  # The other batch has replaced it.
+                    raise BlockingIOError
             except BlockingIOError:
                 self.close()
                 message = f"{path}: another batch is writing it; wait, or name another output"
@@ -107,6 +88,29 @@ class Output(contextlib.ExitStack):
     def write(self, result: JobResult) -> None:
         self._write(f"{result.to_json()}\n".encode())
 
+    def finish_without(self, is_outdated: Callable[[int], bool]) -> None:
+        """Removes rows by number, from 0. A copy replaces the file, so a crash loses nothing."""
+        path = os.path.realpath(self._path)
+        folder, name = os.path.split(path)
+        try:
+            descriptor, copy = tempfile.mkstemp(prefix=f".{name[:50]}-", dir=folder)
+            with contextlib.ExitStack() as on_failure:
+                on_failure.callback(os.unlink, copy)
+                with open(descriptor, "wb") as new, open(path, "rb") as old:
+                    for number, (line, _) in enumerate(_rows(old, path)):
+                        if not is_outdated(number):
+                            new.write(line)
+                    new.flush()
+                    os.fsync(descriptor)
+                shutil.copymode(path, copy)
+                if sys.platform == "win32":  # There, an open file cannot be replaced.
+                    self.close()
+                os.replace(copy, path)
+                on_failure.pop_all()
+        except OSError as error:
+            problem = f"outdated rows could not be removed: {error.strerror} in {folder}"
+            raise OSError(error.errno, f"{name}: {problem}; run the same command again") from None
+
     def _write(self, data: bytes) -> None:
         try:
             while data:
@@ -123,15 +127,16 @@ def results_in(path: str) -> Iterator[JobResult]:
 
 def _rows(file: BinaryIO, path: str) -> Iterator[tuple[bytes, dict[str, Any]]]:
     """Any other file is refused, so that a slip in naming the output loses nothing."""
+    is_ours = False
     for number, line in enumerate(file, 1):
         try:
             row = json.loads(line.decode("utf-8-sig"))
         except (ValueError, RecursionError):
-            # A power failure can leave zeros in place of the last bytes.
-            if not line.strip() or (line[:1] in b"{\0" and not line.endswith(b"\n")):
+            if line.isspace() or _is_torn_row(line, after_a_row=is_ours):
                 continue
             row = None
-        if not (isinstance(row, dict) and {"id", "status"} <= row.keys()):
+        is_ours = isinstance(row, dict) and row.keys() >= _ROW_KEYS
+        if not is_ours:
             raise ConfigurationError(
                 f"{path}, line {number}: this is not a batch's result, so the file is left as it "
                 "is; remove that line, or name another output"
@@ -139,5 +144,11 @@ def _rows(file: BinaryIO, path: str) -> Iterator[tuple[bytes, dict[str, Any]]]:
         yield line, row
 
 
-def _name(id: object, line: object) -> str:
-    return f"line {line}" if id is None else json.dumps(id)
+def _is_torn_row(line: bytes, *, after_a_row: bool) -> bool:
+    """If no whole row shows that the file is ours, the line itself must show it."""
+    text = line.partition(b"\0")[0]  # A power failure can leave zeros in place of some bytes.
+    if line.endswith(b"\n") or not _ROW_START.startswith(text[: len(_ROW_START)]):
+        return False
+    id = _ID.match(text, len(_ROW_START))
+    rest = text[id.end() :] if id else b""
+    return after_a_row or (bool(text) and _AFTER_ID.startswith(rest[: len(_AFTER_ID)]))

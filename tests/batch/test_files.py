@@ -8,10 +8,15 @@ import resource
 import signal
 import subprocess
 import termios
+import tracemalloc
+from pathlib import PurePosixPath
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from fumehood import ConfigurationError, run_batch
+from fumehood.executor.batch.jobs import job_from
 from support import FUMEHOOD, cli, codes, eventually, is_running, json_lines, logged_calls, write
 
 
@@ -70,9 +75,30 @@ def test_a_missing_program_or_an_odd_value_does_not_stop_the_rest(batch):
     assert [each.status for each in batch(jobs)] == ["failed", "rejected", "rejected", "executed"]
 
 
-def test_a_line_past_the_limit_is_rejected(batch, jobs_file):
-    large, small = batch(jobs_file({**echo(1), "stdin": "x" * (9 << 20)}, echo(2)))
-    assert (codes(large), small.stdout) == (["too_large"], "2\n")
+@pytest.mark.parametrize("size", [9 << 20, 65 << 20])
+def test_a_job_past_the_limit_is_rejected_under_its_id(batch, jobs_file, size):
+    jobs = [{"files": {"id": "other"}, **echo("large"), "stdin": "x" * size}, echo(2)]
+    for source in (jobs, jobs_file(*jobs)):
+        large, small = batch(source)
+        assert (large.id, codes(large), small.stdout) == ("large", ["too_large"], "2\n")
+
+
+@given(st.lists(st.from_regex(r"(\./)?a[-b]?(//?a[-b]?){0,2}", fullmatch=True), unique=True))
+def test_paths_clash_when_one_is_or_holds_another(paths):
+    names = [PurePosixPath(path).parts for path in paths]
+    clash = any(a == b[: len(a)] for a, b in itertools.permutations(names, 2))
+    assert bool(job_from(1, {**echo(1), "files": dict.fromkeys(paths, "")}).findings) == clash
+
+
+def test_a_very_deep_path_is_refused_in_little_memory():
+    job_from(1, echo(1))  # The schema is compiled once.
+    tracemalloc.start()
+    try:
+        job = job_from(1, {**echo(1), "files": {"a/" * 5000 + "b": ""}})
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (codes(job), peak < 10 << 20) == (["invalid_path"], True)
 
 
 def test_files_as_windows_and_tables_save_them(batch, tmp_path):
@@ -157,7 +183,19 @@ def test_a_torn_last_line(batch, results, damage):
     assert (results.read_bytes().startswith(whole), ids_in(results)) == (True, [0, 1])
 
 
-@pytest.mark.parametrize("text", ["notes", '{"id": 1, "argv": ["true"]}\n', '{\n"a": 1}'])
+OTHER_FILES = [
+    "notes",
+    '{"id": 1, "argv": ["true"]}\n',
+    '{"id": 1, "argv": ["tr',
+    '{"id": 1, "status": "open"}\n',
+    '{\n"a": 1}',
+    "{'rate': 0.1}",
+    "\0\0\0 ftypisom",
+    "\0" * 10,
+]
+
+
+@pytest.mark.parametrize("text", OTHER_FILES)
 def test_another_file_is_not_taken_for_the_output(batch, results, text):
     with pytest.raises(ConfigurationError, match="line 1: this is not a batch's result"):
         batch([echo(1)], output=write(results, text))

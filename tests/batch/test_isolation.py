@@ -1,5 +1,6 @@
 """A job has a workspace of its own, and nothing of another job."""
 
+import base64
 import contextlib
 import os
 import subprocess
@@ -9,7 +10,18 @@ import pytest
 from servers import Echo, Server
 
 from fumehood import ConfigurationError, run_batch
-from support import SECRET, cli, codes, eventually, is_running, logged_calls, output, warned, write
+from support import (
+    SECRET,
+    cli,
+    codes,
+    eventually,
+    is_running,
+    json_lines,
+    logged_calls,
+    output,
+    warned,
+    write,
+)
 
 
 def shell(id, script, **more):
@@ -120,14 +132,66 @@ def test_output_is_exact_unless_redaction_is_asked_for(batch, log, monkeypatch, 
     assert SECRET not in str(logged_calls(log))
 
 
+@pytest.mark.parametrize("redact", [False, True])
+def test_bytes_that_are_not_utf8_are_kept_unless_redacted(batch, tmp_path, monkeypatch, redact):
+    monkeypatch.setenv("DUMMY_TOKEN", SECRET)
+    script = "{ cat; printf '\\377'; } | tee binary; printf '\\357\\277\\275' | tee text >&2"
+    job = shell(1, script, stdin=SECRET, collect=["*"])
+    (result,) = batch([job], output=tmp_path / "results", redact=redact)
+    assert (result.stdout[-1], result.stderr, result.stderr_base64) == ("\ufffd", "\ufffd", None)
+    assert result.collected == {"text": "\ufffd"}
+    exact = base64.b64encode(SECRET.encode() + b"\xff").decode()
+    assert (result.stdout_base64, result.collected_base64, warned(result)) == (
+        (None, {}, ["bytes_replaced", "not_collected"])
+        if redact
+        else (exact, {"binary": exact}, [])
+    )
+
+
+def test_text_that_is_cut_within_a_character_is_still_text(batch):
+    (result,) = batch([shell(1, "cat", stdin="é" * 600)], policy={"sandbox": {"max_output": 1001}})
+    assert (result.stdout, result.truncated, result.stdout_base64) == ("é" * 500, True, None)
+
+
+READ_STDIN = """
+import mmap, os
+size = os.fstat(0).st_size
+first = os.read(0, size)
+os.lseek(0, 0, os.SEEK_SET)
+mapped = mmap.mmap(0, 0, access=mmap.ACCESS_READ)[:] if size else b""
+assert first == os.read(0, size) == mapped == open("/dev/stdin", "rb").read()
+print(first.decode(), end="")
+"""
+
+
+def test_stdin_is_a_file_of_the_jobs_own(batch):
+    texts = ["first\n", "é" * 100_000, "", "last"]
+    jobs = [program(n, READ_STDIN, stdin=text) for n, text in enumerate(texts)]
+    spoils = shell("spoils", "echo more >>/dev/stdin; chmod 0 /dev/stdin")
+    results = batch([*jobs[:2], spoils, *jobs[2:]], workers=1)
+    assert [output(each) for each in results if each is not results[2]] == texts
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-disposable"]])
+def test_a_job_may_use_all_its_own_files(jobs_file, tmp_path, flags):
+    files = {".env": "own\n", ".git/HEAD": "ref: refs/heads/main\n", ".git/config": ""}
+    files |= {".git/objects/keep": "", ".git/refs/keep": ""}
+    jobs = jobs_file(shell(1, "cat .env; rm -r .git && echo removed", files=files))
+    cli("batch", jobs, "--output", tmp_path / "results", *flags)
+    (row,) = json_lines((tmp_path / "results").read_text())
+    assert (row["stdout"], row["disposable"]) == (
+        ("", False) if flags else ("own\nremoved\n", True)
+    )
+
+
 def test_collecting_follows_no_link_and_has_limits(batch, tmp_path):
     outside = write(tmp_path / "outside/secret", SECRET)
     script = f"""ln -s {outside} link; ln -s {outside.parent} folder; mkfifo pipe
-        printf '\\377' >binary; truncate -s 9M large; echo ok >plain"""
+        truncate -s 9M large; echo ok >plain"""
     (result,) = batch([shell(1, script, collect=["*", "folder/secret"])])
     assert result.collected == {"plain": "ok\n"}
     left_out = [each.path for each in result.warnings if each.code == "not_collected"]
-    assert left_out == ["binary", "folder", "large", "link", "pipe"]
+    assert left_out == ["folder", "large", "link", "pipe"]
     assert outside.read_text() == SECRET
 
 
