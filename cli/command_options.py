@@ -59,7 +59,12 @@ def batch(command: ArgumentParser) -> None:
     command.usage = "fumehood batch JOBS --output RESULTS [options]"
     add = command.add_argument
     add("file", metavar="JOBS", help="JSON Lines, one job a line; - is stdin")
-    add("--output", metavar="RESULTS", required=True, help="jobs that it holds already are skipped")
+    add(
+        "--output",
+        metavar="RESULTS",
+        required=True,
+        help="jobs that it holds are skipped, unless edited",
+    )
     add("--jobs", metavar="N", type=int, help="how many at once (default: one for each core)")
     add("--ray", metavar="ADDRESS", help="run on this Ray cluster, or on a new `local` one")
     add("--redact", action="store_true", help="mask secrets in the results, as in the log")

@@ -99,4 +99,6 @@ def policy_with_flags(options: argparse.Namespace) -> Policy:
     base, flags = policy._document.sandbox, anchored(flags, os.getcwd())
     changes = {name: getattr(base, name) + getattr(flags, name) for name in LISTS}
     changes |= {name: value for name in LIMITS if (value := getattr(flags, name)) is not None}
+    if options.disposable is not None:
+        changes["disposable"] = options.disposable
     return _with(policy, sandbox=dataclasses.replace(base, **changes))

@@ -45,6 +45,7 @@ class Intake:
             rule="built-in: host_command" if "command" in fields else None,
             enforcement=Enforcement(assembly.enforcement.backend, assembly.enforcement.level),
             dry_run=self._dry_run,
+            disposable=bool(document.sandbox.disposable),
             _reply_to=Recipient(
                 proposal.format, proposal.provider_call_id, self._max_reply, proposal._answer
             ),

@@ -129,6 +129,8 @@ class Result:
     images: list[Image] = field(default_factory=list)
     # Whether the call had the ~/.cache that earlier calls left.
     cache: bool = False
+    # Whether the workspace was nobody's work, and so had no default guards.
+    disposable: bool = False
     # Whether it ran in a sandbox that outlasts it, and what it left running there.
     persistent: bool = False
     jobs: list[BackgroundJob] = field(default_factory=list)

@@ -41,6 +41,8 @@ class Job(Value):
     argv: tuple[str, ...]
     # Bytes to feed, or a host descriptor to copy from. The child never holds the descriptor itself.
     stdin: bytes | int = b""
+    # The exception: `stdin` is a file made for this job alone, and the child gets it as it is.
+    owns_stdin: bool = False
     # Pass output on to the host's own stdout and stderr instead of keeping it.
     stream: bool = False
     # Or hand all three streams to the process's owner, who then writes and reads them.

@@ -1,7 +1,7 @@
 """Moves bytes between the host and a child, with flat memory whatever the child writes.
 
-The child only ever holds pipes and terminals made here. A host descriptor would let it reopen or
-chmod the file behind it, or type into the user's terminal.
+The child only ever holds pipes, terminals and files made for it. A host descriptor would let it
+reopen or chmod the file behind it, or type into the user's terminal.
 """
 
 import contextlib
@@ -52,11 +52,15 @@ class Streams(contextlib.ExitStack):
                 files = [forks.private_file(each, "r+") for each in (*ends, *map(os.dup, ends))]
             ours, stdin, self._input, stdout = self._own(*files)
             self._readers[ours] = sinks.stdout.feed
+            os.set_blocking(self._input, False)
+        elif job.owns_stdin and self._source is not None:
+            stdin, self._source = self._source, None
+            stdout = self.pipe_into(sinks.stdout.feed)
         else:
             stdin, self._input = self._own(*forks.private_pipe())
             stdout = self.pipe_into(sinks.stdout.feed)
             self._rewind_afterwards(stdin)
-        os.set_blocking(self._input, False)
+            os.set_blocking(self._input, False)
         if self._source is None:  # Now, so that a short tool need not wait for our next turn.
             if self._pending:
                 self._write_input()

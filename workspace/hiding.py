@@ -29,9 +29,11 @@ class HideRules:
         workspace: Sequence[str] = (),
         *,
         ignore_case: bool = _NAMES_IGNORE_CASE,
+        defaults: bool = True,
     ) -> None:
         """`workspace` holds its spellings. Raises ValueError for a pattern that matches nothing."""
         self._ignore_case, self._root = ignore_case, next(iter(workspace), None)
+        self._defaults = defaults
         # Whether it is an exception, and what matches it as written and when folded.
         self._rules: list[tuple[bool, _Matcher, _Matcher]] = []
         # Patterns that may name files outside the workspace, as globs.
@@ -51,7 +53,8 @@ class HideRules:
                 folded(fold(relative), is_folder) and self._folds(relative)
             ):
                 return None if negated else "policy"
-        return "default" if has_secret_name(relative, is_folder=is_folder) else None
+        is_secret = self._defaults and has_secret_name(relative, is_folder=is_folder)
+        return "default" if is_secret else None
 
     def lies_in_hidden(self, relative: str) -> bool:
         return any(self.match(folder, is_folder=True) for folder in folders_above(relative))

@@ -67,6 +67,8 @@ tools = ["read_file", "read_note", "list_files", "search_docs", "calc"]
 # Workspace files to hide, as gitignore patterns; the last match wins.
 # Well-known secret files, such as .env and private keys, are hidden already.
 #hide = ["secrets/", "*.pem", "!public.pem"]
+# The workspace is nobody's work, so its secret files and its .git are not guarded.
+#disposable = true
 # Names of environment variables to pass on to tools.
 #env = ["TZ"]
 # Variables to give to tools, with their values.

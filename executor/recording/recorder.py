@@ -180,6 +180,8 @@ class Recorder:
         known: dict[str, Any] = {"origin": call.origin, "arguments": proposal.arguments}
         if call.has_network and (call.tool or call.command):
             known |= {"network": [*call.network], "ask_network": call.asks_network}
+        if call.sandbox.disposable:
+            known["disposable"] = True
         if call.persistent and call.sandbox.publish:
             known["publish"] = [*call.sandbox.publish]
         if call.persistent:  # Names alone, as a variable is the usual place for a secret.

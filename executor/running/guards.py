@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from fumehood.executor.call import Place
 from fumehood.executor.errors import ConfigurationError
+from fumehood.executor.policy.document import Sandbox
 from fumehood.executor.result import Alert
 from fumehood.executor.running.host_paths import HostPaths
 from fumehood.executor.running.sparing import AskGit, Sparing
@@ -71,11 +72,10 @@ class Guarded(NamedTuple):
 class Guards:
     """Finds the guarded paths of one workspace."""
 
-    def __init__(
-        self, host: HostPaths, hide: Sequence[str], environment: Mapping[str, str]
-    ) -> None:
-        self._host = host
-        self._rules = HideRules(hide, (host.workspace, host.given_workspace))
+    def __init__(self, host: HostPaths, sandbox: Sandbox, environment: Mapping[str, str]) -> None:
+        self._host, self._sandbox = host, sandbox
+        spellings = (host.workspace, host.given_workspace)
+        self._rules = HideRules(sandbox.hide, spellings, defaults=not sandbox.disposable)
         self._git_configs = git.user_configs(environment)
         self._sparing = Sparing(host.workspace)
         self.index = Index(host.workspace, self._rules)
@@ -99,7 +99,7 @@ class Guards:
         return Place(
             location,
             hidden=any(self._is_hidden(name, location.kind == "folder") for name in names),
-            protected=any(map(git.is_trusted_by_git, names))
+            protected=(not self._sandbox.disposable and any(map(git.is_trusted_by_git, names)))
             or self._host.is_protected(location.real),
         )
 
@@ -253,6 +253,12 @@ class Guards:
 
     def _survey(self, write: Sequence[str]) -> Survey:
         workspace, found = self._host.workspace, self.index.survey()
+        if self._sandbox.disposable:
+            # A folder that cannot be listed matters only if it may hold something to hide.
+            opaque = found.opaque if self._sandbox.hide else []
+            found = replace(
+                found, git_folders=[], git_pointers=[], startup_files=set(), opaque=opaque
+            )
         for root in outermost(path for path in write if not within(path, workspace)):
             other = survey(root, None)
             names = ("git_folders", "git_pointers", "sockets", "opaque")

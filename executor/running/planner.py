@@ -29,7 +29,7 @@ class Planner:
     def __init__(
         self, host: HostPaths, sandbox: Sandbox, backend: Backend, environment: Mapping[str, str]
     ) -> None:
-        self.host, self.guards = host, Guards(host, sandbox.hide, environment)
+        self.host, self.guards = host, Guards(host, sandbox, environment)
         self.home = Home(host, environment)
         self.limits = limits_of(sandbox, streaming=False)
         self._sandbox, self._backend = sandbox, backend
