@@ -78,7 +78,9 @@ class Assembly:
         is_agent = policy._document.session.persistent or _offers_python(policy)
         # Only a host that names the directory backend has shown that it expects no sandbox.
         self.asks_before_code = is_agent and not is_confined and backend == "auto"
-        self.lacks_persistence = policy._document.session.persistent and not first_backend.can_last
+        self.lacks_persistence = (
+            policy._document.session.persistent and not first_backend.has_persistence
+        )
         if self.lacks_persistence:
             policy = _without_persistence(policy)
         document, settings = policy._document, policy._document.session
@@ -184,7 +186,7 @@ class Assembly:
     def abandon(self) -> None:
         """It only asks, because the garbage collector may call it while any lock is held."""
         if parts := self._by_process.get(os.getpid()):
-            parts[0].runner.lasting.closing.set()
+            parts[0].runner.sandboxes.closing.set()
 
 
 def _offers_python(policy: Policy) -> bool:

@@ -139,6 +139,10 @@ class Call:
         return self.sandbox.cache and self.filesystem == "write" and not self.is_builtin
 
     @property
+    def is_reviewed(self) -> bool:
+        return self.mode == "review" and self.origin == "model"
+
+    @property
     def is_rejected(self) -> bool:
         return self.result.status == "rejected"
 

@@ -98,7 +98,7 @@ def overrides(
         check_sandbox(sandbox, "exec: {}".format, limits)
     except ValueError as error:
         raise ConfigurationError(str(error)) from None
-    if tmp is not None and not runner.backend.can_mount:
+    if tmp is not None and not runner.backend.has_mounts:
         raise ConfigurationError("exec: tmp needs the Linux sandbox")
     host = runner.planner.host
     return {

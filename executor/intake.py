@@ -60,7 +60,7 @@ class Intake:
             ),
         )
         if document.session.persistent and "command" not in fields:
-            fields["carried"] = stages.runner.lasting.carried
+            fields["carried"] = stages.runner.sandboxes.carried
         tool = assembly.registry.tools.get(proposal.tool)
         if assembly.lacks_persistence and tool and tool.lasts and "command" not in fields:
             result = replace(result, warnings=[_NOT_PERSISTENT])

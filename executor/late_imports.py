@@ -19,6 +19,7 @@ _LATE = (
     "fumehood.executor.admission.shell.allowed",
     "fumehood.executor.formats.reading",
     "fumehood.executor.running.git_configs",
+    "fumehood.executor.running.staged_views",
     "fumehood.executor.running.undo",
     "fumehood.workspace.inotify",
     "fumehood.profiles.linux.inside.observer",

@@ -1,6 +1,5 @@
 """The one path from a proposal to a result. Every entry point comes through here."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
@@ -12,6 +11,7 @@ from fumehood.executor.call import Call
 from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.result import Result
 from fumehood.executor.running.runner import Runner
+from fumehood.executor.running.views import Review
 
 
 class Stages(NamedTuple):
@@ -28,7 +28,7 @@ class Running(Protocol):
 
     def turn(self, call: Call) -> AbstractContextManager[None]: ...
 
-    def run(self, call: Call, before_applying: Callable[[Call, str | None], None]) -> None: ...
+    def run(self, call: Call, review: Review) -> None: ...
 
 
 def handle(call: Call, stages: Stages, elsewhere: Running | None = None) -> Result:
@@ -44,7 +44,7 @@ def handle(call: Call, stages: Stages, elsewhere: Running | None = None) -> Resu
                 if call.is_rejected:
                     return recorder.conclude(call)
                 recorder.intent(call)  # No log, no run.
-                runner.run(call, before_applying=gate.review)
+                runner.run(call, gate.review)
             return recorder.conclude(call)
     except KeyTakenError:  # Another process began first, so its result is the answer.
         return handle(call, stages, elsewhere)

@@ -104,7 +104,7 @@ class Supervisor:
             self._stages.runner.require_staging()
         try:
             if ports := policy._document.sandbox.publish:
-                self._stages.runner.lasting.publish(ports)
+                self._stages.runner.sandboxes.publish(ports)
             self._assembly.list_served_tools()
         except BaseException:
             self.close()
@@ -129,7 +129,7 @@ class Supervisor:
     def reset(self) -> None:
         """End the persistent sandbox, with all that runs in it and all that it remembers."""
         with self._callers.entering(threading.Event()):
-            self._stages.runner.end_lasting()
+            self._stages.runner.end_persistent()
         self._intake.log_change("reset", {})
 
     @property
@@ -261,13 +261,13 @@ class Supervisor:
         changed = overrides(runner, sandbox, stream, env, read, tmp, **limits)
         fields = {"command": job, "overrides": changed, "exact_output": None if redact else {}}
         if persistent:
-            runner.require_lasting()
+            runner.require_persistence()
             self._refuse_staging("exec: persistent")
             if stream:
                 raise ConfigurationError(
                     "exec: persistent cannot be used with stream; leave one out"
                 )
-            fields["carried"] = runner.lasting.carried
+            fields["carried"] = runner.sandboxes.carried
         proposal = as_proposal("exec", job, changed, action)
         return self._intake.handle([proposal], cancel, origin="host", **fields)[0]
 
@@ -335,7 +335,7 @@ class Supervisor:
         self._intake.log_change("set_mode", {"from": (old := self._stages.gate.mode), "to": mode})
         self._stages.gate.set_mode(mode)
         if mode not in (old, "auto") and old != "read-only":
-            self._stages.runner.end_lasting(f"the host changed the mode to {mode}")
+            self._stages.runner.end_persistent(f"the host changed the mode to {mode}")
 
     def grant(
         self,

@@ -3,6 +3,7 @@
 import contextlib
 from abc import ABC, abstractmethod
 
+from fumehood.profiles import copies
 from fumehood.profiles.job import Enforcement, Job, Outcome, SandboxError
 from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Profile
@@ -18,10 +19,8 @@ class Backend(ABC):
     enforcement: Enforcement
     # Paths where the child sees private, writable space instead of the host's.
     scratch: tuple[str, ...] = ()
-    # Whether a profile's `stand_ins` and `overlay` are honoured.
-    can_mount = False
-    # Whether a sandbox can be persistent.
-    can_last = False
+    # These two let a setting be refused as it is given. No call's path depends on them.
+    has_mounts = has_persistence = False
 
     @abstractmethod
     def system_paths(self) -> list[str]:
@@ -34,6 +33,10 @@ class Backend(ABC):
     @abstractmethod
     def open(self, profile: Profile, job: Job) -> Sandbox:
         """A sandbox for jobs like this one, which is not yet started. Raises SandboxError."""
+
+    def on_copy(self, profile: Profile, copy: str) -> Profile:
+        """The profile of a child that works in this copy of the workspace."""
+        return copies.at_its_own_path(profile, copy)
 
     def close(self) -> None:  # noqa: B027
         """End whatever is kept between jobs."""

@@ -158,6 +158,8 @@ class Outcome(Value):
     # What the child left in the profile's private copies, where that differs.
     copies: Mapping[str, bytes] = field(default_factory=dict)
     jobs: tuple[BackgroundJob, ...] = ()
+    # The inodes of the workspace's files that processes left in the sandbox hold for writing.
+    open_files: tuple[int, ...] = ()
     # A resident had to be started again for this job.
     restarted: bool = False
     traffic: Traffic = field(default_factory=Traffic)

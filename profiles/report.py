@@ -9,6 +9,7 @@ saw OPERATION ERRNO TARGET   the tool was refused something
 unguarded PATH               the host has replaced this file, which took its mount away
 copy PATH CONTENT            the tool has changed its private copy of this file
 job PID COMMAND              the tool has left this process running, in a lasting sandbox
+open INODE...                the processes that are left can still write these files
 restarted                    the resident that served earlier calls is gone
 exit STATUS CPU MEMORY TASKS SCRATCH
 """
@@ -43,6 +44,7 @@ class ChildReport:
         self.observed: list[Attempt] = []
         self.copies: dict[str, bytes] = {}
         self.jobs: list[tuple[int, str]] = []
+        self.open_files: tuple[int, ...] = ()
         self.restarted = False
         self.exit: Exit | None = None
         self._partial = b""
@@ -68,6 +70,8 @@ class ChildReport:
             case ["job", pid, command]:
                 text = bytes.fromhex(command).decode(errors="replace")
                 self.jobs.append((int(pid), text.rstrip("\0").replace("\0", " ")))
+            case ["open", *inodes]:
+                self.open_files = tuple(map(int, inodes))
             case ["restarted"]:
                 self.restarted = True
             case ["error", *text]:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 
-from fumehood.profiles.job import Job, Traffic
+from fumehood.profiles.job import Job, SandboxError, Traffic
 from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Profile
 
@@ -68,6 +68,8 @@ class SingleJobSandbox(Sandbox):
         self._launch = launch
 
     def start(self, profile: Profile, job: Job) -> Process:
+        if profile.stand_ins or profile.overlay or profile.additions:
+            raise SandboxError("this backend cannot mount what the profile asks for")
         return self._launch(profile, job)
 
 

@@ -52,8 +52,6 @@ class SessionProcess(PosixProcess):
 
         The confinement must refuse each (path, flags) in `must_not_open`, or nothing runs.
         """
-        if profile.stand_ins or profile.overlay:
-            raise SandboxError(f"the {enforcement.backend} backend cannot mount a staged copy")
         super().__init__(
             profile.limits, replace(enforcement, layers=[*enforcement.layers, *_LAYERS])
         )

@@ -21,7 +21,7 @@ _ADVICE = "write one gitignore pattern relative to the workspace, such as 'secre
 
 
 class HideRules:
-    """Decides by name alone. A file that is hidden by default may yet be spared for its content."""
+    """Decides by name alone. A file that is hidden by default may yet be exempt for its content."""
 
     def __init__(
         self,

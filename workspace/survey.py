@@ -13,11 +13,10 @@ from typing import Any, NamedTuple
 
 from fumehood.workspace import git
 from fumehood.workspace.files import is_real_folder
-from fumehood.workspace.hiding import HideRules
+from fumehood.workspace.guard import Guard
 from fumehood.workspace.paths import relative_to
 from fumehood.workspace.snapshot import snapshot
 from fumehood.workspace.spelling import fold, real_path
-from fumehood.workspace.startup_files import is_startup_file
 
 # Deeper than this, a path could not be given to the kernel in one piece.
 _LONGEST_FOLDER_PATH = 3500
@@ -28,7 +27,7 @@ DATABASE_ENDINGS = (".db", ".db3", ".sqlite", ".sqlite3")
 class Survey:
     """What one walk found, as absolute paths."""
 
-    # By name. One that is hidden by default may yet be spared for its content.
+    # By name. One that is hidden by default may yet be exempt for its content.
     hidden: list[str] = field(default_factory=list)
     links: set[str] = field(default_factory=set)
     startup_files: set[str] = field(default_factory=set)
@@ -54,14 +53,12 @@ class Listing(NamedTuple):
     is_settled: bool = False
 
 
-def survey(
-    root: str, rules: HideRules | None, look: Callable[[str], Listing] | None = None
-) -> Survey:
+def survey(root: str, guard: Guard, look: Callable[[str], Listing] | None = None) -> Survey:
     """Walk `root`, following no link and entering no hidden folder. `look` may remember folders."""
     found, entries = defaultdict[str, Any](list), 0
     pending = [root] if os.path.isdir(root) else []
     while pending:
-        listing = look(pending.pop()) if look else listing_of(pending.pop(), root, rules)
+        listing = look(pending.pop()) if look else listing_of(pending.pop(), root, guard)
         for name, path in listing.found:
             found[name].append(path)
         pending += listing.folders
@@ -70,31 +67,35 @@ def survey(
     return Survey(**found | sets, entries=entries)
 
 
-def listing_of(folder: str, root: str, rules: HideRules | None) -> Listing:
-    if (entries := _list(folder)) is None:
-        return Listing([("opaque", folder)], [])
-    found = [("git_folders", folder)] * git.is_git_folder(folder, entries)
+def listing_of(folder: str, root: str, guard: Guard) -> Listing:
+    entries = _list(folder)
+    if entries is None:
+        # A folder that cannot be listed matters only if it may hold something to guard.
+        return Listing([("opaque", folder)] if guard.guards_anything else [], [])
+    found = []
+    if not guard.is_disposable and git.is_git_folder(folder, entries):
+        found.append(("git_folders", folder))
     folders, is_settled = [], True
     for name, entry in entries.items():
         is_folder, is_link = is_real_folder(entry), entry.is_symlink()
         relative = _beneath(root, entry)
-        if not is_folder and is_startup_file(relative, is_link=is_link):
+        if not is_folder and guard.is_startup_file(relative, is_link=is_link):
             found.append(("startup_files", entry.path))
         if is_link:
             found.append(("links", entry.path))
-        if rules and rules.match(relative, is_folder=is_folder):
+        if guard.why_hidden(relative, is_folder=is_folder):
             found.append(("hidden", entry.path))
         elif is_folder:
             if name != "objects" or os.path.basename(folder) != ".git":
                 folders.append(entry.path)
-        elif fold(name) == ".git":
+        elif fold(name) == ".git" and not guard.is_disposable:
             found.append(("git_pointers", entry.path))
         elif entry.is_file(follow_symlinks=False):
             if name.endswith(DATABASE_ENDINGS):
                 found.append(("databases", entry.path))
         elif _is_socket(entry):
             found.append(("sockets", entry.path))
-        elif rules and rules.match(relative, is_folder=True):
+        elif guard.why_hidden(relative, is_folder=True):
             is_settled = False  # It is hidden only while it leads to a folder.
             found += [("hidden", entry.path)] * os.path.isdir(entry.path)
     return Listing(found, folders, len(entries), is_settled)

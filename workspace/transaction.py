@@ -19,7 +19,7 @@ from fumehood.workspace import nodes
 from fumehood.workspace.files import sync
 from fumehood.workspace.nodes import Change, Node
 from fumehood.workspace.spelling import Spellings
-from fumehood.workspace.staging import LARGEST_STAGE, StagingError
+from fumehood.workspace.stages import LARGEST_STAGE, StagingError
 
 FORMAT_VERSION = 1
 PENDING, APPLIED = "pending.json", "applied.json"

@@ -95,7 +95,7 @@ class _Attempt:
     def turn(self, call: Call) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
 
-    def run(self, call: Call, before_applying: object) -> None:
+    def run(self, call: Call, review: object) -> None:
         try:
             self.node, answer = self._send(call.cancel)
         except ConnectionError as error:

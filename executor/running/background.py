@@ -1,4 +1,4 @@
-"""Logs what changes in the workspace between calls, while a lasting sandbox has processes.
+"""Logs what changes in the workspace between calls, while a persistent sandbox has processes.
 
 The kernel does not say who made a change, so the user's own edits in that time are logged too.
 """
@@ -7,13 +7,14 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from fumehood.audit.database import AuditError
 from fumehood.executor.call import Call
 from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.result import Alert
-from fumehood.executor.running.effects import MAX_EFFECTS, Watch
-from fumehood.executor.running.guards import Guarded
+from fumehood.executor.running.effects import MAX_EFFECTS, Baseline
+from fumehood.executor.running.guard_finder import Guarded
 from fumehood.executor.running.jobs import lasting_code
 from fumehood.executor.running.planner import Planner
 from fumehood.profiles.job import SandboxError
@@ -24,8 +25,17 @@ _FIRST_SECONDS, _LONGEST_SECONDS = 1, 60
 _MAX_UNTOLD = 100
 
 
+class _Period(NamedTuple):
+    """How the workspace stood when changes were last logged."""
+
+    profile: Profile
+    guarded: Guarded
+    # None if the policy lists no effects.
+    baseline: Baseline | None
+
+
 class Background:
-    """One watch follows another without a gap. What a call reports itself is left out."""
+    """Each period starts where the last one ended. What a call reports itself is left out."""
 
     def __init__(
         self, planner: Planner, recorder: Recorder, is_active: Callable[[], bool], effects: bool
@@ -33,13 +43,12 @@ class Background:
         self._planner, self._recorder = planner, recorder
         self._is_active, self._lists_effects = is_active, effects
         self._lock = threading.RLock()
-        self._baseline: tuple[Profile, Guarded] | None = None
-        self._watch: Watch | None = None
-        # That of the latest call, so that the next one finds its plan made.
+        self._period: _Period | None = None
+        # The code paths of the latest call. Planning with them fills the cache for the next call.
         self._code: tuple[str, ...] = ()
         self._was_active = False
         self._writers = 0
-        # The paths that calls have reported since the baseline. None if they could not list all.
+        # The paths that calls have reported in this period. None if they could not list all.
         self._reported: set[str | None] | None = set()
         self._untold: dict[Alert, None] = {}
         self._interval: float = _FIRST_SECONDS
@@ -48,11 +57,11 @@ class Background:
     @contextlib.contextmanager
     def writing(self, call: Call) -> Iterator[None]:
         """Around each call that can write. Raises SandboxError before it runs."""
-        if not (call.persistent or call.is_server or self._baseline):
+        if not (call.persistent or call.is_server or self._period):
             yield
             return
         with self._lock:
-            self._planner.guards.index.watch_always()
+            self._planner.guards.tracker.watch()
             self._code = lasting_code(call)
             try:
                 self.settle()
@@ -68,13 +77,12 @@ class Background:
                 self._writers -= not call.is_server
                 self._note(call)
                 self._interval, self._due = _FIRST_SECONDS, time.monotonic() + _FIRST_SECONDS
-                with contextlib.suppress(
-                    SandboxError, AuditError
-                ):  # The next call or tick meets it too.
+                # The next call or tick meets such an error too, and deals with it.
+                with contextlib.suppress(SandboxError, AuditError):
                     self.settle()
 
     def tick(self) -> None:
-        if self._baseline and time.monotonic() > self._due:
+        if self._period and time.monotonic() > self._due:
             self._due = time.monotonic() + self._interval
             if (self._was_active or self._is_active()) and self.settle():
                 self._interval = min(2 * self._interval, _LONGEST_SECONDS)
@@ -82,7 +90,7 @@ class Background:
                 self._interval = _FIRST_SECONDS
 
     def tell(self, call: Call) -> None:
-        """The host hears of them with its next result."""
+        """Adds the warnings about background changes that no result has carried yet."""
         if self._untold:
             with self._lock:
                 call.warn(*self._untold)
@@ -93,26 +101,23 @@ class Background:
         with self._lock:
             if self._writers:
                 return False
-            # Asked first, so that a job's last change comes before the look that ends its watch.
+            # Asked first, so that a job's last change comes before the look that ends its period.
             is_active, has_logged = self._is_active(), False
-            if not (self._baseline and self._planner.guards.is_quiet_since(self._baseline[1])):
-                old, watch = self._baseline, self._watch
-                self._baseline = self._planner.plan("write", code=self._code)
-                index = self._planner.guards.index
-                self._watch = Watch(self._baseline[0], index) if self._lists_effects else None
-                with watch or contextlib.nullcontext():
-                    if old and (self._was_active or is_active):
-                        has_logged = self._log(*old, watch)
+            old, guards = self._period, self._planner.guards
+            if not (old and guards.is_quiet_since(old.guarded)):
+                profile, guarded = self._planner.plan("write", code=self._code)
+                baseline = Baseline(profile, guards) if self._lists_effects else None
+                self._period = _Period(profile, guarded, baseline)
+                if old and (self._was_active or is_active):
+                    has_logged = self._log(old)
             self._was_active, self._reported = is_active, set()
             return has_logged
 
-    def close(self) -> None:
-        with self._lock, self._watch or contextlib.nullcontext():
-            self._baseline = self._watch = None
-
-    @property
-    def is_watching(self) -> bool:
-        return self._baseline is not None
+    def flush(self) -> None:
+        """Logs the last changes of processes that have just been ended."""
+        with contextlib.suppress(SandboxError, AuditError):
+            if self._period:
+                self.settle()
 
     def _note(self, call: Call) -> None:
         result = call.result
@@ -122,9 +127,9 @@ class Background:
             self._reported.update(each.path for each in result.effects or ())
             self._reported.update(each.path for each in result.warnings)
 
-    def _log(self, profile: Profile, guarded: Guarded, watch: Watch | None) -> bool:
-        reported = self._reported
-        effects = watch.effects(reported) if watch and reported is not None else []
+    def _log(self, period: _Period) -> bool:
+        reported, (profile, guarded, baseline) = self._reported, period
+        effects = baseline.effects(reported) if baseline and reported is not None else []
         found = self._planner.guards.alerts(
             guarded, profile.write, guarded.protected, "between calls"
         )

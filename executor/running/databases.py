@@ -7,7 +7,6 @@ last program closes the database, so the tool is shown empty ones.
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from fumehood.profiles.profile import Profile
 from fumehood.workspace import nodes
@@ -16,22 +15,25 @@ from fumehood.workspace.paths import relative_to
 _MAX_DATABASES = 50
 
 
+def closed_databases(workspace: str, paths: Sequence[str]) -> list[str]:
+    """Those of the paths that need the two files, relative to the workspace."""
+    names = (relative_to(workspace, path) for path in paths[:_MAX_DATABASES])
+    return [name for name in names if name and _is_closed_wal(workspace, name)]
+
+
 @contextlib.contextmanager
-def with_wal_files(profile: Profile, paths: Sequence[str]) -> Iterator[Profile | None]:
-    """None if none of these paths needs them."""
-    names = (relative_to(profile.workspace, path) for path in paths[:_MAX_DATABASES])
-    if not (closed := [name for name in names if name and _is_closed_wal(profile.workspace, name)]):
-        yield None
-        return
+def with_wal_files(profile: Profile, databases: Sequence[str]) -> Iterator[str]:
+    """A folder, laid out like the workspace, that holds the two files for each database."""
     from fumehood.profiles.scratch import private_folder
 
     with private_folder(profile) as folder:
-        for name in closed:
+        for name in databases:
+            path = os.path.join(folder, name)
             with contextlib.suppress(OSError):
-                os.makedirs(os.path.dirname(path := os.path.join(folder, name)), exist_ok=True)
+                os.makedirs(os.path.dirname(path), exist_ok=True)
                 for ending in ("-wal", "-shm"):
                     os.close(os.open(path + ending, os.O_CREAT, 0o600))
-        yield replace(profile, additions=folder)
+        yield folder
 
 
 def _is_closed_wal(workspace: str, name: str) -> bool:

@@ -4,15 +4,14 @@ import contextlib
 import os
 import stat
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import partial
+from collections.abc import Collection, Iterator, Sequence
 
 from fumehood.executor.call import Call
 from fumehood.executor.result import Alert, Effect, Result
-from fumehood.profiles.profile import Profile, outermost, within
+from fumehood.executor.running.guard_finder import GuardFinder
+from fumehood.profiles.profile import Profile, outermost, within, within_any
 from fumehood.workspace import nodes
-from fumehood.workspace.index import Index
-from fumehood.workspace.snapshot import Snapshot, differences, snapshot, snapshot_files
+from fumehood.workspace.nodes import Change
 
 MAX_EFFECTS = 10_000
 # A sparse file costs a tool nothing to make, and us its whole length to hash.
@@ -25,11 +24,14 @@ def relative_names(root: str, paths: Sequence[str]) -> set[str]:
     return {os.path.relpath(path, root).replace(os.sep, "/") for path in inside}
 
 
-def look_at(profile: Profile, root: str) -> Snapshot:
-    """All that a child with this profile could change beneath `root`."""
-    if not profile.write:
-        return snapshot_files(root, relative_names(root, [e.path for e in profile.write_files]))
-    return snapshot(root, relative_names(root, [entry.path for entry in profile.hidden]))
+def effects_of(changes: Sequence[Change]) -> list[Effect]:
+    effects = []
+    for path, old, new in changes:
+        existed, exists = (node is not None and node.kind != "folder" for node in (old, new))
+        if existed or exists:
+            digest = new.content if new and new.kind == "file" else None
+            effects.append(Effect.of(path, existed, exists, digest))
+    return effects
 
 
 def set_effects(call: Call, effects: list[Effect]) -> None:
@@ -53,60 +55,46 @@ def files_at_the_limit(result: Result, profile: Profile) -> Iterator[Alert]:
                 yield Alert("limit_reached", effect.path, message)
 
 
-class Watch(contextlib.ExitStack):
-    """Looks at the writable places as it is made, and again for its report."""
+class Baseline:
+    """The places that a profile may write, as they stand when this is made."""
 
-    def __init__(self, profile: Profile, index: Index) -> None:
-        super().__init__()
-        self._profile = profile
-        # By root: a function that gives (before, after).
-        self._roots: list[tuple[str, Callable[[], tuple[Snapshot, Snapshot]]]] = []
-        for path in outermost(profile.write) or [profile.workspace]:
-            if path == profile.workspace and profile.write:
-                hidden = relative_names(path, [e.path for e in profile.hidden if e.is_folder])
-                self._roots.append((path, self.enter_context(index.recording(hidden))))
-            elif os.path.isdir(path):
-                self._add(path, partial(look_at, profile, path))
-            else:  # A writable path that is one file.
-                folder, name = os.path.split(path)
-                self._add(folder, partial(snapshot_files, folder, [name]))
-
-    def _add(self, root: str, look: Callable[[], Snapshot]) -> None:
-        before = look()
-        self._roots.append((root, lambda: (before, look())))
-
-    def report(self, call: Call) -> None:
-        set_effects(call, self.effects())
+    def __init__(self, profile: Profile, guards: GuardFinder) -> None:
+        self._workspace = profile.workspace
+        self._writable = [*profile.write, *(entry.path for entry in profile.write_files)]
+        trackers = [guards.tracker, *(guards.outside_trackers if profile.write else ())]
+        roots = outermost(tracker.root for tracker in trackers)
+        hidden = [entry.path for entry in profile.hidden if entry.is_folder]
+        self._marks = [
+            (tracker, tracker.mark(relative_names(tracker.root, hidden)))
+            for tracker in trackers
+            if tracker.root in roots
+        ]
 
     def effects(self, known: Collection[str | None] = ()) -> list[Effect]:
+        """The files that have changed since, apart from the `known` ones."""
         effects, budget = [], _MAX_HASHED_BYTES
-        for root, compare in self._roots:
-            before, after = compare()
-            for path in differences(before, after):
-                if known and self._shown(root, path) in known:
+        for tracker, mark in self._marks:
+            for path, stamps in tracker.since(mark).items():
+                old, new = (None if stamp is None or stamp.is_folder else stamp for stamp in stamps)
+                shown = self._shown(tracker.folder, path)
+                if not (old or new) or shown is None or shown in known:
                     continue
-                old, new = (
-                    None if stamp is None or stamp.is_folder else stamp
-                    for stamp in (before.stamps.get(path), after.stamps.get(path))
-                )
-                digest = None
-                largest = min(budget, _LARGEST_HASHED_FILE)
+                digest, largest = None, min(budget, _LARGEST_HASHED_FILE)
                 if new and stat.S_ISREG(new.mode) and new.size <= largest:
                     budget -= new.size
                     with contextlib.suppress(OSError):
-                        digest = nodes.sha256(root, path, largest)
-                if old or new:
-                    effects.append(Effect.of(self._shown(root, path), bool(old), bool(new), digest))
+                        digest = nodes.sha256(tracker.folder, path, largest)
+                effects.append(Effect.of(shown, bool(old), bool(new), digest))
         return effects
 
-    def _shown(self, root: str, path: str) -> str:
-        workspace = self._profile.workspace
-        if root == workspace:
+    def _shown(self, folder: str, path: str) -> str | None:
+        """Relative inside the workspace, and absolute outside. None where no tool could write."""
+        absolute = os.path.normpath(os.path.join(folder, path))
+        if not within_any(absolute, self._writable):
+            return None
+        if folder == self._workspace:
             return path
-        absolute = os.path.join(root, path)
-        return (
-            relative_names(workspace, [absolute]).pop() if within(absolute, workspace) else absolute
-        )
+        return next(iter(relative_names(self._workspace, [absolute])), absolute)
 
 
 class Writers:

@@ -7,7 +7,9 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 
+from fumehood.executor.shell_state import ShellState
 from fumehood.profiles.denials import Denial
 from fumehood.profiles.interpreter import module_command
 from fumehood.profiles.job import Job, Outcome
@@ -48,11 +50,18 @@ def may_stop_halfway(job: Job, profile: Profile) -> bool:
     return index[4:8] == b"\0\0\0\4" or any(os.fsencode(name) in index for name in guarded)
 
 
-def is_git_alone(job: Job) -> bool:
-    """Whether the line needs nothing of a lasting sandbox, so that it can be staged in its own."""
-    line = job.argv[-1]
+def apart_from_the_shell(
+    job: Job, profile: Profile, state: ShellState
+) -> tuple[Job, Profile] | None:
+    """The line in a sandbox of its own, where it can be staged. None if it may need more of the
+    persistent sandbox than its folder and variables."""
+    line, folder = job.argv[-1], relative_to(profile.workspace, state.folder or profile.workspace)
     is_plain = not re.search(r"[;|<>$`\n&]|(?<!\w)~|/tmp|/run/", line.replace("&&", ""))
-    return is_plain and all(part.split()[:1] == ["git"] for part in line.split("&&"))
+    is_git_alone = is_plain and all(part.split()[:1] == ["git"] for part in line.split("&&"))
+    if folder is None or not is_git_alone:
+        return None
+    env = state.applied_to(profile.env)
+    return replace(job, folder=folder), replace(profile, lasting=False, env=env)
 
 
 def was_stopped(job: Job, outcome: Outcome) -> bool:

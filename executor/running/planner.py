@@ -1,5 +1,6 @@
 """Builds each call's profile from the tool's permissions and the workspace as it is now."""
 
+import functools
 import os
 import sys
 from collections.abc import Collection, Iterable, Mapping
@@ -8,10 +9,10 @@ from dataclasses import replace
 from fumehood.executor.policy.document import Sandbox
 from fumehood.executor.policy.sandbox import limits_of
 from fumehood.executor.running.git_calls import wrapper_script
-from fumehood.executor.running.guards import Guarded, Guards
+from fumehood.executor.running.guard_finder import Guarded, GuardFinder
 from fumehood.executor.running.home import Home
 from fumehood.executor.running.host_paths import HostPaths
-from fumehood.executor.running.sparing import AskGit
+from fumehood.executor.running.secret_exemptions import AskGit
 from fumehood.executor.tools.tool import Filesystem
 from fumehood.profiles.backend import Backend
 from fumehood.profiles.environment import child_environment
@@ -29,14 +30,13 @@ class Planner:
     def __init__(
         self, host: HostPaths, sandbox: Sandbox, backend: Backend, environment: Mapping[str, str]
     ) -> None:
-        self.host, self.guards = host, Guards(host, sandbox, environment)
+        self.host, self.guards = host, GuardFinder(host, sandbox, environment)
         self.home = Home(host, environment)
         self.limits = limits_of(sandbox, streaming=False)
         self._sandbox, self._backend = sandbox, backend
         self.environment = {**environment, "PATH": host.search_path}
-        self._programs: Programs | None = None
-        self._latest: dict[tuple[object, ...], tuple[Profile, Guarded]] = {}
-        self._bases: dict[tuple[object, ...], Profile] = {}
+        # The one cache of plans, by the tool's access and its code.
+        self._plans: dict[object, tuple[Profile, Guarded]] = {}
 
     def plan(
         self,
@@ -50,12 +50,14 @@ class Planner:
 
         `code` is what the child must read to start. `files` are all that `append` may write.
         """
-        if not os.path.isdir(workspace := self.host.workspace):
+        workspace = self.host.workspace
+        if not os.path.isdir(workspace):
             raise SandboxError(f"the workspace {workspace} no longer exists; create it again")
-        key, is_usual = (filesystem, code), not (files or ask_git)
-        if is_usual and (latest := self._latest.get(key)) and self.guards.is_current(latest[1]):
-            return latest
-        base = self._base(filesystem, code)
+        is_cacheable = not (files or ask_git)
+        cached = self._plans.get((filesystem, code))
+        if is_cacheable and cached and self.guards.is_current(cached[1]):
+            return cached
+        base = self._grants(filesystem, code)
         read = base.read
         if filesystem != "none" and (main := git.main_git_folder(workspace, base.untrusted)):
             read = tuple(sorted({*read, main}))
@@ -72,41 +74,44 @@ class Planner:
             sockets=_entries(guarded.sockets),
             home_files=self.home.files(guarded.hidden),
         )
-        if is_usual:
-            self._latest[key] = profile, guarded
+        if is_cacheable:
+            self._plans[filesystem, code] = profile, guarded
         return profile, guarded
 
-    def _base(self, filesystem: Filesystem, code: tuple[str, ...]) -> Profile:
-        """What no call can change: the grants."""
-        if (filesystem, code) not in self._bases:
-            host, system = self.host, self._backend.system_paths
-            programs = self._programs or Programs(system(), self.environment, host.untrusted)
-            self._programs = programs
-            read = [*programs.read, *host.read, *package_folders("profiles"), *code]
-            # A tool without the workspace still needs the interpreter, which may lie in it.
-            read += real_paths_within({sys.prefix, sys.base_prefix}, host.untrusted)
-            read += host.untrusted if filesystem != "none" else ()
-            base = Profile(
-                host.workspace,
-                read=tuple(sorted(set(read))),
-                write=host.writable if filesystem == "write" else (),
-                links=tuple(sorted({**programs.links, **dict(host.links)}.items())),
-                env={
-                    **programs.env,
-                    **child_environment(self.environment, self._sandbox.env),
-                    **self._sandbox.set_env,
-                    "PATH": host.search_path,
-                },
-                limits=self.limits,
-                untrusted=host.untrusted,
-            )
-            scripts = dict(wrapper_script(base)) if self._backend.can_mount else {}
-            self._bases[filesystem, code] = replace(base, scripts=scripts)
-        return self._bases[filesystem, code]
+    def _grants(self, filesystem: Filesystem, code: tuple[str, ...]) -> Profile:
+        """The part of a profile that no call can change."""
+        common, host = self._common, self.host
+        read = {*common.read, *code, *(host.untrusted if filesystem != "none" else ())}
+        write = host.writable if filesystem == "write" else ()
+        return replace(common, read=tuple(sorted(read)), write=write)
+
+    @functools.cached_property
+    def _common(self) -> Profile:
+        """What every child gets."""
+        host = self.host
+        programs = Programs(self._backend.system_paths(), self.environment, host.untrusted)
+        # A tool without the workspace still needs the interpreter, which may lie in it.
+        interpreter = real_paths_within({sys.prefix, sys.base_prefix}, host.untrusted)
+        profile = Profile(
+            host.workspace,
+            read=(*programs.read, *host.read, *package_folders("profiles"), *interpreter),
+            links=tuple(sorted({**programs.links, **dict(host.links)}.items())),
+            env={
+                **programs.env,
+                **child_environment(self.environment, self._sandbox.env),
+                **self._sandbox.set_env,
+                "PATH": host.search_path,
+            },
+            limits=self.limits,
+            untrusted=host.untrusted,
+        )
+        with_workspace = replace(profile, read=(*profile.read, *host.untrusted))
+        return replace(profile, scripts=dict(wrapper_script(with_workspace)))
 
     def _ask_git(self, tree: str, names: bytes, size: int) -> bytes:
-        """In a reading tool's sandbox, with nothing spared on git's word."""
-        if (program := find_trusted_program("git", self.host.untrusted)) is None:
+        """In a reading tool's sandbox, in which no file is exempt on git's word."""
+        program = find_trusted_program("git", self.host.untrusted)
+        if program is None:
             return b""
         profile, _ = self.plan("read", ask_git=lambda *_: b"")
         job = Job((program, "-C", tree, "-c", "protocol.allow=never", "cat-file", "--batch"), names)

@@ -1,13 +1,11 @@
-"""The acting half of a call: plan its sandbox, run its child, and see what that changed."""
+"""The acting half of a call. Every call takes the four steps in `Runner._run_in`."""
 
 import contextlib
-import functools
 import os
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from fumehood.audit.database import AuditError
 from fumehood.executor.call import Call
 from fumehood.executor.concurrency import MAX_AT_ONCE
 from fumehood.executor.errors import ConfigurationError
@@ -19,15 +17,16 @@ from fumehood.executor.recording.streams import start_of
 from fumehood.executor.result import Alert
 from fumehood.executor.running import git_calls
 from fumehood.executor.running.background import Background
-from fumehood.executor.running.call_plans import CallPlans, on_its_own
-from fumehood.executor.running.databases import with_wal_files
-from fumehood.executor.running.effects import Watch, Writers, files_at_the_limit
+from fumehood.executor.running.call_plans import CallPlans, Plan
+from fumehood.executor.running.databases import closed_databases
+from fumehood.executor.running.effects import Writers, files_at_the_limit
 from fumehood.executor.running.explaining import announce_directory_only, explain
 from fumehood.executor.running.jobs import temporary_name
-from fumehood.executor.running.lasting import Lasting
 from fumehood.executor.running.outcomes import result_fields
 from fumehood.executor.running.pictures import convert_pictures
+from fumehood.executor.running.sandboxes import Sandboxes
 from fumehood.executor.running.slots import Slots
+from fumehood.executor.running.views import Live, Review, View, WithWalFiles
 from fumehood.profiles.job import Job, Outcome, SandboxError
 from fumehood.profiles.profile import Profile, within
 from fumehood.workspace.files import Folder
@@ -54,53 +53,142 @@ class Runner:
     def __post_init__(self) -> None:
         self.backend, self.planner = self.plans.backend, self.plans.planner
         self._scanned = own_patterns(self.session.scan_patterns)
-        self.lasting = Lasting(
-            self.backend, self.planner.guards.index, self.recorder, lambda: self._background.tick()
-        )
+        self.sandboxes = Sandboxes(self.plans, self.recorder, lambda: self._background.tick())
         self._background = Background(
-            self.planner, self.recorder, self.lasting.has_processes, self.session.effects
+            self.planner, self.recorder, self.sandboxes.has_processes, self.session.effects
         )
 
-    def close(self) -> None:
-        if self.server:
-            self.server.close()
-        self.lasting.close()
-        self._log_last_changes()
-        self._background.close()
-        self.backend.close()
-        self.planner.guards.index.close()
+    def run(self, call: Call, review: Review) -> None:
+        try:
+            self._check_isolation()
+            if call.filesystem in ("none", "read"):
+                plan = self.plans.plan(call)
+                self._run_in([*self._reading_views(call, plan)], call)
+            else:
+                with self._background.writing(call):
+                    self._prepare_to_write(call)
+                    plan = self.plans.plan(call)
+                    outcome = self._run_in([*self._writing_views(call, plan, review)], call)
+                    self._warn_of_changes(call, plan, outcome)
+        except SandboxError as error:
+            call.update(status="sandbox_error", error=str(error), effects=[])
+        self._background.tell(call)
+        if self.session.scan:
+            self._scan(call)
 
-    def end_lasting(self, reason: str | None = None) -> None:
-        self.lasting.end(reason)
-        if self.server:
-            self.server.end()
-        self._log_last_changes()
+    def _run_in(self, views: list[View], call: Call) -> Outcome:
+        """Runs the call in the first of these views in which it starts. None has more access."""
+        for view in views:
+            with view:
+                try:
+                    job, profile = view.refresh()
+                    outcome = self._start_and_wait(call, job, profile)
+                except SandboxError:  # It means that nothing has run.
+                    if view is views[-1]:
+                        raise
+                    continue
+                self._read_outcome(call, job, profile, outcome)
+                if call.is_builtin and call.result.status != "executed":
+                    _remove_temporary_files(call, view.path)
+                view.publish(outcome)
+                break
+        return outcome
 
-    def _log_last_changes(self) -> None:
-        with contextlib.suppress(SandboxError, AuditError):
-            if self._background.is_watching:
-                self._background.settle()
+    def _reading_views(self, call: Call, plan: Plan) -> Iterator[View]:
+        is_own_sandbox = not (call.is_served or plan.profile.lasting)
+        if call.filesystem == "read" and is_own_sandbox and not call.is_builtin:
+            named = [place.location.real for place in call.places.values()]
+            paths = [*named, *plan.guarded.databases]
+            if databases := closed_databases(plan.profile.workspace, paths):
+                yield WithWalFiles(call, plan, databases)
+        yield View(call, plan)
+
+    def _writing_views(self, call: Call, plan: Plan, review: Review) -> Iterator[View]:
+        must_stage = call.result.dry_run or self.keep_undo or call.is_reviewed
+        staged_plan = plan if must_stage else self._plan_to_stage_git(call, plan)
+        if staged_plan:
+            from fumehood.executor.running.staged_views import OnCopy, OnOverlay, Staging
+
+            parts = self.backend, self.planner.guards, self.recorder.store, review, self.keep_undo
+            if plan.profile.write:  # A tool that only appends needs a copy of its files alone.
+                yield OnOverlay(call, staged_plan, Staging(*parts))
+            yield OnCopy(call, staged_plan, Staging(*parts))
+        if must_stage:
+            return
+        if self.session.effects:
+            yield Live(call, plan, self.planner.guards, self._writers)
+        else:
+            yield View(call, plan)
+
+    def _plan_to_stage_git(self, call: Call, plan: Plan) -> Plan | None:
+        """Git that may meet a guard is staged, so that it changes all of its files or none."""
+        job, profile, guarded = plan
+        if call.is_server or not git_calls.may_stop_halfway(job, profile):
+            return None
+        if self._staging_problem() or (profile.lasting and call.origin == "host"):
+            return None
+        if not profile.lasting:
+            return plan
+        apart = git_calls.apart_from_the_shell(job, profile, call.state)
+        return Plan(*apart, guarded) if apart else None
+
+    def _start_and_wait(self, call: Call, job: Job, profile: Profile) -> Outcome:
+        if self.server and call.is_served:
+            return self.server.call(call, profile)
+        return self.sandboxes.run(call, job, profile)
+
+    def _read_outcome(self, call: Call, job: Job, profile: Profile, outcome: Outcome) -> None:
+        if call.is_rejected:
+            return
+        call.update(**result_fields(job, outcome, profile, self.redactor))
+        convert_pictures(call, self.plans)
+        explain(call, job, profile, outcome, self.backend.scratch, self.planner.environment)
+        if outcome.copies:
+            from fumehood.executor.running.git_configs import keep_settings
+
+            keep_settings(call, profile, outcome.copies)
+        if call.exact_output is not None and not outcome.unguarded:
+            streams = {"stdout": outcome.stdout, "stderr": outcome.stderr}
+            call.exact_output = {name: start_of(each, None) for name, each in streams.items()}
+
+    def _prepare_to_write(self, call: Call) -> None:
+        call.update(effects=None)  # They are unknown until they have been seen.
+        # Nothing writes to a workspace that a crash left half changed. A dry run leaves it be.
+        if os.path.isdir(self.recorder.store) and not call.result.dry_run:
+            from fumehood.executor.running.undo import recover
+
+            recover(call, self.recorder, self.planner.host.workspace)
+
+    def _warn_of_changes(self, call: Call, plan: Plan, outcome: Outcome) -> None:
+        _, profile, guarded = plan
+        were_enforced = self.backend.enforcement.level == "kernel" and not outcome.unguarded
+        enforced = guarded.protected if were_enforced else []
+        call.warn(*self.planner.guards.alerts(guarded, profile.write, enforced))
+        call.warn(*files_at_the_limit(call.result, profile))
+        if self.plans.cache and profile.cache:
+            call.warn(*self.plans.cache.keep_within_limit())
+
+    def _scan(self, call: Call) -> None:
+        if patterns := scan(call.result._reply().tool_text(), self._scanned):
+            message = f"the result holds text that reads like instructions ({', '.join(patterns)})"
+            call.warn(Alert("instruction_like_text", None, message))
 
     def turn(self, call: Call) -> contextlib.AbstractContextManager[None]:
         return self._slots.turn(call)
 
-    def run(self, call: Call, before_applying: Callable[[Call, str | None], None]) -> None:
-        """`before_applying` may reject a staged call, whose changes are then dropped."""
-        try:
-            self._check_isolation()
-            if call.filesystem in ("none", "read"):
-                self._read(call)
-            else:
-                with self._background.writing(call):
-                    self._write(call, before_applying)
-        except SandboxError as error:
-            call.update(status="sandbox_error", error=str(error), effects=[])
-        self._background.tell(call)
-        if self.session.scan and (
-            patterns := scan(call.result._reply().tool_text(), self._scanned)
-        ):
-            message = f"the result holds text that reads like instructions ({', '.join(patterns)})"
-            call.warn(Alert("instruction_like_text", None, message))
+    def end_persistent(self, reason: str | None = None) -> None:
+        self.sandboxes.end(reason)
+        if self.server:
+            self.server.end()
+        self._background.flush()
+
+    def close(self) -> None:
+        if self.server:
+            self.server.close()
+        self.sandboxes.close()
+        self._background.flush()
+        self.backend.close()
+        self.planner.guards.tracker.close()
 
     def require_staging(self) -> None:
         if self.server:
@@ -116,8 +204,8 @@ class Runner:
         if problem := self._staging_problem():
             raise ConfigurationError(problem)
 
-    def require_lasting(self) -> None:
-        if not self.backend.can_last:
+    def require_persistence(self) -> None:
+        if not self.backend.has_persistence:
             raise ConfigurationError(
                 "a persistent sandbox needs the Linux sandbox: elsewhere its guards cannot be kept "
                 f"up, and its processes cannot all be found and ended; {_NOT_PERSISTENT}"
@@ -138,95 +226,6 @@ class Runner:
                 )
         return None
 
-    def _read(self, call: Call) -> None:
-        job, profile, guarded = self.plans.plan(call)
-        named = [place.location.real for place in call.places.values()]
-        if (
-            self.backend.can_mount
-            and call.filesystem == "read"
-            and not (call.is_builtin or call.is_served or profile.lasting)
-        ):
-            # Nothing has run if this fails. Not every bubblewrap or file system takes an overlay.
-            with (
-                contextlib.suppress(SandboxError),
-                with_wal_files(profile, [*named, *guarded.databases]) as view,
-            ):
-                if view:
-                    self._execute(call, job, view)
-                    return
-        self._execute(call, job, profile)
-
-    def _write(self, call: Call, before_applying: Callable[[Call, str | None], None]) -> None:
-        guards, store = self.planner.guards, self.recorder.store
-        call.update(effects=None)  # Unknown, until they have been seen.
-        # Nothing writes to a workspace that a crash left half changed. A dry run leaves it be.
-        if os.path.isdir(store) and not call.result.dry_run:
-            from fumehood.executor.running.undo import recover
-
-            recover(call, self.recorder, self.planner.host.workspace)
-        job, profile, guarded = self.plans.plan(call)
-        is_reviewed = call.mode == "review" and call.origin == "model"
-        must_stage = call.result.dry_run or self.keep_undo or is_reviewed
-        outcome = None
-        wants_stage = must_stage or git_calls.may_stop_halfway(job, profile)
-        apart = on_its_own(call, job, profile) if wants_stage else None
-        if apart and (must_stage or not self._staging_problem()):
-            from fumehood.executor.running.staging import StagedCall
-
-            staged = StagedCall(call, store, self.backend.can_mount, guards.trusted_now)
-            # Unless the host asked for a stage, the call may go on without. Nothing has run.
-            with contextlib.suppress(*[] if must_stage else [SandboxError]):
-                outcome = staged.run(
-                    apart[1],
-                    lambda view: self._execute(call, apart[0], view),
-                    functools.partial(before_applying, call),
-                    is_reviewed=is_reviewed,
-                    keep_undo=self.keep_undo,
-                    is_half_done=functools.partial(git_calls.was_stopped, job),
-                )
-        if outcome is None and self.session.effects:
-            # What a server changes meanwhile counts as a background job's changes do.
-            writing = contextlib.nullcontext() if call.is_server else self._writers.writing(call)
-            with writing, Watch(profile, guards.index) as watch:
-                outcome = self._execute(call, job, profile)
-                watch.report(call)
-        outcome = outcome or self._execute(call, job, profile)
-        held = self.backend.enforcement.level == "kernel" and not outcome.unguarded
-        call.warn(*guards.alerts(guarded, profile.write, guarded.protected if held else []))
-        call.warn(*files_at_the_limit(call.result, profile))
-        if self.plans.cache and profile.cache:
-            call.warn(*self.plans.cache.keep_within_limit())
-
-    def _execute(self, call: Call, job: Job, profile: Profile) -> Outcome:
-        try:
-            outcome = self._start_and_wait(call, job, profile)
-            if call.is_rejected:
-                return outcome
-            call.update(**result_fields(job, outcome, profile, self.redactor))
-            convert_pictures(call, self.plans)
-            explain(call, job, profile, outcome, self.backend.scratch, self.planner.environment)
-            if outcome.copies:
-                from fumehood.executor.running.git_configs import keep_settings
-
-                keep_settings(call, profile, outcome.copies)
-            if call.exact_output is not None and not outcome.unguarded:
-                streams = {"stdout": outcome.stdout, "stderr": outcome.stderr}
-                call.exact_output = {name: start_of(each, None) for name, each in streams.items()}
-            return outcome
-        finally:
-            if call.is_builtin and call.filesystem == "write" and call.result.status != "executed":
-                _remove_temporary_files(call, profile)
-
-    def _start_and_wait(self, call: Call, job: Job, profile: Profile) -> Outcome:
-        if self.server and call.is_served:
-            return self.server.call(call, profile)
-        if not profile.lasting:
-            with self.backend.start(profile, job) as process:
-                call.on_start(process)
-                return process.wait()
-        self.planner.guards.index.watch_always()
-        return self.lasting.run(call, job, profile, lambda: self.plans.profile_now(call, job))
-
     def _check_isolation(self) -> None:
         if self.backend.enforcement.level == "kernel":
             return
@@ -238,10 +237,8 @@ class Runner:
         announce_directory_only()
 
 
-def _remove_temporary_files(call: Call, profile: Profile) -> None:
-    """A built-in that was killed could not."""
-    workspace = profile.workspace
-    root = profile.overlay[0] if profile.overlay else profile.stand_ins.get(workspace, workspace)
-    for place in call.places.values():
+def _remove_temporary_files(call: Call, root: str) -> None:
+    """A built-in that was killed could not remove the file that it was writing."""
+    for place in call.places.values() if call.filesystem == "write" else ():
         with contextlib.suppress(OSError), Folder(root, place.location.relative or "") as folder:
             os.unlink(folder.at(temporary_name(call)), dir_fd=folder.descriptor)

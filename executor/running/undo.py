@@ -8,19 +8,18 @@ from fumehood.executor.concurrency import uninterrupted
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.result import Alert, Finding, Result
-from fumehood.executor.running.effects import set_effects
-from fumehood.executor.running.staging import effects_of
+from fumehood.executor.running.effects import effects_of, set_effects
 from fumehood.profiles.job import SandboxError
+from fumehood.workspace.publisher import Publisher
 from fumehood.workspace.spelling import real_path
-from fumehood.workspace.staging import StagingError
-from fumehood.workspace.store import Store
+from fumehood.workspace.stages import StagingError
 
 
 def recover(call: Call, recorder: Recorder, workspace: str) -> None:
     """Warns on the call of what it put back. Raises SandboxError if that cannot be done."""
 
     def roll_back() -> None:
-        for cut, left in Store(recorder.store, call.cancel).recover(workspace):
+        for cut, left in Publisher(recorder.store, call.cancel).recover(workspace):
             message = (
                 f"call {cut.call_id} was cut short while changing files, and is now rolled back"
             )
@@ -30,7 +29,7 @@ def recover(call: Call, recorder: Recorder, workspace: str) -> None:
             recorder.change("recover", {"call_id": cut.call_id, "left": left})
 
     try:
-        if Store(recorder.store).is_unfinished():
+        if Publisher(recorder.store).is_unfinished():
             uninterrupted(roll_back, call.cancel)
     except (OSError, StagingError) as error:
         raise SandboxError(
@@ -42,8 +41,8 @@ def workspace_to_undo(store: str, call_id: str | None, *, anywhere: bool) -> str
     """The named call's workspace; or the current folder, unless only another has anything."""
     here = real_path(os.curdir)
     try:
-        call = Store(store).latest(call_id, None if call_id else here)
-        call = call or (Store(store).latest(call_id, None) if anywhere else None)
+        call = Publisher(store).latest(call_id, None if call_id else here)
+        call = call or (Publisher(store).latest(call_id, None) if anywhere else None)
     except (OSError, StagingError) as error:
         raise ConfigurationError(str(error)) from error
     if call is None:
@@ -53,7 +52,7 @@ def workspace_to_undo(store: str, call_id: str | None, *, anywhere: bool) -> str
 
 def undo(call: Call, recorder: Recorder, workspace: str) -> Result:
     """If any of the earlier call's files has changed since, nothing is touched."""
-    store, call_id = Store(recorder.store, call.cancel), call.proposal.arguments["call_id"]
+    store, call_id = Publisher(recorder.store, call.cancel), call.proposal.arguments["call_id"]
     results: list[Result] = []
 
     def refuse(code: str, message: str) -> None:

@@ -10,7 +10,7 @@ import os
 import weakref
 from typing import NamedTuple
 
-from fumehood.profiles import forks
+from fumehood.profiles import copies, forks
 from fumehood.profiles.backend import Backend
 from fumehood.profiles.interpreter import module_command
 from fumehood.profiles.job import Enforcement, Job, SandboxError
@@ -41,7 +41,7 @@ class Bubblewrap(Backend):
 
     enforcement = Enforcement("bubblewrap", "kernel")
     scratch: tuple[str, ...] = system.SCRATCH
-    can_mount = can_last = True
+    has_mounts = has_persistence = True
 
     def __init__(self) -> None:
         abi = kernel.landlock_abi()
@@ -65,6 +65,9 @@ class Bubblewrap(Backend):
         flags = {"--cap-add", "--disable-userns", "--size"}
         host = Host(flags, os.getuid() == 0, files, system.private_proc_files())
         return described(bubblewrap_arguments(profile, host))
+
+    def on_copy(self, profile: Profile, copy: str) -> Profile:
+        return copies.mounted_in_place(profile, copy)
 
     def open(self, profile: Profile, job: Job) -> Sandbox:
         if self.landlock_abi < kernel.LANDLOCK_UNIX_SOCKET_ABI:

@@ -91,4 +91,5 @@ class CallProcess(PosixProcess):
         if self.report.exit:
             self._sandbox.scratch_used = self.report.exit.scratch_used
         jobs = tuple(BackgroundJob(pid, words, f"{HOME}/{log}") for pid, words in self.report.jobs)
-        return replace(super()._conclude(), jobs=jobs, restarted=self.report.restarted)
+        open_files, restarted = self.report.open_files, self.report.restarted
+        return replace(super()._conclude(), jobs=jobs, open_files=open_files, restarted=restarted)

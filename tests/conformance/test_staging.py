@@ -11,7 +11,7 @@ import pytest
 
 from fumehood.executor import ConfigurationError
 from fumehood.profiles.linux import bwrap
-from fumehood.workspace import store
+from fumehood.workspace import publisher
 from support import SECRET, cli, codes, git, listing, logged_calls, need, output, sh, write
 
 UPHEAVAL = (
@@ -248,7 +248,7 @@ hood.undo() if '{during}' == 'undo' else hood.exec(['sh', '-c', '{UPHEAVAL}'])
 
 
 def test_undo_data_is_kept_within_its_size_and_age(supervisor, workspace, log, monkeypatch):
-    monkeypatch.setattr(store, "LARGEST_STORE", 25_000)
+    monkeypatch.setattr(publisher, "LARGEST_STORE", 25_000)
     hood = supervisor(keep_undo=True)
     calls = []
     for name in "abc":

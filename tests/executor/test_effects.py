@@ -79,7 +79,7 @@ def test_writable_paths_outside_are_listed_in_full(supervisor, tmp_path):
 
 
 def test_reading_tools_take_no_snapshot_and_tracking_can_be_switched_off(supervisor, monkeypatch):
-    monkeypatch.delattr(effects, "snapshot")
+    monkeypatch.delattr("fumehood.workspace.tracker.snapshot")
     assert supervisor().call("list_files").effects == []
     assert sh(supervisor({"session": {"effects": False}}), "touch a").effects is None
 

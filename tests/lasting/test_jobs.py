@@ -218,7 +218,7 @@ def test_nothing_outlives_a_killed_supervisor(workspace, log, marker):
 
 def test_a_sandbox_that_died_is_replaced_and_the_model_is_told(hood, log):
     output(line(hood, "export A=1; touch /tmp/a"))
-    (entry,) = hood._stages.runner.lasting._entries.values()
+    (entry,) = hood._stages.runner.sandboxes._entries.values()
     psutil.Process(entry.sandbox.pid).kill()
     eventually(entry.sandbox.why_ended)
     result = line(hood, "echo $A; ! ls /tmp/a")

@@ -299,6 +299,8 @@ class CallLoop:
         self._off(call.link.fileno())
         tasks = len(processes.others()) if code and not self._is_idle else 0
         self._settle_processes(call)
+        if not self._is_idle:
+            call.report("open", *processes.open_for_writing(self._setup["workspace"]))
         for path in self._guards.check()[:1]:
             call.report("unguarded", os.fsencode(path).hex())
         for path, content in self._home.take_changed_copies().items():

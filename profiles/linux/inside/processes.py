@@ -9,12 +9,14 @@ import _signal as signal  # type: ignore[import-not-found]
 import contextlib
 import os
 import resource
+import stat
 import time
 
 TAG_LIMIT = 10  # RLIMIT_LOCKS
 _INHERITED = resource.getrlimit(TAG_LIMIT)[1]
 _HIGHEST_TAG = 1 << 40 if _INHERITED == resource.RLIM_INFINITY else _INHERITED
 _KILLING_SECONDS = 2
+_LARGEST_MAPS = 1 << 20
 _MAX_JOBS_NAMED = _SETTLING_MS = 20
 
 
@@ -90,6 +92,26 @@ def background_jobs(tag: int, tool: int, argv: list[bytes]) -> dict[int, bytes]:
         time.sleep(0.001)
     jobs = [pid for pid, parent in left.items() if parent not in left or parent in forks]
     return {pid: commands[pid] for pid in jobs[:_MAX_JOBS_NAMED]}
+
+
+def open_for_writing(folder: str) -> set[int]:
+    """The inodes of the files beneath `folder` that some process has open or mapped to write."""
+    prefix, inodes = os.fsencode(folder) + b"/", set()
+    for pid in others():
+        with contextlib.suppress(OSError):
+            for link in os.scandir(b"/proc/%d/fd" % pid):
+                with contextlib.suppress(OSError):
+                    # The link's own mode shows how the file was opened.
+                    is_writable = link.stat(follow_symlinks=False).st_mode & stat.S_IWUSR
+                    if is_writable and os.readlink(link).startswith(prefix):
+                        inodes.add(link.stat().st_ino)
+        with contextlib.suppress(OSError):
+            maps = read(pid, "maps", _LARGEST_MAPS)
+            for line in maps.split(b"\n") if prefix in maps else ():
+                fields = line.split(maxsplit=5)  # Range, mode, offset, device, inode and path.
+                if len(fields) == 6 and fields[1].endswith(b"s") and fields[5].startswith(prefix):
+                    inodes.add(int(fields[4]))
+    return inodes
 
 
 def _parents(pids: list[int]) -> dict[int, int]:

@@ -1,7 +1,7 @@
-"""Which files with a secret's name need no hiding, which would only break ordinary work.
+"""Finds the files with a secret's name that need no hiding, which would only break ordinary work.
 
-One kind holds no secret. The other is a file whose very bytes git can already show to a tool.
-A tool can write git's index, so the index only says whom to ask about: the answer that counts is
+A file is exempt if it holds no secret, or if git can already show its very bytes to a tool. A tool
+can write git's index, so the index only says which files to ask about. The answer that counts is
 that of git itself, in a sandbox where the file is hidden.
 """
 
@@ -12,8 +12,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from fumehood.workspace import git, nodes
+from fumehood.workspace.guard import Guard
 from fumehood.workspace.paths import relative_to
-from fumehood.workspace.secret_files import holds_secret
 from fumehood.workspace.snapshot import snapshot_files
 
 _LARGEST_FILE = 1 << 20
@@ -22,45 +22,47 @@ _LARGEST_INDEX = 256 << 20
 AskGit = Callable[[str, bytes, int], bytes]
 
 
-class Sparing:
+class SecretExemptions:
     """Remembers each answer until the file or its repository's index changes."""
 
-    def __init__(self, workspace: str) -> None:
-        self._workspace = workspace
+    def __init__(self, workspace: str, guard: Guard) -> None:
+        self._workspace, self._guard = workspace, guard
         self._answers: dict[tuple[str, bool], tuple[object, bool]] = {}
 
-    def spared(self, paths: Iterable[str], ask_git: AskGit | None = None) -> set[str]:
+    def exempt(self, paths: Iterable[str], ask_git: AskGit | None = None) -> set[str]:
         """Without `ask_git` the index is believed. That will do only where no guard rests on it."""
         stamps: dict[str, object] = {}
         questions: dict[str, dict[str, tuple[str, bytes]]] = defaultdict(dict)
         index_of = functools.cache(_index_of)
         read_index = functools.cache(lambda path: git.read_regular(path, _LARGEST_INDEX))
-        spared = set()
+        exempt = set()
         for path in paths:
             tree, index = index_of(next(git.repositories_above(path), None))
             stamp = snapshot_files("", [path, index]).stamps
             known, answer = self._answers.get((path, bool(ask_git)), (None, False))
             if known != stamp:
                 stamps[path], answer = stamp, False
-                if (content := self._content(path)) is None:
+                relative = relative_to(self._workspace, path) or ""
+                content = self._content(relative)
+                if content is None:
                     continue
-                if not holds_secret(path.replace(os.sep, "/"), content):
+                if self._guard.judge(relative, content=content) != "hide":
                     answer = True
                 elif blob := _indexed_blob(content, read_index(index)):
                     questions[tree][path], answer = (blob, content), not ask_git
             if answer:
-                spared.add(path)
+                exempt.add(path)
         for tree, files in questions.items() if ask_git else ():
             assert ask_git is not None
-            spared |= _shown_by_git(tree, files, ask_git)
+            exempt |= _shown_by_git(tree, files, ask_git)
         for path, seen in stamps.items():
-            self._answers[path, bool(ask_git)] = seen, path in spared
-        return spared
+            self._answers[path, bool(ask_git)] = seen, path in exempt
+        return exempt
 
-    def _content(self, path: str) -> bytes | None:
+    def _content(self, relative: str) -> bytes | None:
         """None for anything but a small regular file, which alone can be judged."""
         try:
-            with nodes.open_file(self._workspace, relative_to(self._workspace, path) or "") as file:
+            with nodes.open_file(self._workspace, relative) as file:
                 content = file.read(_LARGEST_FILE + 1)
         except OSError:
             return None

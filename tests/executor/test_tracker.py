@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fumehood.workspace import index
-from fumehood.workspace.hiding import HideRules
+from fumehood.workspace import tracker
+from fumehood.workspace.guard import Guard
 from fumehood.workspace.snapshot import differences, snapshot
 from fumehood.workspace.survey import survey
-from support import SECRET, python, sh, write
+from support import SECRET, cell, python, sh, write
 
 NAMES = st.sampled_from(
     [
@@ -39,28 +39,28 @@ STEPS = st.lists(st.builds(str.format, ACTIONS, NAMES, NAMES), min_size=1, max_s
 
 
 def fill(folder):
-    for number in range(index.SMALLEST_WATCHED):
+    for number in range(tracker.SMALLEST_WATCHED):
         write(folder / f"many/{number}")
 
 
 @settings(max_examples=150)
 @given(st.lists(STEPS, min_size=1, max_size=6))
-def test_index_agrees_with_a_walk(calls):
+def test_tracker_agrees_with_a_walk(calls):
     def essentials(found):
         return {name: sorted(each) for name, each in vars(found).items() if name != "entries"}
 
     with tempfile.TemporaryDirectory() as root:
         fill(Path(root))
         write(Path(root, "d/a"))
-        kept = index.Index(root, HideRules())
+        kept = tracker.Tracker(root, Guard())
         for _ in range(3):
             kept.survey()
         for steps in calls:
             before = snapshot(root)
-            with kept.recording(()) as so_far:
-                subprocess.run("; ".join(steps), shell=True, cwd=root, capture_output=True)
-                assert essentials(kept.survey()) == essentials(survey(root, HideRules()))
-                assert differences(*so_far()) == differences(before, snapshot(root))
+            mark = kept.mark()
+            subprocess.run("; ".join(steps), shell=True, cwd=root, capture_output=True)
+            assert essentials(kept.survey()) == essentials(survey(root, Guard()))
+            assert [*kept.since(mark)] == differences(before, snapshot(root))
         kept.close()
 
 
@@ -74,26 +74,26 @@ def large(hood, workspace):
 
 def test_plain_write_walks_nothing(large, monkeypatch):
     for name in ("survey", "snapshot"):
-        monkeypatch.delattr(index, name)
+        monkeypatch.delattr(tracker, name)
     assert [effect.path for effect in sh(large, "echo > many/7").effects] == ["many/7"]
 
 
 def test_a_new_folder_has_only_its_own_and_its_parents_names_judged(large, workspace, monkeypatch):
-    listed, listing_of = [], index.listing_of
-    monkeypatch.setattr(index, "listing_of", lambda *a: listed.append(a[0]) or listing_of(*a))
+    listed, listing_of = [], tracker.listing_of
+    monkeypatch.setattr(tracker, "listing_of", lambda *a: listed.append(a[0]) or listing_of(*a))
     sh(large, "mkdir new")
     assert set(listed) == {str(workspace), str(workspace / "new")}
 
 
 def test_a_new_secret_is_found_before_every_file_is_looked_at(tmp_path, monkeypatch):
-    kept = index.Index(str(tmp_path), HideRules())
-    kept.watch_always()
-    with kept.recording(()) as so_far:
-        secret = write(tmp_path / "new/.env", SECRET)
-        with monkeypatch.context() as patch:
-            patch.delattr(index, "snapshot")
-            assert kept.survey().hidden == [str(secret)]
-        assert differences(*so_far()) == ["new", "new/.env"]
+    kept = tracker.Tracker(str(tmp_path), Guard())
+    kept.watch()
+    mark = kept.mark()
+    secret = write(tmp_path / "new/.env", SECRET)
+    with monkeypatch.context() as patch:
+        patch.delattr(tracker, "snapshot")
+        assert kept.survey().hidden == [str(secret)]
+    assert [*kept.since(mark)] == ["new", "new/.env"]
     kept.close()
 
 
@@ -146,3 +146,30 @@ def test_workspace_swapped_from_above_is_walked_again(supervisor, tmp_path):
     (tmp_path / "outer").rename(tmp_path / "before")
     write(tmp_path / "outer/ws/.env", SECRET)
     assert "Permission denied" in sh(hood, "cat .env").stderr
+
+
+@pytest.mark.parametrize(
+    ("opening", "writing"),
+    [
+        ("view = mmap.mmap(file.fileno(), 0); file.close()", "view[:3] = b'new'"),
+        ("os.link('a', 'b'); file = open('b', 'r+b', 0); os.unlink('b')", "file.write(b'new')"),
+        ("view = mmap.mmap(file.fileno(), 0); os.rename('a', 'b')", "view[:3] = b'new'"),
+    ],
+)
+def test_write_that_raises_no_notice_is_listed_by_its_call(supervisor, workspace, opening, writing):
+    write(workspace / "a", "old")
+    hood = supervisor("agent")
+    cell(hood, f"import mmap, os; file = open('a', 'r+b', 0); {opening}")
+    assert cell(hood, "1").effects == []
+    (effect,) = cell(hood, writing).effects
+    assert (workspace / effect.path).read_text() == "new"
+
+
+def test_write_through_a_hard_link_in_another_writable_place(supervisor, workspace, tmp_path):
+    fill(workspace)
+    (tmp_path / "out").mkdir()
+    os.link(write(workspace / "a"), tmp_path / "out/b")
+    hood = supervisor(sandbox={"write": [tmp_path / "out"]})
+    for _ in range(3):
+        sh(hood, "true")
+    assert "a" in [each.path for each in sh(hood, f"echo new > {tmp_path}/out/b").effects]

@@ -1,4 +1,7 @@
-"""The folder beside the audit log that holds stages and undo data. One lock orders its users."""
+"""Brings a stage's changes to the workspace, and takes them back.
+
+Stages and undo data lie in one folder beside the audit log. One lock orders all who use it.
+"""
 
 import contextlib
 import os
@@ -11,7 +14,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from fumehood.workspace.nodes import Change
-from fumehood.workspace.staging import Stage, StagingError
+from fumehood.workspace.stages import Stage, StagingError
 from fumehood.workspace.transaction import APPLIED, PENDING, Transaction
 
 LARGEST_STORE = 1 << 30
@@ -21,8 +24,8 @@ _LOCK_WAIT_SECONDS = 120
 _STAGE, _PRUNED = "stage-", "pruned"
 
 
-class Store:
-    """Stages and undo data. A wait for its lock ends early once `cancel` is set."""
+class Publisher:
+    """A wait for the lock ends early once `cancel` is set."""
 
     def __init__(self, folder: str, cancel: threading.Event | None = None) -> None:
         self._cancel = cancel or threading.Event()
@@ -39,10 +42,10 @@ class Store:
             held.callback(_remove_tree, folder)
             yield folder
 
-    def apply(self, call_id: str, stage: Stage, changes: list[Change], *, keep: bool) -> None:
+    def publish(self, call_id: str, stage: Stage, changes: list[Change], *, keep: bool) -> None:
         folder = os.path.join(self._folder, call_id)
         with self._locked(), self._changing():
-            Transaction.apply(folder, stage.workspace, changes, stage.view)
+            Transaction.apply(folder, stage.workspace, changes, stage.path)
             if not keep:
                 Transaction.load(folder, APPLIED).discard()
             # Pruning reads every call's folder, so small calls in quick succession share one.

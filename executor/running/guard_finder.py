@@ -1,10 +1,10 @@
-"""What must be hidden from a call, protected from it, and looked at after it.
+"""Applies the `Guard` to the files as they are now: what to hide from a call, what to protect from
+it, and what to look at after it.
 
 All of it is worked out from places that children write, so it only ever takes access away.
 """
 
 import contextlib
-import functools
 import glob
 import os
 import time
@@ -18,15 +18,13 @@ from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.policy.document import Sandbox
 from fumehood.executor.result import Alert
 from fumehood.executor.running.host_paths import HostPaths
-from fumehood.executor.running.sparing import AskGit, Sparing
+from fumehood.executor.running.secret_exemptions import AskGit, SecretExemptions
 from fumehood.profiles.job import SandboxError
 from fumehood.profiles.profile import outermost, within, within_any
 from fumehood.profiles.programs import UntrustedLinkError, resolve
 from fumehood.workspace import git
-from fumehood.workspace.hiding import HideRules
-from fumehood.workspace.index import Index
+from fumehood.workspace.guard import Guard, OutsideGuard
 from fumehood.workspace.paths import locate, relative_to
-from fumehood.workspace.secret_files import holds_secret
 from fumehood.workspace.spelling import real_path
 from fumehood.workspace.survey import (
     Survey,
@@ -34,24 +32,25 @@ from fumehood.workspace.survey import (
     locked_folders_above,
     other_names,
     real_paths_within,
-    survey,
 )
+from fumehood.workspace.tracker import Tracker
 
 MAX_GUARDED_PATHS = 1000
 # Each folder above a guard costs a mount, so a deeper guard is widened to its folder at this depth.
 _DEEPEST_GUARD = 32
 _MAX_ALERTS = 100
-_BASIS_SECONDS = 1
+# No notice tells of a new file outside the workspace, so guards are found again after this long.
+_FRESH_SECONDS = 1
 
 
-class _Basis(NamedTuple):
-    """What guards were worked out from. While it stands, they need not be worked out again."""
+class _Freshness(NamedTuple):
+    """What guards were found from. While all of it stands, they need not be found again."""
 
-    # Of the workspace's index. None for a child that sees nothing of the workspace.
+    # The tracker's version. None for a child that sees nothing of the workspace.
     version: int | None
-    # The files that count, and that the workspace's notices may not cover.
+    # The files that matter and that the tracker may not cover, and how they stood.
     paths: list[str]
-    seen: dict[str, tuple[int, ...]]
+    fingerprints: dict[str, tuple[int, ...]]
     expires: float
 
 
@@ -66,19 +65,23 @@ class Guarded(NamedTuple):
     databases: list[str]
     # What the host runs or trusts in the writable places, as it stood before the call.
     watched: dict[str, tuple[int, ...]]
-    basis: _Basis | None
+    # None if they must be found again for each call.
+    freshness: _Freshness | None
 
 
-class Guards:
-    """Finds the guarded paths of one workspace."""
+class GuardFinder:
+    """Finds the guarded paths of one workspace, and has a tracker for each writable place."""
 
     def __init__(self, host: HostPaths, sandbox: Sandbox, environment: Mapping[str, str]) -> None:
-        self._host, self._sandbox = host, sandbox
-        spellings = (host.workspace, host.given_workspace)
-        self._rules = HideRules(sandbox.hide, spellings, defaults=not sandbox.disposable)
+        self._host, workspace = host, host.workspace
+        spellings = (workspace, host.given_workspace)
+        self.guard = Guard(sandbox.hide, spellings, disposable=bool(sandbox.disposable))
+        self._absolute_patterns = self.guard.rules.absolute
         self._git_configs = git.user_configs(environment)
-        self._sparing = Sparing(host.workspace)
-        self.index = Index(host.workspace, self._rules)
+        self._exemptions = SecretExemptions(workspace, self.guard)
+        outside = outermost(path for path in host.write if not within(path, workspace))
+        self.tracker = Tracker(workspace, self.guard, has_outside_names=bool(outside))
+        self.outside_trackers = [Tracker(path, OutsideGuard(), may_watch=False) for path in outside]
         for path in host.write:
             if within(path, host.workspace) and (
                 self.look(path).hidden or self.look(path).protected
@@ -99,7 +102,7 @@ class Guards:
         return Place(
             location,
             hidden=any(self._is_hidden(name, location.kind == "folder") for name in names),
-            protected=(not self._sandbox.disposable and any(map(git.is_trusted_by_git, names)))
+            protected=any(map(self.guard.controls_git, names))
             or self._host.is_protected(location.real),
         )
 
@@ -109,14 +112,12 @@ class Guards:
         shown = [
             path for path in (workspace, *host.read) if path in read and within(path, workspace)
         ]
-        is_watched = shown and self.index.is_watching and not self._rules.absolute
-        is_watched = is_watched and all(within(path, workspace) for path in write)
-        version = self.index.version() if is_watched else None
+        version = self.tracker.version() if shown else None
         found = self._survey(write) if shown else Survey()
         if workspace in found.opaque:
             raise SandboxError(f"the workspace {workspace} cannot be listed; check its permissions")
         by_default = filter(self._is_hidden_by_default, found.hidden)
-        names = set(found.hidden) - self._sparing.spared(by_default, ask_git)
+        names = set(found.hidden) - self._exemptions.exempt(by_default, ask_git)
         # As the walk found them: a running tool could lock a folder just while we looked again.
         hidden = [
             path
@@ -137,31 +138,33 @@ class Guards:
         hidden, protected = self._fewest(hidden, protected)
         links = _links_to(names, hidden, write)
         watched = fingerprints([*trusted, *links, *self._startup_files(found)] if write else ())
-        basis = None
-        if version is not None or not (shown or write or self._rules.absolute):
+        freshness = None
+        is_all_tracked = all(within(path, workspace) for path in write)
+        is_all_tracked &= version is not None or not (shown or write)
+        if is_all_tracked and not self._absolute_patterns:
             outside = [path for path in trusted if not within(path, workspace)]
             outside += git.places_above(workspace) if shown else ()
             outside += _visible(host.audit_files, read)
             paths = [*dict.fromkeys([*outside, *found.hidden, *watched])]
             seen = fingerprints(path for path in paths if path not in watched) | watched
-            basis = _Basis(version, paths, seen, time.monotonic() + _BASIS_SECONDS)
+            freshness = _Freshness(version, paths, seen, time.monotonic() + _FRESH_SECONDS)
         databases = sorted(found.databases)
-        return Guarded(hidden, protected, links, found.sockets, databases, watched, basis)
+        return Guarded(hidden, protected, links, found.sockets, databases, watched, freshness)
 
     def is_current(self, guarded: Guarded) -> bool:
         """Whether `find` would give the same again."""
+        freshness = guarded.freshness
         return (
-            (basis := guarded.basis) is not None
-            and time.monotonic() < basis.expires
+            freshness is not None
+            and time.monotonic() < freshness.expires
             and self.is_quiet_since(guarded)
-            and fingerprints(basis.paths) == basis.seen
+            and fingerprints(freshness.paths) == freshness.fingerprints
         )
 
     def is_quiet_since(self, guarded: Guarded) -> bool:
         """Whether the kernel has reported no change in the workspace, and would have."""
-        return (basis := guarded.basis) is not None and (
-            basis.version is None or basis.version == self.index.version()
-        )
+        freshness = guarded.freshness
+        return freshness is not None and freshness.version in (None, self.tracker.version())
 
     def alerts(
         self,
@@ -206,23 +209,25 @@ class Guards:
         return Alert(f"trusted_path_{change}", shown, message)
 
     def _is_hidden(self, relative: str, is_folder: bool) -> bool:
-        reason = self._rules.match(relative, is_folder=is_folder)
         path = os.path.join(self._host.workspace, relative)
-        if reason == "default" and not is_folder:
-            is_new_and_plain = not os.path.lexists(path) and not holds_secret(relative, b"")
-            reason = None if is_new_and_plain or self._sparing.spared([path]) else reason
-        return bool(reason) or self._rules.lies_in_hidden(relative)
+        # A file that is not there yet holds no secret, so only its name can hide it.
+        content = None if os.path.lexists(path) else b""
+        if self.guard.judge(relative, "folder" if is_folder else "file", content) != "hide":
+            return False
+        may_be_exempt = not is_folder and self._is_hidden_by_default(path)
+        may_be_exempt &= not self.guard.rules.lies_in_hidden(relative)
+        return not (may_be_exempt and self._exemptions.exempt([path]))
 
     def _is_hidden_by_default(self, path: str) -> bool:
         relative = path[len(self._host.workspace) + 1 :].replace(os.sep, "/")
-        return self._rules.match(relative, is_folder=False) == "default"
+        return self.guard.why_hidden(relative, is_folder=False) == "default"
 
     def _hidden_outside(self) -> list[str]:
         """What absolute patterns name in the granted paths. `/bin` alone means the workspace's."""
         granted = [*self._host.read, *self._host.write]
         found = [
             real_path(path)
-            for pattern in self._rules.absolute
+            for pattern in self._absolute_patterns
             if within_any(real_path(pattern), granted)
             for path in glob.glob(pattern, recursive=True, include_hidden=True)
         ]
@@ -252,15 +257,9 @@ class Guards:
         return False
 
     def _survey(self, write: Sequence[str]) -> Survey:
-        workspace, found = self._host.workspace, self.index.survey()
-        if self._sandbox.disposable:
-            # A folder that cannot be listed matters only if it may hold something to hide.
-            opaque = found.opaque if self._sandbox.hide else []
-            found = replace(
-                found, git_folders=[], git_pointers=[], startup_files=set(), opaque=opaque
-            )
-        for root in outermost(path for path in write if not within(path, workspace)):
-            other = survey(root, None)
+        found = self.tracker.survey()
+        for tracker in self.outside_trackers if write else ():
+            other = tracker.survey()
             names = ("git_folders", "git_pointers", "sockets", "opaque")
             found = replace(
                 found,
@@ -291,7 +290,6 @@ class Guards:
         return hidden, [path for path in protected if not within_any(path, hidden)]
 
 
-@functools.lru_cache(maxsize=32)
 def _visible(paths: tuple[str, ...], read: tuple[str, ...]) -> list[str]:
     return [path for path in paths if within_any(path, read)]
 

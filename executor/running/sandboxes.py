@@ -1,6 +1,7 @@
-"""One supervisor's lasting sandboxes: which call goes to which, and their care between calls."""
+"""Gives each call its sandbox, and looks after the persistent ones between calls."""
 
 import contextlib
+import functools
 import socket
 import threading
 import time
@@ -14,14 +15,13 @@ from fumehood.executor.concurrency import turn
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.result import Alert
-from fumehood.executor.running import carrying
+from fumehood.executor.running import shell_capture
+from fumehood.executor.running.call_plans import CallPlans
 from fumehood.executor.running.networks import alerts_in, denials_in
 from fumehood.executor.shell_state import LARGEST_STATE, Carried, ShellState
-from fumehood.profiles.backend import Backend
 from fumehood.profiles.job import Job, Outcome, SandboxError
 from fumehood.profiles.profile import Profile
 from fumehood.profiles.sandbox import Sandbox, SandboxEndedError, can_share
-from fumehood.workspace.index import Index
 
 if TYPE_CHECKING:
     from fumehood.profiles.network.listening import Listening
@@ -39,7 +39,7 @@ class _Entry:
     """One sandbox, and what runs in it."""
 
     sandbox: Sandbox
-    # That of its latest call.
+    # The profile of its latest call.
     profile: Profile
     # Gives the profile that it should have now.
     plan: Callable[[], Profile]
@@ -50,14 +50,13 @@ class _Entry:
     resident: threading.Lock = field(default_factory=threading.Lock)
 
 
-class Lasting:
-    """Sandboxes are opened on first use, and one thread looks after them all."""
+class Sandboxes:
+    """Persistent sandboxes are opened on first use, and one thread looks after them all."""
 
-    def __init__(
-        self, backend: Backend, index: Index, recorder: Recorder, on_tick: Callable[[], None]
-    ) -> None:
+    def __init__(self, plans: CallPlans, recorder: Recorder, on_tick: Callable[[], None]) -> None:
         self.carried = Carried()
-        self._backend, self._index, self._on_tick = backend, index, on_tick
+        self._plans, self._backend, self._on_tick = plans, plans.backend, on_tick
+        self._tracker = plans.planner.guards.tracker
         self._recorder, self._traffic_due = recorder, 0.0
         self._published: Listening | None = None
         self._entries: dict[object, _Entry] = {}
@@ -85,24 +84,30 @@ class Lasting:
         except OSError as error:
             raise ConfigurationError(f"sandbox.publish: {error}") from None
 
-    def run(self, call: Call, job: Job, profile: Profile, plan: Callable[[], Profile]) -> Outcome:
-        """Raises SandboxError."""
+    def run(self, call: Call, job: Job, profile: Profile) -> Outcome:
+        """Starts the job and waits for it. Raises SandboxError if it never ran."""
+        if not profile.lasting:
+            with self._backend.start(profile, job) as process:
+                call.on_start(process)
+                return process.wait()
+        self._tracker.watch()
         if call.proposal._restarts:
             call.state = ShellState()
             with self._lock:
                 states = {**self.carried.states, call.filesystem: call.state}
                 self.carried = self.carried._replace(states=states)
-        carried_job, carried_profile = carrying.with_state(call, job, profile)
+        carried_job, carried_profile = shell_capture.with_state(call, job, profile)
         # The sandbox may end just as the call is sent, and nothing has run then.
         for _ in range(2):
             with (
                 contextlib.suppress(SandboxEndedError),
-                self._entered(call, job, profile, plan) as entry,
+                self._entered(call, job, profile) as entry,
                 entry.sandbox.start(carried_profile, carried_job) as process,
             ):
                 call.on_start(process)
-                outcome = carrying.named_as_typed(process.wait(), job)
+                outcome = shell_capture.named_as_typed(process.wait(), job)
                 entry.has_jobs |= bool(outcome.jobs)
+                self._tracker.note_open_files(outcome.open_files)
                 if outcome.restarted:
                     call.warn(Alert("sandbox_restarted", None, _PYTHON_LOST.format(job.argv[0])))
                 self._note(call, outcome, entry.sandbox, carried_profile)
@@ -148,12 +153,10 @@ class Lasting:
             self._recorder.background(connections=traffic.connections, **seen)
 
     @contextlib.contextmanager
-    def _entered(
-        self, call: Call, job: Job, profile: Profile, plan: Callable[[], Profile]
-    ) -> Iterator[_Entry]:
+    def _entered(self, call: Call, job: Job, profile: Profile) -> Iterator[_Entry]:
         key = _key(call, profile)
         with self._lock:
-            entry = self._entry_for(key, call, job, profile, plan)
+            entry = self._entry_for(key, call, job, profile)
             entry.profile = profile
             entry.has_jobs = entry.has_jobs and entry.sandbox.has_processes()
             # A server has no call to finish, so its guards are kept as they are between calls.
@@ -173,15 +176,14 @@ class Lasting:
                 if self._entries.get(key) is entry and (job.piped or not entry.sandbox.is_open):
                     self._retire(key, "its command has ended")
 
-    def _entry_for(
-        self, key: object, call: Call, job: Job, profile: Profile, plan: Callable[[], Profile]
-    ) -> _Entry:
+    def _entry_for(self, key: object, call: Call, job: Job, profile: Profile) -> _Entry:
         if self.closing.is_set() or (call.carried and call.carried.endings != self.carried.endings):
             raise SandboxError("the host ended the sandbox while this call waited")
         entry = self._entries.get(key)
         if entry and (entry.sandbox.why_ended() or not can_share(entry.profile, profile)):
             self._retire(key, "the paths that it is granted have changed")
         if key not in self._entries:
+            plan = functools.partial(self._plans.profile_now, call, job)
             self._entries[key] = _Entry(self._backend.open(profile, job), profile, plan)
             if reason := self._untold.pop(key, None):
                 message = f"The sandbox was replaced, because {reason}. {_LOST}"
@@ -194,7 +196,7 @@ class Lasting:
     def _note(self, call: Call, outcome: Outcome, sandbox: Sandbox, given: Profile) -> None:
         if outcome.killed and (reason := sandbox.why_ended()):
             call.warn(Alert("sandbox_ended", None, f"The sandbox ended, because {reason}."))
-        folder, variables = carrying.changes_by(call, outcome, sandbox.environment(given))
+        folder, variables = shell_capture.changes_by(call, outcome, sandbox.environment(given))
         if not (folder or variables) or outcome.unguarded:
             return
         with self._lock:
@@ -222,7 +224,7 @@ class Lasting:
                     for entry in list(self._entries.values()):
                         self._log_traffic(entry.sandbox)
                 self.closing.wait(_REST * (time.thread_time() - began))
-                if not (watched and self._index.wait(_TICK_SECONDS)):
+                if not (watched and self._tracker.wait(_TICK_SECONDS)):
                     self.closing.wait(_TICK_SECONDS)
             self._end_all("the supervisor was closed")
         except Exception as error:  # What nobody guards or logs must not go on.
