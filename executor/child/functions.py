@@ -16,18 +16,18 @@ def call(request: dict[str, Any]) -> object:
     if legacy := sys.modules.get("numpy.random"):
         legacy.seed()  # It may have been imported ahead of time, with one seed for every call.
     if "pickled" in request:
-        function, rich_types = pickle.loads(binascii.a2b_base64(request["pickled"]))
+        function, (schema, plain) = pickle.loads(binascii.a2b_base64(request["pickled"]))
         if any(name.startswith(("concurrent", "multiprocessing")) for name in request["imports"]):
             _send_functions_by_value()
     else:
         function = _import(request["file"], request["name"])
-        rich_types = rich_parameter_types(function)
+        schema, plain = argument_schema(function)
     arguments = request["arguments"]
-    for name in rich_types.keys() & arguments.keys():
-        import pydantic
+    if schema is not None:
+        from pydantic_core import SchemaValidator
 
-        adapter = pydantic.TypeAdapter(rich_types[name])
-        arguments[name] = adapter.validate_json(json.dumps(arguments[name]))
+        built = SchemaValidator(schema).validate_json(json.dumps(arguments))
+        arguments = built | {name: arguments[name] for name in plain if name in arguments}
     value = function(**arguments)
     if isinstance(value, Coroutine):
         import asyncio
@@ -41,31 +41,51 @@ def sample_request() -> bytes:
     """For a function of our own, which does nothing."""
     import cloudpickle
 
-    pickled = binascii.b2a_base64(cloudpickle.dumps((lambda value: value, {}))).decode()
+    pickled = binascii.b2a_base64(cloudpickle.dumps((lambda value: value, (None, [])))).decode()
     request = {"pickled": pickled, "arguments": {"value": 1}, "import_path": [], "imports": []}
     return json.dumps(request).encode()
 
 
-def rich_parameter_types(function: Callable[..., object]) -> dict[str, Any]:
-    """The parameters whose JSON must be built into something else: a Path, an Enum, a model."""
+def argument_schema(function: Callable[..., object]) -> tuple[Any, list[str]]:
+    """pydantic's core schema that builds the arguments, and the names that JSON alone fills.
+
+    The schema is None if no parameter needs one, as a Path, a model or a Field's default does.
+    """
+    import inspect
     import typing
 
-    hints = typing.get_type_hints(function)
-    plain = (str, int, float, bool, list, dict, Any)
-    return {name: hint for name, hint in hints.items() if name != "return" and hint not in plain}
+    hints = typing.get_type_hints(function, include_extras=True)
+    parameters = inspect.signature(function).parameters
+    plain = [
+        name
+        for name, parameter in parameters.items()
+        if hints.get(name, Any) in (str, int, float, bool, list, dict, Any)
+        and type(parameter.default).__module__ != "pydantic.fields"
+    ]
+    if len(plain) == len(parameters):
+        return None, plain
+    import pydantic
+
+    @functools.wraps(function)
+    def collect(**arguments: object) -> dict[str, object]:
+        return arguments
+
+    collect.__annotations__ = hints
+    adapter: Any = pydantic.TypeAdapter(collect, config={"arbitrary_types_allowed": True})
+    return adapter.core_schema, plain
 
 
 def _send_functions_by_value() -> None:
     """For a process pool. The host's functions came by value, so no worker can import them."""
     from multiprocessing.reduction import ForkingPickler
 
-    import cloudpickle
+    from fumehood.executor.child.pickling import dumps
 
     def reduce(_: object, value: object) -> object:
-        if isinstance(value, types.FunctionType | type):
+        if isinstance(value, types.FunctionType | type) or hasattr(type(value), "cache_info"):
             module = sys.modules.get(value.__module__)
             if value.__module__ == "__main__" or module is None:
-                return cloudpickle.loads, (cloudpickle.dumps(value),)
+                return pickle.loads, (dumps(value),)
         return NotImplemented
 
     ForkingPickler.reducer_override = reduce  # type: ignore[method-assign,assignment]

@@ -1,14 +1,16 @@
 """The `@tool` decorator, and how a host's function is packed for the child."""
 
+import contextlib
+import copyreg
 import functools
 import os
 import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import MISSING, replace
 from types import FunctionType, MethodType, ModuleType
-from typing import Any, TypeVar, cast, get_args, overload
+from typing import Any, TypeVar, cast, get_args, get_type_hints, overload
 
 from fumehood.executor.concurrency import PerProcess
 from fumehood.executor.errors import ConfigurationError, require
@@ -18,11 +20,14 @@ from fumehood.profiles.interpreter import library_folders
 from fumehood.profiles.profile import within_any
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-# Kept apart from the functions, whose attributes would travel to the child with them.
-_declared: weakref.WeakKeyDictionary[Callable[..., Any], Tool] = weakref.WeakKeyDictionary()
-_wrappers: weakref.WeakSet[Callable[..., Any]] = weakref.WeakSet()
+# The attribute that holds a tool's declaration. It is plain data, so it survives pickling by value.
+_DECLARATION = "_fumehood_tool"
+# The same for the functions that were given to `tool`, which stay unchanged.
+_originals: weakref.WeakKeyDictionary[object, dict[str, Any]] = weakref.WeakKeyDictionary()
 # cloudpickle keeps one list of by-value modules for the whole process.
 _pickling = PerProcess(threading.Lock)
+# A dataclass pickled by value would get a copy of this sentinel, and take it for a real default.
+copyreg.pickle(type(MISSING), lambda value: "MISSING" if value is MISSING else value.__reduce__())
 
 
 @overload
@@ -77,19 +82,19 @@ def tool(
     def declare(target: _Function) -> _Function:
         import inspect
 
-        require("@tool: a tool", target, FunctionType | MethodType, "a function or a method")
-        _wrappers.add(wrapper := _wrapping(target))
-        _declared[wrapper] = Tool(
-            name=name or target.__name__,
-            description=description or inspect.getdoc(target) or "",
-            parameters={},
-            filesystem=filesystem,
-            paths=tuple(paths),
-            risk_level=risk_level,
-            network=tuple(network),
-        )
-        if target not in _wrappers:  # For a host that passes on the function that it gave us.
-            _declared[target] = _declared[wrapper]
+        written = target if isinstance(target, FunctionType) else inspect.unwrap(target)
+        require("@tool: a tool", written, FunctionType | MethodType, "a function or a method")
+        wrapper = _wrapping(target)
+        declaration = {
+            "name": name or target.__name__,
+            "description": description or inspect.getdoc(target) or "",
+            "filesystem": filesystem,
+            "paths": tuple(paths),
+            "risk_level": risk_level,
+            "network": tuple(network),
+        }
+        setattr(wrapper, _DECLARATION, declaration)
+        _originals[target] = declaration
         return cast(_Function, wrapper)
 
     return declare if function is None else declare(function)
@@ -104,15 +109,24 @@ def _wrapping(target: Callable[..., Any]) -> Callable[..., Any]:
     async def call_and_await(*arguments: Any, **named: Any) -> Any:
         return await target(*arguments, **named)
 
-    return functools.wraps(target)(call_and_await if inspect.iscoroutinefunction(target) else call)
+    wrapper: Any = call_and_await if inspect.iscoroutinefunction(target) else call
+    functools.update_wrapper(wrapper, target)
+    # A copy pickled by value lacks the globals that only its quoted hints name. A hint that cannot
+    # be read yet is read, or reported, when the supervisor is made.
+    with contextlib.suppress(Exception):
+        wrapper.__annotations__ = get_type_hints(target, include_extras=True)
+    return cast(Callable[..., Any], wrapper)
 
 
 def function_tool(function: Callable[..., Any], secrets: Mapping[str, str]) -> Tool:
     """The tool for a declared function, with the function's globals as they are now."""
-    if not isinstance(function, FunctionType) or function not in _declared:
+    declaration = None
+    if isinstance(function, FunctionType):
+        declaration = getattr(function, _DECLARATION, None) or _originals.get(function)
+    if declaration is None:
         shown = getattr(function, "__name__", repr(function))
         raise ConfigurationError(f"tools: {shown} is not a tool; decorate it with @tool")
-    declared = _declared[function]
+    declared = Tool(parameters={}, **declaration)
     description, parameters = with_argument_notes(
         declared.description, function.__doc__, _schema(function, declared.name)
     )
@@ -130,6 +144,11 @@ def _schema(function: Any, name: str) -> dict[str, Any]:
     import inspect
 
     import pydantic
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class Generator(GenerateJsonSchema):
+        def tuple_schema(self, schema: Any) -> dict[str, Any]:
+            return _with_items(super().tuple_schema(schema))
 
     for parameter in inspect.signature(function).parameters.values():
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
@@ -137,14 +156,23 @@ def _schema(function: Any, name: str) -> dict[str, Any]:
         if parameter.annotation is parameter.empty:
             raise ConfigurationError(f"tool {name}: give {parameter.name} a type hint")
     try:
-        schema = pydantic.TypeAdapter(function).json_schema()
+        schema = pydantic.TypeAdapter(function).json_schema(schema_generator=Generator)
     except (pydantic.PydanticUserError, NameError) as error:
         cause = str(error).splitlines()[0].partition(". ")[0]
         raise ConfigurationError(f"tool {name}: a type hint has no JSON form: {cause}") from None
-    # A model or dataclass would otherwise drop a misspelt key in silence.
     for definition in schema.get("$defs", {}).values():
-        if "properties" in definition:
+        _with_items(definition)
+        if "properties" in definition:  # Or a model would drop a misspelt key in silence.
             definition.setdefault("additionalProperties", False)
+    return schema
+
+
+def _with_items(schema: dict[str, Any]) -> dict[str, Any]:
+    """OpenAI refuses an array without `items`. A tuple's `maxItems` still bounds its length."""
+    if schema.get("type") == "array":
+        places = schema.get("prefixItems", [{}])
+        kinds = [each for number, each in enumerate(places) if each not in places[:number]]
+        schema.setdefault("items", {"anyOf": kinds} if len(kinds) > 1 else dict(kinds[0]))
     return schema
 
 
@@ -162,11 +190,14 @@ def local_modules() -> list[ModuleType]:
     ]
 
 
-def _pack(function: FunctionType, name: str) -> PickledFunction:
+def _pack(function: Callable[..., Any], name: str) -> PickledFunction:
     """Pickle by value whatever the child cannot import: it never sees the script's folder."""
+    import inspect
+
     import cloudpickle
 
-    from fumehood.executor.child.functions import rich_parameter_types
+    from fumehood.executor.child.functions import argument_schema
+    from fumehood.executor.child.pickling import dumps
     from fumehood.executor.tools.imports import imported_by_function
 
     if cloudpickle in (local := local_modules()):
@@ -184,7 +215,7 @@ def _pack(function: FunctionType, name: str) -> PickledFunction:
         for module in modules:
             cloudpickle.register_pickle_by_value(module)
         try:
-            pickled: bytes = cloudpickle.dumps((function, rich_parameter_types(function)))
+            pickled = dumps((function, argument_schema(function)))
         except Exception as error:
             raise ConfigurationError(
                 f"tool {name}: it names a global that cannot be sent to the sandbox ({error}); "
@@ -193,8 +224,7 @@ def _pack(function: FunctionType, name: str) -> PickledFunction:
         finally:
             for module in modules:
                 cloudpickle.unregister_pickle_by_value(module)
-    written: Any = function
-    while written in _wrappers:
-        written = getattr(written.__wrapped__, "__func__", written.__wrapped__)
+    innermost = inspect.unwrap(function)
+    written: Any = innermost if hasattr(innermost, "__code__") else function
     file = os.path.abspath(written.__code__.co_filename)
     return PickledFunction(pickled, file, imported_by_function(written))

@@ -1,8 +1,11 @@
 import enum
+import json
 import os
+import pickle
 import subprocess
 import sys
 import threading
+import typing
 from pathlib import Path
 
 import pydantic
@@ -194,6 +197,117 @@ with Supervisor('{workspace}', tools=[twice, peek], audit='{log}') as hood:
     script = write(tmp_path / "app/main.py", source)
     command = [sys.executable, script] if start == "script" else [sys.executable, "-c", source]
     assert subprocess.check_output(command, cwd=script.parent, text=True) == "8 False\n"
+
+
+SCRIPT = """
+from __future__ import annotations
+import dataclasses, functools, json, sys, typing
+from concurrent.futures import ProcessPoolExecutor
+import cloudpickle
+from pydantic import AfterValidator, Field
+from fumehood import Supervisor, tool
+import helpers
+
+Id = typing.NewType("Id", int)
+
+@dataclasses.dataclass(frozen=True)
+class Point:
+    x: int
+    y: int = 2
+
+@dataclasses.dataclass
+class Line:
+    start: Point
+    tags: list[str] = dataclasses.field(default_factory=list)
+
+    @functools.cached_property
+    def size(self): return self.start.x + self.start.y
+
+@functools.lru_cache(maxsize=99)
+def fibonacci(n): return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+@functools.singledispatch
+def kind(value): return "other"
+kind.register(int, lambda value: "int")
+
+@tool
+def defaults(
+    same: float,
+    loud: typing.Annotated[str, Field(default="a"), AfterValidator(str.upper)],
+    count: int = Field(default=3),
+    seen: list[int] = Field(default_factory=list),
+    start: int = Field(0, alias="from"),
+): return repr([same, loud, count, seen, start])
+
+@tool
+def classes(line: Line, id: Id):
+    moved = dataclasses.replace(line.start, x=Id(id))
+    return [isinstance(line, Line), line.size, line.tags, dataclasses.asdict(moved), kind(id)]
+
+@tool
+@functools.cache
+def cached(n: int):
+    with ProcessPoolExecutor(1) as pool:
+        small = pool.submit(fibonacci, 6).result()
+    return [fibonacci(n), fibonacci.cache_info().maxsize, helpers.double(n), small]
+
+@tool(name="copied", filesystem="read")
+def original(point: Point, way: typing.Literal["up", "down"] = "up"): return [point.y, way]
+
+if len(sys.argv) == 1:
+    sys.exit(sys.stdout.buffer.write(cloudpickle.dumps(original)) == 0)
+"""
+
+
+def test_what_a_script_defines_works_in_the_sandbox(tmp_path, workspace, log):
+    write(tmp_path / "app/helpers.py", "import functools\ndouble = functools.cache(lambda n: 2*n)")
+    ending = """
+with Supervisor(sys.argv[1], tools=[defaults, classes, cached], audit=sys.argv[2]) as hood:
+    results = [hood.call(*call) for call in json.load(sys.stdin)]
+print(json.dumps([each.error or each.value for each in results]))
+"""
+    calls = [
+        ("defaults", {"same": 1}),
+        ("defaults", {"same": 1, "loud": "b", "count": 4, "from": 5}),
+        ("classes", {"line": {"start": {"x": 1}}, "id": 7}),
+        ("cached", {"n": 80}),
+    ]
+    command = [sys.executable, write(tmp_path / "app/main.py", SCRIPT + ending), workspace, log]
+    assert json.loads(subprocess.check_output(command, input=json.dumps(calls).encode())) == [
+        "[1, 'a', 3, [], 0]",
+        "[1, 'B', 4, [], 5]",
+        [True, 3, [], {"x": 7, "y": 2}, "int"],
+        [23416728348467685, 99, 160, 8],
+    ]
+
+
+def test_tool_pickled_by_value_in_another_process_is_still_a_tool(supervisor, tmp_path):
+    write(tmp_path / "app/helpers.py", "")
+    pickled = subprocess.check_output([sys.executable, write(tmp_path / "app/main.py", SCRIPT)])
+    hood = supervisor(tools=[pickle.loads(pickled)])
+    assert [each.filesystem for each in hood.tool_info() if each.name == "copied"] == ["read"]
+    assert hood.call("copied", {"point": {"x": 1}}).value == [2, "up"]
+    assert codes(hood.call("copied", {"point": {}})) == ["missing_required"]
+
+
+def test_tuples_have_items_and_keep_their_rules(supervisor):
+    class Size(typing.NamedTuple):
+        width: int
+        unit: str
+
+    @tool
+    def zoom(corners: list[tuple[int, str]], size: Size) -> str:
+        return repr([corners, size])
+
+    hood = supervisor({"session": {"tools": [], "mode": "auto"}}, tools=[zoom])
+    schema = hood.tools("openai")[0]["function"]["parameters"]
+    either = {"anyOf": [{"type": "integer"}, {"type": "string"}]}
+    assert schema["properties"]["corners"]["items"]["items"] == either
+    assert "items" in schema["$defs"]["Size"]
+    value = hood.call("zoom", {"corners": [[1, "a"]], "size": [2, "m"]}).value
+    assert value == "[[(1, 'a')], Size(width=2, unit='m')]"
+    for corner in (["a", 1], [1, "a", 2]):
+        assert hood.call("zoom", {"corners": [corner], "size": [2, "m"]}).status == "rejected"
 
 
 def test_policys_function_is_imported_only_in_a_child_and_is_protected(
