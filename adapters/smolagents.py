@@ -4,6 +4,7 @@ import ast
 import contextlib
 import contextvars
 import json
+import keyword
 import os
 import re
 import sys
@@ -12,11 +13,19 @@ from pathlib import Path
 from typing import Any
 
 from smolagents import Tool
-from smolagents.local_python_executor import CodeOutput, InterpreterError, PythonExecutor
+from smolagents.local_python_executor import (
+    DEFAULT_MAX_LEN_OUTPUT,
+    CodeOutput,
+    InterpreterError,
+    PythonExecutor,
+)
 from smolagents.tools import validate_tool_arguments
+from smolagents.utils import truncate_content
 
 from fumehood import ConfigurationError, Result, Supervisor, json_values
 from fumehood.adapters.framework_tools import Definition, definitions
+from fumehood.adapters.inside.tool_calls import as_json
+from fumehood.adapters.smolagents_inputs import inputs, takes_null
 
 __all__ = ["FumehoodExecutor", "tools"]
 _INSIDE = (Path(__file__).parent / "inside" / "tool_calls.py").read_text("utf-8")
@@ -26,32 +35,69 @@ if "_host" not in globals():
     _host = _names["Host"]({address!r})
 globals().update({{name: _host.tool(name) for name in {tools!r}}}, **_json.loads({variables!r}))"""
 _LONGEST_LITERAL = 100_000
+_NO_PICTURES = "\nThe pictures cannot be shown to you. To keep one, save it to a file.\n"
+_CUT = "\nThe output went on, and its end was not kept.\n"
 
 
 def tools(hood: Supervisor) -> list[Tool]:
     """smolagents cannot pause a run, so the supervisor's own approver is asked."""
-    return [_Tool(hood, each) for each in definitions(hood)]
+    offered = definitions(hood)
+    taken = {each.name for each in offered}
+    return [_Tool(hood, each, _identifier(each.name, taken)) for each in offered]
+
+
+def _identifier(name: str, taken: set[str]) -> str:
+    """A name that Python can use, and that no other tool has."""
+    if name.isidentifier() and not keyword.iskeyword(name):
+        return name
+    name = re.sub(r"\W", "_", name)
+    if not name.isidentifier():
+        name = f"tool_{name}"
+    while name in taken or keyword.iskeyword(name):
+        name += "_"
+    taken.add(name)
+    return name
 
 
 class _Tool(Tool):  # type: ignore[misc]
-    """One of the policy's tools."""
+    """One of the policy's tools. A model gets the reply's text, and code gets the exact value."""
 
-    output_type = "string"
+    output_type = "any"
     skip_forward_signature_validation = True
 
-    def __init__(self, hood: Supervisor, definition: Definition) -> None:
+    def __init__(self, hood: Supervisor, definition: Definition, name: str) -> None:
         super().__init__()
         self.hood, self.tool = hood, definition.tool
-        self.name, self.description = re.sub(r"\W", "_", definition.name), definition.description
-        required = definition.parameters.get("required", ())
-        self.inputs = {
-            name: {"type": "any", "description": "", **(schema if isinstance(schema, dict) else {})}
-            | ({} if name in required else {"nullable": True})
-            for name, schema in definition.parameters.get("properties", {}).items()
+        self.name, self.description = name, definition.description
+        self.inputs = inputs(definition.parameters)
+        self._null_means_absent = {
+            key
+            for key, schema in self.inputs.items()
+            if schema.get("nullable") and not takes_null(definition.parameters, key)
         }
+        commands = [each["name"] for each in hood.policy.to_dict()["tools"] if each["command"]]
+        self._is_command = self.tool in ("run_terminal", *commands)
 
     def forward(self, /, *positional: Any, **named: Any) -> str:
-        return self.hood.call(self.tool, _by_name(self, positional, named)).text
+        return _text(self._call(_by_name(self, positional, named), redact=True))
+
+    def answer_code(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """As `subprocess.check_output` does, a command gives its stdout or an error."""
+        result = self._call(arguments, redact=False)
+        if result.status != "executed" or result.truncated:
+            return {"error": _text(result)}
+        printed = result.stderr + _NO_PICTURES * bool(result.images)
+        if self._is_command:
+            return {"value": result.stdout, "printed": printed}
+        return {"value": result.value, "printed": result.stdout + printed}
+
+    def _call(self, arguments: dict[str, Any], redact: bool) -> Result:
+        given = {
+            key: value
+            for key, value in arguments.items()
+            if value is not None or key not in self._null_means_absent
+        }
+        return self.hood.call(self.tool, given, redact=redact)
 
 
 class FumehoodExecutor(PythonExecutor):  # type: ignore[misc]
@@ -62,11 +108,13 @@ class FumehoodExecutor(PythonExecutor):  # type: ignore[misc]
 
     def __init__(self, hood: Supervisor) -> None:
         offered = [each.name for each in hood.tool_info()]
-        if "run_python" not in offered or not hood.policy.to_dict()["session"]["persistent"]:
+        session = hood.policy.to_dict()["session"]
+        if "run_python" not in offered or not session["persistent"]:
             raise ConfigurationError(
                 'a CodeAgent needs run_python and persistent = true, as in the "agent" preset'
             )
         self._hood, self._address = hood, "/tmp/.tool-calls"
+        self._longest_logs = session["max_reply"] or DEFAULT_MAX_LEN_OUTPUT
         self._tools: dict[str, Any] = {}
         self._variables, self._is_set_up = "{}", False
         # smolagents looks here for what the code printed before it failed.
@@ -80,9 +128,10 @@ class FumehoodExecutor(PythonExecutor):  # type: ignore[misc]
 
     def send_variables(self, variables: dict[str, Any]) -> None:
         try:
-            self._variables, self._is_set_up = json.dumps(variables, allow_nan=False), False
-        except (TypeError, ValueError) as error:
+            self._variables = json.dumps(as_json(variables), allow_nan=False)
+        except (TypeError, ValueError, RecursionError) as error:
             raise ConfigurationError(f"the code's variables must be JSON: {error}") from None
+        self._is_set_up = False
 
     def __call__(self, code_action: str) -> CodeOutput:
         self.state["_print_outputs"] = ""
@@ -96,11 +145,16 @@ class FumehoodExecutor(PythonExecutor):  # type: ignore[misc]
         finally:
             ended.set()
             server.join()
-        logs = self.state["_print_outputs"] = result.stdout + result.stderr
+        logs = self.state["_print_outputs"] = self._logs(result)
         if result.status != "executed":
             self._is_set_up = False  # Its Python may have been replaced.
-            raise InterpreterError(result.text)
+            raise InterpreterError(truncate_content(_text(result), self._longest_logs))
         return CodeOutput(answers[0] if answers else _value(result), logs, bool(answers))
+
+    def _logs(self, result: Result) -> str:
+        """smolagents leaves it to the executor to shorten what the code printed."""
+        logs: str = truncate_content(result.stdout + result.stderr, self._longest_logs)
+        return logs + _CUT * result.truncated + _NO_PICTURES * bool(result.images)
 
     def _set_up(self) -> None:
         if self._is_set_up:
@@ -120,13 +174,13 @@ class FumehoodExecutor(PythonExecutor):  # type: ignore[misc]
         with contextlib.suppress(ConfigurationError):  # The supervisor is closing.
             while not ended.is_set():
                 relay = self._hood.exec(
-                    command, stdin=answer, action="pass on a tool call", **options
+                    command, stdin=answer, action="pass on a tool call", redact=False, **options
                 )
                 if relay.status != "executed":
                     return
-                answer = json.dumps(self._answer(relay, answers), default=str)
+                answer = json.dumps(self._answer(relay, answers))
 
-    def _answer(self, relay: Result, answers: list[Any]) -> tuple[bool, Any]:
+    def _answer(self, relay: Result, answers: list[Any]) -> dict[str, Any]:
         """The request is the model's, so it is checked as a call in JSON would be."""
         try:
             if relay.truncated:
@@ -137,15 +191,21 @@ class FumehoodExecutor(PythonExecutor):  # type: ignore[misc]
                 case _:
                     raise ValueError("this is no call to one of the agent's tools")
             arguments = _by_name(tool, positional, named)
-            if not isinstance(tool, _Tool):
-                validate_tool_arguments(tool, arguments)
+            if isinstance(tool, _Tool):
+                return tool.answer_code(arguments)
+            validate_tool_arguments(tool, arguments)
             value = tool(**arguments)
+            if name == "final_answer":
+                answers.append(value)
+                return {}
+            return {"value": as_json(value)}
         except Exception as error:
-            return True, str(error)
-        if name == "final_answer":
-            answers.append(value)
-            return False, None
-        return False, value
+            return {"error": str(error)}
+
+
+def _text(result: Result) -> str:
+    """In a format that has no pictures, as smolagents shows a model none that a tool gives."""
+    return str(result.reply("openai")["content"])
 
 
 def _our_own_code(_: object) -> bool:

@@ -33,15 +33,16 @@ class Host:
 
     def tool(self, name: str) -> Callable[..., Any]:
         def call(*positional: object, **named: object) -> Any:
-            request = json.dumps([name, positional, named], default=_as_json, allow_nan=False)
+            request = json.dumps(as_json([name, positional, named]), allow_nan=False)
             with self._lock:
                 self._send(request.encode())
-                is_error, value = json.loads(self._next_relay())
-            if is_error:
-                raise RuntimeError(f"{name}: {value}")
+                answer = json.loads(self._next_relay())
+            if "error" in answer:
+                raise RuntimeError(f"{name}: {answer['error']}")
+            print(end=answer.get("printed", ""))
             if name == "final_answer":
                 raise SystemExit
-            return value
+            return answer["value"]
 
         call.__name__ = name
         return call
@@ -64,12 +65,20 @@ class Host:
             return file.readline()
 
 
-def _as_json(value: Any) -> object:
-    if isinstance(value, (set, frozenset, range)):
-        return list(value)
-    if hasattr(value, "tolist"):  # NumPy's scalars and arrays.
-        return value.tolist()
-    raise TypeError(f"a tool takes only JSON values, so convert this {type(value).__name__} first")
+def as_json(value: Any) -> Any:
+    """Raises TypeError for what JSON would change, such as a key that is a number."""
+    if value is None or isinstance(value, (str, int, float)):
+        return value
+    if isinstance(value, dict):
+        if not all(isinstance(key, str) for key in value):
+            raise TypeError("only JSON passes to and from a tool, so a dict's keys must be strings")
+        return {key: as_json(each) for key, each in value.items()}
+    if isinstance(value, (list, tuple, set, frozenset, range)):
+        return [as_json(each) for each in value]
+    # NumPy's scalars and arrays. A pandas Series would lose its keys.
+    if hasattr(value, "tolist") and not hasattr(value, "keys"):
+        return as_json(value.tolist())
+    raise TypeError(f"only JSON passes to and from a tool, and a {type(value).__name__} is not")
 
 
 def _relay(address: str) -> None:
