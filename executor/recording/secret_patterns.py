@@ -9,6 +9,9 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
+from fumehood.executor.recording import source_code
+from fumehood.executor.recording.source_code import compiled, is_only_words, is_spelt_in_words
+
 
 class Span(NamedTuple):
     """Where a secret stands in a text."""
@@ -20,7 +23,7 @@ class Span(NamedTuple):
 
 # Kind, prefixes, and what follows the prefix.
 _KEY_FORMATS = (
-    ("api_key", "sk-", r"[\w-]{20,}"),
+    ("api_key", "sk-", r"(?!ecdsa-|ssh-)[\w-]{20,}"),  # Those two start types of SSH key.
     ("api_key", "gsk_ xai- pplx-", r"[A-Za-z0-9]{32,}"),
     ("aws_key", "AKIA ASIA", r"[A-Z0-9]{16,}"),
     ("github_token", "ghp_ gho_ ghu_ ghs_ ghr_ github_pat_", r"\w{20,}"),
@@ -75,8 +78,11 @@ _CREDENTIAL_NAME = (
 _SECRET_KEY_OWNER = r"(?:api|access|secret|private|signing|encryption|account|master|auth)[_-]?\Z"
 # These often name things that are no secret, so their values must look the part.
 _AMBIGUOUS = ("token", "credential", "credentials", "authorization", "key", "_auth", "_pat")
-_ASSIGNMENT = _CREDENTIAL_NAME + (
-    r"""(?:(?:\\?["']\]?)?([ \t]{0,32}(?::=|=>|=(?!=)|:(?!:))[ \t]{0,32})|( )(?=[^\s-]))"""
+# As in `password: str = "..."`.
+_DECLARED_TYPE = r"""[: ] ?[a-z&][\w&'\[\]<>|.?]{0,32}+(?: \| none| str)? = (?=["'])"""
+_SEPARATOR = r"[ \t]{0,32}(?::=|=>|=(?!=|~ )|:(?!:))[ \t]{0,32}"
+_ASSIGNMENT = (
+    rf"""{_CREDENTIAL_NAME}(?:(?:\\?["']\]?)?({_DECLARED_TYPE}|{_SEPARATOR})|( )(?=[^\s-]))"""
 )
 _QUOTED = (
     r"""[bru]?(?:"{3}|'{3}|(?=\\?["']))"""
@@ -84,14 +90,26 @@ _QUOTED = (
 )
 # Ends where a shell, a query string or an escaped line would go on to something else.
 _BARE = r"""(?:(?![&,][\w.-]{1,64}=|&&|\\[nr"])[^\s"'`;|])+"""
-_CALL_OR_INDEX = r"[A-Za-z_][\w.]*+[(\[]|[(\[{]"
+_SHORTEST_BARE = 6
 _PLACEHOLDER = (
     r"(?i:true|false|null|none|nil|undefined|bearer|basic|token)|[\W_]*+|\$[A-Z_][A-Z_\d]*+"
     r"|\$[a-z_]++|\$[({].*|\{.*\}|<.*>|(?:%(?:\(\w++\))?[sr]:?){1,2}|%\w++%"
 )
+# Results keep the next three kinds of value too. The log hides them.
+_REFERENCE = (
+    r"\$[\d@*]|%~?\d|\$env:\w++|\$[a-z]++(?:[A-Z][a-z]++)++|\$[A-Z_]++[/$].*|(?:#\{|\{\{|<%|/\^).*"
+)
+_EXAMPLE = r"(?i:pass(?:word|wd)?|pwd|x{3,}|your[-_ ][a-z_ -]++|yes|no|on|off|\w|0x[\da-f]{1,8})"
+_CREDENTIAL = "(?:pass(?:word|phrase)|secret|token|key|credentials?)"
+# A path, the name of a constant, or a message about a credential.
+_DESCRIPTION = (
+    rf"(?:~|\.{{0,2}})/[\w.-]++/?[\w./-]*+|(?:[A-Z]++_)+{_CREDENTIAL.upper()}"
+    rf"|(?=[A-Z][a-z]*+ )(?:\S++ )*?(?i:{_CREDENTIAL})\b.*"
+)
+# After a flag in a sentence or a usage message: --password is, --password PASSWORD.
+_AFTER_A_FLAG = r"[A-Z_]++|[<>].*|and|or|is|are|to|for|with|but|if|in|must|option|argument|flag"
 # What follows a quote that closes a prompt such as "Password: " rather than opening a value.
-_AFTER_A_STRING = r"[\s),;\]]|\.format\(|\+[\w.]++\+?\Z"
-_VARIABLE = r"[A-Za-z_]++\d?\.[A-Za-z_][\w.]*+|[A-Za-z_.-]++"
+_AFTER_A_STRING = r"[\s),;\]]|\.format\(|\.append\(|\+[\w.]++[+(]?\Z"
 
 
 # Wide separators count as their plain twins. Chinese puts no space after a value, so its
@@ -113,11 +131,6 @@ _CHINESE_ASSIGNMENT = (
 )
 
 
-@cache
-def compiled(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern, re.ASCII)
-
-
 def find(text: str, strict: bool) -> Iterator[Span]:
     for prefix, kind, rest in _PREFIXES:
         if prefix in text:
@@ -126,13 +139,13 @@ def find(text: str, strict: bool) -> Iterator[Span]:
     for kind, cue, pattern in _STRICT_CONTEXTS if strict else _CONTEXTS:
         if cue in lowered:
             for found in compiled(pattern).finditer(lowered):
-                if not _is_placeholder(text[found.start(1) : found.end(1)]):
+                if not _is_placeholder(text[found.start(1) : found.end(1)], strict):
                     yield Span(*found.span(1), kind)
     if _has_name_cue(lowered):
         yield from _assignments(text, lowered, strict)
     if not text.isascii() and any(map(text.__contains__, _CHINESE_LABELS)):
         for found in compiled(_CHINESE_ASSIGNMENT).finditer(text):
-            if not _is_placeholder(found[found.lastindex or 0]):
+            if not _is_placeholder(found[found.lastindex or 0], strict):
                 yield Span(*found.span(found.lastindex or 0))
 
 
@@ -148,14 +161,19 @@ def credential_word(name: str, strict: bool) -> str | None:
 
 def is_credential(word: str, literal: str, strict: bool) -> bool:
     """Whether to hide a literal value whose name ends in this word."""
-    if _is_placeholder(literal):
+    if _is_placeholder(literal, strict):
         return False
-    if strict or word not in _AMBIGUOUS:
+    if strict:
+        return True
+    if len(literal) <= source_code.WINDOW and _is_description(word, literal):
+        return False
+    if word not in _AMBIGUOUS:
         return True
     if word == "authorization":
         literal = literal.rpartition(" ")[2]
-    has_digit = compiled(r"\d").search(literal)
-    return " " not in literal and len(literal) >= (8 if has_digit else 20)
+    if " " in literal or len(literal) < 8:
+        return False
+    return len(literal) >= 20 or not is_only_words(literal)
 
 
 @cache
@@ -178,8 +196,24 @@ def _has_name_cue(lowered: str) -> bool:
     return any(map(lowered.__contains__, _NAME_CUES))
 
 
-def _is_placeholder(value: str) -> bool:
-    return value.isascii() and compiled(_PLACEHOLDER).fullmatch(value) is not None
+def _is_placeholder(value: str, strict: bool) -> bool:
+    pattern = _PLACEHOLDER if strict else f"{_PLACEHOLDER}|{_REFERENCE}|{_EXAMPLE}"
+    return value.isascii() and compiled(pattern).fullmatch(value) is not None
+
+
+def _is_description(word: str, literal: str) -> bool:
+    if word in _AMBIGUOUS and literal.startswith(("https://", "http://")):
+        runs = compiled(r"[\w-]{8,}").findall(literal)
+        return not source_code.has_digits(literal, 3) and all(map(is_spelt_in_words, runs))
+    # A token is made by a machine, so words joined as in a dotted name are none.
+    is_name = word == "key" or (word in _AMBIGUOUS and compiled(r"[./:]|\A_").search(literal))
+    return bool(is_name or compiled(_DESCRIPTION).fullmatch(literal)) and is_only_words(literal)
+
+
+def _repeats_name(value: str, name: str) -> bool:
+    """As in `FIELD_API_KEY = "api-key"`."""
+    letters, named = (compiled("[-_. ]").sub("", each.lower()) for each in (value, name))
+    return len(letters) > 2 and named.endswith(letters)
 
 
 def _word(text: str, lowered: str, name: re.Match[str], strict: bool) -> str | None:
@@ -209,26 +243,32 @@ def _assignments(text: str, lowered: str, strict: bool) -> Iterator[Span]:
         if quoted := compiled(f"{_WIDE_QUOTED}|{_QUOTED}").match(text, position):
             start, end = quoted.span(quoted.lastindex or 0)
             value = text[start:end]
-            is_text = not compiled(_AFTER_A_STRING).match(value)
+            is_name = not strict and _repeats_name(value, stem + name[1])
+            is_code = compiled(_AFTER_A_STRING).match(value) and source_code.starts_as_code(value)
             # The scheme of a header stays, where another pattern takes what follows it.
             is_header = word == "authorization" and " " in value
-            if is_text and not is_header and is_credential(word, value, strict):
+            if not (is_name or is_code or is_header) and is_credential(word, value, strict):
                 yield Span(start, end)
                 position = end
             continue
-        is_variable = text[name.start() : name.end(1)].isupper()
-        is_literal = is_flag or (name[2] == "=" and (is_variable or "?" in stem))
-        if not is_literal and compiled(_CALL_OR_INDEX).match(text, position):
+        separator = name[2] or name[3]
+        spelt = text[name.start() : name.end(1)]
+        # As in the environment, or in a connection string: Server=db;Password=...
+        is_variable = spelt.isupper() or (stem.endswith(";") and spelt.istitle())
+        is_literal = is_flag or (separator == "=" and (is_variable or "?" in stem))
+        line = text[position : position + source_code.WINDOW].partition("\n")[0]
+        if not (strict and is_literal) and source_code.is_bracketed(line, is_literal):
             continue
         if bare := compiled(_BARE).match(lowered, position):
             position = bare.end()
             value = _without_sentence(text[bare.start() : position])
-            value = value if _is_placeholder(value) else value.rstrip(",:)]}")
-            ends_line = lowered[bare.start() + len(value) : position + 1] in ("", "\r", "\n")
-            if name[3] and value.isupper() and value.replace("_", "").isalpha():
-                continue  # A usage message: --password PASSWORD.
-            is_data = is_literal or strict or _is_data(value, name[2], ends_line)
-            if is_data and is_credential(word, value, strict):
+            value = value if _is_placeholder(value, strict) else value.rstrip(",:)]}")
+            if name[3] and compiled(_AFTER_A_FLAG).fullmatch(value):
+                continue
+            is_short = len(value) < _SHORTEST_BARE and not is_literal
+            if not strict and (is_short or source_code.is_reference(line, separator, is_literal)):
+                continue
+            if is_credential(word, value, strict):
                 yield Span(bare.start(), bare.start() + len(value))
 
 
@@ -238,13 +278,3 @@ def _without_sentence(value: str) -> str:
     while end and "\u3400" <= value[end - 1] <= "\u9fff":
         end -= 1
     return value[:end] or value
-
-
-def _is_data(value: str, separator: str, ends_line: bool) -> bool:
-    """Tells `password: swordfish` in a settings file from `password=password` in a program."""
-    if len(value) < 6 or value == "string":
-        return False
-    if not compiled(_VARIABLE).fullmatch(value):
-        return True
-    is_word = value.isalpha() and value.islower() and not _has_name_cue(value)
-    return ends_line and ("-" in value or (is_word and not separator.startswith(" ")))

@@ -1,7 +1,9 @@
 import base64
 import copy
 import json
+import random
 import re
+import string
 import urllib.parse
 
 import pytest
@@ -154,6 +156,73 @@ def test_ordinary_text_is_left_alone(text, strict):
 def test_doubtful_text_is_hidden_only_from_the_log(text):
     assert redactor.text(text) == text
     assert "[REDACTED" in redactor.text(text, strict=True)
+
+
+CODE = r"""
+app.config.update(SECRET_KEY=load_key(path), API_TOKEN=settings.api_token, DB_PASSWORD=password)
+SECRET_KEY=os.environ["SECRET_KEY"]
+SECRET_KEY=secrets.token_hex(32)
+SECRET_KEY=base.PREFIX + suffix
+password = cfg.Option(  # continued below
+password = args[1]
+login(token=user1_token, password=new_password1)
+password: SecretStr | None = None
+const password = request.body?.password ?? options!.password;
+const TOKEN=process.env.TOKEN;
+{ secret: Uint8Array, password: string, apiKey: !!config.key }
+password: boolean
+const password = url.match(/:(\S+)@/)[1];
+token: "https://login.example.test/oauth2/v2.0/token",
+password: "Enter your password.",
+pub password: Option<String>,
+let token = CString::new(raw)?; let secret = &self.keys[index]; password: &'a str,
+secret := types.Secret{
+char *passwd = entry->pw_passwd; password = *pointer; password = (char*)buffer;
+static final String SESSION_KEY = "http2.client.session", FIELD_PASSWORD = "password";
+var password: String?
+def rotate(secret = @secret, password: Vault::Item.new(name), token: :missing_or_wrong_token)
+password = "#{prefix}#{pepper}"
+$password = $this->password; $secret = $_POST['secret'];
+DB_PASSWORD=$1 API_TOKEN="$2" SECRET=$dbSecret USE_PASSWORD=1 PRIVATE_KEY=~/.ssh/deploy
+WEAK_PASSWORD: 'INVALID_PASSWORD', api_key: "your-api-key"
+Give --password or a URL such as ftp://user:password@host, and sk-ssh-ed25519-cert-v01.
+"""
+
+
+@pytest.mark.parametrize("line", CODE.strip().splitlines())
+def test_source_code_is_left_alone(line):
+    assert redactor.text(f"{line}\n") == f"{line}\n"
+
+
+@both_modes
+@pytest.mark.parametrize(
+    ("template", "value"),
+    [
+        *(("DB_PASSWORD=@@\n", each) for each in ("dummy.plum.tree", "Dummy(2024)!", "$2b$12$aB")),
+        *(("password: @@\n", each) for each in ("Dummy2024?", "dU3.mY9x", "d(9U$m)y7", "@dummy2")),
+        *(('password = "@@"', each) for each in ("dummy_secret", ",dU3#my", "load_key(path)")),
+        ("DB_PASSWORD=@@\n", "Dummy(2024)x"),
+        ("DB_PASSWORD=@@)\n", "Dummy(2024"),
+        ("Server=db;Password=@@;Port=1", "dummy"),
+        ('password: str = "@@"', "dummy"),
+        ('var password string = "@@"', "dummy"),
+        ('const API_TOKEN: &str = "@@";', VALUE),
+        ('token = "@@"', f"https://hooks.example.test/{FILLER}"),
+        ("API_TOKEN=@@", "dummy-walnut-lantern-quince"),
+    ],
+)
+def test_a_secret_that_resembles_code_is_hidden(template, value, strict):
+    assert redactor.text(template.replace("@@", value), strict=strict) == template.replace(
+        "@@", MARKER
+    )
+
+
+@pytest.mark.parametrize("template", ["PASSWORD={}\n", "password: {}\n", "password = '{}'\n"])
+def test_few_random_passwords_pass_for_code(template):
+    chance, alphabet = random.Random(0), string.ascii_letters + string.digits + "!$&()*,-.:<>?@[]"
+    passwords = ["".join(chance.choices(alphabet, k=16)) for _ in range(500)]
+    missed = [each for each in passwords if each[4:12] in redactor.text(template.format(each))]
+    assert len(missed) < 15, missed
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\\n", "\n     2\t", '"\n    "'])
