@@ -118,9 +118,9 @@ def report_misses(show: bool) -> None:
 
 
 def seconds(function: Callable[[str], object], text: str) -> float:
-    start = time.perf_counter()
+    start = time.process_time()
     function(text)
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def filled(unit: str, size: int) -> str:

@@ -91,6 +91,8 @@ _QUOTED = (
 # Ends where a shell, a query string or an escaped line would go on to something else.
 _BARE = r"""(?:(?![&,][\w.-]{1,64}=|&&|\\[nr"])[^\s"'`;|])+"""
 _SHORTEST_BARE = 6
+# How much of a name is read before its ending.
+_STEM = 32
 _PLACEHOLDER = (
     r"(?i:true|false|null|none|nil|undefined|bearer|basic|token)|[\W_]*+|\$[A-Z_][A-Z_\d]*+"
     r"|\$[a-z_]++|\$[({].*|\{.*\}|<.*>|(?:%(?:\(\w++\))?[sr]:?){1,2}|%\w++%"
@@ -101,15 +103,15 @@ _REFERENCE = (
 )
 _EXAMPLE = r"(?i:pass(?:word|wd)?|pwd|x{3,}|your[-_ ][a-z_ -]++|yes|no|on|off|\w|0x[\da-f]{1,8})"
 _CREDENTIAL = "(?:pass(?:word|phrase)|secret|token|key|credentials?)"
-# A path, the name of a constant, or a message about a credential.
+# A path, a CSS class, the name of a constant, or a message about a credential.
 _DESCRIPTION = (
-    rf"(?:~|\.{{0,2}})/[\w.-]++/?[\w./-]*+|(?:[A-Z]++_)+{_CREDENTIAL.upper()}"
+    rf"(?:~|\.{{0,2}})/[\w.-]++/?[\w./-]*+|\.[a-z-]++|(?:[A-Z]++_)+{_CREDENTIAL.upper()}"
     rf"|(?=[A-Z][a-z]*+ )(?:\S++ )*?(?i:{_CREDENTIAL})\b.*"
 )
 # After a flag in a sentence or a usage message: --password is, --password PASSWORD.
 _AFTER_A_FLAG = r"[A-Z_]++|[<>].*|and|or|is|are|to|for|with|but|if|in|must|option|argument|flag"
 # What follows a quote that closes a prompt such as "Password: " rather than opening a value.
-_AFTER_A_STRING = r"[\s),;\]]|\.format\(|\.append\(|\+[\w.]++[+(]?\Z"
+_AFTER_A_STRING = r"[\s),;\]]|\.format\(|\.append\(|[`']?\+[\w.]++(?:[+(][`']?)?\Z"
 
 
 # Wide separators count as their plain twins. Chinese puts no space after a value, so its
@@ -213,7 +215,7 @@ def _is_description(word: str, literal: str) -> bool:
 def _repeats_name(value: str, name: str) -> bool:
     """As in `FIELD_API_KEY = "api-key"`."""
     letters, named = (compiled("[-_. ]").sub("", each.lower()) for each in (value, name))
-    return len(letters) > 2 and named.endswith(letters)
+    return len(letters) > 2 and named.endswith(letters[-_STEM:])
 
 
 def _word(text: str, lowered: str, name: re.Match[str], strict: bool) -> str | None:
@@ -236,7 +238,7 @@ def _assignments(text: str, lowered: str, strict: bool) -> Iterator[Span]:
         word = _word(text, lowered, name, strict)
         if word is None:
             continue
-        stem = lowered[max(0, name.start() - 32) : name.start()]
+        stem = lowered[max(0, name.start() - _STEM) : name.start()]
         is_flag = "--" in stem and compiled(r"--(?!no-)[\w-]*+\Z").search(stem) is not None
         if name[3] and not is_flag:
             continue

@@ -11,7 +11,14 @@ WINDOW = 200
 
 _NAME = r"[@$]{0,2}[A-Za-z_]\w*+"
 # A name with its prefix, then members: user.name, user?.name, user->name, User::NAME.
-_CHAIN = rf"([&*!]{{1,2}}|:{{1,2}}|\.{{3}})?({_NAME})((?:(?:[?!&]?\.#?|->|::){_NAME})*+)([?!]?)"
+_MEMBER = rf"(?:[?!&]?\.#?|->|::){_NAME}|\.\d(?=[.,;)])"
+_CHAIN = rf"([&*!]{{1,2}}|:{{1,2}}|\.{{3}})?({_NAME})((?:{_MEMBER})*+)([?!]?)"
+_AFTER_A_CHAIN = (
+    r"""[)\]}]*+(?:[\s;"'`\\]|[,:](?:[\s"'\\]|\Z|[\w$]++[=:,)}])"""
+    r"""|\.(?:\s|\Z|[a-z]{3})|\|[|\s]|&&|[=!]==?[a-z]{3}|(?<=\))\{|\Z)"""
+)
+# As in minified JavaScript: password:!0,image:!0
+_CONSTANT = r"(?:[!-]?\d|\[\]|\{\})(?:,[A-Za-z]{3,}+:|===|\}[;,)])"
 _OPENING = r"(?:\?\.)?[(\[{<]"
 # After the opening bracket of code: its closing bracket, or a sign that the statement goes on.
 _CLOSING = (
@@ -19,6 +26,8 @@ _CLOSING = (
     r"""|[(\[{]["'\s]|[(\[{,|]\s*\Z| [-+*/%=&|]"""
 )
 _CAST = r"\([A-Za-z][\w.<>*]{2,}\)[&*]?[A-Za-z_]"
+# As in a docstring: `password: user-supplied text`.
+_PROSE = r"[A-Za-z][a-z]++(?:-[a-z]++){1,2} [a-z]++(?![=:])"
 # Up to a space, a string or a regular expression.
 _FIRST_TERM = r"""(?:(?!\(/)[^\s"'`])*+"""
 _NOT_IN_CODE = (
@@ -29,7 +38,7 @@ _PIECE = r"[A-Z]?[a-z]++|[A-Z]+(?![a-z])|\d++"
 # Words whose digits are no sign of a secret.
 _NUMBERED_WORD = (
     r"(?i)(?:base|sha|md|utf|int|float|bytes|oauth|http|pkcs|aes|ipv|krb|x(?=509)|ed(?=25519))"
-    r"-?\d{1,5}(?!\d)|(?<![a-z\d])[vs]\d(?![a-z\d])"
+    r"-?\d{1,5}(?!\d)|(?<![a-z\d])[vs]\d(?![a-z\d])|(?-i:U8\b)"
 )
 _TYPE_OR_CREDENTIAL = (
     r"(?i)string|boolean|number|integer|object|unknown|buffer|required|optional"
@@ -74,7 +83,9 @@ def is_bracketed(line: str, is_variable: bool) -> bool:
 
 def is_reference(line: str, separator: str, is_variable: bool) -> bool:
     """Whether a line starts with the name of a variable, a member or a type."""
-    chain = compiled(rf"{_CHAIN}(?=[\s,;:)\]}}|\"'`\\]|\.(?!\S)|\Z)").match(line)
+    if not is_variable and compiled(f"{_CONSTANT}|{_PROSE}").match(line):
+        return True
+    chain = compiled(f"{_CHAIN}(?={_AFTER_A_CHAIN})").match(line)
     if not chain or not starts_as_code(line):
         return False
     prefix, name, members, suffix = chain.groups()

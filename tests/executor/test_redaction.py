@@ -177,6 +177,9 @@ password: "Enter your password.",
 pub password: Option<String>,
 let token = CString::new(raw)?; let secret = &self.keys[index]; password: &'a str,
 secret := types.Secret{
+let open = |secret: &SessionKey| { /* password: user-supplied text */ };
+Config { password: self.0.clone(), master_secret: PayloadU8, }
+{email:!0,password:!0,range:!0,accessToken:[],refreshToken:[]};const DATA_API_KEY=".data-api";
 char *passwd = entry->pw_passwd; password = *pointer; password = (char*)buffer;
 static final String SESSION_KEY = "http2.client.session", FIELD_PASSWORD = "password";
 var password: String?
