@@ -71,7 +71,8 @@ def argument_schema(function: Callable[..., object]) -> tuple[Any, list[str]]:
         return arguments
 
     collect.__annotations__ = hints
-    adapter: Any = pydantic.TypeAdapter(collect, config={"arbitrary_types_allowed": True})
+    config = pydantic.ConfigDict(arbitrary_types_allowed=True)
+    adapter = pydantic.TypeAdapter(typing.cast(Any, collect), config=config)
     return adapter.core_schema, plain
 
 

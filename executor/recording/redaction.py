@@ -7,6 +7,7 @@ from typing import Any
 
 from fumehood.executor.recording import secret_patterns
 from fumehood.executor.recording.secret_patterns import Span, credential_word, is_credential
+from fumehood.executor.recording.source_code import compiled
 
 # Bytes to read past a cut: more than any pattern needs to recognise what began before it.
 LOOKAHEAD = 20 * 1024
@@ -171,7 +172,7 @@ def spellings_of(secret: str) -> Iterator[str]:
 
 def _replaced(text: str, spans: list[Span]) -> str:
     """One marker for each group of overlapping spans. Markers already there keep their kind."""
-    markers = secret_patterns.compiled(ANY_MARKER).finditer(text)
+    markers = compiled(ANY_MARKER).finditer(text)
     spans = [*(Span(*marker.span(), marker[1] or "") for marker in markers), *spans]
     pieces: list[str] = []
     done = 0

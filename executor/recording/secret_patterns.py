@@ -101,7 +101,9 @@ _PLACEHOLDER = (
 _REFERENCE = (
     r"\$[\d@*]|%~?\d|\$env:\w++|\$[a-z]++(?:[A-Z][a-z]++)++|\$[A-Z_]++[/$].*|(?:#\{|\{\{|<%|/\^).*"
 )
-_EXAMPLE = r"(?i:pass(?:word|wd)?|pwd|x{3,}|your[-_ ][a-z_ -]++|yes|no|on|off|\w|0x[\da-f]{1,8})"
+_EXAMPLE = (
+    r"(?i:pass(?:word|wd)?|pwd|x{3,}|your[-_ ][a-z_ -]++|yes|no|on|off|\w|-?0x[\da-f]{1,8}u?l?)"
+)
 _CREDENTIAL = "(?:pass(?:word|phrase)|secret|token|key|credentials?)"
 # A path, a CSS class, the name of a constant, or a message about a credential.
 _DESCRIPTION = (

@@ -26,12 +26,14 @@ _CLOSING = (
     r"""|[(\[{]["'\s]|[(\[{,|]\s*\Z| [-+*/%=&|]"""
 )
 _CAST = r"\([A-Za-z][\w.<>*]{2,}\)[&*]?[A-Za-z_]"
+# The last member of settings.SECRET_KEY or config.db_password.
+_SETTING = r"(?i)\.[a-z_]*_(?:password|secret|token|key)\Z"
 # As in a docstring: `password: user-supplied text`.
 _PROSE = r"[A-Za-z][a-z]++(?:-[a-z]++){1,2} [a-z]++(?![=:])"
 # Up to a space, a string or a regular expression.
 _FIRST_TERM = r"""(?:(?!\(/)[^\s"'`])*+"""
 _NOT_IN_CODE = (
-    r"[\w)\]](?:[#@~^]|[!?][\w#@$]|\\(?![nrt]|\Z)|\$(?![A-Za-z]{3}))|[,(\[][,%^=>]"
+    r"[\w)\]](?:[#@~^]|[!?][\w#@$]|\\(?![nrt]|\Z)|\$(?![A-Za-z]{3}))|(?<!!)[,(\[][,%^=>]"
     r"|(?<![\w.])\d++(?![xob_])[A-Za-z]{2}"
 )
 _PIECE = r"[A-Z]?[a-z]++|[A-Z]+(?![a-z])|\d++"
@@ -94,7 +96,9 @@ def is_reference(line: str, separator: str, is_variable: bool) -> bool:
     is_operand = bool(members and compiled(r" (?:\+|or|if|\?\?) ").match(rest))
     ends_statement = rest.startswith(";") and bool(members or separator.startswith(" "))
     if is_variable:
-        return (in_list or is_operand or ends_statement) and not has_digits(chain[0], 1)
+        is_setting = compiled(_SETTING).search(members) is not None
+        is_code = in_list or is_operand or ends_statement or is_setting
+        return is_code and not has_digits(chain[0], 1)
     if members or ends_statement:
         return not has_digits(chain[0], 3)
     is_known = compiled(_TYPE_OR_CREDENTIAL).fullmatch(name) is not None

@@ -177,6 +177,8 @@ password: "Enter your password.",
 pub password: Option<String>,
 let token = CString::new(raw)?; let secret = &self.keys[index]; password: &'a str,
 secret := types.Secret{
+SECRET_KEY=settings.SECRET_KEY
+long CLASS_PRIVATE_KEY = 0x00000003L; eq_token: Token![=](span),
 let open = |secret: &SessionKey| { /* password: user-supplied text */ };
 Config { password: self.0.clone(), master_secret: PayloadU8, }
 {email:!0,password:!0,range:!0,accessToken:[],refreshToken:[]};const DATA_API_KEY=".data-api";
