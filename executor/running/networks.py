@@ -44,7 +44,7 @@ class Networks:
     ) -> None:
         """`lists` are those of the sandbox and of each tool. Raises ConfigurationError."""
         self._made: dict[tuple[tuple[str, ...], bool], Network] = {}
-        self._credentials = tuple(_lent(each, environment) for each in document.credentials)
+        self._credentials = tuple(_credential(each, environment) for each in document.credentials)
         listed = parse_hosts(entry for each in lists for entry in each)
         for each in self._credentials:
             if not (document.session.ask_network or overlap(each.hosts, listed)):
@@ -130,7 +130,7 @@ def _remedy(refusal: Refusal, call: Call | None) -> str | None:
     return remedy_for(refusal.name, refusal.port, call) if is_unlisted else None
 
 
-def _lent(entry: CredentialEntry, environment: Mapping[str, str]) -> Credential:
+def _credential(entry: CredentialEntry, environment: Mapping[str, str]) -> Credential:
     value = environment.get(entry.env, "").strip()  # `$(cat token)` on Windows files leaves a CR.
     if not value:
         raise ConfigurationError(
@@ -151,7 +151,7 @@ def _lent(entry: CredentialEntry, environment: Mapping[str, str]) -> Credential:
 
 def _new_authority() -> "Authority":
     try:
-        import fumehood.profiles.network.lending  # noqa: F401
+        import fumehood.profiles.network.credential_proxy  # noqa: F401
         from fumehood.profiles.network.authority import Authority
     except ImportError as error:
         raise ConfigurationError(

@@ -102,9 +102,11 @@ class Gateway:
         try:
             count(0, 0)
             if any(allows(each.hosts, name, port) for each in self.network.credentials):
-                from fumehood.profiles.network.lending import Lending
+                from fumehood.profiles.network.credential_proxy import CredentialProxy
 
-                Lending(self.network, link, name, port, count, note).serve(client, on_open())
+                CredentialProxy(self.network, link, name, port, count, note).serve(
+                    client, on_open()
+                )
             else:
                 self._carry(link, client, to, count, on_open)
         except StoppedError as error:

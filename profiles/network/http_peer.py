@@ -55,14 +55,14 @@ class Peer:
                 return True
         return False
 
-    def goes_on(self) -> bool:
-        """Whether it can take another request, which it is then ready for."""
+    def start_next_request(self) -> bool:
+        """Prepares the connection for another request. False if it cannot be reused."""
         is_done = self.http.states == {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}
         if is_done and not self.unsent:
             self.http.start_next_cycle()
         return is_done and not self.unsent
 
-    def has_spoken(self) -> bool:
+    def has_unread_data(self) -> bool:
         return bool(self.http.trailing_data[0] or wait({self: select.POLLIN}, 0))
 
 

@@ -1,4 +1,4 @@
-"""Carries HTTP to a credential's host: the value goes into requests, and is kept out of replies."""
+"""An HTTP proxy that puts a credential into requests to its host, and masks it in replies."""
 
 import contextlib
 import select
@@ -27,8 +27,8 @@ _ANSWERING = (h11.SEND_RESPONSE, h11.SEND_BODY)
 _UNTRUSTED = "the program ended the TLS handshake; it must trust the file in SSL_CERT_FILE"
 
 
-class Lending:
-    """One connection from the child."""
+class CredentialProxy:
+    """Serves one connection from the child."""
 
     def __init__(
         self,
@@ -47,30 +47,30 @@ class Lending:
         self._is_tls = False
 
     def serve(self, wire: socket.socket, read: bytes) -> None:
-        """Raises StoppedError only before HTTP has begun. Later it is noted, and answered."""
+        """Raises StoppedError before HTTP begins. A later one is recorded and sent as a reply."""
         wire.settimeout(IDLE_SECONDS)
         self._is_tls = not read and is_tls(wire.recv(1, socket.MSG_PEEK))
-        client = Peer(self._greeted(wire) if self._is_tls else wire, h11.SERVER, self._count)
+        client = Peer(self._accept_tls(wire) if self._is_tls else wire, h11.SERVER, self._count)
         if read:
             client.http.receive_data(read)
         try:
             while isinstance(request := _next_event(client), h11.Request):
                 self._exchange(client, request)
-                if not client.goes_on():
+                if not client.start_next_request():
                     break
         except StoppedError as error:
             self._refuse(client, error)
-        except h11.ProtocolError:  # Its message could quote the value.
+        except h11.ProtocolError:  # h11's message is not passed on: it could quote the secret.
             if client.http.trailing_data[1]:
-                return  # The child has only gone away.
+                return  # The child closed the connection, which breaks no rule.
             self._refuse(client, StoppedError("only HTTP/1.1 can go to a credential's host"))
         self._link.is_sent.set()
         if client.http.our_state is h11.SEND_BODY:
             reset(client.wire)
         else:
-            _close_in_good_order(client)
+            _close_gracefully(client)
 
-    def _greeted(self, wire: socket.socket) -> socket.socket:
+    def _accept_tls(self, wire: socket.socket) -> socket.socket:
         assert self._network.authority is not None
         context = self._network.authority.context_for(self._name)
         secured = context.wrap_socket(wire, server_side=True, do_handshake_on_connect=False)
@@ -84,8 +84,12 @@ class Lending:
             raise StoppedError("its TLS greeting or HTTP request named another host")
         return secured
 
-    def _connected(self) -> Peer:
-        if self._server and self._server.goes_on() and not self._server.has_spoken():
+    def _server_connection(self) -> Peer:
+        if (
+            self._server
+            and self._server.start_next_request()
+            and not self._server.has_unread_data()
+        ):
             return self._server
         if self._server:
             forks.close(self._server.wire)
@@ -104,16 +108,16 @@ class Lending:
         return self._server
 
     def _exchange(self, client: Peer, request: h11.Request) -> None:
-        """Both ways at once, since a server may answer before it has read the whole request."""
+        """Copies both ways at once, since a server may answer before it has read the request."""
         is_private, earlier = self._is_tls or is_localhost(self._name), self._server
         sent, filled = onward_request(request, self._name, self._credentials, is_private=is_private)
-        masking, server = Masking([*self._secrets, *filled]), self._connected()
+        masking, server = Masking([*self._secrets, *filled]), self._server_connection()
         server.queue(sent)
         while client.unsent or client.http.our_state in _ANSWERING:
             has_moved = client.send()
             try:
                 has_moved |= server.send()
-            except OSError:  # Its answer may still be there to read.
+            except OSError:  # The server stopped reading, but its reply may still be readable.
                 server.unsent, has_moved = memoryview(b""), True
             takes_body = client.http.their_state is h11.SEND_BODY and not server.unsent
             if takes_body and isinstance(event := client.receive(), h11.Event):
@@ -126,7 +130,7 @@ class Lending:
                     has_moved = True
             except (OSError, h11.RemoteProtocolError):
                 if server is earlier and client.http.our_state is h11.SEND_RESPONSE:
-                    # It had given up an idle connection. The client knows whether to try again.
+                    # The server closed an idle connection. The client decides whether to retry.
                     raise ConnectionResetError from None
                 raise StoppedError("it gave no whole HTTP answer", "unreachable") from None
             if not has_moved and (client.unsent or takes_reply):
@@ -158,7 +162,7 @@ def _next_event(client: Peer) -> object:
     return event
 
 
-def _close_in_good_order(client: Peer) -> None:
+def _close_gracefully(client: Peer) -> None:
     """Closing with an upload unread would reset the connection, and could lose the answer."""
     wire, deadline = client.wire, time.monotonic() + _LINGERING_SECONDS
     if isinstance(wire, ssl.SSLSocket):
