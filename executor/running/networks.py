@@ -14,7 +14,7 @@ from fumehood.executor.result import Alert
 from fumehood.executor.running.host_paths import HostPaths, out_of_reach
 from fumehood.profiles.denials import MAX_DENIALS, Denial
 from fumehood.profiles.job import Refusal, Traffic
-from fumehood.profiles.network.access import Credential, Network, Onward
+from fumehood.profiles.network.access import Credential, Network, Upstream
 from fumehood.profiles.network.hosts import (
     WEB_PORTS,
     allows,
@@ -54,7 +54,7 @@ class Networks:
                 )
         self._authority = _new_authority() if self._credentials else None
         if listed or document.session.ask_network:
-            self._onward = _onward(document, host, environment, bool(self._credentials))
+            self._upstream = _upstream(document, host, environment, bool(self._credentials))
 
     def of(self, call: Call) -> Network | None:
         if not call.has_network:
@@ -64,8 +64,10 @@ class Networks:
             allowed = parse_hosts(call.network)
             lent = tuple(c for c in self._credentials if key[1] or overlap(c.hosts, allowed))
             authority = self._authority if lent else None
-            certificates = self._onward.trusted + (authority.certificate if authority else "")
-            self._made[key] = Network(allowed, self._onward, key[1], lent, certificates, authority)
+            certificates = self._upstream.trusted + (authority.certificate if authority else "")
+            self._made[key] = Network(
+                allowed, self._upstream, key[1], lent, certificates, authority
+            )
         return self._made[key]
 
 
@@ -160,9 +162,9 @@ def _new_authority() -> "Authority":
     return Authority()
 
 
-def _onward(
+def _upstream(
     document: Document, host: HostPaths, environment: Mapping[str, str], lends: bool
-) -> Onward:
+) -> Upstream:
     from fumehood.profiles.network import host_settings
 
     trusted = ""
@@ -175,4 +177,4 @@ def _onward(
     except (OSError, ValueError) as error:
         raise ConfigurationError(str(error)) from None
     addresses = {parse_name(name): value.strip() for name, value in document.sandbox.hosts.items()}
-    return Onward(addresses, proxies, host_settings.variable(environment, "NO_PROXY"), trusted)
+    return Upstream(addresses, proxies, host_settings.variable(environment, "NO_PROXY"), trusted)

@@ -39,7 +39,7 @@ class Proxy(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Onward:
+class Upstream:
     """How one supervisor reaches the outside."""
 
     # By name, as in /etc/hosts.
@@ -55,7 +55,7 @@ class Network(Value):
     """One child's part in it."""
 
     allowed: tuple[Host, ...]
-    onward: Onward
+    upstream: Upstream
     # Whether a host that is not listed is put to the job's owner.
     asks: bool = False
     credentials: tuple[Credential, ...] = ()

@@ -10,16 +10,16 @@ from collections.abc import Callable
 import h11
 
 from fumehood.profiles import forks
-from fumehood.profiles.network import onward
+from fumehood.profiles.network import upstream
 from fumehood.profiles.network.access import Network
 from fumehood.profiles.network.hosts import allows, is_localhost
 from fumehood.profiles.network.http_peer import IDLE_SECONDS, Peer, wait
 from fumehood.profiles.network.listening import Link
 from fumehood.profiles.network.masking import Masking
-from fumehood.profiles.network.onward import CONNECT_SECONDS, StoppedError
 from fumehood.profiles.network.opening import is_tls, names_only
 from fumehood.profiles.network.relay import reset
-from fumehood.profiles.network.requests import masked_reply, onward_request
+from fumehood.profiles.network.requests import masked_reply, upstream_request
+from fumehood.profiles.network.upstream import CONNECT_SECONDS, StoppedError
 
 _LINGERING_SECONDS = 2
 _HUNG_UP = getattr(select, "POLLRDHUP", 0)
@@ -93,9 +93,9 @@ class CredentialProxy:
             return self._server
         if self._server:
             forks.close(self._server.wire)
-        wire = self._link.hold(onward.connect(self._network, self._name, self._port))
+        wire = self._link.hold(upstream.connect(self._network, self._name, self._port))
         if self._is_tls:
-            context = onward.verifying_context(self._network.onward.trusted)
+            context = upstream.verifying_context(self._network.upstream.trusted)
             options = {"server_hostname": self._name, "do_handshake_on_connect": False}
             self._link.hold(secured := context.wrap_socket(wire, **options))  # type: ignore[arg-type]
             try:
@@ -110,7 +110,9 @@ class CredentialProxy:
     def _exchange(self, client: Peer, request: h11.Request) -> None:
         """Copies both ways at once, since a server may answer before it has read the request."""
         is_private, earlier = self._is_tls or is_localhost(self._name), self._server
-        sent, filled = onward_request(request, self._name, self._credentials, is_private=is_private)
+        sent, filled = upstream_request(
+            request, self._name, self._credentials, is_private=is_private
+        )
         masking, server = Masking([*self._secrets, *filled]), self._server_connection()
         server.queue(sent)
         while client.unsent or client.http.our_state in _ANSWERING:

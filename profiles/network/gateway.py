@@ -10,14 +10,14 @@ import time
 from collections.abc import Callable
 
 from fumehood.profiles.job import Refusal, Traffic
-from fumehood.profiles.network import onward
+from fumehood.profiles.network import upstream
 from fumehood.profiles.network.access import Network
 from fumehood.profiles.network.hosts import allows, is_address, is_localhost
 from fumehood.profiles.network.listening import Link, Listening
-from fumehood.profiles.network.onward import StoppedError
 from fumehood.profiles.network.opening import UnreadableError, names_in, names_only
 from fumehood.profiles.network.relay import relay
 from fumehood.profiles.network.tally import Destination, Tally
+from fumehood.profiles.network.upstream import StoppedError
 
 _FLUSHING_SECONDS = 2
 _WITHDRAWING_SECONDS = 0.5
@@ -121,7 +121,7 @@ class Gateway:
         count: Callable[[int, int], None],
         on_open: Callable[[], bytes],
     ) -> None:
-        server = link.hold(onward.connect(self.network, to.name, to.port or 0))
+        server = link.hold(upstream.connect(self.network, to.name, to.port or 0))
         opening: bytes | None = b""
 
         def on_out(piece: bytes) -> None:

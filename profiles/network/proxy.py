@@ -10,9 +10,9 @@ from fumehood.profiles import forks
 from fumehood.profiles.network.gateway import Gateway
 from fumehood.profiles.network.hosts import plain_name
 from fumehood.profiles.network.listening import Link
-from fumehood.profiles.network.onward import CONNECT_SECONDS
 from fumehood.profiles.network.opening import LONGEST_OPENING
 from fumehood.profiles.network.tally import Destination
+from fumehood.profiles.network.upstream import CONNECT_SECONDS
 
 _REQUEST = re.compile(
     rb"(?:CONNECT |[A-Z]+ (http://))([\w.-]+)(?::([0-9]{1,5}))?(/\S*)? HTTP/1\.[01]\r\n"

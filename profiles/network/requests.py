@@ -9,8 +9,8 @@ import h11
 
 from fumehood.profiles.network.access import Credential
 from fumehood.profiles.network.masking import Masking
-from fumehood.profiles.network.onward import StoppedError
 from fumehood.profiles.network.opening import in_target, names_only
+from fumehood.profiles.network.upstream import StoppedError
 
 Headers = list[tuple[bytes, bytes]]
 # Each could get a reply that cannot be searched: compressed, in parts, or in another protocol.
@@ -18,7 +18,7 @@ _DROPPED = (b"accept-encoding", b"te", b"range", b"if-range", b"request-range", 
 _METHOD_OVERRIDES = (b"x-http-method-override", b"x-http-method", b"x-method-override")
 
 
-def onward_request(
+def upstream_request(
     request: h11.Request, name: str, credentials: Sequence[Credential], *, is_private: bool
 ) -> tuple[h11.Request, list[bytes]]:
     """And the Basic logins that now hold a secret. Raises StoppedError."""

@@ -16,10 +16,10 @@ from fumehood.profiles.network import dns
 from fumehood.profiles.network.access import Credential
 from fumehood.profiles.network.hosts import allows, is_public, parse_hosts, plain_name
 from fumehood.profiles.network.masking import Masking
-from fumehood.profiles.network.onward import StoppedError, usable
 from fumehood.profiles.network.opening import UnreadableError, names_in, names_only
-from fumehood.profiles.network.requests import onward_request
+from fumehood.profiles.network.requests import upstream_request
 from fumehood.profiles.network.tally import Destination, Tally
+from fumehood.profiles.network.upstream import StoppedError, permitted_addresses
 
 LIST = parse_hosts(["API.Example.com.", " *.example.org:22 ", "faß.example", "localhost:5432"])
 
@@ -92,10 +92,10 @@ def test_addresses_that_are(address):
 
 
 def test_only_checked_addresses_are_used():
-    assert usable(["10.0.0.1", "11.0.0.1"], 443, LIST) == ["11.0.0.1"]
-    assert usable(["10.0.0.1"], 443, parse_hosts(["10.0.0.1"])) == ["10.0.0.1"]
+    assert permitted_addresses(["10.0.0.1", "11.0.0.1"], 443, LIST) == ["11.0.0.1"]
+    assert permitted_addresses(["10.0.0.1"], 443, parse_hosts(["10.0.0.1"])) == ["10.0.0.1"]
     with pytest.raises(StoppedError):
-        usable(["10.0.0.1"], 22, parse_hosts(["10.0.0.1"]))
+        permitted_addresses(["10.0.0.1"], 22, parse_hosts(["10.0.0.1"]))
 
 
 def greeting(name):
@@ -226,7 +226,7 @@ def test_the_value_goes_nowhere_but_into_its_header_for_its_host(data):
     (reader := h11.Connection(h11.SERVER)).receive_data(data)
     with contextlib.suppress(h11.ProtocolError, StoppedError):
         if isinstance(request := reader.next_event(), h11.Request):
-            sent = onward_request(request, "api.test", [LENT], is_private=True)[0]
+            sent = upstream_request(request, "api.test", [LENT], is_private=True)[0]
             lines = h11.Connection(h11.CLIENT).send(sent).lower().split(b"\r\n")
             assert all(each.startswith(b"authorization:") for each in lines if b"dummy" in each)
             assert any(each.startswith(b"host: api.test") for each in lines)

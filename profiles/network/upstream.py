@@ -1,4 +1,4 @@
-"""Opens the connection to an allowed host."""
+"""Connects to an allowed host, directly or through the host's own proxy."""
 
 import functools
 import re
@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 from fumehood.profiles import forks
-from fumehood.profiles.network.access import Network, Onward, Proxy
+from fumehood.profiles.network.access import Network, Proxy, Upstream
 from fumehood.profiles.network.hosts import Host, allows, is_address, is_localhost, is_public
 
 CONNECT_SECONDS = 20
@@ -33,28 +33,28 @@ def connect(network: Network, name: str, port: int) -> socket.socket:
 
 
 def _connect(network: Network, name: str, port: int) -> socket.socket:
-    onward = network.onward
-    fixed = onward.addresses.get(name) or (name if is_address(name) else None)
-    is_here = is_localhost(name) or (fixed or "").startswith(("127.", "::1"))
-    if not is_here and (proxy := proxy_for(onward, name, port)):
-        return _through(proxy, fixed or name, port)
+    upstream = network.upstream
+    fixed = upstream.addresses.get(name) or (name if is_address(name) else None)
+    is_loopback = is_localhost(name) or (fixed or "").startswith(("127.", "::1"))
+    if not is_loopback and (proxy := proxy_for(upstream, name, port)):
+        return _open_tunnel(proxy, fixed or name, port)
     if fixed or is_localhost(name):
-        return _first_that_answers([fixed] if fixed else ["127.0.0.1", "::1"], port)
-    # Looked up once, so that the address that was checked is the one that is used.
+        return _connect_to_first([fixed] if fixed else ["127.0.0.1", "::1"], port)
+    # The name is resolved once, so that the address that was checked is the one that is used.
     found = [str(each[4][0]) for each in socket.getaddrinfo(name, port, type=socket.SOCK_STREAM)]
-    return _first_that_answers(usable(found, port, network.allowed), port)
+    return _connect_to_first(permitted_addresses(found, port, network.allowed), port)
 
 
-def usable(addresses: list[str], port: int, allowed: Iterable[Host]) -> list[str]:
-    """Pure. Raises StoppedError if there is none."""
+def permitted_addresses(addresses: list[str], port: int, allowed: Iterable[Host]) -> list[str]:
+    """The addresses that are public or listed. Raises StoppedError if there is none."""
     if kept := [each for each in addresses if is_public(each) or allows(allowed, each, port)]:
         return kept
     raise StoppedError(addresses[0], "private")
 
 
-def proxy_for(onward: Onward, name: str, port: int) -> Proxy | None:
-    is_exempt = proxy_bypass_environment(f"{name}:{port}", {"no": onward.no_proxy})
-    return None if is_exempt else onward.proxies.get("http" if port == 80 else "https")
+def proxy_for(upstream: Upstream, name: str, port: int) -> Proxy | None:
+    is_exempt = proxy_bypass_environment(f"{name}:{port}", {"no": upstream.no_proxy})
+    return None if is_exempt else upstream.proxies.get("http" if port == 80 else "https")
 
 
 @functools.lru_cache(maxsize=4)
@@ -64,9 +64,9 @@ def verifying_context(trusted: str) -> ssl.SSLContext:
     return context
 
 
-def _first_that_answers(addresses: list[str], port: int) -> socket.socket:
+def _connect_to_first(addresses: list[str], port: int) -> socket.socket:
     errors = []
-    # Of both families, since either may have no route.
+    # The last address is tried too, since it is often of the other IP version.
     for address in dict.fromkeys([*addresses[: _MAX_ADDRESSES - 1], addresses[-1]]):
         try:
             with forks.no_fork:
@@ -86,16 +86,16 @@ def _first_that_answers(addresses: list[str], port: int) -> socket.socket:
     raise errors[0]
 
 
-def _through(proxy: Proxy, name: str, port: int) -> socket.socket:
+def _open_tunnel(proxy: Proxy, name: str, port: int) -> socket.socket:
     found = socket.getaddrinfo(proxy.name, proxy.port, type=socket.SOCK_STREAM)
-    server = _first_that_answers([str(each[4][0]) for each in found], proxy.port)
+    server = _connect_to_first([str(each[4][0]) for each in found], proxy.port)
     place = f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
     lines = [f"CONNECT {place} HTTP/1.1", f"Host: {place}"]
     lines += [f"Proxy-Authorization: {proxy.authorization}"] * bool(proxy.authorization)
     try:
         server.sendall("\r\n".join([*lines, "", ""]).encode())
         answer = b""
-        # Byte by byte, since what follows belongs to the child.
+        # The answer is read byte by byte, since the bytes after it belong to the child.
         while not answer.endswith(b"\r\n\r\n") and len(answer) < _LONGEST_PROXY_ANSWER:
             answer += (byte := server.recv(1))
             if not byte:
