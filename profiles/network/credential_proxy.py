@@ -12,11 +12,11 @@ import h11
 from fumehood.profiles import forks
 from fumehood.profiles.network import upstream
 from fumehood.profiles.network.access import Network
+from fumehood.profiles.network.host_sniffing import all_match, is_tls
 from fumehood.profiles.network.hosts import allows, is_localhost
 from fumehood.profiles.network.http_peer import IDLE_SECONDS, Peer, wait
 from fumehood.profiles.network.listening import Link
 from fumehood.profiles.network.masking import Masking
-from fumehood.profiles.network.opening import is_tls, names_only
 from fumehood.profiles.network.relay import reset
 from fumehood.profiles.network.requests import masked_reply, upstream_request
 from fumehood.profiles.network.upstream import CONNECT_SECONDS, StoppedError
@@ -78,9 +78,9 @@ class CredentialProxy:
         try:
             secured.do_handshake()
         except OSError:
-            if names_only(self._name, getattr(secured, "named", [])):
+            if all_match(self._name, getattr(secured, "named", [])):
                 raise StoppedError(_UNTRUSTED, "unreachable") from None
-        if not names_only(self._name, getattr(secured, "named", [])):
+        if not all_match(self._name, getattr(secured, "named", [])):
             raise StoppedError("its TLS greeting or HTTP request named another host")
         return secured
 

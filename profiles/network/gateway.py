@@ -12,9 +12,9 @@ from collections.abc import Callable
 from fumehood.profiles.job import Refusal, Traffic
 from fumehood.profiles.network import upstream
 from fumehood.profiles.network.access import Network
+from fumehood.profiles.network.host_sniffing import UnreadableError, all_match, sniff_hosts
 from fumehood.profiles.network.hosts import allows, is_address, is_localhost
 from fumehood.profiles.network.listening import Link, Listening
-from fumehood.profiles.network.opening import UnreadableError, names_in, names_only
 from fumehood.profiles.network.relay import relay
 from fumehood.profiles.network.tally import Destination, Tally
 from fumehood.profiles.network.upstream import StoppedError
@@ -122,15 +122,17 @@ class Gateway:
         on_open: Callable[[], bytes],
     ) -> None:
         server = link.hold(upstream.connect(self.network, to.name, to.port or 0))
-        opening: bytes | None = b""
+        first_bytes: bytes | None = b""
 
         def on_out(piece: bytes) -> None:
-            nonlocal opening
+            nonlocal first_bytes
             if not piece:
                 return link.is_sent.set()
-            if opening is not None:
+            if first_bytes is not None:
                 try:
-                    opening = None if _is_checked(opening + piece, to.name) else opening + piece
+                    first_bytes = (
+                        None if _is_checked(first_bytes + piece, to.name) else first_bytes + piece
+                    )
                 except StoppedError as error:  # On record before the child can notice.
                     self.refuse(link.key, to, error.cause, str(error))
                     raise
@@ -168,12 +170,12 @@ class Gateway:
             answered.set()
 
 
-def _is_checked(opening: bytes, name: str) -> bool:
+def _is_checked(first_bytes: bytes, name: str) -> bool:
     """False if more is needed to tell. Raises StoppedError."""
     try:
-        named = names_in(opening)
+        named = sniff_hosts(first_bytes)
     except UnreadableError:
         raise StoppedError("its TLS greeting or HTTP request could not be read") from None
-    if named is not None and not names_only(name, named):
+    if named is not None and not all_match(name, named):
         raise StoppedError("its TLS greeting or HTTP request named another host")
     return named is not None

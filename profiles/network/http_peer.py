@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import h11
 
-from fumehood.profiles.network.opening import LONGEST_OPENING
+from fumehood.profiles.network.host_sniffing import MAX_HEAD_BYTES
 
 IDLE_SECONDS = 900
 _CHUNK = 1 << 16
@@ -26,7 +26,7 @@ class Peer:
     ) -> None:
         wire.setblocking(False)
         wire.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.wire, self.http, self._count = wire, h11.Connection(role, LONGEST_OPENING), count
+        self.wire, self.http, self._count = wire, h11.Connection(role, MAX_HEAD_BYTES), count
         self.unsent = memoryview(b"")
 
     def receive(self) -> object:

@@ -8,9 +8,9 @@ import socket
 
 from fumehood.profiles import forks
 from fumehood.profiles.network.gateway import Gateway
+from fumehood.profiles.network.host_sniffing import MAX_HEAD_BYTES
 from fumehood.profiles.network.hosts import plain_name
 from fumehood.profiles.network.listening import Link
-from fumehood.profiles.network.opening import LONGEST_OPENING
 from fumehood.profiles.network.tally import Destination
 from fumehood.profiles.network.upstream import CONNECT_SECONDS
 
@@ -42,7 +42,7 @@ class ProxyFront:
         head = bytearray()
         # Byte by byte, since what follows belongs to the server.
         while not head.endswith(b"\r\n\r\n"):
-            if len(head) > LONGEST_OPENING or not (byte := client.recv(1)):
+            if len(head) > MAX_HEAD_BYTES or not (byte := client.recv(1)):
                 return None
             head += byte
         request, login = _REQUEST.match(head), _LOGIN.search(head)

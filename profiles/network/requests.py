@@ -8,8 +8,8 @@ from typing import Any
 import h11
 
 from fumehood.profiles.network.access import Credential
+from fumehood.profiles.network.host_sniffing import all_match, hosts_in_target
 from fumehood.profiles.network.masking import Masking
-from fumehood.profiles.network.opening import in_target, names_only
 from fumehood.profiles.network.upstream import StoppedError
 
 Headers = list[tuple[bytes, bytes]]
@@ -23,7 +23,7 @@ def upstream_request(
 ) -> tuple[h11.Request, list[bytes]]:
     """And the Basic logins that now hold a secret. Raises StoppedError."""
     hosts = [value.decode("latin-1") for key, value in request.headers if key == b"host"]
-    if not (hosts and names_only(name, [*hosts, *in_target(request.method, request.target)])):
+    if not (hosts and all_match(name, [*hosts, *hosts_in_target(request.method, request.target)])):
         raise StoppedError("a request named another host, or none")
     if request.method == b"CONNECT":
         raise StoppedError("a tunnel cannot be searched for the credential")

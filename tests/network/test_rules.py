@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from fumehood import ConfigurationError, Policy
 from fumehood.profiles.network import dns
 from fumehood.profiles.network.access import Credential
+from fumehood.profiles.network.host_sniffing import UnreadableError, all_match, sniff_hosts
 from fumehood.profiles.network.hosts import allows, is_public, parse_hosts, plain_name
 from fumehood.profiles.network.masking import Masking
-from fumehood.profiles.network.opening import UnreadableError, names_in, names_only
 from fumehood.profiles.network.requests import upstream_request
 from fumehood.profiles.network.tally import Destination, Tally
 from fumehood.profiles.network.upstream import StoppedError, permitted_addresses
@@ -116,8 +116,8 @@ def passes(pieces):
     seen = b""
     for piece in pieces:
         try:
-            if (named := names_in(seen := seen + piece)) is not None:
-                return names_only("api.test", named)
+            if (named := sniff_hosts(seen := seen + piece)) is not None:
+                return all_match("api.test", named)
         except UnreadableError:
             return False
     return True
@@ -129,7 +129,7 @@ def cut(data, points):
 
 
 @pytest.mark.parametrize(
-    ("opening", "is_passed"),
+    ("first_bytes", "is_passed"),
     [
         (greeting("API.test"), True),
         (greeting(None), True),
@@ -147,15 +147,15 @@ def cut(data, points):
         (b"GET / HTTP/1.1\r\n" + b"A: b\r\n" * 12_000, False),
         (b"GET /" + b"a" * 70_000, False),
     ],
-    ids=lambda value: "opening" if isinstance(value, bytes) else None,
+    ids=lambda value: "first_bytes" if isinstance(value, bytes) else None,
 )
-def test_openings(opening, is_passed):
-    assert passes([opening]) == is_passed
+def test_first_bytes(first_bytes, is_passed):
+    assert passes([first_bytes]) == is_passed
 
 
 @given(st.sampled_from([HELLO, REQUEST]), st.lists(st.integers(0, 2000), max_size=30))
-def test_no_cutting_into_packets_hides_a_name(opening, points):
-    assert not passes(cut(opening, points))
+def test_no_cutting_into_packets_hides_a_name(first_bytes, points):
+    assert not passes(cut(first_bytes, points))
 
 
 @given(st.lists(st.integers(0, 2000), max_size=80), st.lists(st.integers(0, 2000), max_size=9))

@@ -1,4 +1,4 @@
-"""Which hosts the first bytes of a connection name, as a TLS greeting or an HTTP request. Pure.
+"""Finds the host names in a connection's TLS ClientHello or first HTTP request. Pure.
 
 Many sites share one address, and these names choose between them.
 """
@@ -8,23 +8,25 @@ from collections.abc import Iterator
 
 from fumehood.profiles.network.hosts import is_same, plain_name
 
-LONGEST_OPENING = 1 << 16
+MAX_HEAD_BYTES = 1 << 16
 _HANDSHAKE, _CLIENT_HELLO, _SERVER_NAME = b"\x16\x03", 1, 0
 _MAX_RECORDS = 64
 
 
 class UnreadableError(Exception):
-    """It starts as TLS or HTTP does, and what it names cannot be told."""
+    """The bytes look like TLS or HTTP, but their host names cannot be parsed."""
 
 
-def names_in(opening: bytes) -> list[str] | None:
-    """None if more is needed. A server cannot act on so little either."""
-    if _HANDSHAKE.startswith(opening[:2]):
-        names = _in_greeting(opening)
+def sniff_hosts(first_bytes: bytes) -> list[str] | None:
+    """None if more bytes are needed. A server cannot act on so few bytes either."""
+    if _HANDSHAKE.startswith(first_bytes[:2]):
+        names = _hosts_in_client_hello(first_bytes)
     else:
-        names = _in_request(opening.lstrip(b"\r\n")) if opening.strip(b"\r\n") else None
-    if names is None and len(opening) > LONGEST_OPENING:
-        if opening.startswith(_HANDSHAKE) or re.match(rb"\s*+(?:\Z|[!-~]++ )", opening):
+        names = (
+            _hosts_in_request(first_bytes.lstrip(b"\r\n")) if first_bytes.strip(b"\r\n") else None
+        )
+    if names is None and len(first_bytes) > MAX_HEAD_BYTES:
+        if first_bytes.startswith(_HANDSHAKE) or re.match(rb"\s*+(?:\Z|[!-~]++ )", first_bytes):
             raise UnreadableError
         return []  # Another protocol, with no line in it.
     return names
@@ -34,20 +36,20 @@ def is_tls(first_byte: bytes) -> bool:
     return first_byte == _HANDSHAKE[:1]
 
 
-def names_only(name: str, named: list[str]) -> bool:
-    """Each may have a port, which chooses nothing."""
+def all_match(name: str, named: list[str]) -> bool:
+    """Whether every host in `named` is `name`. Ports are ignored, since they select no site."""
     plain = (plain_name(re.sub(r":[0-9]*\Z", "", each)) for each in named)
     return all(each is not None and is_same(each, name) for each in plain)
 
 
-def in_target(method: bytes, target: bytes) -> list[str]:
-    """A request line can name a host too."""
+def hosts_in_target(method: bytes, target: bytes) -> list[str]:
+    """The host in a request line that has an absolute URL or the method CONNECT."""
     if url := re.match(rb"[^/]*://([^/?#]*)", target):
         return [url[1].decode("latin-1")]
     return [target.decode("latin-1")] * (method.upper() == b"CONNECT")
 
 
-def _in_request(data: bytes) -> list[str] | None:
+def _hosts_in_request(data: bytes) -> list[str] | None:
     if (end := data.find(b"\n")) < 0:
         return None
     words = data[:end].split()
@@ -56,13 +58,13 @@ def _in_request(data: bytes) -> list[str] | None:
     ends = [at for blank in (b"\n\n", b"\n\r\n") if (at := data.find(blank)) >= 0]
     if not ends:
         return None
-    # As loosely as any server reads them: folded lines, stray spaces, and a bare CR.
+    # Headers are read as loosely as any server does: folded lines, stray spaces, and a bare CR.
     head = re.sub(rb"\r?\n[ \t]++(?!(?i:host)\s*:)", b" ", data[end : min(ends)])
     hosts = re.findall(rb"(?i)[\r\n][ \t]*+host[ \t]*+:([^\r\n]*+)", head)
-    return [*in_target(*words[:2]), *(each.strip().decode("latin-1") for each in hosts)]
+    return [*hosts_in_target(*words[:2]), *(each.strip().decode("latin-1") for each in hosts)]
 
 
-def _in_greeting(data: bytes) -> list[str] | None:
+def _hosts_in_client_hello(data: bytes) -> list[str] | None:
     message, at = b"", 0
     for _ in range(_MAX_RECORDS):
         end = at + 5 + int.from_bytes(data[at + 3 : at + 5])
