@@ -40,6 +40,13 @@ def attach(network: Network, descriptors: list[int]) -> Gateway:
     return gateway
 
 
+def receive_sockets(line: socket.socket) -> tuple[bytes, list[socket.socket]]:
+    """One short message and its socket. `socket.recv_fds` drops its flags, close-on-exec too."""
+    data, rights, _, _ = line.recvmsg(64, socket.CMSG_LEN(4), socket.MSG_CMSG_CLOEXEC)
+    numbers = [number for _, _, packed in rights for number in memoryview(packed).cast("i")]
+    return data, [forks.private(socket.socket(fileno=number)) for number in numbers]
+
+
 def add_address(inside: socket.socket, number: int, address: str) -> None:
     """To the loopback of that socket's namespace, and for that one address alone."""
     for request, value in ((_SIOCSIFADDR, address), (_SIOCSIFNETMASK, "255.255.255.255")):
@@ -91,8 +98,7 @@ class _Front:
     def _hear_of_connection(self) -> bool:
         """A tool is about to connect. This only prepares for it: `_serve` decides again."""
         with forks.no_fork:
-            news, descriptors, _, _ = socket.recv_fds(self._news, 64, 1, socket.MSG_CMSG_CLOEXEC)
-            spares = [forks.private(socket.socket(fileno=each)) for each in descriptors]
+            news, spares = receive_sockets(self._news)
         if not news:
             return False
         place = (news.split()[0].decode(), int(news.split()[1]))

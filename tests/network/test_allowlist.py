@@ -2,7 +2,9 @@
 
 import io
 import json
+import re
 import socket
+import subprocess
 import sys
 import tarfile
 import threading
@@ -365,3 +367,24 @@ def test_npm_installs_and_node_fetches(allowing, https, workspace):
     assert (workspace / "node_modules/tiny/package.json").exists()
     fetch = f"fetch('{url}').then(r => r.text()).then(console.log)"
     assert output(line(hood, f'node -e "{fetch}"')) == "hello\n"
+
+
+def sockets_of_a_new_child():
+    listing = subprocess.check_output(["ls", "-l", "/proc/self/fd"], close_fds=False, text=True)
+    return set(re.findall(r"socket:\[\d+\]", listing))
+
+
+def test_the_hosts_children_inherit_no_socket(allowing, web):
+    port, before = free_port(), sockets_of_a_new_child()
+    hood = allowing(
+        sandbox={"publish": [port]}, session={"ask_network": True}, approver=lambda _: True
+    )
+    # An approved port gets a listener of its own, which comes from the sandbox.
+    assert output(line(hood, f"curl -s api.test:{web.port}")) == "hello"
+    keep = "lambda reader, writer: (kept.append(writer), writer.write(b'page'))"
+    start = f"await asyncio.start_server({keep}, '127.0.0.1', {port})"
+    output(cell(hood, f"import asyncio; kept = []; {start}"))
+    with socket.create_connection(("127.0.0.1", port)) as client:
+        assert (client.recv(4), sockets_of_a_new_child()) == (b"page", before)
+        client.set_inheritable(True)
+        assert sockets_of_a_new_child() != before
