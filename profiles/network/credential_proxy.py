@@ -17,12 +17,11 @@ from fumehood.profiles.network.hosts import allows, is_localhost
 from fumehood.profiles.network.http_peer import IDLE_SECONDS, Peer, wait
 from fumehood.profiles.network.listening import Link
 from fumehood.profiles.network.masking import Masking
-from fumehood.profiles.network.relay import reset
+from fumehood.profiles.network.relay import drain, reset
 from fumehood.profiles.network.requests import masked_reply, upstream_request
 from fumehood.profiles.network.upstream import CONNECT_SECONDS, StoppedError
 
 _LINGERING_SECONDS = 2
-_HUNG_UP = getattr(select, "POLLRDHUP", 0)
 _ANSWERING = (h11.SEND_RESPONSE, h11.SEND_BODY)
 _UNTRUSTED = "the program ended the TLS handshake; it must trust the file in SSL_CERT_FILE"
 
@@ -53,6 +52,14 @@ class CredentialProxy:
         client = Peer(self._accept_tls(wire) if self._is_tls else wire, h11.SERVER, self._count)
         if read:
             client.http.receive_data(read)
+        try:
+            self._serve_requests(client)
+        finally:
+            forks.close(client.wire)
+            if self._server:
+                drain(self._server.wire)
+
+    def _serve_requests(self, client: Peer) -> None:
         try:
             while isinstance(request := _next_event(client), h11.Request):
                 self._exchange(client, request)
@@ -85,13 +92,10 @@ class CredentialProxy:
         return secured
 
     def _server_connection(self) -> Peer:
-        if (
-            self._server
-            and self._server.start_next_request()
-            and not self._server.has_unread_data()
-        ):
-            return self._server
         if self._server:
+            if self._server.start_next_request() and not self._server.has_unread_data():
+                return self._server
+            drain(self._server.wire)
             forks.close(self._server.wire)
         wire = self._link.hold(upstream.connect(self._network, self._name, self._port))
         if self._is_tls:
@@ -115,35 +119,42 @@ class CredentialProxy:
         )
         masking, server = Masking([*self._secrets, *filled]), self._server_connection()
         server.queue(sent)
-        while client.unsent or client.http.our_state in _ANSWERING:
-            has_moved = client.send()
-            try:
-                has_moved |= server.send()
-            except OSError:  # The server stopped reading, but its reply may still be readable.
-                server.unsent, has_moved = memoryview(b""), True
+        while _is_uploading(client, server) or _is_replying(client):
+            if self._link.drops_replies and not client.is_broken:
+                client.stop_sending()
+                continue
+            has_moved = client.send() | server.send()
             takes_body = client.http.their_state is h11.SEND_BODY and not server.unsent
             if takes_body and isinstance(event := client.receive(), h11.Event):
                 server.queue(event)
                 has_moved = True
-            takes_reply = not client.unsent and client.http.our_state in _ANSWERING
+            is_answered = client.http.our_state not in _ANSWERING
+            takes_reply = not (client.unsent or (is_answered and client.is_broken))
             try:
-                if takes_reply and (event := server.receive()) is not None:
+                if takes_reply and is_answered:
+                    has_moved |= _pass_on_half_close(client, server)
+                elif takes_reply and (event := server.receive()) is not None:
                     client.queue(*masked_reply(event, request.method, masking))
                     has_moved = True
             except (OSError, h11.RemoteProtocolError):
+                if is_answered:
+                    return
                 if server is earlier and client.http.our_state is h11.SEND_RESPONSE:
                     # The server closed an idle connection. The client decides whether to retry.
                     raise ConnectionResetError from None
                 raise StoppedError("it gave no whole HTTP answer", "unreachable") from None
-            if not has_moved and (client.unsent or takes_reply):
+            if not has_moved:
                 self._wait(client, server, takes_body, takes_reply)
 
     def _wait(self, client: Peer, server: Peer, takes_body: bool, takes_reply: bool) -> None:
-        from_client = select.POLLIN * takes_body or _HUNG_UP * (not self._link.is_sent.is_set())
-        ready = wait({client: from_client, server: select.POLLIN * takes_reply}, IDLE_SECONDS)
-        if not ready:
-            raise StoppedError(f"nothing moved for {IDLE_SECONDS} seconds", "unreachable")
-        if ready.get(client.wire.fileno(), 0) & _HUNG_UP:
+        has_more = _is_uploading(client, server) or client.http.trailing_data[0]
+        awaits_end = not (has_more or self._link.is_sent.is_set())
+        from_client = select.POLLIN * (takes_body or awaits_end)
+        _await_any({client: from_client, server: select.POLLIN * takes_reply})
+        piece = client.read() if awaits_end else None
+        if piece is not None:
+            client.http.receive_data(piece)
+        if piece == b"":
             self._link.is_sent.set()
 
     def _refuse(self, client: Peer, error: StoppedError) -> None:
@@ -156,6 +167,32 @@ class CredentialProxy:
             with contextlib.suppress(h11.ProtocolError):  # An answer to HEAD has no body.
                 client.queue(h11.Data(body), h11.EndOfMessage())
             client.send()
+
+
+def _is_uploading(client: Peer, server: Peer) -> bool:
+    has_more = client.http.their_state is h11.SEND_BODY or bool(server.unsent)
+    return has_more and not server.is_broken
+
+
+def _is_replying(client: Peer) -> bool:
+    """A client that has gone needs no reply, unless its next request waits behind that reply."""
+    if client.is_broken and not client.http.trailing_data[0]:
+        return False
+    return bool(client.unsent) or client.http.our_state in _ANSWERING
+
+
+def _pass_on_half_close(client: Peer, server: Peer) -> bool:
+    """A server may end its side after an early reply, and a client may be waiting for that."""
+    if not _is_uploading(client, server) or server.read() is None:
+        return False
+    client.stop_sending()
+    socket.socket.shutdown(client.wire, socket.SHUT_WR)  # A TLS socket's own method ends TLS.
+    return True
+
+
+def _await_any(wanted: dict[Peer, int]) -> None:
+    if not wait(wanted, IDLE_SECONDS):
+        raise StoppedError(f"nothing moved for {IDLE_SECONDS} seconds", "unreachable")
 
 
 def _next_event(client: Peer) -> object:

@@ -19,7 +19,9 @@ from fumehood.profiles.network.relay import relay
 from fumehood.profiles.network.tally import Destination, Tally
 from fumehood.profiles.network.upstream import StoppedError
 
-_FLUSHING_SECONDS = 2
+# How long uploads may go on after the sandbox has ended: in a hurry, and otherwise.
+_SHORT_FLUSH_SECONDS, _LONG_FLUSH_SECONDS = 2, 60
+_CUT = "the program ended, and the server did not take all that it had sent in time"
 _WITHDRAWING_SECONDS = 0.5
 Ask = Callable[[str, int, threading.Event], bool]
 
@@ -56,10 +58,17 @@ class Gateway:
         tally, self._between_calls = self._between_calls, Tally(None)
         return tally.traffic()
 
-    def close(self) -> None:
+    def close(self, is_hurried: Callable[[], bool] = bool) -> None:
+        """Waits for what the sandbox's programs have sent, and records each upload that is cut."""
         for tally in self._tallies:
             tally.ended.set()
-        self.listening.close(_FLUSHING_SECONDS)
+        began = time.monotonic()
+
+        def may_wait() -> bool:
+            seconds = _SHORT_FLUSH_SECONDS if is_hurried() else _LONG_FLUSH_SECONDS
+            return time.monotonic() < began + seconds
+
+        self.listening.close(may_wait)
 
     def note_look_up(self, name: str) -> None:
         if not allows(self.network.allowed, name, None):
@@ -99,14 +108,14 @@ class Gateway:
 
         if not (allows(self.network.allowed, name, port) or self._is_approved(link, name, port)):
             return link.end()
+        link.on_cut = lambda: note(StoppedError(_CUT, "unreachable"))
         try:
             count(0, 0)
             if any(allows(each.hosts, name, port) for each in self.network.credentials):
                 from fumehood.profiles.network.credential_proxy import CredentialProxy
 
-                CredentialProxy(self.network, link, name, port, count, note).serve(
-                    client, on_open()
-                )
+                proxy = CredentialProxy(self.network, link, name, port, count, note)
+                proxy.serve(client, on_open())
             else:
                 self._carry(link, client, to, count, on_open)
         except StoppedError as error:
@@ -122,29 +131,31 @@ class Gateway:
         on_open: Callable[[], bytes],
     ) -> None:
         server = link.hold(upstream.connect(self.network, to.name, to.port or 0))
-        first_bytes: bytes | None = b""
+        unchecked: bytes | None = b""
 
-        def on_out(piece: bytes) -> None:
-            nonlocal first_bytes
+        def on_out(piece: bytes) -> bytes:
+            nonlocal unchecked
             if not piece:
-                return link.is_sent.set()
-            if first_bytes is not None:
+                link.is_sent.set()
+                return piece
+            if unchecked is not None:
+                unchecked += piece
                 try:
-                    first_bytes = (
-                        None if _is_checked(first_bytes + piece, to.name) else first_bytes + piece
-                    )
-                except StoppedError as error:  # On record before the child can notice.
+                    unchecked = None if _is_checked(unchecked, to.name) else unchecked
+                except StoppedError as error:  # It is recorded before the child can notice.
                     self.refuse(link.key, to, error.cause, str(error))
                     raise
-            return count(len(piece), 0)
+            count(len(piece), 0)
+            return piece
 
-        def on_back(piece: bytes) -> None:
-            if piece:
-                count(0, len(piece))
+        def on_back(piece: bytes) -> bytes:
+            if link.drops_replies or not piece:
+                return b""
+            count(0, len(piece))
+            return piece
 
         if read := on_open():
-            on_out(read)
-            server.sendall(read)
+            server.sendall(on_out(read))
         with contextlib.suppress(StoppedError):
             relay(client, server, on_out, on_back)
 

@@ -1,6 +1,5 @@
 """One side of an HTTP connection. It never blocks, so one thread can serve both directions."""
 
-import contextlib
 import select
 import socket
 import ssl
@@ -28,32 +27,52 @@ class Peer:
         wire.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.wire, self.http, self._count = wire, h11.Connection(role, MAX_HEAD_BYTES), count
         self.unsent = memoryview(b"")
+        # Set once a write has failed. What the peer sent before that can still be read.
+        self.is_broken = False
+
+    def read(self) -> bytes | None:
+        """Raw bytes: None if nothing has come, and empty at the end. Raises OSError."""
+        try:
+            piece = self.wire.recv(_CHUNK)
+        except _LATER:
+            return None
+        if not piece and self.http.their_role is h11.SERVER:
+            self.wire.getpeername()  # It fails after a reset, which TLS reports as an end.
+        self._count(len(piece), 0)
+        return piece
 
     def receive(self) -> object:
         """None if nothing has come. Raises OSError or h11.RemoteProtocolError."""
         while (event := self.http.next_event()) is h11.NEED_DATA:
-            try:
-                piece = self.wire.recv(_CHUNK)
-            except _LATER:
+            piece = self.read()
+            if piece is None:
                 return None
-            if not piece and self.http.their_role is h11.SERVER:
-                self.wire.getpeername()  # It fails after a reset, which TLS reports as an end.
-            self._count(len(piece), 0)
             self.http.receive_data(piece)
         return event
 
+    def write(self, data: bytes) -> None:
+        """Queues raw bytes for `send`."""
+        if not self.is_broken:
+            self._count(0, len(data))
+            self.unsent = memoryview(bytes(self.unsent) + data)
+
     def queue(self, *events: h11.Event) -> None:
-        data = b"".join(self.http.send(event) or b"" for event in events)
-        self._count(0, len(data))
-        self.unsent = memoryview(bytes(self.unsent) + data)
+        self.write(b"".join(self.http.send(event) or b"" for event in events))
 
     def send(self) -> bool:
-        """Whether any of what was queued went out. Raises OSError."""
-        with contextlib.suppress(*_LATER):
-            if self.unsent:
-                self.unsent = self.unsent[self.wire.send(self.unsent) :]
-                return True
-        return False
+        """Whether the queue became shorter."""
+        if not self.unsent:
+            return False
+        try:
+            self.unsent = self.unsent[self.wire.send(self.unsent) :]
+        except _LATER:
+            return False
+        except OSError:
+            self.stop_sending()
+        return True
+
+    def stop_sending(self) -> None:
+        self.unsent, self.is_broken = memoryview(b""), True
 
     def start_next_request(self) -> bool:
         """Prepares the connection for another request. False if it cannot be reused."""

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 
 from fumehood.profiles import descriptors, forks
-from fumehood.profiles.network.relay import interrupt
+from fumehood.profiles.network.relay import interrupt, undelivered
 
 # Further connections wait in the kernel's queue.
 MAX_CONNECTIONS = 256
@@ -16,6 +16,8 @@ _LEFT_TO_THE_HOST = 32
 BACKLOG = 1024
 _PAUSE_SECONDS = 0.02
 _ABANDONED_SECONDS = 2
+# After the clients have exited, uploads are given up if none moves for this long.
+STALLED_SECONDS = 10
 
 
 class Link(contextlib.ExitStack):
@@ -30,6 +32,9 @@ class Link(contextlib.ExitStack):
         self.active_at = time.monotonic()
         # Set when the client has nothing more to send.
         self.is_sent = threading.Event()
+        # Once the client has exited, a reply would make its kernel drop the rest of its upload.
+        self.drops_replies = False
+        self.on_cut: Callable[[], None] = lambda: None
         self.callback(self.is_sent.set)
         self.callback(lambda: forks.close(*self._sockets))
 
@@ -40,6 +45,14 @@ class Link(contextlib.ExitStack):
             if self._is_ended:
                 interrupt(new)
         return new
+
+    def undelivered(self) -> int:
+        with forks.no_fork:
+            return sum(map(undelivered, self._sockets))
+
+    def is_delivered(self) -> bool:
+        """Whether the server has all that the client will ever send."""
+        return self.is_sent.is_set() and not self.undelivered()
 
     def end(self, *, gently: bool = False) -> None:
         """`gently` lets out what the kernel holds already."""
@@ -84,6 +97,7 @@ class Listening:
                 self._links.pop(oldest, None)
             with forks.no_fork:
                 client = (link := Link()).hold(listener.accept()[0])
+            client.settimeout(None)  # Not the host program's default timeout.
             self._links[link] = None
             try:
                 threading.Thread(target=run, args=(link, client), daemon=True).start()
@@ -96,8 +110,8 @@ class Listening:
         self._listeners.add(listener)
         self.watch(listener, accept)
 
-    def close(self, patience: float = 0) -> None:
-        """What clients have sent already gets so many seconds to go out."""
+    def close(self, may_wait: Callable[[], bool] = bool) -> None:
+        """While `may_wait` gives True, what the clients have sent is still delivered."""
         if self._is_closing:
             return
         self._is_closing = True
@@ -105,16 +119,21 @@ class Listening:
             self._waker.send(b".")
             self._thread.join()
         forks.close(*self._handlers, self._woken, self._waker)
-        deadline = time.monotonic() + patience
-        for link in list(self._links):
-            link.is_sent.wait(max(0, deadline - time.monotonic()))
-            link.end(gently=link.is_sent.is_set())
+        links = list(self._links)
+        for link in links:
+            link.drops_replies = True
+        _await_delivery(links, may_wait)
+        for link in links:
+            is_delivered = link.is_delivered()
+            if not is_delivered:
+                link.on_cut()
+            link.end(gently=is_delivered)
 
     def _abandoned(self) -> Link | None:
         """One that only a silent server may be keeping open. It gives way to a new one."""
         long_ago = time.monotonic() - _ABANDONED_SECONDS
-        links = (link for link in list(self._links) if link.is_sent.is_set())
-        return next((link for link in links if link.active_at < long_ago), None)
+        links = (link for link in list(self._links) if link.active_at < long_ago)
+        return next((link for link in links if link.is_delivered()), None)
 
     def _is_full(self) -> bool:
         """A child's connections must not use up the host's descriptors."""
@@ -144,3 +163,18 @@ class Listening:
                     continue
                 except OSError:  # No descriptor is free, or the client has gone already.
                     time.sleep(_PAUSE_SECONDS)
+
+
+def _await_delivery(links: list[Link], may_wait: Callable[[], bool]) -> None:
+    earlier, moved_at = None, time.monotonic()
+    while may_wait() and time.monotonic() < moved_at + STALLED_SECONDS:
+        links = [link for link in links if not link.is_delivered()]
+        if not links:
+            return
+        progress = [(link.active_at, link.undelivered()) for link in links]
+        if progress != earlier:
+            earlier, moved_at = progress, time.monotonic()
+        if links[0].is_sent.is_set():
+            time.sleep(_PAUSE_SECONDS / 10)
+        else:
+            links[0].is_sent.wait(_PAUSE_SECONDS)

@@ -14,7 +14,7 @@ def publish(ports: Iterable[int], connect: Callable[[int], socket.socket | None]
 
     def serve(port: int, link: Link, client: socket.socket) -> None:
         if server := connect(port):
-            relay(client, link.hold(server), len, len)
+            relay(client, link.hold(server), bytes, bytes)
         else:
             link.end()
 
