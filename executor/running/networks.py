@@ -133,6 +133,8 @@ def _remedy(refusal: Refusal, call: Call | None) -> str | None:
 
 
 def _credential(entry: CredentialEntry, environment: Mapping[str, str]) -> Credential:
+    from fumehood.profiles.network.masking import Masking
+
     value = environment.get(entry.env, "").strip()  # `$(cat token)` on Windows files leaves a CR.
     if not value:
         raise ConfigurationError(
@@ -143,8 +145,10 @@ def _credential(entry: CredentialEntry, environment: Mapping[str, str]) -> Crede
             f"credentials: {entry.env} must be one line of ASCII, of at least {_SHORTEST_VALUE} "
             "characters, so that it fits a header and can be found in a reply"
         )
-    texts = {*spellings_of(value), value.lower(), value.upper(), value.encode().hex()}
+    digits = value.encode().hex()
+    texts = {*spellings_of(value), value.lower(), value.upper(), digits, digits.upper()}
     spellings = {*(each.encode() for each in texts), value.encode("utf-16-le")[:-1]}
+    Masking(spellings, [value.encode()])  # Compiled now, and not by many first connections at once.
     placeholder = f"fumehood-placeholder-{os.urandom(8).hex()}"
     methods = entry.methods and tuple(each.upper() for each in entry.methods)
     hosts = parse_hosts(entry.hosts)

@@ -117,7 +117,8 @@ class CredentialProxy:
         sent, filled = upstream_request(
             request, self._name, self._credentials, is_private=is_private
         )
-        masking, server = Masking([*self._secrets, *filled]), self._server_connection()
+        values = [each.value.encode() for each in self._network.credentials]
+        masking, server = Masking([*self._secrets, *filled], values), self._server_connection()
         server.queue(sent)
         while _is_uploading(client, server) or _is_replying(client):
             if self._link.drops_replies and not client.is_broken:

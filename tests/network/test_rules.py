@@ -1,10 +1,13 @@
 """The gateway's decisions and parsers, as pure functions. No packet is sent."""
 
 import contextlib
+import html
 import itertools
+import json
 import re
 import ssl
 import struct
+from urllib.parse import quote, quote_plus
 
 import h11
 import pytest
@@ -214,6 +217,49 @@ def test_no_cutting_lets_a_secret_through(parts, points):
     data, masking = b"".join(parts), Masking([b"abab-secret", b"zz"])
     out = b"".join(map(masking.feed, cut(data, points))) + masking.flush()
     assert (out, len(out), b"abab-secret" in out) == (masking.whole(data), len(data), False)
+
+
+SECRET = "dummy/wal nut+<&\"Q7\\'=="
+SIGNS = [sign for sign in SECRET if not sign.isalnum()]
+
+
+def escaping(form, signs):
+    return lambda text: text.translate({ord(sign): form.format(ord(sign)) for sign in signs})
+
+
+def as_json(text):
+    return json.dumps(text)[1:-1]
+
+
+ENCODERS = [
+    *(quote, quote_plus, html.escape, as_json),
+    lambda text: quote(quote(text, safe="")),
+    lambda text: as_json(as_json(text).replace("/", "\\/")),
+    lambda text: html.escape(html.escape(text)),
+    lambda text: escaping("\\u{:04x}", "&")(as_json(html.escape(text))),
+]
+FORMS = ["%{:02x}", "%{:02X}", "\\u{:04x}", "\\u{:04X}", "\\x{:02x}", "&#{:03};", "&#x{:X};"]
+
+
+@given(
+    st.sampled_from(ENCODERS)
+    | st.builds(escaping, st.sampled_from(FORMS), st.sets(st.sampled_from(SECRET))),
+    st.lists(st.integers(0, 200)),
+)
+def test_no_escaping_lets_a_secret_through(encode, points):
+    echo, masking = encode(SECRET).encode(), Masking([], [SECRET.encode()])
+    out = b"".join(map(masking.feed, cut(b"(%s)" % echo, points))) + masking.flush()
+    assert out == b"(%s)" % b"[REDACTED]".ljust(len(echo), b"*")
+
+
+@given(st.lists(st.sampled_from([b"dummy", b"%2F", b"\\", b"&amp;", b"wal", b"\n"]), min_size=1))
+def test_other_text_passes_unchanged_and_a_line_is_not_held_back(pieces):
+    masking = Masking([SECRET.upper().encode()], [SECRET.encode()])
+    assert b"".join(map(masking.feed, [*pieces, b"\n"])) == b"".join(pieces) + b"\n"
+
+
+def test_an_escaped_sign_in_base64_is_masked():
+    assert Masking([b"ZHVt+XkvL/=="]).whole(rb"ZHVt\u002BXkvL\/%3d=") == b"[REDACTED]" + b"*" * 10
 
 
 LENT = Credential("T", "PLACE", "dummy-value", (), (), "Authorization", None)
