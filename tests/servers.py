@@ -17,8 +17,9 @@ from pathlib import Path
 class Server(socketserver.ThreadingTCPServer):
     daemon_threads, request_queue_size = True, 512
 
-    def __init__(self, handler, context=None, **settings):
-        super().__init__(("127.0.0.1", 0), handler)
+    def __init__(self, handler, context=None, address=("127.0.0.1", 0), **settings):
+        self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+        super().__init__(address, handler)
         self.port, self.context = self.server_address[1], context
         self.connections, self.requests = 0, []
         vars(self).update(settings)
@@ -26,6 +27,7 @@ class Server(socketserver.ThreadingTCPServer):
 
     def finish_request(self, request, address):
         self.connections += 1
+        request.settimeout(None)
         with contextlib.suppress(OSError):
             wire = self.context.wrap_socket(request, server_side=True) if self.context else request
             with wire:

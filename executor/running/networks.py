@@ -1,7 +1,9 @@
 """From a policy to each call's network, and from that call's traffic to its result."""
 
 import os
+import re
 import shlex
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -13,10 +15,12 @@ from fumehood.executor.recording.redaction import spellings_of
 from fumehood.executor.result import Alert
 from fumehood.executor.running.host_paths import HostPaths, out_of_reach
 from fumehood.profiles.denials import MAX_DENIALS, Denial
-from fumehood.profiles.job import Refusal, Traffic
+from fumehood.profiles.job import Outcome, Refusal, Traffic
 from fumehood.profiles.network.access import Credential, Network, Upstream
 from fumehood.profiles.network.hosts import (
+    IPV6_LOOPBACK,
     WEB_PORTS,
+    Host,
     allows,
     is_localhost,
     overlap,
@@ -30,6 +34,11 @@ if TYPE_CHECKING:
     from fumehood.profiles.network.authority import Authority
 
 _SHORTEST_VALUE = 8
+_NO_SYSTEM_VERIFIER = (
+    "A program asked macOS to verify a certificate, and the sandbox keeps that service closed, "
+    "because it could carry data past the network list. Give pip --use-deprecated=legacy-certs. "
+    "A Go program such as gh must be built with Go 1.27 or later. Otherwise use curl or git."
+)
 
 
 class Networks:
@@ -54,21 +63,20 @@ class Networks:
                 )
         self._authority = _new_authority() if self._credentials else None
         if listed or document.session.ask_network:
-            self._upstream = _upstream(document, host, environment, bool(self._credentials))
+            self._upstream = _upstream(document, listed, host, environment, bool(self._credentials))
 
     def of(self, call: Call) -> Network | None:
-        if not call.has_network:
-            return None
-        key = call.network, call.asks_network
-        if key not in self._made:
-            allowed = parse_hosts(call.network)
-            lent = tuple(c for c in self._credentials if key[1] or overlap(c.hosts, allowed))
+        return self.for_list(call.network, asks=call.asks_network) if call.has_network else None
+
+    def for_list(self, entries: tuple[str, ...], *, asks: bool) -> Network:
+        if (entries, asks) not in self._made:
+            allowed = parse_hosts(entries)
+            lent = tuple(each for each in self._credentials if asks or overlap(each.hosts, allowed))
             authority = self._authority if lent else None
             certificates = self._upstream.trusted + (authority.certificate if authority else "")
-            self._made[key] = Network(
-                allowed, self._upstream, key[1], lent, certificates, authority
-            )
-        return self._made[key]
+            network = Network(allowed, self._upstream, asks, lent, certificates, authority)
+            self._made[entries, asks] = network
+        return self._made[entries, asks]
 
 
 def denials_in(traffic: Traffic, call: Call | None = None) -> Iterator[Denial]:
@@ -92,7 +100,7 @@ def with_network(
 
 def _with_remedy(denial: Denial, profile: Profile, call: Call) -> list[Denial]:
     """Nothing if the list allows it, since the failure then has another cause."""
-    text, colon, number = denial.target.partition(":")
+    text, colon, number = denial.target.replace(IPV6_LOOPBACK, "localhost").partition(":")
     try:
         name = parse_hosts([denial.target])[0].name if text != "network" else None
     except ValueError:
@@ -118,7 +126,15 @@ def alerts_in(traffic: Traffic) -> Iterator[Alert]:
             yield Alert("connection_failed", None, message)
 
 
+def verifier_alerts(outcome: Outcome) -> Iterator[Alert]:
+    """-26276 is what macOS answers when its certificate service cannot be reached."""
+    said = outcome.stdout.tail + outcome.stderr.tail
+    if outcome.enforcement.backend == "seatbelt" and re.search(rb"OSStatus.{0,3}-26276", said):
+        yield Alert("connection_failed", None, _NO_SYSTEM_VERIFIER)
+
+
 def remedy_for(name: str, port: int | None, call: Call | None) -> str:
+    name = "localhost" if name == IPV6_LOOPBACK else name
     entry = shown(name, None if port in WEB_PORTS and name != "localhost" else port)
     if call and call.tool and call.tool.network is not None:
         return f'permissions.network = ["{entry}"]'
@@ -161,24 +177,34 @@ def _new_authority() -> "Authority":
         from fumehood.profiles.network.authority import Authority
     except ImportError as error:
         raise ConfigurationError(
-            f"credentials need the `credentials` extra ({error}): pip install cryptography h11"
+            f"credentials need the `credentials` extra ({error}): pip install cryptography"
         ) from None
     return Authority()
 
 
 def _upstream(
-    document: Document, host: HostPaths, environment: Mapping[str, str], lends: bool
+    document: Document,
+    listed: Sequence[Host],
+    host: HostPaths,
+    environment: Mapping[str, str],
+    lends: bool,
 ) -> Upstream:
-    from fumehood.profiles.network import host_settings
+    from fumehood.profiles.network import host_proxy, host_settings
 
     trusted = ""
     try:
-        proxies = dict(host_settings.proxies_in(environment))
-        if lends or host_settings.has_own_certificates(environment):
+        # On macOS the system's verifier is closed to tools, so they always get a file.
+        if lends or sys.platform == "darwin" or host_settings.has_own_certificates(environment):
             trusted = host_settings.trusted_certificates(
                 environment, lambda name, path: out_of_reach(name, path, host.untrusted)
             )
     except (OSError, ValueError) as error:
         raise ConfigurationError(str(error)) from None
     addresses = {parse_name(name): value.strip() for name, value in document.sandbox.hosts.items()}
-    return Upstream(addresses, proxies, host_settings.variable(environment, "NO_PROXY"), trusted)
+    proxies = dict(host_proxy.proxies_in(environment))
+    upstream = Upstream(addresses, proxies, host_proxy.variable(environment, "NO_PROXY"), trusted)
+    for each in listed:
+        proxy = host_proxy.proxy_for(upstream, *each)
+        if proxy and proxy.problem:
+            raise ConfigurationError(f"{proxy.problem}, or NO_PROXY must name {each.name}")
+    return upstream

@@ -16,7 +16,7 @@ from fumehood.profiles.linux.setup import gateway_ports
 from fumehood.profiles.network import dns
 from fumehood.profiles.network.access import Network
 from fumehood.profiles.network.gateway import Gateway
-from fumehood.profiles.network.hosts import is_address, plain_name
+from fumehood.profiles.network.hosts import IPV6_LOOPBACK, is_address, plain_name
 from fumehood.profiles.network.listening import Link
 from fumehood.profiles.network.tally import Destination
 
@@ -78,6 +78,8 @@ class _Front:
         gateway.listening.watch(resolver, self._answer)
         gateway.listening.watch(news, self._hear_of_connection)
         for listener, port in zip(listeners, self._ports, strict=True):
+            if listener.family == socket.AF_INET6:  # It serves IPv4 too.
+                listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, False)
             listener.bind(("", port))
             gateway.listening.listen(listener, self._serve)
         gateway.listening.start()
@@ -90,7 +92,7 @@ class _Front:
 
     def _address_of(self, asked: str) -> str | None:
         """A name that is not allowed gets one too, so that its refusal can name the port."""
-        if (name := plain_name(asked)) is None or is_address(name):
+        if (name := plain_name(asked)) is None or is_address(name) or name == IPV6_LOOPBACK:
             return None
         self._gateway.note_look_up(name)
         return "127.0.0.1" if name == "localhost" else self._addresses.of(name)
@@ -114,5 +116,8 @@ class _Front:
         return True
 
     def _serve(self, link: Link, client: socket.socket) -> None:
-        address, port = client.getsockname()
-        self._gateway.serve(link, client, Destination(self._addresses.name_at(address), port))
+        address, port = client.getsockname()[:2]
+        name = self._addresses.name_at(address.removeprefix("::ffff:"))
+        self._gateway.serve(
+            link, client, Destination(IPV6_LOOPBACK if name == "::1" else name, port)
+        )

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from fumehood.profiles.network.hosts import Host
 from fumehood.profiles.values import Value
@@ -30,12 +30,16 @@ class Credential(Value):
     methods: tuple[str, ...] | None
 
 
-class Proxy(NamedTuple):
-    """The host's own HTTP proxy."""
+class Proxy(Value):
+    """The host's own proxy."""
 
-    name: str
-    port: int
-    authorization: str | None
+    scheme: str = ""
+    name: str = ""
+    port: int = 0
+    user: bytes = b""
+    password: bytes = field(default=b"", repr=False)
+    # Why it cannot be used. That is an error only for a connection that would go through it.
+    problem: str | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,6 +69,8 @@ class Network(Value):
 
     def variables(self, certificates_path: str) -> dict[str, str]:
         """For the child, which finds `certificates` at that path."""
-        names = CERTIFICATE_VARIABLES if self.certificates else ()
+        names: tuple[str, ...] = CERTIFICATE_VARIABLES if self.certificates else ()
+        if self.authority:  # A `cafile` in .npmrc would make npm ignore the other variables.
+            names = (*names, "npm_config_cafile")
         placeholders = {each.variable: each.placeholder for each in self.credentials}
         return dict.fromkeys(names, certificates_path) | placeholders

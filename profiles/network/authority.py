@@ -35,8 +35,10 @@ class Authority:
     def _context_for(self, name: str) -> ssl.SSLContext:
         key = ec.generate_private_key(ec.SECP256R1())
         names = [
-            x509.IPAddress(ipaddress.ip_address(each)) if is_address(each) else x509.DNSName(each)
-            for each in (["localhost", "127.0.0.1"] if is_localhost(name) else [name])
+            x509.IPAddress(ipaddress.ip_address(each))
+            if is_address(each) or ":" in each
+            else x509.DNSName(each)
+            for each in (["localhost", "127.0.0.1", "::1"] if is_localhost(name) else [name])
         ]
         serves = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
         certificate = self._signed(

@@ -1,4 +1,8 @@
-"""An HTTP proxy that puts a credential into requests to its host, and masks it in replies."""
+"""An HTTP proxy that puts a credential into requests to its host, and masks it in replies.
+
+It also forwards plain HTTP to the host's own proxy. That proxy would fetch any URL, so every
+request needs the same check of its host.
+"""
 
 import contextlib
 import select
@@ -12,18 +16,29 @@ import h11
 from fumehood.profiles import forks
 from fumehood.profiles.network import upstream
 from fumehood.profiles.network.access import Network
+from fumehood.profiles.network.host_proxy import proxy_for
 from fumehood.profiles.network.host_sniffing import all_match, is_tls
 from fumehood.profiles.network.hosts import allows, is_localhost
 from fumehood.profiles.network.http_peer import IDLE_SECONDS, Peer, wait
 from fumehood.profiles.network.listening import Link
 from fumehood.profiles.network.masking import Masking
 from fumehood.profiles.network.relay import drain, reset
-from fumehood.profiles.network.requests import masked_reply, upstream_request
+from fumehood.profiles.network.requests import (
+    check_searchable,
+    for_proxy,
+    is_websocket,
+    masked_reply,
+    upstream_request,
+)
 from fumehood.profiles.network.upstream import CONNECT_SECONDS, StoppedError
+from fumehood.profiles.network.websocket import FrameMasking
 
 _LINGERING_SECONDS = 2
 _ANSWERING = (h11.SEND_RESPONSE, h11.SEND_BODY)
-_UNTRUSTED = "the program ended the TLS handshake; it must trust the file in SSL_CERT_FILE"
+_UNTRUSTED = (
+    "the program ended the TLS handshake. For a host with a lent credential, it must trust the "
+    "file in $SSL_CERT_FILE, and not a file of its own or the system's verifier"
+)
 
 
 class CredentialProxy:
@@ -41,9 +56,8 @@ class CredentialProxy:
         self._network, self._link, self._name, self._port = network, link, name, port
         self._count, self._note = count, note
         self._credentials = [each for each in network.credentials if allows(each.hosts, name, port)]
-        self._secrets = [spelling for each in network.credentials for spelling in each.spellings]
         self._server: Peer | None = None
-        self._is_tls = False
+        self._is_tls = self._is_http = False
 
     def serve(self, wire: socket.socket, read: bytes) -> None:
         """Raises StoppedError before HTTP begins. A later one is recorded and sent as a reply."""
@@ -70,7 +84,7 @@ class CredentialProxy:
         except h11.ProtocolError:  # h11's message is not passed on: it could quote the secret.
             if client.http.trailing_data[1]:
                 return  # The child closed the connection, which breaks no rule.
-            self._refuse(client, StoppedError("only HTTP/1.1 can go to a credential's host"))
+            self._refuse(client, StoppedError("only HTTP/1.1 and WebSocket can go to this host"))
         self._link.is_sent.set()
         if client.http.our_state is h11.SEND_BODY:
             reset(client.wire)
@@ -91,16 +105,19 @@ class CredentialProxy:
             raise StoppedError("its TLS greeting or HTTP request named another host")
         return secured
 
-    def _server_connection(self) -> Peer:
+    def _server_connection(self, *, is_http: bool) -> Peer:
         if self._server:
-            if self._server.start_next_request() and not self._server.has_unread_data():
+            is_reusable = is_http == self._is_http and self._server.start_next_request()
+            if is_reusable and not self._server.has_unread_data():
                 return self._server
             drain(self._server.wire)
             forks.close(self._server.wire)
-        wire = self._link.hold(upstream.connect(self._network, self._name, self._port))
+        wire = upstream.connect(self._network, self._name, self._port, is_http=is_http)
+        self._link.hold(wire)
+        self._is_http = is_http
         if self._is_tls:
             context = upstream.verifying_context(self._network.upstream.trusted)
-            options = {"server_hostname": self._name, "do_handshake_on_connect": False}
+            options = {"server_hostname": self._name.strip("[]"), "do_handshake_on_connect": False}
             self._link.hold(secured := context.wrap_socket(wire, **options))  # type: ignore[arg-type]
             try:
                 secured.do_handshake()
@@ -111,15 +128,28 @@ class CredentialProxy:
         self._server = Peer(wire, h11.CLIENT)
         return self._server
 
+    def _send_head(self, request: h11.Request) -> tuple[Peer, Masking]:
+        """Queues the rewritten request. Gives the server, and the masking for its reply."""
+        name, port, settings = self._name, self._port, self._network.upstream
+        is_private = self._is_tls or is_localhost(name)
+        request, secrets = upstream_request(request, name, self._credentials, is_private=is_private)
+        proxy = proxy_for(settings, name, port, is_http=True)
+        is_http = bool(proxy) and not (self._is_tls or is_websocket(request))
+        if is_http and proxy and proxy.scheme == "http":
+            login = upstream.basic_login(proxy)
+            place = upstream.authority(settings.addresses.get(name, name), port)
+            request = for_proxy(request, place, login)
+            secrets.append(login)  # A proxy's error page may quote the request.
+        server = self._server_connection(is_http=is_http)
+        server.queue(request)
+        credentials = self._network.credentials if self._credentials else ()
+        secrets += [spelling for each in credentials for spelling in each.spellings]
+        return server, Masking(secrets, [each.value.encode() for each in credentials])
+
     def _exchange(self, client: Peer, request: h11.Request) -> None:
         """Copies both ways at once, since a server may answer before it has read the request."""
-        is_private, earlier = self._is_tls or is_localhost(self._name), self._server
-        sent, filled = upstream_request(
-            request, self._name, self._credentials, is_private=is_private
-        )
-        values = [each.value.encode() for each in self._network.credentials]
-        masking, server = Masking([*self._secrets, *filled], values), self._server_connection()
-        server.queue(sent)
+        earlier = self._server
+        server, masking = self._send_head(request)
         while _is_uploading(client, server) or _is_replying(client):
             if self._link.drops_replies and not client.is_broken:
                 client.stop_sending()
@@ -130,12 +160,15 @@ class CredentialProxy:
                 server.queue(event)
                 has_moved = True
             is_answered = client.http.our_state not in _ANSWERING
-            takes_reply = not (client.unsent or (is_answered and client.is_broken))
+            awaits_close = client.http.their_state is h11.SEND_BODY and not client.is_broken
+            takes_reply = not client.unsent and (awaits_close or not is_answered)
             try:
                 if takes_reply and is_answered:
                     has_moved |= _pass_on_half_close(client, server)
                 elif takes_reply and (event := server.receive()) is not None:
-                    client.queue(*masked_reply(event, request.method, masking))
+                    if self._credentials and isinstance(event, h11.Response):
+                        check_searchable(event, request.method)
+                    client.queue(*masked_reply(event, masking))
                     has_moved = True
             except (OSError, h11.RemoteProtocolError):
                 if is_answered:
@@ -146,6 +179,28 @@ class CredentialProxy:
                 raise StoppedError("it gave no whole HTTP answer", "unreachable") from None
             if not has_moved:
                 self._wait(client, server, takes_body, takes_reply)
+        if client.http.our_state is h11.SWITCHED_PROTOCOL:
+            self._relay_websocket(client, server, FrameMasking(masking))
+
+    def _relay_websocket(self, client: Peer, server: Peer, frames: FrameMasking) -> None:
+        """Returns when either side has closed, and what it sent has been passed on."""
+        server.write(client.http.trailing_data[0])
+        client.write(frames.feed(server.http.trailing_data[0]))
+        is_open = True
+        while is_open or client.unsent or server.unsent:
+            if self._link.drops_replies:
+                client.stop_sending()
+            has_moved = client.send() | server.send()
+            wanted = {client: 0, server: 0}
+            for source, target in ((client, server), (server, client)):
+                if is_open and not target.unsent:
+                    wanted[source] = select.POLLIN
+                    piece = source.read()
+                    if piece is not None:
+                        target.write(frames.feed(piece) if source is server else piece)
+                        is_open, has_moved = bool(piece), True
+            if not has_moved and (is_open or client.unsent or server.unsent):
+                _await_any(wanted)
 
     def _wait(self, client: Peer, server: Peer, takes_body: bool, takes_reply: bool) -> None:
         has_more = _is_uploading(client, server) or client.http.trailing_data[0]
@@ -184,7 +239,7 @@ def _is_replying(client: Peer) -> bool:
 
 def _pass_on_half_close(client: Peer, server: Peer) -> bool:
     """A server may end its side after an early reply, and a client may be waiting for that."""
-    if not _is_uploading(client, server) or server.read() is None:
+    if server.read() is None:
         return False
     client.stop_sending()
     socket.socket.shutdown(client.wire, socket.SHUT_WR)  # A TLS socket's own method ends TLS.

@@ -12,7 +12,14 @@ from collections.abc import Callable
 from fumehood.profiles.job import Refusal, Traffic
 from fumehood.profiles.network import upstream
 from fumehood.profiles.network.access import Network
-from fumehood.profiles.network.host_sniffing import UnreadableError, all_match, sniff_hosts
+from fumehood.profiles.network.host_proxy import proxy_for
+from fumehood.profiles.network.host_sniffing import (
+    MAX_HEAD_BYTES,
+    UnreadableError,
+    all_match,
+    is_http,
+    sniff_hosts,
+)
 from fumehood.profiles.network.hosts import allows, is_address, is_localhost
 from fumehood.profiles.network.listening import Link, Listening
 from fumehood.profiles.network.relay import relay
@@ -22,6 +29,7 @@ from fumehood.profiles.network.upstream import StoppedError
 # How long uploads may go on after the sandbox has ended: in a hurry, and otherwise.
 _SHORT_FLUSH_SECONDS, _LONG_FLUSH_SECONDS = 2, 60
 _CUT = "the program ended, and the server did not take all that it had sent in time"
+_PEEK_SECONDS = 1
 _WITHDRAWING_SECONDS = 0.5
 Ask = Callable[[str, int, threading.Event], bool]
 
@@ -111,13 +119,19 @@ class Gateway:
         link.on_cut = lambda: note(StoppedError(_CUT, "unreachable"))
         try:
             count(0, 0)
-            if any(allows(each.hosts, name, port) for each in self.network.credentials):
+            has_credential = any(
+                allows(each.hosts, name, port) for each in self.network.credentials
+            )
+            proxy = proxy_for(self.network.upstream, name, port, is_http=True)
+            if not (has_credential or (proxy and port != 443)):
+                return self._carry(link, client, to, count, on_open)
+            read = on_open()
+            if has_credential or is_http(read or _peek(client, port)):
                 from fumehood.profiles.network.credential_proxy import CredentialProxy
 
-                proxy = CredentialProxy(self.network, link, name, port, count, note)
-                proxy.serve(client, on_open())
+                CredentialProxy(self.network, link, name, port, count, note).serve(client, read)
             else:
-                self._carry(link, client, to, count, on_open)
+                self._carry(link, client, to, count, lambda: read)
         except StoppedError as error:
             note(error)
             link.end()
@@ -179,6 +193,15 @@ class Gateway:
         finally:
             self._questions.discard(answered)
             answered.set()
+
+
+def _peek(client: socket.socket, port: int) -> bytes:
+    """The client's first bytes, which stay unread. On other ports a server may speak first."""
+    client.settimeout(None if port == 80 else _PEEK_SECONDS)
+    try:
+        return client.recv(MAX_HEAD_BYTES, socket.MSG_PEEK)
+    except TimeoutError:
+        return b""
 
 
 def _is_checked(first_bytes: bytes, name: str) -> bool:

@@ -1,14 +1,12 @@
-"""Reads the host's own proxy and certificate variables."""
+"""Reads the host's certificate variables."""
 
-import base64
 import glob
 import os
 import re
 import ssl
-from collections.abc import Callable, Iterator, Mapping
-from urllib.parse import unquote, urlsplit
+from collections.abc import Callable, Mapping
 
-from fumehood.profiles.network.access import CERTIFICATE_VARIABLES, Proxy
+from fumehood.profiles.network.access import CERTIFICATE_VARIABLES
 
 _SYSTEM_FILES = (
     *("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"),
@@ -18,26 +16,8 @@ _SYSTEM_FILES = (
 _CERTIFICATE = r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----"
 
 
-def variable(environment: Mapping[str, str], name: str) -> str:
-    return (environment.get(name.lower()) or environment.get(name, "")).strip()
-
-
-def proxies_in(environment: Mapping[str, str]) -> Iterator[tuple[str, Proxy]]:
-    """By scheme. Raises ValueError, which never quotes a password."""
-    for scheme in ("http", "https"):
-        name = f"{scheme.upper()}_PROXY"
-        if not (text := variable(environment, name)):
-            continue
-        try:
-            url = urlsplit(text if "://" in text else f"http://{text}")
-            port = url.port or 80
-        except ValueError:
-            raise ValueError(f"{name} is not a URL") from None
-        if url.scheme != "http" or not url.hostname:
-            raise ValueError(f"{name} must be an http:// proxy; no other kind can be used")
-        pair = f"{unquote(url.username or '')}:{unquote(url.password or '')}".encode()
-        login = f"Basic {base64.b64encode(pair).decode()}" if url.username else None
-        yield scheme, Proxy(url.hostname, port, login)
+def certificates_in(text: str) -> list[str]:
+    return re.findall(_CERTIFICATE, text, re.ASCII)
 
 
 def has_own_certificates(environment: Mapping[str, str]) -> bool:
@@ -60,5 +40,5 @@ def trusted_certificates(
     found: dict[str, None] = {}
     for path in filter(os.path.isfile, dict.fromkeys(files)):
         with open(path, encoding="ascii", errors="replace") as file:
-            found |= dict.fromkeys(re.findall(_CERTIFICATE, file.read()))
+            found |= dict.fromkeys(certificates_in(file.read()))
     return "".join(f"{each}\n" for each in found)

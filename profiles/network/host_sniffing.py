@@ -32,6 +32,10 @@ def sniff_hosts(first_bytes: bytes) -> list[str] | None:
     return names
 
 
+def is_http(first_bytes: bytes) -> bool:
+    return re.match(rb"[A-Z-]+ [!-~]+ HTTP/1\.[01]\r?\n", first_bytes) is not None
+
+
 def is_tls(first_byte: bytes) -> bool:
     return first_byte == _HANDSHAKE[:1]
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 WEB_PORTS = (80, 443)
-_LOOPBACK_NAMES = ("localhost", "127.0.0.1")
+IPV6_LOOPBACK = "[::1]"
+_LOOPBACK_NAMES = ("localhost", "127.0.0.1", IPV6_LOOPBACK)
 _LABEL = r"[a-z0-9_](?:[a-z0-9_-]{0,62})"
 _LONGEST_NAME = 253
 # Each needs a socket in every sandbox.
@@ -48,7 +49,9 @@ def is_address(name: str) -> bool:
 
 
 def plain_name(text: str) -> str | None:
-    """In lower case and without a final dot. None unless it is a name as DNS carries it."""
+    """In lower case and without a final dot. None unless it is a DNS name, or is `[::1]`."""
+    if text == IPV6_LOOPBACK:
+        return text
     name = text.lower().removesuffix(".")
     is_name = text.isascii() and len(name) <= _LONGEST_NAME
     return name if is_name and re.fullmatch(rf"{_LABEL}(?:\.{_LABEL})*", name) else None
@@ -98,6 +101,8 @@ def _parse(entry: str) -> list[Host]:
         place = url[2] if port.isdecimal() else name + usual.get(scheme, "")
         # Not the entry itself, which may hold a password.
         raise ValueError(f"an entry is a host and not a URL; write {place!r}")
+    if entry.partition("]:")[0] in ("[::1", IPV6_LOOPBACK):
+        entry = entry.replace(IPV6_LOOPBACK, "localhost", 1)
     if entry.count(":") > 1:
         raise ValueError(f"{entry!r}: to reach an IPv6 address, give it a name in sandbox.hosts")
     if re.search(r"[,\s]", entry):

@@ -15,7 +15,7 @@ from fumehood.profiles.network.tally import Destination
 from fumehood.profiles.network.upstream import CONNECT_SECONDS
 
 _REQUEST = re.compile(
-    rb"(?:CONNECT |[A-Z]+ (http://))([\w.-]+)(?::([0-9]{1,5}))?(/\S*)? HTTP/1\.[01]\r\n"
+    rb"(?:CONNECT |[A-Z]+ (http://))([\w.-]+|\[::1\])(?::([0-9]{1,5}))?(/\S*)? HTTP/1\.[01]\r\n"
 )
 _LOGIN = re.compile(rb"(?i)\r\nproxy-authorization: *basic +(\S+) *(?=\r\n)")
 _FOR_THE_PROXY = re.compile(rb"(?i)\r\n(?:proxy-[a-z]+|connection):[^\r]*")
@@ -34,6 +34,8 @@ class ProxyFront:
         url = f"http://{login}@127.0.0.1:{self.port}"
         names = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
         self.variables = {**dict.fromkeys(names, url), "NODE_USE_ENV_PROXY": "1"}
+        # With this, Go from 1.27 reads SSL_CERT_FILE on macOS, and needs no system service.
+        self.variables["GODEBUG"] = "x509sslcertoverrideplatform=1"
         gateway.listening.listen(listener, self._serve)
         gateway.listening.start()
 

@@ -1,7 +1,8 @@
-"""What a request to a credential's host becomes on its way, and which replies may return. Pure."""
+"""Rewrites the requests and replies that the gateway reads as HTTP. Pure."""
 
 import base64
 import binascii
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,22 +14,31 @@ from fumehood.profiles.network.masking import Masking
 from fumehood.profiles.network.upstream import StoppedError
 
 Headers = list[tuple[bytes, bytes]]
-# Each could get a reply that cannot be searched: compressed, in parts, or in another protocol.
-_DROPPED = (b"accept-encoding", b"te", b"range", b"if-range", b"request-range", b"upgrade")
+# Each could get a reply that cannot be searched, because it is compressed or partial.
+_DROPPED = (b"accept-encoding", b"te", b"range", b"if-range", b"request-range")
 _METHOD_OVERRIDES = (b"x-http-method-override", b"x-http-method", b"x-method-override")
 
 
 def upstream_request(
     request: h11.Request, name: str, credentials: Sequence[Credential], *, is_private: bool
 ) -> tuple[h11.Request, list[bytes]]:
-    """And the Basic logins that now hold a secret. Raises StoppedError."""
+    """The request to send, and the Basic logins in it that hold a secret. Raises StoppedError."""
     hosts = [value.decode("latin-1") for key, value in request.headers if key == b"host"]
-    if not (hosts and all_match(name, [*hosts, *hosts_in_target(request.method, request.target)])):
-        raise StoppedError("a request named another host, or none")
+    if not all_match(name, [*hosts, *hosts_in_target(request.method, request.target)]):
+        raise StoppedError("a request named another host")
     if request.method == b"CONNECT":
         raise StoppedError("a tunnel cannot be searched for the credential")
     methods = {request.method, *(v for key, v in request.headers if key in _METHOD_OVERRIDES)}
-    headers, filled = [(b"Accept-Encoding", b"identity")], []
+    if is_websocket(request):  # It starts as a GET, but can write, so it is listed by name.
+        methods = (methods - {b"GET"}) | {b"WEBSOCKET"}
+    # No other protocol that a connection can be upgraded to is searched.
+    dropped = set() if is_websocket(request) else {b"upgrade", b"http2-settings"}
+    dropped.add(b"sec-websocket-extensions")  # They compress the frames.
+    headers: Headers = [] if hosts else [(b"Host", name.encode())]  # HTTP/1.0 needs none.
+    if credentials:
+        dropped.update(_DROPPED)
+        headers.append((b"Accept-Encoding", b"identity"))
+    filled = []
     for key, value in request.headers.raw_items():
         for credential in credentials:
             if key.decode().lower() != credential.header.lower():
@@ -39,21 +49,43 @@ def upstream_request(
                 filled += [lent[len(b"Basic ") :]] * lent.startswith(b"Basic ")
         # A server that believed the length could take the rest for a request of its own.
         is_framed_twice = key.lower() == b"content-length" and _is_chunked(request)
-        if key.lower() not in _DROPPED and not is_framed_twice:
+        if key.lower() not in dropped and not is_framed_twice:
             headers.append((key, value))
     return h11.Request(method=request.method, target=request.target, headers=headers), filled
 
 
-def masked_reply(event: object, method: bytes, masking: Masking) -> list[h11.Event]:
+def for_proxy(request: h11.Request, authority: str, login: bytes) -> h11.Request:
+    """The request as an HTTP proxy takes it. The child's own target never chooses the server."""
+    path = re.sub(rb"\A[^/]*://[^/?#]*/?", b"/", request.target)
+    if not path.startswith(b"/") and path != b"*":
+        raise StoppedError("a request's target was neither a path nor a URL")
+    if request.method.upper() == b"TRACE":
+        raise StoppedError("a TRACE request could give back the proxy's login")
+    headers = [each for each in request.headers.raw_items() if each[0].lower()[:6] != b"proxy-"]
+    if login:
+        headers.append((b"Proxy-Authorization", b"Basic " + login))
+    target = b"http://" + authority.removesuffix(":80").encode() + path.removeprefix(b"*")
+    return h11.Request(method=request.method, target=target, headers=headers)
+
+
+def is_websocket(message: h11.Request | h11.InformationalResponse) -> bool:
+    return [value.lower() for key, value in message.headers if key == b"upgrade"] == [b"websocket"]
+
+
+def masked_reply(event: object, masking: Masking) -> list[h11.Event]:
     """What the child gets for one event of the server's. Raises StoppedError."""
 
     def masked(headers: Any) -> Headers:
         return [(k, masking.whole(v)) for k, v in headers.raw_items() if masking.whole(k) == k]
 
     if isinstance(event, h11.Response):
-        _check_searchable(event, method)
         reason, status = masking.whole(event.reason), event.status_code
         return [h11.Response(status_code=status, reason=reason, headers=masked(event.headers))]
+    if isinstance(event, h11.InformationalResponse) and event.status_code == 101:
+        if not is_websocket(event):
+            raise StoppedError("it switched to a protocol that could hide the credential")
+        reason, headers = b"Switching Protocols", masked(event.headers)
+        return [h11.InformationalResponse(status_code=101, reason=reason, headers=headers)]
     if isinstance(event, h11.InformationalResponse):
         return [h11.InformationalResponse(status_code=100, headers=[])] * (event.status_code == 100)
     if isinstance(event, h11.Data):
@@ -64,7 +96,8 @@ def masked_reply(event: object, method: bytes, masking: Masking) -> list[h11.Eve
     raise StoppedError("it hung up without an answer", "unreachable")
 
 
-def _check_searchable(response: h11.Response, method: bytes) -> None:
+def check_searchable(response: h11.Response, method: bytes) -> None:
+    """Raises StoppedError."""
     codings = [value.lower() for key, value in response.headers if key == b"content-encoding"]
     has_body = method != b"HEAD" and response.status_code not in (204, 304)
     if has_body and (set(codings) - {b"identity", b""} or response.status_code == 206):

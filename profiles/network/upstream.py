@@ -1,15 +1,24 @@
 """Connects to an allowed host, directly or through the host's own proxy."""
 
+import base64
 import functools
+import ipaddress
 import re
 import socket
 import ssl
 from collections.abc import Iterable
-from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 from fumehood.profiles import forks
-from fumehood.profiles.network.access import Network, Proxy, Upstream
-from fumehood.profiles.network.hosts import Host, allows, is_address, is_localhost, is_public
+from fumehood.profiles.network.access import Network, Proxy
+from fumehood.profiles.network.host_proxy import proxy_for
+from fumehood.profiles.network.hosts import (
+    IPV6_LOOPBACK,
+    Host,
+    allows,
+    is_address,
+    is_localhost,
+    is_public,
+)
 
 CONNECT_SECONDS = 20
 _MAX_ADDRESSES = 4
@@ -24,25 +33,46 @@ class StoppedError(Exception):
         self.cause = cause
 
 
-def connect(network: Network, name: str, port: int) -> socket.socket:
-    """Raises StoppedError."""
+def connect(network: Network, name: str, port: int, *, is_http: bool = False) -> socket.socket:
+    """For plain HTTP, an HTTP proxy opens no tunnel and takes the requests. Raises StoppedError."""
     try:
-        return _connect(network, name, port)
+        return _connect(network, name, port, is_http=is_http)
     except OSError as error:
         raise StoppedError(error.strerror or str(error), "unreachable") from None
 
 
-def _connect(network: Network, name: str, port: int) -> socket.socket:
-    upstream = network.upstream
-    fixed = upstream.addresses.get(name) or (name if is_address(name) else None)
-    is_loopback = is_localhost(name) or (fixed or "").startswith(("127.", "::1"))
-    if not is_loopback and (proxy := proxy_for(upstream, name, port)):
-        return _open_tunnel(proxy, fixed or name, port)
-    if fixed or is_localhost(name):
-        return _connect_to_first([fixed] if fixed else ["127.0.0.1", "::1"], port)
+def _connect(network: Network, name: str, port: int, *, is_http: bool) -> socket.socket:
+    proxy = proxy_for(network.upstream, name, port, is_http=is_http)
+    if proxy is None:
+        return _connect_to_first(_addresses(network, name, port), port)
+    if proxy.problem:
+        raise OSError(proxy.problem)
+    target = network.upstream.addresses.get(name, name)
+    if proxy.scheme == "socks5":  # As in curl, only socks5h leaves the look-up to the proxy.
+        target = min(_addresses(network, name, port), key=lambda each: ":" in each)
+    server = _connect_to_first(_resolve(proxy.name, proxy.port), proxy.port)
+    try:
+        if proxy.scheme != "http":
+            _open_socks_tunnel(server, proxy, target, port)
+        elif not is_http:
+            _open_http_tunnel(server, proxy, target, port)
+    except OSError:
+        forks.close(server)
+        raise
+    return server
+
+
+def _addresses(network: Network, name: str, port: int) -> list[str]:
+    if is_localhost(name):
+        return ["::1", "127.0.0.1"] if name == IPV6_LOOPBACK else ["127.0.0.1", "::1"]
+    if is_address(name) or name in network.upstream.addresses:
+        return [network.upstream.addresses.get(name, name)]
     # The name is resolved once, so that the address that was checked is the one that is used.
-    found = [str(each[4][0]) for each in socket.getaddrinfo(name, port, type=socket.SOCK_STREAM)]
-    return _connect_to_first(permitted_addresses(found, port, network.allowed), port)
+    return permitted_addresses(_resolve(name, port), port, network.allowed)
+
+
+def _resolve(name: str, port: int) -> list[str]:
+    return [str(each[4][0]) for each in socket.getaddrinfo(name, port, type=socket.SOCK_STREAM)]
 
 
 def permitted_addresses(addresses: list[str], port: int, allowed: Iterable[Host]) -> list[str]:
@@ -52,9 +82,13 @@ def permitted_addresses(addresses: list[str], port: int, allowed: Iterable[Host]
     raise StoppedError(addresses[0], "private")
 
 
-def proxy_for(upstream: Upstream, name: str, port: int) -> Proxy | None:
-    is_exempt = proxy_bypass_environment(f"{name}:{port}", {"no": upstream.no_proxy})
-    return None if is_exempt else upstream.proxies.get("http" if port == 80 else "https")
+def authority(name: str, port: int) -> str:
+    return f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
+
+
+def basic_login(proxy: Proxy) -> bytes:
+    """Empty if the proxy has no login."""
+    return base64.b64encode(proxy.user + b":" + proxy.password) if proxy.user else b""
 
 
 @functools.lru_cache(maxsize=4)
@@ -86,24 +120,53 @@ def _connect_to_first(addresses: list[str], port: int) -> socket.socket:
     raise errors[0]
 
 
-def _open_tunnel(proxy: Proxy, name: str, port: int) -> socket.socket:
-    found = socket.getaddrinfo(proxy.name, proxy.port, type=socket.SOCK_STREAM)
-    server = _connect_to_first([str(each[4][0]) for each in found], proxy.port)
-    place = f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
-    lines = [f"CONNECT {place} HTTP/1.1", f"Host: {place}"]
-    lines += [f"Proxy-Authorization: {proxy.authorization}"] * bool(proxy.authorization)
+def _open_http_tunnel(server: socket.socket, proxy: Proxy, name: str, port: int) -> None:
+    place = authority(name, port)
+    head = f"CONNECT {place} HTTP/1.1\r\nHost: {place}\r\n".encode()
+    if login := basic_login(proxy):
+        head += b"Proxy-Authorization: Basic %s\r\n" % login
+    server.sendall(head + b"\r\n")
+    answer = b""
+    while not answer.endswith(b"\r\n\r\n") and len(answer) < _LONGEST_PROXY_ANSWER:
+        answer += _read(server, 1)
+    status = re.match(rb"HTTP/1\.[01] (\d{3})", answer)
+    if not (status and status[1].startswith(b"2") and answer.endswith(b"\r\n\r\n")):
+        raise OSError(f"the proxy answered {status[1].decode() if status else 'no HTTP'}")
+
+
+def _open_socks_tunnel(server: socket.socket, proxy: Proxy, name: str, port: int) -> None:
+    """SOCKS 5 (RFC 1928). Its method 0 has no login, and method 2 has a password (RFC 1929)."""
+
+    def sized(field: bytes) -> bytes:
+        return bytes([len(field)]) + field
+
+    server.sendall(b"\5" + sized(b"\0\2" if proxy.user else b"\0"))
+    method = _read(server, 2)
+    if method == b"\5\2":
+        server.sendall(b"\1" + sized(proxy.user) + sized(proxy.password))
+        if _read(server, 2)[1]:
+            raise OSError("the SOCKS proxy refused the login")
+    elif method != b"\5\0":
+        raise OSError("the proxy does not speak SOCKS 5, or needs another kind of login")
     try:
-        server.sendall("\r\n".join([*lines, "", ""]).encode())
-        answer = b""
-        # The answer is read byte by byte, since the bytes after it belong to the child.
-        while not answer.endswith(b"\r\n\r\n") and len(answer) < _LONGEST_PROXY_ANSWER:
-            answer += (byte := server.recv(1))
-            if not byte:
-                break
-        status = re.match(rb"HTTP/1\.[01] (\d{3})", answer)
-        if not (status and status[1].startswith(b"2") and answer.endswith(b"\r\n\r\n")):
-            raise OSError(f"the proxy answered {status[1].decode() if status else 'no HTTP'}")
-    except OSError:
-        forks.close(server)
-        raise
-    return server
+        packed = ipaddress.ip_address(name).packed
+        address = (b"\1" if len(packed) == 4 else b"\4") + packed
+    except ValueError:
+        address = b"\3" + sized(name.encode())
+    server.sendall(b"\5\1\0" + address + port.to_bytes(2))
+    _, status, _, address_type = _read(server, 4)
+    if status:
+        raise OSError(f"the SOCKS proxy answered with error {status}")
+    address_size = {1: 4, 4: 16}.get(address_type) or _read(server, 1)[0]
+    _read(server, address_size + 2)  # The proxy's own address and port.
+
+
+def _read(server: socket.socket, count: int) -> bytes:
+    """Exactly this many bytes, since those after a proxy's answer belong to the child."""
+    data = b""
+    while len(data) < count:
+        piece = server.recv(count - len(data))
+        if not piece:
+            raise OSError("the proxy closed the connection")
+        data += piece
+    return data

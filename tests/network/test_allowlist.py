@@ -388,3 +388,36 @@ def test_the_hosts_children_inherit_no_socket(allowing, web):
         assert (client.recv(4), sockets_of_a_new_child()) == (b"page", before)
         client.set_inheritable(True)
         assert sockets_of_a_new_child() != before
+
+
+@pytest.mark.parametrize("entry", ["localhost", "[::1]"])
+def test_a_listed_port_is_reached_over_ipv6(allowing, shell, serve, web, entry):
+    try:
+        six, unlisted = serve(address=("::1", web.port)), serve(address=("::1", 0))
+    except OSError:
+        pytest.skip("there is no IPv6 loopback")
+    hood = allowing(f"{entry}:{web.port}", f"api.test:{unlisted.port}")
+    assert output(shell(hood, f"curl -sSg 'http://[::1]:{web.port}'")) == "hello"
+    assert (six.connections, web.connections) == (1, 0)
+    refused = shell(hood, f"curl -sSg 'http://[::1]:{unlisted.port}'")
+    assert unlisted.connections == 0
+    assert refused.denials[0].remedy == f"--network localhost:{unlisted.port}"
+
+
+def test_the_hosts_default_socket_timeout_ends_no_connection(allowing, serve, https, monkeypatch):
+    monkeypatch.setenv("API_TOKEN", "dummy-token")
+    hosts = [f"api.test:{https.port}", f"api.test:{serve().port}"]
+    hood = allowing(*hosts, credentials=[{"env": "API_TOKEN", "hosts": hosts[:1]}])
+    code = f"""import http.client as c, time
+for server in (c.HTTPSConnection({hosts[0]!r}), c.HTTPConnection({hosts[1]!r})):
+    server.connect()
+    for _ in range(2):
+        time.sleep(0.2)
+        server.request("GET", "/")
+        print(server.getresponse().read().decode())"""
+    socket.setdefaulttimeout(0.1)
+    try:
+        result = python(hood, code)
+    finally:
+        socket.setdefaulttimeout(None)
+    assert (output(result), len(result.connections)) == ("hello\n" * 4, 2)

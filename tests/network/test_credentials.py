@@ -2,6 +2,7 @@
 
 import base64
 import os
+import threading
 
 import pytest
 from servers import Web, secured
@@ -204,3 +205,43 @@ def test_a_servers_failure_is_neither_a_success_nor_a_denial(lending, url):
     cut, dropped = sh(hood, f"curl -sSf {url}/cut"), sh(hood, f"curl -sSf {url}/drop")
     assert (cut.status, cut.denials, dropped.denials) == ("failed", [], [])
     assert ("502" in dropped.stderr, dropped.connections[0].allowed) == (True, True)
+
+
+@pytest.fixture
+def chat(https):
+    """A WebSocket server's port. It sends the login back in fragments, and then echoes."""
+    sockets = pytest.importorskip("websockets.sync.server")
+
+    def talk(peer):
+        https.requests.append(login := peer.request.headers["Authorization"])
+        peer.send(iter(login))
+        for message in peer:
+            peer.send(message)
+
+    with sockets.serve(talk, "127.0.0.1", 0, ssl=https.context, max_size=None) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server.socket.getsockname()[1]
+
+
+CHAT = """import os, sys
+from websockets.sync.client import connect
+login = {"Authorization": "Bearer " + os.environ["API_TOKEN"]}
+with connect(f"wss://api.test:{sys.argv[1]}", additional_headers=login, max_size=None) as peer:
+    open("out", "w").write(peer.recv())
+    for message in ("é", os.urandom(200), os.urandom(3 << 20)):
+        peer.send(message)
+        print(peer.recv() == message, peer.ping().wait(20))
+"""
+
+
+@pytest.mark.parametrize("entry", [{}, {"methods": ["websocket"]}])
+def test_a_websocket_is_carried_and_searched(lending, https, chat, workspace, entry):
+    result = python(lending(hosts=[f"api.test:{chat}"], **entry), CHAT, str(chat))
+    assert (output(result), result.warnings) == ("True True\n" * 3, [])
+    assert https.requests == [f"Bearer {TOKEN}"]
+    assert (workspace / "out").read_text().startswith("Bearer [REDACTED]")
+
+
+def test_a_credential_for_reading_opens_no_websocket(lending, https, chat):
+    result = python(lending(hosts=[f"api.test:{chat}"], methods=["GET"]), CHAT, str(chat))
+    assert (https.requests, "only for GET" in result.text) == ([], True)

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fumehood import ConfigurationError, Policy
-from fumehood.profiles.network import dns
+from fumehood.profiles.network import dns, websocket
 from fumehood.profiles.network.access import Credential
 from fumehood.profiles.network.host_sniffing import UnreadableError, all_match, sniff_hosts
 from fumehood.profiles.network.hosts import allows, is_public, parse_hosts, plain_name
@@ -260,6 +260,36 @@ def test_other_text_passes_unchanged_and_a_line_is_not_held_back(pieces):
 
 def test_an_escaped_sign_in_base64_is_masked():
     assert Masking([b"ZHVt+XkvL/=="]).whole(rb"ZHVt\u002BXkvL\/%3d=") == b"[REDACTED]" + b"*" * 10
+
+
+@given(
+    st.lists(st.integers(0, 999), max_size=6), st.lists(st.integers(0, 999)), st.integers(1, 400)
+)
+def test_no_framing_lets_a_secret_through_or_changes_a_message(fragments, packets, longest):
+    frames = pytest.importorskip("websockets.frames")
+    protocol = pytest.importorskip("websockets.protocol")
+    reader = protocol.Protocol(protocol.CLIENT)
+    parts = cut(message := b"a" * 150 + b"dummy-secret" + b"b" * 150 + b"dum", fragments)
+    stream = b""
+    for index, part in enumerate(parts):
+        opcode = frames.Opcode.CONT if index else frames.Opcode.BINARY
+        stream += frames.Frame(opcode, part, index == len(parts) - 1).serialize(mask=False)
+        stream += frames.Frame(frames.Opcode.PING, b"dummy-secret").serialize(mask=False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(websocket, "MAX_FRAME_BYTES", longest)
+        masking = websocket.FrameMasking(Masking([b"dummy-secret"]))
+        reader.receive_data(b"".join(map(masking.feed, cut(stream, packets))))
+    received = reader.events_received()
+    pings = [each.data for each in received if each.opcode == frames.Opcode.PING]
+    data = [each for each in received if each.opcode != frames.Opcode.PING]
+    assert (pings, data[-1].fin) == ([b"[REDACTED]**"] * len(parts), True)
+    assert b"".join(each.data for each in data) == message.replace(b"dummy-secret", pings[0])
+
+
+@pytest.mark.parametrize("frame", [b"\xc1\x01a", b"\x81\x81maska", b"\x89\x7e\xff\xff"])
+def test_a_frame_that_cannot_be_searched_is_refused(frame):
+    with pytest.raises(StoppedError):
+        websocket.FrameMasking(Masking([b"dummy-secret"])).feed(frame)
 
 
 LENT = Credential("T", "PLACE", "dummy-value", (), (), "Authorization", None)
