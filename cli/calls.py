@@ -7,6 +7,7 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import TextIO
 
 from fumehood.audit.text import visible
@@ -16,6 +17,7 @@ from fumehood.cli.results import changes, print_result, remarks
 from fumehood.cli.supervisors import (
     open_supervisor,
     policy_for,
+    policy_with_flags,
     require_runnable,
     terminal_approver,
 )
@@ -105,8 +107,12 @@ def tools(options: argparse.Namespace) -> int:
 
 def profile(options: argparse.Namespace) -> int:
     with open_supervisor(options) as hood:
-        runner = hood._stages.runner
-        print(runner.backend.describe(runner.planner.plan("write")[0]))
+        runner, document = hood._stages.runner, policy_with_flags(options)._document
+        shown = runner.planner.plan("write")[0]
+        hosts, asks = document.sandbox.network, document.session.ask_network
+        if hosts or asks:
+            shown = replace(shown, network=runner.plans.networks.for_list(hosts, asks=asks))
+        print(runner.backend.describe(shown))
     return 0
 
 
