@@ -24,6 +24,7 @@ _LATE = (
     "fumehood.profiles.linux.inside.observer",
     "fumehood.profiles.linux.lasting",
     "fumehood.profiles.linux.network",
+    "fumehood.profiles.network.credential_proxy",
     "fumehood.profiles.network.proxy",
     "fumehood.profiles.scratch",
 )

@@ -1,6 +1,7 @@
 """What a process is like on Linux and macOS: pipes, and a socket on which its starter reports."""
 
 import contextlib
+import math
 import os
 import select
 import signal
@@ -41,10 +42,15 @@ class PosixProcess(Process):
     def use_gateway(self, gateway: "Gateway", job: Job, *, is_own: bool) -> None:
         """From here on its traffic counts as this job's. Its own gateway ends with the job."""
         tally = gateway.open_tally(job.ask_host, is_call=is_own or not job.piped)
+        began = time.monotonic()
+
+        def is_hurried() -> bool:
+            seconds = min(self._limits.seconds or math.inf, job.seconds)
+            return self._stopping or job.cancel.is_set() or time.monotonic() > began + seconds
 
         def take_traffic() -> Traffic:
             if is_own:
-                gateway.close()
+                gateway.close(is_hurried)
             return gateway.close_tally(tally)
 
         self.gateway, self._take_traffic = gateway, take_traffic

@@ -10,6 +10,7 @@ from fumehood.executor.running.cache import Cache
 from fumehood.executor.running.guards import Guarded
 from fumehood.executor.running.jobs import job_for, lasting_code
 from fumehood.executor.running.networks import Networks
+from fumehood.executor.running.npm_settings import with_npm_settings
 from fumehood.executor.running.planner import Planner
 from fumehood.profiles.backend import Backend
 from fumehood.profiles.job import Job
@@ -90,7 +91,7 @@ class CallPlans:
         if network and network.authority:  # The gateway's file has the host's certificates too.
             env = {name: value for name, value in env.items() if name not in CERTIFICATE_VARIABLES}
         copies = git_calls.config_copies(profile, self.planner.host.read)
-        return replace(
+        profile = replace(
             profile,
             env=env,
             lasting=additions.is_lasting,
@@ -98,6 +99,7 @@ class CallPlans:
             network=network,
             copies=dict(copies) if additions.copies_git_configs else {},
         )
+        return with_npm_settings(profile)
 
 
 def on_its_own(call: Call, job: Job, profile: Profile) -> tuple[Job, Profile] | None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from fumehood.executor.call import Call
 from fumehood.executor.result import Alert
 from fumehood.executor.running import git_calls
-from fumehood.executor.running.networks import alerts_in, with_network
+from fumehood.executor.running.networks import alerts_in, verifier_alerts, with_network
 from fumehood.profiles.denials import find_denials
 from fumehood.profiles.job import Job, Outcome
 from fumehood.profiles.profile import Profile
@@ -34,7 +34,7 @@ def explain(
         denials += git_calls.repository_out_of_reach(outcome, profile)
         denials += withheld_variables(outcome, profile, environment)
     call.update(denials=with_network(denials, outcome.traffic, profile, call))
-    call.warn(*alerts_in(outcome.traffic))
+    call.warn(*alerts_in(outcome.traffic), *verifier_alerts(outcome))
     if call.result.status == "executed" and git_calls.was_stopped(job, outcome):
         call.update(status="failed", error="the sandbox kept git from a part of its work")
     return None

@@ -133,6 +133,8 @@ class LastingBubblewrap(LastingSandbox):
         return self.gateway.take_between_calls() if self.gateway else Traffic()
 
     def connect(self, port: int) -> socket.socket | None:
+        from fumehood.profiles.linux.network import receive_sockets
+
         for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
             near, far = forks.private_sockets()
             with contextlib.ExitStack() as cleanup, contextlib.suppress(OSError, IndexError):
@@ -140,8 +142,7 @@ class LastingBubblewrap(LastingSandbox):
                 self.tell("socket", int(family), [far.fileno()])
                 forks.close(far)
                 near.settimeout(_ENDING_SECONDS)
-                made = socket.recv_fds(near, 1, 1, socket.MSG_CMSG_CLOEXEC)[1][0]
-                inside = socket.socket(fileno=made)
+                inside = receive_sockets(near)[1][0]
                 inside.settimeout(_ENDING_SECONDS)
                 if inside.connect_ex((address, port)) == 0:
                     return inside

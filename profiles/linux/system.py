@@ -61,7 +61,7 @@ def stand_in_files(profile: Profile) -> dict[str, str]:
         "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
     }
     if profile.network:
-        files["/etc/hosts"] = "127.0.0.1 localhost fumehood\n"  # The gateway listens on IPv4.
+        files["/etc/hosts"] = "127.0.0.1 localhost fumehood\n"  # The kernel may have no IPv6.
         files["/etc/nsswitch.conf"] = "passwd: files\ngroup: files\nhosts: files dns\n"
         files["/etc/resolv.conf"] = f"nameserver {RESOLVER}\n"
         files |= {CERTIFICATES: text} if (text := profile.network.certificates) else {}

@@ -248,3 +248,18 @@ def test_the_profile_opens_the_gateways_port_alone(hood):
     addresses = ("localhost:4000", "localhost:4001")
     rules = model([*made.arguments(), "true"])
     assert [rules.allows("network-outbound", address=each) for each in addresses] == [True, False]
+
+
+@pytest.mark.parametrize("words", [(), ("--network", "api.test")])
+def test_the_printed_profile_has_the_gateways_rule(workspace, log, words):
+    options = ("--backend", "seatbelt", "--workspace", workspace, "--audit", log)
+    shown = cli("profile", *options, *words).stdout
+    assert ("(deny default" in shown, "(remote ip " in shown) == (True, bool(words))
+
+
+def test_the_closed_certificate_service_is_explained(under):
+    hood = under(modelled(), policy={"sandbox": {"network": ["api.test"]}})
+    result = sh(hood, "echo $GODEBUG; echo 'x509: OSStatus -26276' >&2; exit 1")
+    assert result.stdout == "x509sslcertoverrideplatform=1\n"
+    assert "legacy-certs" in result.warnings[0].message
+    assert sh(hood, "echo 'x509: expired' >&2; exit 1").warnings == []

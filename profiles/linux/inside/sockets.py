@@ -10,6 +10,14 @@ RESOLVER = "127.0.0.53"
 NAMED = "127.77."
 
 
+def _listener() -> _socket.socket:
+    """An IPv6 socket, which can serve both versions, unless the kernel has no IPv6."""
+    try:
+        return _socket.socket(_socket.AF_INET6)
+    except OSError:
+        return _socket.socket()
+
+
 class Sockets:
     """In the first process. No tool gets any of them."""
 
@@ -17,7 +25,7 @@ class Sockets:
         """Passes out the end of a line for news, a socket for DNS, and one for each port."""
         self._news, far = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
         self._lock = _thread.allocate_lock()
-        made = [far, _socket.socket(type=_socket.SOCK_DGRAM), *(_socket.socket() for _ in ports)]
+        made = [far, _socket.socket(type=_socket.SOCK_DGRAM), *(_listener() for _ in ports)]
         channel.send_bytes(link, b"sockets\n", [each.fileno() for each in made])
         for each in made:
             each.close()
