@@ -36,16 +36,6 @@ def call(request: dict[str, Any]) -> object:
     return value
 
 
-@functools.cache
-def sample_request() -> bytes:
-    """For a function of our own, which does nothing."""
-    import cloudpickle
-
-    pickled = binascii.b2a_base64(cloudpickle.dumps((lambda value: value, (None, [])))).decode()
-    request = {"pickled": pickled, "arguments": {"value": 1}, "import_path": [], "imports": []}
-    return json.dumps(request).encode()
-
-
 def argument_schema(function: Callable[..., object]) -> tuple[Any, list[str]]:
     """pydantic's core schema that builds the arguments, and the names that JSON alone fills.
 

@@ -10,6 +10,7 @@ from fumehood.executor.running.cache import Cache
 from fumehood.executor.running.guard_finder import Guarded
 from fumehood.executor.running.jobs import job_for, lasting_code
 from fumehood.executor.running.networks import Networks
+from fumehood.executor.running.npm_settings import with_npm_settings
 from fumehood.executor.running.planner import Planner
 from fumehood.profiles.backend import Backend
 from fumehood.profiles.job import Job
@@ -76,4 +77,4 @@ class CallPlans:
             network=network,
             copies=dict(copies),
         )
-        return Plan(job, profile, guarded)
+        return Plan(job, with_npm_settings(profile), guarded)

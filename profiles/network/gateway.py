@@ -10,16 +10,26 @@ import time
 from collections.abc import Callable
 
 from fumehood.profiles.job import Refusal, Traffic
-from fumehood.profiles.network import onward
+from fumehood.profiles.network import upstream
 from fumehood.profiles.network.access import Network
+from fumehood.profiles.network.host_proxy import proxy_for
+from fumehood.profiles.network.host_sniffing import (
+    MAX_HEAD_BYTES,
+    UnreadableError,
+    all_match,
+    is_http,
+    sniff_hosts,
+)
 from fumehood.profiles.network.hosts import allows, is_address, is_localhost
 from fumehood.profiles.network.listening import Link, Listening
-from fumehood.profiles.network.onward import StoppedError
-from fumehood.profiles.network.opening import UnreadableError, names_in, names_only
 from fumehood.profiles.network.relay import relay
 from fumehood.profiles.network.tally import Destination, Tally
+from fumehood.profiles.network.upstream import StoppedError
 
-_FLUSHING_SECONDS = 2
+# How long uploads may go on after the sandbox has ended: in a hurry, and otherwise.
+_SHORT_FLUSH_SECONDS, _LONG_FLUSH_SECONDS = 2, 60
+_CUT = "the program ended, and the server did not take all that it had sent in time"
+_PEEK_SECONDS = 1
 _WITHDRAWING_SECONDS = 0.5
 Ask = Callable[[str, int, threading.Event], bool]
 
@@ -56,10 +66,17 @@ class Gateway:
         tally, self._between_calls = self._between_calls, Tally(None)
         return tally.traffic()
 
-    def close(self) -> None:
+    def close(self, is_hurried: Callable[[], bool] = bool) -> None:
+        """Waits for what the sandbox's programs have sent, and records each upload that is cut."""
         for tally in self._tallies:
             tally.ended.set()
-        self.listening.close(_FLUSHING_SECONDS)
+        began = time.monotonic()
+
+        def may_wait() -> bool:
+            seconds = _SHORT_FLUSH_SECONDS if is_hurried() else _LONG_FLUSH_SECONDS
+            return time.monotonic() < began + seconds
+
+        self.listening.close(may_wait)
 
     def note_look_up(self, name: str) -> None:
         if not allows(self.network.allowed, name, None):
@@ -99,14 +116,22 @@ class Gateway:
 
         if not (allows(self.network.allowed, name, port) or self._is_approved(link, name, port)):
             return link.end()
+        link.on_cut = lambda: note(StoppedError(_CUT, "unreachable"))
         try:
             count(0, 0)
-            if any(allows(each.hosts, name, port) for each in self.network.credentials):
-                from fumehood.profiles.network.lending import Lending
+            has_credential = any(
+                allows(each.hosts, name, port) for each in self.network.credentials
+            )
+            proxy = proxy_for(self.network.upstream, name, port, is_http=True)
+            if not (has_credential or (proxy and port != 443)):
+                return self._carry(link, client, to, count, on_open)
+            read = on_open()
+            if has_credential or is_http(read or _peek(client, port)):
+                from fumehood.profiles.network.credential_proxy import CredentialProxy
 
-                Lending(self.network, link, name, port, count, note).serve(client, on_open())
+                CredentialProxy(self.network, link, name, port, count, note).serve(client, read)
             else:
-                self._carry(link, client, to, count, on_open)
+                self._carry(link, client, to, count, lambda: read)
         except StoppedError as error:
             note(error)
             link.end()
@@ -119,28 +144,32 @@ class Gateway:
         count: Callable[[int, int], None],
         on_open: Callable[[], bytes],
     ) -> None:
-        server = link.hold(onward.connect(self.network, to.name, to.port or 0))
-        opening: bytes | None = b""
+        server = link.hold(upstream.connect(self.network, to.name, to.port or 0))
+        unchecked: bytes | None = b""
 
-        def on_out(piece: bytes) -> None:
-            nonlocal opening
+        def on_out(piece: bytes) -> bytes:
+            nonlocal unchecked
             if not piece:
-                return link.is_sent.set()
-            if opening is not None:
+                link.is_sent.set()
+                return piece
+            if unchecked is not None:
+                unchecked += piece
                 try:
-                    opening = None if _is_checked(opening + piece, to.name) else opening + piece
-                except StoppedError as error:  # On record before the child can notice.
+                    unchecked = None if _is_checked(unchecked, to.name) else unchecked
+                except StoppedError as error:  # It is recorded before the child can notice.
                     self.refuse(link.key, to, error.cause, str(error))
                     raise
-            return count(len(piece), 0)
+            count(len(piece), 0)
+            return piece
 
-        def on_back(piece: bytes) -> None:
-            if piece:
-                count(0, len(piece))
+        def on_back(piece: bytes) -> bytes:
+            if link.drops_replies or not piece:
+                return b""
+            count(0, len(piece))
+            return piece
 
         if read := on_open():
-            on_out(read)
-            server.sendall(read)
+            server.sendall(on_out(read))
         with contextlib.suppress(StoppedError):
             relay(client, server, on_out, on_back)
 
@@ -166,12 +195,21 @@ class Gateway:
             answered.set()
 
 
-def _is_checked(opening: bytes, name: str) -> bool:
+def _peek(client: socket.socket, port: int) -> bytes:
+    """The client's first bytes, which stay unread. On other ports a server may speak first."""
+    client.settimeout(None if port == 80 else _PEEK_SECONDS)
+    try:
+        return client.recv(MAX_HEAD_BYTES, socket.MSG_PEEK)
+    except TimeoutError:
+        return b""
+
+
+def _is_checked(first_bytes: bytes, name: str) -> bool:
     """False if more is needed to tell. Raises StoppedError."""
     try:
-        named = names_in(opening)
+        named = sniff_hosts(first_bytes)
     except UnreadableError:
         raise StoppedError("its TLS greeting or HTTP request could not be read") from None
-    if named is not None and not names_only(name, named):
+    if named is not None and not all_match(name, named):
         raise StoppedError("its TLS greeting or HTTP request named another host")
     return named is not None

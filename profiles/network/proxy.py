@@ -8,14 +8,14 @@ import socket
 
 from fumehood.profiles import forks
 from fumehood.profiles.network.gateway import Gateway
+from fumehood.profiles.network.host_sniffing import MAX_HEAD_BYTES
 from fumehood.profiles.network.hosts import plain_name
 from fumehood.profiles.network.listening import Link
-from fumehood.profiles.network.onward import CONNECT_SECONDS
-from fumehood.profiles.network.opening import LONGEST_OPENING
 from fumehood.profiles.network.tally import Destination
+from fumehood.profiles.network.upstream import CONNECT_SECONDS
 
 _REQUEST = re.compile(
-    rb"(?:CONNECT |[A-Z]+ (http://))([\w.-]+)(?::([0-9]{1,5}))?(/\S*)? HTTP/1\.[01]\r\n"
+    rb"(?:CONNECT |[A-Z]+ (http://))([\w.-]+|\[::1\])(?::([0-9]{1,5}))?(/\S*)? HTTP/1\.[01]\r\n"
 )
 _LOGIN = re.compile(rb"(?i)\r\nproxy-authorization: *basic +(\S+) *(?=\r\n)")
 _FOR_THE_PROXY = re.compile(rb"(?i)\r\n(?:proxy-[a-z]+|connection):[^\r]*")
@@ -34,6 +34,8 @@ class ProxyFront:
         url = f"http://{login}@127.0.0.1:{self.port}"
         names = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
         self.variables = {**dict.fromkeys(names, url), "NODE_USE_ENV_PROXY": "1"}
+        # With this, Go from 1.27 reads SSL_CERT_FILE on macOS, and needs no system service.
+        self.variables["GODEBUG"] = "x509sslcertoverrideplatform=1"
         gateway.listening.listen(listener, self._serve)
         gateway.listening.start()
 
@@ -42,7 +44,7 @@ class ProxyFront:
         head = bytearray()
         # Byte by byte, since what follows belongs to the server.
         while not head.endswith(b"\r\n\r\n"):
-            if len(head) > LONGEST_OPENING or not (byte := client.recv(1)):
+            if len(head) > MAX_HEAD_BYTES or not (byte := client.recv(1)):
                 return None
             head += byte
         request, login = _REQUEST.match(head), _LOGIN.search(head)

@@ -1,10 +1,13 @@
 """The gateway's decisions and parsers, as pure functions. No packet is sent."""
 
 import contextlib
+import html
 import itertools
+import json
 import re
 import ssl
 import struct
+from urllib.parse import quote, quote_plus
 
 import h11
 import pytest
@@ -12,14 +15,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fumehood import ConfigurationError, Policy
-from fumehood.profiles.network import dns
+from fumehood.profiles.network import dns, websocket
 from fumehood.profiles.network.access import Credential
+from fumehood.profiles.network.host_sniffing import UnreadableError, all_match, sniff_hosts
 from fumehood.profiles.network.hosts import allows, is_public, parse_hosts, plain_name
 from fumehood.profiles.network.masking import Masking
-from fumehood.profiles.network.onward import StoppedError, usable
-from fumehood.profiles.network.opening import UnreadableError, names_in, names_only
-from fumehood.profiles.network.requests import onward_request
+from fumehood.profiles.network.requests import upstream_request
 from fumehood.profiles.network.tally import Destination, Tally
+from fumehood.profiles.network.upstream import StoppedError, permitted_addresses
 
 LIST = parse_hosts(["API.Example.com.", " *.example.org:22 ", "faß.example", "localhost:5432"])
 
@@ -92,10 +95,10 @@ def test_addresses_that_are(address):
 
 
 def test_only_checked_addresses_are_used():
-    assert usable(["10.0.0.1", "11.0.0.1"], 443, LIST) == ["11.0.0.1"]
-    assert usable(["10.0.0.1"], 443, parse_hosts(["10.0.0.1"])) == ["10.0.0.1"]
+    assert permitted_addresses(["10.0.0.1", "11.0.0.1"], 443, LIST) == ["11.0.0.1"]
+    assert permitted_addresses(["10.0.0.1"], 443, parse_hosts(["10.0.0.1"])) == ["10.0.0.1"]
     with pytest.raises(StoppedError):
-        usable(["10.0.0.1"], 22, parse_hosts(["10.0.0.1"]))
+        permitted_addresses(["10.0.0.1"], 22, parse_hosts(["10.0.0.1"]))
 
 
 def greeting(name):
@@ -116,8 +119,8 @@ def passes(pieces):
     seen = b""
     for piece in pieces:
         try:
-            if (named := names_in(seen := seen + piece)) is not None:
-                return names_only("api.test", named)
+            if (named := sniff_hosts(seen := seen + piece)) is not None:
+                return all_match("api.test", named)
         except UnreadableError:
             return False
     return True
@@ -129,7 +132,7 @@ def cut(data, points):
 
 
 @pytest.mark.parametrize(
-    ("opening", "is_passed"),
+    ("first_bytes", "is_passed"),
     [
         (greeting("API.test"), True),
         (greeting(None), True),
@@ -147,15 +150,15 @@ def cut(data, points):
         (b"GET / HTTP/1.1\r\n" + b"A: b\r\n" * 12_000, False),
         (b"GET /" + b"a" * 70_000, False),
     ],
-    ids=lambda value: "opening" if isinstance(value, bytes) else None,
+    ids=lambda value: "first_bytes" if isinstance(value, bytes) else None,
 )
-def test_openings(opening, is_passed):
-    assert passes([opening]) == is_passed
+def test_first_bytes(first_bytes, is_passed):
+    assert passes([first_bytes]) == is_passed
 
 
 @given(st.sampled_from([HELLO, REQUEST]), st.lists(st.integers(0, 2000), max_size=30))
-def test_no_cutting_into_packets_hides_a_name(opening, points):
-    assert not passes(cut(opening, points))
+def test_no_cutting_into_packets_hides_a_name(first_bytes, points):
+    assert not passes(cut(first_bytes, points))
 
 
 @given(st.lists(st.integers(0, 2000), max_size=80), st.lists(st.integers(0, 2000), max_size=9))
@@ -216,6 +219,79 @@ def test_no_cutting_lets_a_secret_through(parts, points):
     assert (out, len(out), b"abab-secret" in out) == (masking.whole(data), len(data), False)
 
 
+SECRET = "dummy/wal nut+<&\"Q7\\'=="
+SIGNS = [sign for sign in SECRET if not sign.isalnum()]
+
+
+def escaping(form, signs):
+    return lambda text: text.translate({ord(sign): form.format(ord(sign)) for sign in signs})
+
+
+def as_json(text):
+    return json.dumps(text)[1:-1]
+
+
+ENCODERS = [
+    *(quote, quote_plus, html.escape, as_json),
+    lambda text: quote(quote(text, safe="")),
+    lambda text: as_json(as_json(text).replace("/", "\\/")),
+    lambda text: html.escape(html.escape(text)),
+    lambda text: escaping("\\u{:04x}", "&")(as_json(html.escape(text))),
+]
+FORMS = ["%{:02x}", "%{:02X}", "\\u{:04x}", "\\u{:04X}", "\\x{:02x}", "&#{:03};", "&#x{:X};"]
+
+
+@given(
+    st.sampled_from(ENCODERS)
+    | st.builds(escaping, st.sampled_from(FORMS), st.sets(st.sampled_from(SECRET))),
+    st.lists(st.integers(0, 200)),
+)
+def test_no_escaping_lets_a_secret_through(encode, points):
+    echo, masking = encode(SECRET).encode(), Masking([], [SECRET.encode()])
+    out = b"".join(map(masking.feed, cut(b"(%s)" % echo, points))) + masking.flush()
+    assert out == b"(%s)" % b"[REDACTED]".ljust(len(echo), b"*")
+
+
+@given(st.lists(st.sampled_from([b"dummy", b"%2F", b"\\", b"&amp;", b"wal", b"\n"]), min_size=1))
+def test_other_text_passes_unchanged_and_a_line_is_not_held_back(pieces):
+    masking = Masking([SECRET.upper().encode()], [SECRET.encode()])
+    assert b"".join(map(masking.feed, [*pieces, b"\n"])) == b"".join(pieces) + b"\n"
+
+
+def test_an_escaped_sign_in_base64_is_masked():
+    assert Masking([b"ZHVt+XkvL/=="]).whole(rb"ZHVt\u002BXkvL\/%3d=") == b"[REDACTED]" + b"*" * 10
+
+
+@given(
+    st.lists(st.integers(0, 999), max_size=6), st.lists(st.integers(0, 999)), st.integers(1, 400)
+)
+def test_no_framing_lets_a_secret_through_or_changes_a_message(fragments, packets, longest):
+    frames = pytest.importorskip("websockets.frames")
+    protocol = pytest.importorskip("websockets.protocol")
+    reader = protocol.Protocol(protocol.CLIENT)
+    parts = cut(message := b"a" * 150 + b"dummy-secret" + b"b" * 150 + b"dum", fragments)
+    stream = b""
+    for index, part in enumerate(parts):
+        opcode = frames.Opcode.CONT if index else frames.Opcode.BINARY
+        stream += frames.Frame(opcode, part, index == len(parts) - 1).serialize(mask=False)
+        stream += frames.Frame(frames.Opcode.PING, b"dummy-secret").serialize(mask=False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(websocket, "MAX_FRAME_BYTES", longest)
+        masking = websocket.FrameMasking(Masking([b"dummy-secret"]))
+        reader.receive_data(b"".join(map(masking.feed, cut(stream, packets))))
+    received = reader.events_received()
+    pings = [each.data for each in received if each.opcode == frames.Opcode.PING]
+    data = [each for each in received if each.opcode != frames.Opcode.PING]
+    assert (pings, data[-1].fin) == ([b"[REDACTED]**"] * len(parts), True)
+    assert b"".join(each.data for each in data) == message.replace(b"dummy-secret", pings[0])
+
+
+@pytest.mark.parametrize("frame", [b"\xc1\x01a", b"\x81\x81maska", b"\x89\x7e\xff\xff"])
+def test_a_frame_that_cannot_be_searched_is_refused(frame):
+    with pytest.raises(StoppedError):
+        websocket.FrameMasking(Masking([b"dummy-secret"])).feed(frame)
+
+
 LENT = Credential("T", "PLACE", "dummy-value", (), (), "Authorization", None)
 
 
@@ -226,7 +302,7 @@ def test_the_value_goes_nowhere_but_into_its_header_for_its_host(data):
     (reader := h11.Connection(h11.SERVER)).receive_data(data)
     with contextlib.suppress(h11.ProtocolError, StoppedError):
         if isinstance(request := reader.next_event(), h11.Request):
-            sent = onward_request(request, "api.test", [LENT], is_private=True)[0]
+            sent = upstream_request(request, "api.test", [LENT], is_private=True)[0]
             lines = h11.Connection(h11.CLIENT).send(sent).lower().split(b"\r\n")
             assert all(each.startswith(b"authorization:") for each in lines if b"dummy" in each)
             assert any(each.startswith(b"host: api.test") for each in lines)

@@ -255,3 +255,18 @@ def test_agent_works_and_says_what_it_lacks(under):
     results = [hood.call("run_terminal", {"cmd": each}) for each in ("export N=1", "echo N=$N")]
     assert output(results[1]) == "N=\n"
     assert [each.code for each in results[0].warnings] == ["not_persistent"]
+
+
+@pytest.mark.parametrize("words", [(), ("--network", "api.test")])
+def test_the_printed_profile_has_the_gateways_rule(workspace, log, words):
+    options = ("--backend", "seatbelt", "--workspace", workspace, "--audit", log)
+    shown = cli("profile", *options, *words).stdout
+    assert ("(deny default" in shown, "(remote ip " in shown) == (True, bool(words))
+
+
+def test_the_closed_certificate_service_is_explained(under):
+    hood = under(modelled(), policy={"sandbox": {"network": ["api.test"]}})
+    result = sh(hood, "echo $GODEBUG; echo 'x509: OSStatus -26276' >&2; exit 1")
+    assert result.stdout == "x509sslcertoverrideplatform=1\n"
+    assert "legacy-certs" in result.warnings[0].message
+    assert sh(hood, "echo 'x509: expired' >&2; exit 1").warnings == []
