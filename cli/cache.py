@@ -2,7 +2,7 @@
 
 import argparse
 
-from fumehood.executor.running import cache
+from fumehood.executor.planning import cache
 
 
 def clear(options: argparse.Namespace) -> int:

@@ -22,11 +22,11 @@ from fumehood.cli.supervisors import (
     terminal_approver,
 )
 from fumehood.executor import ConfigurationError, Result, Supervisor
-from fumehood.executor.concurrency import MAX_AT_ONCE
+from fumehood.executor.common.concurrency import MAX_AT_ONCE
+from fumehood.executor.common.thread_map import thread_map
 from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.policy.descriptions import described
 from fumehood.executor.policy.tool_entries import registry_for
-from fumehood.executor.thread_map import thread_map
 
 
 def execute(options: argparse.Namespace) -> int:
@@ -74,8 +74,8 @@ def check(options: argparse.Namespace) -> int:
 
 
 def undo(options: argparse.Namespace) -> int:
+    from fumehood.executor.changes.undo import workspace_to_undo
     from fumehood.executor.recording.recorder import audit_paths
-    from fumehood.executor.running.undo import workspace_to_undo
 
     # The default log serves every project, so it is not searched for someone else's last call.
     workspace = options.workspace or workspace_to_undo(

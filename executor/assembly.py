@@ -16,10 +16,16 @@ from fumehood.executor.admission.markers import MarkerCheck
 from fumehood.executor.admission.pauses import Pauses
 from fumehood.executor.admission.shell.rules import TerminalRules
 from fumehood.executor.call import new_id, server_access
-from fumehood.executor.concurrency import Callers
+from fumehood.executor.common.concurrency import Callers
+from fumehood.executor.common.late_imports import guard_imports
 from fumehood.executor.errors import ConfigurationError, require, suggestion
-from fumehood.executor.late_imports import guard_imports
+from fumehood.executor.host.spawning import Spawned
 from fumehood.executor.pipeline import Stages
+from fumehood.executor.planning.cache import cache_for
+from fumehood.executor.planning.call_plans import CallPlans
+from fumehood.executor.planning.host_paths import resolve_host_paths
+from fumehood.executor.planning.networks import Networks
+from fumehood.executor.planning.planner import Planner
 from fumehood.executor.policy.document import Mode
 from fumehood.executor.policy.network import check_together
 from fumehood.executor.policy.policy import Policy
@@ -27,20 +33,14 @@ from fumehood.executor.policy.served_tools import add_served, before_listing
 from fumehood.executor.policy.tool_entries import registry_for
 from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.recording.redaction import Redactor
-from fumehood.executor.running.cache import cache_for
-from fumehood.executor.running.call_plans import CallPlans
-from fumehood.executor.running.host_paths import resolve_host_paths
-from fumehood.executor.running.networks import Networks
-from fumehood.executor.running.planner import Planner
 from fumehood.executor.running.runner import Runner
-from fumehood.executor.spawning import Spawned
 from fumehood.executor.tools.functions import function_tool
 from fumehood.executor.tools.registry import command_files
 from fumehood.executor.tools.tool import Filesystem
 from fumehood.profiles.backend import Backend
 from fumehood.profiles.environment import secret_variables
 from fumehood.profiles.selection import BACKENDS, select_backend
-from fumehood.workspace.spelling import real_path
+from fumehood.workspace.paths.spelling import real_path
 
 if TYPE_CHECKING:
     from fumehood.executor.wrapping.wrapped import WrappedServer
@@ -118,7 +118,7 @@ class Assembly:
             self.registry.programs(),
             terminal.named_programs,
         )
-        guard_imports(host)
+        guard_imports(host.trusted, host.untrusted)
         rules = Rules(
             self.registry,
             document.global_rules,

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from fumehood.audit.records import Kind
+from fumehood.executor.common.shell_state import Carried, ShellState
 from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.policy.document import Mode, Sandbox
 from fumehood.executor.result import Alert, ApprovalRequest, Finding, Result
-from fumehood.executor.shell_state import Carried, ShellState
 from fumehood.executor.tools.tool import Builtin, Filesystem, Risk, Served, Tool
 from fumehood.profiles.job import Job
 from fumehood.profiles.process import Process
 from fumehood.profiles.values import changed
-from fumehood.workspace.paths import Location
+from fumehood.workspace.paths.location import Location
 
 if TYPE_CHECKING:
     import asyncio

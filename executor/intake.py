@@ -7,20 +7,20 @@ from dataclasses import replace
 from typing import Any
 
 from fumehood.audit.text import shorten
-from fumehood.executor import commands
 from fumehood.executor.assembly import Assembly, read_approver
 from fumehood.executor.call import Call, new_id
-from fumehood.executor.concurrency import in_thread
+from fumehood.executor.common.concurrency import in_thread
+from fumehood.executor.common.late_imports import guard_forks
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.formats.reply import Recipient
-from fumehood.executor.late_imports import guard_forks
 from fumehood.executor.pipeline import handle
 from fumehood.executor.policy.sizes import parse_size
 from fumehood.executor.result import Alert, Result
+from fumehood.executor.tools import command_lists
 from fumehood.executor.tools.binding import bound
 from fumehood.profiles.job import Enforcement
-from fumehood.workspace.paths import folder_named
+from fumehood.workspace.paths.location import folder_named
 
 _NOT_PERSISTENT = Alert(
     "not_persistent",
@@ -97,14 +97,14 @@ class Intake:
 
     def _by_command(self, proposal: Proposal, run: Callable[[Proposal], Result]) -> Result:
         """Several commands run one by one, unless they are refused together."""
-        if not (lines := commands.split(proposal)):
+        if not (lines := command_lists.split(proposal)):
             return run(proposal)
         whole = next(self._assembly.parts()[0].gate.preview([self.new_call(proposal)]))
         if whole.is_rejected:
             return run(proposal)
-        if reason := commands.lost_state(lines, whole.persistent):
+        if reason := command_lists.lost_state(lines, whole.persistent):
             return run(proposal.refused(reason, "unsupported_call"))
-        return commands.run_each(lines, run)
+        return command_lists.run_each(lines, run)
 
     async def ahandle(self, proposals: list[Proposal], **fields: Any) -> list[Result]:
         return await in_thread(

@@ -8,10 +8,10 @@ from fumehood.audit.log import KeyTakenError
 from fumehood.executor.admission.gate import Gate
 from fumehood.executor.admission.idempotency import IdempotencyKeys
 from fumehood.executor.call import Call
+from fumehood.executor.changes.views import Review
 from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.result import Result
 from fumehood.executor.running.runner import Runner
-from fumehood.executor.running.views import Review
 
 
 class Stages(NamedTuple):

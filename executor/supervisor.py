@@ -13,10 +13,10 @@ from fumehood.executor.admission.grant_terms import as_logged, read_terms
 from fumehood.executor.admission.grants import Grant
 from fumehood.executor.assembly import Assembly
 from fumehood.executor.call import OnProgress
-from fumehood.executor.concurrency import Callers, in_thread
+from fumehood.executor.common.concurrency import Callers, in_thread
 from fumehood.executor.errors import ConfigurationError, require, suggestion
 from fumehood.executor.formats.proposal import Proposal, proposal_for
-from fumehood.executor.host_commands import (
+from fumehood.executor.host.commands import (
     AnyPath,
     Stdin,
     as_proposal,
@@ -24,13 +24,13 @@ from fumehood.executor.host_commands import (
     overrides,
     path_text,
 )
+from fumehood.executor.host.spawning import Spawned
 from fumehood.executor.intake import Intake, proposals_in
 from fumehood.executor.pipeline import Stages
 from fumehood.executor.policy.descriptions import described
 from fumehood.executor.policy.document import Mode
 from fumehood.executor.policy.policy import Policy, as_policy
 from fumehood.executor.result import ApprovalRequest, Result
-from fumehood.executor.spawning import Spawned
 from fumehood.executor.tools.tool import Filesystem, ToolInfo
 from fumehood.profiles.job import Enforcement
 
@@ -318,7 +318,7 @@ class Supervisor:
 
     def undo(self, call_id: str | None = None) -> Result:
         """Take back a call made with `keep_undo`: by default, the last one in this workspace."""
-        from fumehood.executor.running.undo import undo
+        from fumehood.executor.changes.undo import undo
 
         require("undo: call_id", call_id, str | None, "a string")
         call = self._intake.new_call(Proposal("undo", {"call_id": call_id}), origin="host")

@@ -13,7 +13,7 @@ import docstring_parser
 
 import fumehood.executor
 from fumehood.executor.admission.grants import Grant
-from fumehood.executor.spawning import Spawned
+from fumehood.executor.host.spawning import Spawned
 from fumehood.executor.tools.tool import ToolInfo
 
 PAGE = Path(__file__).parent.parent / "docs/reference/api.md"

@@ -14,6 +14,7 @@ import pytest
 import fumehood.executor
 from fumehood.cli.parser import _build
 from fumehood.executor.admission.grants import Grant
+from fumehood.executor.host.spawning import Spawned
 from fumehood.executor.policy.document import (
     CredentialEntry,
     Document,
@@ -25,7 +26,6 @@ from fumehood.executor.policy.document import (
     ToolEntry,
 )
 from fumehood.executor.result import Alert, Effect, Finding
-from fumehood.executor.spawning import Spawned
 from fumehood.executor.tools.tool import ToolInfo
 from fumehood.labs.course import outcome
 from fumehood.labs.course.bench import Bench

@@ -13,16 +13,16 @@ from typing import Any, Literal
 from fumehood.audit.text import shorten
 from fumehood.executor.admission.shell.rules import LineVerdict, TerminalRules
 from fumehood.executor.call import Call, Place
+from fumehood.executor.common.shell_state import ShellState
 from fumehood.executor.formats.excerpts import Position
 from fumehood.executor.policy.document import GlobalRules, Mode
 from fumehood.executor.result import Alert, Finding
-from fumehood.executor.shell_state import ShellState
 from fumehood.executor.tools import templates
 from fumehood.executor.tools.registry import Registry
 from fumehood.executor.tools.tool import Command, Tool
 from fumehood.language import N_
 from fumehood.profiles.values import Value
-from fumehood.workspace.paths import is_device_name, malformed, windows_hazard
+from fumehood.workspace.paths.location import is_device_name, malformed, windows_hazard
 
 _MAX_PATHS = 1000
 _MAX_FINDINGS_A_LAYER = 20

@@ -12,7 +12,7 @@ from fumehood.audit.text import json_line, shorten
 from fumehood.executor.call import Call
 from fumehood.executor.result import Finding, Result
 from fumehood.profiles.values import Value
-from fumehood.workspace.paths import is_alias
+from fumehood.workspace.paths.location import is_alias
 
 # Forgetting the oldest only makes a model look a value up again.
 _MAX_REMEMBERED = 20_000

@@ -8,7 +8,7 @@ from typing import Any
 
 from fumehood.executor.admission.approval import Approvals
 from fumehood.executor.call import Call
-from fumehood.executor.concurrency import turn
+from fumehood.executor.common.concurrency import turn
 from fumehood.executor.errors import ConfigurationError
 from fumehood.language import N_
 

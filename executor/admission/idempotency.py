@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator
 
 from fumehood.audit.records import frees_key
 from fumehood.executor.call import INTERRUPTED, Call
-from fumehood.executor.concurrency import PerProcess, turn
+from fumehood.executor.common.concurrency import PerProcess, turn
 from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.result import Finding, Result
 from fumehood.profiles.values import Value

@@ -10,8 +10,8 @@ from fumehood.executor.call import Call, Place
 from fumehood.executor.recording.redaction import ANY_MARKER, Redactor
 from fumehood.executor.result import Finding
 from fumehood.profiles.values import Value
-from fumehood.workspace import nodes
-from fumehood.workspace.paths import malformed, windows_hazard
+from fumehood.workspace.paths import nodes
+from fumehood.workspace.paths.location import malformed, windows_hazard
 
 # A larger file is taken to hold a secret, since looking would cost too much.
 _LARGEST_FILE = 1 << 20

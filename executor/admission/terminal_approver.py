@@ -8,7 +8,7 @@ import time
 import unicodedata
 
 from fumehood.executor.admission.approval import Decision
-from fumehood.executor.concurrency import PerProcess
+from fumehood.executor.common.concurrency import PerProcess
 from fumehood.executor.result import ApprovalRequest
 from fumehood.language import _
 

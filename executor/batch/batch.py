@@ -15,12 +15,12 @@ from fumehood.executor.batch.jobs import BatchJob, job_from, jobs_in
 from fumehood.executor.batch.ledger import Ledger
 from fumehood.executor.batch.node import Node, Settings
 from fumehood.executor.batch.results import JobResult, Output, results_in
+from fumehood.executor.common.thread_map import thread_map
 from fumehood.executor.errors import ConfigurationError, require
-from fumehood.executor.host_commands import AnyPath, path_text
+from fumehood.executor.host.commands import AnyPath, path_text
 from fumehood.executor.policy.document import Document, GlobalRules, Session
 from fumehood.executor.policy.policy import Policy, as_policy
 from fumehood.executor.recording.recorder import audit_paths
-from fumehood.executor.thread_map import thread_map
 from fumehood.profiles import descriptors
 
 Jobs = AnyPath | Iterable[Mapping[str, Any]]

@@ -13,10 +13,10 @@ from fumehood.audit.syncing import set_lock
 from fumehood.audit.text import shorten
 from fumehood.executor.result import Alert
 from fumehood.profiles.scratch import remove_tree
-from fumehood.workspace.files import Folder, is_real_folder, open_beneath
-from fumehood.workspace.paths import windows_hazard
-from fumehood.workspace.patterns import folders_above, matcher
-from fumehood.workspace.snapshot import snapshot
+from fumehood.workspace.paths.files import Folder, is_real_folder, open_beneath
+from fumehood.workspace.paths.location import windows_hazard
+from fumehood.workspace.paths.patterns import folders_above, matcher
+from fumehood.workspace.tracking.snapshot import snapshot
 
 _MOST_COLLECTED_BYTES, _MOST_COLLECTED_FILES = 8 << 20, 1000
 MOST_ALERTS = 20

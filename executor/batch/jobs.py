@@ -16,8 +16,8 @@ from fumehood.executor.formats.strict_json import JsonError, decode_at, parse_js
 from fumehood.executor.result import Finding
 from fumehood.executor.tools.schema import Schema
 from fumehood.executor.tools.templates import unfit_for_argv
-from fumehood.workspace.paths import malformed
-from fumehood.workspace.patterns import matcher
+from fumehood.workspace.paths.location import malformed
+from fumehood.workspace.paths.patterns import matcher
 
 JobId = str | int
 _BEFORE_NAME, _BEFORE_VALUE = re.compile(r"\s*[{,]\s*"), re.compile(r"\s*:\s*")

@@ -7,7 +7,7 @@ import sys
 from itertools import islice
 
 from fumehood.executor.child import editing, listing, pictures, reading, writing
-from fumehood.workspace.files import Folder, open_beneath
+from fumehood.workspace.paths.files import Folder, open_beneath
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 
-from fumehood.workspace.files import is_real_folder
+from fumehood.workspace.paths.files import is_real_folder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -11,10 +11,10 @@ from collections.abc import Callable, Generator, Iterator
 from itertools import islice
 
 from fumehood.executor.child import listing
-from fumehood.executor.expressions import compiled
-from fumehood.workspace.files import open_beneath
-from fumehood.workspace.ignoring import SEARCH_FILES, IgnoreRules
-from fumehood.workspace.patterns import folders_above, matcher, without_braces
+from fumehood.executor.common.expressions import compiled
+from fumehood.workspace.paths.files import open_beneath
+from fumehood.workspace.paths.ignoring import SEARCH_FILES, IgnoreRules
+from fumehood.workspace.paths.patterns import folders_above, matcher, without_braces
 
 _MAX_SPELLINGS = 100
 _BLOCK, _LONGEST_LINE = 1 << 20, 64 << 20

@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from fumehood.workspace.files import Folder
+from fumehood.workspace.paths.files import Folder
 
 _CHUNK = 1 << 20
 _LARGEST_EDITED = 64 << 20

@@ -12,7 +12,7 @@ from fumehood.executor.tools.templates import unfit_for_argv
 from fumehood.profiles.network.hosts import check_list
 from fumehood.profiles.profile import Limits
 from fumehood.profiles.values import changed
-from fumehood.workspace.hiding import HideRules
+from fumehood.workspace.guards.hiding import HideRules
 
 _LONGEST_SECONDS = 10**9
 _MAX_PROCESSES = 1 << 21

@@ -10,8 +10,8 @@ from fumehood.audit.records import Checkpoint
 from fumehood.audit.selection import Selection
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.formats.strict_json import JsonError, json_values
-from fumehood.workspace.nodes import sha256
-from fumehood.workspace.spelling import real_path
+from fumehood.workspace.paths.nodes import sha256
+from fumehood.workspace.paths.spelling import real_path
 
 _LARGEST_INPUT = 8 << 20
 # No effect has a hash for a larger file, so one that is larger now has changed.

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from fumehood.executor.call import Call
+from fumehood.executor.planning import git_calls
+from fumehood.executor.planning.networks import alerts_in, verifier_alerts, with_network
 from fumehood.executor.result import Alert
-from fumehood.executor.running import git_calls
-from fumehood.executor.running.networks import alerts_in, verifier_alerts, with_network
 from fumehood.profiles.denials import find_denials
 from fumehood.profiles.job import Job, Outcome
 from fumehood.profiles.profile import Profile

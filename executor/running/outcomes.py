@@ -12,7 +12,7 @@ from fumehood.executor.result import Image
 from fumehood.executor.tools.schema import measure
 from fumehood.profiles.job import Job, Outcome
 from fumehood.profiles.profile import Limits, Profile
-from fumehood.workspace.paths import relative_to
+from fumehood.workspace.paths.location import relative_to
 
 _DEEPEST_VALUE = 128
 _STRICT = json.JSONEncoder(allow_nan=False, ensure_ascii=False)

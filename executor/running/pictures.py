@@ -11,8 +11,8 @@ from dataclasses import replace
 
 from fumehood.executor.call import Call
 from fumehood.executor.child.pictures import IMAGE_ROOM, MAX_IMAGES, media_type
+from fumehood.executor.planning.call_plans import CallPlans
 from fumehood.executor.result import Alert, Image
-from fumehood.executor.running.call_plans import CallPlans
 from fumehood.profiles.interpreter import module_command, package_folders
 from fumehood.profiles.job import Job, SandboxError
 from fumehood.profiles.profile import Limits

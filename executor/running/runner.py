@@ -7,29 +7,29 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from fumehood.executor.call import Call
-from fumehood.executor.concurrency import MAX_AT_ONCE
+from fumehood.executor.changes.background import Background
+from fumehood.executor.changes.databases import closed_databases
+from fumehood.executor.changes.effects import Writers, files_at_the_limit
+from fumehood.executor.changes.views import Live, Review, View, WithWalFiles
+from fumehood.executor.common.concurrency import MAX_AT_ONCE
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.formats.envelope import own_patterns, scan
+from fumehood.executor.planning import git_calls
+from fumehood.executor.planning.call_plans import CallPlans, Plan
+from fumehood.executor.planning.jobs import temporary_name
 from fumehood.executor.policy.document import Session
 from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.recording.redaction import Redactor
 from fumehood.executor.recording.streams import start_of
 from fumehood.executor.result import Alert
-from fumehood.executor.running import git_calls
-from fumehood.executor.running.background import Background
-from fumehood.executor.running.call_plans import CallPlans, Plan
-from fumehood.executor.running.databases import closed_databases
-from fumehood.executor.running.effects import Writers, files_at_the_limit
 from fumehood.executor.running.explaining import announce_directory_only, explain
-from fumehood.executor.running.jobs import temporary_name
 from fumehood.executor.running.outcomes import result_fields
 from fumehood.executor.running.pictures import convert_pictures
 from fumehood.executor.running.sandboxes import Sandboxes
 from fumehood.executor.running.slots import Slots
-from fumehood.executor.running.views import Live, Review, View, WithWalFiles
 from fumehood.profiles.job import Job, Outcome, SandboxError
 from fumehood.profiles.profile import Profile, within
-from fumehood.workspace.files import Folder
+from fumehood.workspace.paths.files import Folder
 
 if TYPE_CHECKING:
     from fumehood.executor.wrapping.wrapped import WrappedServer
@@ -107,7 +107,7 @@ class Runner:
         must_stage = call.result.dry_run or self.keep_undo or call.is_reviewed
         staged_plan = plan if must_stage else self._plan_to_stage_git(call, plan)
         if staged_plan:
-            from fumehood.executor.running.staged_views import OnCopy, OnOverlay, Staging
+            from fumehood.executor.changes.staged_views import OnCopy, OnOverlay, Staging
 
             parts = self.backend, self.planner.guards, self.recorder.store, review, self.keep_undo
             if plan.profile.write:  # A tool that only appends needs a copy of its files alone.
@@ -144,7 +144,7 @@ class Runner:
         convert_pictures(call, self.plans)
         explain(call, job, profile, outcome, self.backend.scratch, self.planner.environment)
         if outcome.copies:
-            from fumehood.executor.running.git_configs import keep_settings
+            from fumehood.executor.changes.git_configs import keep_settings
 
             keep_settings(call, profile, outcome.copies)
         if call.exact_output is not None and not outcome.unguarded:
@@ -155,7 +155,7 @@ class Runner:
         call.update(effects=None)  # They are unknown until they have been seen.
         # Nothing writes to a workspace that a crash left half changed. A dry run leaves it be.
         if os.path.isdir(self.recorder.store) and not call.result.dry_run:
-            from fumehood.executor.running.undo import recover
+            from fumehood.executor.changes.undo import recover
 
             recover(call, self.recorder, self.planner.host.workspace)
 

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 
 from fumehood.audit.database import AuditError
 from fumehood.executor.call import Call
-from fumehood.executor.concurrency import turn
+from fumehood.executor.common.concurrency import turn
+from fumehood.executor.common.shell_state import LARGEST_STATE, Carried, ShellState
 from fumehood.executor.errors import ConfigurationError
+from fumehood.executor.planning.call_plans import CallPlans
+from fumehood.executor.planning.networks import alerts_in, denials_in
 from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.result import Alert
 from fumehood.executor.running import shell_capture
-from fumehood.executor.running.call_plans import CallPlans
-from fumehood.executor.running.networks import alerts_in, denials_in
-from fumehood.executor.shell_state import LARGEST_STATE, Carried, ShellState
 from fumehood.profiles.job import Job, Outcome, SandboxError
 from fumehood.profiles.profile import Profile
 from fumehood.profiles.sandbox import Sandbox, SandboxEndedError, can_share

@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fumehood.executor.call import Call
-from fumehood.executor.shell_state import LARGEST_STATE, can_carry
+from fumehood.executor.common.shell_state import LARGEST_STATE, can_carry
 from fumehood.profiles import descriptors
 from fumehood.profiles.job import Job, Outcome
 from fumehood.profiles.profile import Profile

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 
 from fumehood.executor.call import INTERRUPTED, Call
-from fumehood.executor.concurrency import PerProcess
+from fumehood.executor.common.concurrency import PerProcess
 from fumehood.profiles import descriptors
 
 # The most that one call holds as it starts, and that two dozen connections add.

@@ -5,11 +5,11 @@ import shlex
 import shutil
 from collections.abc import Iterator, Sequence
 
-from fumehood.executor.running.planner import Planner
+from fumehood.executor.planning.planner import Planner
 from fumehood.profiles.denials import find_denials
 from fumehood.profiles.job import Enforcement, Outcome, Output, Usage
 from fumehood.profiles.profile import Profile, outermost, within
-from fumehood.workspace.git import read_regular
+from fumehood.workspace.guards.git import read_regular
 
 # These download the server first.
 _FETCHERS = ("npx", "uvx", "pipx", "bunx", "pnpx")

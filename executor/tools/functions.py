@@ -12,7 +12,7 @@ from dataclasses import MISSING, replace
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, TypeVar, cast, get_args, get_type_hints, overload
 
-from fumehood.executor.concurrency import PerProcess
+from fumehood.executor.common.concurrency import PerProcess
 from fumehood.executor.errors import ConfigurationError, require
 from fumehood.executor.tools.docstrings import with_argument_notes
 from fumehood.executor.tools.tool import Filesystem, PickledFunction, Risk, Tool

@@ -7,7 +7,7 @@ from typing import Any
 
 from fumehood.executor.result import Finding
 from fumehood.profiles.windows.command_line import cmd_syntax_in, is_cmd
-from fumehood.workspace.paths import unspellable
+from fumehood.workspace.paths.location import unspellable
 
 # `{name}` is a placeholder and `{{name}}` is the literal text. Other braces are just braces.
 _PLACEHOLDER = re.compile(r"\{(\{[A-Za-z_]\w*\}|[A-Za-z_]\w*)\}", re.ASCII)

@@ -18,7 +18,7 @@ from mcp import ClientSession, MCPError
 from mcp.shared.message import SessionMessage
 from pydantic import BaseModel, ValidationError
 
-from fumehood.executor.spawning import Spawned
+from fumehood.executor.host.spawning import Spawned
 from fumehood.profiles.sink import Sink
 
 LONGEST_MESSAGE = 32 << 20

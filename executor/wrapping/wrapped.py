@@ -12,11 +12,11 @@ from typing import Any
 from fumehood.audit.text import shorten, visible
 from fumehood.executor.call import Call
 from fumehood.executor.errors import ConfigurationError
+from fumehood.executor.host.spawning import Spawned
+from fumehood.executor.planning.planner import Planner
 from fumehood.executor.recording.redaction import LOOKAHEAD, Redactor
 from fumehood.executor.result import Alert, Finding
-from fumehood.executor.running.planner import Planner
 from fumehood.executor.running.start_failures import grants_needed
-from fumehood.executor.spawning import Spawned
 from fumehood.executor.tools.tool import Filesystem, Served
 from fumehood.executor.wrapping.content import as_reply, for_client, without_encoded_secrets
 from fumehood.executor.wrapping.mcp_client import (

@@ -11,7 +11,7 @@ from fumehood.executor.policy.sandbox import LIMITS, limits_of
 from fumehood.language import _
 from fumehood.profiles.network.hosts import allows, parse_hosts
 from fumehood.profiles.profile import Limits, within
-from fumehood.workspace.hiding import HideRules
+from fumehood.workspace.guards.hiding import HideRules
 
 
 def load_policy(

@@ -10,7 +10,7 @@ from typing import Any
 
 from fumehood.executor.errors import ConfigurationError
 from fumehood.language import _
-from fumehood.workspace.files import open_beneath
+from fumehood.workspace.paths.files import open_beneath
 
 LARGEST_FILE = 1 << 20
 

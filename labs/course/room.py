@@ -22,7 +22,7 @@ from fumehood.executor.tools.tool import Filesystem
 from fumehood.labs.course.reading import read_file
 from fumehood.language import N_, _
 from fumehood.profiles.job import SandboxError
-from fumehood.workspace.files import Folder
+from fumehood.workspace.paths.files import Folder
 
 _MAX_PROPOSALS = 50
 _QUERY = """import json, sqlite3, sys

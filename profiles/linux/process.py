@@ -3,10 +3,10 @@
 import select
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
 
 from fumehood.profiles import forks
-from fumehood.profiles.job import BackgroundJob, Job, Limit, Outcome, SandboxError
+from fumehood.profiles.job import BackgroundJob, Enforcement, Job, Limit, Outcome, SandboxError
 from fumehood.profiles.linux.inside import processes
 from fumehood.profiles.linux.system import HOME, LOGS
 from fumehood.profiles.posix import PosixProcess
@@ -15,16 +15,31 @@ from fumehood.profiles.sandbox import SandboxEndedError
 from fumehood.profiles.usage import Measurement, measure_descendants
 
 if TYPE_CHECKING:
-    from fumehood.profiles.linux.sandbox import LinuxSandbox
+    from fumehood.profiles.network.gateway import Gateway
 
 # Long enough for a resident to be interrupted and then killed.
 ENDING_SECONDS = 5
 
 
+class _Sandbox(Protocol):
+    """What a call needs of its `LinuxSandbox`."""
+
+    enforcement: Enforcement
+    gateway: "Gateway | None"
+    pid: int
+    scratch_used: int
+
+    def breaches(self) -> dict[Limit, int]: ...
+
+    def tell(self, kind: str, body: Any, descriptors: list[int]) -> None: ...
+
+    def close(self, reason: str) -> None: ...
+
+
 class CallProcess(PosixProcess):
     """One call's processes. Those that it leaves in a persistent sandbox are no longer its own."""
 
-    def __init__(self, sandbox: "LinuxSandbox", profile: Profile) -> None:
+    def __init__(self, sandbox: _Sandbox, profile: Profile) -> None:
         super().__init__(profile.limits, sandbox.enforcement)
         self._sandbox, self._is_persistent = sandbox, profile.lasting
         self._number, self._is_gone = 0, False

@@ -167,8 +167,10 @@ class LinuxSandbox(Sandbox):
         with self._lock, contextlib.ExitStack() as last:
             if not self.is_open:
                 return
-            if self.gateway:  # It ends last, so that what a job has sent still goes out.
-                last.callback(self.gateway.close)
+            # The gateway ends last, so that what a job has sent still goes out. A single job
+            # has waited for that already.
+            if self.gateway:
+                last.callback(self.gateway.close, lambda: not self._profile.lasting)
             last.push(self.cleanup)
             must_wait = self.has_processes()
             self._why_ended, self.is_open = self._why_ended or reason, False

@@ -11,7 +11,7 @@ import pytest
 
 from fumehood.executor import ConfigurationError
 from fumehood.profiles.linux import bwrap
-from fumehood.workspace import publisher
+from fumehood.workspace.publishing import publisher
 from support import SECRET, cli, codes, git, listing, logged_calls, need, output, sh, write
 
 UPHEAVAL = (

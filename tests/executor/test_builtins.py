@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fumehood.workspace.files import open_beneath
+from fumehood.workspace.paths.files import open_beneath
 from support import SECRET, codes, listing, write
 
 EVERYTHING = {

@@ -5,8 +5,8 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fumehood.workspace.diffs import unified_diff
-from fumehood.workspace.nodes import Change, Node
+from fumehood.workspace.paths.nodes import Change, Node
+from fumehood.workspace.publishing.diffs import unified_diff
 from support import write
 
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from fumehood.executor import tool
-from fumehood.executor.running import effects
+from fumehood.executor.changes import effects
 from support import eventually, logged_calls, output, sh, write
 
 
@@ -79,7 +79,7 @@ def test_writable_paths_outside_are_listed_in_full(supervisor, tmp_path):
 
 
 def test_reading_tools_take_no_snapshot_and_tracking_can_be_switched_off(supervisor, monkeypatch):
-    monkeypatch.delattr("fumehood.workspace.tracker.snapshot")
+    monkeypatch.delattr("fumehood.workspace.tracking.tracker.snapshot")
     assert supervisor().call("list_files").effects == []
     assert sh(supervisor({"session": {"effects": False}}), "touch a").effects is None
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fumehood.executor.expressions import searcher
+from fumehood.executor.common.expressions import searcher
 
 _PIECES = r"""
     a b K é 删 - & && ~~ -- ] [ [^ ^ $ . * + ? *? | ( ) (?: (?i: (?s: (?P<n> { } {2} {1,} ,

@@ -5,7 +5,7 @@ import subprocess
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fumehood.workspace import git_config
+from fumehood.workspace.guards import git_config
 from support import need
 
 VALUE = st.lists(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fumehood.workspace.guard import Guard
+from fumehood.workspace.guards.guard import Guard
 
 TOKEN = b"//registry.test/:_authToken=dummy"
 

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from fumehood import Result
-from fumehood.workspace import nodes
+from fumehood.workspace.paths import nodes
 from support import SECRET, cli, codes, listing, logged_calls, output, sh, write
 
 TOOLS = ["run_terminal", "read_file", "write_file", "append_checklist"]
@@ -86,7 +86,7 @@ def test_signal_leaves_all_the_changes_or_none_and_a_true_record(workspace, log,
     code = f"""
 import os, signal, time
 from fumehood import Supervisor
-from fumehood.workspace import nodes
+from fumehood.workspace.paths import nodes
 hood, put = Supervisor('{workspace}', audit='{log}', keep_undo=True), nodes.put
 change = lambda: hood.exec(['sh', '-c', 'for f in *; do printf new > $f; done'])
 def interrupting(*arguments):

@@ -10,8 +10,8 @@ import pytest
 
 from fumehood.executor import ConfigurationError, Policy
 from fumehood.profiles.programs import UntrustedLinkError, resolve
-from fumehood.workspace import nodes
-from fumehood.workspace.git import is_trusted_by_git
+from fumehood.workspace.guards.git import is_trusted_by_git
+from fumehood.workspace.paths import nodes
 from support import WINDOWS, codes, git, listing, output, sh, warned, write
 
 DECOMPOSED = unicodedata.normalize("NFD", "café.txt")

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fumehood.workspace import tracker
-from fumehood.workspace.guard import Guard
-from fumehood.workspace.snapshot import differences, snapshot
-from fumehood.workspace.survey import survey
+from fumehood.workspace.guards.guard import Guard
+from fumehood.workspace.tracking import tracker
+from fumehood.workspace.tracking.snapshot import differences, snapshot
+from fumehood.workspace.tracking.survey import survey
 from support import SECRET, cell, python, sh, write
 
 NAMES = st.sampled_from(

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from servers import Web, secured
 
-from fumehood.executor.running.npm_settings import public_settings
+from fumehood.executor.planning.npm_settings import public_settings
 from support import line, need, output, sh, write
 
 NPM = "npm --no-update-notifier --fetch-retries=0"

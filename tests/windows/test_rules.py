@@ -22,9 +22,9 @@ from fumehood.profiles.windows.command_line import (
     find_program,
     would_leave,
 )
-from fumehood.workspace.files import open_then_confirm
-from fumehood.workspace.hiding import HideRules
-from fumehood.workspace.paths import Location
+from fumehood.workspace.guards.hiding import HideRules
+from fumehood.workspace.paths.files import open_then_confirm
+from fumehood.workspace.paths.location import Location
 from support import SECRET, write
 
 SYSTEM = {"SYSTEMROOT": r"C:\Windows"}

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from fumehood.audit.text import shorten
-from fumehood.executor.expressions import searcher
+from fumehood.executor.common.expressions import searcher
 from fumehood.executor.result import Finding
 from fumehood.language import _
 from fumehood.profiles.values import Value

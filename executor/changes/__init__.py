@@ -1,0 +1,1 @@
+"""The folder that a call works in, and what becomes of its changes."""

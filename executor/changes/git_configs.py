@@ -1,0 +1,112 @@
+"""Takes the harmless settings from a call's private copies of git's config files to the real ones.
+
+The child's text is never kept. The settings are read from it, and git itself writes them anew.
+"""
+
+import contextlib
+import os
+import subprocess
+import time
+from collections.abc import Iterator, Mapping
+
+from fumehood.executor.call import Call
+from fumehood.executor.result import Alert
+from fumehood.profiles.denials import Denial
+from fumehood.profiles.job import SandboxError
+from fumehood.profiles.profile import Profile, within
+from fumehood.profiles.programs import find_trusted_program
+from fumehood.profiles.scratch import private_folder
+from fumehood.workspace.guards import git_settings
+from fumehood.workspace.paths.files import Folder
+from fumehood.workspace.paths.location import relative_to
+
+_MAX_VALUES = 500
+_MAX_NAMED = 10
+_LOCK_SECONDS = 2
+
+
+def keep_settings(call: Call, profile: Profile, copies: Mapping[str, bytes]) -> None:
+    """A setting that is not kept fails the call, since git has told the model that it is set."""
+    for path, data in copies.items():
+        harmless, refused = git_settings.changes_between(profile.copies[path], os.fsdecode(data))
+        shown, problem = relative_to(profile.workspace, path) or path, None
+        if refused:
+            keys = ", ".join(refused[:_MAX_NAMED])
+            problem = f"{keys} was not kept, since it could make the host's git run a program"
+            call.update(denials=[*call.result.denials, Denial("write", path, "observed", None)])
+        try:
+            if harmless:
+                _apply(harmless, path, profile)
+        except (OSError, ValueError, SandboxError, subprocess.SubprocessError) as error:
+            harmless, problem = {}, f"the new settings could not be kept: {error}"
+        for key, values in harmless.items():
+            if values and git_settings.is_address(key, values):
+                message = f"the call set {key} to {values[-1]}; check that before you push or fetch"
+                call.warn(Alert("git_remote_changed", shown, message))
+        if problem:
+            status = "failed" if call.result.status == "executed" else call.result.status
+            call.update(status=status, error=call.result.error or f"{shown}: {problem}")
+
+
+def _apply(settings: Mapping[str, list[str]], path: str, profile: Profile) -> None:
+    if len(settings) + sum(map(len, settings.values())) > _MAX_VALUES:
+        raise ValueError("there are too many")
+    root = min((root for root in profile.write if within(path, root)), key=len)
+    relative = os.path.relpath(path, root)
+    # A staged call's settings wait with its other changes.
+    stage = profile.overlay[0] if profile.overlay else profile.stand_ins.get(root, root)
+    with Folder(root, relative) as folder, _locked(folder):
+        with open(folder.open(folder.name, os.O_RDONLY), "rb") as file:
+            old, mode = file.read(), os.fstat(file.fileno()).st_mode
+        new = _edited(old, settings, profile)
+        with Folder(stage, relative, create=stage != root) as target:
+            # In place, as a new file would take the guard from each call that is running. One
+            # write covers all the old text, so that the file is whole at every moment.
+            descriptor = target.open(target.name, os.O_WRONLY | os.O_CREAT, mode & 0o777)
+            try:
+                is_whole = os.write(descriptor, padded := new.ljust(len(old), b"\n")) == len(padded)
+                os.pwrite(descriptor, b"" if is_whole else old, 0)
+                os.ftruncate(descriptor, len(new if is_whole else old))
+                if not is_whole:
+                    raise OSError("the disk is full")
+            finally:
+                os.close(descriptor)
+
+
+def _edited(text: bytes, settings: Mapping[str, list[str]], profile: Profile) -> bytes:
+    if (program := find_trusted_program("git", profile.untrusted)) is None:
+        raise OSError("the host has no git")
+    with private_folder(profile) as folder:
+        with open(file := os.path.join(folder, "config"), "wb") as copy:
+            copy.write(text)
+        for key, values in settings.items():
+            steps = [["--replace-all", key, values[0]] if values else ["--unset-all", key]]
+            for step in steps + [["--add", key, value] for value in values[1:]]:
+                subprocess.run(
+                    [program, "config", "--file", file, step[0], "--", *step[1:]],
+                    cwd=folder,
+                    env={"GIT_CONFIG_NOSYSTEM": "1", "GIT_DIR": os.devnull},
+                    capture_output=True,
+                    timeout=20,
+                    check=bool(values),  # Another call may have removed it already.
+                )
+        with open(file, "rb") as copy:
+            return copy.read()
+
+
+@contextlib.contextmanager
+def _locked(folder: Folder) -> Iterator[None]:
+    """With git's own lock."""
+    name, deadline = f"{folder.name}.lock", time.monotonic() + _LOCK_SECONDS
+    while True:
+        try:
+            os.close(folder.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL))
+            break
+        except FileExistsError:
+            if time.monotonic() > deadline:
+                raise OSError(f"{name} exists; remove it if no git is running") from None
+            time.sleep(0.02)
+    try:
+        yield
+    finally:
+        os.unlink(name, dir_fd=folder.descriptor)

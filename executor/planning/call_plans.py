@@ -1,0 +1,80 @@
+"""Gives one call its job and its profile: the planner's, with what is particular to that call."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from fumehood.executor.call import Call
+from fumehood.executor.planning import git_calls
+from fumehood.executor.planning.cache import Cache
+from fumehood.executor.planning.guard_finder import Guarded
+from fumehood.executor.planning.jobs import job_for, lasting_code
+from fumehood.executor.planning.networks import Networks
+from fumehood.executor.planning.npm_settings import with_npm_settings
+from fumehood.executor.planning.planner import Planner
+from fumehood.executor.recording.redaction import LOOKAHEAD
+from fumehood.profiles.backend import Backend
+from fumehood.profiles.job import Job
+from fumehood.profiles.network.access import CERTIFICATE_VARIABLES
+from fumehood.profiles.profile import Profile
+
+
+class Plan(NamedTuple):
+    job: Job
+    profile: Profile
+    guarded: Guarded
+
+
+@dataclass(eq=False, repr=False)
+class CallPlans:
+    """Its methods raise SandboxError."""
+
+    planner: Planner
+    backend: Backend
+    cache: Cache | None
+    networks: Networks
+    explain: bool
+
+    def plan(self, call: Call) -> Plan:
+        job, code = job_for(
+            call,
+            self.planner.host,
+            self.planner.limits,
+            observe=self.explain,
+            lookahead=LOOKAHEAD,
+            cancel=call.cancel,
+            ask_host=call.ask_host,
+        )
+        return self._plan(call, job, code)
+
+    def profile_now(self, call: Call, job: Job) -> Profile:
+        """For a persistent sandbox, whose guards must follow the workspace."""
+        return self._plan(call, job, lasting_code(call)).profile
+
+    def _plan(self, call: Call, job: Job, code: tuple[str, ...]) -> Plan:
+        appended = [place.location.real for place in call.places.values()]
+        files = dict.fromkeys(appended if call.filesystem == "append" else ())
+        profile, guarded = self.planner.plan(call.filesystem, code=code, files=files)
+        if call.overrides:
+            profile = profile.overridden(**call.overrides)
+        network = self.networks.of(call) if self.backend.enforcement.level == "kernel" else None
+        env = dict(profile.env)
+        if not job.on_terminal:
+            # Nobody could type into an editor. This one accepts the message that git offers.
+            env.setdefault("GIT_EDITOR", "true")
+        if call.persistent:
+            # Otherwise a background job's log would stay empty until Python's buffer is full.
+            env.setdefault("PYTHONUNBUFFERED", "1")
+        if network and network.authority:  # The gateway's file has the host's certificates too.
+            env = {name: value for name, value in env.items() if name not in CERTIFICATE_VARIABLES}
+        uses_git = call.persistent or (git_calls.runs_git(job) and not call.is_server)
+        copies = git_calls.config_copies(profile, self.planner.host.read) if uses_git else ()
+        profile = replace(
+            profile,
+            env=env,
+            # A server runs for long too, so it needs the guards that are added as files appear.
+            lasting=call.persistent or call.is_server,
+            cache=self.cache.made() if self.cache and call.uses_cache else None,
+            network=network,
+            copies=dict(copies),
+        )
+        return Plan(job, with_npm_settings(profile), guarded)
