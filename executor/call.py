@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from fumehood.audit.records import Kind
-from fumehood.executor.common.shell_state import Carried, ShellState
+from fumehood.executor.common.shell_state import SavedShellStates, ShellState
 from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.policy.document import Mode, Sandbox
 from fumehood.executor.result import Alert, ApprovalRequest, Finding, Result
@@ -67,7 +67,7 @@ class Call:
     sandbox: Sandbox = field(default_factory=Sandbox)
     may_ask_network: bool = False
     # None unless the policy keeps a sandbox, or the host asks for it.
-    carried: Carried | None = None
+    saved_states: SavedShellStates | None = None
 
     # Added by admission.
     tool: Tool | None = None
@@ -122,7 +122,7 @@ class Call:
 
     @property
     def persistent(self) -> bool:
-        return self.carried is not None and (self.tool is None or self.tool.lasts)
+        return self.saved_states is not None and (self.tool is None or self.tool.runs_model_code)
 
     @property
     def is_server(self) -> bool:

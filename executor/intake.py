@@ -60,9 +60,9 @@ class Intake:
             ),
         )
         if document.session.persistent and "command" not in fields:
-            fields["carried"] = stages.runner.sandboxes.carried
+            fields["saved_states"] = stages.runner.sandboxes.saved_states
         tool = assembly.registry.tools.get(proposal.tool)
-        if assembly.lacks_persistence and tool and tool.lasts and "command" not in fields:
+        if assembly.lacks_persistence and tool and tool.runs_model_code and "command" not in fields:
             result = replace(result, warnings=[_NOT_PERSISTENT])
         return Call(
             proposal,

@@ -249,7 +249,7 @@ class Supervisor:
             cancel: Setting this event kills the command.
             cwd: The folder of the workspace in which the command starts.
             redact: False gives the exact output, as in `call`.
-            persistent: On Linux, run it in the lasting sandbox, where it may leave processes.
+            persistent: On Linux, run it in the persistent sandbox, where it may leave processes.
                 Commands with another `read`, `tmp` or `memory` get another sandbox.
         """
         require("exec: cancel", cancel, threading.Event | None, "a threading.Event")
@@ -267,7 +267,7 @@ class Supervisor:
                 raise ConfigurationError(
                     "exec: persistent cannot be used with stream; leave one out"
                 )
-            fields["carried"] = runner.sandboxes.carried
+            fields["saved_states"] = runner.sandboxes.saved_states
         proposal = as_proposal("exec", job, changed, action)
         return self._intake.handle([proposal], cancel, origin="host", **fields)[0]
 

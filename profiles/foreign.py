@@ -5,7 +5,7 @@ import sys
 from fumehood.profiles.backend import Backend
 from fumehood.profiles.job import Enforcement, Job, SandboxError
 from fumehood.profiles.linux import system as linux
-from fumehood.profiles.linux.arguments import Host, bubblewrap_arguments, described
+from fumehood.profiles.linux.arguments import BwrapFeatures, bubblewrap_arguments, described
 from fumehood.profiles.macos import rules
 from fumehood.profiles.macos import system as macos
 from fumehood.profiles.profile import Profile
@@ -29,8 +29,8 @@ class Foreign(Backend):
     def describe(self, profile: Profile) -> str:
         if self._name == "seatbelt":
             return rules.describe(profile)
-        host = Host(flags={"--disable-userns", "--size"}, is_root=False, files={})
-        return described(bubblewrap_arguments(profile, host))
+        features = BwrapFeatures(flags={"--disable-userns", "--size"}, is_root=False, files={})
+        return described(bubblewrap_arguments(profile, features))
 
     def open(self, profile: Profile, job: Job) -> Sandbox:
         raise SandboxError(self._reason)

@@ -66,11 +66,11 @@ class Job(Value):
     preload: tuple[str, ...] = ()
     # The job runs only our code, which keeps no state. So one sandbox may serve many such jobs.
     stateless: bool = False
-    # In a lasting sandbox: the command stays, and serves each later job with the same `argv`. It
+    # In a persistent sandbox: the command stays, and serves each later job with the same `argv`. It
     # gets their streams on descriptor 4, and answers there with one byte, the exit status.
     # Descriptor 5 takes its output between jobs.
     resident: bool = False
-    # In a lasting sandbox: a home that earlier jobs have not written.
+    # In a persistent sandbox: a home that earlier jobs have not written.
     fresh_home: bool = False
     # Whether it may reach a (name, port) that is not listed. The event withdraws the question.
     ask_host: Callable[[str, int, threading.Event], bool] | None = None

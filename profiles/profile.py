@@ -86,7 +86,7 @@ class Profile(Value):
     # They share a stage's folder, and all stages lie side by side.
     overlay: tuple[str, str] | None = None
     # For a sandbox that outlasts its jobs, and gains guards as it runs.
-    lasting: bool = False
+    persistent: bool = False
     # None for no network.
     network: "Network | None" = None
 

@@ -8,7 +8,7 @@ late                         the time limit has passed
 saw OPERATION ERRNO TARGET   the tool was refused something
 unguarded PATH               the host has replaced this file, which took its mount away
 copy PATH CONTENT            the tool has changed its private copy of this file
-job PID COMMAND              the tool has left this process running, in a lasting sandbox
+job PID COMMAND              the tool has left this process running, in a persistent sandbox
 open INODE...                the processes that are left can still write these files
 restarted                    the resident that served earlier calls is gone
 exit STATUS CPU MEMORY TASKS SCRATCH

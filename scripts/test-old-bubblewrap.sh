@@ -14,4 +14,4 @@ export PATH="$folder/old/usr/bin:$PATH"
 bwrap --version | grep -F 0.8.0
 .venv/bin/pytest -n auto --plain tests/conformance
 .venv/bin/pytest -n auto tests/conformance/test_probes.py tests/profiles/test_fork_server.py \
-    tests/lasting
+    tests/persistent

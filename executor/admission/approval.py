@@ -112,7 +112,7 @@ class Approvals:
             details.append(_("what it leaves in ~/.cache is kept for later calls"))
         if call.sandbox.disposable:
             details.append(_("the workspace is disposable: its secrets and .git are not guarded"))
-        details += [*_lasting(call), *_network(call, is_review)]
+        details += [*_persistent(call), *_network(call, is_review)]
         for line in (call.result.diff or "").split("\n")[:-1]:
             details.append(f"| {line if line.startswith('+') else self._redactor.text(line)}")
 
@@ -153,9 +153,9 @@ def _change(effect: Effect) -> str:
     return f"{_(_CHANGES.get(effect.change, effect.change))} {json_line(effect.path)}"
 
 
-def _lasting(call: Call) -> Iterator[str]:
+def _persistent(call: Call) -> Iterator[str]:
     if call.persistent:
-        yield _("it runs in the lasting sandbox, and what it starts may go on")
+        yield _("it runs in the persistent sandbox, and what it starts may go on")
     if call.state.folder:
         yield _("it starts in {folder}", folder=json_line(call.state.folder))
     for name, value in call.state.exported.items():

@@ -71,8 +71,8 @@ def judge(call: Call, rules: Rules, look: Callable[[str], Place]) -> list[Findin
         for _, path in paths[:_MAX_PATHS]
         if isinstance(path, str) and not _unusable(path, rules)
     }
-    if call.carried and call.persistent:
-        call.state = call.carried.states.get(tool.filesystem, call.state)
+    if call.saved_states and call.persistent:
+        call.state = call.saved_states.states.get(tool.filesystem, call.state)
     line = _judge_line(tool, call.arguments, call.state, rules)
     existing = [path for path, place in call.places.items() if place.location.kind == "file"]
     call.replaces_file = tool.overwrites and (bool(existing) or rules.overwrite == "allow")
@@ -133,7 +133,7 @@ def _need_for_approval(
     if line.doubt:
         reason = N_("the rules cannot judge this line: {doubt}", doubt=line.doubt)
         return reason, "built-in: doubtful_line"
-    if rules.asks_before_code and tool.lasts:
+    if rules.asks_before_code and tool.runs_model_code:
         if line.is_allowed:
             return None, "session.allow_commands"
         return N_("this platform has no sandbox to confine it"), "built-in: no_sandbox"
@@ -184,7 +184,7 @@ def _permission(tool: Tool, mode: Mode | None, rules: Rules) -> Iterator[Finding
         yield Finding("permission", "tool_not_allowed", message)
     if tool.risk_level == "forbidden":
         yield Finding("permission", "forbidden_tool", f"{tool.name} is forbidden by the policy")
-    if mode == "read-only" and (tool.writes or tool.lasts):
+    if mode == "read-only" and (tool.writes or tool.runs_model_code):
         message = f"{tool.name} is not a reading tool, and this session is read-only"
         yield Finding("permission", "read_only_mode", message)
 

@@ -13,7 +13,7 @@ from fumehood.audit.database import AuditError
 from fumehood.executor.call import Call
 from fumehood.executor.changes.effects import MAX_EFFECTS, Baseline
 from fumehood.executor.planning.guard_finder import Guarded
-from fumehood.executor.planning.jobs import lasting_code
+from fumehood.executor.planning.jobs import persistent_code
 from fumehood.executor.planning.planner import Planner
 from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.result import Alert
@@ -62,7 +62,7 @@ class Background:
             return
         with self._lock:
             self._planner.guards.tracker.watch()
-            self._code = lasting_code(call)
+            self._code = persistent_code(call)
             try:
                 self.settle()
             except AuditError as error:

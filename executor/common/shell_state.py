@@ -1,11 +1,11 @@
-"""What one call in a lasting sandbox hands to the next. Tools choose all of it."""
+"""What one call in a persistent sandbox hands to the next. Tools choose all of it."""
 
 import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 # Bash sets the first few itself. The others would make it read a checked line in another way.
-_NEVER_CARRIED = re.compile(
+_NEVER_SAVED = re.compile(
     r"_|PWD|SHLVL|__fumehood\w*|BASH\w*|SHELLOPTS|ENV|PS4|IFS|POSIXLY_CORRECT|POSIX_PEDANTIC"
 )
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -41,7 +41,7 @@ class ShellState(NamedTuple):
         return sum(len(text.encode(errors="replace")) + 8 for text in texts if text)
 
 
-class Carried(NamedTuple):
+class SavedShellStates(NamedTuple):
     """The states as they stood when a call arrived. It is judged, shown and run with these."""
 
     # How often the host had ended the sandboxes by then.
@@ -50,7 +50,7 @@ class Carried(NamedTuple):
     states: Mapping[str, ShellState] = {}
 
 
-def can_carry(name: str, value: object) -> bool:
+def can_be_saved(name: str, value: object) -> bool:
     is_text = isinstance(value, str) and not re.search("[\0\ud800-\udc7f\udd00-\udfff]", value)
-    is_ours = _NEVER_CARRIED.fullmatch(name) or not _NAME.fullmatch(name)
+    is_ours = _NEVER_SAVED.fullmatch(name) or not _NAME.fullmatch(name)
     return (value is None or is_text) and not is_ours

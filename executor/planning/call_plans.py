@@ -7,7 +7,7 @@ from fumehood.executor.call import Call
 from fumehood.executor.planning import git_calls
 from fumehood.executor.planning.cache import Cache
 from fumehood.executor.planning.guard_finder import Guarded
-from fumehood.executor.planning.jobs import job_for, lasting_code
+from fumehood.executor.planning.jobs import job_for, persistent_code
 from fumehood.executor.planning.networks import Networks
 from fumehood.executor.planning.npm_settings import with_npm_settings
 from fumehood.executor.planning.planner import Planner
@@ -48,7 +48,7 @@ class CallPlans:
 
     def profile_now(self, call: Call, job: Job) -> Profile:
         """For a persistent sandbox, whose guards must follow the workspace."""
-        return self._plan(call, job, lasting_code(call)).profile
+        return self._plan(call, job, persistent_code(call)).profile
 
     def _plan(self, call: Call, job: Job, code: tuple[str, ...]) -> Plan:
         appended = [place.location.real for place in call.places.values()]
@@ -72,7 +72,7 @@ class CallPlans:
             profile,
             env=env,
             # A server runs for long too, so it needs the guards that are added as files appear.
-            lasting=call.persistent or call.is_server,
+            persistent=call.persistent or call.is_server,
             cache=self.cache.made() if self.cache and call.uses_cache else None,
             network=network,
             copies=dict(copies),

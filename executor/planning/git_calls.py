@@ -61,7 +61,7 @@ def apart_from_the_shell(
     if folder is None or not is_git_alone:
         return None
     env = state.applied_to(profile.env)
-    return replace(job, folder=folder), replace(profile, lasting=False, env=env)
+    return replace(job, folder=folder), replace(profile, persistent=False, env=env)
 
 
 def was_stopped(job: Job, outcome: Outcome) -> bool:

@@ -41,7 +41,7 @@ def job_for(
 ) -> tuple[Job, tuple[str, ...]]:
     """The job, with these further fields, and the code that it must be able to read."""
     if call.command:
-        return changed(call.command, **fields), lasting_code(call)
+        return changed(call.command, **fields), persistent_code(call)
     assert call.tool is not None
     code = [*_OUR_CODE]
     request: dict[str, Any] = {"arguments": call.proposal.arguments}
@@ -50,7 +50,7 @@ def job_for(
         case Command(template):
             program, *arguments = templates.render(template, call.arguments)
             job = Job((host.programs.get(program, program), *arguments), seconds=seconds, **fields)
-            return job, lasting_code(call)
+            return job, persistent_code(call)
         case PythonCode(argument):
             request = {
                 "code": call.arguments[argument],
@@ -113,8 +113,8 @@ def _trusted_folders(folders: tuple[str, ...], untrusted: tuple[str, ...]) -> li
     return [folder for folder in map(real_path, folders) if not within_any(folder, untrusted)]
 
 
-def lasting_code(call: Call) -> tuple[str, ...]:
-    """All that share a lasting sandbox need the same profile."""
+def persistent_code(call: Call) -> tuple[str, ...]:
+    """All that share a persistent sandbox need the same profile."""
     return _CELLS if call.persistent else ()
 
 

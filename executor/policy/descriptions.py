@@ -8,12 +8,12 @@ from fumehood.executor.tools.builtins import BUILTINS
 from fumehood.executor.tools.tool import Served, Tool
 from fumehood.profiles.network.hosts import overlap, parse_hosts
 
-_LASTING_SHELL = (
+_PERSISTENT_SHELL = (
     "The working folder, exported variables and /tmp last between calls; functions and aliases do "
     "not. End a command with & to leave it running: the result names its process and the file that "
     "takes its output. The file tools always start from the workspace, and cannot see /tmp."
 )
-_LASTING_PYTHON = (
+_PERSISTENT_PYTHON = (
     "Names last between calls. The working folder, variables and /tmp are the terminal's."
 )
 
@@ -34,7 +34,7 @@ def described(
         or tool.description != builtin.description
     ):
         return tool.description
-    facts = [*_sandbox(tool, document, is_confined)] if tool.lasts else []
+    facts = [*_sandbox(tool, document, is_confined)] if tool.runs_model_code else []
     facts += _terminal(document.session) if tool.shell_argument else []
     return " ".join([tool.description, *facts, *_approval(tool, document, mode, asks_before_code)])
 
@@ -42,7 +42,7 @@ def described(
 def _sandbox(tool: Tool, document: Document, is_confined: bool) -> Iterator[str]:
     session, sandbox = document.session, document.sandbox
     if session.persistent:
-        yield _LASTING_SHELL if tool.shell_argument else _LASTING_PYTHON
+        yield _PERSISTENT_SHELL if tool.shell_argument else _PERSISTENT_PYTHON
     else:
         program = "shell" if tool.shell_argument else "Python"
         yield f"Each call has a new {program}, home and /tmp, and its background jobs end with it."
@@ -87,9 +87,9 @@ def _approval(
     tool: Tool, document: Document, mode: Mode | None, asks_before_code: bool
 ) -> Iterator[str]:
     session = document.session
-    if mode == "read-only" and (tool.writes or tool.lasts):
+    if mode == "read-only" and (tool.writes or tool.runs_model_code):
         yield "It is refused for now, since the mode is read-only."
-    elif tool.risk_level == "high" or (asks_before_code and tool.lasts):
+    elif tool.risk_level == "high" or (asks_before_code and tool.runs_model_code):
         yield "A person must approve each call."
     elif mode == "review" and tool.writes:
         yield "A person must approve changes to existing files."

@@ -56,7 +56,9 @@ def check_together(document: Document) -> None:
                 "remove it from sandbox.env and sandbox.set_env"
             )
     if sandbox.publish and not document.session.persistent:
-        raise ValueError("sandbox.publish opens a lasting sandbox's ports; set persistent = true")
+        raise ValueError(
+            "sandbox.publish opens a persistent sandbox's ports; set persistent = true"
+        )
     for host in parse_hosts(sandbox.network):
         if host.port in sandbox.publish:
             raise ValueError(f"sandbox.publish: the sandbox's port {host.port} leads to {host}")

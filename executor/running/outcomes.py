@@ -32,7 +32,7 @@ def result_fields(
         "usage": outcome.usage,
         "enforcement": outcome.enforcement,
         "cache": profile.cache is not None,
-        "persistent": profile.lasting and not job.piped,
+        "persistent": profile.persistent and not job.piped,
         "jobs": [] if job.piped else [*outcome.jobs],
         "connections": [*outcome.traffic.connections],
         "error": outcome.start_error,

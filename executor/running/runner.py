@@ -95,7 +95,7 @@ class Runner:
         return outcome
 
     def _reading_views(self, call: Call, plan: Plan) -> Iterator[View]:
-        is_own_sandbox = not (call.is_served or plan.profile.lasting)
+        is_own_sandbox = not (call.is_served or plan.profile.persistent)
         if call.filesystem == "read" and is_own_sandbox and not call.is_builtin:
             named = [place.location.real for place in call.places.values()]
             paths = [*named, *plan.guarded.databases]
@@ -125,9 +125,9 @@ class Runner:
         job, profile, guarded = plan
         if call.is_server or not git_calls.may_stop_halfway(job, profile):
             return None
-        if self._staging_problem() or (profile.lasting and call.origin == "host"):
+        if self._staging_problem() or (profile.persistent and call.origin == "host"):
             return None
-        if not profile.lasting:
+        if not profile.persistent:
             return plan
         apart = git_calls.apart_from_the_shell(job, profile, call.state)
         return Plan(*apart, guarded) if apart else None

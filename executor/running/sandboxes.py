@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from fumehood.audit.database import AuditError
 from fumehood.executor.call import Call
 from fumehood.executor.common.concurrency import turn
-from fumehood.executor.common.shell_state import LARGEST_STATE, Carried, ShellState
+from fumehood.executor.common.shell_state import LARGEST_STATE, SavedShellStates, ShellState
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.planning.call_plans import CallPlans
 from fumehood.executor.planning.networks import alerts_in, denials_in
@@ -54,7 +54,7 @@ class Sandboxes:
     """Persistent sandboxes are opened on first use, and one thread looks after them all."""
 
     def __init__(self, plans: CallPlans, recorder: Recorder, on_tick: Callable[[], None]) -> None:
-        self.carried = Carried()
+        self.saved_states = SavedShellStates()
         self._plans, self._backend, self._on_tick = plans, plans.backend, on_tick
         self._tracker = plans.planner.guards.tracker
         self._recorder, self._traffic_due = recorder, 0.0
@@ -86,7 +86,7 @@ class Sandboxes:
 
     def run(self, call: Call, job: Job, profile: Profile) -> Outcome:
         """Starts the job and waits for it. Raises SandboxError if it never ran."""
-        if not profile.lasting:
+        if not profile.persistent:
             with self._backend.start(profile, job) as process:
                 call.on_start(process)
                 return process.wait()
@@ -94,15 +94,15 @@ class Sandboxes:
         if call.proposal._restarts:
             call.state = ShellState()
             with self._lock:
-                states = {**self.carried.states, call.filesystem: call.state}
-                self.carried = self.carried._replace(states=states)
-        carried_job, carried_profile = shell_capture.with_state(call, job, profile)
+                states = {**self.saved_states.states, call.filesystem: call.state}
+                self.saved_states = self.saved_states._replace(states=states)
+        shell_job, shell_profile = shell_capture.with_state(call, job, profile)
         # The sandbox may end just as the call is sent, and nothing has run then.
         for _ in range(2):
             with (
                 contextlib.suppress(SandboxEndedError),
                 self._entered(call, job, profile) as entry,
-                entry.sandbox.start(carried_profile, carried_job) as process,
+                entry.sandbox.start(shell_profile, shell_job) as process,
             ):
                 call.on_start(process)
                 outcome = shell_capture.named_as_typed(process.wait(), job)
@@ -110,7 +110,7 @@ class Sandboxes:
                 self._tracker.note_open_files(outcome.open_files)
                 if outcome.restarted:
                     call.warn(Alert("sandbox_restarted", None, _PYTHON_LOST.format(job.argv[0])))
-                self._note(call, outcome, entry.sandbox, carried_profile)
+                self._note(call, outcome, entry.sandbox, shell_profile)
                 return outcome
         raise SandboxError(
             f"the sandbox ended as it started: {self._untold.get(_key(call, profile))}"
@@ -119,7 +119,9 @@ class Sandboxes:
     def end(self, reason: str | None) -> None:
         """End all but the host's servers. The next call is told the `reason`, if there is one."""
         with self._lock:
-            self.carried = Carried(self.carried.endings + 1, self.carried.states if reason else {})
+            self.saved_states = SavedShellStates(
+                self.saved_states.endings + 1, self.saved_states.states if reason else {}
+            )
             for key in [key for key in self._entries if not isinstance(key, Call)]:
                 self._retire(key, reason or "the host reset it")
             if not reason:
@@ -177,7 +179,9 @@ class Sandboxes:
                     self._retire(key, "its command has ended")
 
     def _entry_for(self, key: object, call: Call, job: Job, profile: Profile) -> _Entry:
-        if self.closing.is_set() or (call.carried and call.carried.endings != self.carried.endings):
+        if self.closing.is_set() or (
+            call.saved_states and call.saved_states.endings != self.saved_states.endings
+        ):
             raise SandboxError("the host ended the sandbox while this call waited")
         entry = self._entries.get(key)
         if entry and (entry.sandbox.why_ended() or not can_share(entry.profile, profile)):
@@ -200,7 +204,7 @@ class Sandboxes:
         if not (folder or variables) or outcome.unguarded:
             return
         with self._lock:
-            endings, states = self.carried
+            endings, states = self.saved_states
             # Only its changes, so that calls side by side do not undo each other's.
             old = states.get(call.filesystem, ShellState())
             folder = None if folder == given.workspace else folder or old.folder
@@ -210,8 +214,8 @@ class Sandboxes:
                     f"Variables may take {LARGEST_STATE:,} bytes, so the new ones were not kept."
                 )
                 call.warn(Alert("variables_withheld", None, message))
-            elif call.carried and call.carried.endings == endings:
-                self.carried = Carried(endings, {**states, call.filesystem: new})
+            elif call.saved_states and call.saved_states.endings == endings:
+                self.saved_states = SavedShellStates(endings, {**states, call.filesystem: new})
 
     def _look_after(self) -> None:
         try:

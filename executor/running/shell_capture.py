@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fumehood.executor.call import Call
-from fumehood.executor.common.shell_state import LARGEST_STATE, can_carry
+from fumehood.executor.common.shell_state import LARGEST_STATE, can_be_saved
 from fumehood.profiles import descriptors
 from fumehood.profiles.job import Job, Outcome
 from fumehood.profiles.profile import Profile
@@ -91,8 +91,8 @@ def changes_by(call: Call, outcome: Outcome, given: Mapping[str, str]) -> Change
         folder, variables = _from_python(outcome.reply.kept) if call.tool else (None, {})
     if call.runs_unasked_by_name:  # It can only have changed folder.
         variables = {name: value for name, value in variables.items() if name == "OLDPWD"}
-    is_usable = folder and folder.startswith("/") and can_carry("folder", folder)
-    usable = {name: value for name, value in variables.items() if can_carry(name, value)}
+    is_usable = folder and folder.startswith("/") and can_be_saved("folder", folder)
+    usable = {name: value for name, value in variables.items() if can_be_saved(name, value)}
     return Changes(folder if is_usable else None, usable)
 
 

@@ -186,7 +186,7 @@ _DECLARED = (
         timeout_argument="timeout",
         check=_check_timeout,
         advice="To see them, filter the output, or send it to a file and read that.",
-        lasts=True,
+        runs_model_code=True,
         network=None,
     ),
     _builtin(
@@ -201,7 +201,7 @@ _DECLARED = (
         timeout_argument="timeout",
         check=_check_code,
         advice="To see them, print a smaller part.",
-        lasts=True,
+        runs_model_code=True,
         network=None,
     ),
 )

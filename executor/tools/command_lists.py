@@ -9,7 +9,7 @@ from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.result import Effect, Result
 
 _LISTS = ("denials", "warnings", "jobs", "connections")
-# Commands that only change their shell. A lasting sandbox carries the second kind on.
+# Commands that only change their shell. A persistent sandbox carries the second kind on.
 _NEVER_LASTS = r"""\w+=(\S*|\$\(.*\)|".*"|'.*')|set [-+][\w +-]+"""
 _MAY_LAST = r"(cd|pushd|export|source|\.) [^;&|\n]*"
 

@@ -83,8 +83,8 @@ class Tool(Value, kw_only=True):
     approval_scope: Literal["arguments", "files"] = "arguments"
     # The argument that is a line for the shell, and so meets the terminal's rules.
     shell_argument: str | None = None
-    # It runs whatever the model writes, and in the lasting sandbox if the policy keeps one.
-    lasts: bool = False
+    # It runs whatever the model writes, and in the persistent sandbox if the policy keeps one.
+    runs_model_code: bool = False
     # The argument that shortens the call's time limit.
     timeout_argument: str | None = None
     # The arguments that give the line and the column at which its value starts.

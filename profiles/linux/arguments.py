@@ -19,7 +19,7 @@ from fumehood.profiles.profile import Entry, Profile, cache_layers, outermost, w
 _SCRATCH_MARGIN = 1 << 16
 
 
-class Host(NamedTuple):
+class BwrapFeatures(NamedTuple):
     """The facts about a machine that shape the arguments."""
 
     flags: Collection[str]
@@ -38,22 +38,24 @@ class _Mount(NamedTuple):
     sealed: bool = False
 
 
-def bubblewrap_arguments(profile: Profile, host: Host, *, for_server: bool = False) -> list[str]:
+def bubblewrap_arguments(
+    profile: Profile, features: BwrapFeatures, *, for_server: bool = False
+) -> list[str]:
     """The fork server is left able to make namespaces and a /proc, and closes both to each call."""
     arguments = ["--unshare-all", "--unshare-user", "--die-with-parent", "--new-session"]
     arguments += ["--as-pid-1", "--hostname", "fumehood", "--cap-drop", "ALL"]
-    mounts_later = profile.pinned_links or profile.copies or profile.lasting
-    if host.is_root or (mounts_later and not for_server and "--cap-add" in host.flags):
+    mounts_later = profile.pinned_links or profile.copies or profile.persistent
+    if features.is_root or (mounts_later and not for_server and "--cap-add" in features.flags):
         # For our own first process, which seals device nodes and mounts guards. No tool gets them.
         arguments += ["--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SETPCAP"]
         arguments += ["--cap-add", "CAP_SETFCAP"] if for_server else []
-    if "--disable-userns" in host.flags and not for_server:
+    if "--disable-userns" in features.flags and not for_server:
         arguments.append("--disable-userns")
     arguments += ["--dev", "/dev", "--proc", "/proc"]
-    for path in () if for_server else host.private_proc_files:
+    for path in () if for_server else features.private_proc_files:
         arguments += ["--ro-bind", os.devnull, path]
 
-    mounts = sorted(_mounts(profile, host), key=lambda mount: mount.path.split("/"))
+    mounts = sorted(_mounts(profile, features), key=lambda mount: mount.path.split("/"))
     for mount in mounts:
         arguments += mount.arguments
     # Left writable, these would take a stray write in silence and throw it away.
@@ -85,7 +87,9 @@ def private_scratch(profile: Profile) -> list[str]:
     """The scratch folders that the host has not replaced with a folder of its own."""
     granted = (profile.workspace, *profile.read, *profile.write, *kept_scratch(profile))
     return [
-        path for path in (*SCRATCH, *[PERSISTENT_SCRATCH] * profile.lasting) if path not in granted
+        path
+        for path in (*SCRATCH, *[PERSISTENT_SCRATCH] * profile.persistent)
+        if path not in granted
     ]
 
 
@@ -110,12 +114,12 @@ def pinned_folders(profile: Profile) -> list[str]:
     return sorted(folders, reverse=True)
 
 
-def _mounts(profile: Profile, host: Host) -> Iterator[_Mount]:
+def _mounts(profile: Profile, features: BwrapFeatures) -> Iterator[_Mount]:
     """Where two mounts share a path, the later one is what the child sees."""
     scratch = private_scratch(profile)
     size = str(scratch_size(profile))
     for path in scratch:
-        sized = ("--size", size) if "--size" in host.flags else ()
+        sized = ("--size", size) if "--size" in features.flags else ()
         yield _Mount(path, (*sized, "--perms", "0700", "--tmpfs", path))
     # Whatever is mounted beneath a kept folder starts at one of its own entries. No child can
     # rename a mount point, so none can leave a link there for the next bubblewrap to follow.
@@ -133,7 +137,7 @@ def _mounts(profile: Profile, host: Host) -> Iterator[_Mount]:
     for path in empty:
         yield _Mount(path, ("--tmpfs", path), sealed=True)
 
-    for path, descriptor in host.files.items():
+    for path, descriptor in features.files.items():
         mode = "0755" if path.startswith(SCRIPTS) else "0644"
         if not within_any(path, bound):
             yield _Mount(path, ("--perms", mode, "--file", str(descriptor), path))

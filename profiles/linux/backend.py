@@ -16,7 +16,7 @@ from fumehood.profiles.interpreter import module_command
 from fumehood.profiles.job import Enforcement, Job, SandboxError
 from fumehood.profiles.linux import system
 from fumehood.profiles.linux.arguments import (
-    Host,
+    BwrapFeatures,
     bubblewrap_arguments,
     described,
     mounted_host_paths,
@@ -63,8 +63,8 @@ class Bubblewrap(Backend):
     def describe(self, profile: Profile) -> str:
         files = {path: number for number, path in enumerate(system.stand_in_files(profile), 10)}
         flags = {"--cap-add", "--disable-userns", "--size"}
-        host = Host(flags, os.getuid() == 0, files, system.private_proc_files())
-        return described(bubblewrap_arguments(profile, host))
+        features = BwrapFeatures(flags, os.getuid() == 0, files, system.private_proc_files())
+        return described(bubblewrap_arguments(profile, features))
 
     def on_copy(self, profile: Profile, copy: str) -> Profile:
         return copies.mounted_in_place(profile, copy)
@@ -91,7 +91,7 @@ class _Maker(NamedTuple):
         cgroup, preloads = Cgroup.make(self.cgroup_parents, profile.limits), job.stateless
         sandbox = LinuxSandbox(profile, self._enforcement(cgroup), cgroup, preloads=preloads)
         sandbox.cleanup.enter_context(cgroup or contextlib.nullcontext())
-        if profile.lasting:
+        if profile.persistent:
             # Installing any package replaces files in /etc, and old ones do no harm there.
             paths = mounted_host_paths(profile)
             sandbox.mounted = Mounted(path for path in paths if not path.startswith("/etc/"))
@@ -154,7 +154,7 @@ class _Maker(NamedTuple):
 def _can_be_pooled(profile: Profile) -> bool:
     """Not if the profile mounts something that was made for this one call."""
     is_on_a_copy = profile.stand_ins.keys() - ({"/tmp"} - {profile.workspace})
-    return not (profile.lasting or profile.overlay or profile.additions or is_on_a_copy)
+    return not (profile.persistent or profile.overlay or profile.additions or is_on_a_copy)
 
 
 def _command(name: str, preloading: Job | None) -> tuple[str, ...]:

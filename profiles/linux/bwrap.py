@@ -14,7 +14,7 @@ from typing import Any
 from fumehood.profiles import forks
 from fumehood.profiles.job import SandboxError
 from fumehood.profiles.linux import diagnosis, system
-from fumehood.profiles.linux.arguments import Host, bubblewrap_arguments
+from fumehood.profiles.linux.arguments import BwrapFeatures, bubblewrap_arguments
 from fumehood.profiles.linux.inside import kernel
 from fumehood.profiles.profile import Profile
 from fumehood.profiles.programs import find_trusted_program
@@ -52,8 +52,10 @@ class Bwrap:
                 path: _memory_file(os.fsencode(text), cleanup)
                 for path, text in system.stand_in_files(profile).items()
             }
-            host = Host(flags(program), os.getuid() == 0, files, system.private_proc_files())
-            words = bubblewrap_arguments(profile, host, for_server=for_server)
+            features = BwrapFeatures(
+                flags(program), os.getuid() == 0, files, system.private_proc_files()
+            )
+            words = bubblewrap_arguments(profile, features, for_server=for_server)
             # It starts nothing before it has read these, so it can be moved meanwhile.
             packed, (reader, writer) = _packed(words), forks.private_pipe()
             cleanup.callback(forks.close, reader, writer)

@@ -41,7 +41,7 @@ class CallProcess(PosixProcess):
 
     def __init__(self, sandbox: _Sandbox, profile: Profile) -> None:
         super().__init__(profile.limits, sandbox.enforcement)
-        self._sandbox, self._is_persistent = sandbox, profile.lasting
+        self._sandbox, self._is_persistent = sandbox, profile.persistent
         self._number, self._is_gone = 0, False
         self._breaches_at_start = sandbox.breaches()
         self._cpu_at_start: float | None = None

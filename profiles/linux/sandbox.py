@@ -85,7 +85,7 @@ class LinuxSandbox(Sandbox):
     def start(self, profile: Profile, job: Job) -> Process:
         def send(descriptors: list[int]) -> int:
             with self._lock:
-                if profile.lasting:
+                if profile.persistent:
                     self.guard(profile)
                 self._latest_call += 1
                 request = CallRequest(
@@ -98,7 +98,7 @@ class LinuxSandbox(Sandbox):
                     on_terminal=job.on_terminal,
                     resident=job.resident,
                     fresh_home=job.fresh_home,
-                    is_server=job.piped and profile.lasting,
+                    is_server=job.piped and profile.persistent,
                 )
                 self.tell("start", request, descriptors)
                 return self._latest_call
@@ -170,7 +170,7 @@ class LinuxSandbox(Sandbox):
             # The gateway ends last, so that what a job has sent still goes out. A single job
             # has waited for that already.
             if self.gateway:
-                last.callback(self.gateway.close, lambda: not self._profile.lasting)
+                last.callback(self.gateway.close, lambda: not self._profile.persistent)
             last.push(self.cleanup)
             must_wait = self.has_processes()
             self._why_ended, self.is_open = self._why_ended or reason, False

@@ -35,10 +35,10 @@ def build_setup(
 ) -> Setup:
     scratch = private_scratch(profile)
     is_observed = job.observe or profile.network is not None
-    our_threads = 1 + is_observed + profile.lasting
+    our_threads = 1 + is_observed + profile.persistent
     return Setup(
         workspace=profile.workspace,
-        persistent=profile.lasting,
+        persistent=profile.persistent,
         is_root=os.getuid() == 0,
         guards=build_guards(profile),
         mounted=[

@@ -1,4 +1,4 @@
-"""Opens ports of a lasting sandbox on the host's loopback."""
+"""Opens ports of a persistent sandbox on the host's loopback."""
 
 import functools
 import socket

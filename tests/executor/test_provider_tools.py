@@ -102,7 +102,7 @@ def test_the_older_editor_inserts_new_str(hood, workspace):
     assert file.read_text() == "zero\none\n"
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs a lasting sandbox")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a persistent sandbox")
 def test_restart_forgets_the_folder_and_variables(hood, workspace):
     use(hood, "bash", command="cd /tmp; export A=1")
     show = {"command": "echo $PWD ${A-unset}", "restart": None}

@@ -1,4 +1,4 @@
-"""`run_python`, with a lasting sandbox and without."""
+"""`run_python`, with a persistent sandbox and without."""
 
 import base64
 import subprocess

@@ -60,10 +60,10 @@ def test_the_doctor_passes_and_names_the_path(only):
 
 def test_a_file_in_memory_counts_on_every_path(only, supervisor, workspace):
     only(*WORKING)
-    hood, lasting = (supervisor(agent(sandbox={"memory": "64MB"})) for _ in range(2))
+    hood, persistent = (supervisor(agent(sandbox={"memory": "64MB"})) for _ in range(2))
     assert [python(hood, HOLD).limit for _ in range(3)] == ["memory"] * 3
     write(workspace / "hold.py", HOLD)
-    assert line(lasting, f"{sys.executable} hold.py").limit == "memory"
+    assert line(persistent, f"{sys.executable} hold.py").limit == "memory"
 
 
 def test_the_host_stays_in_its_login_session(only, hood):
@@ -74,7 +74,7 @@ def test_the_host_stays_in_its_login_session(only, hood):
 
 
 def test_an_agent_works(only, supervisor, workspace):
-    """With a lasting shell, a hidden file that appears later, git, and an allowed port."""
+    """With a persistent shell, a hidden file that appears later, git, and an allowed port."""
     setup = only(*WORKING)
     git(workspace, "init")
     with Server(Web) as server:

@@ -60,14 +60,14 @@ def allowing(supervisor):
     return make
 
 
-@pytest.fixture(params=["plain", "fast", "lasting"])
+@pytest.fixture(params=["plain", "fast", "persistent"])
 def shell(request, monkeypatch):
     """Runs a line by each of the three paths."""
     calls = sys.maxsize if request.param == "plain" else 0
     monkeypatch.setattr("fumehood.profiles.linux.pool.JOBS_BEFORE_A_SERVER", calls)
 
     def run(hood, script):
-        result = hood.exec(["bash", "-c", script], persistent=request.param == "lasting")
+        result = hood.exec(["bash", "-c", script], persistent=request.param == "persistent")
         assert ("fork-server" in result.enforcement.layers) == (request.param == "fast"), result
         return result
 

@@ -1,4 +1,4 @@
-"""`run_python` in a lasting sandbox. tests/executor/test_run_python.py has what holds in any."""
+"""`run_python` in a persistent sandbox. tests/executor/test_run_python.py has what holds in any."""
 
 import asyncio
 import sys

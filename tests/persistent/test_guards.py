@@ -1,4 +1,4 @@
-"""Files that need a guard, and changes, after a lasting sandbox has started."""
+"""Files that need a guard, and changes, after a persistent sandbox has started."""
 
 import os
 import socket

@@ -1,4 +1,4 @@
-"""Background jobs, limits, and the end of a lasting sandbox."""
+"""Background jobs, limits, and the end of a persistent sandbox."""
 
 import asyncio
 import gc

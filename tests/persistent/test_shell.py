@@ -46,8 +46,8 @@ def test_state_is_kept_however_the_line_ends(hood, ending):
     "cmd", ["exit 7", "nosuch", "echo $# $LINENO\necho $LINENO", "cat <<E\nopen", "echo a \\", "-x"]
 )
 def test_a_line_means_what_it_does_in_a_new_sandbox(hood, supervisor, cmd):
-    lasting, single = line(hood, cmd), line(supervisor(agent({"persistent": False})), cmd)
-    assert (lasting.exit_code, lasting.stdout) == (single.exit_code, single.stdout)
+    persistent, single = line(hood, cmd), line(supervisor(agent({"persistent": False})), cmd)
+    assert (persistent.exit_code, persistent.stdout) == (single.exit_code, single.stdout)
 
 
 def test_an_activated_environment_lasts(hood, workspace):
@@ -174,7 +174,7 @@ def test_the_approver_and_the_log_see_the_state(supervisor, log):
     for cmd in ("ls", "ls", "cd /tmp; export A=b", "ls"):
         output(line(hood, cmd))
     assert len(asked) == 3
-    assert all(words in asked[2] for words in ("lasting sandbox", '"/tmp"', 'A is "b"'))
+    assert all(words in asked[2] for words in ("persistent sandbox", '"/tmp"', 'A is "b"'))
     assert logged_calls(log)[-1]["carried"] == {"folder": "/tmp", "variables": ["A"]}
 
 
