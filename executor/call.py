@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from fumehood.audit.records import Kind
@@ -14,7 +14,6 @@ from fumehood.executor.result import Alert, ApprovalRequest, Finding, Result
 from fumehood.executor.tools.tool import Builtin, Filesystem, Risk, Served, Tool
 from fumehood.profiles.job import Job
 from fumehood.profiles.process import Process
-from fumehood.profiles.values import changed
 from fumehood.workspace.paths.location import Location
 
 if TYPE_CHECKING:
@@ -126,7 +125,7 @@ class Call:
 
     @property
     def is_server(self) -> bool:
-        return self.command is not None and self.command.piped
+        return self.command is not None and self.command.stdio == "pipes"
 
     @property
     def is_builtin(self) -> bool:
@@ -147,7 +146,7 @@ class Call:
         return self.result.status == "rejected"
 
     def update(self, **fields: Any) -> None:
-        self.result = changed(self.result, **fields)
+        self.result = replace(self.result, **fields)
 
     def reject(self, *findings: Finding) -> None:
         """Does nothing without a finding. The first one decides."""

@@ -389,7 +389,7 @@ class Supervisor:
     ) -> Spawned:
         self._refuse_staging("spawn")
         runner, sandbox = self._stages.runner, replace(self._policy._document.sandbox, timeout=None)
-        job = replace(command_job(argv, None, False, cwd, self.workspace), piped=True)
+        job = replace(command_job(argv, None, False, cwd, self.workspace), stdio="pipes")
         changed = overrides(runner, sandbox, True, tmp=None, **options)
         proposal = as_proposal("spawn", job, changed, action)
         fields = {"origin": "host", "command": job, "overrides": changed, "host_access": access}

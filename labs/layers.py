@@ -67,7 +67,7 @@ class _Bench(Dummies):
         """The real mounts and namespaces, without our first process, which adds the rest."""
         if sys.platform != "linux":
             raise _NotRunError(N_("bubblewrap runs on Linux only"))
-        from fumehood.profiles.linux.arguments import Host, bubblewrap_arguments
+        from fumehood.profiles.linux.arguments import BwrapFeatures, bubblewrap_arguments
         from fumehood.profiles.linux.diagnosis import NOT_INSTALLED
 
         planner = self.supervisor(case, "bubblewrap")._stages.runner.planner
@@ -76,7 +76,7 @@ class _Bench(Dummies):
         if program is None:
             raise _NotRunError(NOT_INSTALLED)
         # Not as root, who would keep two capabilities for that first process to drop.
-        arguments = bubblewrap_arguments(profile, Host(flags=(), is_root=False, files={}))
+        arguments = bubblewrap_arguments(profile, BwrapFeatures(flags=(), is_root=False, files={}))
         return self._call(case, [program, *arguments, "--"], profile.env)
 
     def _supervised(self, case: Case, backend: str) -> Report:

@@ -1,7 +1,6 @@
 """What a backend is asked to run, and how that ended. Plain data."""
 
 import math
-import os
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -10,6 +9,12 @@ from typing import Literal, NamedTuple
 from fumehood.profiles.values import Value
 
 Limit = Literal["time", "cpu", "memory", "processes", "output", "disk"]
+# Where a job's streams lead:
+#   captured   its output is kept for the outcome
+#   inherited  its output is passed on to the host's own stdout and stderr
+#   terminal   the same, through a pseudo-terminal of its own, since a person is at the host's
+#   pipes      all three go to the process's owner, who writes and reads them
+Stdio = Literal["captured", "inherited", "terminal", "pipes"]
 
 
 class SandboxError(Exception):
@@ -43,10 +48,7 @@ class Job(Value):
     stdin: bytes | int = b""
     # The exception: `stdin` is a file made for this job alone, and the child gets it as it is.
     owns_stdin: bool = False
-    # Pass output on to the host's own stdout and stderr instead of keeping it.
-    stream: bool = False
-    # Or hand all three streams to the process's owner, who then writes and reads them.
-    piped: bool = False
+    stdio: Stdio = "captured"
     # Give the child a descriptor 3 for its answer, apart from what it prints.
     wants_reply: bool = False
     observe: bool = False
@@ -76,9 +78,8 @@ class Job(Value):
     ask_host: Callable[[str, int, threading.Event], bool] | None = None
 
     @property
-    def on_terminal(self) -> bool:
-        """Whether a person is at both its input and its output."""
-        return self.stream and self.stdin == 0 and os.isatty(0) and os.isatty(1)
+    def passes_output_on(self) -> bool:
+        return self.stdio in ("inherited", "terminal")
 
 
 class Output(NamedTuple):

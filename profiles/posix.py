@@ -19,7 +19,6 @@ from fumehood.profiles.report import ChildReport, Exit
 from fumehood.profiles.rlimits import rlimit_behind
 from fumehood.profiles.streams import Streams
 from fumehood.profiles.usage import Measurement
-from fumehood.profiles.values import changed
 
 if TYPE_CHECKING:
     from fumehood.profiles.network.gateway import Gateway
@@ -41,7 +40,7 @@ class PosixProcess(Process):
 
     def use_gateway(self, gateway: "Gateway", job: Job, *, is_own: bool) -> None:
         """From here on its traffic counts as this job's. Its own gateway ends with the job."""
-        tally = gateway.open_tally(job.ask_host, is_call=is_own or not job.piped)
+        tally = gateway.open_tally(job.ask_host, is_call=is_own or job.stdio != "pipes")
         began = time.monotonic()
 
         def is_hurried() -> bool:
@@ -61,7 +60,7 @@ class PosixProcess(Process):
 
     @property
     def enforcement(self) -> Enforcement:
-        return changed(
+        return replace(
             self._enforcement,
             layers=[*self._enforcement.layers] if self.report.started else [],
             missing=[*self.report.missing, *self._enforcement.missing],
@@ -86,9 +85,9 @@ class PosixProcess(Process):
                     self.kill()
         if self.report.error or not (self.report.started or self._stopping or self._breach()):
             return False
-        if self._job.piped:
+        if self._job.stdio == "pipes":
             self.stdin, self.stdout, self.stderr = self._streams.near_ends
-        if self._job.piped or self._job.stream:
+        if self._job.stdio != "captured":
             self._watch()
         return True
 

@@ -30,7 +30,7 @@ _GRACE = 2.0
 class Process(contextlib.ExitStack):
     """One job's whole process tree. A backend fills in the abstract methods."""
 
-    # The owner's ends of the streams, if the job is `piped`. They stay open after its end.
+    # The owner's ends of the streams, with `stdio="pipes"`. They stay open after the job's end.
     stdin: io.FileIO | None = None
     stdout: io.FileIO | None = None
     stderr: io.FileIO | None = None

@@ -86,7 +86,7 @@ class Sinks:
         keep, self._ceiling = limits.kept_output, limits.output_ceiling
         self.stdout, self.stderr = [
             _ForwardingSink(keep, number, lambda: self.is_given_up)
-            if job.stream
+            if job.passes_output_on
             else Sink(keep, job.lookahead)
             for number in (1, 2)
         ]

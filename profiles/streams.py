@@ -38,10 +38,10 @@ class Streams(contextlib.ExitStack):
         self._input = -1
         self._unclosed: list[int] = []
         self._outputs = (sinks.stdout.feed, sinks.stderr.feed)
-        self.on_terminal = job.on_terminal
+        self.on_terminal = job.stdio == "terminal"
         # For a piped job: the owner's ends of stdin, stdout and stderr.
         self.near_ends: list[io.FileIO] = []
-        if job.piped:
+        if job.stdio == "pipes":
             pipes = [forks.private_pipe()[::-1], forks.private_pipe(), forks.private_pipe()]
             self.near_ends = [near for near, _ in pipes]
             self.child_ends = self._own(*(far for _, far in pipes))
@@ -67,7 +67,7 @@ class Streams(contextlib.ExitStack):
             if not self._pending:
                 self._end_input()
         # One pipe keeps the order of the two streams when they go to the same place.
-        merged = job.stream and os.path.sameopenfile(1, 2)
+        merged = job.passes_output_on and os.path.sameopenfile(1, 2)
         self.child_ends = [stdin, stdout, stdout if merged else self.pipe_into(sinks.stderr.feed)]
         if job.wants_reply:
             self.child_ends.append(self.pipe_into(sinks.reply.feed))

@@ -1,9 +1,7 @@
 """Plain data that is made once and never changed, at less cost than a frozen dataclass."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar, dataclass_transform
-
-_Value = TypeVar("_Value")
+from typing import dataclass_transform
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
@@ -26,9 +24,3 @@ class Value:
         names = (each.name for each in fields(self) if each.repr)  # type: ignore[arg-type]
         shown = ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
         return f"{type(self).__name__}({shown})"
-
-
-def changed(value: _Value, /, **changes: Any) -> _Value:
-    """What `dataclasses.replace` gives for plain fields, at a tenth of its cost."""
-    vars(copy := object.__new__(type(value))).update(vars(value), **changes)
-    return copy

@@ -5,7 +5,7 @@ import functools
 import socket
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol, TypeVar
 
 from fumehood.executor.assembly import Assembly
@@ -17,7 +17,6 @@ from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.intake import Intake
 from fumehood.executor.pipeline import handle
 from fumehood.profiles.job import Job, SandboxError
-from fumehood.profiles.values import changed
 
 # A job that takes its node down each time must not take down them all.
 _MOST_LOSSES = 4
@@ -109,7 +108,7 @@ class _Attempt:
             return
         self.finished, call.exact_output = answer, answer.exact_output
         ours = {name: getattr(call.result, name) for name in ("call_id", "session_id")}
-        call.result = changed(answer.result, **ours)
+        call.result = replace(answer.result, **ours)
 
     def _send(self, cancel: threading.Event) -> tuple[str, Finished | Exception]:
         if self.cluster:

@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import IO, Any
 
 from fumehood.executor.errors import ConfigurationError, require
@@ -12,8 +13,7 @@ from fumehood.executor.policy.document import Sandbox
 from fumehood.executor.policy.sandbox import check_sandbox, limits_of
 from fumehood.executor.running.runner import Runner
 from fumehood.executor.tools.templates import unfit_for_argv
-from fumehood.profiles import values
-from fumehood.profiles.job import Job
+from fumehood.profiles.job import Job, Stdio
 from fumehood.workspace.paths.location import LONGEST_PATH, locate
 
 AnyPath = str | os.PathLike[str]
@@ -45,7 +45,11 @@ def command_job(
         raise ConfigurationError("exec needs a program to run")
     if problem := next(filter(None, map(unfit_for_argv, words)), None):
         raise ConfigurationError(f"exec: an argument {problem}")
-    return Job(words, _input(stdin), stream=stream, folder=_folder(cwd, workspace))
+    source = _input(stdin)
+    stdio: Stdio = "inherited" if stream else "captured"
+    if stream and source == 0 and os.isatty(0) and os.isatty(1):
+        stdio = "terminal"
+    return Job(words, source, stdio=stdio, folder=_folder(cwd, workspace))
 
 
 def as_proposal(tool: str, job: Job, changed: Mapping[str, Any], action: str | None) -> Proposal:
@@ -81,7 +85,7 @@ def overrides(
     **limits: Any,
 ) -> dict[str, Any]:
     """The arguments for `Profile.overridden`."""
-    sandbox = values.changed(
+    sandbox = replace(
         sandbox, **{name: value for name, value in limits.items() if value is not None}
     )
     require("exec: env", env := env or {}, Mapping, "a dict of strings")

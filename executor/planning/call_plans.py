@@ -58,7 +58,7 @@ class CallPlans:
             profile = profile.overridden(**call.overrides)
         network = self.networks.of(call) if self.backend.enforcement.level == "kernel" else None
         env = dict(profile.env)
-        if not job.on_terminal:
+        if job.stdio != "terminal":
             # Nobody could type into an editor. This one accepts the message that git offers.
             env.setdefault("GIT_EDITOR", "true")
         if call.persistent:

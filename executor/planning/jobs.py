@@ -7,6 +7,7 @@ import math
 import os
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from fumehood.executor.call import Call
@@ -25,7 +26,6 @@ from fumehood.executor.tools.tool import (
 from fumehood.profiles.interpreter import module_command, package_folders
 from fumehood.profiles.job import Job
 from fumehood.profiles.profile import MIB, Limits, within, within_any
-from fumehood.profiles.values import changed
 from fumehood.workspace.paths.spelling import real_path
 
 _WORKER = "fumehood.executor.child.worker"
@@ -41,7 +41,7 @@ def job_for(
 ) -> tuple[Job, tuple[str, ...]]:
     """The job, with these further fields, and the code that it must be able to read."""
     if call.command:
-        return changed(call.command, **fields), persistent_code(call)
+        return replace(call.command, **fields), persistent_code(call)
     assert call.tool is not None
     code = [*_OUR_CODE]
     request: dict[str, Any] = {"arguments": call.proposal.arguments}

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from fumehood.executor.policy.document import Sandbox
@@ -11,7 +12,6 @@ from fumehood.executor.policy.sizes import parse_size
 from fumehood.executor.tools.templates import unfit_for_argv
 from fumehood.profiles.network.hosts import check_list
 from fumehood.profiles.profile import Limits
-from fumehood.profiles.values import changed
 from fumehood.workspace.guards.hiding import HideRules
 
 _LONGEST_SECONDS = 10**9
@@ -105,4 +105,4 @@ def limits_of(sandbox: Sandbox, *, streaming: bool) -> Limits:
         for name, (limit, read) in LIMITS.items()
         if (value := getattr(sandbox, name)) is not None
     }
-    return changed(defaults, **given)
+    return replace(defaults, **given)

@@ -32,8 +32,8 @@ def result_fields(
         "usage": outcome.usage,
         "enforcement": outcome.enforcement,
         "cache": profile.cache is not None,
-        "persistent": profile.persistent and not job.piped,
-        "jobs": [] if job.piped else [*outcome.jobs],
+        "persistent": profile.persistent and job.stdio != "pipes",
+        "jobs": [] if job.stdio == "pipes" else [*outcome.jobs],
         "connections": [*outcome.traffic.connections],
         "error": outcome.start_error,
     }
@@ -58,7 +58,9 @@ def _output_fields(job: Job, outcome: Outcome, redactor: Redactor) -> dict[str, 
     streams = {"stdout": outcome.stdout, "stderr": outcome.stderr}
     starts = {name: start_of(output, redactor) for name, output in streams.items()}
     # What was passed on to the host's own streams is not kept, and neither is its end.
-    cut = (name for name, output in streams.items() if output.truncated and not job.stream)
+    cut = (
+        name for name, output in streams.items() if output.truncated and not job.passes_output_on
+    )
     ends = {name: end_of(streams[name], redactor) for name in cut}
     return {
         **starts,

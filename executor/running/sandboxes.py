@@ -162,7 +162,7 @@ class Sandboxes:
             entry.profile = profile
             entry.has_jobs = entry.has_jobs and entry.sandbox.has_processes()
             # A server has no call to finish, so its guards are kept as they are between calls.
-            entry.running += [] if job.piped else [profile]
+            entry.running += [] if job.stdio == "pipes" else [profile]
         try:
             with turn(entry.resident if job.resident else threading.Lock(), call.cancel) as is_free:
                 if not is_free:
@@ -173,9 +173,11 @@ class Sandboxes:
             raise
         finally:
             with self._lock:
-                if not job.piped:
+                if job.stdio != "pipes":
                     entry.running.remove(profile)
-                if self._entries.get(key) is entry and (job.piped or not entry.sandbox.is_open):
+                if self._entries.get(key) is entry and (
+                    job.stdio == "pipes" or not entry.sandbox.is_open
+                ):
                     self._retire(key, "its command has ended")
 
     def _entry_for(self, key: object, call: Call, job: Job, profile: Profile) -> _Entry:
@@ -256,7 +258,7 @@ class Sandboxes:
 
 def _key(call: Call, profile: Profile) -> object:
     """A server has a sandbox to itself."""
-    if call.command and call.command.piped:
+    if call.command and call.command.stdio == "pipes":
         return call
     granted = (*call.overrides.get("read", ()), *profile.stand_ins.values())
     return call.filesystem, call.network, call.asks_network, profile.limits.memory, granted

@@ -17,7 +17,6 @@ from fumehood.executor.common.shell_state import LARGEST_STATE, can_be_saved
 from fumehood.profiles import descriptors
 from fumehood.profiles.job import Job, Outcome
 from fumehood.profiles.profile import Profile
-from fumehood.profiles.values import changed
 
 # One line of bash, so that line numbers in messages are the model's own.
 _AROUND_A_LINE = "; ".join(
@@ -62,14 +61,14 @@ def with_state(call: Call, job: Job, profile: Profile) -> tuple[Job, Profile]:
     }
     # Scripts use the low descriptors and round numbers, so the state takes an unusual high one.
     descriptor = min(113, descriptors.limit() - 3)
-    job = changed(
+    job = replace(
         job,
         argv=(*job.argv[:-1], _AROUND_A_LINE.replace("STATE", str(descriptor)), "bash"),
         wants_reply=True,
         reply_margin=4 * LARGEST_STATE,
         fresh_home=call.runs_unasked_by_name,
     )
-    return job, changed(profile, env=call.state.applied_to(profile.env) | ours)
+    return job, replace(profile, env=call.state.applied_to(profile.env) | ours)
 
 
 def named_as_typed(outcome: Outcome, job: Job) -> Outcome:

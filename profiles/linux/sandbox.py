@@ -95,10 +95,10 @@ class LinuxSandbox(Sandbox):
                     env=encoded_environment(profile),
                     folder=job.folder,
                     seconds=min(job.seconds, profile.limits.seconds or math.inf),
-                    on_terminal=job.on_terminal,
+                    on_terminal=job.stdio == "terminal",
                     resident=job.resident,
                     fresh_home=job.fresh_home,
-                    is_server=job.piped and profile.persistent,
+                    is_server=job.stdio == "pipes" and profile.persistent,
                 )
                 self.tell("start", request, descriptors)
                 return self._latest_call

@@ -93,7 +93,7 @@ class JobProcess(Process):
             self.callback(setattr, self, "_tree", None)
             # Leaving it closes our copies of the child's ends, or no pipe would ever end.
             with Pipes(job, self._sinks) as self._pipes:
-                if job.piped:
+                if job.stdio == "pipes":
                     self.stdin, self.stdout, self.stderr = self._pipes.near_ends
                 self._first = _start_suspended(job, folder, environment, self._pipes)
                 self.callback(self._first.wait)

@@ -21,9 +21,9 @@ class Pipes(contextlib.ExitStack):
 
     def __init__(self, job: Job, sinks: Sinks) -> None:
         super().__init__()
-        self._streaming, self._sinks = job.stream, sinks
+        self._streaming, self._sinks = job.passes_output_on, sinks
         self._readers: list[threading.Thread] = []
-        if job.piped:
+        if job.stdio == "pipes":
             pipes = [private_pipe()[::-1], private_pipe(), private_pipe()]
             self.near_ends = [near for near, _ in pipes]
             self.child_ends = [self.enter_context(far).fileno() for _, far in pipes]

@@ -19,7 +19,7 @@ def job(code, **options):
 
 def test_owner_talks_to_a_piped_process(hood):
     code = "import sys\nfor line in sys.stdin: print(line.strip().upper(), flush=True)\nexit('bye')"
-    with start(hood, job(code, piped=True)) as process, process.stdout, process.stderr:
+    with start(hood, job(code, stdio="pipes")) as process, process.stdout, process.stderr:
         with process.stdin:
             for word in (b"one", b"two"):
                 process.stdin.write(word + b"\n")
@@ -49,7 +49,7 @@ def test_ctrl_c_as_the_watchdog_starts_stays_a_ctrl_c(hood, monkeypatch):
 
 
 def test_limits_hold_while_nobody_waits(hood):
-    with start(hood, job(WAITING, piped=True), Limits(seconds=0.5)) as process:
+    with start(hood, job(WAITING, stdio="pipes"), Limits(seconds=0.5)) as process:
         with process.stdin, process.stdout, process.stderr:
             assert process.stdout.read() == b""
         assert process.wait().limit == "time"

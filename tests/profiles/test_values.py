@@ -1,6 +1,6 @@
 from dataclasses import field, replace
 
-from fumehood.profiles.values import Value, changed
+from fumehood.profiles.values import Value
 
 
 class Login(Value):
@@ -15,8 +15,8 @@ class Other(Value):
 
 def test_values_compare_by_type_and_fields():
     login = Login("a", "dummy")
-    assert {login, Login("a", "dummy"), replace(login), changed(login)} == {login}
-    assert login not in (Login("a"), Other("a", "dummy"), changed(login, name="b"))
+    assert {login, Login("a", "dummy"), replace(login)} == {login}
+    assert login not in (Login("a"), Other("a", "dummy"), replace(login, name="b"))
 
 
 def test_a_field_that_is_not_for_showing_is_left_out():
