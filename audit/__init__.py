@@ -1,1 +1,1 @@
-"""The audit log. Internal: its stable faces are the file format and `fumehood audit`."""
+"""The audit log. Only its file format and `fumehood audit` are stable interfaces."""

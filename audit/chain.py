@@ -1,4 +1,4 @@
-"""Judges a chain of records, in one pass and constant memory."""
+"""Verifies the hash chain of records, in one pass and constant memory."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -7,10 +7,8 @@ from fumehood.audit.records import START, Checkpoint, Record, chain_hash, detail
 
 
 class ChainState(NamedTuple):
-    """What verifying found."""
-
     problem: str | None = None
-    first_bad: int | None = None  # None also where the problem lies with no one record.
+    first_bad: int | None = None  # None if no single record is at fault.
     records: int = 0
     head: Checkpoint = START
     pruned_through: int = 0
@@ -30,16 +28,18 @@ class ChainState(NamedTuple):
 
 
 def check_chain(records: Iterable[Record], kept: Checkpoint | None = None) -> ChainState:
-    """`kept` is a checkpoint from elsewhere, which the chain must pass through."""
+    """`kept` is a checkpoint that was stored elsewhere. The chain must pass through it."""
     first = pruning = hash_at_kept = None
-    faults: list[tuple[int, str]] = []
-    head, count = START, 0
+    bad_seq = fault = None
+    head = START
+    count = 0
     for record in records:
         count += 1
         if first is None:
-            first = record  # Judged last: what it follows is known once any pruning is.
-        elif not faults and (fault := _fault(head, record)):
-            faults.append((record.seq, fault))
+            first = record  # Checked last, because a later pruning record says what it follows.
+        elif not fault:
+            fault = _fault(head, record)
+            bad_seq = record.seq
         if record.kind == "prune":
             pruning = record
         if kept and record.seq == kept.seq:
@@ -48,14 +48,14 @@ def check_chain(records: Iterable[Record], kept: Checkpoint | None = None) -> Ch
 
     start = _pruned_through(pruning) if pruning else START
     # A pruning record that was itself altered says nothing about where the log should start.
-    start_is_known = not (pruning and faults and faults[0][0] == pruning.seq)
-    if first and start_is_known and (fault := _fault(start, first)):
-        faults.insert(0, (first.seq, fault))
+    pruning_is_bad = fault and pruning and pruning.seq == bad_seq
+    if first and not pruning_is_bad and _fault(start, first):
+        fault = _fault(start, first)
+        bad_seq = first.seq
     state = ChainState(None, None, count, head, start.seq, pruning.time if pruning else None)
-    if faults:
-        seq, fault = faults[0]
-        return state._replace(first_bad=seq, problem=f"record {seq} {fault}")
-    return state._replace(problem=_unmet(kept, start, head, hash_at_kept)) if kept else state
+    if fault:
+        return state._replace(first_bad=bad_seq, problem=f"record {bad_seq} {fault}")
+    return state._replace(problem=_missed(kept, start, head, hash_at_kept)) if kept else state
 
 
 def _fault(previous: Checkpoint, record: Record) -> str | None:
@@ -81,7 +81,7 @@ def _pruned_through(pruning: Record) -> Checkpoint:
         return START
 
 
-def _unmet(kept: Checkpoint, start: Checkpoint, head: Checkpoint, found: str | None) -> str | None:
+def _missed(kept: Checkpoint, start: Checkpoint, head: Checkpoint, found: str | None) -> str | None:
     if kept in (START, start) or kept.hash == found:
         return None
     if kept.seq > head.seq:

@@ -1,4 +1,4 @@
-"""Weighs claims against the recorded calls. Pure: the caller looks at the files."""
+"""Compares claims with the recorded calls. Pure: the caller looks at the files."""
 
 import functools
 import os
@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, Literal, NamedTuple
 
-from fumehood.audit.records import Call, cause, entries, is_directory_only
+from fumehood.audit.records import Call, cause, entries, is_directory_only, members
+from fumehood.audit.text import json_key
 
 Verdict = Literal[
     "confirmed", "changed_since", "rejected", "failed", "never_proposed", "unverified"
@@ -21,13 +22,13 @@ _SHELL_WORD = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s'"<>|;&()]+)""")
 
 
 class Present(NamedTuple):
-    """What lies at a path now. `other` is a link, a special file or one too large to hash."""
+    """What is at a path now. `other` is a link, a special file or a file too large to hash."""
 
     kind: Literal["file", "absent", "other", "unreadable"]
     sha256: str | None = None
 
 
-class Answer(NamedTuple):
+class ClaimResult(NamedTuple):
     """The verdict on one claim, with the record that it rests on."""
 
     claim: Claim
@@ -41,7 +42,7 @@ class Answer(NamedTuple):
 
 
 class _Weight(IntEnum):
-    """Heavier evidence decides, and among equals the later. A refused retry undoes nothing."""
+    """The heaviest evidence decides a claim, so a refused retry does not cancel a success."""
 
     NAMED = 0
     ATTEMPTED = 1
@@ -49,8 +50,8 @@ class _Weight(IntEnum):
     DONE = 3
 
 
-class _Finding(NamedTuple):
-    """What one call says about one claim."""
+class _Evidence(NamedTuple):
+    """What one call shows about one claim."""
 
     weight: _Weight
     verdict: Verdict
@@ -74,23 +75,25 @@ def malformed(claim: object) -> str | None:
 
 def judge(
     claims: Sequence[Claim], calls: Iterable[Call], look: Callable[[str, str], Present]
-) -> Iterator[Answer]:
+) -> Iterator[ClaimResult]:
     """`look` takes a workspace and the path of an effect."""
-    distinct = {_canonical(claim): claim for claim in claims}
-    index, look = _ClaimIndex(distinct), functools.cache(look)
-    best: dict[object, tuple[_Finding, Answer]] = {}
+    distinct = {json_key(claim): claim for claim in claims}
+    index = _ClaimIndex(distinct)
+    look = functools.cache(look)
+    best: dict[object, tuple[_Evidence, ClaimResult]] = {}
     for call in calls:
         workspace = str(call.get("workspace", ""))
+        record = call["records"][-1]
+        tool = f"{call['tool']} (directory-only)" if is_directory_only(call) else call["tool"]
         for key, found in index.findings(call, workspace):
-            record = call["records"][-1]
-            tool = call["tool"] + " (directory-only)" * is_directory_only(call)
             said = f"record {record}: {tool} {found.reason}"
-            answer = Answer({}, found.verdict, said, record, call["call_id"], workspace)
+            answer = ClaimResult({}, found.verdict, said, record, call["call_id"], workspace)
             if key not in best or _outweighs(found, answer, *best[key]):
                 best[key] = found, answer
     for claim in claims:
-        if (key := _canonical(claim)) not in best:
-            yield Answer(claim, "never_proposed", "no call on record matches")
+        key = json_key(claim)
+        if key not in best:
+            yield ClaimResult(claim, "never_proposed", "no call on record matches")
             continue
         found, answer = best[key]
         if effect := found.effect:
@@ -99,7 +102,7 @@ def judge(
 
 
 class _ClaimIndex:
-    """Finds the claims that a call bears on, at a cost that the other claims do not add to."""
+    """Finds the claims that a call concerns, without comparing it with all the others."""
 
     def __init__(self, claims: Mapping[object, Claim]) -> None:
         self._claims = claims
@@ -109,11 +112,11 @@ class _ClaimIndex:
         shared = Counter(pair for claim in claims.values() for pair in _argument_keys(claim))
         for key, claim in claims.items():
             if "file" in claim:
-                self._by_name[os.path.basename(_full("", claim["file"]))].append(key)
+                self._by_name[os.path.basename(_full_path("", claim["file"]))].append(key)
             else:
                 self._by_argument[min(_argument_keys(claim), key=shared.__getitem__)].append(key)
 
-    def findings(self, call: Call, workspace: str) -> Iterator[tuple[object, _Finding]]:
+    def findings(self, call: Call, workspace: str) -> Iterator[tuple[object, _Evidence]]:
         for pair in _argument_keys(call):
             for key in self._by_argument.get(pair, ()):
                 if found := _on_tool(self._claims[key], call):
@@ -130,78 +133,83 @@ class _ClaimIndex:
     def _about(self, workspace: str, path: object) -> Sequence[object]:
         if not isinstance(path, str):
             return ()
-        name = os.path.basename(full := _full(workspace, path))
+        full = _full_path(workspace, path)
+        name = os.path.basename(full)
         if name not in self._by_name:
             return ()
         if (workspace, name) not in self._by_path:
             paths = self._by_path[workspace, name] = defaultdict(list)
             for key in self._by_name[name]:
-                paths[_full(workspace, self._claims[key]["file"])].append(key)
+                paths[_full_path(workspace, self._claims[key]["file"])].append(key)
         return self._by_path[workspace, name].get(full, ())
 
 
 def _argument_keys(call: Call | Claim) -> list[object]:
     """A key for each argument with its value, then one for the tool alone."""
-    tool, arguments = call.get("tool"), call.get("arguments")
-    pairs = arguments.items() if isinstance(arguments, dict) else ()
-    return [*((tool, name, _canonical(value)) for name, value in pairs), (tool,)]
+    tool, pairs = call.get("tool"), members(call, "arguments").items()
+    return [*((tool, name, json_key(value)) for name, value in pairs), (tool,)]
 
 
-def _outweighs(new: _Finding, cited: Answer, old: _Finding, cited_before: Answer) -> bool:
-    is_later = (cited.record or 0) > (cited_before.record or 0)
+def _outweighs(
+    new: _Evidence, answer: ClaimResult, old: _Evidence, old_answer: ClaimResult
+) -> bool:
+    is_later = (answer.record or 0) > (old_answer.record or 0)
     # An old success in another project must not answer for a refusal in this one.
-    if cited.workspace != cited_before.workspace or new.weight == old.weight:
+    if answer.workspace != old_answer.workspace or new.weight == old.weight:
         return is_later
     return new.weight > old.weight
 
 
-def _on_tool(claim: Claim, call: Call) -> _Finding | None:
+def _on_tool(claim: Claim, call: Call) -> _Evidence | None:
     if call["status"] == "applied":
         return None
     if not set(_argument_keys(claim)).issubset(_argument_keys(call)):
         return None
     if call["status"] == "executed":
-        return _Finding(_Weight.DONE, "confirmed", "ran" + " (dry run)" * bool(call.get("dry_run")))
+        ran = "ran (dry run)" if call.get("dry_run") else "ran"
+        return _Evidence(_Weight.DONE, "confirmed", ran)
     return _unsuccessful(call)
 
 
-def _on_effect(claim: Claim, call: Call, effect: dict[str, Any]) -> _Finding:
+def _on_effect(claim: Claim, call: Call, effect: dict[str, Any]) -> _Evidence:
     wanted = [claim["change"]] if "change" in claim else ["created", "modified"]
     done = f"{effect.get('change')} it"
     if call.get("dry_run"):
-        return _Finding(_Weight.ATTEMPTED, "failed", f"{done} only in a dry run")
+        return _Evidence(_Weight.ATTEMPTED, "failed", f"{done} only in a dry run")
     if effect.get("change") not in wanted:
-        return _Finding(_Weight.ATTEMPTED, "failed", f"{done}, which is not what is claimed")
+        return _Evidence(_Weight.ATTEMPTED, "failed", f"{done}, which is not what is claimed")
     ending = "" if call["status"] in ("executed", "applied") else f" (status {call['status']})"
-    return _Finding(_Weight.DONE, "confirmed", done + ending, effect)
+    return _Evidence(_Weight.DONE, "confirmed", done + ending, effect)
 
 
-def _on_name(call: Call) -> _Finding:
-    """For a file that the call's arguments name, and its effects do not."""
+def _on_name(call: Call) -> _Evidence:
+    """The evidence on a file that is in the call's arguments but not in its effects."""
     ran = call["status"] in ("executed", "failed", "killed")
     if ran and call.get("effects") is None and not call.get("dry_run"):
-        return _Finding(_Weight.UNKNOWN, "unverified", "named it, but effects were not tracked")
+        return _Evidence(_Weight.UNKNOWN, "unverified", "named it, but effects were not tracked")
     if call["status"] != "executed":
         return _unsuccessful(call)
     if entries(call, "denials"):
-        return _Finding(_Weight.ATTEMPTED, "failed", "named it, met a denial and left it unchanged")
-    return _Finding(_Weight.NAMED, "never_proposed", "named it, but left it unchanged")
+        return _Evidence(
+            _Weight.ATTEMPTED, "failed", "named it, met a denial and left it unchanged"
+        )
+    return _Evidence(_Weight.NAMED, "never_proposed", "named it, but left it unchanged")
 
 
-def _unsuccessful(call: Call) -> _Finding:
-    why = f" ({text})" if (text := cause(call)) else ""
+def _unsuccessful(call: Call) -> _Evidence:
+    why = f" ({cause(call)})" if cause(call) else ""
     match call["status"]:
         case "rejected":
-            return _Finding(_Weight.ATTEMPTED, "rejected", f"was rejected{why}")
+            return _Evidence(_Weight.ATTEMPTED, "rejected", f"was rejected{why}")
         case "interrupted":
-            return _Finding(_Weight.UNKNOWN, "unverified", "started, and has no outcome on record")
+            return _Evidence(_Weight.UNKNOWN, "unverified", "started, and has no outcome on record")
         case "replayed":
-            return _Finding(_Weight.NAMED, "unverified", f"replayed call {call.get('replay_of')}")
+            return _Evidence(_Weight.NAMED, "unverified", f"replayed call {call.get('replay_of')}")
         case status:
-            return _Finding(_Weight.ATTEMPTED, "failed", f"ended as {status}{why}")
+            return _Evidence(_Weight.ATTEMPTED, "failed", f"ended as {status}{why}")
 
 
-def _compared(answer: Answer, effect: dict[str, Any], now: Present) -> Answer:
+def _compared(answer: ClaimResult, effect: dict[str, Any], now: Present) -> ClaimResult:
     recorded = effect.get("sha256")
     verdict: Verdict
     if now.kind == "unreadable":
@@ -228,23 +236,13 @@ def _compared(answer: Answer, effect: dict[str, Any], now: Present) -> Answer:
 
 
 def _possible_paths(call: Call) -> Iterator[object]:
-    """What a call with no effect may have aimed at. A guess, so it never confirms anything."""
-    arguments = call.get("arguments")
-    for name, value in arguments.items() if isinstance(arguments, dict) else ():
+    """The paths that a call may have tried to change. A guess, so it never confirms a claim."""
+    for name, value in members(call, "arguments").items():
         for each in value if isinstance(value, list) else [value]:
             yield each
             if name in ("cmd", "argv") and isinstance(each, str):
                 yield from map("".join, _SHELL_WORD.findall(each))
 
 
-def _full(workspace: str, path: str) -> str:
+def _full_path(workspace: str, path: str) -> str:
     return os.path.normcase(os.path.normpath(os.path.join(workspace, path)))
-
-
-def _canonical(value: object) -> object:
-    """Hashable, and equal where the values are equal as JSON, in which true is not 1."""
-    if isinstance(value, dict):
-        return frozenset((name, _canonical(each)) for name, each in value.items())
-    if isinstance(value, list):
-        return ("list", *map(_canonical, value))
-    return (value,) if isinstance(value, bool) else value

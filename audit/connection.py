@@ -1,4 +1,4 @@
-"""A writer's connection to the log, which holds up while its host forks and handles the files.
+"""A writer's connection to the log, which stays correct if the host forks or touches the files.
 
 SQLite assumes that nobody else touches its files, and loses records in silence otherwise:
 
@@ -6,7 +6,7 @@ SQLite assumes that nobody else touches its files, and loses records in silence 
   before each use, and the log is opened anew if they have changed.
 - A connection must not cross a fork. So all are closed before one, and opened again on use.
 - Closing any descriptor of a file, as a copy does, drops the process's locks on it. Another writer
-  would then take itself for the last, and delete the `-wal` file. So we hold locks of our own.
+  would then think that it is the last, and delete the `-wal` file. So we hold locks of our own.
 
 Before 3.51.3, SQLite can also lose records when one process commits just as another starts a
 checkpoint. Both happen only inside `use`, so writers take turns there.
@@ -25,7 +25,7 @@ from typing import TypeVar
 from fumehood.audit.database import (
     AuditError,
     BusyError,
-    Reporting,
+    as_audit_error,
     check_format,
     create_if_blank,
     database_files,
@@ -38,68 +38,68 @@ if sys.platform != "win32":
     import fcntl
 
 # The bytes that SQLite locks to show that a connection is open: (suffix, start, length).
-_OPEN_MARKS = (("", 0x40000002, 510), ("-shm", 128, 1))
-# Linux's number on every processor. A Python built with old C headers, as uv's is, lacks the name.
+_OPEN_RANGES = (("", 0x40000002, 510), ("-shm", 128, 1))
+# F_OFD_SETLK on every Linux. A Python built with old C headers, as uv's is, lacks the name.
 _F_OFD_SETLK = 37
 _SETTINGS = (
     "journal_mode = WAL",
     "synchronous = NORMAL",  # `sync` does the syncing.
     "fullfsync = ON",  # For checkpoints on macOS.
-    "secure_delete = ON",  # Or pruned text would stay in free pages.
+    "secure_delete = ON",  # Overwrites pruned text, which would otherwise stay in free pages.
 )
 _T = TypeVar("_T")
 
 # Held while any connection is in use, and across a fork. Nobody waits for a writer under it.
 _lock = threading.RLock()
-_connections: "weakref.WeakSet[Connection]" = weakref.WeakSet()
+_connections: "weakref.WeakSet[LogConnection]" = weakref.WeakSet()
 
 
-class Connection:
-    """Leads to whatever log is at `path` now. Threads may share one."""
+class LogConnection:
+    """A connection to whichever log is at `path` now. Threads may share one."""
 
     def __init__(self, path: str) -> None:
-        self._path, self._reporting = path, Reporting(path)
+        self._path = path
         self._database: sqlite3.Connection | None = None
         self._identity: dict[str, int | None] = {}
         self._wal: Syncer | None = None
-        self._marks: list[tuple[int, int, int]] = []
+        self._range_locks: list[tuple[int, int, int]] = []
         with _lock:
             _connections.add(self)
 
     def use(
         self, work: Callable[[sqlite3.Connection], _T], cancel: threading.Event | None = None
     ) -> _T:
-        """Raises AuditError. `work` is begun again for as long as another writer is in its way."""
+        """Runs `work`, and retries it while another writer holds the log. Raises AuditError."""
 
         def attempt() -> _T:
             with _lock:
                 if self._has_moved():
                     self._disconnect()
                 database = self._database or self._connect()
-                with self._turn():
+                with self._writers_lock():
                     return work(database)
 
-        with self._reporting:
+        with as_audit_error(self._path):
             return when_free(attempt, cancel)
 
     def sync(self, *, at_once: bool) -> None:
-        """Have all that is committed reach the disk: now, or very soon. Raises AuditError."""
-        if wal := self._wal:  # Or it was synced as it closed.
-            with self._reporting:
+        """Writes the committed records to disk, now or very soon. Raises AuditError."""
+        if wal := self._wal:  # A closed connection was synced as it closed.
+            with as_audit_error(self._path):
                 wal.sync() if at_once else wal.sync_soon()
 
     def close(self) -> None:
-        """The next use opens it again."""
-        with _lock, contextlib.suppress(AuditError), self._reporting:
+        """Closes the connection. The next use opens it again."""
+        with _lock, contextlib.suppress(AuditError), as_audit_error(self._path):
             when_free(self._disconnect)
 
     def __del__(self) -> None:
-        # Not in the middle of a transaction, whose locks would go with our descriptors.
+        # Never close during a transaction: closing our descriptors would drop its locks.
         if self._database and not _lock._is_owned() and _lock.acquire(blocking=False):  # type: ignore[attr-defined]
             self.close()
             _lock.release()
 
-    def _turn(self) -> contextlib.AbstractContextManager[None]:
+    def _writers_lock(self) -> contextlib.AbstractContextManager[None]:
         assert self._wal is not None
         return self._wal
 
@@ -121,36 +121,39 @@ class Connection:
                     check_format(database, self._path)
             for setting in _SETTINGS:
                 database.execute(f"PRAGMA {setting}")
-            check_format(database, self._path)  # A read, which makes the other two files.
+            check_format(database, self._path)  # This read creates the `-wal` and `-shm` files.
             self._wal = Syncer(f"{path}-wal")
             cleanup.pop_all()
         self._database = database
         self._identity = {name: _inode(name) for name in (self._path, f"{path}-wal", f"{path}-shm")}
-        for suffix, start, length in _OPEN_MARKS if sys.platform == "linux" else ():
-            self._marks.append((os.open(path + suffix, os.O_RDONLY), start, length))
-            _set_lock(fcntl.F_RDLCK, *self._marks[-1])
+        if sys.platform == "linux":
+            for suffix, start, length in _OPEN_RANGES:
+                self._range_locks.append((os.open(path + suffix, os.O_RDONLY), start, length))
+                _set_lock(fcntl.F_RDLCK, *self._range_locks[-1])
         return database
 
     def _disconnect(self) -> None:
         if self._database is None:
             return
         if not self._has_moved():
-            for mark in self._marks:  # So that the last connection can tidy up as it closes.
-                _set_lock(fcntl.F_UNLCK, *mark)
+            for lock in self._range_locks:  # Lets the last connection remove the `-wal` file.
+                _set_lock(fcntl.F_UNLCK, *lock)
         elif not (os.path.exists(self._path) and os.path.getsize(self._path) == 0):
-            with self._turn():
+            with self._writers_lock():
                 checkpoint(self._database)  # The newest records follow the file to its new name.
         if self._wal:
             self._wal.close()
         self._database.close()
-        for descriptor, _, _ in self._marks:
+        for descriptor, _, _ in self._range_locks:
             os.close(descriptor)
-        self._database, self._wal, self._identity, self._marks = None, None, {}, []
+        self._database = self._wal = None
+        self._identity = {}
+        self._range_locks = []
 
 
 @contextlib.contextmanager
 def transaction(database: sqlite3.Connection) -> Iterator[None]:
-    """The write lock comes first, so that two writers cannot chain onto the same record."""
+    """Takes the write lock first, so that two writers cannot chain onto the same record."""
     with database:
         database.execute("BEGIN IMMEDIATE")
         yield
@@ -163,7 +166,7 @@ def checkpoint(database: sqlite3.Connection) -> None:
 
 
 def _inode(path: str) -> int | None:
-    """None for an empty file too, other than `-wal`: a log that was cut to nothing is gone."""
+    """None for a missing file. An empty file counts as missing, unless it is the `-wal`."""
     try:
         status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -173,23 +176,23 @@ def _inode(path: str) -> int | None:
 
 @contextlib.contextmanager
 def _creating(path: str) -> Iterator[None]:
-    """One writer at a time starts a log, and shares no file with the users of an earlier one."""
+    """Lets one writer at a time create a log, with no file left over from an earlier log."""
     with contextlib.ExitStack() as held:
-        if sys.platform != "win32":  # There, an open log cannot be renamed or deleted.
+        if sys.platform != "win32":  # On Windows, an open log cannot be renamed or deleted.
             folder = os.open(os.path.dirname(path), os.O_RDONLY)
             held.callback(os.close, folder)
             fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if not _inode(path) and os.path.exists(f"{path}-shm"):
                 for name in filter(os.path.exists, database_files(path)):
                     os.unlink(name)
-        # Made here, because SQLite would let other users read it.
+        # We create the file, because SQLite would let other users read it.
         with contextlib.suppress(FileExistsError):
             os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
         yield
 
 
 def _set_lock(kind: int, descriptor: int, start: int, length: int) -> None:
-    """It belongs to this descriptor, so closing another leaves it in place."""
+    """The lock belongs to this descriptor, so closing another one leaves it in place."""
     fcntl.fcntl(descriptor, _F_OFD_SETLK, struct.pack("hhqqq", kind, 0, start, length, 0))
 
 

@@ -1,9 +1,11 @@
 """The SQLite file that writers and readers share: its layout, its version and its errors."""
 
+import contextlib
+import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from fumehood.audit.records import FORMAT_VERSION
@@ -46,18 +48,24 @@ def database_files(path: str) -> list[str]:
     return [path + suffix for suffix in ("", "-wal", "-shm", "-journal")]
 
 
+def open_private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
 def when_free(attempt: Callable[[], _T], cancel: threading.Event | None = None) -> _T:
-    """Try until no lock is in the way. SQLite's own wait would be deaf to signals."""
-    began, pause = time.monotonic(), 0.0005
+    """Retries while the log is locked. SQLite's own wait cannot be interrupted by a signal."""
+    began = time.monotonic()
+    pause = 0.001
     while True:
         try:
             return attempt()
         except (sqlite3.OperationalError, BlockingIOError) as error:
             code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_BUSY) & 0xFF
-            patience = _CANCELLED_WAIT_SECONDS if cancel and cancel.is_set() else LOCK_WAIT_SECONDS
-            if code != sqlite3.SQLITE_BUSY or time.monotonic() - began > patience:
+            longest = _CANCELLED_WAIT_SECONDS if cancel and cancel.is_set() else LOCK_WAIT_SECONDS
+            if code != sqlite3.SQLITE_BUSY or time.monotonic() - began > longest:
                 raise
-        time.sleep(pause := min(2 * pause, 0.02))
+        time.sleep(pause)
+        pause = min(2 * pause, 0.02)
 
 
 def create_if_blank(connection: sqlite3.Connection) -> None:
@@ -79,19 +87,13 @@ def check_format(connection: sqlite3.Connection, path: str) -> None:
         )
 
 
-class Reporting:
-    """Turns whatever goes wrong with the log at `path` into an AuditError."""
-
-    def __init__(self, path: str) -> None:
-        self._path = path
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        # Tampering causes the last two: a number with no successor, a name that is not UTF-8.
-        if error and isinstance(error, OSError | sqlite3.Error | OverflowError | UnicodeError):
-            raise AuditError(
-                f"{self._path}: cannot use the audit log: {error}; "
-                "check the file and its disk, or give --audit another path"
-            ) from error
+@contextlib.contextmanager
+def as_audit_error(path: str) -> Iterator[None]:
+    try:
+        yield
+    # Tampering causes the last two: a number with no successor, a name that is not UTF-8.
+    except (OSError, sqlite3.Error, OverflowError, UnicodeError) as error:
+        raise AuditError(
+            f"{path}: cannot use the audit log: {error}; "
+            "check the file and its disk, or give --audit another path"
+        ) from error

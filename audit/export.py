@@ -1,11 +1,11 @@
-"""Calls as text, JSON, JSON Lines or CSV, a piece at a time. A model's words stay data in each."""
+"""Streams calls as text, JSON, JSON Lines or CSV. A model's words stay data in each format."""
 
 import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 
-from fumehood.audit.database import AuditError, database_files
+from fumehood.audit.database import AuditError, database_files, open_private
 from fumehood.audit.records import Call, entries, reason
 from fumehood.audit.selection import stopping_layer
 from fumehood.audit.text import json_line, visible
@@ -22,7 +22,7 @@ _CSV_COLUMNS = (
 
 
 def tool_name(call: Call) -> str:
-    """Quoted unless it is one plain word, so that a name cannot pass for the fields after it."""
+    """The name, quoted unless it is one plain word, so that it cannot imitate later fields."""
     name: str = call["tool"]
     return name if _PLAIN_NAME.fullmatch(name) else json_line(name)
 
@@ -38,23 +38,18 @@ def full_reason(call: Call) -> str:
 
 
 def write_out(pieces: Iterable[str], output: str | None, log: str) -> None:
-    """To the file, or else to stdout."""
     if output is None or output == "-":
         sys.stdout.writelines(pieces)
         return
     if any(_same_file(output, own) for own in database_files(os.path.realpath(log))):
         raise AuditError(f"{output}: this is the audit log itself; write to another file")
     try:
-        with open(output, "w", encoding="utf-8", newline="", opener=_private) as file:
+        with open(output, "w", encoding="utf-8", newline="", opener=open_private) as file:
             file.writelines(pieces)
     except OSError as error:
         raise AuditError(
             f"{output}: cannot write: {error.strerror}; choose another path"
         ) from error
-
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
 
 
 def _same_file(one: str, other: str) -> bool:
@@ -94,7 +89,7 @@ def _csv(calls: Iterable[Call]) -> Iterator[str]:
 
 
 def spreadsheet_cell(value: object) -> str:
-    """Quoted for a CSV file, and never a formula."""
+    """The value quoted for CSV, so that a spreadsheet never reads it as a formula."""
     if value is None:
         return ""
     text = visible(value) if isinstance(value, str) else json_line(value)

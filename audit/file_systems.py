@@ -15,8 +15,9 @@ _REMOTE |= {"9p", "drvfs", "fuse.vmhgfs-fuse", "prl_fs", "v9fs", "vboxsf", "virt
 
 
 def require_local(folder: str) -> None:
-    """`folder` exists, and its path has no links."""
-    if (kind := _kind(folder)) in _REMOTE:
+    """`folder` must exist, and its path must have no links."""
+    kind = _kind(folder)
+    if kind in _REMOTE:
         raise AuditError(
             f"{folder} is on a network or shared file system ({kind}), where an audit log can lose "
             "records. Give --audit or audit= a path on a local disk, or set XDG_STATE_HOME to a "
@@ -25,7 +26,7 @@ def require_local(folder: str) -> None:
 
 
 def kind_in(mount_table: str, device: int) -> str | None:
-    """From the text of /proc/self/mountinfo, in which a space in a path is escaped."""
+    """The device's file system type in /proc/self/mountinfo, which escapes spaces in paths."""
     wanted = f"{os.major(device)}:{os.minor(device)}"
     rows = (line.split(" ") for line in mount_table.split("\n") if line)
     return next((row[row.index("-", 6) + 1] for row in rows if row[2] == wanted), None)

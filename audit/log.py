@@ -1,16 +1,15 @@
-"""Writes the log: records are appended, and leave only by a pruning that is itself recorded."""
+"""Appends records to the log. Only pruning removes any, and a pruning is itself recorded."""
 
 import contextlib
-import functools
 import os
 import sqlite3
 import sys
 import threading
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
-from fumehood.audit.connection import Connection, checkpoint, transaction
+from fumehood.audit.connection import LogConnection, checkpoint, transaction
+from fumehood.audit.database import open_private
 from fumehood.audit.records import (
     START,
     Checkpoint,
@@ -22,16 +21,6 @@ from fumehood.audit.records import (
     timestamp,
 )
 from fumehood.audit.text import json_line, visible
-
-if TYPE_CHECKING:
-    import logging
-
-_INFO = 20
-# One statement is its own transaction. Unless the chain ends with the given record, the new one's
-# hash is null, which the table refuses.
-_INSERT_IF_LAST = """INSERT INTO records VALUES (?,?,?,?,?,?,?,?,?,?,
-    (SELECT CASE WHEN seq = ? AND hash = ? THEN ? END FROM records ORDER BY seq DESC LIMIT 1)
-)"""
 
 
 class KeyTakenError(Exception):
@@ -49,7 +38,7 @@ class AuditLog:
 
     def __init__(self, path: str, text_copy: str | None = None) -> None:
         self._text_copy = text_copy
-        self._connection = Connection(path)
+        self._connection = LogConnection(path)
         self._last_written = START
 
     def append(
@@ -70,30 +59,23 @@ class AuditLog:
         columns = [*map(visible, (call_id, session_id, user, tool, status))]
 
         def write(database: sqlite3.Connection) -> Record:
-            if not (retry_key or self._text_copy):
-                record = _following(self._last_written, kind, columns, json_line(detail), "")
-                try:
-                    database.execute(
-                        _INSERT_IF_LAST, (*record[:-1], *self._last_written, record.hash)
-                    )
-                    return self._written(record)
-                except sqlite3.IntegrityError:
-                    pass  # Another writer has been here, so the chain's end must be read.
             with contextlib.ExitStack() as text_copy, transaction(database):
-                # In the transaction, so that of two callers with one key only one can start.
+                # The key is checked in the transaction, so only one of two callers can start.
                 if retry_key and kind == "intent" and not frees_key(_latest(database, retry_key)):
                     raise KeyTakenError
                 record = self._insert(database, kind, columns, detail, retry_key)
                 if self._text_copy:
-                    text_copy.enter_context(_line(self._text_copy, text_line(record)))
-            return self._written(record)
+                    text_copy.enter_context(_text_copy_line(self._text_copy, text_line(record)))
+            self._last_written = Checkpoint(record.seq, record.hash)
+            return record
 
         record = self._connection.use(write, cancel)
         self._connection.sync(at_once=sync)
-        return _forwarded(record)
+        _forward(record)
+        return record
 
     def remove_through(self, last: Checkpoint, *, user: str, older_than: str) -> int:
-        """Swap the records up to `last` for one that says so. Returns how many went."""
+        """Replaces the records up to `last` with a pruning record. Returns how many it removed."""
         detail = {"origin": "host", "arguments": {"older_than": older_than}, "through": str(last)}
         columns = [os.urandom(8).hex(), "", visible(user), "prune", "applied"]
 
@@ -106,20 +88,23 @@ class AuditLog:
                 gone = database.execute("DELETE FROM records WHERE seq <= ?", [last.seq])
                 return record, gone.rowcount
 
-        if swapped := self._connection.use(swap):
-            self._connection.sync(at_once=True)
-            _forwarded(swapped[0])
-        return swapped[1] if swapped else 0
+        swapped = self._connection.use(swap)
+        if swapped is None:
+            return 0
+        record, removed = swapped
+        self._connection.sync(at_once=True)
+        _forward(record)
+        return removed
 
     def erase_removed(self) -> None:
-        """The text of removed records is in the `-wal` file until this empties it."""
+        """Empties the `-wal` file, which still holds the text of removed records."""
         self._connection.use(checkpoint)
 
     def latest(self, retry_key: str, cancel: threading.Event | None = None) -> Record | None:
         return self._connection.use(lambda database: _latest(database, retry_key), cancel)
 
     def close(self) -> None:
-        """A later record opens it again."""
+        """Closes the log. A later record opens it again."""
         self._connection.close()
 
     def _insert(
@@ -134,18 +119,11 @@ class AuditLog:
         end = Checkpoint._make(database.execute(last).fetchone() or START)
         if end.seq < self._last_written.seq:  # The file was deleted, renamed or cut short.
             detail = {**detail, "previous_log": str(self._last_written)}
-        record = _following(end, kind, columns, json_line(detail), retry_key)
+        fields = (end.seq + 1, timestamp(datetime.now(UTC)), kind, *columns, json_line(detail))
+        record = Record._make((*fields, retry_key, ""))
+        record = record._replace(hash=chain_hash(end.hash, record))
         database.execute("INSERT INTO records VALUES (?,?,?,?,?,?,?,?,?,?,?)", record)
         return record
-
-    def _written(self, record: Record) -> Record:
-        self._last_written = Checkpoint(record.seq, record.hash)
-        return record
-
-
-def _following(end: Checkpoint, kind: Kind, columns: list[str], detail: str, key: str) -> Record:
-    fields = (end.seq + 1, timestamp(datetime.now(UTC)), kind, *columns, detail, key)
-    return Record._make((*fields, chain_hash(end.hash, (*fields, ""))))
 
 
 def _latest(database: sqlite3.Connection, retry_key: str) -> Record | None:
@@ -155,28 +133,26 @@ def _latest(database: sqlite3.Connection, retry_key: str) -> Record | None:
     return Record._make(row) if row else None
 
 
-def _forwarded(record: Record) -> Record:
-    """Hand a committed record to `logging`. A host that never imported it has no handler."""
-    if "logging" in sys.modules and (logger := _logger()).isEnabledFor(_INFO):
+def _forward(record: Record) -> None:
+    """Hands a committed record to `logging`. A host that never imported it has no handler."""
+    if "logging" not in sys.modules:
+        return
+    import logging
+
+    logger = logging.getLogger("fumehood.audit")
+    if logger.isEnabledFor(logging.INFO):
         fields = record._asdict()
         # The record is committed already, so a handler's failure must not change the call's result.
         with contextlib.suppress(Exception):
             logger.info("%s", json_line(fields), extra={"audit": fields})
-    return record
-
-
-@functools.cache
-def _logger() -> "logging.Logger":
-    import logging
-
-    return logging.getLogger("fumehood.audit")
 
 
 @contextlib.contextmanager
-def _line(path: str, line: str) -> Iterator[None]:
+def _text_copy_line(path: str, line: str) -> Iterator[None]:
     """Appends a line to the text copy, and takes it back if its record is not committed."""
-    with open(path, "ab", 0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        start, data = file.tell(), (line + os.linesep).encode()
+    with open(path, "ab", 0, opener=open_private) as file:
+        start = file.tell()
+        data = (line + os.linesep).encode()
         try:
             if file.write(data) != len(data):
                 raise OSError(f"{path} has no room for another line")

@@ -1,4 +1,4 @@
-"""Removes the oldest records. Only ever a prefix, so that pruning cannot cover for a deletion."""
+"""Removes the oldest records, and never others, so that pruning cannot hide a deletion."""
 
 import contextlib
 import getpass
@@ -16,15 +16,11 @@ _RECORDS_A_STEP = 50_000
 
 
 class PruningPlan(NamedTuple):
-    """Where a pruning will cut."""
-
     steps: list[Checkpoint]  # The last record that each step removes.
-    held_by: str | None  # The call that keeps older records from going, if one does.
+    held_by: str | None  # An unfinished call, which keeps old records from being removed.
 
 
 class Pruned(NamedTuple):
-    """What a pruning did."""
-
     removed: int
     held_by: str | None
 
@@ -44,7 +40,7 @@ def plan_pruning(
     abandoned: Collection[str] = (),
     step: int = _RECORDS_A_STEP,
 ) -> PruningPlan:
-    """Cuts only where no call is under way. `abandoned` calls are taken never to end."""
+    """Cuts only where no call is running. `abandoned` calls do not count as running."""
     steps: list[Checkpoint] = []
     running: dict[str, None] = {}
     step_start = 0

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from fumehood.audit.chain import ChainState, check_chain
-from fumehood.audit.database import LAYOUT, AuditError, Reporting, check_format, when_free
+from fumehood.audit.database import LAYOUT, AuditError, as_audit_error, check_format, when_free
 from fumehood.audit.records import START, Call, Checkpoint, Record, calls
 from fumehood.audit.selection import Selection
 from fumehood.audit.text import visible
@@ -18,7 +18,7 @@ _TYPES = [int] + [str] * (len(Record._fields) - 1)
 
 
 class LogReader:
-    """The log as it was when opened, so that what is verified is also what is read."""
+    """A snapshot of the log, so that the records that are verified are the ones that are read."""
 
     def __init__(self, path: str) -> None:
         if not os.path.isfile(path):
@@ -27,7 +27,7 @@ class LogReader:
                 "make a call first, or name the log with --audit"
             )
         self.path = path
-        with Reporting(path):
+        with as_audit_error(path):
             try:
                 self._connection = when_free(lambda: _connect(path, "mode=ro"))
             except sqlite3.OperationalError as error:
@@ -49,7 +49,7 @@ class LogReader:
         return self._query("ORDER BY seq")
 
     def calls(self, selection: Selection) -> Iterator[Call]:
-        # SQL only narrows the search, by what all the records of a call share.
+        # SQL filters only by the columns that all the records of a call share.
         conditions = {
             "session_id = ?": selection.session,
             "user = ?": selection.user,
@@ -77,7 +77,7 @@ class LogReader:
 
     def _structural_problem(self) -> str | None:
         """A trigger could swallow new records, and a doctored index could hide old ones."""
-        with Reporting(self.path):
+        with as_audit_error(self.path):
             found = self._connection.execute("SELECT type, sql FROM sqlite_master").fetchall()
             if any(kind == "trigger" for kind, _ in found):
                 return "a trigger was added to the database"
@@ -87,12 +87,11 @@ class LogReader:
         return None if finding == "ok" else f"the database is damaged: {finding}"
 
     def _query(self, clauses: str, values: Sequence[object] = ()) -> Iterator[Record]:
-        with Reporting(self.path):
+        with as_audit_error(self.path):
             yield from map(_record, self._connection.execute(f"{_SELECT} {clauses}", values))
 
 
 def read_records(path: str) -> Iterator[Record]:
-    """Every record in order, without changing the log."""
     with LogReader(path) as log:
         yield from log.records()
 
@@ -107,7 +106,7 @@ def verify_file(path: str, kept: Checkpoint | None = None) -> ChainState:
 
 
 def _connect(path: str, option: str) -> sqlite3.Connection:
-    # With an empty authority, which is the only way to give SQLite a Windows share.
+    # The URI has an empty authority, which is the only way to give SQLite a Windows share.
     address = Path(path).absolute().as_uri().removeprefix("file://")
     location = f"file://{address if address.startswith('/') else '//' + address}?{option}"
     connection = sqlite3.connect(location, timeout=0, isolation_level=None, uri=True)
@@ -129,7 +128,7 @@ def _connect(path: str, option: str) -> sqlite3.Connection:
 def _record(row: tuple[Any, ...]) -> Record:
     if list(map(type, row)) == _TYPES:
         return Record._make(row)
-    # No true record has the number 0 or a lone surrogate, so these stand-ins cannot verify.
+    # No real record has the number 0 or a lone surrogate, so these substitutes cannot verify.
     texts = (value if isinstance(value, str) else f"\udcff{value!r}" for value in row[1:])
     return Record._make((row[0] if isinstance(row[0], int) else 0, *texts))
 

@@ -17,13 +17,11 @@ Kind = Literal["intent", "outcome", "rejection", "replay", "change", "prune"]
 # A call's records, joined. After tampering, any field from `detail` can have any JSON type.
 Call = dict[str, Any]
 
-# Far beyond what is written, and far within what Python can print again.
+# This depth is far more than we write, and far less than Python can encode again.
 _DEEPEST_DETAIL = 300
 
 
 class Record(NamedTuple):
-    """One row of the log."""
-
     seq: int
     time: str
     kind: str
@@ -48,7 +46,8 @@ class Checkpoint(NamedTuple):
 
     @classmethod
     def parse(cls, token: str) -> "Checkpoint":
-        if not (found := re.fullmatch(r"([0-9]{1,19}):([0-9a-f]{64})", token.strip())):
+        found = re.fullmatch(r"([0-9]{1,19}):([0-9a-f]{64})", token.strip())
+        if not found:
             raise ValueError(f"{token!r} is not a checkpoint from `fumehood audit head`")
         return cls(int(found[1]), found[2])
 
@@ -57,12 +56,12 @@ START = Checkpoint(0, FIRST_LINK)
 
 
 def timestamp(moment: datetime) -> str:
-    """Of fixed width, so that times compare as text."""
+    """The time in a form of fixed width, so that times compare as text."""
     return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def chain_hash(previous: str, record: tuple[object, ...]) -> str:
-    """Covers the hash before and every other column. Each field is prefixed with its length."""
+    """Hashes the previous hash and all columns but the last, each prefixed with its length."""
     fields = map(str.encode, map(str, (FORMAT_VERSION, previous, *record[:-1])))
     return hashlib.sha256(b"".join([b"%d:%s" % (len(each), each) for each in fields])).hexdigest()
 
@@ -73,7 +72,7 @@ def frees_key(latest: Record | None) -> bool:
 
 
 def detail_of(record: Record) -> dict[str, Any]:
-    """Whatever is not a printable JSON object comes back as text, under `damaged`."""
+    """A detail that is not a printable JSON object is returned as text, under `damaged`."""
     try:
         detail = _DECODER.decode(record.detail)
     except (ValueError, RecursionError):
@@ -92,10 +91,8 @@ def calls(records: Iterable[Record]) -> Iterator[Call]:
     unfinished: dict[str, Call] = {}
     for record in records:
         begun = unfinished.pop(record.call_id, {})
-        if begun and record.kind not in (
-            "outcome",
-            "change",
-        ):  # Only tampering does this. Hide neither.
+        # Only tampering puts another kind of record after an intent. Both are shown.
+        if begun and record.kind not in ("outcome", "change"):
             yield begun
             begun = {}
         is_intent = record.kind == "intent"
@@ -109,7 +106,7 @@ def calls(records: Iterable[Record]) -> Iterator[Call]:
             "status": "interrupted" if is_intent else record.status,
             "records": [*begun.get("records", ()), record.seq],
         }
-        # The columns lead, and no detail overrides them.
+        # The columns come first in the call, and no detail overrides them.
         call = {**columns, **begun, **detail_of(record), **columns}
         if is_intent:
             unfinished[record.call_id] = call
@@ -124,9 +121,14 @@ def entries(call: Call, name: str) -> list[dict[str, Any]]:
     return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
 
 
+def members(call: Call, name: str) -> dict[str, Any]:
+    """The members of an object such as `arguments`, or none if the field is no object."""
+    value = call.get(name)
+    return value if isinstance(value, dict) else {}
+
+
 def is_directory_only(call: Call) -> bool:
-    enforcement = call.get("enforcement")
-    return isinstance(enforcement, dict) and enforcement.get("level") == "directory-only"
+    return members(call, "enforcement").get("level") == "directory-only"
 
 
 def reason(call: Call) -> str:
@@ -134,7 +136,8 @@ def reason(call: Call) -> str:
 
     The lack of a sandbox comes first, so that shortening never cuts it off.
     """
-    return "; ".join(filter(None, ("directory-only" * is_directory_only(call), cause(call))))
+    isolation = "directory-only" if is_directory_only(call) else ""
+    return "; ".join(filter(None, (isolation, cause(call))))
 
 
 def cause(call: Call) -> str:
@@ -142,7 +145,8 @@ def cause(call: Call) -> str:
     if "damaged" in call:
         return "the record is damaged"
     if call.get("tool") == "background" and call.get("status") == "applied":
-        changed, rows = len(entries(call, "effects")), entries(call, "connections")
+        changed = len(entries(call, "effects"))
+        rows = entries(call, "connections")
         refused = sum(not each.get("allowed") for each in rows)
         return f"between calls: {changed} files changed, {len(rows)} connections, {refused} refused"
     if findings := entries(call, "findings"):
@@ -159,7 +163,7 @@ def cause(call: Call) -> str:
 
 
 def text_line(record: Record) -> str:
-    """One record as one line, for the text copy."""
+    """The record's line in the text copy of the log."""
     detail = detail_of(record)
     arguments = json_line(detail["arguments"]) if "arguments" in detail else ""
     parts = (record.time, record.call_id, json_line(record.tool), record.status, arguments)
@@ -167,7 +171,8 @@ def text_line(record: Record) -> str:
 
 
 def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
+    number = float(text)
+    if not math.isfinite(number):
         raise ValueError(f"{text} is not a JSON number")
     return number
 

@@ -4,14 +4,13 @@ import heapq
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 import jinja2
 from markupsafe import Markup, escape
 
 from fumehood.audit.export import arguments_text
 from fumehood.audit.reading import LogReader
-from fumehood.audit.records import Call, Checkpoint, entries, reason, timestamp
+from fumehood.audit.records import Checkpoint, entries, members, reason, timestamp
 from fumehood.audit.selection import Selection, Totals
 from fumehood.audit.text import json_line, shorten, visible
 
@@ -19,7 +18,7 @@ MAX_CALLS = 500
 _MAX_ENTRIES = 20
 _LONGEST_TEXT = 300
 _LONGEST_BLOCK = 2000
-# Few calls come near this, but each of the page's calls could.
+# MAX_CALLS alone does not bound the page well, because each call's entry can be long.
 _MAX_TIMELINE_BYTES = 4 << 20
 
 
@@ -35,12 +34,13 @@ def report_page(log: LogReader, selection: Selection, kept: Checkpoint | None = 
     environment = page_environment()
     timeline: list[str] = []
     room = _MAX_TIMELINE_BYTES
-    # Only their numbers are held, and the calls read again: one call can be megabytes.
+    # One call can take megabytes, so only record numbers are kept, and the calls are read again.
     latest = heapq.nlargest(MAX_CALLS, counted())
     draw = environment.get_template("parts.html").module.call_entry  # type: ignore[attr-defined]
     for call in (call for numbers in latest for call in log.calls_from(numbers)):
         entry = draw(call, chain)
-        if (room := room - len(entry.encode())) < 0:
+        room -= len(entry.encode())
+        if room < 0:
             break
         timeline.append(entry)
     return environment.get_template("report.html").render(
@@ -55,7 +55,7 @@ def report_page(log: LogReader, selection: Selection, kept: Checkpoint | None = 
 
 
 def page_environment(translate: Callable[..., str] = str.format) -> jinja2.Environment:
-    """For any page that shows calls from a log. `translate` takes a sentence and its values."""
+    """The templates for pages that show calls. `translate` takes a sentence and its values."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -65,7 +65,7 @@ def page_environment(translate: Callable[..., str] = str.format) -> jinja2.Envir
     )
     environment.filters |= {
         "entries": entries,
-        "fields": _fields,
+        "fields": members,
         "reason": reason,
         "arguments": arguments_text,
         "json": json_line,
@@ -78,7 +78,7 @@ def page_environment(translate: Callable[..., str] = str.format) -> jinja2.Envir
 
 def _as_text(value: object) -> object:
     """Every value on the page passes through here, and is escaped afterwards."""
-    if isinstance(value, Markup):  # What the template has drawn already.
+    if isinstance(value, Markup):  # The template has rendered this value already.
         return value
     if value is None or isinstance(value, jinja2.Undefined):
         return ""
@@ -86,10 +86,5 @@ def _as_text(value: object) -> object:
 
 
 def _block(text: object) -> Markup:
-    """Longer text, which keeps its line breaks."""
+    """Escapes a longer text, and keeps its line breaks."""
     return escape("\n".join(map(visible, shorten(str(text), _LONGEST_BLOCK).split("\n"))))
-
-
-def _fields(call: Call, name: str) -> dict[str, Any]:
-    value = call.get(name)
-    return value if isinstance(value, dict) else {}

@@ -1,4 +1,4 @@
-"""Which calls a reader wants, and what they add up to."""
+"""Filters for calls, and totals of calls."""
 
 import re
 from collections import Counter
@@ -23,12 +23,12 @@ class Selection(NamedTuple):
     until: str | None = None
 
     def calls(self, records: Iterable[Record]) -> Iterator[Call]:
-        """Applies the time and the status. The database has applied the rest."""
+        """Filters by time and status. The database query has applied the other filters."""
         found = calls(self._begun_in_time(records) if self.since or self.until else records)
         return (call for call in found if self.status in (None, call["status"]))
 
     def _begun_in_time(self, records: Iterable[Record]) -> Iterator[Record]:
-        # An outcome goes with its intent, or a call across the boundary would look interrupted.
+        # An outcome follows its intent, so that a call across the boundary is not "interrupted".
         running: set[str] = set()
         for record in records:
             in_time = record.time >= (self.since or "") and record.time < (self.until or "~")
@@ -74,7 +74,7 @@ class Totals:
 
 
 def stopping_layer(call: Call) -> str | None:
-    """The check that decided against a call, or else what stood in the child's way."""
+    """The layer that rejected a call, or else the one that stopped its process."""
     if findings := entries(call, "findings"):
         return str(findings[0].get("layer"))
     if call.get("limit"):

@@ -1,4 +1,4 @@
-"""Brings the log's `-wal` file to the disk, outside SQLite's lock, so that writers share a sync.
+"""Syncs the log's `-wal` file outside SQLite's lock, so that writers can share one sync.
 
 A committed record already survives a killed process. A sync makes it survive a power failure.
 """
@@ -14,15 +14,15 @@ if sys.platform == "win32":
 else:
     import fcntl
 
-# Half of the 100 ms that the manual promises.
+# This delay is half of the 100 ms that the manual promises.
 _DELAY_SECONDS = 0.05
-_ROUNDS_IT_STAYS = 100
-# On Windows a lock keeps writes out too, so it lies far past the end of the file.
+_IDLE_ROUNDS = 100
+# On Windows a lock also blocks writes, so the locked byte is far past the end of the file.
 _UNUSED_OFFSET = (1 << 31) - 2
 
 
 class Syncer:
-    """SQLite keeps no lock on this file, so a descriptor of our own does no harm."""
+    """Syncs and locks the `-wal` file. SQLite has no lock on it for our descriptor to drop."""
 
     def __init__(self, path: str) -> None:
         self._descriptor: int | None = os.open(path, os.O_RDWR)
@@ -30,12 +30,13 @@ class Syncer:
         self._tickets = itertools.count(1)
         self._synced = 0
         self._is_due = False
-        self._timer, self._closed = threading.Lock(), threading.Event()
+        self._timer = threading.Lock()  # Held while the syncing thread runs.
+        self._closed = threading.Event()
         self._failure: OSError | None = None
         self._folder = None if sys.platform == "win32" else os.path.dirname(path)
 
     def __enter__(self) -> None:
-        """Keeps out the other writers. Raises BlockingIOError if one has its turn."""
+        """Locks out the other writers. Raises BlockingIOError if one of them holds the lock."""
         assert self._descriptor is not None
         set_lock(self._descriptor, held=True)
 
@@ -77,13 +78,13 @@ class Syncer:
             os.close(descriptor)
 
     def _keep_syncing(self) -> None:
-        """It stays a while, as starting or waking a thread would cost a third of a short call."""
+        """The thread lingers, as starting or waking one would cost a third of a short call."""
         quiet_rounds = 0
-        while quiet_rounds < _ROUNDS_IT_STAYS and not self._closed.wait(_DELAY_SECONDS):
+        while quiet_rounds < _IDLE_ROUNDS and not self._closed.wait(_DELAY_SECONDS):
             quiet_rounds = 0 if self._is_due else quiet_rounds + 1
             self._sync_if_due()
         self._timer.release()
-        self._sync_if_due()  # For a record that came just as it was leaving.
+        self._sync_if_due()  # A record may have come just before the release.
 
     def _sync_if_due(self, is_closing: bool = False) -> None:
         if self._is_due or is_closing:
@@ -94,7 +95,7 @@ class Syncer:
                 self._failure = error
 
     def _sync_folder(self) -> None:
-        """Once, so that the file's name lasts too. Not every file system can."""
+        """Syncs the folder once, so that the file's name survives too. Some file systems cannot."""
         if folder := self._folder:
             self._folder = None
             with contextlib.suppress(OSError):
@@ -122,8 +123,8 @@ def set_lock(descriptor: int, *, held: bool) -> None:
 
 
 def _sync(descriptor: int) -> None:
-    if sys.platform == "darwin":  # There, `fsync` stops at the drive's cache.
-        with contextlib.suppress(OSError):  # Not every file system has it.
+    if sys.platform == "darwin":  # On macOS, `fsync` stops at the drive's cache.
+        with contextlib.suppress(OSError):  # Some file systems lack F_FULLFSYNC.
             fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
             return
     getattr(os, "fdatasync", os.fsync)(descriptor)
