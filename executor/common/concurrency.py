@@ -1,4 +1,4 @@
-"""Calls side by side: waits that can be cancelled, closing, forks, signals and asyncio."""
+"""Concurrent calls: waits that can be cancelled, closing, forks, signals and asyncio."""
 
 import contextlib
 import contextvars
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import asyncio
     from concurrent.futures import ThreadPoolExecutor
 
-# Sandboxes that one supervisor runs at once. Further calls wait their turn.
+# One supervisor runs at most this many sandboxes at once. Further calls wait.
 MAX_AT_ONCE = 32
 _MAX_THREADS = 256
 _POLL_SECONDS = 0.05
@@ -22,7 +22,7 @@ _T = TypeVar("_T")
 
 
 class PerProcess(Generic[_T]):
-    """Made on first use, and again after a fork, which copies locks but not their holders."""
+    """A value made on first use, and again after a fork, which copies locks without holders."""
 
     def __init__(self, make: Callable[[], _T]) -> None:
         self._make = make
@@ -36,24 +36,24 @@ class PerProcess(Generic[_T]):
 
 
 @contextlib.contextmanager
-def turn(gate: "threading.Lock", cancel: threading.Event) -> Iterator[bool]:
-    """Holds `gate`, or yields False if the caller gave up first."""
+def turn(lock: "threading.Lock", cancel: threading.Event) -> Iterator[bool]:
+    """Holds `lock` and yields True, or yields False if `cancel` is set first."""
     held = False
     while not (held or cancel.is_set()):
-        held = gate.acquire(timeout=_POLL_SECONDS)
+        held = lock.acquire(timeout=_POLL_SECONDS)
     try:
         yield held
     finally:
         if held:
-            gate.release()
+            lock.release()
 
 
 class Callers:
-    """Whoever is using a supervisor now. Closing cancels them all, and the last out tidies up."""
+    """The calls in progress on a supervisor. Closing cancels them, and the last one cleans up."""
 
     def __init__(self, *closers: Callable[[], None]) -> None:
         self._closers = closers
-        self._inside: list[tuple[int, threading.Event]] = []
+        self._active: list[tuple[int, threading.Event]] = []
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
         self.is_closed = False
@@ -63,34 +63,36 @@ class Callers:
         with self._lock:
             if self.is_closed:
                 raise ConfigurationError("this supervisor is closed; make a new one")
-            self._inside.append(caller := (threading.get_ident(), cancel))
+            caller = (threading.get_ident(), cancel)
+            self._active.append(caller)
         try:
             yield
         finally:
             with self._lock:
-                self._inside.remove(caller)
+                self._active.remove(caller)
                 if self.is_closed:
-                    if not self._inside:
-                        self._tidy_up()
+                    if not self._active:
+                        self._clean_up()
                     self._changed.notify_all()
 
     def close(self) -> None:
         """Waits for all but this thread's own call, which a signal handler may have interrupted."""
         with self._lock:
-            self.is_closed, me = True, threading.get_ident()
-            if not self._inside:
-                self._tidy_up()
-            for _, cancel in self._inside:
+            self.is_closed = True
+            me = threading.get_ident()
+            if not self._active:
+                self._clean_up()
+            for _, cancel in self._active:
                 cancel.set()
-            self._changed.wait_for(lambda: all(t == me for t, _ in self._inside), _CLOSING_SECONDS)
+            self._changed.wait_for(lambda: all(t == me for t, _ in self._active), _CLOSING_SECONDS)
 
-    def _tidy_up(self) -> None:
+    def _clean_up(self) -> None:
         for close in self._closers:
             close()
 
 
 def uninterrupted(work: Callable[[], None], cancel: threading.Event) -> None:
-    """A signal's exception sets `cancel`, and is raised only once the work is done.
+    """Runs `work` to its end. A signal's exception sets `cancel`, and is raised afterwards.
 
     Python runs signal handlers in the main thread alone, so the work is done in another.
     """
@@ -115,14 +117,14 @@ def uninterrupted(work: Callable[[], None], cancel: threading.Event) -> None:
         except BaseException as error:
             cancel.set()
             errors.insert(0, error)
-            done.wait(_POLL_SECONDS)  # Lets a thread that was just starting show itself.
+            done.wait(_POLL_SECONDS)  # Gives a thread that was starting time to get its `ident`.
     if errors:
         raise errors[0]
     return None
 
 
 def _new_pool() -> "ThreadPoolExecutor":
-    """Not asyncio's own small pool, which calls that wait for approval would fill."""
+    """We need our own pool, because calls that wait for approval would fill asyncio's."""
     from concurrent.futures import ThreadPoolExecutor
 
     return ThreadPoolExecutor(_MAX_THREADS, "fumehood-call")
@@ -132,10 +134,11 @@ _pool = PerProcess(_new_pool)
 
 
 async def in_thread(work: "Callable[[threading.Event, asyncio.AbstractEventLoop], _T]") -> _T:
-    """Cancelling sets the event, and waits until the tree is gone and the outcome is logged."""
+    """Runs `work` in a thread. Cancelling sets its event, and waits until it has ended."""
     import asyncio
 
-    cancel, loop = threading.Event(), asyncio.get_running_loop()
+    cancel = threading.Event()
+    loop = asyncio.get_running_loop()
     task = loop.run_in_executor(_pool(), contextvars.copy_context().run, work, cancel, loop)
     try:
         return await asyncio.shield(task)

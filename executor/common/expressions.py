@@ -1,4 +1,4 @@
-"""Regular expressions that meet a model's text, so matching takes linear time.
+"""Regular expressions that match in linear time, because they run on a model's text.
 
 The engine is Rust's, which pydantic ships for every platform. A policy's expressions are in RE2's
 syntax, and are rewritten where the two differ.
@@ -15,13 +15,13 @@ _TOKEN = (
     rf"|\[(?P<negation>\^?+)(?P<members>\]?+(?:{_NAMED_CLASS}|{_ESCAPE}|[^\\\]])*+)\]"
     r"|(?P<group>\(\?P?<\w+>)|\{(?:0|[1-9]\d*)(?:,(?:0|[1-9]\d*)?)?\}|(?P<brace>[{}])"
 )
-# In RE2 these are ASCII alone.
+# In RE2, these classes and the word boundaries cover only ASCII.
 _CLASSES = {"d": "0-9", "s": r"\t\n\f\r\x20", "w": "0-9A-Za-z_"}
 _OTHERS = {"b": r"(?-u:\b)", "B": r"(?-u:\B)", "C": "(?s:.)"}
 
 
 def compiled(pattern: str) -> Callable[[str], bool]:
-    """For Rust's syntax, which is ripgrep's too. Raises ValueError with the reason."""
+    """Compiles a pattern in Rust's syntax, which ripgrep also uses. Raises ValueError."""
     from pydantic_core import SchemaError, SchemaValidator
 
     pattern.encode()  # Raises for half a surrogate pair, which pydantic would replace.
@@ -33,7 +33,7 @@ def compiled(pattern: str) -> Callable[[str], bool]:
 
 
 def searcher(key: str, pattern: str) -> Callable[[str], bool]:
-    """For a policy's expression. Raises ValueError, which names the policy's `key`."""
+    """Compiles a policy's RE2 expression. Raises ValueError, which names the policy's `key`."""
     try:
         matches = compiled(re.sub(_TOKEN, _in_rusts_syntax, pattern))
     except ValueError as error:
@@ -49,7 +49,8 @@ def _in_rusts_syntax(token: re.Match[str]) -> str:
         return f"[{token['negation']}{members}]"
     if token["escape"]:
         return _character(token["escape"])
-    if (plain := token["brace"] or token["quoted"]) is not None:
+    plain = token["brace"] or token["quoted"]
+    if plain is not None:
         return "".join(map(_character, plain))
     return "(?:" if token["group"] else token[0]
 
@@ -61,14 +62,15 @@ def _member(found: re.Match[str]) -> str:
 
 
 def _character(text: str) -> str:
-    """One character or one escape. By number, it means the same inside a class and outside."""
+    """Translates a character or an escape. A code point means the same in and out of a class."""
     name = text[1:]
     if len(text) == 1 or (len(name) == 1 and not name.isalnum()):
         return rf"\x{{{ord(text[-1]):x}}}"
     if re.fullmatch("0|[0-7]{2,3}", name):
         return rf"\x{{{int(name, 8):x}}}"
     if name.lower() in _CLASSES:
-        return f"[{'^' * name.isupper()}{_CLASSES[name.lower()]}]"
+        negation = "^" if name.isupper() else ""
+        return f"[{negation}{_CLASSES[name.lower()]}]"
     if name[1:].startswith("{^"):
         return f"\\{name[0].swapcase()}{{{name[3:]}"
     return _OTHERS.get(name, text)

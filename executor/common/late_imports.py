@@ -1,4 +1,4 @@
-"""The modules that fumehood imports on first use, and the two cases in which it must not wait."""
+"""The modules that fumehood imports on first use, and the two reasons to import them early."""
 
 import contextlib
 import functools
@@ -49,7 +49,7 @@ def guard_imports(trusted: Sequence[str], untrusted: Sequence[str]) -> None:
 @functools.cache
 def _import_now() -> None:
     for name in _LATE:
-        # Reported when it is needed, if it is this platform's.
+        # A module of another platform fails here. A needed module reports its error on first use.
         with no_fork, contextlib.suppress(ImportError, OSError, RuntimeError, AttributeError):
             importlib.import_module(name)
 

@@ -1,4 +1,4 @@
-"""What one call in a persistent sandbox hands to the next. Tools choose all of it."""
+"""The state that a call in a persistent sandbox leaves for the next. Tools control all of it."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -9,16 +9,15 @@ _NEVER_SAVED = re.compile(
     r"_|PWD|SHLVL|__fumehood\w*|BASH\w*|SHELLOPTS|ENV|PS4|IFS|POSIXLY_CORRECT|POSIX_PEDANTIC"
 )
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-# Well within what Linux lets a program start with, so that the next call still can.
+# This size is well below Linux's limit on an environment, so the next call can still start.
 LARGEST_STATE = 100_000
 
 
 class ShellState(NamedTuple):
     """The working folder and the exported variables, as far as calls have changed them."""
 
-    # Absolute. None is the workspace.
-    folder: str | None = None
-    # None for one that was unset.
+    folder: str | None = None  # An absolute path, or None for the workspace.
+    # A variable that was unset has the value None.
     variables: Mapping[str, str | None] = {}
 
     def applied_to(self, env: Mapping[str, str]) -> dict[str, str]:
@@ -32,7 +31,7 @@ class ShellState(NamedTuple):
 
     @property
     def exported(self) -> dict[str, str | None]:
-        """What was asked for by name. `cd` sets OLDPWD on the way."""
+        """The variables without OLDPWD, which `cd` sets as a side effect."""
         return {name: value for name, value in self.variables.items() if name != "OLDPWD"}
 
     @property
@@ -42,15 +41,15 @@ class ShellState(NamedTuple):
 
 
 class SavedShellStates(NamedTuple):
-    """The states as they stood when a call arrived. It is judged, shown and run with these."""
+    """The states at the moment a call arrived. The call is judged, shown and run with them."""
 
-    # How often the host had ended the sandboxes by then.
+    # How many times the sandboxes had been ended before the call arrived.
     endings: int = 0
-    # By the tools' file access, so that a reading tool sets nothing for a writing one.
+    # Each level of file access has its own state, so a reading tool cannot affect a writing one.
     states: Mapping[str, ShellState] = {}
 
 
 def can_be_saved(name: str, value: object) -> bool:
     is_text = isinstance(value, str) and not re.search("[\0\ud800-\udc7f\udd00-\udfff]", value)
-    is_ours = _NEVER_SAVED.fullmatch(name) or not _NAME.fullmatch(name)
-    return (value is None or is_text) and not is_ours
+    is_refused = _NEVER_SAVED.fullmatch(name) or not _NAME.fullmatch(name)
+    return (value is None or is_text) and not is_refused

@@ -1,4 +1,4 @@
-"""Works on a stream of items side by side, with memory that does not grow."""
+"""Maps a function over a stream of items in threads, with bounded memory."""
 
 import contextlib
 import queue
@@ -20,22 +20,26 @@ def thread_map(
     *,
     in_order: bool,
 ) -> Generator[_Answer, None, None]:
-    """It reads only a little ahead, and calls `stop` when it is left."""
+    """Reads only a few items ahead, and calls `stop` when the generator ends or is closed."""
     if threads == 1 and in_order:
         yield from map(work, items)
         return
     from concurrent.futures import Future, ThreadPoolExecutor, wait
 
     pending: queue.SimpleQueue[Future[_Answer] | BaseException | None] = queue.SimpleQueue()
-    room, pool = threading.Semaphore(2 * threads), ThreadPoolExecutor(threads, "fumehood-job")
+    room = threading.Semaphore(2 * threads)
+    pool = ThreadPoolExecutor(threads, "fumehood-job")
 
     def feed() -> None:
-        # In a thread, so that an answer need not wait for the next line of a pipe.
+        # Items are read in a thread, so that an answer need not wait for the next line of a pipe.
         ending = None
         try:
             for item in items:
                 answer = pool.submit(work, item)
-                pending.put(answer) if in_order else answer.add_done_callback(pending.put)
+                if in_order:
+                    pending.put(answer)
+                else:
+                    answer.add_done_callback(pending.put)
                 room.acquire()
         except BaseException as error:
             ending = error
@@ -44,7 +48,7 @@ def thread_map(
 
     threading.Thread(target=feed, daemon=True).start()
     try:
-        while (answer := _next_of(pending)) is not None:
+        for answer in iter(lambda: _next_of(pending), None):
             if isinstance(answer, BaseException):
                 raise answer
             while not wait([answer], _WAKE_SECONDS).done:
