@@ -1,10 +1,10 @@
-"""The acting half of `audit claims`: reads the claims, the log and the files as they are now."""
+"""The I/O of `audit claims`: reads the claims, the log and the files as they are now."""
 
 import errno
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from fumehood.audit.claims import Answer, Claim, Present, judge, malformed
+from fumehood.audit.claims import Claim, ClaimResult, Present, judge, malformed
 from fumehood.audit.reading import LogReader
 from fumehood.audit.records import Checkpoint
 from fumehood.audit.selection import Selection
@@ -16,12 +16,12 @@ from fumehood.workspace.paths.spelling import real_path
 _LARGEST_INPUT = 8 << 20
 # No effect has a hash for a larger file, so one that is larger now has changed.
 _LARGEST_HASHED = 1 << 30
-# How hashing fails on a link, a FIFO, a socket, a folder or a huge file.
+# Hashing fails with these errors on a link, a FIFO, a socket, a folder or a huge file.
 _NOT_A_FILE = (errno.ELOOP, errno.ENOTDIR, errno.EINVAL, errno.ENXIO, errno.EOPNOTSUPP, errno.EFBIG)
 
 
 def read_claims(name: str) -> list[Claim]:
-    """One claim, a list of them or one a line, from a file or (`-`) stdin."""
+    """Reads one claim, a list of them or one on each line. The name `-` means stdin."""
     try:
         with open(0 if name == "-" else name, "rb", closefd=name != "-") as file:
             data = file.read(_LARGEST_INPUT + 1)
@@ -50,12 +50,12 @@ def answer_claims(
     session: str | None = None,
     workspace: str | None = None,
     kept: Checkpoint | None = None,
-) -> list[Answer]:
+) -> list[ClaimResult]:
     with LogReader(log) as snapshot:
         chain = snapshot.verify(kept)
-        if chain.problem:  # Then no path in it is opened, either.
+        if chain.problem:  # No path from a broken log is opened.
             said = f"the log's chain is broken, so it proves nothing: {chain.problem}"
-            return [Answer(claim, "unverified", said, chain.first_bad) for claim in claims]
+            return [ClaimResult(claim, "unverified", said, chain.first_bad) for claim in claims]
         calls = snapshot.calls(Selection(session=session))
         if workspace is not None:
             real = real_path(workspace)
@@ -73,7 +73,7 @@ def look_at(workspace: str, path: str) -> Present:
     given = PurePath(path)
     root = given.anchor or workspace
     try:
-        if real_path(root) != root:  # It had no links when it was recorded.
+        if real_path(root) != root:  # The root had no links when it was recorded.
             return Present("other")
         return Present("file", sha256(root, str(given.relative_to(given.anchor)), _LARGEST_HASHED))
     except FileNotFoundError:

@@ -6,7 +6,6 @@ Every field of either is redacted unless it is named here, so a new field is saf
 import dataclasses
 import json
 import os
-import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -25,19 +24,21 @@ from fumehood.profiles.job import Enforcement
 _LOGGED_OUTPUT = 4096
 _LONGEST_ERROR = 2000
 _COLUMNS = ("call_id", "session_id", "tool", "status")
-# Numbers, digests and words from our own fixed lists. Programs compare them.
+# Records of any other kind have the status of the call's result.
+_STATUSES = {"intent": "started", "replay": "replayed", "change": "applied"}
+# These fields hold numbers, digests and our own fixed words, which programs compare.
 _OUR_FIELDS = frozenset(
     {"call_id", "status", "limit", "usage", "enforcement", "exit_code", "origin", "mode", "retry"}
     | {"layer", "code", "change", "sha256", "operation", "source", "stdout_bytes", "stderr_bytes"}
     | {"question"}
-    | {"images"}  # Not ours, but a marker would only break a picture.
+    | {"images"}  # A tool makes these, but a marker would only break a picture.
 )
 # Output was redacted as it was cut, and a provider needs its id back as it wrote it.
 _LEFT_IN_RESULTS = _OUR_FIELDS | {"stdout", "stderr", "request", "_streams", "_reply_to"}
 
 
 def audit_paths(audit: str | None) -> tuple[str, str]:
-    """The log, and the folder beside it for stages and undo data."""
+    """The log's path, and the folder beside it for staged changes and undo data."""
     log = os.path.abspath(default_path() if audit is None else audit)
     return log, os.path.realpath(f"{log}.undo")
 
@@ -63,10 +64,12 @@ class Recorder:
             raise ConfigurationError(
                 f"global_rules.audit_log: {text_copy} is the log's own name; choose another"
             )
-        # All that no tool may see.
+        # No tool may see these paths.
         self.files = [*database_files(self._path), self.store, *filter(None, [copy])]
-        self._log, self._redactor = AuditLog(self._path, copy), redactor
-        self._session, self._user = redactor.text(session), redactor.text(user)
+        self._log = AuditLog(self._path, copy)
+        self._redactor = redactor
+        self._session = redactor.text(session)
+        self._user = redactor.text(user)
         self._where = {"workspace": workspace, "policy": policy}
         self._enforcement = vars(enforcement)
 
@@ -75,50 +78,50 @@ class Recorder:
 
     def intent(self, call: Call) -> None:
         """Raises AuditError, or KeyTakenError if another call has begun under this key."""
-        known = {
-            name: getattr(call.result, name) for name in ("rule", "provider_call_id", "dry_run")
-        }
+        known = {name: vars(call.result)[name] for name in ("rule", "provider_call_id", "dry_run")}
         call.owed = None
         try:
-            self._append("intent", call, "started", self._context(call) | known, call.key_digest)
+            self._append("intent", call, self._context(call) | known)
         except KeyTakenError:
             call.owed = "rejection"
             raise
         call.owed = "outcome"
 
     def conclude(self, call: Call) -> Result:
-        """The call's last record, and its result."""
-        kind, call.owed = call.owed or "outcome", None
+        """Writes the call's last record, and returns its result."""
+        kind = call.owed or "outcome"
+        call.owed = None
         result = self.redacted(call.result)
         fields = result.to_dict()
         for name in _COLUMNS:
             del fields[name]
         if kind == "rejection":
-            return self._settle(kind, call, result, result.status, self._context(call) | fields)
-        # Under a key the record is what a retry gets back, so it stays whole.
+            return self._finish(kind, call, result, self._context(call) | fields)
+        # With an idempotency key, a retry is answered from this record, so it is not clipped.
         detail = call.notes | (fields if call.key_digest else self._clipped(fields))
-        result = self._settle(kind, call, result, result.status, detail, call.key_digest)
+        result = self._finish(kind, call, result, detail)
         if call.exact_output is None:
             return result
         exact = {"value": call.result.value, "served": call.result.served, **call.exact_output}
         return dataclasses.replace(result, **exact, _redacted=result)
 
     def replay(self, call: Call, earlier: Result) -> Result:
-        call.owed, detail = None, self._context(call) | {"replay_of": earlier.call_id}
-        streams = for_reply(
-            {"stdout": earlier.stdout, "stderr": earlier.stderr}, {}, self._redactor
-        )
+        call.owed = None
+        detail = self._context(call) | {"replay_of": earlier.call_id}
+        output = {"stdout": earlier.stdout, "stderr": earlier.stderr}
+        streams = for_reply(output, {}, self._redactor)
         earlier = dataclasses.replace(earlier, _reply_to=call.result._reply_to, _streams=streams)
-        return self._settle("replay", call, earlier, "replayed", detail)
+        return self._finish("replay", call, earlier, detail)
 
     def applied(self, call: Call) -> Result:
-        """Ends the intent of a change that the host made to the workspace."""
-        call.owed, result = None, self.redacted(call.result)
+        """Records that a change by the host, such as an undo, was applied to the workspace."""
+        call.owed = None
+        result = self.redacted(call.result)
         detail = self._context(call) | {"effects": result.to_dict()["effects"]}
-        return self._settle("change", call, result, "applied", detail)
+        return self._finish("change", call, result, detail)
 
     def interrupted(self, call: Call, error: BaseException) -> None:
-        call.cancel.set()  # So that the log is not waited for long.
+        call.cancel.set()  # A cancelled call waits only briefly for the log.
         if call.owed == "outcome":
             reason = f"the supervisor was interrupted ({type(error).__name__})"
             call.update(status="killed", error=reason)
@@ -128,17 +131,16 @@ class Recorder:
             self.conclude(call)
 
     def change(self, name: str, arguments: Mapping[str, Any], key: str = "", **more: str) -> str:
-        """A change that the host makes, which must not take effect unrecorded. Gives its id."""
+        """Records a change by the host, which must not take effect unrecorded. Returns its id."""
         detail = {"origin": "host", "arguments": arguments, "workspace": self._where["workspace"]}
+        detail.update(more)
         try:
-            return self._write(
-                "change", new_id(), name, "applied", detail | more, retry_key=key
-            ).call_id
+            return self._write("change", new_id(), name, "applied", detail, retry_key=key).call_id
         except AuditError as error:
             raise ConfigurationError(f"{name} could not be logged: {error}") from error
 
     def latest_change(self, key: str) -> dict[str, Any]:
-        """Its detail, or nothing."""
+        """The detail of the latest change with this key, which is empty if there is none."""
         try:
             record = self._log.latest(key)
         except AuditError as error:
@@ -146,18 +148,17 @@ class Recorder:
         return dict(json.loads(record.detail)) if record else {}
 
     def background(self, **lists: Iterable[object]) -> None:
-        """What belongs to no call, under the names of a result's fields. Raises AuditError."""
+        """Records what happened between calls, by a result's field names. Raises AuditError."""
         seen = {name: [*map(vars, items)] for name, items in lists.items()}
-        self._write(
-            "change", new_id(), "background", "applied", {"arguments": {}, **seen, **self._where}
-        )
+        detail = {"arguments": {}, **seen, **self._where}
+        self._write("change", new_id(), "background", "applied", detail)
 
     def latest(self, call: Call) -> Record | None:
         return self._log.latest(call.key_digest, call.cancel)
 
     def redacted(self, result: Result) -> Result:
         clean: Result = self._redacted(result)
-        if clean.error:  # Only now, or the cut could leave half of a secret.
+        if clean.error:  # Shortened after redaction, since a cut could leave half of a secret.
             return dataclasses.replace(clean, error=shorten(clean.error, _LONGEST_ERROR))
         return clean
 
@@ -184,9 +185,9 @@ class Recorder:
             known["disposable"] = True
         if call.persistent and call.sandbox.publish:
             known["publish"] = [*call.sandbox.publish]
-        if call.persistent:  # Names alone, as a variable is the usual place for a secret.
-            carried = {"folder": call.state.folder, "variables": sorted(call.state.exported)}
-            known |= {"persistent": True, "carried": carried}
+        if call.persistent:  # Only names are logged, as a variable often holds a secret.
+            saved = {"folder": call.state.folder, "variables": sorted(call.state.exported)}
+            known |= {"persistent": True, "carried": saved}
         return {**known, **raw, **self._where, "mode": call.mode, **call.notes}
 
     def _clipped(self, fields: dict[str, Any]) -> dict[str, Any]:
@@ -202,47 +203,32 @@ class Recorder:
             clipped |= {"value": None, "value_start": shorten(value, _LOGGED_OUTPUT)}
         return clipped
 
-    def _settle(
-        self,
-        kind: Kind,
-        call: Call,
-        result: Result,
-        status: str,
-        detail: dict[str, Any],
-        key: str = "",
-    ) -> Result:
-        """The call is over, so a log that fails now is reported beside its result."""
+    def _finish(self, kind: Kind, call: Call, result: Result, detail: dict[str, Any]) -> Result:
+        """Writes a last record. The call is over, so a failure of the log is only a warning."""
         try:
-            self._append(kind, call, status, detail, key)
+            self._append(kind, call, detail)
         except AuditError as error:
             alert = Alert("not_logged", self._path, f"this result is not in the log: {error}")
             return dataclasses.replace(result, warnings=[*result.warnings, self._redacted(alert)])
         return result
 
-    def _append(
-        self, kind: Kind, call: Call, status: str, detail: dict[str, Any], key: str
-    ) -> None:
+    def _append(self, kind: Kind, call: Call, detail: dict[str, Any]) -> None:
         result = call.result
+        key = call.key_digest if kind in ("intent", "outcome") else ""
         # A power failure must not leave a change, or a used key, with no intent on record.
-        must_last = kind == "change" or (kind == "intent" and (bool(key) or self._can_act(call)))
-        self._write(kind, result.call_id, result.tool, status, detail, key, call.cancel, must_last)
+        sync = kind == "change" or (kind == "intent" and (bool(key) or self._can_act(call)))
+        status = _STATUSES.get(kind, result.status)
+        options: dict[str, Any] = {"retry_key": key, "cancel": call.cancel, "sync": sync}
+        self._write(kind, result.call_id, result.tool, status, detail, **options)
 
     def _can_act(self, call: Call) -> bool:
         is_confined = self._enforcement["level"] == "kernel"
         return not is_confined or call.filesystem in ("append", "write") or call.has_network
 
     def _write(
-        self,
-        kind: Kind,
-        call_id: str,
-        tool: str,
-        status: str,
-        detail: dict[str, Any],
-        retry_key: str = "",
-        cancel: threading.Event | None = None,
-        sync: bool = True,
+        self, kind: Kind, call_id: str, tool: str, status: str, detail: dict[str, Any], **more: Any
     ) -> Record:
-        redacted = {"enforcement": self._enforcement, **detail}  # Every record states it.
+        redacted = {"enforcement": self._enforcement, **detail}
         for name in filter(detail.get, detail.keys() - _OUR_FIELDS):
             redacted[name] = self._redactor.json(detail[name], strict=True)
         return self._log.append(
@@ -253,7 +239,5 @@ class Recorder:
             detail=redacted,
             session_id=self._session,
             user=self._user,
-            retry_key=retry_key,
-            cancel=cancel,
-            sync=sync,
+            **more,
         )

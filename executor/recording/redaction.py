@@ -13,7 +13,7 @@ from fumehood.executor.recording.source_code import compiled
 LOOKAHEAD = 20 * 1024
 
 _MARKER = "[REDACTED]"
-# Only our own kinds, so that nothing can shelter inside a forged marker.
+# This matches only our own kinds, so that no secret can hide inside a forged marker.
 ANY_MARKER = rf"\[REDACTED(?::({'|'.join(sorted(secret_patterns.KINDS))}))?\]"
 # A known value too long for the lookahead is recognised at a cut by this many characters.
 _LONG_VALUE_HEAD = 256
@@ -21,8 +21,8 @@ _SHORTEST_BASE64 = 8
 _SHORTEST_PART = 8
 _ELLIPSIS = "..."
 _MAX_PASSES = 5
-_LONGEST_REMEMBERED = 200
-# Keeps clear of Python's recursion limit.
+_LONGEST_CACHED = 200
+# This depth stays well below Python's recursion limit.
 _DEEPEST = 200
 
 
@@ -31,35 +31,34 @@ class Redactor:
 
     def __init__(self, secrets: Iterable[str]) -> None:
         self._secrets = frozenset(secret for secret in secrets if secret.strip())
-        self._spelled: frozenset[str] | None = None
-        # Names, rules and paths come again with every call.
-        self._remembered = functools.lru_cache(maxsize=512)(self._whole)
+        self._spellings = {each for secret in self._secrets for each in spellings_of(secret)}
+        # Short texts are cached, because the same names, rules and paths come with every call.
+        self._cached = functools.lru_cache(maxsize=512)(self._whole)
 
     def text(self, text: str, *, strict: bool = False, keep: int | None = None) -> str:
-        """With `keep`, the redacted form of text[:keep]; the rest shows what straddles the cut."""
+        """With `keep`, returns only text[:keep]. The rest reveals a secret that spans the cut."""
         if keep is not None and keep < len(text):
             text = _replaced(
                 text[:keep], [*self._cut_values(text, keep), *self._find(text, strict)]
             )
-        return (self._whole if len(text) > _LONGEST_REMEMBERED else self._remembered)(text, strict)
+        return (self._whole if len(text) > _LONGEST_CACHED else self._cached)(text, strict)
 
     def _whole(self, text: str, strict: bool) -> str:
         # A marker gives its neighbours a new context, in which they can turn out to be secrets.
         for _ in range(_MAX_PASSES):
             spans = self._find(text, strict)
-            if not spans or (redacted := _replaced(text, spans)) == text:
+            redacted = _replaced(text, spans) if spans else text
+            if redacted == text:
                 return text
             text = redacted
         return _MARKER
 
     def known_values(self, text: str) -> str:
-        """Hides the given values alone, for text in which nothing else may be kept from view."""
+        """Hides only the given values, for text whose other parts must all stay visible."""
         return _replaced(text, list(self._known(text)))
 
     def json(self, value: Any, *, strict: bool = False) -> Any:
         """A redacted copy: strings, keys, and values under keys that name a credential."""
-        if type(value) is str:
-            return self.text(value, strict=strict)
         return self._copy(value, strict, None, 0)
 
     def _copy(self, value: Any, strict: bool, word: str | None, depth: int) -> Any:
@@ -85,7 +84,7 @@ class Redactor:
         self, members: dict[Any, Any], strict: bool, word: str | None, depth: int
     ) -> dict[Any, Any]:
         copy: dict[Any, Any] = {}
-        # An object under such a name is often a schema or a group of settings.
+        # An object under a credential's name is often a schema or settings, so results keep it.
         inherited = word if strict else None
         for number, (key, value) in enumerate(members.items(), 1):
             name = self.json(key, strict=strict)
@@ -96,26 +95,22 @@ class Redactor:
             copy[name] = self._copy(value, strict, own or inherited, depth + 1)
         return copy
 
-    @property
-    def _spellings(self) -> frozenset[str]:
-        # Not cached_property, whose lock in Python 3.11 a fork can leave held.
-        if self._spelled is None:
-            self._spelled = frozenset(each for s in self._secrets for each in spellings_of(s))
-        return self._spelled
-
     def _find(self, text: str, strict: bool) -> list[Span]:
         return [*secret_patterns.find(text, strict), *self._known(text), *self._shortened(text)]
 
     def _known(self, text: str) -> Iterator[Span]:
-        for spelling in filter(text.__contains__, self._spellings):
-            end = 0
-            while (start := text.find(spelling, end)) >= 0:
+        for spelling in self._spellings:
+            start = text.find(spelling)
+            while start >= 0:
                 end = start + len(spelling)
                 yield Span(start, end)
+                start = text.find(spelling, end)
 
     def _shortened(self, text: str) -> Iterator[Span]:
         """What is left of a known value where a message or an excerpt was cut, at its `...`."""
-        for secret in self._secrets if _ELLIPSIS in text else ():
+        if _ELLIPSIS not in text:
+            return
+        for secret in self._secrets:
             yield from _starts_before_ellipsis(text, secret)
             if secret[-_SHORTEST_PART:] in text:
                 for start, end, _ in _starts_before_ellipsis(text[::-1], secret[::-1]):
@@ -130,13 +125,14 @@ class Redactor:
 
 
 def _starts_before_ellipsis(text: str, secret: str) -> Iterator[Span]:
-    end = 0
-    while (start := text.find(secret[:_SHORTEST_PART], end)) >= 0:
+    start = text.find(secret[:_SHORTEST_PART])
+    while start >= 0:
         end = start + 1
         while end - start < len(secret) and text[end : end + 1] == secret[end - start]:
             end += 1
         if text.startswith(_ELLIPSIS, end):
             yield Span(start, end)
+        start = text.find(secret[:_SHORTEST_PART], end)
 
 
 def _flag_word(argument: object, strict: bool) -> str | None:
@@ -145,7 +141,7 @@ def _flag_word(argument: object, strict: bool) -> str | None:
 
 
 def spellings_of(secret: str) -> Iterator[str]:
-    # Imported on use: most hosts' start-up needs neither.
+    # These imports are late, to keep start-up fast for a host with no secrets.
     from base64 import b64encode
     from urllib.parse import quote, quote_plus
 

@@ -1,7 +1,7 @@
 """Finds secrets by their shape or by the name that they are given.
 
-A pattern is compiled only once a text holds its cue. To stay linear, a repeat that can be followed
-by a failure is bounded or stops at the next place where its own pattern could start.
+A pattern is compiled only once a text holds its keyword. To keep matching linear, a repeat that can
+be followed by a failure is bounded, or stops at the next place where its own pattern could start.
 """
 
 import re
@@ -14,8 +14,6 @@ from fumehood.executor.recording.source_code import compiled, is_only_words, is_
 
 
 class Span(NamedTuple):
-    """Where a secret stands in a text."""
-
     start: int
     end: int
     kind: str = ""
@@ -23,7 +21,7 @@ class Span(NamedTuple):
 
 # Kind, prefixes, and what follows the prefix.
 _KEY_FORMATS = (
-    ("api_key", "sk-", r"(?!ecdsa-|ssh-)[\w-]{20,}"),  # Those two start types of SSH key.
+    ("api_key", "sk-", r"(?!ecdsa-|ssh-)[\w-]{20,}"),  # sk-ecdsa- and sk-ssh- are SSH key types.
     ("api_key", "gsk_ xai- pplx-", r"[A-Za-z0-9]{32,}"),
     ("aws_key", "AKIA ASIA", r"[A-Z0-9]{16,}"),
     ("github_token", "ghp_ gho_ ghu_ ghs_ ghr_ github_pat_", r"\w{20,}"),
@@ -50,7 +48,7 @@ _PRIVATE_KEY = (
     r"))"
 )
 _HEADER_COLON = r"""\\?["']?\]?[ \t]{0,8}[:=][ \t]{0,8}\\?["']?"""
-# Kind, cue, and a pattern over lower-case text whose group is the secret.
+# Kind, keyword, and a pattern over lower-case text whose group is the secret.
 _CONTEXTS = (
     ("private_key", "private key", _PRIVATE_KEY),
     ("password", "://", r"""://[^\s:/"<>]{0,256}+:([^\s/"<>]{1,2048})@"""),
@@ -70,13 +68,13 @@ _STRICT_CONTEXTS = (
 KINDS = frozenset(kind for kind, _, _ in (*_KEY_FORMATS, *_STRICT_CONTEXTS))
 
 # A name counts by its ending, which leaves max_tokens and password_file alone.
-_NAME_CUES = ("pass", "pwd", "secret", "token", "key", "credential", "auth", "_pat")
+_NAME_KEYWORDS = ("pass", "pwd", "secret", "token", "key", "credential", "auth", "_pat")
 _CREDENTIAL_NAME = (
     r"(pass(?:word|wd|phrase)|_pass|_pwd|_pat|_auth|secret(?:_key_base)?|token|credentials?"
     r"|authorization|key)"
 )
 _SECRET_KEY_OWNER = r"(?:api|access|secret|private|signing|encryption|account|master|auth)[_-]?\Z"
-# These often name things that are no secret, so their values must look the part.
+# These endings often name things that are no secret, so their values must also look secret.
 _AMBIGUOUS = ("token", "credential", "credentials", "authorization", "key", "_auth", "_pat")
 # As in `password: str = "..."`.
 _DECLARED_TYPE = r"""[: ] ?[a-z&][\w&'\[\]<>|.?]{0,32}+(?: \| none| str)? = (?=["'])"""
@@ -88,7 +86,7 @@ _QUOTED = (
     r"""[bru]?(?:"{3}|'{3}|(?=\\?["']))"""
     r"""(?:"((?:[^"\\\n]|\\.)*)|'([^'\n]*)|\\"((?:(?!\\")[^\n])*)|([^"'\n]*))"""
 )
-# Ends where a shell, a query string or an escaped line would go on to something else.
+# An unquoted value ends where a shell, a query string or an escaped line would end it.
 _BARE = r"""(?:(?![&,][\w.-]{1,64}=|&&|\\[nr"])[^\s"'`;|])+"""
 _SHORTEST_BARE = 6
 # How much of a name is read before its ending.
@@ -116,8 +114,8 @@ _AFTER_A_FLAG = r"[A-Z_]++|[<>].*|and|or|is|are|to|for|with|but|if|in|must|optio
 _AFTER_A_STRING = r"[\s),;\]]|\.format\(|\.append\(|[`']?\+[\w.]++(?:[+(][`']?)?\Z"
 
 
-# Wide separators count as their plain twins. Chinese puts no space after a value, so its
-# punctuation ends one as a line's end would. One character for one, so that no index moves.
+# Wide separators count as their ASCII forms. Chinese puts no space after a value, so its
+# punctuation counts as a line end. Each character becomes one character, so that no index moves.
 _PLAIN_PUNCTUATION = str.maketrans("：＝\u3000\xa0", ":=  ") | str.maketrans(
     dict.fromkeys("，。、；！？（）【】《》“”‘’「」『』", "\n")
 )
@@ -140,12 +138,12 @@ def find(text: str, strict: bool) -> Iterator[Span]:
         if prefix in text:
             yield from (Span(*key.span(), kind) for key in _key_format(prefix, rest).finditer(text))
     lowered = _lowered(text)
-    for kind, cue, pattern in _STRICT_CONTEXTS if strict else _CONTEXTS:
-        if cue in lowered:
+    for kind, keyword, pattern in _STRICT_CONTEXTS if strict else _CONTEXTS:
+        if keyword in lowered:
             for found in compiled(pattern).finditer(lowered):
                 if not _is_placeholder(text[found.start(1) : found.end(1)], strict):
                     yield Span(*found.span(1), kind)
-    if _has_name_cue(lowered):
+    if _has_name_keyword(lowered):
         yield from _assignments(text, lowered, strict)
     if not text.isascii() and any(map(text.__contains__, _CHINESE_LABELS)):
         for found in compiled(_CHINESE_ASSIGNMENT).finditer(text):
@@ -159,7 +157,7 @@ def credential_word(name: str, strict: bool) -> str | None:
         return "password"
     name = "_" + name[-64:]
     lowered = _lowered(name)
-    found = _has_name_cue(lowered) and compiled(_CREDENTIAL_NAME + r"\Z").search(lowered)
+    found = _has_name_keyword(lowered) and compiled(_CREDENTIAL_NAME + r"\Z").search(lowered)
     return _word(name, lowered, found, strict) if found else None
 
 
@@ -196,8 +194,8 @@ def _lowered(text: str) -> str:
     return plain.encode("ascii", "replace").lower().decode("ascii")
 
 
-def _has_name_cue(lowered: str) -> bool:
-    return any(map(lowered.__contains__, _NAME_CUES))
+def _has_name_keyword(lowered: str) -> bool:
+    return any(map(lowered.__contains__, _NAME_KEYWORDS))
 
 
 def _is_placeholder(value: str, strict: bool) -> bool:
@@ -215,20 +213,21 @@ def _is_description(word: str, literal: str) -> bool:
 
 
 def _repeats_name(value: str, name: str) -> bool:
-    """As in `FIELD_API_KEY = "api-key"`."""
+    """Whether the value only repeats its name, as in `FIELD_API_KEY = "api-key"`."""
     letters, named = (compiled("[-_. ]").sub("", each.lower()) for each in (value, name))
     return len(letters) > 2 and named.endswith(letters[-_STEM:])
 
 
 def _word(text: str, lowered: str, name: re.Match[str], strict: bool) -> str | None:
-    word, (start, end) = name[1], name.span(1)
+    word = name[1]
+    start, end = name.span(1)
     before = lowered[max(0, start - 16) : start]
     if word == "key" and compiled(_SECRET_KEY_OWNER).search(before):
         return "secret"
     if word in ("key", "_pat"):
-        # In lower case these are mostly a mapping's key and a pattern.
+        # In lower case, `key` is mostly a mapping's key and `_pat` a pattern.
         return word if text.endswith(("_KEY", "_PAT"), 0, end) else None
-    # A model needs these to ask for the next page.
+    # A model needs a pagination token to ask for the next page.
     is_cursor = word == "token" and before.rstrip("_-").endswith(("page", "next", "continuation"))
     return None if is_cursor and not strict else word
 
@@ -249,7 +248,7 @@ def _assignments(text: str, lowered: str, strict: bool) -> Iterator[Span]:
             value = text[start:end]
             is_name = not strict and _repeats_name(value, stem + name[1])
             is_code = compiled(_AFTER_A_STRING).match(value) and source_code.starts_as_code(value)
-            # The scheme of a header stays, where another pattern takes what follows it.
+            # A header keeps its scheme, such as Bearer. Another pattern hides what follows it.
             is_header = word == "authorization" and " " in value
             if not (is_name or is_code or is_header) and is_credential(word, value, strict):
                 yield Span(start, end)
@@ -277,7 +276,7 @@ def _assignments(text: str, lowered: str, strict: bool) -> Iterator[Span]:
 
 
 def _without_sentence(value: str) -> str:
-    """A value less the Chinese words that follow it without a space."""
+    """The value without the Chinese words that follow it with no space between."""
     end = len(value)
     while end and "\u3400" <= value[end - 1] <= "\u9fff":
         end -= 1

@@ -30,7 +30,7 @@ _CAST = r"\([A-Za-z][\w.<>*]{2,}\)[&*]?[A-Za-z_]"
 _SETTING = r"(?i)\.[a-z_]*_(?:password|secret|token|key)\Z"
 # As in a docstring: `password: user-supplied text`.
 _PROSE = r"[A-Za-z][a-z]++(?:-[a-z]++){1,2} [a-z]++(?![=:])"
-# Up to a space, a string or a regular expression.
+# The first term ends at a space, a string or a regular expression.
 _FIRST_TERM = r"""(?:(?!\(/)[^\s"'`])*+"""
 _NOT_IN_CODE = (
     r"[\w)\]](?:[#@~^]|[!?][\w#@$]|\\(?![nrt]|\Z)|\$(?![A-Za-z]{3}))|(?<!!)[,(\[][,%^=>]"

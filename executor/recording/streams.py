@@ -9,9 +9,7 @@ from fumehood.profiles.job import Output
 
 
 def start_of(output: Output, redactor: Redactor | None) -> str:
-    """Redacted before it is cut, so that no half of a secret is left at the end."""
-    if not output.size:
-        return ""
+    """The kept start of an output. It is redacted before the cut, so no half secret is left."""
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     kept = decoder.decode(output.kept, final=not output.truncated)
     if redactor is None:
@@ -33,7 +31,7 @@ def end_of(output: Output, redactor: Redactor) -> Excerpt:
 def for_reply(
     starts: Mapping[str, str], ends: Mapping[str, Excerpt], redactor: Redactor
 ) -> dict[str, Excerpt]:
-    """The streams that a reply shows otherwise than the result keeps them."""
+    """The streams that a reply must show differently from how the result stores them."""
     shown = {}
     for name, start in starts.items():
         if not (start or name in ends):
@@ -41,10 +39,8 @@ def for_reply(
         end = ends.get(name, Excerpt(""))
         head, tail = as_displayed(start), as_displayed(end.tail)
         if name in ends or head.head != start:
-            # Again, as a colour code in the middle of a secret had kept it from being seen.
-            texts = (
-                new.head if new.head == old else redactor.text(new.head)
-                for new, old in ((head, start), (tail, end.tail))
-            )
-            shown[name] = Excerpt(next(texts), next(texts), end.missing_bytes, head.redrawn)
+            # Changed text is redacted again, since a colour code could have split a secret.
+            first = start if head.head == start else redactor.text(head.head)
+            last = end.tail if tail.head == end.tail else redactor.text(tail.head)
+            shown[name] = Excerpt(first, last, end.missing_bytes, head.redrawn)
     return shown
