@@ -3,7 +3,6 @@
 import contextlib
 import contextvars
 import copy
-import hashlib
 import json
 import queue
 import threading
@@ -15,6 +14,7 @@ from fumehood.audit.text import json_line, shorten
 from fumehood.executor.admission.question import question
 from fumehood.executor.admission.shell.rules import commands_in
 from fumehood.executor.call import Call
+from fumehood.executor.common.digests import json_digest
 from fumehood.executor.recording.redaction import Redactor
 from fumehood.executor.result import ApprovalRequest, Effect, Finding
 from fumehood.language import N_, _
@@ -26,10 +26,10 @@ _CHANGES = {"created": N_("created"), "modified": N_("modified"), "deleted": N_(
 
 @dataclass(frozen=True)
 class Decision:
-    """An approver's answer, where True or False says too little."""
+    """An approver's answer, for when True or False is not enough."""
 
     approved: bool
-    # Passed on to the model with a refusal.
+    # With a refusal, the model is told this reason.
     reason: str = field(default="", kw_only=True)
     # Do not ask again in this session for calls within the request's scope.
     remember: bool = field(default=False, kw_only=True)
@@ -54,60 +54,63 @@ class Approvals:
         return bool(self._remembered) and _scope(call)[0] in self._remembered
 
     def ask(self, call: Call, *, is_review: bool = False) -> None:
-        """Notes the answer on the call, and rejects the call unless it is yes."""
+        """Notes the answer on the call, and rejects the call unless the answer is yes."""
         approver = call.approver or self.approver
-        name: str | None = getattr(approver, "__name__", type(approver).__name__)
-        name = None if approver is None else name
+        name = None if approver is None else getattr(approver, "__name__", type(approver).__name__)
         noted = call.notes["approval"] = {"approver": name, "answer": "remembered"}
-
-        def refuse(code: str, message: str) -> None:
-            noted["answer"] = code
-            call.reject(Finding("approval", code, message, call.result.rule))
-
         if self.covers(call):
-            return None
+            return
+        if refusal := self._refusal(approver, call, is_review):
+            noted["answer"] = refusal[0]
+            call.reject(Finding("approval", *refusal, call.result.rule))
+
+    def _refusal(
+        self, approver: Approver | None, call: Call, is_review: bool
+    ) -> tuple[str, str] | None:
+        """Asks the approver. Returns a code and a message, or None for a yes."""
         if approver is None:
             reason = call.approval_reason
-            return refuse("no_approver", f"the call needs approval ({reason}); nobody can be asked")
-        remembered = self._remembered  # An answer given under one mode does not outlast it.
+            return "no_approver", f"the call needs approval ({reason}); nobody can be asked"
+        noted = call.notes["approval"]
+        # A change of mode replaces this set, so an answer given under the old mode is dropped.
+        remembered = self._remembered
         key, scope = _scope(call)
         answer = _answer_in_time(approver, self.request(call, is_review), call)
         decision = Decision(answer) if isinstance(answer, bool) else answer
         if call.cancel.is_set():
-            return refuse("interrupted", "the host cancelled the call")
+            return "interrupted", "the host cancelled the call"
         if isinstance(answer, TimeoutError):
-            return refuse("approval_timeout", "no approval came in time")
+            return "approval_timeout", "no approval came in time"
         if not isinstance(decision, Decision):
-            fault = f"returned a {type(answer).__name__}"
+            verb = "returned a"
             if isinstance(answer, BaseException):
                 import logging
 
-                # Its text is for the host, and not for the model.
+                # The error's text goes to the host and the log, and never to the model.
                 logging.getLogger("fumehood").error("the approver failed", exc_info=answer)
-                fault, noted["error"] = (
-                    f"raised {type(answer).__name__}",
-                    shorten(repr(answer), 2000),
-                )
-            return refuse("approver_error", f"the approver {fault}, which counts as no")
+                noted["error"] = shorten(repr(answer), 2000)
+                verb = "raised"
+            message = f"the approver {verb} {type(answer).__name__}, which counts as no"
+            return "approver_error", message
         if decision.approved is not True:
             reason = f": {shorten(str(decision.reason), 2000)}" if decision.reason else ""
-            return refuse("approval_denied", f"the approver refused the call{reason}")
+            return "approval_denied", f"the approver refused the call{reason}"
         noted["answer"] = "once"
         if decision.remember and key:
             remembered.add(key)
-            noted |= {"answer": "session", "scope": str(scope)}
+            noted.update(answer="session", scope=str(scope))
         return None
 
     def request(self, call: Call, is_review: bool = False) -> ApprovalRequest:
         scope = _scope(call)[1]
-        name, arguments, reason = call.proposal.tool, call.proposal.arguments, call.approval_reason
+        name, arguments = call.proposal.tool, call.proposal.arguments
+        reason = call.approval_reason
         effects = list(call.result.effects or ()) if is_review else []
-        changes = [_change(each) for each in effects]
         details = [
             _("{name} is {value}", name=json_line(path), value=json_line(place.location.relative))
             for path, place in call.places.items()
             if path != place.location.relative
-        ] + changes
+        ] + [_change(each) for each in effects]
         if call.uses_cache and not (is_review or call.result.dry_run):
             details.append(_("what it leaves in ~/.cache is kept for later calls"))
         if call.sandbox.disposable:
@@ -116,14 +119,14 @@ class Approvals:
         for line in (call.result.diff or "").split("\n")[:-1]:
             details.append(f"| {line if line.startswith('+') else self._redactor.text(line)}")
 
-        def gist() -> Iterable[str]:
+        def summary() -> Iterable[str]:
             if call.tool and call.tool.shell_argument and not is_review:
                 return commands_in(arguments[call.tool.shell_argument])
             return map(_change, sorted(effects, key=lambda each: each.change == "created"))
 
-        # The model's words lose known values only: were whatever looks secret masked, a model
-        # could hide a command.
-        mask, risk = self._redactor.known_values, _(_RISKS.get(call.risk_level, call.risk_level))
+        # Only known secrets are masked, as a model could hide a command in what only looks secret.
+        mask = self._redactor.known_values
+        risk = _(_RISKS.get(call.risk_level, call.risk_level))
         heading = _("{tool} ({risk}): {reason}", tool=name, risk=risk, reason=_(reason or ""))
         return ApprovalRequest(
             tool=name,
@@ -132,7 +135,7 @@ class Approvals:
             reason=str(reason or ""),
             scope=scope and mask(str(scope)),
             _shown_scope=scope and mask(_(scope)),
-            text=question(heading, arguments, details, gist, mask),
+            text=question(heading, arguments, details, summary, mask),
             timeout=self._timeout,
             effects=effects if is_review else None,
             diff=call.result.diff,
@@ -141,12 +144,11 @@ class Approvals:
 
 
 def _digest(call: Call) -> str:
-    proposal, state = call.proposal, [call.state.folder, call.state.exported]
+    state = [call.state.folder, call.state.exported]
     places = [place.location for place in call.places.values()]
-    what = [proposal.tool, proposal.arguments, places, state, call.result.diff]
+    what = [call.proposal.tool, call.proposal.arguments, places, state, call.result.diff]
     rights = [call.filesystem, call.network, call.persistent, call.uses_cache]
-    facts = [what, rights, call.approval_reason, call.risk_level]
-    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+    return json_digest([what, rights, call.approval_reason, call.risk_level])
 
 
 def _change(effect: Effect) -> str:
@@ -180,15 +182,15 @@ def _network(call: Call, is_review: bool) -> Iterator[str]:
 
 def _scope(call: Call) -> tuple[str | None, str | None]:
     """What approving for the session covers: a key for comparing, and the same in words."""
+    tool = call.tool
     # Repeating a call that creates a file overwrites it, which always asks.
-    if call.risk_level == "high" or (tool := call.tool) is None or tool.overwrites:
+    if call.risk_level == "high" or tool is None or tool.overwrites:
         return None, None
-    # Resolved, so that re-pointing a link leaves the scope.
+    # The paths are resolved, so a link that later points elsewhere is outside the scope.
     files = [place.location.relative for place in call.places.values()]
     if tool.approval_scope == "files" and files:
-        return json.dumps([tool.name, files]), N_(
-            "{tool} on {file}", tool=tool.name, file=json_line(files[0])
-        )
+        scope = N_("{tool} on {file}", tool=tool.name, file=json_line(files[0]))
+        return json.dumps([tool.name, files]), scope
     state = [call.state.folder, call.state.exported]
     key = json.dumps([tool.name, files, call.proposal.arguments, state], sort_keys=True)
     if tool.shell_argument:
@@ -201,22 +203,23 @@ def _scope(call: Call) -> tuple[str | None, str | None]:
 
 
 def _answer_in_time(approver: Approver, request: ApprovalRequest, call: Call) -> object:
-    """What the approver returned or raised. It gets a thread, so that silence blocks nobody."""
+    """What the approver returned or raised. It runs in a thread, so that the wait can time out."""
     answers: queue.SimpleQueue[object] = queue.SimpleQueue()
 
     def consult() -> None:
         try:
-            answer = approver(request)
-            answers.put(
-                _awaited(answer, request, call) if isinstance(answer, Awaitable) else answer
-            )
+            answer: object = approver(request)
+            if isinstance(answer, Awaitable):
+                answer = _awaited(answer, request, call)
+            answers.put(answer)
         except BaseException as error:
             answers.put(error)
 
     deadline = time.monotonic() + request.timeout
     threading.Thread(target=contextvars.copy_context().run, args=[consult], daemon=True).start()
     try:
-        while (left := deadline - time.monotonic()) > 0 and not call.cancel.is_set():
+        while time.monotonic() < deadline and not call.cancel.is_set():
+            left = max(0, deadline - time.monotonic())
             with contextlib.suppress(queue.Empty):
                 return answers.get(timeout=min(left, _POLL_SECONDS))
         return TimeoutError()
@@ -225,7 +228,7 @@ def _answer_in_time(approver: Approver, request: ApprovalRequest, call: Call) ->
 
 
 def _awaited(answer: Awaitable[object], request: ApprovalRequest, call: Call) -> object:
-    """On the caller's own event loop if there is one, since the approver's objects live there."""
+    """Awaits on the caller's event loop if it has one, since the approver's objects live there."""
     import asyncio
 
     async def until_withdrawn() -> object:

@@ -1,6 +1,6 @@
 """The layers that judge a proposal. Pure: what they need from the disk is handed to them.
 
-Every layer speaks even if an earlier one has objected, so that defence in depth can be seen.
+Every layer reports even if an earlier one has rejected the call, so that defence in depth is seen.
 """
 
 import os
@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any, Literal
 
-from fumehood.audit.text import shorten
+from fumehood.audit.text import quoted, shorten
 from fumehood.executor.admission.shell.rules import LineVerdict, TerminalRules
 from fumehood.executor.call import Call, Place
 from fumehood.executor.common.shell_state import ShellState
@@ -40,31 +40,35 @@ _POLICY_KEYS = {
 
 
 class Rules(Value):
-    """All that the checks go by, beside the call."""
+    """The settings that the checks apply."""
 
     registry: Registry
     global_rules: GlobalRules
     terminal: TerminalRules
     overwrite: Literal["ask", "allow"] = "ask"
-    # The terminal and Python need approval, because nothing confines them.
+    # Whether the terminal and Python need approval because nothing confines them.
     asks_before_code: bool = False
-    # Paths and lines are then read as Windows and cmd.exe read them.
+    # Whether paths and lines are read as Windows and cmd.exe read them.
     windows: bool = sys.platform == "win32"
 
 
 def judge(call: Call, rules: Rules, look: Callable[[str], Place]) -> list[Finding]:
-    """The objections. The call gains its tool, its places and whether it needs approval."""
+    """The reasons to reject a call. Also sets its tool, its places and its need for approval."""
     proposal = call.proposal
     if proposal.problem:
         return [_with_rule(Finding("proposal", *proposal.problem), "")]
-    if (tool := rules.registry.tools.get(proposal.tool)) is None:
+    tool = rules.registry.tools.get(proposal.tool)
+    if tool is None:
         offered = ", ".join(rules.registry.enabled) or "none"
-        message = f"there is no tool {_quoted(proposal.tool)}; the tools are: {offered}"
+        message = f"there is no tool {quoted(proposal.tool)}; the tools are: {offered}"
         return [_with_rule(Finding("registry", "unknown_tool", message), "")]
-    if proposal._form and (tool := rules.registry.in_form(tool, proposal._form)) is None:
+    if proposal._form:
+        tool = rules.registry.in_form(tool, proposal._form)
+    if tool is None:
         message = f"the policy has changed {proposal.tool}, so it can only be called by its name"
         return [_with_rule(Finding("proposal", "unsupported_call", message), "")]
-    call.tool, call.arguments = tool, templates.with_defaults(tool.parameters, proposal.arguments)
+    call.tool = tool
+    call.arguments = templates.with_defaults(tool.parameters, proposal.arguments)
     paths = list(_path_values(tool, call.arguments))
     call.places = {
         path: look(path)
@@ -79,8 +83,9 @@ def judge(call: Call, rules: Rules, look: Callable[[str], Place]) -> list[Findin
     # Staged writes land on a copy, so there is nothing to approve beforehand.
     is_staged = call.result.dry_run or call.mode == "review"
     if call.replaces_file and rules.overwrite == "ask" and not is_staged:
-        call.risk_level, rule = "high", "built-in: overwriting"
-        call.approval_reason = N_("overwriting {file} cannot be undone", file=_quoted(existing[0]))
+        call.risk_level = "high"
+        rule = "built-in: overwriting"
+        call.approval_reason = N_("overwriting {file} cannot be undone", file=quoted(existing[0]))
     else:
         call.risk_level = tool.risk_level
         call.approval_reason, rule = _need_for_approval(call, tool, line, is_staged, rules)
@@ -92,7 +97,7 @@ def judge(call: Call, rules: Rules, look: Callable[[str], Place]) -> list[Findin
     call.update(rule=rule, _reply_to=reply_to)
     layers = (
         rules.registry.schema(tool).findings(proposal.arguments)
-        or _unused(tool, proposal.arguments),
+        or _undeclared(tool, proposal.arguments),
         _permission(tool, call.mode, rules),
         _paths(tool, paths, call.places, rules),
         _content(tool, proposal.arguments, rules.global_rules),
@@ -106,12 +111,13 @@ def judge(call: Call, rules: Rules, look: Callable[[str], Place]) -> list[Findin
 
 
 def _withhold_variables(call: Call, is_by_name: bool, terminal: TerminalRules) -> None:
-    """The rules judged the line's words, so no earlier call may decide what those run."""
-    carried, call.runs_unasked_by_name = call.state, is_by_name
-    call.state = carried.without(
+    """The rules judged only the line's words, so an earlier call must not change what they run."""
+    saved = call.state
+    call.runs_unasked_by_name = is_by_name
+    call.state = saved.without(
         lambda name: name != "OLDPWD" and (is_by_name or terminal.withholds(name))
     )
-    if names := shorten(", ".join(sorted(carried.variables.keys() - call.state.variables)), 500):
+    if names := shorten(", ".join(sorted(saved.variables.keys() - call.state.variables)), 500):
         why = "runs without approval" if is_by_name else "must keep to the terminal's rules"
         message = f"The line {why}, so it did not get these variables from earlier calls: {names}."
         call.warn(Alert("variables_withheld", None, message))
@@ -127,7 +133,8 @@ def _need_for_approval(
     call: Call, tool: Tool, line: LineVerdict, is_staged: bool, rules: Rules
 ) -> tuple[str | None, str]:
     """Why a person must be asked, if one must, and the rule that says so either way."""
-    mode, risk = call.mode, f"tools.{tool.name}.risk_level"
+    mode = call.mode
+    risk = f"tools.{tool.name}.risk_level"
     if tool.risk_level == "high":
         return N_("{tool} is a high-risk tool", tool=tool.name), risk
     if line.doubt:
@@ -155,25 +162,28 @@ def _need_for_approval(
 def _judge_line(
     tool: Tool, arguments: Mapping[str, Any], state: ShellState, rules: Rules
 ) -> LineVerdict:
-    if (name := tool.shell_argument) is None:
+    name = tool.shell_argument
+    if name is None:
         return LineVerdict([])
     line = arguments.get(name)
     if problem := templates.unfit_for_argv(line) if isinstance(line, str) else "must be a string":
         return LineVerdict([Finding("rules", "invalid_argument", f"{name} {problem}")])
     if rules.windows:
         return rules.terminal.judge_for_cmd(str(line))
-    chosen = [name for name, value in state.variables.items() if not (value or "").isdecimal()]
-    return rules.terminal.judge(str(line), [*chosen, *["PWD", "DIRSTACK"] * bool(state.folder)])
+    saved = [name for name, value in state.variables.items() if not (value or "").isdecimal()]
+    if state.folder:
+        saved += ["PWD", "DIRSTACK"]
+    return rules.terminal.judge(str(line), saved)
 
 
-def _unused(tool: Tool, arguments: Mapping[str, Any]) -> Iterator[Finding]:
-    """A command would drop a misspelt argument in silence, where its schema says nothing of it."""
-    has_a_say = tool.parameters.keys() & {"additionalProperties", "patternProperties"}
+def _undeclared(tool: Tool, arguments: Mapping[str, Any]) -> Iterator[Finding]:
+    """Rejects undeclared arguments of a command, which would otherwise ignore a misspelt one."""
+    schema_decides = tool.parameters.keys() & {"additionalProperties", "patternProperties"}
     declared = tool.parameters.get("properties", {})
-    if isinstance(tool.implementation, Command) and not has_a_say:
+    if isinstance(tool.implementation, Command) and not schema_decides:
         valid = ", ".join(declared) or "none"
         for name in sorted(arguments.keys() - declared.keys()):
-            message = f"unknown argument {_quoted(name)}; the valid names are: {valid}"
+            message = f"unknown argument {quoted(name)}; the valid names are: {valid}"
             yield Finding("schema", "additional_properties", message)
 
 
@@ -216,7 +226,7 @@ def _paths(
             yield Finding("path", unusable[0], f"{name} {unusable[1]}")
         else:
             for code, problem in _path_problems(tool, path, places[path], rules.global_rules):
-                yield Finding("path", code, f"{name}: {_quoted(path)} {problem}")
+                yield Finding("path", code, f"{name}: {quoted(path)} {problem}")
 
 
 def _path_problems(
@@ -239,7 +249,7 @@ def _path_problems(
         yield "reserved_name", "is a device's name on Windows"
     if rules.allowed_extensions is not None and kind != "folder":
         allowed = tuple(extension.casefold() for extension in rules.allowed_extensions)
-        # Both names, so that a link called a.md does not open a.py.
+        # Both names are checked, so that a link called a.md does not open a.py.
         names = (os.path.basename(each).casefold() for each in (path, relative or path))
         if not all(name.endswith(allowed) for name in names):
             yield "extension_not_allowed", f"must end in one of: {', '.join(allowed)}"
@@ -249,10 +259,10 @@ def _content(tool: Tool, arguments: Mapping[str, Any], rules: GlobalRules) -> It
     for name, value in arguments.items():
         is_path = name in tool.paths
         shown = shorten(name, 100)
-        # Text is full of dots and slashes, so patterns made of nothing else are for paths.
+        # Ordinary text has dots and slashes, so a pattern with nothing else applies only to paths.
         patterns = [each for each in rules.blocked_patterns if is_path or each.strip("./\\")]
         longest = None if is_path else rules.max_content_length
-        for text in _strings(value) if patterns or longest is not None else ():
+        for text in _strings(value):
             if longest is not None and len(text) > longest:
                 message = f"{shown} has {len(text)} characters; the limit is {longest}"
                 yield Finding("content", "content_too_long", message)
@@ -260,7 +270,8 @@ def _content(tool: Tool, arguments: Mapping[str, Any], rules: GlobalRules) -> It
             if blocked := [pattern for pattern in patterns if pattern.casefold() in folded]:
                 message = f"{shown} contains blocked text: {', '.join(map(repr, blocked))}"
                 yield Finding("content", "blocked_pattern", message)
-    if tool.check and (finding := tool.check(arguments)):
+    finding = tool.check(arguments) if tool.check else None
+    if finding:
         yield finding
     if isinstance(tool.implementation, Command) and not tool.shell_argument:
         values = templates.with_defaults(tool.parameters, arguments)
@@ -275,7 +286,3 @@ def _strings(value: object) -> Iterator[str]:
             yield from _strings(element)
     elif isinstance(value, dict):
         yield from _strings([*value, *value.values()])
-
-
-def _quoted(text: str) -> str:
-    return repr(shorten(text, 100))

@@ -1,5 +1,6 @@
 """Takes a call through every layer in order, and keeps what a session must remember."""
 
+import copy
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -31,11 +32,16 @@ class Gate:
         markers: MarkerCheck,
         hosts: HostApprovals,
     ) -> None:
-        self.mode, self._limits_rates = session.mode, bool(session.rate_limits)
-        self._rules, self._look, self._approvals = rules, look, approvals
-        self._grants, self._markers, self._rates = grants, markers, Rates(session.rate_limits)
+        self.mode = session.mode
+        self._limits_rates = bool(session.rate_limits)
+        self._rules = rules
+        self._look = look
+        self._approvals = approvals
+        self._grants = grants
+        self._markers = markers
+        self._rates = Rates(session.rate_limits)
         self._hosts = hosts
-        # Held to read or spend grants and rates, and never while someone is being asked.
+        # This lock guards the grants and rates. It is never held while a person is being asked.
         self._lock = threading.Lock()
 
     @property
@@ -58,7 +64,7 @@ class Gate:
                 self._grants.returned.note(tool, result)
 
     def admit(self, call: Call) -> None:
-        """The checks, then a person if need be. A call that passes has spent its grant and rate."""
+        """Runs the checks, then asks if needed. An admitted call spends its grant and its rate."""
         if call.cancel.is_set():
             call.reject(INTERRUPTED)
         if call.may_ask_network:
@@ -73,22 +79,22 @@ class Gate:
         if call.approval_reason and not call.is_rejected:
             self._approvals.ask(call)
         with self._lock:
-            if not call.is_rejected:  # Again, as the clock and other calls have moved meanwhile.
-                call.reject(*self._mode_changed(call), *self._spent(call, self._rates))
+            # Grants and rates are checked again, since time has passed and other calls have run.
+            if not call.is_rejected:
+                call.reject(*self._mode_changed(call), *self._grant_and_rate(call, self._rates))
             if not call.is_rejected:
                 self._rates.count(call.proposal.tool, time.monotonic())
                 self._grants.use(call, datetime.now(UTC))
 
     def confirm(self, call: Call) -> None:
-        """For an admitted call that has waited: are its mode and its grant still in force?"""
+        """Rejects an admitted call if its mode or its grant ended while it waited."""
         if not (call.origin == "host" or call.is_rejected):
             with self._lock:
-                call.reject(
-                    *self._mode_changed(call), *self._grants.lapsed(call, datetime.now(UTC))
-                )
+                lapsed = self._grants.lapsed(call, datetime.now(UTC))
+                call.reject(*self._mode_changed(call), *lapsed)
 
     def review(self, call: Call, reason: str | None) -> None:
-        """Before staged changes are applied. `reason` says why a person should see them."""
+        """Decides whether staged changes are applied. `reason` says why a person must see them."""
         if reason:
             call.risk_level, call.approval_reason = "high", reason
             self._approvals.ask(call, is_review=True)
@@ -97,7 +103,7 @@ class Gate:
     def preview(self, calls: Iterable[Call]) -> Iterator[Call]:
         """Verdicts as a run would give them: earlier calls create files and use up rates."""
         with self._lock:
-            rates = self._rates.copy()
+            rates = copy.deepcopy(self._rates)
         created: set[str] = set()
 
         def look(path: str) -> Place:
@@ -112,7 +118,8 @@ class Gate:
                 rates.count(call.tool.name, time.monotonic())
                 if call.tool.overwrites:
                     created.update(place.location.real for place in call.places.values())
-                if (reason := call.approval_reason) and not self._approvals.covers(call):
+                reason = call.approval_reason
+                if reason and not self._approvals.covers(call):
                     needed = Finding("approval", "approval_required", str(reason), call.result.rule)
                     request = self._approvals.request(call)
                     call.update(status="needs_approval", findings=[needed], request=request)
@@ -124,17 +131,13 @@ class Gate:
             return findings
         findings += self._markers.findings(call)
         with self._lock:
-            return findings + self._spent(call, rates)
+            return findings + self._grant_and_rate(call, rates)
 
-    def _spent(self, call: Call, rates: Rates) -> list[Finding]:
+    def _grant_and_rate(self, call: Call, rates: Rates) -> list[Finding]:
         granted = self._grants.findings(call, datetime.now(UTC))
         return [*granted, *rates.findings(call.proposal.tool, time.monotonic())]
 
     def _mode_changed(self, call: Call) -> list[Finding]:
-        """Whatever any mode allows, auto allows too."""
-        is_kept = self.mode in (call.mode, "auto")
-        return (
-            []
-            if is_kept
-            else [Finding("permission", "mode_changed", _MODE_CHANGED, "session.mode")]
-        )
+        if self.mode in (call.mode, "auto"):  # Auto allows whatever another mode allows.
+            return []
+        return [Finding("permission", "mode_changed", _MODE_CHANGED, "session.mode")]

@@ -1,4 +1,4 @@
-"""Reads the host's arguments to `Supervisor.grant`. A slip here must not leave a tool wide open."""
+"""Checks the host's arguments to `Supervisor.grant`, so that a mistake cannot open up a tool."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -71,4 +71,4 @@ def as_logged(terms: Terms) -> dict[str, Any]:
 def _moment(value: object) -> datetime | None:
     if value is not None and not isinstance(value, datetime):
         raise ValueError("not_before takes a datetime, and expires a datetime or a timedelta")
-    return value and value.astimezone(UTC)  # Without a zone it is local time, as Python has it.
+    return value and value.astimezone(UTC)  # Python takes a time without a zone as local time.

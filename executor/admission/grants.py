@@ -8,19 +8,19 @@ from datetime import datetime
 from itertools import islice
 from typing import Any
 
-from fumehood.audit.text import json_line, shorten
+from fumehood.audit.text import json_key, json_line, shorten
 from fumehood.executor.call import Call
 from fumehood.executor.result import Finding, Result
 from fumehood.profiles.values import Value
 from fumehood.workspace.paths.location import is_alias
 
-# Forgetting the oldest only makes a model look a value up again.
+# The oldest values are forgotten first. A model then only has to look a value up again.
 _MAX_REMEMBERED = 20_000
 _MAX_FROM_ONE_RESULT = 5_000
 _ABSENT = object()
 
 
-class Returned:
+class ReturnedValues:
     """The strings and numbers that this session's tools have returned, as digests."""
 
     def __init__(self) -> None:
@@ -89,7 +89,7 @@ class Grant:
 
     def revoke(self) -> None:
         """End the grant. Its tool stays closed until there is another."""
-        self._revoked = True  # First, so that it holds even if the log fails.
+        self._revoked = True  # Set before logging, so that it holds even if the log fails.
         self._note_revoked()
 
 
@@ -97,7 +97,7 @@ class Grants:
     """A tool with any grant runs only under one of them. The gate holds the lock."""
 
     def __init__(self, user: str, workspace: str) -> None:
-        self.returned = Returned()
+        self.returned = ReturnedValues()
         self._user, self._workspace = user, workspace
         self._by_tool: dict[str, list[Grant]] = {}
 
@@ -108,10 +108,9 @@ class Grants:
         self._by_tool.setdefault(tool, []).append(grant)
 
     def findings(self, call: Call, now: datetime) -> list[Finding]:
-        """Nothing if a grant covers the call, or else why the closest and newest does not."""
-        if not (grants := self._by_tool.get(call.proposal.tool)):
-            return []
-        return min((self._objections(each, call, now) for each in reversed(grants)), key=len)
+        """Nothing if a grant covers the call. Otherwise, why the closest, newest one does not."""
+        grants = reversed(self._by_tool.get(call.proposal.tool, ()))
+        return min((self._objections(each, call, now) for each in grants), key=len, default=[])
 
     def use(self, call: Call, now: datetime) -> None:
         """Count a call against the first grant that covers it, and note that grant on the call."""
@@ -122,39 +121,35 @@ class Grants:
                 return
 
     def lapsed(self, call: Call, now: datetime) -> list[Finding]:
-        """For a call that has been counted already."""
+        """Why the grant that a call was counted against is no longer valid."""
         for grant in self._by_tool.get(call.proposal.tool, ()):
             if grant._name == call.notes.get("grant"):
-                return [Finding("grant", *each, grant._name) for each in self._standing(grant, now)]
+                return [
+                    Finding("grant", *each, grant._name) for each in self._invalidity(grant, now)
+                ]
         return self.findings(call, now)
 
     def _objections(self, grant: Grant, call: Call, now: datetime) -> list[Finding]:
-        terms, problems = grant._terms, list(self._standing(grant, now))
+        terms = grant._terms
+        problems = list(self._invalidity(grant, now))
         if terms.uses is not None and grant._used >= terms.uses:
-            problems.append(
-                ("grant_exhausted", f"the grant allowed {terms.uses} call(s), all now used")
-            )
+            message = f"the grant allowed {terms.uses} call(s), all now used"
+            problems.append(("grant_exhausted", message))
         problems += self._mismatches(terms, call.arguments)
         problems += self._links(terms, call)
         return [Finding("grant", code, message, grant._name) for code, message in problems]
 
     def _links(self, terms: Terms, call: Call) -> Iterator[tuple[str, str]]:
-        """A grant names a file by its path, which a tool can make lead to any other file."""
+        """A grant names a file by its path, and a tool could turn that path into a link."""
         named = {*terms.equals, *terms.one_of, *terms.returned_by}
         for name in named.intersection(call.tool.paths if call.tool else ()):
             value = call.arguments.get(name)
-            paths = [
-                each
-                for each in call.places
-                if each == value or (isinstance(value, list) and each in value)
-            ]
-            if any(is_alias(self._workspace, path) for path in paths):
-                yield (
-                    "outside_grant",
-                    f"{name} leads through a link, which the grant does not cover",
-                )
+            values = value if isinstance(value, list) else [value]
+            if any(is_alias(self._workspace, path) for path in call.places if path in values):
+                message = f"{name} leads through a link, which the grant does not cover"
+                yield "outside_grant", message
 
-    def _standing(self, grant: Grant, now: datetime) -> Iterator[tuple[str, str]]:
+    def _invalidity(self, grant: Grant, now: datetime) -> Iterator[tuple[str, str]]:
         terms = grant._terms
         if grant._revoked:
             yield "grant_revoked", "the grant for this tool has been withdrawn"
@@ -166,36 +161,22 @@ class Grants:
             yield "grant_expired", "the grant for this tool has expired"
 
     def _mismatches(self, terms: Terms, arguments: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-        choices = [
-            *((name, [value]) for name, value in terms.equals.items()),
-            *terms.one_of.items(),
-        ]
-        for name, allowed in choices:
-            if not any(_same(arguments.get(name, _ABSENT), choice) for choice in allowed):
+        single = [(name, [value]) for name, value in terms.equals.items()]
+        for name, allowed in (*single, *terms.one_of.items()):
+            if json_key(arguments.get(name, _ABSENT)) not in map(json_key, allowed):
                 shown = shorten(" or ".join(map(json_line, allowed)), 300)
                 yield "outside_grant", f"for this task, {name} must be {shown}"
         for name, bound in terms.at_least.items():
-            if not (is_number(value := arguments.get(name, _ABSENT)) and value >= bound):
+            if not (is_number(arguments.get(name)) and arguments[name] >= bound):
                 yield "outside_grant", f"for this task, {name} must be a number, at least {bound}"
         for name, bound in terms.at_most.items():
-            if not (is_number(value := arguments.get(name, _ABSENT)) and value <= bound):
+            if not (is_number(arguments.get(name)) and arguments[name] <= bound):
                 yield "outside_grant", f"for this task, {name} must be a number, at most {bound}"
         for name, (tool, key) in terms.returned_by.items():
             if not self.returned.includes(tool, key, arguments.get(name)):
-                yield (
-                    "value_not_returned",
-                    f"{name} must be a value that {tool} returned; call it first",
-                )
+                message = f"{name} must be a value that {tool} returned; call it first"
+                yield "value_not_returned", message
 
 
 def is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
-
-
-def _same(first: Any, second: Any) -> bool:
-    """Equal as JSON, where true is not 1."""
-    if isinstance(first, list) and isinstance(second, list):
-        return len(first) == len(second) and all(map(_same, first, second))
-    if isinstance(first, dict) and isinstance(second, dict):
-        return first.keys() == second.keys() and all(_same(first[k], second[k]) for k in first)
-    return isinstance(first, bool) == isinstance(second, bool) and bool(first == second)

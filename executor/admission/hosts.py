@@ -1,4 +1,4 @@
-"""`ask_network`: puts each new host to the approver, once."""
+"""`ask_network`: asks the approver about each new host, once."""
 
 import contextvars
 import threading
@@ -16,7 +16,7 @@ _MAX_QUESTIONS_A_CALL = 20
 
 
 class HostApprovals:
-    """A yes and a no both hold for the session. Silence holds only for that call."""
+    """A yes or a no holds for the session. No answer refuses the host only for that call."""
 
     def __init__(
         self, approvals: Approvals, log: Callable[[str, Mapping[str, Any]], object]
@@ -29,8 +29,9 @@ class HostApprovals:
         self._answers = {}
 
     def asker_for(self, call: Call) -> Callable[[str, int, threading.Event], bool]:
-        """The gateway's threads call it, while the call runs."""
-        context, asked = contextvars.copy_context(), set[str]()
+        """The function that the gateway's threads call while the call runs."""
+        context = contextvars.copy_context()
+        asked: set[str] = set()
 
         def ask(name: str, port: int, withdrawn: threading.Event) -> bool:
             answers = self._answers
@@ -48,7 +49,7 @@ class HostApprovals:
     def _ask(
         self, call: Call, name: str, port: int, withdrawn: threading.Event, answers: dict[str, bool]
     ) -> None:
-        # A copy takes the answer, since a no refuses the connection and not the call.
+        # The question goes on a copy of the call, since a no refuses only the connection.
         reason = N_(
             "it wants to connect to {name}:{port}; a yes opens {name} for this session",
             name=name,
@@ -59,11 +60,10 @@ class HostApprovals:
         )
         self._approvals.ask(question)
         noted = question.notes["approval"]
+        arguments = {"host": name, "port": port, "call": call.result.call_id, **noted}
         try:
-            self._log(
-                "ask_network", {"host": name, "port": port, "call": call.result.call_id, **noted}
-            )
+            self._log("ask_network", arguments)
         except ConfigurationError:
-            return  # No log, no connection.
+            return  # An answer that cannot be logged opens no connection.
         if noted["answer"] in ("once", "approval_denied"):
             answers[name] = not question.is_rejected

@@ -1,7 +1,6 @@
 """Idempotency keys. The log is their only store, so they hold across restarts and processes."""
 
 import contextlib
-import hashlib
 import json
 import os
 import threading
@@ -12,49 +11,44 @@ from collections.abc import Collection, Iterator
 from fumehood.audit.records import frees_key
 from fumehood.executor.call import INTERRUPTED, Call
 from fumehood.executor.common.concurrency import PerProcess, turn
+from fumehood.executor.common.digests import json_digest
 from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.result import Finding, Result
 from fumehood.profiles.values import Value
 
 _POLL_SECONDS = 0.05
-# Beyond a call's own time limit, for starting it and recording it.
+# A call may take this much longer than its time limit, for starting and recording it.
 _MARGIN_SECONDS = 30
 _RULE = "idempotency_key"
 
-# Shared by all supervisors of this process, so that an open intent of its own is never a live one.
+# All supervisors in this process share these locks. So whoever holds a key's lock knows that an
+# intent from this process with no outcome belongs to a call that is no longer running.
 _locks: weakref.WeakValueDictionary[tuple[int, str], threading.Lock] = weakref.WeakValueDictionary()
 _locks_guard = PerProcess(threading.Lock)
 
 
 class IdempotencyKeys(Value):
-    """Lets the calls with one key go one at a time, and answers a retry from the log."""
+    """Runs the calls that share a key one at a time, and answers a retry from the log."""
 
     recorder: Recorder
-    # A key is one user's, in one workspace.
+    # A key belongs to one user in one workspace.
     workspace: str
     user: str
     enabled_tools: Collection[str]
     time_limit: float
 
-    def turn(self, call: Call) -> contextlib.AbstractContextManager[Result | None]:
+    @contextlib.contextmanager
+    def turn(self, call: Call) -> Iterator[Result | None]:
         """Yields the result of an earlier attempt, if there is one. It may reject the call."""
         given, proposal = call.idempotency_key, call.proposal
+        can_run = not proposal.problem and proposal.tool in self.enabled_tools
         # A dry run has no effect to repeat, and must not use up the real call's key.
-        if (
-            not given
-            or call.result.dry_run
-            or proposal.problem
-            or proposal.tool not in self.enabled_tools
-        ):
-            return contextlib.nullcontext()
-        return self._turn_under_key(call, given)
-
-    @contextlib.contextmanager
-    def _turn_under_key(self, call: Call, given: str) -> Iterator[Result | None]:
-        proposal = call.proposal
-        # Digests, because the key and the arguments may be secret.
-        call.key_digest = _digest([self.workspace, self.user, given])
-        arguments = _digest([given, proposal.tool, proposal.arguments])
+        if not given or call.result.dry_run or not can_run:
+            yield None
+            return
+        # Only digests are stored, because the key and the arguments may be secret.
+        call.key_digest = json_digest([self.workspace, self.user, given])
+        arguments = json_digest([given, proposal.tool, proposal.arguments])
         call.notes["retry"] = {"arguments": arguments, "owner": _identity(os.getpid())}
         with _locks_guard():
             lock = _locks.setdefault((os.getpid(), call.key_digest), threading.Lock())
@@ -67,8 +61,10 @@ class IdempotencyKeys(Value):
     def _earlier_attempt(self, call: Call, arguments: str) -> Result | Finding | None:
         """The recorded result, or why the key cannot be used, or None if the call may go ahead."""
         deadline = time.monotonic() + self.time_limit + _MARGIN_SECONDS
-        while not frees_key(record := self.recorder.latest(call)):
-            assert record is not None
+        while True:
+            record = self.recorder.latest(call)
+            if record is None or frees_key(record):
+                return None
             detail = json.loads(record.detail)
             if detail["retry"]["arguments"] != arguments:
                 message = "this idempotency key was first used with another tool or other arguments"
@@ -79,21 +75,17 @@ class IdempotencyKeys(Value):
             running = owner[0] != os.getpid() and _identity(owner[0]) == owner
             if running and time.monotonic() < deadline and not call.cancel.wait(_POLL_SECONDS):
                 continue
-            if self.recorder.latest(call) == record:  # It may have finished just before it exited.
+            # The owner may have logged its outcome just before it exited, so the log is read again.
+            if self.recorder.latest(call) == record:
                 message = (
                     f"the first attempt with this key (call {record.call_id}) has no recorded "
                     "outcome, so it may or may not have taken effect; it is not run again"
                 )
                 return Finding("grant", "outcome_unknown", message, _RULE)
-        return None
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def _identity(pid: int) -> list[float] | None:
-    """A live process, told apart from a later one with the same number."""
+    """A live process's pid and start time, which tell it from a later one with the same pid."""
     import psutil
 
     try:

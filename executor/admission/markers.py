@@ -1,11 +1,11 @@
-"""Stops a model from writing the marker that it was shown over the secret that it stands for."""
+"""Stops a model from overwriting a secret with the redaction marker that it was shown."""
 
 import json
 import os
 import re
 from collections.abc import Callable, Iterator
 
-from fumehood.audit.text import shorten
+from fumehood.audit.text import quoted
 from fumehood.executor.call import Call, Place
 from fumehood.executor.recording.redaction import ANY_MARKER, Redactor
 from fumehood.executor.result import Finding
@@ -30,9 +30,8 @@ class MarkerCheck(Value):
         if call.filesystem != "write" or not re.search(ANY_MARKER, json.dumps(call.arguments)):
             return
         places = dict(call.places)
-        if call.tool and isinstance(
-            line := call.arguments.get(call.tool.shell_argument or ""), str
-        ):
+        line = call.arguments.get(call.tool.shell_argument or "") if call.tool else None
+        if isinstance(line, str):
             words = [*dict.fromkeys(re.findall(_SHELL_WORD, line))][:_MAX_WORDS]
             places |= {
                 word: self.look(word)
@@ -43,7 +42,7 @@ class MarkerCheck(Value):
         for path, place in files[:_MAX_FILES]:
             if not place.hidden and self._holds_secret(place.location.relative or ""):
                 message = (
-                    f"{shorten(path, 100)!r} holds a secret that was shown as [REDACTED], and "
+                    f"{quoted(path)} holds a secret that was shown as [REDACTED], and "
                     "writing that marker would destroy it; change only the other lines"
                 )
                 yield Finding("content", "redaction_marker", message, "built-in: redaction_marker")

@@ -13,7 +13,7 @@ _LOOKS_BLANK = (
     r"\u3164\ufe00-\ufe0f\uffa0\ufff9-\ufffc\U0001d159\U000e0100-\U000e01ef]"
 )
 _REPEATED = r"(\\u[0-9a-f]{4}|\\[nrt]| )\1{39,}+"
-# What a small terminal shows above the prompt.
+# A small terminal shows this much above the prompt.
 _ROWS, _COLUMNS = 12, 80
 _LONGEST_VALUE, _LONGEST_COMMAND, _MAX_LISTED = 140, 70, 8
 
@@ -22,10 +22,10 @@ def question(
     heading: str,
     arguments: Mapping[str, object],
     details: Iterable[str],
-    gist: Callable[[], Iterable[str]],
+    summary: Callable[[], Iterable[str]],
     mask: Callable[[str], str],
 ) -> str:
-    """Everything in full. If that would scroll, it ends with a summary that includes `gist`."""
+    """The whole question. If it would scroll, a short form with `summary` is added at its end."""
 
     def shown(line: str) -> str:
         return _without_padding(visible(mask(line).expandtabs()))
@@ -33,10 +33,11 @@ def question(
     values = [shown(f"  {json_line(name)[1:-1]} = {json_line(v)}") for name, v in arguments.items()]
     lines = [shown(heading), *values, *(shown(f"  {each}") for each in details)]
     if sum(1 + len(line.encode()) // _COLUMNS for line in lines) > _ROWS:
-        lines.append(_("In short: {heading}", heading=_ends(shown(heading), _LONGEST_VALUE)))
-        points = dict.fromkeys(_ends(shown(f"  {each}"), _LONGEST_COMMAND) for each in gist())
-        lines += _first_few(list(points))
-        lines += _first_few([_ends(line, _LONGEST_VALUE) for line in values])
+        short_heading = _shorten_middle(shown(heading), _LONGEST_VALUE)
+        lines.append(_("In short: {heading}", heading=short_heading))
+        points = (_shorten_middle(shown(f"  {each}"), _LONGEST_COMMAND) for each in summary())
+        lines += _first_few(list(dict.fromkeys(points)))
+        lines += _first_few([_shorten_middle(line, _LONGEST_VALUE) for line in values])
     return "\n".join(lines)
 
 
@@ -45,7 +46,7 @@ def _without_padding(line: str) -> str:
     return re.sub(_REPEATED, lambda run: f"[{len(run[0]) // len(run[1])} x '{run[1]}']", line)
 
 
-def _ends(line: str, length: int) -> str:
+def _shorten_middle(line: str, length: int) -> str:
     if len(line) <= length:
         return line
     return f"{line[: length // 2]} [{len(line) - length} more] {line[-length // 2 :]}"
@@ -54,6 +55,5 @@ def _ends(line: str, length: int) -> str:
 def _first_few(lines: list[str]) -> Iterator[str]:
     yield from lines[:_MAX_LISTED]
     if len(lines) > _MAX_LISTED:
-        yield "  " + _(
-            "and {count} more, which are only shown above", count=len(lines) - _MAX_LISTED
-        )
+        hidden = len(lines) - _MAX_LISTED
+        yield "  " + _("and {count} more, which are only shown above", count=hidden)

@@ -15,11 +15,6 @@ class Rates:
         self._limits = limits
         self._recent = {tool: deque[float](maxlen=limit.calls) for tool, limit in limits.items()}
 
-    def copy(self) -> "Rates":
-        twin = Rates(self._limits)
-        twin._recent = {tool: recent.copy() for tool, recent in self._recent.items()}
-        return twin
-
     def findings(self, tool: str, now: float) -> list[Finding]:
         limit = self._limits.get(tool)
         if limit is None or len(self._recent[tool]) < limit.calls:

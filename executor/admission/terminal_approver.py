@@ -17,7 +17,7 @@ if sys.platform == "win32":
 else:
     from fumehood.profiles.terminal import Console
 
-# One question at a time, or an answer could land on the wrong one.
+# Questions are asked one at a time, so that an answer cannot go to the wrong one.
 _asking = PerProcess(threading.Lock)
 
 
@@ -29,9 +29,13 @@ def has_terminal() -> bool:
 
 def terminal(request: ApprovalRequest) -> Decision:
     deadline = time.monotonic() + request.timeout
+
+    def is_over() -> bool:
+        return time.monotonic() >= deadline or request._withdrawn.is_set()
+
     with _asking(), Console() as console:
         screen = console.screen
-        if time.monotonic() >= deadline or request._withdrawn.is_set():
+        if is_over():
             raise TimeoutError
         # What was typed before the question cannot be an answer to it.
         console.discard_typed()
@@ -44,8 +48,10 @@ def terminal(request: ApprovalRequest) -> Decision:
             asked = _("Run {tool}?", tool=request.tool)
             print(f"{asked} [y/N{'/s' if request.scope else ''}] ", end="", file=screen)
             screen.flush()
-            while (typed := console.read_line(min(deadline, time.monotonic() + 0.1))) is None:
-                if time.monotonic() >= deadline or request._withdrawn.is_set():
+            typed = None
+            while typed is None:
+                typed = console.read_line(min(deadline, time.monotonic() + 0.1))
+                if typed is None and is_over():
                     print(_("no longer waiting, so no"), file=screen)
                     raise TimeoutError
             if decision := _read_answer(typed, request):
@@ -55,7 +61,8 @@ def terminal(request: ApprovalRequest) -> Decision:
 def _read_answer(typed: str, request: ApprovalRequest) -> Decision | None:
     # A Chinese input method types wide letters and punctuation, and no space after a comma.
     word, *rest = re.split(r"[\s,:，：]+", typed.strip(), maxsplit=1)
-    word, reason = unicodedata.normalize("NFKC", word).lower().rstrip("。"), "".join(rest)
+    word = unicodedata.normalize("NFKC", word).lower().rstrip("。")
+    reason = "".join(rest)
     if word in ("", "n", "no", "否", "不", "拒绝", "取消"):
         return Decision(False, reason=reason.strip())
     if word in ("y", "yes", "是", "确认") and not reason:

@@ -1,11 +1,11 @@
-"""`allow_commands`: the lines that run without a question. Any doubt means that one is asked."""
+"""`allow_commands`: the lines that run without approval. A line in any doubt needs approval."""
 
 from collections.abc import Callable, Sequence
 
 from fumehood.executor.admission.shell.analysis import Analysis, analyse
 from fumehood.executor.admission.shell.words import Word
 
-# Whatever its subcommand, git writes this file as a redirection would.
+# With any subcommand, this option makes git write a file as a redirection would.
 _GIT_OUTPUT = "--output"
 
 
@@ -23,9 +23,11 @@ class AllowedCommands:
         return [start[0] for entry in self._entries for start in entry]
 
     def cover(self, analysis: Analysis, harmless: frozenset[str]) -> bool:
-        commands, starts = analysis.commands, [[name] for name in harmless]
+        commands = analysis.commands
+        starts = [[name] for name in harmless]
         for entry in self._entries:
-            starts += entry if any(self._fits(each, entry[:1]) for each in commands) else []
+            if any(self._fits(each, entry[:1]) for each in commands):
+                starts += entry
         return analysis.is_plain and all(self._fits(each, starts) for each in commands)
 
     def _fits(self, command: list[Word], starts: Sequence[list[str]]) -> bool:

@@ -5,16 +5,17 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from fumehood.audit.text import quoted
 from fumehood.executor.admission.shell import git
 from fumehood.executor.admission.shell.bash_builtins import BUILTINS
 from fumehood.executor.admission.shell.facts import Facts
-from fumehood.executor.admission.shell.grammar import Reader
+from fumehood.executor.admission.shell.grammar import Parser
 from fumehood.executor.admission.shell.program_options import PROGRAM_OPTIONS
-from fumehood.executor.admission.shell.words import HOLE, UnreadableError, Word, quoted
+from fumehood.executor.admission.shell.words import HOLE, ParseError, Word
 from fumehood.executor.admission.shell.wrappers import WRAPPERS, Script
 
 _MAX_WRAPPERS = 16
-# Each `eval` or `sh -c` has its text read again. This much may be, beyond the line's own length.
+# The text of each `eval` or `sh -c` is parsed again, up to the line's length plus this much.
 _SPARE_CHARACTERS = 65536
 
 _UNWRAP = {**WRAPPERS, **BUILTINS, **PROGRAM_OPTIONS, "git": git.unwrap}
@@ -36,14 +37,14 @@ _HOLDS_COMMAND = re.compile(
 class Analysis:
     """All that can be known about a line without running it."""
 
-    # Each starts with its program. A wrapper and what it runs are both here.
+    # Each command starts with its program. A wrapper and the command that it runs are both listed.
     commands: list[list[Word]]
     functions: set[str]
     # Why the line may run something that is not among the commands.
     doubts: list[str]
-    # The variables that it sets which decide what file a program's name stands for.
+    # The variables that the line sets and that decide which file a program's name stands for.
     search_variables: list[str]
-    # Whether its commands are all that it does: no variable, function, substitution or file.
+    # Whether the line only runs commands, with no variable, function, substitution or file.
     is_plain: bool = False
 
 
@@ -55,7 +56,7 @@ def finds_programs(variable: str) -> bool:
     return bool(_FINDS_PROGRAMS.fullmatch(variable))
 
 
-def analyse(line: str, carried: Iterable[str] = ()) -> Analysis:
+def analyse(line: str, saved_variables: Iterable[str] = ()) -> Analysis:
     if HOLE in line:
         return Analysis([], set(), ["the line holds a NUL character"], [])
     facts = Facts()
@@ -64,7 +65,7 @@ def analyse(line: str, carried: Iterable[str] = ()) -> Analysis:
     doubts = [
         *facts.doubts,
         *(f"setting {quoted(name)} can run code" for name in filter(_RUNS_CODE.fullmatch, names)),
-        *facts.broken_trust(carried),
+        *facts.broken_trust(saved_variables),
     ]
     sets_variables = set(names) - {"PWD", "OLDPWD", "DIRSTACK"}  # `cd` sets these.
     is_plain = not (doubts or sets_variables or facts.functions or facts.substitutes_or_opens)
@@ -82,19 +83,20 @@ def _follow(line: str, facts: Facts) -> list[list[Word]]:
         known_assignments = len(facts.assignments)
         try:
             if depth > _MAX_WRAPPERS:
-                raise UnreadableError(f"the line has more than {_MAX_WRAPPERS} layers of wrappers")
+                raise ParseError(f"the line has more than {_MAX_WRAPPERS} layers of wrappers")
             if isinstance(item, Script):
                 characters_left -= len(item.text)
                 if characters_left < 0:
-                    raise UnreadableError("the line holds too much nested shell text")
+                    raise ParseError("the line holds too much nested shell text")
                 _read(item, facts)
             elif item:
                 commands.append(item)
                 if item[0].computed:
                     facts.doubts.append(f"the program name {item[0].shown} is computed")
-                if unwrap := _UNWRAP.get(name := item[0].base_name):
-                    inner += unwrap(name, item[1:], facts)
-        except UnreadableError as error:
+                name = item[0].base_name
+                if unwrap := _UNWRAP.get(name):
+                    inner += unwrap(name, item[1:], facts) or ()
+        except ParseError as error:
             facts.doubts.append(str(error))
         inner += facts.commands
         facts.commands.clear()
@@ -112,4 +114,4 @@ def _read(script: Script, facts: Facts) -> None:
         facts.doubts.append("text that a shell will run is computed; pass values as arguments")
     if script.shell == "zsh" or (script.shell != "bash" and _BASH_ONLY.search(script.text)):
         facts.doubts.append(f"{script.shell} may read its commands otherwise than bash does")
-    Reader(script.text, facts).script()
+    Parser(script.text, facts).script()

@@ -6,17 +6,10 @@ from itertools import pairwise
 from fumehood.executor.admission.shell.facts import ARGUMENTS, ARRAY, Facts
 from fumehood.executor.admission.shell.grammar import DECLARATIONS
 from fumehood.executor.admission.shell.options import Options
-from fumehood.executor.admission.shell.words import (
-    HOLE,
-    INPUT,
-    NAME,
-    PRODUCED,
-    UnreadableError,
-    Word,
-)
+from fumehood.executor.admission.shell.words import HOLE, INPUT, NAME, PRODUCED, ParseError, Word
 from fumehood.executor.admission.shell.wrappers import Inner, Script, Unwrap, joined, not_followed
 
-# Their options, the option that names a variable, and the operands that do.
+# Builtin: (its options, the option that names a variable, the operands that name variables).
 _SETTERS = {
     "getopts": (Options(), "", slice(1, 2)),
     "mapfile": (Options("t", "d n O s u"), "", slice(1)),
@@ -41,7 +34,7 @@ def _trap(program: str, words: list[Word], facts: Facts) -> Inner:
         yield Script(rest[0].text, "bash")
 
 
-def _set_variables(program: str, words: list[Word], facts: Facts) -> Inner:
+def _set_variables(program: str, words: list[Word], facts: Facts) -> None:
     options, naming_option, naming_operands = _SETTERS[program]
     given, rest = options.split(program, words)
     if program == "printf" and rest and rest[0].computed and rest[0].could_be_option:
@@ -49,21 +42,20 @@ def _set_variables(program: str, words: list[Word], facts: Facts) -> Inner:
         facts.trust(inputs, f"{rest[0].shown} could be an option of printf; start with a format")
     for word in rest[naming_operands] + ([given[naming_option]] if naming_option in given else []):
         if not re.fullmatch(NAME, word.text):
-            raise UnreadableError(f"{word.shown} is not the plain name of a variable")
+            raise ParseError(f"{word.shown} is not the plain name of a variable")
         facts.assign(word.text, INPUT)
         if "a" in given or program in ("mapfile", "readarray"):
             facts.assign(word.text + ARRAY, INPUT)
-    yield from ()
 
 
-def _declare(program: str, words: list[Word], facts: Facts) -> Inner:
-    # Not -i or -n, after which a plain assignment evaluates its value or sets another variable.
+def _declare(program: str, words: list[Word], facts: Facts) -> None:
+    # -i and -n are left out: they make a later assignment evaluate its value or set another name.
     given, rest = Options("a A f F g p r x").split(program, words)
     for word in rest:
         match = _DECLARED.fullmatch(word.text)
-        # Bash splits the word after all unless the name is written without quotes.
+        # Bash splits the value into words unless the variable's name is written without quotes.
         if not match or (word.splits and not word.source.startswith(match[1])):
-            raise UnreadableError(f"{word.shown} is not the plain name of a variable")
+            raise ParseError(f"{word.shown} is not the plain name of a variable")
         name, equals, value = match.groups()
         # Given to an array, a value in parentheses is expanded a second time.
         if equals and value.startswith(("(", HOLE)):
@@ -75,17 +67,15 @@ def _declare(program: str, words: list[Word], facts: Facts) -> Inner:
             facts.assign(name + ARRAY, INPUT)
         if equals or program != "export":
             facts.assign(name, word.with_text(value or ""))
-    yield from ()
 
 
-def _let(program: str, words: list[Word], facts: Facts) -> Inner:
+def _let(program: str, words: list[Word], facts: Facts) -> None:
     for word in words:
         facts.evaluate(word)
-    yield from ()
 
 
-def _test(program: str, words: list[Word], facts: Facts) -> Inner:
-    """`test -v 'a[$(cmd)]'` runs cmd, and test needs no listing."""
+def _test(program: str, words: list[Word], facts: Facts) -> None:
+    """`test -v 'a[$(cmd)]'` runs cmd, and `test` is allowed even if `programs` lacks it."""
     for word in words:
         if not word.single:
             facts.trust(word.inputs, f"{word.shown} could expand to any test; quote it")
@@ -94,30 +84,26 @@ def _test(program: str, words: list[Word], facts: Facts) -> Inner:
     for left, right in pairwise(words):
         if left.could_be("-v") and (right.computed or "[" in right.text):
             facts.evaluate(right)
-    yield from ()
 
 
-def _change_folder(program: str, words: list[Word], facts: Facts) -> Inner:
+def _change_folder(program: str, words: list[Word], facts: Facts) -> None:
     for name in ("PWD", "OLDPWD", "DIRSTACK"):
         facts.assign(name, INPUT)
-    yield from ()
 
 
-def _settings(program: str, words: list[Word], facts: Facts) -> Inner:
+def _settings(program: str, words: list[Word], facts: Facts) -> None:
     facts.assign(ARGUMENTS, INPUT)
     for word in words:
         if word.text == "--" and program == "set":
             break
         if _RISKY_SETTING.search(word.text):
-            raise UnreadableError(f"{program} {word.shown} may change how bash reads commands")
-    yield from ()
+            raise ParseError(f"{program} {word.shown} may change how bash reads commands")
 
 
-def _rename(program: str, words: list[Word], facts: Facts) -> Inner:
+def _rename(program: str, words: list[Word], facts: Facts) -> None:
     marker = {"alias": "=", "hash": "^-.*p", "enable": "", "jobs": "^-.*x"}[program]
     if any(word.computed or re.search(marker, word.text) for word in words):
-        raise UnreadableError(f"{program} can make a name run another program")
-    yield from ()
+        raise ParseError(f"{program} can make a name run another program")
 
 
 BUILTINS: dict[str, Unwrap] = {

@@ -5,13 +5,11 @@ import shlex
 from dataclasses import dataclass
 
 from fumehood.executor.admission.shell import git
-from fumehood.executor.admission.shell.words import UnreadableError, Word, literal
+from fumehood.executor.admission.shell.words import ParseError, Word, literal
 
 
 @dataclass(frozen=True)
 class DeniedCommand:
-    """One entry of `deny_commands`."""
-
     text: str
     program: str
     subcommands: tuple[str, ...]
@@ -40,16 +38,17 @@ class DeniedCommand:
             return False
         operands = words
         if program == "git":
-            with contextlib.suppress(UnreadableError):
+            with contextlib.suppress(ParseError):
                 operands = git.GLOBAL_OPTIONS.split(program, words)[1]
         return self._has_subcommands(operands, possibly) and all(
             any(_gives(word, option, possibly) for word in words) for option in self.options
         )
 
     def _has_subcommands(self, words: list[Word], possibly: bool) -> bool:
-        # Whether an option takes a value is unknown, so both readings are followed: each
-        # member is a number of subcommands matched so far.
-        readings, wanted = {0}, len(self.subcommands)
+        # Whether an option takes a value is unknown, so both readings are followed. Each reading
+        # is the number of subcommands that it has matched so far.
+        readings = {0}
+        wanted = len(self.subcommands)
         after_option = False
         for word in words:
             if wanted in readings or not readings:
@@ -63,7 +62,7 @@ class DeniedCommand:
             }
             if unknown and advanced and not word.single:
                 return True
-            # `cargo +nightly publish` has an option too.
+            # An option can also start with a plus, as in `cargo +nightly publish`.
             option = word.text.startswith(("-", "+")) or (unknown and word.could_be_option)
             may_vanish = unknown and not word.single
             readings = advanced | (readings if option or after_option or may_vanish else set())

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 
 from fumehood.executor.admission.shell.words import NAME, PRODUCED, Word
 
-# After a variable's name: the fact that it is an array.
+# Setting a name with this suffix records that the variable is an array.
 ARRAY = "[]"
-# Stands for $1, $2 and the rest, which are empty until a function, set or sh -c fills them.
+# This name stands for $1, $2 and so on, which are empty until a function, set or sh -c fills them.
 ARGUMENTS = "@"
 # Bash fills these from text that the line chooses.
 _SET_BY_BASH = re.compile(r"_|REPLY|OPTARG|MAPFILE|FUNCNAME|BASH_\w+")
@@ -21,13 +21,11 @@ _INTEGERS = frozenset({"BASHPID", "HISTCMD", "OPTIND", "RANDOM", "SECONDS", "SRA
 
 @dataclass
 class Facts:
-    """The commands, variables and doubts met so far."""
-
     commands: list[list[Word]] = field(default_factory=list)
     functions: set[str] = field(default_factory=set)
     assignments: list[tuple[str, Word]] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
-    # Whether it has a substitution, or a redirection that opens a file.
+    # Whether the line has a substitution, or a redirection that opens a file.
     substitutes_or_opens: bool = False
     # By variable: the doubt that arises if the line sets it to anything but a number.
     _trusted: dict[str, str] = field(default_factory=dict)
@@ -42,7 +40,7 @@ class Facts:
             self._trusted.setdefault(ARGUMENTS if name.isdigit() or name == "*" else name, doubt)
 
     def evaluate(self, word: Word) -> None:
-        """Bash takes the word as arithmetic, where a value such as `a[$(cmd)]` runs cmd."""
+        """Notes a word that bash evaluates as arithmetic, where `a[$(cmd)]` as a value runs cmd."""
         names = re.findall(NAME, word.text)
         hidden = word.multiplies or re.search(r"[$`]|[\w\0]\0|\0\w", word.text)
         doubt = f"bash evaluates {word.shown}, whose value could hold a command"
@@ -50,12 +48,10 @@ class Facts:
         if re.search(r"(?<![=!])=(?!=)|\+\+|--", word.text):
             self.assignments += [(name, Word("0", word.source)) for name in names]
 
-    def broken_trust(self, carried: Iterable[str]) -> list[str]:
-        chosen = {
-            PRODUCED,
-            *carried,
-            *(name for name, value in self.assignments if not value.numeric),
-        }
+    def broken_trust(self, saved_variables: Iterable[str]) -> list[str]:
+        """The doubts of those trusted variables whose values the model could have chosen."""
+        assigned = (name for name, value in self.assignments if not value.numeric)
+        chosen = {PRODUCED, *saved_variables, *assigned}
         return [
             doubt
             for name, doubt in self._trusted.items()

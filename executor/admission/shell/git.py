@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from fumehood.executor.admission.shell.facts import Facts
 from fumehood.executor.admission.shell.options import Options
-from fumehood.executor.admission.shell.words import UnreadableError, Word
+from fumehood.executor.admission.shell.words import ParseError, Word
 from fumehood.executor.admission.shell.wrappers import Inner, Script, joined
 
 GLOBAL_OPTIONS = Options(
@@ -34,7 +34,7 @@ _PROGRAM_OPTIONS = {
 def unwrap(program: str, words: list[Word], facts: Facts) -> Inner:
     given, rest = GLOBAL_OPTIONS.split(program, words)
     if "config-env" in given or ("exec-path" in given and given["exec-path"].text):
-        raise UnreadableError("git is told where to find its settings or its programs")
+        raise ParseError("git is told where to find its settings or its programs")
     for option, value in pairwise(words[: len(words) - len(rest)]):
         if option.text == "-c" and not _INERT_SETTING.match(value.text):
             facts.doubts.append(f"the git setting {value.shown} could run another command")
@@ -42,7 +42,7 @@ def unwrap(program: str, words: list[Word], facts: Facts) -> Inner:
     if subcommand == "config":
         operands = [word for word in arguments if not word.text.startswith("-")]
         if any(word.computed or _RENAMING_SETTING.match(word.text) for word in operands[:-1]):
-            raise UnreadableError("git config could give a subcommand another name")
+            raise ParseError("git config could give a subcommand another name")
     elif subcommand == "bisect" and joined(arguments[:1]) == "run":
         yield arguments[1:]
     elif subcommand == "submodule":
@@ -50,7 +50,7 @@ def unwrap(program: str, words: list[Word], facts: Facts) -> Inner:
         if "foreach" in texts:
             after = arguments[texts.index("foreach") + 1 :]
             yield Script(joined(Options("q quiet recursive").split(program, after)[1]))
-    elif (pattern := _PROGRAM_OPTIONS.get(subcommand)) and any(
-        re.match(pattern, word.text) for word in arguments
-    ):
-        raise UnreadableError(f"the commands that git {subcommand} runs are not followed")
+    elif subcommand in _PROGRAM_OPTIONS:
+        pattern = _PROGRAM_OPTIONS[subcommand]
+        if any(re.match(pattern, word.text) for word in arguments):
+            raise ParseError(f"the commands that git {subcommand} runs are not followed")

@@ -1,23 +1,17 @@
 """Reads commands: lists, pipelines, compound commands, redirections and here-documents.
 
-What it does not know, it refuses. It builds no tree, because every command is judged whether or
-not it would be reached.
+The parser refuses any syntax that it does not know. It builds no tree, because every command is
+judged whether or not it would be reached.
 """
 
 import re
 from dataclasses import dataclass
 from itertools import pairwise
 
+from fumehood.audit.text import quoted
 from fumehood.executor.admission.shell.facts import ARGUMENTS, ARRAY, Facts
 from fumehood.executor.admission.shell.scanner import CONTINUATION, Scanner
-from fumehood.executor.admission.shell.words import (
-    INPUT,
-    NAME,
-    UnreadableError,
-    Word,
-    literal,
-    quoted,
-)
+from fumehood.executor.admission.shell.words import INPUT, NAME, ParseError, Word, literal
 
 DECLARATIONS = frozenset({"declare", "export", "local", "readonly", "typeset"})
 
@@ -51,46 +45,47 @@ _CONTINUED_LINE = re.compile(r"((?:[^\n\\]|\\.?)*+)\n?", re.DOTALL)
 
 @dataclass(frozen=True)
 class _HereDocument:
-    """One whose body starts after the current line."""
+    """A here-document whose body starts after the current line."""
 
     delimiter: str
     expands: bool
     strips_tabs: bool
 
 
-class Reader(Scanner):
-    """Reads a script in one pass, and adds what it meets to the facts."""
+class Parser(Scanner):
+    """Reads a script in one pass, and adds what it finds to the facts."""
 
     def __init__(self, text: str, facts: Facts, depth: int = 0) -> None:
         super().__init__(text, facts, depth)
-        self._awaited: list[_HereDocument] = []
+        self._pending: list[_HereDocument] = []
         self._in_substitution = False
 
     def script(self) -> None:
         self._commands()
-        if not self.at_end() or self._awaited:
+        if not self.at_end() or self._pending:
             raise self.unexpected()
 
     def substitution(self) -> None:
         self.facts.substitutes_or_opens = True
-        outer = self._awaited, self._in_substitution
-        self._awaited, self._in_substitution = [], True
+        outer = self._pending, self._in_substitution
+        self._pending, self._in_substitution = [], True
         self._commands()
-        if self._awaited or not self.skip(")"):
+        if self._pending:
             raise self.unexpected()
-        self._awaited, self._in_substitution = outer
+        self.expect(")")
+        self._pending, self._in_substitution = outer
 
     def _blanks(self) -> None:
         if self.at(CONTINUATION) and self.text.endswith(("<", ">", "("), 0, self.position):
-            raise self.unexpected()  # It could join two halves of an operator.
+            raise self.unexpected()  # The continuation could join two halves of an operator.
         self.take(_BLANKS)
 
     def _newlines(self) -> None:
         self._blanks()
         while self.skip("\n"):
-            for document in self._awaited:
+            for document in self._pending:
                 self._document_body(document)
-            self._awaited = []
+            self._pending = []
             self._blanks()
 
     def _keyword(self) -> str | None:
@@ -113,16 +108,18 @@ class Reader(Scanner):
             self._newlines()
             while not (self.at_end() or self.at(")", ";;", ";&") or self._keyword() in _CLOSERS):
                 self._command()
-                while (separator := self.take(_SEPARATOR)) and separator[0] not in (";", "&"):
+                separator = self.take(_SEPARATOR)
+                while separator and separator[0] not in (";", "&"):
                     self._newlines()
                     self._command()
+                    separator = self.take(_SEPARATOR)
                 if not separator and not self.at("\n"):
                     return
                 self._newlines()
 
     def _command(self) -> None:
-        while (keyword := self._keyword()) in ("!", "time", "coproc"):
-            self.take(_KEYWORD)
+        while self._keyword() in ("!", "time", "coproc"):
+            keyword = self.need(_KEYWORD)[0]
             if keyword == "time":
                 self.facts.commands.append([literal("time")])
                 self.take(_TIME_OPTIONS)
@@ -130,7 +127,7 @@ class Reader(Scanner):
             if keyword == "coproc" and not self._keyword():
                 name = self.take(_COPROCESS_NAME)
                 self.facts.assign(name[0].strip() if name else "COPROC", literal("0"))
-        if keyword or self.at("("):
+        if self._keyword() or self.at("("):
             self._compound()
         else:
             self._simple()
@@ -141,8 +138,7 @@ class Reader(Scanner):
             self.arithmetic("))")
         elif self.skip("("):
             self._commands()
-            if not self.skip(")"):
-                raise self.unexpected()
+            self.expect(")")
         elif self._skip_keyword("{"):
             self._until("}")
         elif self._skip_keyword("if"):
@@ -207,21 +203,21 @@ class Reader(Scanner):
             self.skip("(")
             while len(self._words()) == 1 and self.skip("|"):
                 pass
-            if not self.skip(")"):
-                raise self.unexpected()
+            self.expect(")")
             self._commands()
             if self._keyword() != "esac":
                 self.need(_CASE_END)
             self._newlines()
 
     def _test(self) -> None:
-        words, open_parentheses = [], 0
+        words = []
+        open_parentheses = 0
         while True:
             self.take(_SPACES)
             if not open_parentheses and self._keyword() == "]]" and self.skip("]]"):
                 break
             if self.at("#"):
-                raise self.unexpected()  # A comment, unless it is in a regular expression.
+                raise self.unexpected()  # Here # can start a comment or be part of a pattern.
             if self.at_word():
                 words.append(self.word())
             elif self.at("\n") and not open_parentheses:
@@ -255,7 +251,7 @@ class Reader(Scanner):
                     break
                 words.append(self.word())
                 if self.at("<", ">") and _DESCRIPTOR_ELEMENT.match(words[-1].source):
-                    raise UnreadableError(f"bash evaluates the subscript in {words[-1].shown}")
+                    raise ParseError(f"bash evaluates the subscript in {words[-1].shown}")
             if len(words) == 1 and self.take(_EMPTY_PARENTHESES):
                 self._function(words.pop())
             elif self.position == start:
@@ -268,9 +264,11 @@ class Reader(Scanner):
     def _assignment(self, words: list[Word]) -> bool:
         if words:
             match = self.take(_ARRAY_ASSIGNMENT) if words[0].source in DECLARATIONS else None
-        elif (match := self.take(_ASSIGNMENT)) and match[2] == "[":
-            self.arithmetic("]")
-            self.need(_EQUALS)
+        else:
+            match = self.take(_ASSIGNMENT)
+            if match and match[2] == "[":
+                self.arithmetic("]")
+                self.need(_EQUALS)
         if not match:
             return False
         if self.at("(") or "[" in match[0]:
@@ -292,7 +290,8 @@ class Reader(Scanner):
 
     def _redirection(self) -> bool:
         self._blanks()
-        if not (match := self.take(_REDIRECTION)):
+        match = self.take(_REDIRECTION)
+        if not match:
             return False
         variable, subscript, operator = match.groups()
         if variable:
@@ -307,9 +306,9 @@ class Reader(Scanner):
             self.facts.substitutes_or_opens = True
         if operator in ("<<", "<<-"):
             if target.computed or re.search("[$\n]", target.source):
-                raise UnreadableError(f"the delimiter {target.shown} is not a plain word")
+                raise ParseError(f"the delimiter {target.shown} is not a plain word")
             expands = not re.search(r"""['"\\]""", target.source)
-            self._awaited.append(_HereDocument(target.text, expands, operator == "<<-"))
+            self._pending.append(_HereDocument(target.text, expands, operator == "<<-"))
         elif operator == ">&":
             self.facts.evaluate(target)  # Bash expands a file name here twice.
         return True
@@ -322,9 +321,9 @@ class Reader(Scanner):
             bare = line.lstrip("\t") if document.strips_tabs else line
             if document.delimiter in (line, bare):
                 if document.expands:
-                    Reader("\n".join(lines), self.facts, self.depth).here_document()
+                    Parser("\n".join(lines), self.facts, self.depth).here_document()
                 return
             if self._in_substitution and bare.startswith(document.delimiter) and ")" in bare:
                 break  # Some versions of bash end the document here, and others do not.
             lines.append(line)
-        raise UnreadableError(f"no line holds only {quoted(document.delimiter)}, to end the text")
+        raise ParseError(f"no line holds only {quoted(document.delimiter)}, to end the text")

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fumehood.executor.admission.shell.words import HOLE, UnreadableError, Word, literal
+from fumehood.executor.admission.shell.words import HOLE, ParseError, Word, literal
 
 Given = dict[str, Word]
 
 
 @dataclass(frozen=True)
 class Options:
-    """Names are separated by spaces. One letter is a short option, and more a long one."""
+    """A program's options, separated by spaces. A name of one letter is a short option."""
 
     flags: str = ""
     valued: str = ""
@@ -18,7 +18,7 @@ class Options:
     optional: str = ""
 
     def split(self, program: str, words: Sequence[Word]) -> tuple[Given, list[Word]]:
-        """The options, and the words after them. An unknown one may take a value, so it raises."""
+        """The options, and the words after them. Raises if one is unknown: it may take a value."""
         flags = {"help", "version", *self.flags.split()}
         valued, optional = set(self.valued.split()), set(self.optional.split())
         given: Given = {}
@@ -38,9 +38,9 @@ class Options:
                 name, attached, value = value[0], value[1:], value[1:]
             # A hole alone may be empty, and the option would then take the next word.
             if name not in flags | valued | optional or (attached == HOLE and name in valued):
-                raise UnreadableError(f"the effect of {word.shown} on {program} is not known")
+                raise ParseError(f"the effect of {word.shown} on {program} is not known")
             takes_next = name in valued and not attached and rest
             given[name] = rest.pop() if takes_next else word.with_text(value)
             if not given[name].single:
-                raise UnreadableError(f"{given[name].shown} may become several words; quote it")
+                raise ParseError(f"{given[name].shown} may become several words; quote it")
         return given, rest[::-1]

@@ -4,7 +4,7 @@ import re
 
 from fumehood.executor.admission.shell.facts import Facts
 from fumehood.executor.admission.shell.words import Word
-from fumehood.executor.admission.shell.wrappers import Inner, Unwrap
+from fumehood.executor.admission.shell.wrappers import Unwrap
 
 # Program: (short options, long options). A long one may be abbreviated to any length.
 _OPTIONS = {
@@ -27,14 +27,14 @@ _OPTIONS = {
 }
 
 
-def _starts_program(program: str, words: list[Word], facts: Facts) -> Inner:
+def _starts_program(program: str, words: list[Word], facts: Facts) -> None:
     letters, names = _OPTIONS[program]
     for index, word in enumerate(words):
         # After an option, `--` may be that option's value.
         if word.text == "--" and not (index and words[index - 1].could_be_option):
             break
         doubt = f"{word.shown} could make {program} run another program"
-        # tar takes its first word for options even without a dash.
+        # tar reads its first argument as options even without a dash.
         text = f"-{word.written.lstrip('-')}" if (program, index) == ("tar", 0) else word.written
         long = re.match(r"--([\w-]+)", word.written)
         short = re.match(rf"-\w*[{letters}]", text) if letters and not long else None
@@ -44,7 +44,6 @@ def _starts_program(program: str, words: list[Word], facts: Facts) -> Inner:
             if word.multiplies:  # A file can be named like an option.
                 facts.doubts.append(f"{doubt}; start the pattern with ./")
             facts.trust(word.inputs, doubt)
-    yield from ()
 
 
 PROGRAM_OPTIONS: dict[str, Unwrap] = dict.fromkeys(_OPTIONS, _starts_program)

@@ -1,10 +1,10 @@
-"""The policy's rules for a terminal line. They are guardrails: the kernel is the boundary."""
+"""The policy's rules for a terminal line. They catch mistakes, and only the sandbox confines."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from fumehood.audit.text import shorten
+from fumehood.audit.text import quoted, shorten
 from fumehood.executor.common.expressions import searcher
 from fumehood.executor.result import Finding
 from fumehood.language import _
@@ -18,21 +18,19 @@ ALWAYS_ALLOWED = frozenset({"cd", "true", "false", "test", "[", ":"})
 # No child can write to these, so a program in one is the program that was listed.
 _SYSTEM_FOLDERS = frozenset({"/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin"})
 _MAX_PROGRAMS_NAMED = 20
-_LONGEST_CMD_LINE = 8000
+_CMD_LINE_LIMIT = 8000
 
 
 class LineVerdict(Value):
-    """What the rules say about one line."""
-
     findings: list[Finding]
     # Why the line could evade the rules, so that a person must decide.
     doubt: str | None = None
-    # Whether `allow_commands` covers all of it.
+    # Whether `allow_commands` covers the whole line.
     is_allowed: bool = False
 
 
 class TerminalRules:
-    """Immutable once made, so threads may share one."""
+    """The rules never change once they are made, so threads may share them."""
 
     def __init__(
         self,
@@ -55,7 +53,7 @@ class TerminalRules:
 
     @property
     def named_programs(self) -> list[str] | None:
-        """The programs that are trusted for their names. None if no rule goes by them."""
+        """The programs that rules trust by name, or None if no rule trusts a name."""
         if self._programs is None and self._allowed is None:
             return None
         return [*(self._programs or ()), *(self._allowed.programs if self._allowed else ())]
@@ -68,14 +66,14 @@ class TerminalRules:
 
         return runs_code(variable) or (self._programs is not None and finds_programs(variable))
 
-    def judge(self, line: str, carried: Iterable[str] = ()) -> LineVerdict:
-        """`carried` names the variables that earlier calls have set."""
+    def judge(self, line: str, saved_variables: Iterable[str] = ()) -> LineVerdict:
+        """`saved_variables` are the names of the variables that earlier calls have set."""
         if self._programs is None and not (self._patterns or self._commands or self._allowed):
             return LineVerdict([])
         from fumehood.executor.admission.shell.analysis import analyse
 
-        analysis = analyse(line, carried)
-        # Each command without its quotes too, so that `c'url'` is no way round.
+        analysis = analyse(line, saved_variables)
+        # Patterns also see each command without its quotes, so that `c'url'` cannot evade them.
         unquoted = (" ".join(word.text for word in command) for command in analysis.commands)
         findings = [
             *islice(self._unlisted(analysis), _MAX_PROGRAMS_NAMED),
@@ -86,13 +84,11 @@ class TerminalRules:
         return LineVerdict(findings, next(self._doubts(analysis), None), is_allowed)
 
     def judge_for_cmd(self, line: str) -> LineVerdict:
-        """Nothing here parses cmd's syntax, and reading it as bash would find other programs."""
-        if "\n" in line or "\r" in line or len(line) > _LONGEST_CMD_LINE:  # cmd drops the rest.
-            message = (
-                f"cmd must be one line of at most {_LONGEST_CMD_LINE} characters; join with &&"
-            )
+        """For cmd.exe. We cannot parse its syntax, and parsing it as bash finds other programs."""
+        if "\n" in line or "\r" in line or len(line) > _CMD_LINE_LIMIT:  # cmd drops the rest.
+            message = f"cmd must be one line of at most {_CMD_LINE_LIMIT} characters; join with &&"
             return LineVerdict([Finding("rules", "invalid_argument", message)])
-        # Also as cmd sees it, so that `C^URL` is no way round.
+        # Patterns also see the line as cmd does, so that `C^URL` cannot evade them.
         plain = line.replace("^", "").replace('"', "")
         findings = list(self._denied_patterns([line, plain, plain.lower()]))
         names_programs = self._programs is not None or self._commands
@@ -110,13 +106,11 @@ class TerminalRules:
         for name in names:
             if not self._is_listed(name) and name not in analysis.functions:
                 listed = shorten(", ".join(self._programs or ()), 1000) or "none"
-                message = (
-                    f"{shorten(name, 100)!r} is not in session.programs; the programs are: {listed}"
-                )
+                message = f"{quoted(name)} is not in session.programs; the programs are: {listed}"
                 yield Finding("rules", "program_not_allowed", message, "session.programs")
 
     def _denied_patterns(self, spellings: Iterable[str]) -> Iterator[Finding]:
-        texts = set(spellings) if self._patterns else ()
+        texts = set(spellings)
         for index, (pattern, search) in enumerate(self._patterns):
             if any(map(search, texts)):
                 rule = f"session.deny[{index}]"
@@ -137,7 +131,7 @@ class TerminalRules:
             for variable in analysis.search_variables:
                 yield f"setting {shorten(variable, 100)} changes what a listed name runs"
             for name, *_rest in analysis.commands:
-                # Were the definition skipped, a program of that name would run.
+                # If the function's definition is skipped, a program with that name runs.
                 if name.text in analysis.functions and not self._is_listed(name.text):
                     yield f"{name.shown} may be the line's own function or an unlisted program"
         for denied in self._commands:
@@ -152,7 +146,7 @@ def _listed_name(program: str) -> str:
 
 
 def commands_in(line: str) -> Iterator[str]:
-    """For a reader: each program once, as it is first used, so that none hides among repeats."""
+    """A summary for a person. Each program appears once, so that none can hide among repeats."""
     from fumehood.executor.admission.shell.analysis import analyse
 
     by_program: dict[str, list[str]] = {}

@@ -5,17 +5,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from fumehood.audit.text import quoted
 from fumehood.executor.admission.shell.facts import Facts
 from fumehood.executor.admission.shell.words import (
     HOLE,
     INPUT,
     NAME,
     PRODUCED,
-    Draft,
-    UnreadableError,
+    ParseError,
     Word,
+    WordBuilder,
     decode_escapes,
-    quoted,
 )
 
 CONTINUATION = "\\\n"
@@ -35,8 +35,6 @@ _ALWAYS_NUMBERS = frozenset("#?$!")
 
 
 class Scanner(ABC):
-    """Reads single words, with their quotes and expansions."""
-
     def __init__(self, text: str, facts: Facts, depth: int = 0) -> None:
         self.text = text
         self.facts = facts
@@ -70,20 +68,24 @@ class Scanner(ABC):
             self.position = match.end()
         return match
 
+    def expect(self, text: str) -> None:
+        if not self.skip(text):
+            raise self.unexpected()
+
     def need(self, pattern: re.Pattern[str]) -> re.Match[str]:
         if match := self.take(pattern):
             return match
         raise self.unexpected()
 
-    def unexpected(self) -> UnreadableError:
+    def unexpected(self) -> ParseError:
         rest = self.text[self.position : self.position + 30]
         place = f"at {quoted(rest)}" if rest else "because it ends too early"
-        return UnreadableError(f"the line cannot be parsed {place}")
+        return ParseError(f"the line cannot be parsed {place}")
 
     @contextmanager
     def nested(self) -> Iterator[None]:
         if self.depth >= _DEEPEST:
-            raise UnreadableError(f"the line nests more than {_DEEPEST} deep")
+            raise ParseError(f"the line nests more than {_DEEPEST} deep")
         self.depth += 1
         yield
         self.depth -= 1
@@ -91,38 +93,42 @@ class Scanner(ABC):
     def word(self) -> Word:
         if not self.at_word():
             raise self.unexpected()
-        start, draft = self.position, Draft()
+        start = self.position
+        builder = WordBuilder()
         while self.at_word():
             if plain := self.take(_PLAIN):
-                draft.add_unquoted(plain[0])
+                builder.add_unquoted(plain[0])
             elif self.skip(CONTINUATION):
                 if self.at_word() or self.at("<", ">"):
                     # The halves could join into a keyword, an assignment or a redirection.
                     self.facts.doubts.append("a backslash continues the line inside a word")
             elif self.skip("\\"):
-                draft.parts.append(self._character() if not self.at_end() else "\\")
-            elif not self._quotes(draft) and not self._expansion(draft, in_quotes=False):
-                draft.add_unquoted(self._character())
+                builder.parts.append(self._character() if not self.at_end() else "\\")
+            elif not self._quotes(builder) and not self._expansion(builder, in_quotes=False):
+                builder.add_unquoted(self._character())
         source = self.text[start : self.position]
         if source.startswith("~") and "/" not in source:
-            return Word(HOLE, source, frozenset({"HOME", "PWD", "OLDPWD", *draft.inputs}))
-        return draft.finish(source)
+            return Word(HOLE, source, frozenset({"HOME", "PWD", "OLDPWD", *builder.inputs}))
+        return builder.finish(source)
 
     def here_document(self) -> None:
-        draft = Draft()
+        builder = WordBuilder()
         while not self.at_end():
-            self._quoted_piece(draft, "$`\\")
+            self._quoted_piece(builder, "$`\\")
 
     def arithmetic(self, closer: str) -> None:
-        start, draft, open_brackets = self.position, Draft(), 0
+        start = self.position
+        builder = WordBuilder()
+        open_brackets = 0
         with self.nested():
             while open_brackets or not self.at(closer):
                 if self.at("'", "\\") or open_brackets < 0:
                     raise self.unexpected()
-                if not self._quotes(draft) and not self._expansion(draft, in_quotes=True):
-                    draft.parts.append(character := self._character())
+                if not self._quotes(builder) and not self._expansion(builder, in_quotes=True):
+                    character = self._character()
+                    builder.parts.append(character)
                     open_brackets += (character in "([") - (character in ")]")
-        self.facts.evaluate(draft.finish(self.text[start : self.position]))
+        self.facts.evaluate(builder.finish(self.text[start : self.position]))
         self.skip(closer)
 
     def _character(self) -> str:
@@ -131,56 +137,56 @@ class Scanner(ABC):
         self.position += 1
         return self.text[self.position - 1]
 
-    def _quotes(self, draft: Draft) -> bool:
+    def _quotes(self, builder: WordBuilder) -> bool:
         if self.at("'"):
-            draft.parts.append(self.need(_SINGLE_QUOTED)[1])
+            builder.parts.append(self.need(_SINGLE_QUOTED)[1])
         elif self.at("$'"):
             body = self.need(_ESCAPE_QUOTED)[1]
-            draft.parts.append(HOLE if HOLE in body else decode_escapes(body))
+            builder.parts.append(HOLE if HOLE in body else decode_escapes(body))
         elif self.skip('"') or self.skip('$"'):
             while not self.skip('"'):
-                self._quoted_piece(draft, '$`\\"')
+                self._quoted_piece(builder, '$`\\"')
         else:
             return False
         return True
 
-    def _quoted_piece(self, draft: Draft, escapable: str) -> None:
+    def _quoted_piece(self, builder: WordBuilder, escapable: str) -> None:
         if plain := self.take(_PLAIN_IN_QUOTES):
-            draft.parts.append(plain[0])
+            builder.parts.append(plain[0])
         elif self.skip(CONTINUATION):
             pass
         elif self.skip("\\"):
-            draft.parts.append(self._character() if self.at(*escapable) else "\\")
+            builder.parts.append(self._character() if self.at(*escapable) else "\\")
         elif self.at("`"):
             self._backquotes(escapable)
-            draft.add_hole({PRODUCED}, splits=False)
-        elif not self._expansion(draft, in_quotes=True):
-            draft.parts.append(self._character())
+            builder.add_hole({PRODUCED}, splits=False)
+        elif not self._expansion(builder, in_quotes=True):
+            builder.parts.append(self._character())
 
-    def _expansion(self, draft: Draft, *, in_quotes: bool) -> bool:
+    def _expansion(self, builder: WordBuilder, *, in_quotes: bool) -> bool:
         if self.at("$" + CONTINUATION, "$(" + CONTINUATION):
             raise self.unexpected()
         if self.skip("$(("):
             self.arithmetic("))")
-            draft.add_hole(set(), splits=False)
+            builder.add_hole(set(), splits=False)
         elif self.skip("$["):
             self.arithmetic("]")
-            draft.add_hole(set(), splits=False)
+            builder.add_hole(set(), splits=False)
         elif self.skip("$("):
             self.substitution()
-            draft.add_hole({PRODUCED}, splits=not in_quotes)
+            builder.add_hole({PRODUCED}, splits=not in_quotes)
         elif self.at("`"):
             self._backquotes("$`\\")
-            draft.add_hole({PRODUCED}, splits=not in_quotes)
+            builder.add_hole({PRODUCED}, splits=not in_quotes)
         elif not in_quotes and (self.skip("<(") or self.skip(">(")):
             self.substitution()
-            draft.parts.append("/dev/fd/" + HOLE)
+            builder.parts.append("/dev/fd/" + HOLE)
         elif self.at("${"):
             with self.nested():
-                self._braced_parameter(draft, in_quotes=in_quotes)
+                self._braced_parameter(builder, in_quotes=in_quotes)
         elif parameter := self.take(_PARAMETER):
             name = parameter[1]
-            draft.add_hole({name} - _ALWAYS_NUMBERS, splits=not in_quotes or name == "@")
+            builder.add_hole({name} - _ALWAYS_NUMBERS, splits=not in_quotes or name == "@")
         else:
             return False
         return True
@@ -194,7 +200,7 @@ class Scanner(ABC):
         with self.nested():
             type(self)(body, self.facts, self.depth).script()
 
-    def _braced_parameter(self, draft: Draft, *, in_quotes: bool) -> None:
+    def _braced_parameter(self, builder: WordBuilder, *, in_quotes: bool) -> None:
         prefix, name, all_elements = self.need(_BRACED_PARAMETER).groups()
         if name == "$" and not self.at("}"):
             raise self.unexpected()
@@ -210,18 +216,18 @@ class Scanner(ABC):
         elif not self.skip("}"):
             self._operand(in_quotes=in_quotes)
             inputs.add(PRODUCED)
-        draft.add_hole(inputs, splits=not in_quotes or name == "@" or all_elements == "[@]")
+        builder.add_hole(inputs, splits=not in_quotes or name == "@" or all_elements == "[@]")
 
     def _operand(self, *, in_quotes: bool) -> None:
-        """What follows the name in ${name:-operand} and its kind."""
-        draft = Draft()
+        """Reads what follows the name in ${name:-operand} and similar forms."""
+        builder = WordBuilder()
         while not self.skip("}"):
             if self.skip("\\"):
                 self._character()
             elif in_quotes and self.at("'", "$'"):
-                # Whether these protect anything depends on the operator and on the shell's mode.
+                # Whether these quotes protect anything depends on the operator and the shell.
                 self.need(_INERT_QUOTES)
             elif in_quotes and self.at("<(", ">("):
                 raise self.unexpected()
-            elif not self._quotes(draft) and not self._expansion(draft, in_quotes=in_quotes):
+            elif not self._quotes(builder) and not self._expansion(builder, in_quotes=in_quotes):
                 self._character()

@@ -1,13 +1,13 @@
 """A word of a command, as far as it can be known before the line runs."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from fumehood.audit.text import shorten
+from fumehood.audit.text import quoted
 
-# Stands for text that only running the line would reveal. No real word can hold it.
+# A hole stands for text that only running the line would reveal. No real word can hold a NUL.
 HOLE = "\0"
-# Among a word's inputs: a value that the line produces itself, such as a command's output.
+# This input stands for a value that the line produces itself, such as a command's output.
 PRODUCED = "(produced)"
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 
@@ -19,7 +19,7 @@ _ESCAPE = re.compile(
 _ESCAPED = dict(zip("abeEfnrtv\\'\"?", "\a\b\x1b\x1b\f\n\r\t\v\\'\"?", strict=True))
 
 
-class UnreadableError(Exception):
+class ParseError(Exception):
     """The rest of a line or a command cannot be followed. The message says why."""
 
 
@@ -27,14 +27,14 @@ class UnreadableError(Exception):
 class Word:
     """One word, with a hole wherever bash would expand something."""
 
-    # Without its quotes, and with a HOLE for each expansion.
+    # The word without its quotes, and with a HOLE for each expansion.
     text: str
     source: str
     # The variables that fill the holes, or PRODUCED.
     inputs: frozenset[str] = frozenset()
-    # It may become any number of words, each of which fits `text`: a glob, or braces.
+    # Whether a glob or braces may turn it into any number of words, each of which fits `text`.
     multiplies: bool = False
-    # It may become any words at all: an expansion outside quotes.
+    # Whether an expansion outside quotes may turn it into any words at all.
     splits: bool = False
 
     @property
@@ -62,7 +62,7 @@ class Word:
 
     @property
     def base_name(self) -> str:
-        """Of a program. Folded, because on macOS `GIT` finds git."""
+        """A program's name without its folder. Case is folded, since on macOS `GIT` finds git."""
         return self.text.rpartition("/")[2].casefold()
 
     @property
@@ -76,20 +76,18 @@ class Word:
         return self.splits or (text.startswith(start) and text.endswith(end))
 
     def with_text(self, text: str) -> "Word":
-        return Word(text, self.source, self.inputs, self.multiplies, self.splits)
+        return replace(self, text=text)
 
     def filled_at(self, placeholder: str) -> "Word":
         """The word once find or xargs has put its input in place of `placeholder`."""
         if placeholder not in self.text:
             return self
         text = self.text.replace(placeholder, HOLE)
-        return Word(text, self.source, self.inputs | {PRODUCED}, self.multiplies, self.splits)
+        return replace(self, text=text, inputs=self.inputs | {PRODUCED})
 
 
 @dataclass
-class Draft:
-    """A word being read."""
-
+class WordBuilder:
     parts: list[str] = field(default_factory=list)
     inputs: set[str] = field(default_factory=set)
     splits: bool = False
@@ -112,28 +110,25 @@ class Draft:
             for index, part in enumerate(self.parts)
         )
         spans = [(at, at) for mark in "*?" for at in (bare.find(mark), bare.rfind(mark)) if at >= 0]
-        if 0 <= (start := bare.find("[")) < (end := bare.rfind("]")):
+        start, end = bare.find("["), bare.rfind("]")
+        if 0 <= start < end:
             spans.append((start, end))
         start, end = bare.find("{"), bare.rfind("}")
         if 0 <= start < end and ("," in bare[start:end] or ".." in bare[start:end]):
             spans.append((start, end))
             self.inputs.add(PRODUCED)
         if spans:
-            # One hole from the first pattern to the last: only a word's two ends are compared.
+            # One hole covers all the patterns, because only a word's two ends are ever compared.
             text = text[: min(spans)[0]] + HOLE + text[max(end for _, end in spans) + 1 :]
         return Word(text, source, frozenset(self.inputs), bool(spans), self.splits)
 
 
-# What xargs, read and their kind take from their input.
+# This word stands for whatever xargs, read and similar commands take from their input.
 INPUT = Word(HOLE, "(input)", frozenset({PRODUCED}), splits=True)
 
 
 def literal(text: str) -> Word:
     return Word(text, text)
-
-
-def quoted(text: str) -> str:
-    return repr(shorten(text, 100))
 
 
 def decode_escapes(body: str) -> str:
@@ -144,7 +139,7 @@ def decode_escapes(body: str) -> str:
 def _decode_escape(match: re.Match[str]) -> str:
     octal, hexadecimal, other = match.groups()
     if other == "c" or match.string.startswith("\\x{", match.start()):
-        raise UnreadableError("the escapes \\c and \\x{ are not followed")
+        raise ParseError("the escapes \\c and \\x{ are not followed")
     if other:
         return _ESCAPED.get(other, match[0])
     code = int(octal, 8) & 0xFF if octal else int(hexadecimal[1:], 16)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from fumehood.executor.admission.shell.facts import ARGUMENTS, Facts
 from fumehood.executor.admission.shell.options import Options
-from fumehood.executor.admission.shell.words import HOLE, INPUT, UnreadableError, Word, literal
+from fumehood.executor.admission.shell.words import HOLE, INPUT, ParseError, Word, literal
 
 
 @dataclass(frozen=True)
@@ -18,10 +18,11 @@ class Script:
 
 
 Inner = Iterator[list[Word] | Script]
-Unwrap = Callable[[str, list[Word], Facts], Inner]
+# An unwrapper yields what a command runs, and adds what else it learns to the facts.
+Unwrap = Callable[[str, list[Word], Facts], Inner | None]
 
 _DIGITS = "0 1 2 3 4 5 6 7 8 9"
-# Their options, and how many operands come before the command.
+# Program: (its options, the number of operands before the command).
 _PREFIXES = {
     "builtin": (Options(), 0),
     "busybox": (Options(), 0),
@@ -59,7 +60,7 @@ def joined(words: list[Word]) -> str:
 def _after(count: int, words: list[Word]) -> list[Word]:
     for word in words[:count]:
         if word.computed:
-            raise UnreadableError(f"which word is the program depends on {word.shown}")
+            raise ParseError(f"which word is the program depends on {word.shown}")
     return words[count:]
 
 
@@ -101,7 +102,7 @@ def _xargs(program: str, words: list[Word], facts: Facts) -> Inner:
     placeholders = [given[name] for name in ("I", "i", "replace") if name in given]
     for placeholder in placeholders:
         if placeholder.computed:
-            raise UnreadableError(f"the placeholder {placeholder.shown} is computed")
+            raise ParseError(f"the placeholder {placeholder.shown} is computed")
         command = [word.filled_at(placeholder.text or "{}") for word in command]
     # A limit on lines or arguments can cancel the placeholder.
     limited = given.keys() & {"L", "l", "n", "max-lines", "max-args"}
@@ -116,7 +117,7 @@ def _shell(program: str, words: list[Word], facts: Facts) -> Inner:
     if "c" in given and rest and not rest[0].text.startswith(("+", "-")):
         yield Script(rest[0].text, program)
     elif not given.keys() & {"n", "help", "version"} or "c" in given or joined(rest[:1])[:1] == "+":
-        raise UnreadableError(f"{program} runs commands that are not in the line")
+        raise ParseError(f"{program} runs commands that are not in the line")
 
 
 def _find(program: str, words: list[Word], facts: Facts) -> Inner:
@@ -139,7 +140,8 @@ def _find(program: str, words: list[Word], facts: Facts) -> Inner:
 
 
 def _trust_find_arguments(words: list[Word], facts: Facts) -> None:
-    could_end, following = False, ""
+    could_end = False
+    following = ""
     for word in reversed(words):
         # A single word starts an action only if a program and a terminator come after it.
         could_start = not word.single or (could_end and not re.match(r"[-(!);+]", following))
@@ -153,7 +155,7 @@ def _trust_find_arguments(words: list[Word], facts: Facts) -> None:
 
 
 def not_followed(program: str, words: list[Word], facts: Facts) -> Inner:
-    raise UnreadableError(f"the commands that {program} runs cannot be told from the line")
+    raise ParseError(f"the commands that {program} runs cannot be told from the line")
 
 
 _OTHER_RUNNERS = (
