@@ -28,14 +28,12 @@ def described(
 ) -> str:
     """A description that the host wrote stays as it is."""
     builtin = BUILTINS.get(tool.name)
-    if (
-        builtin is None
-        or isinstance(tool.implementation, Served)
-        or tool.description != builtin.description
-    ):
+    is_served = isinstance(tool.implementation, Served)
+    if builtin is None or is_served or tool.description != builtin.description:
         return tool.description
     facts = [*_sandbox(tool, document, is_confined)] if tool.runs_model_code else []
-    facts += _terminal(document.session) if tool.shell_argument else []
+    if tool.shell_argument:
+        facts += _terminal(document.session)
     return " ".join([tool.description, *facts, *_approval(tool, document, mode, asks_before_code)])
 
 
@@ -49,7 +47,9 @@ def _sandbox(tool: Tool, document: Document, is_confined: bool) -> Iterator[str]
     if is_confined:
         yield from _network(tool, document)
         if tool.filesystem == "write":
-            places = ["the workspace", *sandbox.write, *["~/.cache"] * sandbox.cache]
+            places = ["the workspace", *sandbox.write]
+            if sandbox.cache:
+                places.append("~/.cache")
             when = "After this session, files" if session.persistent else "Files"
             yield f"{when} last only in {', '.join(places)}."
         else:
@@ -61,11 +61,12 @@ def _network(tool: Tool, document: Document) -> Iterator[str]:
     session, sandbox = document.session, document.sandbox
     hosts = sandbox.network if tool.network is None else tool.network
     if asks := session.ask_network and tool.network is None:
-        yield f"A person must approve each host{' but ' * bool(hosts)}{', '.join(hosts)}."
+        listed = f" but {', '.join(hosts)}" if hosts else ""
+        yield f"A person must approve each host{listed}."
     elif hosts:
         yield f"The only hosts that it can reach are: {', '.join(hosts)}."
     else:
-        own = ", except for servers that you start here" * session.persistent
+        own = ", except for servers that you start here" if session.persistent else ""
         yield f"There is no network{own}."
     for each in document.credentials:
         if asks or overlap(parse_hosts(each.hosts), parse_hosts(hosts)):

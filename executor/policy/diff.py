@@ -1,7 +1,7 @@
 """What policy B allows that policy A does not, and the reverse.
 
 Policies are compared as they take effect, with presets and defaults filled in. Each key is judged
-with the others held still. A key with no rule here is still reported, as one that "changes".
+with the others unchanged. A key with no rule here is still reported, as one that "changes".
 """
 
 import dataclasses
@@ -31,15 +31,15 @@ from fumehood.profiles.network.hosts import Host, allows, parse_hosts
 
 _Rule = Callable[[str, Any, Any], Iterable[Difference]]
 
-# From the one that allows least. An unset mode goes by risk and not by writing, so it can be
-# ranked against auto alone.
+# Each order starts with the value that allows least. An unset mode decides by risk and not by
+# writing, so it can be ranked only against auto.
 _MODE_ORDERS = (("read-only", "confirm", "review", "auto"), (None, "auto"))
 _RISK_ORDER = ("forbidden", "high", "medium", "low")
 _FILESYSTEM_ORDER = ("none", "read", "append", "write")
 
 
 def policy_changes(a: Policy, b: Policy) -> list[Difference]:
-    """Pure, but for confirming that the files of a policy's functions exist."""
+    """The only I/O is a check that the files of a policy's functions exist."""
     old, new = _settings(a._document), _settings(b._document)
     changes = [*_tool_changes(a, b), *_credential_changes(a._document, b._document)]
     for key in old:
@@ -71,9 +71,11 @@ def _tool_changes(a: Policy, b: Policy) -> Iterator[Difference]:
     for name in sorted({*old.tools, *new.tools}):
         key, before, after = f"tools.{name}", old.tools.get(name), new.tools.get(name)
         if name in new.enabled and name not in old.enabled:
-            yield _switched(Difference("adds", key, None, _summary(after)), new.tools[name])
+            yield _unless_forbidden(Difference("adds", key, None, _summary(after)), new.tools[name])
         elif name in old.enabled and name not in new.enabled:
-            yield _switched(Difference("removes", key, _summary(before), None), old.tools[name])
+            yield _unless_forbidden(
+                Difference("removes", key, _summary(before), None), old.tools[name]
+            )
         # A tool that neither enables is always refused, but its definition decides the codes.
         elif before is None or after is None:
             yield Difference("changes", key, _summary(before), _summary(after))
@@ -82,7 +84,7 @@ def _tool_changes(a: Policy, b: Policy) -> Iterator[Difference]:
             yield from changes if name in new.enabled else undirected(changes)
 
 
-def _switched(change: Difference, tool: Tool) -> Difference:
+def _unless_forbidden(change: Difference, tool: Tool) -> Difference:
     is_usable = tool.risk_level != "forbidden"
     return change if is_usable else dataclasses.replace(change, direction="changes")
 
@@ -129,10 +131,10 @@ def _definition_changes(
 
     paths = listed(f"{key}.paths", old.paths, new.paths, allows=False)
     # Declaring a path adds checks, but it also lifts the length limit and lets `append` write.
-    cuts_both_ways = "append" in (old.filesystem, new.filesystem) or any(
+    is_mixed = "append" in (old.filesystem, new.filesystem) or any(
         each.global_rules.max_content_length is not None for each in documents
     )
-    yield from undirected(paths) if cuts_both_ways else paths
+    yield from undirected(paths) if is_mixed else paths
     yield from schema_changes(f"{key}.parameters", old.parameters, new.parameters)
 
 
@@ -161,7 +163,7 @@ def _rate_limits(key: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> It
 
 
 def _variables(key: str, old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[Difference]:
-    """A diff is shown to others, so a secret's value is not."""
+    """A secret's value is redacted, because a diff is shown to other people."""
     for name in sorted(name for name in {*old, *new} if old.get(name) != new.get(name)):
         before, after = (
             "[REDACTED]" if name in secret_variables(side) else side.get(name)
@@ -175,8 +177,8 @@ def _variables(key: str, old: Mapping[str, str], new: Mapping[str, str]) -> Iter
 
 def _hosts(key: str, old: Sequence[Host], new: Sequence[Host]) -> Iterator[Difference]:
     """An entry that another one covers changes nothing."""
-    directions: tuple[Direction, ...] = ("adds", "removes")
-    for direction, (these, others) in zip(directions, ((new, old), (old, new)), strict=True):
+    changes: list[tuple[Direction, Any, Any]] = [("adds", new, old), ("removes", old, new)]
+    for direction, these, others in changes:
         if only_here := tuple(str(host) for host in these if not allows(others, *host)):
             yield Difference(direction, key, [*map(str, old)], [*map(str, new)], only_here)
 
@@ -185,9 +187,8 @@ def _credential_changes(a: Document, b: Document) -> Iterator[Difference]:
     old, new = ({entry.env: entry for entry in each.credentials} for each in (a, b))
     for name in sorted({*old, *new}):
         key, before, after = f"credentials.{name}", old.get(name), new.get(name)
-        yield from _hosts(
-            f"{key}.hosts", *(parse_hosts(each.hosts if each else ()) for each in (before, after))
-        )
+        hosts = (parse_hosts(each.hosts if each else ()) for each in (before, after))
+        yield from _hosts(f"{key}.hosts", *hosts)
         if before and after:
             yield from _unranked(f"{key}.header", before.header, after.header)
             yield from _allowing(f"{key}.methods", before.methods, after.methods)

@@ -10,7 +10,7 @@ Mode = Literal["read-only", "confirm", "review", "auto"]
 
 
 class _Table(Value):
-    """Plain dataclasses, so that a preset costs no import of pydantic."""
+    """The tables are plain dataclasses, so that using a preset does not import pydantic."""
 
     __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid", "strict": True}
 
@@ -43,13 +43,13 @@ class Session(_Table, kw_only=True):
     ask_network: bool = False
 
 
-class Sandbox(_Table, kw_only=True):
-    """None stands for a default, which for time and output differs when a command streams."""
+class SandboxSettings(_Table, kw_only=True):
+    """None means the default. The defaults for time and output differ when a command streams."""
 
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
     hide: tuple[str, ...] = ()
-    # None is true for batch jobs and Inspect samples, and false elsewhere.
+    # None means true for batch jobs and Inspect samples, and false elsewhere.
     disposable: bool | None = None
     env: tuple[str, ...] = ()
     set_env: dict[str, str] = field(default_factory=dict)
@@ -71,7 +71,7 @@ class Permissions(_Table, kw_only=True):
     """What one tool's sandbox allows."""
 
     filesystem: Filesystem | None = None
-    # None leaves the terminal and `run_python` the sandbox's list, and any other tool none.
+    # With None, the terminal and `run_python` get `sandbox.network`, and other tools get no hosts.
     network: Literal["none"] | tuple[str, ...] | None = None
     scope: Literal["sandbox_only"] = "sandbox_only"
 
@@ -108,12 +108,12 @@ class GlobalRules(_Table, kw_only=True):
 
 
 class Document(_Table, kw_only=True):
-    """The whole file."""
+    """A whole policy."""
 
-    # None once it has been loaded, and merged with what it names.
+    # Loading merges the parent in, and sets this to None.
     extends: str | None = None
     session: Session = Session()
-    sandbox: Sandbox = Sandbox()
+    sandbox: SandboxSettings = SandboxSettings()
     tools: tuple[ToolEntry, ...] = ()
     credentials: tuple[CredentialEntry, ...] = ()
     global_rules: GlobalRules = GlobalRules()

@@ -52,11 +52,13 @@ def load_data(
     except (ValueError, RecursionError) as error:
         raise ConfigurationError(f"{name}: {error}") from None
     document = _validated(data, name, folder)
-    if (source := document.extends) is None:
+    source = document.extends
+    if source is None:
         return document, ()
     if source in PRESETS:
         return merged(PRESETS[source], document, data), ()
-    if not os.path.exists(path := os.path.join(folder, os.path.expanduser(source))):
+    path = os.path.join(folder, os.path.expanduser(source))
+    if not os.path.exists(path):
         hint = suggestion(source, PRESETS)
         raise ConfigurationError(f"{name}: extends: {source!r} is no preset or file; {hint}")
     parent, files = load_file(path, children)
@@ -90,7 +92,7 @@ def _read(path: str) -> object:
 
 def _validated(data: object, name: str, folder: str) -> Document:
     try:
-        # As JSON, where strict mode takes a table for a dataclass yet never "5" for 5.
+        # Validating as JSON lets strict mode accept a table for a dataclass, but not "5" for 5.
         document = _ADAPTER.validate_json(json.dumps(data, allow_nan=False, default=_path_text))
         check_sandbox(document.sandbox, "sandbox.{}".format)
         _check_session(document.session)
@@ -163,7 +165,7 @@ def _explain(problem: Mapping[str, Any]) -> str:
     if location[2:4] == ("permissions", "network"):
         return f"tools[{location[1]}].permissions.network: must be 'none', or a list of hosts"
     if location and location[-1] in ("int", "str") and len(location) > 2:
-        location = location[:-1]  # The branch of a union, not a key.
+        location = location[:-1]  # The last part names a branch of a union, and is no key.
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)
     if problem["type"] == "unexpected_keyword_argument":
         tables = ("session", "sandbox", "global_rules")

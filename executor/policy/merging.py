@@ -1,4 +1,4 @@
-"""Lays a policy over the one that it extends. Pure."""
+"""Merges a policy with the one that it extends. Pure."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -12,14 +12,15 @@ _TABLES = ("rate_limits", "set_env", "hosts")
 
 
 def merged(parent: Document, child: Document, written: Mapping[str, Any]) -> Document:
-    """`written` is the child as its file has it: only the keys that stand there count."""
+    """`written` is the child's data as its file has it. Only keys that are written there count."""
     tools = {entry.name: entry for entry in parent.tools}
-    repeated, seen = [], set()
+    repeated = []
+    seen = set()
     for entry, keys in zip(child.tools, written.get("tools", ()), strict=True):
         if entry.name in seen:
-            repeated.append(entry)  # For the registry to refuse, as in any policy.
-        elif (old := tools.get(entry.name)) and not (entry.command or entry.function):
-            tools[entry.name] = _merged(old, entry, keys)
+            repeated.append(entry)  # The registry will refuse the repeat, as in any policy.
+        elif entry.name in tools and not (entry.command or entry.function):
+            tools[entry.name] = _merged(tools[entry.name], entry, keys)
         else:
             tools[entry.name] = entry
         seen.add(entry.name)

@@ -14,7 +14,8 @@ def check_addresses(hosts: Mapping[str, str]) -> None:
     import ipaddress
 
     for name, address in hosts.items():
-        if is_address(plain := parse_name(name)) or is_localhost(plain):
+        plain = parse_name(name)
+        if is_address(plain) or is_localhost(plain):
             raise ValueError(f"{name!r} has its address already")
         try:
             ipaddress.ip_address(address.strip())
@@ -47,7 +48,7 @@ def check_credentials(document: Document) -> None:
 
 
 def check_together(document: Document) -> None:
-    """For the whole policy, after its parents and the command line have had their say."""
+    """Checks the settings against each other, once parents and command line are merged in."""
     sandbox = document.sandbox
     for entry in document.credentials:
         if entry.env in (*sandbox.env, *sandbox.set_env):

@@ -1,6 +1,6 @@
-"""Reads a list of tools as a provider or an MCP server has it. Pure.
+"""Converts a provider's or an MCP server's list of tools to a policy. Pure.
 
-Only what says nothing about a call's arguments or rights is left out.
+A key is dropped only if it says nothing about a call's arguments or rights.
 """
 
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _IGNORED = {
     *("strict", "cache_control", "defer_loading", "input_examples", "eager_input_streaming"),
     *("allowed_callers", "response", "responseJsonSchema", "behavior"),
 }
-_AROUND_A_LIST = {"nextCursor", "_meta", "resultType", "ttlMs", "cacheScope"}
+_ENVELOPE_KEYS = {"nextCursor", "_meta", "resultType", "ttlMs", "cacheScope"}
 _TYPES = {
     "dict": "object",
     "list": "array",
@@ -28,22 +28,20 @@ _TYPES = {
     "float": "number",
     "bool": "boolean",
     "none": "null",
-    **{
-        name: name for name in ("object", "array", "string", "integer", "number", "boolean", "null")
-    },
 }
+_TYPES |= {name: name for name in _TYPES.values()}
 _MAPS = ("properties", "patternProperties", "$defs", "definitions")
 _PARTS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not")
 
 
 def as_policy(data: Any) -> Any:
-    """Whatever is not such a list stays as it is, for the policy's own checks to judge."""
+    """Other data is returned unchanged, for the policy's own checks to judge."""
     if isinstance(data, dict) and "jsonrpc" in data:
         data = data.get("result", data)
     data = {"tools": data} if isinstance(data, list) and data else data
     if not isinstance(data, dict) or not isinstance(data.get("tools"), list):
         return data
-    kept = {key: value for key, value in data.items() if key not in _AROUND_A_LIST}
+    kept = {key: value for key, value in data.items() if key not in _ENVELOPE_KEYS}
     return {**kept, "tools": [entry for each in data["tools"] for entry in _entries(each)]}
 
 
@@ -64,9 +62,11 @@ def _entry(tool: Any) -> Any:
     if not isinstance(tool, dict):
         return tool
     entry = {key: value for key, value in tool.items() if key not in _IGNORED}
-    if (kind := entry.pop("type", None)) not in (None, "function", "custom"):
+    kind = entry.pop("type", None)
+    if kind not in (None, "function", "custom"):
         raise ValueError(f"tools: {kind!r} is a provider's own tool, and no function; remove it")
-    if len(keys := [key for key in _SCHEMA_KEYS if entry.get(key) is not None]) > 1:
+    keys = [key for key in _SCHEMA_KEYS if entry.get(key) is not None]
+    if len(keys) > 1:
         raise ValueError(f"tools: {entry.get('name')!r} has both {keys[0]} and {keys[1]}")
     schemas = {"parameters": _schema(entry[keys[0]])} if keys else {}
     return {key: value for key, value in entry.items() if key not in _SCHEMA_KEYS} | schemas
@@ -82,7 +82,8 @@ def _schema(schema: Any) -> Any:
     for key in _MAPS:
         if isinstance(schema.get(key), dict):
             schema[key] = {name: _schema(each) for name, each in schema[key].items()}
-    if isinstance(kind := schema.get("type"), str):
+    kind = schema.get("type")
+    if isinstance(kind, str):
         if kind.lower() == "any":
             del schema["type"]
         elif kind.isupper() and schema.get("nullable") is True:

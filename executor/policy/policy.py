@@ -1,4 +1,4 @@
-"""The public face of a policy."""
+"""The public `Policy` class."""
 
 import dataclasses
 import json
@@ -22,7 +22,7 @@ class Policy:
     # For messages and the log: a preset's name, a file's path or "policy".
     _name: str
     _file: str | None = dataclasses.field(default=None, repr=False)
-    # The files that it extends.
+    # The files that the policy extends.
     _parents: tuple[str, ...] = dataclasses.field(default=(), repr=False)
 
     @classmethod
@@ -33,7 +33,8 @@ class Policy:
             return cls(PRESETS[source], source)
         from fumehood.executor.policy.file import load_file
 
-        document, files = load_file(path := os.fspath(source))
+        path = os.fspath(source)
+        document, files = load_file(path)
         return cls(document, path, files[0], files[1:])
 
     @classmethod
@@ -45,7 +46,7 @@ class Policy:
         return cls(loaded, "policy", None, parents)
 
     def to_dict(self) -> dict[str, Any]:
-        """As `from_dict` takes it. Paths are absolute, sizes are bytes, and None is the default."""
+        """The input of `from_dict`. Paths are absolute, sizes are bytes, and None is a default."""
         document = json.loads(json.dumps(dataclasses.asdict(self._document)))
         for table in (document["session"], document["sandbox"]):
             table.update({name: parse_size(table[name]) for name in _SIZES if table.get(name)})

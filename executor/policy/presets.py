@@ -1,21 +1,20 @@
 """The policies that have names."""
 
 from fumehood.executor.policy.course import COURSE
-from fumehood.executor.policy.document import Document, Permissions, Sandbox, Session, ToolEntry
+from fumehood.executor.policy.document import (
+    Document,
+    Permissions,
+    SandboxSettings,
+    Session,
+    ToolEntry,
+)
 
 _NOTES = ("create_note", "read_note", "append_checklist", "list_files", "calc")
 _READING = ("read_file", "read_note", "list_files", "search_docs", "calc")
 _ANALYSIS = (*_READING, "run_terminal")
 _CODING = (*_ANALYSIS, "write_file", "create_note", "append_checklist")
-_AGENT = (
-    "read_file",
-    "edit_file",
-    "write_file",
-    "find_files",
-    "grep",
-    "run_terminal",
-    "run_python",
-)
+_FILE_TOOLS = ("read_file", "edit_file", "write_file", "find_files", "grep")
+_AGENT = (*_FILE_TOOLS, "run_terminal", "run_python")
 # Programs that read and print, and are not interpreters.
 _BATCH_PROGRAMS = (
     *("basename", "cat", "cut", "diff", "dirname", "du", "echo", "find", "grep", "head", "ls"),
@@ -35,7 +34,7 @@ PRESETS = {
         session=Session(
             mode="auto", tools=_AGENT, overwrite="allow", max_reply="30KB", persistent=True
         ),
-        sandbox=Sandbox(cache=True, timeout=300),
+        sandbox=SandboxSettings(cache=True, timeout=300),
     ),
     "course": COURSE,
 }

@@ -1,12 +1,11 @@
 """The sandbox's settings, whether they come from a policy or from the command line."""
 
-import dataclasses
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from fumehood.executor.policy.document import Sandbox
+from fumehood.executor.policy.document import SandboxSettings
 from fumehood.executor.policy.network import check_addresses, check_ports
 from fumehood.executor.policy.sizes import parse_size
 from fumehood.executor.tools.templates import unfit_for_argv
@@ -80,29 +79,30 @@ _CHECKS = {
 
 
 def check_sandbox(
-    sandbox: Sandbox, spelled: Callable[[str], str], names: Iterable[str] = _CHECKS
+    sandbox: SandboxSettings, spelled: Callable[[str], str], names: Iterable[str] = _CHECKS
 ) -> None:
     """Raises ValueError, naming the setting as `spelled` spells it."""
     for name in names:
-        if (value := getattr(sandbox, name)) not in (None, (), {}):
+        value = getattr(sandbox, name)
+        if value not in (None, (), {}):
             try:
                 _CHECKS[name](value)
             except ValueError as error:
                 raise ValueError(f"{spelled(name)}: {error}") from None
 
 
-def anchored(sandbox: Sandbox, folder: str) -> Sandbox:
+def anchored(sandbox: SandboxSettings, folder: str) -> SandboxSettings:
     def absolute(paths: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(os.path.join(folder, os.path.expanduser(path)) for path in paths)
 
-    return dataclasses.replace(sandbox, read=absolute(sandbox.read), write=absolute(sandbox.write))
+    return replace(sandbox, read=absolute(sandbox.read), write=absolute(sandbox.write))
 
 
-def limits_of(sandbox: Sandbox, *, streaming: bool) -> Limits:
+def limits_of(sandbox: SandboxSettings, *, streaming: bool) -> Limits:
     defaults = Limits(seconds=None, kept_output=None) if streaming else Limits()
     given = {
-        limit: read(value)
+        limit: read(getattr(sandbox, name))
         for name, (limit, read) in LIMITS.items()
-        if (value := getattr(sandbox, name)) is not None
+        if getattr(sandbox, name) is not None
     }
     return replace(defaults, **given)

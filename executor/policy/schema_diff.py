@@ -14,7 +14,7 @@ from fumehood.audit.text import json_line
 Direction = Literal["adds", "removes", "changes"]
 
 _CEILINGS = ("maxLength", "maxItems", "maxProperties", "maxContains", "maximum", "exclusiveMaximum")
-# With the value that holds when the keyword is absent.
+# Each lower bound, with the value that holds when the keyword is absent.
 _FLOORS = {
     **dict.fromkeys(("minLength", "minItems", "minProperties"), 0),
     **dict.fromkeys(("minimum", "exclusiveMinimum"), -math.inf),
@@ -35,12 +35,12 @@ class Difference:
     key: str
     old: Any
     new: Any
-    # Of a list: the entries meant, which are all in `old` alone or all in `new` alone.
+    # For a list, the entries that differ. They are all only in `old`, or all only in `new`.
     entries: tuple[Any, ...] = ()
 
     def described(self) -> str:
         if self.entries:
-            # As text, since Python's `in` would take true for 1.
+            # Entries are compared as text, since Python's `in` would take true for 1.
             is_new = json_line(self.entries[0]) in map(json_line, self.new or ())
             entries = ", ".join(map(json_line, self.entries))
             return f"{'now' if is_new else 'no longer'} lists {entries}"
@@ -62,9 +62,9 @@ def ceiling(key: str, old: float | None, new: float | None) -> list[Difference]:
 
 
 def listed(key: str, old: Any, new: Any, *, allows: bool) -> Iterator[Difference]:
-    """For a list in any order, whose entries each allow something or each forbid something.
+    """Compares unordered lists whose entries each allow something, or each forbid something.
 
-    None is no list at all, which holds nothing back.
+    None means that there is no list, and so no restriction.
     """
     if allows and (old is None or new is None):
         yield from ranked(key, old, new, old is None, new is None)
@@ -81,16 +81,16 @@ def undirected(changes: Iterable[Difference]) -> Iterator[Difference]:
 
 
 def schema_changes(key: str, old: Any, new: Any) -> Iterator[Difference]:
-    if not _acts_at_a_distance([old, new]):
+    if not _has_dependent_parts([old, new]):
         yield from _compare(key, old, new)
     elif _canonical(old) != _canonical(new):
         yield Difference("changes", key, old, new)
 
 
-def _acts_at_a_distance(value: object) -> bool:
+def _has_dependent_parts(value: object) -> bool:
     """Whether loosening one part could tighten another, so that parts cannot be judged alone."""
     if isinstance(value, list):
-        return any(map(_acts_at_a_distance, value))
+        return any(map(_has_dependent_parts, value))
     if not isinstance(value, dict):
         return False
     target = value.get("$ref")
@@ -98,7 +98,7 @@ def _acts_at_a_distance(value: object) -> bool:
         (isinstance(target, str) and not target.startswith(_DEFINITIONS))
         or any(word in value for word in ("$dynamicRef", "$recursiveRef"))
         or any(word in value for word in ("unevaluatedProperties", "unevaluatedItems"))
-        or _acts_at_a_distance(list(value.values()))
+        or _has_dependent_parts(list(value.values()))
     )
 
 
@@ -107,12 +107,12 @@ def _compare(key: str, old: Any, new: Any) -> Iterator[Difference]:
         yield from ranked(key, old, new, old is not False, new is not False)
         return
     old, new = ({} if each is True else each for each in (old, new))
-    if not (isinstance(old, dict) and isinstance(new, dict)):  # The older drafts' list of items.
+    if not (isinstance(old, dict) and isinstance(new, dict)):  # In old drafts `items` is a list.
         if _canonical(old) != _canonical(new):
             yield Difference("changes", key, old, new)
         return
     for word in sorted({*old, *new}.difference(_ANNOTATIONS)):
-        # In lists, so that an absent keyword differs from one that is null.
+        # Each value is put in a list, so that an absent keyword differs from one that is null.
         before, after = ([each[word]] if word in each else [] for each in (old, new))
         if _canonical(before) != _canonical(after):
             yield from _keyword(f"{key}.{word}", word, old, new)

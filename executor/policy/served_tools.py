@@ -42,7 +42,7 @@ _REQUESTS: dict[str, tuple[str, str, dict[str, Any]]] = {
 
 
 def before_listing(policy: Policy) -> Policy:
-    """Without what may name a tool of the server."""
+    """The policy without the keys that may name a server's tool, for use until it lists them."""
     document = policy._document
     own = tuple(entry for entry in document.tools if entry.command or entry.function)
     session = replace(document.session, tools=None, rate_limits={})
@@ -52,12 +52,14 @@ def before_listing(policy: Policy) -> Policy:
 def add_served(
     registry: Registry, policy: Policy, server: dict[str, Any], redact: Callable[[Any], Any]
 ) -> dict[str, Any]:
-    """To a registry that was made from `before_listing`. Gives the supervisor's `server_info`."""
-    document, served = policy._document, dict[str, Any]()
+    """Adds the tools to a registry made from `before_listing`. Returns `server_info`."""
+    document = policy._document
+    served: dict[str, Any] = {}
     entries = {each.name: each for each in document.tools if not (each.command or each.function)}
     requests = [name for name in _REQUESTS if name.split("/")[0] in server["capabilities"]]
     for definition in [*server["tools"], *map(_as_definition, requests)]:
-        entry = entries.pop(name := definition["name"], None)
+        name = definition["name"]
+        entry = entries.pop(name, None)
         try:
             registry.define(_tool(definition, entry, redact))
             served[name] = redact(_for_client(definition))

@@ -151,7 +151,7 @@ tools = ["read_file", "read_note", "list_files", "search_docs", "calc"]
 
 
 def write_starter(path: str) -> None:
-    """Creates the file. Whatever is there already, even a dangling link, is left alone."""
+    """Never replaces what is at `path`, not even a dangling link."""
     if path.lower().endswith(".json"):
         raise ConfigurationError(f"{path}: the starter is TOML; choose a name such as policy.toml")
     try:

@@ -1,4 +1,4 @@
-"""From a policy's `[[tools]]` and the host's functions to a registry."""
+"""Builds a registry from a policy's `[[tools]]` and the host's functions."""
 
 import os
 from collections.abc import Iterable
@@ -15,7 +15,8 @@ _NO_ARGUMENTS = {"type": "object", "properties": {}, "additionalProperties": Fal
 
 
 def registry_for(policy: Policy, functions: Iterable[Tool] = ()) -> Registry:
-    document, registry = policy._document, Registry()
+    document = policy._document
+    registry = Registry()
     listed = document.session.tools
     registry.enabled = dict.fromkeys([e.name for e in document.tools] if listed is None else listed)
     try:
@@ -48,7 +49,7 @@ def _from_entry(entry: ToolEntry) -> Tool:
             name=entry.name, description="", parameters=_NO_ARGUMENTS, implementation=implementation
         )
     elif entry.parameters is not None and not _fits_builtin(entry.parameters, base):
-        # Same name, other arguments: someone else's tool, which can be checked but not run.
+        # A built-in's name with other arguments is another tool, which can be checked but not run.
         base = Tool(name=entry.name, description="", parameters=_NO_ARGUMENTS)
     return adjusted(base, entry)
 
