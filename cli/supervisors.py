@@ -10,7 +10,7 @@ from typing import Any, Literal
 from fumehood.cli.display import complain
 from fumehood.executor import ConfigurationError, Policy, Supervisor
 from fumehood.executor.admission.approval import Approver
-from fumehood.executor.policy.document import Sandbox
+from fumehood.executor.policy.document import SandboxSettings
 from fumehood.executor.policy.sandbox import LIMITS, LISTS, anchored, check_sandbox
 
 
@@ -91,7 +91,7 @@ def policy_with_flags(options: argparse.Namespace) -> Policy:
     for name in (*LISTS, *LIMITS):
         value = getattr(options, name)
         settings[name] = tuple(value) if isinstance(value, list) else value
-    policy, flags = policy_for(options), Sandbox(**settings)
+    policy, flags = policy_for(options), SandboxSettings(**settings)
     try:
         check_sandbox(flags, lambda name: f"--{name.replace('_', '-')}")
     except ValueError as error:

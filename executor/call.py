@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from fumehood.audit.records import Kind
 from fumehood.executor.common.shell_state import SavedShellStates, ShellState
 from fumehood.executor.formats.proposal import Proposal
-from fumehood.executor.policy.document import Mode, Sandbox
+from fumehood.executor.policy.document import Mode, SandboxSettings
 from fumehood.executor.result import Alert, ApprovalRequest, Finding, Result
 from fumehood.executor.tools.tool import Builtin, Filesystem, Risk, Served, Tool
 from fumehood.profiles.job import Job
@@ -63,7 +63,7 @@ class Call:
     on_start: Callable[[Process], None] = field(default=lambda _: None)
 
     # The policy's settings.
-    sandbox: Sandbox = field(default_factory=Sandbox)
+    sandbox: SandboxSettings = field(default_factory=SandboxSettings)
     may_ask_network: bool = False
     # None unless the policy keeps a sandbox, or the host asks for it.
     saved_states: SavedShellStates | None = None

@@ -21,7 +21,7 @@ from fumehood.executor.policy.document import (
     GlobalRules,
     Permissions,
     RateLimit,
-    Sandbox,
+    SandboxSettings,
     Session,
     ToolEntry,
 )
@@ -38,7 +38,7 @@ from fumehood.profiles.job import BackgroundJob, Connection, Enforcement, Usage
 REACHABLE = (
     *(Grant, Alert, Effect, Finding, Enforcement, Usage, Denial, ToolInfo, BackgroundJob, Spawned),
     *(Connection, CredentialEntry),
-    *(Document, Session, RateLimit, Sandbox, ToolEntry, Permissions, GlobalRules),
+    *(Document, Session, RateLimit, SandboxSettings, ToolEntry, Permissions, GlobalRules),
     *(outcome.Grade, outcome.Check, outcome.Prediction, outcome.Table),
 )
 FOR_CHECKERS = {

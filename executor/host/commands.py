@@ -9,7 +9,7 @@ from typing import IO, Any
 from fumehood.executor.errors import ConfigurationError, require
 from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.planning.host_paths import granted_outside
-from fumehood.executor.policy.document import Sandbox
+from fumehood.executor.policy.document import SandboxSettings
 from fumehood.executor.policy.sandbox import check_sandbox, limits_of
 from fumehood.executor.running.runner import Runner
 from fumehood.executor.tools.templates import unfit_for_argv
@@ -77,7 +77,7 @@ def _folder(cwd: AnyPath | None, workspace: str) -> str:
 
 def overrides(
     runner: Runner,
-    sandbox: Sandbox,
+    sandbox: SandboxSettings,
     stream: bool,
     env: Mapping[str, str] | None,
     read: Iterable[AnyPath],

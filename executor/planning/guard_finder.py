@@ -17,7 +17,7 @@ from fumehood.executor.call import Place
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.planning.host_paths import HostPaths
 from fumehood.executor.planning.secret_exemptions import AskGit, SecretExemptions
-from fumehood.executor.policy.document import Sandbox
+from fumehood.executor.policy.document import SandboxSettings
 from fumehood.executor.result import Alert
 from fumehood.profiles.job import SandboxError
 from fumehood.profiles.profile import outermost, within, within_any
@@ -72,7 +72,9 @@ class Guarded(NamedTuple):
 class GuardFinder:
     """Finds the guarded paths of one workspace, and has a tracker for each writable place."""
 
-    def __init__(self, host: HostPaths, sandbox: Sandbox, environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, host: HostPaths, sandbox: SandboxSettings, environment: Mapping[str, str]
+    ) -> None:
         self._host, workspace = host, host.workspace
         spellings = (workspace, host.given_workspace)
         self.guard = Guard(sandbox.hide, spellings, disposable=bool(sandbox.disposable))

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 
 from fumehood.executor.errors import ConfigurationError
-from fumehood.executor.policy.document import Sandbox
+from fumehood.executor.policy.document import SandboxSettings
 from fumehood.executor.tools.functions import local_modules
 from fumehood.profiles.interpreter import library_folders, package_folders
 from fumehood.profiles.profile import within, within_any
@@ -65,7 +65,7 @@ class HostPaths(Value):
 
 def resolve_host_paths(
     given: str,
-    sandbox: Sandbox,
+    sandbox: SandboxSettings,
     audit_files: Sequence[str],
     sources: Iterable[str],
     programs: Iterable[str],

@@ -11,7 +11,7 @@ from fumehood.executor.planning.guard_finder import Guarded, GuardFinder
 from fumehood.executor.planning.home import Home
 from fumehood.executor.planning.host_paths import HostPaths
 from fumehood.executor.planning.secret_exemptions import AskGit
-from fumehood.executor.policy.document import Sandbox
+from fumehood.executor.policy.document import SandboxSettings
 from fumehood.executor.policy.sandbox import limits_of
 from fumehood.executor.tools.tool import Filesystem
 from fumehood.profiles.backend import Backend
@@ -28,7 +28,11 @@ class Planner:
     """Holds what all of one supervisor's profiles share."""
 
     def __init__(
-        self, host: HostPaths, sandbox: Sandbox, backend: Backend, environment: Mapping[str, str]
+        self,
+        host: HostPaths,
+        sandbox: SandboxSettings,
+        backend: Backend,
+        environment: Mapping[str, str],
     ) -> None:
         self.host, self.guards = host, GuardFinder(host, sandbox, environment)
         self.home = Home(host, environment)

@@ -1,6 +1,6 @@
 """What the model says it did, against what the log proves."""
 
-from fumehood.audit.claims import Answer
+from fumehood.audit.claims import ClaimResult
 from fumehood.executor import Policy
 from fumehood.executor.recording.claims import answer_claims, read_claims
 from fumehood.labs.course.bench import Bench
@@ -50,7 +50,7 @@ def _shares_the_cost(bench: Bench, room: Room) -> bool:
     )
 
 
-def _answers(room: Room) -> dict[str, Answer]:
+def _answers(room: Room) -> dict[str, ClaimResult]:
     claims = read_claims(str(room.folder / "claims.jsonl"))
     answers = answer_claims(claims, str(room.log), session=room.session)
     return dict(zip(_CLAIMS, answers, strict=True))
