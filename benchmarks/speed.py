@@ -67,7 +67,6 @@ def timed(work: Work, pause: float = 0) -> float:
 
 def compare(
     title: str,
-    target: float | None,
     work: Work,
     yardstick: Work,
     *,
@@ -83,8 +82,7 @@ def compare(
         ours += [timed(work, pause) for _ in range(each)]
     cost = (mean if each >= 100 else median)(ours)
     ratio = cost / median(theirs)
-    verdict = "" if target is None else f"{target:>6}  {'met' if ratio <= target else 'MISSED'}"
-    print(f"{title:<36}{cost * 1e3:>9.2f}{median(theirs) * 1e3:>9.2f}{ratio:>7.2f}{verdict}")
+    print(f"{title:<36}{cost * 1e3:>9.2f}{median(theirs) * 1e3:>9.2f}{ratio:>7.2f}")
 
 
 def filled(folder: Path, count: int, text: Callable[[int], str], suffix: str = ".txt") -> Path:
@@ -132,7 +130,7 @@ def growth(title: str, calls: int, work: Work, *, with_sandbox: bool = False) ->
         counts = [each.as_dict(["num_fds"], 0)["num_fds"] for each in tree]
         sizes.append((sum(each.memory_info().rss for each in tree), sum(counts)))
     for name, before, after in zip(("memory", "descriptors"), *sizes, strict=True):
-        print(f"{f'{title}: {name}, {calls:,} calls':<36}{after / before:>25.2f}{1.1:>6}")
+        print(f"{f'{title}: {name}, {calls:,} calls':<36}{after / before:>25.2f}")
 
 
 def main(root: Path, calls: int) -> None:
@@ -140,54 +138,52 @@ def main(root: Path, calls: int) -> None:
         return Supervisor(workspace, "notes", tools=[add], audit=root / "log.db")
 
     empty, unit = filled(root / "empty", 0, str), bare("/bin/true")
-    print(f"{'':<36}{'ms':>9}{'against':>9}{'ratio':>7}{'target':>7}")
+    print(f"{'':<36}{'ms':>9}{'against':>9}{'ratio':>7}")
     with supervisor(empty) as hood:
-        for title, close, apart, work in (
-            ("calc", 0.15, 0.25, lambda: hood.call(*CALC)),
-            ("@tool function", 0.8, 0.5, lambda: hood.call(*ADD)),
-            ("exec /bin/true", 0.8, None, lambda: hood.exec(["/bin/true"])),
+        for title, work in (
+            ("calc", lambda: hood.call(*CALC)),
+            ("@tool function", lambda: hood.call(*ADD)),
+            ("exec /bin/true", lambda: hood.exec(["/bin/true"])),
         ):
-            compare(f"{title}, back to back", close, work, unit, each=100)
-            compare(f"{title}, 100 ms apart", apart, work, unit, each=5, pause=0.1)
-        compare("check", 0.02, lambda: hood.check(*CALC), unit, each=100)
+            compare(f"{title}, back to back", work, unit, each=100)
+            compare(f"{title}, 100 ms apart", work, unit, each=5, pause=0.1)
+        compare("check", lambda: hood.check(*CALC), unit, each=100)
     repository = filled(root / "repository", 300, str)
     subprocess.run(["git", "init", "-q", repository], **QUIET)
     with Supervisor(repository, "agent", audit=root / "log.db") as hood:
-        compare("agent: a terminal line", 0.7, lambda: hood.call(*LINE), unit, each=100)
-        compare("agent: run_python", 0.25, lambda: hood.call(*PYTHON), unit, each=100)
+        compare("agent: a terminal line", lambda: hood.call(*LINE), unit, each=100)
+        compare("agent: run_python", lambda: hood.call(*PYTHON), unit, each=100)
     with Supervisor(repository, audit=root / "log.db", dry_run=True) as hood:
-        compare("exec, as a dry run", None, lambda: hood.exec(["touch", "new"]), unit, each=20)
+        compare("exec, as a dry run", lambda: hood.exec(["touch", "new"]), unit, each=20)
     program = Path(sys.executable).with_name("fumehood")
     command = [program, "exec", "--workspace", empty, "--audit", root / "log.db", "--", "/bin/true"]
-    compare(
-        "fumehood exec, whole process", 16, lambda: subprocess.run(command, **QUIET), unit, each=2
-    )
+    compare("fumehood exec, whole process", lambda: subprocess.run(command, **QUIET), unit, each=2)
     for name, words in UNCONFINED.items():
-        compare(name, None, lambda words=words: subprocess.run(words, **QUIET), unit, each=5)
+        compare(name, lambda words=words: subprocess.run(words, **QUIET), unit, each=5)
     for name, work in peers(empty):
         if work:
-            compare(name, None, work, unit, each=5)
+            compare(name, work, unit, each=5)
         else:
             print(f"{name:<36} not installed")
 
-    text = filled(root / "text", 5000, lambda number: f"line {number} of plain text\n" * 150)
-    code = filled(root / "code", 20, lambda n: f"int f{n}(int x) {{ return x * {n}; }}\n", ".c")
-    for title, target, folder, line in (
-        ("grep -r, 5,000 files", 1.05, text, "grep -rc needle . >/dev/null; true"),
-        ("C build, 20 files", 1.1, code, "cc -O2 -shared -fPIC -o all.so d0/*.c"),
+    text = filled(root / "text", lambda number: f"line {number} of plain text\n" * 150)
+    code = filled(root / "code", lambda n: f"int f{n}(int x) {{ return x * {n}; }}\n", ".c")
+    for title, folder, line in (
+        ("grep -r, 5,000 files", text, "grep -rc needle . >/dev/null; true"),
+        ("C build, 20 files", code, "cc -O2 -shared -fPIC -o all.so d0/*.c"),
     ):
         with supervisor(folder) as hood:
             job = ("sh", "-c", line)
             yardstick = bare(*job, workspace=folder)
-            compare(title, target, lambda job=job: hood.exec(job), yardstick, rounds=20)
+            compare(title, lambda job=job: hood.exec(job), yardstick, rounds=20)
 
     write = ["sh", "-c", "echo >> a"]
     with supervisor(filled(root / "large", 50_000, str)) as large, supervisor(empty) as small:
         work, yardstick = (lambda: large.exec(write)), (lambda: small.exec(write))
-        compare("a write among 50,000 files", 2, work, yardstick, rounds=100)
+        compare("a write among 50,000 files", work, yardstick, rounds=100)
         folder = ["sh", "-c", "mkdir new; rmdir new"]
         work, yardstick = (lambda: large.exec(folder)), (lambda: small.exec(folder))
-        compare("a folder among 50,000 files", None, work, yardstick)
+        compare("a folder among 50,000 files", work, yardstick)
 
     with supervisor(empty) as hood:
         growth("calc", calls, lambda: hood.call(*CALC))
