@@ -82,14 +82,12 @@ class Runner:
             with view:
                 try:
                     job, profile = view.refresh()
-                    outcome = self._start_and_wait(call, job, profile)
+                    outcome = self._start_and_wait(call, job, profile, view.path)
                 except SandboxError:  # It means that nothing has run.
                     if view is views[-1]:
                         raise
                     continue
                 self._read_outcome(call, job, profile, outcome)
-                if call.is_builtin and call.result.status != "executed":
-                    _remove_temporary_files(call, view.path)
                 view.publish(outcome)
                 break
         return outcome
@@ -132,10 +130,18 @@ class Runner:
         apart = git_calls.apart_from_the_shell(job, profile, call.state)
         return Plan(*apart, guarded) if apart else None
 
-    def _start_and_wait(self, call: Call, job: Job, profile: Profile) -> Outcome:
+    def _start_and_wait(self, call: Call, job: Job, profile: Profile, folder: str) -> Outcome:
+        """`folder` is where the call's writes land."""
         if self.server and call.is_served:
             return self.server.call(call, profile)
-        return self.sandboxes.run(call, job, profile)
+        outcome = None
+        try:
+            outcome = self.sandboxes.run(call, job, profile)
+            return outcome
+        finally:
+            has_failed = outcome is None or outcome.exit_code != 0
+            if has_failed and call.is_builtin and call.filesystem == "write":
+                _remove_temporary_files(call, folder)
 
     def _read_outcome(self, call: Call, job: Job, profile: Profile, outcome: Outcome) -> None:
         if call.is_rejected:
@@ -239,6 +245,6 @@ class Runner:
 
 def _remove_temporary_files(call: Call, root: str) -> None:
     """A built-in that was killed could not remove the file that it was writing."""
-    for place in call.places.values() if call.filesystem == "write" else ():
+    for place in call.places.values():
         with contextlib.suppress(OSError), Folder(root, place.location.relative or "") as folder:
             os.unlink(folder.at(temporary_name(call)), dir_fd=folder.descriptor)

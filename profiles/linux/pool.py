@@ -48,6 +48,8 @@ class ReusedSandboxes:
     def give_back(self, sandbox: LinuxSandbox) -> None:
         # A gateway ends with its job.
         is_usable = not (sandbox.why_ended() or sandbox.gateway) and sandbox.is_idle
+        # Files written to a tmpfs stay charged to the cgroup, so its limit would be met again.
+        is_usable = is_usable and not any(sandbox.breaches().values())
         with self._lock:
             if is_usable and not self._is_closed and len(self._idle) < _room(_MAX_REUSED):
                 self._idle.append(sandbox)

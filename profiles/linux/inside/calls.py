@@ -49,6 +49,8 @@ class _Call:
         self.deadline = time.monotonic() + request["seconds"]
         self.times_stopped = 0
         self.scratch_at_start = scratch
+        # The scratch use for which it was stopped. Killing it frees the files that have no name.
+        self.scratch_at_stop = 0
         self.cpu_seconds, self.memory = 0.0, 0
         self._refusals: set[tuple[str, int, str]] = set()
 
@@ -152,6 +154,7 @@ class CallLoop:
                     call.report("late")
                 self._stop(call)
             elif self._overfills(call) and not call.times_stopped:
+                call.scratch_at_stop = self._scratch
                 self._stop(call)
 
     def _overfills(self, call: _Call) -> bool:
@@ -309,6 +312,7 @@ class CallLoop:
             self._home.remove_fresh(call.request["number"])
         self._scratch = _scratch_used(self._setup)
         scratch = self._scratch if self._overfills(call) or not self._is_persistent else 0
+        scratch = max(scratch, call.scratch_at_stop)
         call.report("exit", code, max(0, call.cpu_seconds), call.memory, tasks, scratch)
         call.link.close()
 

@@ -29,6 +29,7 @@ class FixedGuards:
         self.missing = []
         if links and not kernel.mount_links(links, owns_mounts=owns_mounts):
             self.missing.append("pinned-links" if pinned else "git-settings")
+        self._mounted_links = [] if self.missing else pinned
         self._paths = [*inodes, *pinned]
         self._identities: list[object] = []
 
@@ -39,6 +40,9 @@ class FixedGuards:
     def check_before_call(self) -> list[str]:
         """The sandbox may have been started ahead of time. Raises an error if it is out of date."""
         confirm_mounts(self._setup)
+        for link in self._mounted_links:
+            if not _is_mount_point(link):
+                raise RuntimeError(f"{link} changed while the sandbox was starting")
         return []
 
     def check(self) -> list[str]:
@@ -60,11 +64,15 @@ def confirm_mounts(setup: "Setup") -> None:
                 is_meant = os.path.realpath(folder) == folder
             else:
                 is_meant = real == path and inode in (None, os.lstat(path).st_ino)
-            is_intact = is_meant and _mount_id(path) != _mount_id(folder)
+            is_intact = is_meant and _is_mount_point(path)
         except FileNotFoundError:
             is_intact = False
         if not is_intact:
             raise RuntimeError(f"{path} changed while the sandbox was starting")
+
+
+def _is_mount_point(path: str) -> bool:
+    return _mount_id(path) != _mount_id(os.path.dirname(path))
 
 
 def _mount_id(path: str) -> bytes:

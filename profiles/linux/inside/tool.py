@@ -64,7 +64,8 @@ def become(
             link.close()  # The tool must not be able to report in our name.
             kernel.set_dumpable(True)
             __import__(request["module"], fromlist=["main"]).main()
-        _execute(request["argv"], request["env"], link)
+        else:
+            _execute(request["argv"], request["env"], link)
     finally:
         os._exit(1)
 
