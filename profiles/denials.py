@@ -4,6 +4,7 @@ A child's messages are its own to invent, so what is read from them is labelled 
 """
 
 import errno
+import functools
 import os
 import re
 import shlex
@@ -66,7 +67,8 @@ def find_denials(
     judge = _Judge(profile, scratch)
     found: dict[str, Denial] = {}
     for attempt in outcome.observed:
-        if not _is_routine(attempt) and (denial := judge.denial(attempt, "observed")):
+        denial = None if _is_routine(attempt) else judge.denial(attempt, "observed")
+        if denial:
             found.setdefault(_topic(denial, profile), denial)
     seen = {denial.target for denial in found.values()}
     saw_connection = any(denial.operation == "connect" for denial in found.values())
@@ -77,7 +79,8 @@ def find_denials(
     for attempt in _attempts_in(lines, argv, profile, outcome.enforcement.backend == "seatbelt"):
         if attempt.operation == "connect" and saw_connection:
             continue
-        if (denial := judge.denial(attempt, "inferred")) and denial.target not in seen:
+        denial = judge.denial(attempt, "inferred")
+        if denial and denial.target not in seen:
             found.setdefault(_topic(denial, profile), denial)
     return list(found.values())[:MAX_DENIALS]
 
@@ -134,14 +137,14 @@ def _attempts_in(
                         path = _meant(name, number, profile)
                     except (OSError, RecursionError):  # The child made a chain of links.
                         continue
-                    # EPERM does not say what was tried, so the path has to.
-                    may_read = number == errno.EPERM and profile.access(path) in (
-                        "read",
-                        "protected",
-                    )
-                    is_new = number == errno.EPERM and not os.path.lexists(path)
-                    yield Attempt("write" if writes or may_read or is_new else "read", path, number)
+                    is_write = writes or (number == errno.EPERM and _must_be_write(path, profile))
+                    yield Attempt("write" if is_write else "read", path, number)
                 break
+
+
+def _must_be_write(path: str, profile: Profile) -> bool:
+    """EPERM does not say what was tried. But no read is refused on a readable or absent path."""
+    return profile.access(path) in ("read", "protected") or not os.path.lexists(path)
 
 
 def _names_in(line: str) -> list[str]:
@@ -164,7 +167,6 @@ class _Judge:
     def __init__(self, profile: Profile, scratch: Sequence[str]) -> None:
         self._profile = profile
         self._scratch = scratch
-        self._ports: set[int] | None = None
 
     def denial(self, attempt: Attempt, source: Literal["observed", "inferred"]) -> Denial | None:
         operation, target, number = attempt
@@ -174,11 +176,8 @@ class _Judge:
         if access == "hidden":
             return Denial(operation, target, source, self._unhide(target))
         if operation == "read":
-            denied = (
-                access == "none"
-                and number in (errno.ENOENT, errno.EPERM)
-                and os.access(target, os.R_OK)
-            )
+            is_unseen = access == "none" and number in (errno.ENOENT, errno.EPERM)
+            denied = is_unseen and os.access(target, os.R_OK)
         elif number == errno.EBUSY:
             guarded = (*self._profile.hidden, *self._profile.protected)
             pinned = any(within(entry.path, target) for entry in guarded)
@@ -198,19 +197,18 @@ class _Judge:
         if attempt.errno == errno.ENETUNREACH:
             return True
         if attempt.errno == errno.ECONNREFUSED:
-            return int(attempt.target.rpartition(":")[2]) in self._host_ports()
+            return int(attempt.target.rpartition(":")[2]) in self._host_ports
         return os.path.exists(attempt.target) and stat.S_ISSOCK(os.stat(attempt.target).st_mode)
 
+    @functools.cached_property
     def _host_ports(self) -> set[int]:
-        if self._ports is None:
-            import psutil
+        import psutil
 
-            try:
-                open_here = psutil.net_connections()
-            except psutil.AccessDenied:  # macOS tells root alone.
-                open_here = []
-            self._ports = {each.laddr.port for each in open_here if each.laddr and not each.raddr}
-        return self._ports
+        try:
+            open_here = psutil.net_connections()
+        except psutil.AccessDenied:  # macOS tells root alone.
+            return set()
+        return {each.laddr.port for each in open_here if each.laddr and not each.raddr}
 
     def _unhide(self, path: str) -> str | None:
         entry = next(entry for entry in self._profile.hidden if within(path, entry.path))

@@ -7,15 +7,12 @@ from dataclasses import replace
 
 from fumehood.profiles.backend import Backend
 from fumehood.profiles.job import Enforcement, Job
-from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Profile
 from fumehood.profiles.sandbox import Sandbox, SingleJobSandbox
 from fumehood.profiles.session import SessionProcess
 
 
 class Directory(Backend):
-    """Confines nothing."""
-
     enforcement = Enforcement("directory", "directory-only")
 
     def system_paths(self) -> list[str]:
@@ -37,7 +34,5 @@ class Directory(Backend):
         )
 
     def open(self, profile: Profile, job: Job) -> Sandbox:
-        return SingleJobSandbox(self._start)
-
-    def _start(self, profile: Profile, job: Job) -> Process:
-        return SessionProcess(profile, job, replace(self.enforcement, layers=["working-folder"]))
+        applied = replace(self.enforcement, layers=["working-folder"])
+        return SingleJobSandbox(lambda profile, job: SessionProcess(profile, job, applied))

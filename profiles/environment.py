@@ -29,7 +29,7 @@ _INHERITED_ON_WINDOWS = (
     *("USERNAME", "WINDIR"),
 )
 _FIXED_ON_WINDOWS = {
-    # Or cmd.exe and CreateProcess would look for a program in the workspace first.
+    # Without this, cmd.exe and CreateProcess would look for a program in the workspace first.
     "NODEFAULTCURRENTDIRECTORYINEXEPATH": "1",
     "PAGER": "",
     # Results are read as UTF-8, and Python would write to a pipe in the local code page.

@@ -15,8 +15,6 @@ _HOMES = {"bubblewrap": "Linux or WSL2", "seatbelt": "macOS"}
 
 
 class Foreign(Backend):
-    """Describes profiles, and starts nothing."""
-
     enforcement = Enforcement("none", "kernel")
 
     def __init__(self, name: str) -> None:

@@ -58,9 +58,9 @@ class Job(Value):
     reply_margin: int = 0
     # A time limit below the profile's. Jobs that differ in it can still share a sandbox.
     seconds: float = math.inf
-    # Where it starts, relative to the workspace.
+    # Where the job starts, relative to the workspace.
     folder: str = ""
-    # Setting it does what `Process.kill` does, and can be done before there is a process.
+    # Setting this event does what `Process.kill` does, even before there is a process.
     cancel: threading.Event = field(default_factory=threading.Event)
     # If `argv` only calls `main` in one of our modules: that module, and what it will import.
     # A backend may then keep them imported, in an interpreter started as `argv` starts it.
@@ -74,7 +74,7 @@ class Job(Value):
     resident: bool = False
     # In a persistent sandbox: a home that earlier jobs have not written.
     fresh_home: bool = False
-    # Whether it may reach a (name, port) that is not listed. The event withdraws the question.
+    # Asks whether the job may reach an unlisted (name, port). The event withdraws the question.
     ask_host: Callable[[str, int, threading.Event], bool] | None = None
 
     @property
@@ -90,7 +90,7 @@ class Output(NamedTuple):
     size: int = 0
     truncated: bool = False
     past_the_cut: bytes = b""
-    # Why it could not be passed on to the host's stream, unless the reader simply left.
+    # Why the stream could not be passed on to the host's stream, unless the reader simply left.
     lost: str | None = None
     before_the_tail: bytes = b""
 
@@ -114,7 +114,7 @@ class BackgroundJob:
 
 @dataclass(frozen=True)
 class Connection:
-    """One that a child made or tried. `port` is None where only the look-up was seen."""
+    """A connection that a child made or tried. `port` is None where only the look-up was seen."""
 
     host: str
     port: int | None

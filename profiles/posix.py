@@ -26,6 +26,12 @@ if TYPE_CHECKING:
 START_SECONDS = 30
 
 
+def has_event(connection: socket.socket, event: int, seconds: float) -> bool:
+    poller = select.poll()
+    poller.register(connection, event)
+    return bool(poller.poll(seconds * 1000))
+
+
 class PosixProcess(Process):
     """Whoever starts the child takes `far_end` to it, and closes it here."""
 
@@ -35,11 +41,10 @@ class PosixProcess(Process):
         self.link, self.far_end = forks.private_sockets()
         self.callback(forks.close, self.link, self.far_end)
         self._enforcement = enforcement
-        self.gateway: Gateway | None = None
         self._take_traffic: Callable[[], Traffic] = Traffic
 
     def use_gateway(self, gateway: "Gateway", job: Job, *, is_own: bool) -> None:
-        """From here on its traffic counts as this job's. Its own gateway ends with the job."""
+        """Counts the gateway's traffic as this job's. With `is_own`, it closes with the job."""
         tally = gateway.open_tally(job.ask_host, is_call=is_own or job.stdio != "pipes")
         began = time.monotonic()
 
@@ -52,10 +57,9 @@ class PosixProcess(Process):
                 gateway.close(is_hurried)
             return gateway.close_tally(tally)
 
-        self.gateway, self._take_traffic = gateway, take_traffic
-        self._enforcement = replace(
-            self._enforcement, layers=[*self._enforcement.layers, "gateway"]
-        )
+        self._take_traffic = take_traffic
+        layers = [*self._enforcement.layers, "gateway"]
+        self._enforcement = replace(self._enforcement, layers=layers)
         self.callback(take_traffic)
 
     @property
@@ -74,7 +78,7 @@ class PosixProcess(Process):
     def _await_start(self) -> bool:
         """False only if the tool has not run, and never will. None of its input is read yet."""
         while not (self.report.started or self._is_over()):
-            if self._link_shows(select.POLLIN, 0.02):
+            if has_event(self.link, select.POLLIN, 0.02):
                 chunk = b""
                 with contextlib.suppress(ConnectionError):
                     chunk = self.link.recv(4096)
@@ -90,11 +94,6 @@ class PosixProcess(Process):
         if self._job.stdio != "captured":
             self._watch()
         return True
-
-    def _link_shows(self, event: int, seconds: float) -> bool:
-        poller = select.poll()
-        poller.register(self.link, event)
-        return bool(poller.poll(seconds * 1000))
 
     def _stop(self) -> None:
         """The process at the far end then kills the tree."""

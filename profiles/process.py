@@ -43,7 +43,7 @@ class Process(contextlib.ExitStack):
         self._stopping = self._is_finished = False
         self._stopped_for: Limit | None = None
         self._peak = Measurement()
-        # With the event that ends it.
+        # The thread that keeps the limits, and the event that ends it.
         self._watchdog: tuple[threading.Thread, threading.Event] | None = None
         self._outcome: Outcome | None = None
 
@@ -164,11 +164,8 @@ class Process(contextlib.ExitStack):
             else:
                 before, sample = time.thread_time(), self._measure()
                 self._peak = Measurement._make(map(max, self._peak, sample))
-                if (
-                    limit := self._sinks.breach()
-                    or self._breach()
-                    or exceeded(sample, self._limits)
-                ):
+                limit = self._sinks.breach() or self._breach() or exceeded(sample, self._limits)
+                if limit:
                     self.kill(limit)
                 cost = time.thread_time() - before
                 interval = min(max(_INTERVAL, cost / _SAMPLING_SHARE), _LONGEST_INTERVAL)

@@ -62,7 +62,8 @@ class ProcessTree:
                         children[process.ppid()].append(process)
             self._known = set()
             while pending:
-                self._known.add(process := pending.pop())
+                process = pending.pop()
+                self._known.add(process)
                 pending += children.pop(process.pid, [])
             return set(filter(_is_alive, self._known))
 

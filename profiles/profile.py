@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import field, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -85,7 +85,7 @@ class Profile(Value):
     # For staged calls: (upper, work) folders, which take the workspace's changes in its stead.
     # They share a stage's folder, and all stages lie side by side.
     overlay: tuple[str, str] | None = None
-    # For a sandbox that outlasts its jobs, and gains guards as it runs.
+    # True for a sandbox that outlasts its jobs, and gains guards as it runs.
     persistent: bool = False
     # None for no network.
     network: "Network | None" = None
@@ -120,6 +120,13 @@ def within(path: str, folder: str) -> bool:
     """Whether `path` is `folder` or lies beneath it. Both must be normalised."""
     path, folder = os.path.normcase(path), os.path.normcase(folder)
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
+
+
+def parents(path: str) -> Iterator[str]:
+    """The folders above an absolute path, nearest first."""
+    while path != os.path.dirname(path):
+        path = os.path.dirname(path)
+        yield path
 
 
 def within_any(path: str, folders: Iterable[str]) -> bool:

@@ -4,6 +4,7 @@ A child can plant links wherever it writes, hoping that a later call mounts thei
 link in those places is ever followed, and a link elsewhere counts only if it ends at a program.
 """
 
+import contextlib
 import os
 import shutil
 import stat
@@ -11,21 +12,13 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 
 from fumehood.profiles.interpreter import base_executable, library_folders
-from fumehood.profiles.profile import within, within_any
+from fumehood.profiles.profile import parents, within, within_any
 
 _MAX_LINK_HOPS = 40
 _SYSTEM_FOLDERS = "/usr/bin:/bin:/run/current-system/sw/bin:/run/current-system/profile/bin"
 _PROGRAM_FOLDERS = ("bin", "sbin")
 # The parts of an installation. Credentials lie beside them (~/.cargo), never in them.
-_INSTALLATION_PARTS = (
-    *_PROGRAM_FOLDERS,
-    "include",
-    "lib",
-    "lib64",
-    "libexec",
-    "pyvenv.cfg",
-    "share",
-)
+_INSTALLATION_PARTS = ("bin", "sbin", "include", "lib", "lib64", "libexec", "pyvenv.cfg", "share")
 # Installations that keep more beside `bin`, each known by one of its files.
 _EXTRA_PARTS = {
     "release": ("conf", "jmods", "release"),  # a JDK
@@ -61,7 +54,7 @@ def resolve(path: str, untrusted: Sequence[str]) -> tuple[str, dict[str, str]]:
         return _resolve_by_ancestors(path, untrusted), {}
     links: dict[str, str] = {}
     resolved, pending = os.sep, path.split(os.sep)[::-1]
-    # By identity, since a file system that folds names has many spellings for each.
+    # Roots are compared by identity, since some file systems have many spellings for a name.
     hops, roots = 0, {_look_at(root)[0]: root for root in untrusted}
     while pending:
         candidate = os.path.normpath(os.path.join(resolved, pending.pop()))
@@ -80,7 +73,7 @@ def resolve(path: str, untrusted: Sequence[str]) -> tuple[str, dict[str, str]]:
 
 
 def _look_at(path: str) -> tuple[object, bool]:
-    """Its identity, and whether it is a link."""
+    """The file's identity, and whether it is a link."""
     try:
         status = os.lstat(path)
     except (OSError, ValueError):
@@ -91,7 +84,7 @@ def _look_at(path: str) -> tuple[object, bool]:
 def _resolve_by_ancestors(path: str, untrusted: Sequence[str]) -> str:
     """For Windows, where only `realpath` knows junctions, short names and drives."""
     step = os.path.abspath(path)
-    while (parent := os.path.dirname(step)) != step:
+    for parent in parents(step):
         folder = os.path.realpath(parent)
         if within_any(folder, untrusted) and os.path.dirname(os.path.realpath(step)) != folder:
             raise UntrustedLinkError(step)
@@ -103,16 +96,15 @@ def find_trusted_program(name: str, untrusted: Sequence[str]) -> str | None:
     """The first program of this name on PATH that no child could have put there."""
     for folder in filter(os.path.isabs, os.get_exec_path()):
         found = shutil.which(name, path=folder)
-        try:
-            if found and not within_any(real := resolve(found, untrusted)[0], untrusted):
+        with contextlib.suppress(UntrustedLinkError):
+            real = found and resolve(found, untrusted)[0]
+            if real and not within_any(real, untrusted):
                 return real
-        except UntrustedLinkError:
-            continue
     return None
 
 
 def system_program(name: str) -> str:
-    """One of the system's own, whatever PATH holds. NixOS has next to nothing in /bin."""
+    """A program of the system, whatever PATH holds. NixOS has next to nothing in /bin."""
     return shutil.which(name, path=_SYSTEM_FOLDERS) or f"/bin/{name}"
 
 
@@ -227,5 +219,6 @@ class Programs:
         if traced is None or not (os.path.isfile(traced[0]) and os.access(traced[0], os.X_OK)):
             return
         real = self._expose(path)
-        if real and os.path.basename(folder := os.path.dirname(real)) in _PROGRAM_FOLDERS:
+        folder = os.path.dirname(real or "")
+        if os.path.basename(folder) in _PROGRAM_FOLDERS:
             self._add_installation(os.path.dirname(folder))

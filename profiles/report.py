@@ -21,8 +21,6 @@ from fumehood.profiles.job import Attempt
 
 
 class Exit(NamedTuple):
-    """How the tool ended, and what its tree had used."""
-
     code: int  # Negative for a signal.
     cpu_seconds: float
     peak_memory: int
@@ -31,8 +29,6 @@ class Exit(NamedTuple):
 
 
 class ChildReport:
-    """The lines so far."""
-
     def __init__(self) -> None:
         self.is_over = False
         self.started = False

@@ -14,7 +14,7 @@ Rlimit = tuple[int, int, int]
 
 
 def file_and_cpu_rlimits(limits: Limits) -> list[Rlimit]:
-    """None on address space: Node and the JVM reserve far more than they use, and macOS refuses."""
+    """Address space is not limited: Node and the JVM reserve too much, and macOS refuses."""
     chosen = [(resource.RLIMIT_FSIZE, limits.file_size, limits.file_size)]
     if limits.cpu_seconds is not None:
         seconds = math.ceil(limits.cpu_seconds)

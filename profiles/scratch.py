@@ -19,8 +19,6 @@ _DARWIN_USER_TEMP_DIR = 65537
 
 
 class Scratch(NamedTuple):
-    """One job's private folders."""
-
     home: str
     tmp: str
     # The working folder of a tool that is not granted the workspace.

@@ -72,7 +72,8 @@ class SessionProcess(PosixProcess):
         from fumehood.profiles.network.gateway import Gateway
         from fumehood.profiles.network.proxy import ProxyFront
 
-        self.use_gateway(gateway := Gateway(network), job, is_own=True)
+        gateway = Gateway(network)
+        self.use_gateway(gateway, job, is_own=True)
         front, path = ProxyFront(gateway), os.path.join(self._scratch.home, ".certificates.pem")
         with open(path, "x", encoding="ascii") as file:
             file.write(network.certificates)
@@ -94,7 +95,7 @@ class SessionProcess(PosixProcess):
             "env": {os.fsencode(k): os.fsencode(v) for k, v in {**env, **profile.env}.items()},
             "streams": streams.child_ends,
             "terminal": streams.on_terminal,
-            # None on processes, which would count all the user's.
+            # RLIMIT_NPROC is not set, because it would count all of the user's processes.
             "rlimits": [(resource.RLIMIT_CORE, 0, 0), *file_and_cpu_rlimits(profile.limits)],
             "must_not_open": list(closed),
         }
@@ -103,7 +104,7 @@ class SessionProcess(PosixProcess):
             launcher = subprocess.Popen(
                 [*wrapper, *module_command("fumehood.profiles.inside.launcher"), str(link)],
                 cwd=folder,
-                env={},  # The tool can read its parent's.
+                env={},  # The tool can read its parent's environment.
                 stdin=subprocess.DEVNULL,
                 stdout=said,
                 stderr=said,
@@ -111,13 +112,14 @@ class SessionProcess(PosixProcess):
                 start_new_session=True,
             )
         self._tree = ProcessTree(launcher.pid, profile.limits.memory)
-        self.callback(launcher.wait)  # Not before the tree is gone: it holds the session's number.
+        self.callback(launcher.wait)  # Reaped after the tree, so that no stranger gets its PID.
         forks.close(self.far_end)
         streams.handed_over(said)
         self._watch()  # Nothing inside keeps the time.
         self.link.settimeout(START_SECONDS)
+        packed = marshal.dumps(request)
         with contextlib.suppress(OSError):  # The wrapper failed, and will say why.
-            self.link.sendall(len(packed := marshal.dumps(request)).to_bytes(8) + packed)
+            self.link.sendall(len(packed).to_bytes(8) + packed)
         if not self._await_start():
             streams.drain()
             self.close()

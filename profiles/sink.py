@@ -12,11 +12,10 @@ from fumehood.profiles.profile import Limits
 _TAIL = 1 << 14
 # A pipe that is ready for writing takes this much without blocking.
 _PIECE = 4096
-_NOTHING = Output()
 
 
 def is_closed_pipe(error: OSError) -> bool:
-    """On Windows, a write to one gives EINVAL, which is told from a bad name by having none."""
+    """On Windows, a closed pipe gives EINVAL. So does a bad name, but that error has a filename."""
     on_windows = sys.platform == "win32" and error.errno == errno.EINVAL and not error.filename
     return on_windows or isinstance(error, BrokenPipeError)
 
@@ -45,8 +44,6 @@ class Sink:
         self._take(wanted)
 
     def output(self) -> Output:
-        if not self.size:
-            return _NOTHING
         kept, past_the_cut = bytes(self._kept[: self._keep]), bytes(self._kept[self._keep :])
         is_cut, before = self.size > self._keep, self._end[:-_TAIL]
         return Output(kept, self.tail, self.size, is_cut, past_the_cut, self._lost, before)

@@ -36,7 +36,6 @@ class Streams(contextlib.ExitStack):
         self._source = job.stdin if isinstance(job.stdin, int) else None
         self._pending = memoryview(job.stdin if isinstance(job.stdin, bytes) else b"")
         self._input = -1
-        self._unclosed: list[int] = []
         self._outputs = (sinks.stdout.feed, sinks.stderr.feed)
         self.on_terminal = job.stdio == "terminal"
         # For a piped job: the owner's ends of stdin, stdout and stderr.
@@ -61,7 +60,7 @@ class Streams(contextlib.ExitStack):
             stdout = self.pipe_into(sinks.stdout.feed)
             self._rewind_afterwards(stdin)
             os.set_blocking(self._input, False)
-        if self._source is None:  # Now, so that a short tool need not wait for our next turn.
+        if self._source is None:  # Input is written now, so that a short tool need not wait.
             if self._pending:
                 self._write_input()
             if not self._pending:
@@ -83,26 +82,21 @@ class Streams(contextlib.ExitStack):
         self._readers[descriptor] = consume
 
     def handed_over(self, *descriptors: int) -> None:
-        """Close our copies of the child's ends.
-
-        Those of its outputs stay until `drain`, or each would wake us as the child ends.
-        """
-        count = len(self.child_ends) if self.near_ends or self.on_terminal else 1
-        self._unclosed = self.child_ends[count:]
-        self._close(*self.child_ends[:count], *descriptors)
+        """Close our copies of the child's ends, and these further descriptors."""
+        self._close(*self.child_ends, *descriptors)
 
     def pump(self, seconds: float, until: Callable[[], bool]) -> bool:
         """Copy in both directions. False if the time ran out first."""
         deadline = time.monotonic() + seconds
         while not until():
-            self._copy_once(left := max(0, deadline - time.monotonic()))
+            left = max(0, deadline - time.monotonic())
+            self._copy_once(left)
             if not left:
                 return until()
         return True
 
     def drain(self) -> None:
         """Take what the pipes hold. Their ends are not waited for: a stray process may keep one."""
-        self._close(*self._unclosed)
         for _ in range(_DRAINING_ROUNDS):
             if not self._copy_once(0, feeding=False):
                 return
@@ -121,7 +115,8 @@ class Streams(contextlib.ExitStack):
             poller.register(self._source, select.POLLIN)
         elif self._input >= 0:
             self._end_input()
-        for descriptor, _ in (ready := poller.poll(seconds * 1000)):
+        ready = poller.poll(seconds * 1000)
+        for descriptor, _ in ready:
             if descriptor in self._readers:
                 self._read(descriptor)
             elif self._pending:

@@ -15,8 +15,6 @@ if TYPE_CHECKING:
 
 
 class Measurement(NamedTuple):
-    """One measurement of a whole tree."""
-
     cpu_seconds: float = 0
     memory: int = 0
     tasks: int = 0
@@ -56,15 +54,16 @@ def measure(
     cpu_seconds, memory, tasks = 0.0, 0, 0
     for index, process in enumerate((*ours, *tools)):
         with contextlib.suppress(psutil.Error), process.oneshot():
-            times, counts = process.cpu_times(), is_timed(process.pid)
-            cpu_seconds += (times.children_user + times.children_system) * counts
-            if index >= len(ours):
-                cpu_seconds += (times.user + times.system) * counts
+            times, is_tool = process.cpu_times(), index >= len(ours)
+            if is_timed(process.pid):
+                cpu_seconds += times.children_user + times.children_system
+                cpu_seconds += times.user + times.system if is_tool else 0
+            if is_tool:
                 memory += _resident(process)
                 tasks += process.num_threads()
     shared = _shared_memory(tools) if sys.platform == "linux" else 0
     memory += shared
-    # Resident sizes count shared pages once a process, and Linux's dearer measure does not. It is
+    # Resident sizes count a shared page in each process, and Linux's slower PSS does not. PSS is
     # taken twice, since a process that exits half way has its share counted again in the others.
     for _ in range(2):
         if sys.platform == "linux" and memory > memory_limit:
@@ -80,31 +79,33 @@ def _shared_memory(tools: "Sequence[Process]") -> int:
     for process in tools:
         with contextlib.suppress(OSError):
             folder = f"/proc/{process.pid}/root/dev/shm"
-            if not os.path.samestat(status := os.stat(folder), os.stat("/dev/shm")):
+            status = os.stat(folder)
+            if not os.path.samestat(status, os.stat("/dev/shm")):
                 disk = os.statvfs(folder)
                 sizes[status.st_dev] = (disk.f_blocks - disk.f_bfree) * disk.f_frsize
         with contextlib.suppress(OSError), os.scandir(f"/proc/{process.pid}/fd") as entries:
             for entry in entries:
                 with contextlib.suppress(OSError):
                     if os.readlink(entry).startswith("/memfd:"):
-                        sizes[entry.stat().st_dev, entry.stat().st_ino] = (
-                            entry.stat().st_blocks * 512
-                        )
+                        status = entry.stat()
+                        sizes[status.st_dev, status.st_ino] = status.st_blocks * 512
     return sum(sizes.values())
 
 
 def _resident(process: "Process") -> int:
     """On Linux, without the pages of mapped files, which the kernel can drop and read again."""
-    if sys.platform == "linux" and "RssAnon" in (sizes := _sizes(process, "status")):
+    sizes = _sizes(process, "status") if sys.platform == "linux" else {}
+    if "RssAnon" in sizes:
         return sizes["RssAnon"] + sizes["RssShmem"]
     return int(process.memory_info().rss)
 
 
 def _own_share_of_memory(process: "Process") -> tuple[int, int]:
-    """In all, without mapped files, and the part of that which is shared memory."""
+    """A process's proportional size without mapped files, and the shared memory in that."""
     import psutil
 
-    if "Pss" in (sizes := _sizes(process, "smaps_rollup")):
+    sizes = _sizes(process, "smaps_rollup")
+    if "Pss" in sizes:
         return sizes["Pss"] - sizes.get("Pss_File", 0), sizes.get("Pss_Shmem", 0)
     with contextlib.suppress(psutil.Error):
         return _resident(process), 0

@@ -26,15 +26,17 @@ _MESSAGES = {
 def withheld_variables(
     outcome: Outcome, profile: Profile, host: Mapping[str, str]
 ) -> Iterator[Denial]:
-    """Only where the variable would have led to the file."""
+    """A denial for each withheld variable that would have led to the missing file."""
     said = os.fsdecode(outcome.stderr.tail + b"\n" + outcome.stdout.tail)
     for variable, message in _MESSAGES.items():
-        if variable in host and variable not in profile.env and (found := re.search(message, said)):
+        found = variable in host and variable not in profile.env and re.search(message, said)
+        if found:
             folders = (os.path.join(profile.workspace, each) for each in host[variable].split(":"))
-            name = "lib" * (variable == "LIBRARY_PATH") + found[1]
+            name = f"lib{found[1]}" if variable == "LIBRARY_PATH" else found[1]
             for folder in folders:
                 if glob.glob(name, root_dir=folder) or glob.glob(f"{name}.*", root_dir=folder):
-                    is_unseen = profile.access(os.path.realpath(folder)) == "none"
-                    remedy = f"--env {variable}" + f" --read {shlex.quote(folder)}" * is_unseen
+                    remedy = f"--env {variable}"
+                    if profile.access(os.path.realpath(folder)) == "none":
+                        remedy += f" --read {shlex.quote(folder)}"
                     yield Denial("read", f"${variable}", "inferred", remedy)
                     break

@@ -7,13 +7,16 @@ import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from fumehood.profiles.linux.system import (
-    CACHE,
-    PERSISTENT_SCRATCH,
-    SCRATCH,
-    SCRIPTS,
+from fumehood.profiles.linux.system import CACHE, PERSISTENT_SCRATCH, SCRATCH, SCRIPTS
+from fumehood.profiles.profile import (
+    Entry,
+    Profile,
+    cache_layers,
+    outermost,
+    parents,
+    within,
+    within_any,
 )
-from fumehood.profiles.profile import Entry, Profile, cache_layers, outermost, within, within_any
 
 # Room above the scratch limit, so that passing the limit can be seen and named.
 _SCRATCH_MARGIN = 1 << 16
@@ -30,8 +33,6 @@ class BwrapFeatures(NamedTuple):
 
 
 class _Mount(NamedTuple):
-    """bubblewrap's arguments for one path."""
-
     path: str
     arguments: tuple[str, ...]
     # An empty folder, made read-only once the mounts beneath it are in place.
@@ -52,13 +53,14 @@ def bubblewrap_arguments(
     if "--disable-userns" in features.flags and not for_server:
         arguments.append("--disable-userns")
     arguments += ["--dev", "/dev", "--proc", "/proc"]
-    for path in () if for_server else features.private_proc_files:
-        arguments += ["--ro-bind", os.devnull, path]
+    if not for_server:
+        for path in features.private_proc_files:
+            arguments += ["--ro-bind", os.devnull, path]
 
     mounts = sorted(_mounts(profile, features), key=lambda mount: mount.path.split("/"))
     for mount in mounts:
         arguments += mount.arguments
-    # Left writable, these would take a stray write in silence and throw it away.
+    # If these folders stayed writable, a stray write would succeed and then be lost.
     sealed = [mount.path for mount in mounts if mount.sealed]
     for path in (*sealed, *(() if for_server else ["/proc"]), "/dev", "/"):
         arguments += ["--remount-ro", path]
@@ -74,7 +76,7 @@ def described(arguments: Sequence[str]) -> str:
 
 
 def mounted_host_paths(profile: Profile) -> list[str]:
-    """What a long-lived sandbox has taken hold of, apart from its guards."""
+    """The host's paths that a sandbox keeps mounted, apart from its guards."""
     own = filter(None, (profile.cache, profile.stand_ins.get("/tmp")))
     return [*_needed_read_mounts(profile), *profile.write, *pinned_folders(profile), *own]
 
@@ -86,11 +88,8 @@ def scratch_size(profile: Profile) -> int:
 def private_scratch(profile: Profile) -> list[str]:
     """The scratch folders that the host has not replaced with a folder of its own."""
     granted = (profile.workspace, *profile.read, *profile.write, *kept_scratch(profile))
-    return [
-        path
-        for path in (*SCRATCH, *[PERSISTENT_SCRATCH] * profile.persistent)
-        if path not in granted
-    ]
+    folders = (*SCRATCH, PERSISTENT_SCRATCH) if profile.persistent else SCRATCH
+    return [path for path in folders if path not in granted]
 
 
 def kept_scratch(profile: Profile) -> list[str]:
@@ -105,13 +104,9 @@ def pinned_folders(profile: Profile) -> list[str]:
     """
     roots = outermost(profile.write)
     guarded = [entry.path for entry in (*profile.hidden, *profile.protected)]
-    folders: set[str] = set()
-    for path in (*guarded, *profile.pinned_links, *profile.write):
-        while (path := os.path.dirname(path)) not in folders:
-            if path in roots or not within_any(path, roots):
-                break
-            folders.add(path)
-    return sorted(folders, reverse=True)
+    paths = (*guarded, *profile.pinned_links, *profile.write)
+    folders = {folder for path in paths for folder in parents(path)} - set(roots)
+    return sorted((folder for folder in folders if within_any(folder, roots)), reverse=True)
 
 
 def _mounts(profile: Profile, features: BwrapFeatures) -> Iterator[_Mount]:

@@ -37,8 +37,6 @@ from fumehood.profiles.sandbox import Sandbox
 
 
 class Bubblewrap(Backend):
-    """The Linux sandbox."""
-
     enforcement = Enforcement("bubblewrap", "kernel")
     scratch: tuple[str, ...] = system.SCRATCH
     has_mounts = has_persistence = True
@@ -51,7 +49,7 @@ class Bubblewrap(Backend):
 
     @functools.cached_property
     def cgroup_parents(self) -> Parents | None:
-        """Not before the first call, since it may ask systemd for a scope."""
+        """Found at the first call and no sooner, since this may ask systemd for a scope."""
         return delegated_parents()
 
     def close(self) -> None:
@@ -72,23 +70,24 @@ class Bubblewrap(Backend):
     def open(self, profile: Profile, job: Job) -> Sandbox:
         if self.landlock_abi < kernel.LANDLOCK_UNIX_SOCKET_ABI:
             profile = _with_sockets_hidden(profile)
-        maker = _Maker(self.landlock_abi, self.cgroup_parents)
+        factory = _Factory(self.landlock_abi, self.cgroup_parents)
         if _can_be_pooled(profile):
-            pooled = self._pool.open(profile, job, lambda: maker.new_source(profile, job))
+            pooled = self._pool.open(profile, job, lambda: factory.new_source(profile, job))
             if pooled:
                 return pooled
-        return maker.new_bubblewrap(profile, job)
+        return factory.new_bubblewrap(profile, job)
 
 
-class _Maker(NamedTuple):
-    """Starts sandboxes with what this machine offers."""
+class _Factory(NamedTuple):
+    """Starts sandboxes. The pool keeps this and not the backend, which can then be collected."""
 
     landlock_abi: int
     cgroup_parents: Parents | None
 
     def new_bubblewrap(self, profile: Profile, job: Job) -> LinuxSandbox:
         """Raises SandboxError."""
-        cgroup, preloads = Cgroup.make(self.cgroup_parents, profile.limits), job.stateless
+        cgroup = Cgroup.make(self.cgroup_parents, profile.limits)
+        preloads = job.stateless
         sandbox = LinuxSandbox(profile, self._enforcement(cgroup), cgroup, preloads=preloads)
         sandbox.cleanup.enter_context(cgroup or contextlib.nullcontext())
         if profile.persistent:
@@ -152,13 +151,13 @@ class _Maker(NamedTuple):
 
 
 def _can_be_pooled(profile: Profile) -> bool:
-    """Not if the profile mounts something that was made for this one call."""
+    """False if the profile mounts something that was made for this one call."""
     is_on_a_copy = profile.stand_ins.keys() - ({"/tmp"} - {profile.workspace})
     return not (profile.persistent or profile.overlay or profile.additions or is_on_a_copy)
 
 
 def _command(name: str, preloading: Job | None) -> tuple[str, ...]:
-    """Starts a first process. One that is to import a job's module starts as that job would."""
+    """The command for process 1. To preload a job's module, it starts as that job would."""
     module = f"fumehood.profiles.linux.inside.{name}"
     return (*preloading.argv[:-1], module) if preloading else module_command(module)
 
@@ -170,8 +169,6 @@ def _close(pool: Pool, owner: int) -> None:
 
 def _with_sockets_hidden(profile: Profile) -> Profile:
     """Without Landlock's help, a host's socket is out of reach only if it is covered."""
-    if not profile.sockets:
-        return profile
     covered = [entry.path for entry in profile.hidden]
     sockets = (entry for entry in profile.sockets if not within_any(entry.path, covered))
     return dataclasses.replace(profile, hidden=(*profile.hidden, *sockets))

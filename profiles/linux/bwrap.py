@@ -38,7 +38,7 @@ class Bwrap:
         *,
         for_server: bool = False,
     ) -> None:
-        """`admit` is its cgroups', if they have one. Raises SandboxError or OSError."""
+        """`admit` is as in `cgroup.Parents`. Raises SandboxError or OSError."""
         program = find_trusted_program("bwrap", profile.untrusted)
         if program is None:
             raise SandboxError(diagnosis.NOT_INSTALLED)
@@ -56,14 +56,16 @@ class Bwrap:
                 flags(program), os.getuid() == 0, files, system.private_proc_files()
             )
             words = bubblewrap_arguments(profile, features, for_server=for_server)
-            # It starts nothing before it has read these, so it can be moved meanwhile.
-            packed, (reader, writer) = _packed(words), forks.private_pipe()
+            packed = _packed(words)
+            # bubblewrap starts nothing until it has read this pipe, so `admit` can move it first.
+            reader, writer = forks.private_pipe()
             cleanup.callback(forks.close, reader, writer)
             argv = [program, "--args", str(reader.fileno()), "--", *command, str(link)]
             started: queue.SimpleQueue[subprocess.Popen[bytes] | OSError] = queue.SimpleQueue()
             parts = argv, (reader.fileno(), link, *files.values()), started
             threading.Thread(target=self._host, args=parts, name="bwrap", daemon=True).start()
-            if isinstance(process := started.get(), OSError):
+            process = started.get()
+            if isinstance(process, OSError):
                 raise process
             self._process = process
             forks.close(reader)
@@ -73,19 +75,19 @@ class Bwrap:
                 while packed:
                     packed = packed[writer.write(packed) :]
             except BrokenPipeError:
-                pass  # It has failed, and will say why.
+                pass  # bubblewrap has failed, and will say why.
             except BaseException:
-                self.end()  # Before the pipe closes, or it would start with half its arguments.
+                self.end()  # If the pipe closed first, bubblewrap would run with half its mounts.
                 raise
 
     def end(self, patience: float = 0) -> None:
-        """Wait this long for it to end by itself, then end it and all that is inside."""
+        """Waits this long for bubblewrap to end, and then kills it and all that is inside."""
         if not self._ended.wait(patience):
             self._process.kill()
             self._ended.wait(_LONGEST_WAIT)
 
     def diagnosis(self) -> str:
-        """Why it has ended without starting a tool."""
+        """Why bubblewrap has ended without starting a tool."""
         return diagnosis.diagnose(self._said, diagnosis.Machine.here(), self._process.returncode)
 
     def _host(

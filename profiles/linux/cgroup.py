@@ -23,7 +23,7 @@ class Parents(NamedTuple):
 
     memory: Path
     pids: Path
-    # Moves a process to where it can join them, unless ours start there. Raises OSError.
+    # Moves a process to where it can join these cgroups. None if ours start there. Raises OSError.
     admit: Callable[[int], None] | None = None
 
     @property
@@ -88,7 +88,7 @@ class Cgroup(contextlib.ExitStack):
 
     @classmethod
     def make(cls, parents: Parents | None, limits: Limits) -> "Cgroup | None":
-        """None where there can be none. The result then names rlimits instead."""
+        """None where no cgroup can be made. The result then names rlimits instead."""
         with contextlib.suppress(OSError):
             return cls(parents, limits) if parents else None
         return None

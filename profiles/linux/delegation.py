@@ -29,8 +29,9 @@ def delegated_parents() -> Parents | None:
             from fumehood.profiles.linux.scope import scope_for
 
             parents = _claimed(ROOT / own[""]) or scope_for(ROOT / own[""])
-        for folder in {parents.memory, parents.pids} if parents else ():
-            remove_abandoned(folder)
+        if parents:
+            for folder in {parents.memory, parents.pids}:
+                remove_abandoned(folder)
     except (OSError, KeyError):
         return None
     return parents

@@ -38,8 +38,6 @@ _NO_NAMESPACES = (
 
 
 class Machine(NamedTuple):
-    """What tells one cause from another."""
-
     kernel_release: str
     in_container: bool
     has_apparmor_rule: bool = False

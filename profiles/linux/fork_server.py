@@ -60,8 +60,9 @@ class ForkServer:
     def give_back(self, sandbox: LinuxSandbox) -> None:
         sandbox.close()
         with self._lock:
-            while len(self._ahead) < _STARTED_AHEAD and (forked := self._fork()):
-                self._ahead.append(forked)
+            for _ in range(_STARTED_AHEAD - len(self._ahead)):
+                if forked := self._fork():
+                    self._ahead.append(forked)
 
     def close(self) -> None:
         """Calls that are running finish, and then the server ends."""

@@ -31,11 +31,12 @@ def attach(network: Network, descriptors: list[int]) -> Gateway:
         sockets = [forks.private(socket.socket(fileno=each)) for each in descriptors]
     gateway = Gateway(network)
     try:
-        _Front(gateway, *sockets)
+        _Endpoints(gateway, *sockets)
     except (OSError, TypeError, ValueError) as error:
         gateway.close()
         forks.close(*sockets)
-        cause = "; a set-user-ID bwrap cannot have one" * isinstance(error, PermissionError)
+        is_refused = isinstance(error, PermissionError)
+        cause = "; a set-user-ID bwrap cannot have one" if is_refused else ""
         raise SandboxError(f"the sandbox's network could not be set up: {error}{cause}") from None
     return gateway
 
@@ -48,7 +49,7 @@ def receive_sockets(line: socket.socket) -> tuple[bytes, list[socket.socket]]:
 
 
 def add_address(inside: socket.socket, number: int, address: str) -> None:
-    """To the loopback of that socket's namespace, and for that one address alone."""
+    """Adds exactly one address to the loopback of that socket's namespace."""
     for request, value in ((_SIOCSIFADDR, address), (_SIOCSIFNETMASK, "255.255.255.255")):
         setting = struct.pack(
             "16sH2x4s16x", b"lo:%d" % number, socket.AF_INET, socket.inet_aton(value)
@@ -56,8 +57,8 @@ def add_address(inside: socket.socket, number: int, address: str) -> None:
         fcntl.ioctl(inside, request, setting)
 
 
-class _Front:
-    """The resolver, and the listeners."""
+class _Endpoints:
+    """The resolver and the listeners, which lead from inside the sandbox to the gateway."""
 
     def __init__(
         self,
@@ -91,8 +92,9 @@ class _Front:
         return True
 
     def _address_of(self, asked: str) -> str | None:
-        """A name that is not allowed gets one too, so that its refusal can name the port."""
-        if (name := plain_name(asked)) is None or is_address(name) or name == IPV6_LOOPBACK:
+        """A name that is not allowed gets an address too, so that its refusal can name the port."""
+        name = plain_name(asked)
+        if name is None or is_address(name) or name == IPV6_LOOPBACK:
             return None
         self._gateway.note_look_up(name)
         return "127.0.0.1" if name == "localhost" else self._addresses.of(name)

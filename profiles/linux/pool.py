@@ -84,9 +84,7 @@ class _Entry:
 
 
 class Pool:
-    """One backend's entries."""
-
-    # Of fork servers: the failures in a row, and when to try for one again.
+    # How often fork servers have failed in a row, and when to try one again.
     _failures, _retry_at = 0, 0.0
 
     def __init__(self) -> None:
@@ -105,7 +103,8 @@ class Pool:
             if not entry.mounted.is_current():
                 entry.retire()
             entry.jobs += 1
-            is_due = entry.jobs + job.stateless > JOBS_BEFORE_A_SERVER
+            # A reused sandbox costs no more to start than any other, so it is due one job sooner.
+            is_due = entry.jobs + int(job.stateless) > JOBS_BEFORE_A_SERVER
             if not entry.source:
                 if entry.is_dropped or not (is_due and self._make_room()):
                     return None

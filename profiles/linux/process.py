@@ -9,7 +9,7 @@ from fumehood.profiles import forks
 from fumehood.profiles.job import BackgroundJob, Enforcement, Job, Limit, Outcome, SandboxError
 from fumehood.profiles.linux.inside import processes
 from fumehood.profiles.linux.system import HOME, LOGS
-from fumehood.profiles.posix import PosixProcess
+from fumehood.profiles.posix import PosixProcess, has_event
 from fumehood.profiles.profile import Profile
 from fumehood.profiles.sandbox import SandboxEndedError
 from fumehood.profiles.usage import Measurement, measure_descendants
@@ -93,7 +93,7 @@ class CallProcess(PosixProcess):
         if self.report.exit is None and not self._is_gone:
             forks.close(self.far_end)
             self._stop()
-            if not self._link_shows(select.POLLRDHUP, ENDING_SECONDS):
+            if not has_event(self.link, select.POLLRDHUP, ENDING_SECONDS):
                 self._sandbox.close("it stopped answering")
             self._is_gone = True
 

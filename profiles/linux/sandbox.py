@@ -19,7 +19,7 @@ from fumehood.profiles.linux.inside.messages import CallRequest
 from fumehood.profiles.linux.mounted import Mounted
 from fumehood.profiles.linux.process import ENDING_SECONDS, CallProcess
 from fumehood.profiles.linux.setup import build_guards, encoded_environment, environment
-from fumehood.profiles.posix import START_SECONDS
+from fumehood.profiles.posix import START_SECONDS, has_event
 from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Profile
 from fumehood.profiles.sandbox import Sandbox, guards_of
@@ -46,7 +46,7 @@ class LinuxSandbox(Sandbox):
     ) -> None:
         self.enforcement, self.cgroup = enforcement, cgroup
         self.gateway: Gateway | None = None
-        # The number of its process 1, as the host sees it.
+        # The PID of the sandbox's process 1, as the host sees it.
         self.pid = 0
         self.scratch_used = 0
         # Set by a maker whose sandbox stays open long enough for its mounts to go out of date.
@@ -59,7 +59,7 @@ class LinuxSandbox(Sandbox):
         self._next_sample = 0.0
         self._gateway_sockets: list[int] = []
         self.control, self.far_end = forks.private_sockets()
-        # The kernel then tells the number that each sender has out here.
+        # With this option the kernel gives each sender's PID, as the host sees it.
         self.control.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         self.control.settimeout(START_SECONDS)
         self.cleanup = contextlib.ExitStack()
@@ -176,11 +176,11 @@ class LinuxSandbox(Sandbox):
             self._why_ended, self.is_open = self._why_ended or reason, False
             with contextlib.suppress(OSError):
                 self.control.shutdown(socket.SHUT_WR)  # Process 1 then kills the others, and ends.
-            # While the socket is open, the number is still that process's.
-            if must_wait and not self._shows(select.POLLRDHUP, ENDING_SECONDS):
+            # While process 1 holds the socket open, no other process can have its PID.
+            if must_wait and not has_event(self.control, select.POLLRDHUP, ENDING_SECONDS):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(self.pid, signal.SIGKILL)
-                self._shows(select.POLLRDHUP, ENDING_SECONDS)
+                has_event(self.control, select.POLLRDHUP, ENDING_SECONDS)
             for descriptor in self._gateway_sockets:
                 os.close(descriptor)
 
@@ -196,14 +196,9 @@ class LinuxSandbox(Sandbox):
             while not self._why_ended and self._listen(0):
                 pass
 
-    def _shows(self, event: int, seconds: float) -> bool:
-        poller = select.poll()
-        poller.register(self.control, event)
-        return bool(poller.poll(seconds * 1000))
-
     def _listen(self, seconds: float) -> bool:
         """False if nothing came. Only the sandbox's process 1 can write here."""
-        if not self._shows(select.POLLIN, seconds):
+        if not has_event(self.control, select.POLLIN, seconds):
             return False
         chunk = self._receive()
         *lines, self._unread = (self._unread + chunk).split(b"\n")

@@ -46,7 +46,8 @@ def _scope(owner: int) -> Parents | None:
         cleanup.callback(forks.close, writer)
         properties = ("PIDs", "au", 1, holder.pid, "Delegate", "b", "true")
         _call("StartTransientUnit", "ssa(sv)a(sa(sv))", unit, "fail", 2, *properties, 0)
-        enable_controllers(folder := _await_move(holder.pid, unit))
+        folder = _await_move(holder.pid, unit)
+        enable_controllers(folder)
         atexit.register(cleanup.pop_all().close)
         return Parents(folder, folder, functools.partial(_admit, folder))
     return None
@@ -54,11 +55,12 @@ def _scope(owner: int) -> Parents | None:
 
 def _await_move(pid: int, unit: str) -> Path:
     deadline = time.monotonic() + _LONGEST_WAIT
-    while (folder := ROOT / memberships(Path(f"/proc/{pid}/cgroup").read_text())[""]).name != unit:
-        if time.monotonic() > deadline:
-            raise TimeoutError
+    while time.monotonic() < deadline:
+        folder = ROOT / memberships(Path(f"/proc/{pid}/cgroup").read_text())[""]
+        if folder.name == unit:
+            return folder
         time.sleep(0.002)
-    return folder
+    raise TimeoutError
 
 
 def _admit(scope: Path, pid: int) -> None:

@@ -71,7 +71,7 @@ _NAMESPACE_FLAGS = (0x20000, *(1 << bit for bit in range(25, 31)))
 # The kernel reads 32 bits of these arguments, so a rule on all 64 could be dodged.
 _LOW_HALF = 0xFFFFFFFF
 _PUNCH_HOLE, _COLLAPSE_RANGE, _ZERO_RANGE = 0x3, 0x8, 0x10
-# FS_IOC_RESVSP, FS_IOC_RESVSP64 and FS_IOC_ZERO_RANGE: fallocate's other door.
+# FS_IOC_RESVSP, FS_IOC_RESVSP64 and FS_IOC_ZERO_RANGE reserve space, as fallocate does.
 _RESERVING_IOCTLS = (0x40305828, 0x4030582A, 0x40305839)
 _MODE_ARGUMENT = {"chmod": 1, "fchmod": 1, "fchmodat": 2, "creat": 1, "mknod": 1, "mknodat": 2}
 _OPEN_FLAGS_ARGUMENT = {"open": 1, "openat": 2}
@@ -82,14 +82,14 @@ _Rule = tuple[str, *tuple[tuple[int, int, int], ...]]
 
 @functools.cache
 def allowlist() -> bytes:
-    """For every process in the sandbox, ours too."""
+    """The filter for every process in the sandbox, and for the fork server."""
     library = _library()
     return _compile(library.ERRNO(errno.ENOSYS), library.ALLOW, _allowed())
 
 
 @functools.cache
 def denylist() -> bytes:
-    """For the tool, on top of the allowlist."""
+    """The filter that process 1 adds to the allowlist before it starts any tool."""
     library = _library()
     return _compile(library.ALLOW, library.ERRNO(errno.EPERM), _forbidden())
 
@@ -108,7 +108,7 @@ def observing_filter(explains: bool) -> tuple[bytes, dict[int, str]]:
 
 def _allowed() -> Iterator[_Rule]:
     yield from ((name,) for name in _ALLOWED)
-    # Not the modes that take disk space without a write, which the file-size limit misses.
+    # The other modes take disk space without a write, which the file-size limit would miss.
     for mode in (0, _PUNCH_HOLE, _COLLAPSE_RANGE, _ZERO_RANGE):
         yield "fallocate", (1, _LOW_HALF, mode)
     yield ("mount",)  # For the fork server. The denylist takes it from the tool.
@@ -142,7 +142,8 @@ def _compile(default: int, action: int, rules: Iterable[_Rule]) -> bytes:
     # The rules name native calls only, so the 32-bit and x32 entry points end the process.
     program.set_attr(library.Attr.ACT_BADARCH, library.KILL_PROCESS)
     for name, *conditions in rules:
-        if (number := call_number(name)) >= 0:  # Not every architecture has every call.
+        number = call_number(name)
+        if number >= 0:  # Not every architecture has every call.
             tests = [library.Arg(index, library.MASKED_EQ, *bits) for index, *bits in conditions]
             program.add_rule(action, number, *tests)
     with open(kernel.memory_file("filter"), "w+b") as file:

@@ -74,7 +74,7 @@ def build_setup(
 
 def build_guards(profile: Profile) -> GuardMessage:
     has_home = HOME in private_scratch(profile)
-    # Named by path, as a mount keeps leading to the same copy while others come and go.
+    # A copy is named after its path, so that a mount keeps leading to it as others come and go.
     names = {path: f".copy-{_digest(path)}" for path in profile.copies if has_home}
     files = {**profile.home_files, **{name: profile.copies[path] for path, name in names.items()}}
     return GuardMessage(

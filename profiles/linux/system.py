@@ -61,7 +61,8 @@ def stand_in_files(profile: Profile) -> dict[str, str]:
         files["/etc/hosts"] = "127.0.0.1 localhost fumehood\n"  # The kernel may have no IPv6.
         files["/etc/nsswitch.conf"] = "passwd: files\ngroup: files\nhosts: files dns\n"
         files["/etc/resolv.conf"] = f"nameserver {RESOLVER}\n"
-        files |= {CERTIFICATES: text} if (text := profile.network.certificates) else {}
+        if profile.network.certificates:
+            files[CERTIFICATES] = profile.network.certificates
     return files | {f"{SCRIPTS}/{name}": text for name, text in profile.scripts.items()}
 
 
@@ -70,4 +71,4 @@ def private_proc_files() -> list[str]:
     names = ["keys"]
     if os.getuid() == 0:
         names += ["kpagecgroup", "kpagecount", "kpageflags", "timer_list", "vmallocinfo"]
-    return [path for name in names if os.path.exists(path := f"/proc/{name}")]
+    return [f"/proc/{name}" for name in names if os.path.exists(f"/proc/{name}")]

@@ -1,4 +1,4 @@
-"""Runs each job under sandbox-exec, once canary probes have shown that the rules bite."""
+"""Runs each job under sandbox-exec, once canary probes have shown that the rules work."""
 
 import contextlib
 import os
@@ -26,8 +26,6 @@ _OTHER_CAUSE = "Python did not start under the profile; grant its installation w
 
 
 class Seatbelt(Backend):
-    """The macOS sandbox."""
-
     enforcement = Enforcement("seatbelt", "kernel")
 
     def __init__(
@@ -60,7 +58,7 @@ class Seatbelt(Backend):
         if not job.observe:
             return self._launch(profile, job, guarded)
 
-        if guarded:  # In a launch of their own, or these refusals would be logged as the tool's.
+        if guarded:  # These checks run apart, so that the log does not blame the tool for them.
             with self._launch(replace(profile, limits=Limits()), Job(_NOTHING), guarded) as trial:
                 trial.wait()
         tag = f"{rules.TAG}-{os.urandom(8).hex()}"

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from fumehood.profiles.job import SandboxError
 from fumehood.profiles.macos.system import DATA_VOLUME
-from fumehood.profiles.profile import Access, Profile, within, within_any
+from fumehood.profiles.profile import Access, Profile, parents, within, within_any
 from fumehood.profiles.scratch import Scratch
 
 TAG = "fumehood"
@@ -37,8 +37,6 @@ _REASONS: dict[Access, str] = {
 
 
 class SeatbeltRules(NamedTuple):
-    """A profile's text, and the paths that it names."""
-
     text: str
     parameters: dict[str, str]
 
@@ -48,8 +46,6 @@ class SeatbeltRules(NamedTuple):
 
 
 class _Rule(NamedTuple):
-    """One allowance or denial, for some paths."""
-
     reason: str
     action: str
     operations: str
@@ -149,7 +145,7 @@ def _grant_rules(grants: dict[str, Access]) -> Iterator[_Rule]:
     """From the outside in, so that the most specific grant is the last to match."""
 
     def kind(path: str) -> tuple[int, Access, Access]:
-        depth = sum(folder in grants for folder in _folders_above([path]))
+        depth = sum(folder in grants for folder in parents(path))
         return depth, grants[path], _access_around(path, grants)
 
     for (_, access, around), group in itertools.groupby(sorted(grants, key=kind), kind):
@@ -160,16 +156,11 @@ def _grant_rules(grants: dict[str, Access]) -> Iterator[_Rule]:
 
 
 def _access_around(path: str, grants: dict[str, Access]) -> Access:
-    enclosing = _folders_above([path]).intersection(grants)
-    return grants[max(enclosing, key=len)] if enclosing else "none"
+    return next((grants[folder] for folder in parents(path) if folder in grants), "none")
 
 
 def _folders_above(paths: Iterable[str]) -> set[str]:
-    folders: set[str] = set()
-    for path in paths:
-        while (path := os.path.dirname(path)) not in folders:
-            folders.add(path)
-    return folders
+    return {folder for path in paths for folder in parents(path)}
 
 
 def _batches(paths: Iterable[str]) -> list[list[str]]:

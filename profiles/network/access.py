@@ -56,7 +56,7 @@ class Upstream:
 
 
 class Network(Value):
-    """One child's part in it."""
+    """What one child may reach, and with which credentials."""
 
     allowed: tuple[Host, ...]
     upstream: Upstream

@@ -46,9 +46,10 @@ class Authority:
         )
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.set_alpn_protocols(["http/1.1"])
-        context.sni_callback = lambda wire, named, _: setattr(wire, "named", [named] * bool(named))
+        context.sni_callback = lambda wire, sni, _: setattr(wire, "named", [sni] if sni else [])
         # Python loads a key only from a file, so it is there for a moment, and encrypted.
-        locked = serialization.BestAvailableEncryption(password := os.urandom(32).hex().encode())
+        password = os.urandom(32).hex().encode()
+        locked = serialization.BestAvailableEncryption(password)
         with tempfile.NamedTemporaryFile(buffering=0) as file:
             file.write(
                 certificate + key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, locked)

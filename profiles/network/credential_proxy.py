@@ -118,7 +118,8 @@ class CredentialProxy:
         if self._is_tls:
             context = upstream.verifying_context(self._network.upstream.trusted)
             options = {"server_hostname": self._name.strip("[]"), "do_handshake_on_connect": False}
-            self._link.hold(secured := context.wrap_socket(wire, **options))  # type: ignore[arg-type]
+            secured = context.wrap_socket(wire, **options)  # type: ignore[arg-type]
+            self._link.hold(secured)
             try:
                 secured.do_handshake()
             except OSError as error:
@@ -156,16 +157,18 @@ class CredentialProxy:
                 continue
             has_moved = client.send() | server.send()
             takes_body = client.http.their_state is h11.SEND_BODY and not server.unsent
-            if takes_body and isinstance(event := client.receive(), h11.Event):
+            event = client.receive() if takes_body else None
+            if isinstance(event, h11.Event):
                 server.queue(event)
                 has_moved = True
             is_answered = client.http.our_state not in _ANSWERING
             awaits_close = client.http.their_state is h11.SEND_BODY and not client.is_broken
             takes_reply = not client.unsent and (awaits_close or not is_answered)
             try:
+                event = server.receive() if takes_reply and not is_answered else None
                 if takes_reply and is_answered:
                     has_moved |= _pass_on_half_close(client, server)
-                elif takes_reply and (event := server.receive()) is not None:
+                elif event is not None:
                     if self._credentials and isinstance(event, h11.Response):
                         check_searchable(event, request.method)
                     client.queue(*masked_reply(event, masking))
@@ -205,8 +208,8 @@ class CredentialProxy:
     def _wait(self, client: Peer, server: Peer, takes_body: bool, takes_reply: bool) -> None:
         has_more = _is_uploading(client, server) or client.http.trailing_data[0]
         awaits_end = not (has_more or self._link.is_sent.is_set())
-        from_client = select.POLLIN * (takes_body or awaits_end)
-        _await_any({client: from_client, server: select.POLLIN * takes_reply})
+        from_client = select.POLLIN if takes_body or awaits_end else 0
+        _await_any({client: from_client, server: select.POLLIN if takes_reply else 0})
         piece = client.read() if awaits_end else None
         if piece is not None:
             client.http.receive_data(piece)

@@ -16,35 +16,39 @@ _SECONDS_VALID = 5
 _REMEMBERED = 4096
 
 
-class Question(NamedTuple):
+class Query(NamedTuple):
     # A dot inside a label is escaped, so that the name matches nothing.
     name: str
     kind: int
     length: int
 
 
-def read_question(packet: bytes) -> Question | None:
+def read_question(packet: bytes) -> Query | None:
     if len(packet) < _HEADER.size:
         return None
     _, flags, questions, *_ = _HEADER.unpack_from(packet)
     labels, at = [], _HEADER.size
     while at < min(len(packet), _HEADER.size + _LONGEST_NAME) and 0 < packet[at] <= _LONGEST_LABEL:
-        label = packet[at + 1 : (at := at + 1 + packet[at])]
+        label = packet[at + 1 : at + 1 + packet[at]]
+        at += 1 + packet[at]
         labels.append(label.decode("ascii", "backslashreplace").replace(".", "\\."))
     if flags & _NOT_A_QUERY or questions != 1 or at + 5 > len(packet) or packet[at]:
         return None
-    return Question(".".join(labels), int.from_bytes(packet[at + 1 : at + 3]), at + 5)
+    return Query(".".join(labels), int.from_bytes(packet[at + 1 : at + 3]), at + 5)
 
 
 def answer(packet: bytes, address_of: Callable[[str], str | None]) -> bytes | None:
     """None for what is not one question. Only IPv4 addresses exist."""
-    if (question := read_question(packet)) is None:
+    question = read_question(packet)
+    if question is None:
         return None
     number, flags = _HEADER.unpack_from(packet)[:2]
     flags, record = _RESPONSE | flags & _RECURSION_DESIRED, b""
-    if question.kind not in (_A, _AAAA) or (address := address_of(question.name)) is None:
-        flags |= _NO_SUCH_NAME * (question.kind in (_A, _AAAA))
-    elif question.kind == _A:  # Its name is a pointer to the question's.
+    wants_address = question.kind in (_A, _AAAA)
+    address = address_of(question.name) if wants_address else None
+    if wants_address and address is None:
+        flags |= _NO_SUCH_NAME
+    elif address and question.kind == _A:  # The record's name is a pointer to the question's.
         record = struct.pack("!HHHIH", 0xC000 | _HEADER.size, _A, 1, _SECONDS_VALID, 4)
         record += bytes(map(int, address.split(".")))
     header = _HEADER.pack(number, flags, 1, int(bool(record)), 0, 0)
@@ -60,7 +64,8 @@ class Addresses:
         self._count = 0
 
     def of(self, name: str) -> str:
-        if (address := self._by_name.pop(name, None)) is None:
+        address = self._by_name.pop(name, None)
+        if address is None:
             while address is None or address in self._by_address:
                 self._count = (self._count + 1) % 250**2
                 address = f"127.77.{self._count // 250}.{self._count % 250 + 1}"

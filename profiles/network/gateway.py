@@ -35,28 +35,29 @@ Ask = Callable[[str, int, threading.Event], bool]
 
 
 class Gateway:
-    """One sandbox's. What happens outside any call goes to a tally of its own."""
+    """One sandbox's gateway. Traffic outside any call goes to a tally of its own."""
 
     def __init__(self, network: Network) -> None:
         self.network, self.listening = network, Listening()
         self._between_calls = Tally(None)
-        # Each with whether it belongs to a call, and not to a server that runs all the time.
+        # The open tallies: True for that of a call, False for that of a long-running server.
         self._tallies: dict[Tally, bool] = {}
-        # The latest that can ask. Once it has ended, it gives only the answers of the session.
+        # The latest tally. After its call has ended, it only repeats the session's answers.
         self._asker: Tally | None = None
         self._questions: set[threading.Event] = set()
         self._lock = threading.Lock()
 
     def open_tally(self, ask: Ask | None, *, is_call: bool = True) -> Tally:
+        tally = Tally(ask)
         with self._lock:
-            self._tallies = {**self._tallies, (tally := Tally(ask)): is_call}
+            self._tallies = {**self._tallies, tally: is_call}
         self._asker = tally
         return tally
 
     def close_tally(self, tally: Tally) -> Traffic:
         tally.ended.set()
         deadline = time.monotonic() + _WITHDRAWING_SECONDS
-        for answered in list(self._questions):  # So that a withdrawn one counts as this call's.
+        for answered in list(self._questions):  # A withdrawn question must count as this call's.
             answered.wait(max(0, deadline - time.monotonic()))
         with self._lock:
             self._tallies = {each: v for each, v in self._tallies.items() if each is not tally}
@@ -84,7 +85,7 @@ class Gateway:
                 tally.note_look_up(name)
 
     def may_pass(self, name: str, port: int) -> bool:
-        """Without asking anyone. False is final, and is then on record."""
+        """Decides without asking the approver. False is final, and is recorded."""
         if allows(self.network.allowed, name, port) or self._can_ask(name):
             return True
         self.refuse(object(), Destination(name, port), "unlisted")
@@ -175,16 +176,17 @@ class Gateway:
 
     def _open_tallies(self) -> list[Tally]:
         tallies = self._tallies
-        return [*tallies, *[self._between_calls] * (not any(tallies.values()))]
+        return [*tallies] if any(tallies.values()) else [*tallies, self._between_calls]
 
     def _can_ask(self, name: str) -> bool:
-        """Only about names. The host's own ports and plain addresses must be listed."""
+        """The approver is asked only about names. Local ports and addresses must be listed."""
         return self.network.asks and not (is_address(name) or is_localhost(name))
 
     def _is_approved(self, link: Link, name: str, port: int) -> bool:
-        """A no is put on record."""
+        """Asks the approver, and records a refusal."""
         tally, can_ask = [self._asker, *self._tallies][-1], self._can_ask(name)
-        self._questions.add(answered := threading.Event())
+        answered = threading.Event()
+        self._questions.add(answered)
         try:
             if can_ask and tally and tally.ask and tally.ask(name, port, tally.ended):
                 return True
@@ -205,7 +207,7 @@ def _peek(client: socket.socket, port: int) -> bytes:
 
 
 def _is_checked(first_bytes: bytes, name: str) -> bool:
-    """False if more is needed to tell. Raises StoppedError."""
+    """False if more bytes are needed to tell. Raises StoppedError."""
     try:
         named = sniff_hosts(first_bytes)
     except UnreadableError:

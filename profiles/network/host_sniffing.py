@@ -22,9 +22,7 @@ def sniff_hosts(first_bytes: bytes) -> list[str] | None:
     if _HANDSHAKE.startswith(first_bytes[:2]):
         names = _hosts_in_client_hello(first_bytes)
     else:
-        names = (
-            _hosts_in_request(first_bytes.lstrip(b"\r\n")) if first_bytes.strip(b"\r\n") else None
-        )
+        names = _hosts_in_request(first_bytes.lstrip(b"\r\n"))
     if names is None and len(first_bytes) > MAX_HEAD_BYTES:
         if first_bytes.startswith(_HANDSHAKE) or re.match(rb"\s*+(?:\Z|[!-~]++ )", first_bytes):
             raise UnreadableError
@@ -50,16 +48,17 @@ def hosts_in_target(method: bytes, target: bytes) -> list[str]:
     """The host in a request line that has an absolute URL or the method CONNECT."""
     if url := re.match(rb"[^/]*://([^/?#]*)", target):
         return [url[1].decode("latin-1")]
-    return [target.decode("latin-1")] * (method.upper() == b"CONNECT")
+    return [target.decode("latin-1")] if method.upper() == b"CONNECT" else []
 
 
 def _hosts_in_request(data: bytes) -> list[str] | None:
-    if (end := data.find(b"\n")) < 0:
+    end = data.find(b"\n")
+    if end < 0:
         return None
     words = data[:end].split()
     if len(words) < 3 or not words[-1].upper().startswith(b"HTTP/"):
         return []
-    ends = [at for blank in (b"\n\n", b"\n\r\n") if (at := data.find(blank)) >= 0]
+    ends = [data.find(blank) for blank in (b"\n\n", b"\n\r\n") if blank in data]
     if not ends:
         return None
     # Headers are read as loosely as any server does: folded lines, stray spaces, and a bare CR.
@@ -81,24 +80,24 @@ def _hosts_in_client_hello(data: bytes) -> list[str] | None:
         if len(message) >= 4 + int.from_bytes(message[1:4]):
             if message[0] != _CLIENT_HELLO:
                 break
-            return [*_server_names(_Reader(message[1:]).sized(3))]
+            return [*_server_names(_Fields(message[1:]).sized(3))]
     raise UnreadableError
 
 
-def _server_names(hello: "_Reader") -> Iterator[str]:
+def _server_names(hello: "_Fields") -> Iterator[str]:
     hello.take(2 + 32)  # The version and the random bytes.
     for width in (1, 2, 1):  # The session, the ciphers and the compressions.
         hello.sized(width)
     extensions = hello.sized(2) if hello.rest else hello
     while extensions.rest:
         kind, body = int.from_bytes(extensions.take(2)), extensions.sized(2)
-        names = body.sized(2) if kind == _SERVER_NAME else _Reader(b"")
+        names = body.sized(2) if kind == _SERVER_NAME else _Fields(b"")
         while names.rest:
             names.take(1)
             yield bytes(names.sized(2).rest).decode("latin-1")
 
 
-class _Reader:
+class _Fields:
     def __init__(self, data: bytes | memoryview) -> None:
         self.rest = memoryview(data)
 
@@ -108,5 +107,5 @@ class _Reader:
         taken, self.rest = self.rest[:count], self.rest[count:]
         return taken
 
-    def sized(self, width: int) -> "_Reader":
-        return _Reader(self.take(int.from_bytes(self.take(width))))
+    def sized(self, width: int) -> "_Fields":
+        return _Fields(self.take(int.from_bytes(self.take(width))))

@@ -9,7 +9,7 @@ IPV6_LOOPBACK = "[::1]"
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", IPV6_LOOPBACK)
 _LABEL = r"[a-z0-9_](?:[a-z0-9_-]{0,62})"
 _LONGEST_NAME = 253
-# Each needs a socket in every sandbox.
+# Each port needs a socket in every sandbox.
 _MAX_PORTS = 100
 
 
@@ -67,7 +67,8 @@ def parse_name(text: str) -> str:
             spelled = idna.encode(spelled, uts46=True).decode()
         except UnicodeError as error:
             raise ValueError(f"{text!r} is not a host name: {error}") from None
-    if (name := plain_name(spelled)) is None:
+    name = plain_name(spelled)
+    if name is None:
         raise ValueError(f"{text!r} is not a host name; write one such as 'api.example.com'")
     if is_address(name):
         import ipaddress
@@ -97,9 +98,9 @@ def _parse(entry: str) -> list[Host]:
     if url := re.fullmatch(r"(?:(\w[\w+.-]*)://|(?=.*[/@]))(?:[^/]*@)?([^/?#]*).*", entry):
         usual = {"ssh": ":22", "git": ":9418", "postgres": ":5432", "postgresql": ":5432"}
         name, colon, port = url[2].partition(":")
-        scheme = (url[1] or "ssh" * bool(colon)).lower()  # As in git@example.com:path.
+        scheme = (url[1] or ("ssh" if colon else "")).lower()  # As in git@example.com:path.
         place = url[2] if port.isdecimal() else name + usual.get(scheme, "")
-        # Not the entry itself, which may hold a password.
+        # The message does not quote the entry, which may hold a password.
         raise ValueError(f"an entry is a host and not a URL; write {place!r}")
     if entry.partition("]:")[0] in ("[::1", IPV6_LOOPBACK):
         entry = entry.replace(IPV6_LOOPBACK, "localhost", 1)
@@ -112,14 +113,15 @@ def _parse(entry: str) -> list[Host]:
         raise ValueError(f"{entry!r}: the port must be a number from 1 to 65535")
     if name.startswith("."):
         raise ValueError(f"{entry!r}: for the names beneath a domain, write '*{entry}'")
-    if "*" in (rest := name.removeprefix("*.")) or (rest != name and is_address(rest)):
+    rest = name.removeprefix("*.")
+    if "*" in rest or (rest != name and is_address(rest)):
         raise ValueError(f"{entry!r}: a star can only start a name, as in '*.example.com'")
-    name = "*." * (rest != name) + parse_name(rest)
+    name = parse_name(rest) if rest == name else f"*.{parse_name(rest)}"
     return [Host(name, each) for each in ([int(port)] if colon else WEB_PORTS)]
 
 
 def is_public(address: str) -> bool:
-    """Whether a name may lead there without the host's word."""
+    """Whether an allowed name may lead to this address even though the policy does not list it."""
     from ipaddress import IPv4Address, IPv6Address, ip_address
 
     parsed = ip_address(address.partition("%")[0])
@@ -135,5 +137,5 @@ def is_public(address: str) -> bool:
 
 
 def shown(name: str, port: int | None) -> str:
-    """As the entry that would allow it."""
+    """A destination, written as the entry that would allow it."""
     return name if port is None else f"{name}:{port}"

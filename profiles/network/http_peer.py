@@ -86,9 +86,11 @@ class Peer:
 
 
 def wait(wanted: dict[Peer, int], seconds: float) -> dict[int, int]:
-    """For these events, and for room for what is unsent. Gives what happened, by descriptor."""
+    """Waits for these events, or for room to send. Gives what happened, by descriptor."""
     poller = select.poll()
     for peer, events in wanted.items():
-        if events := events | select.POLLOUT * bool(peer.unsent):
+        if peer.unsent:
+            events |= select.POLLOUT
+        if events:
             poller.register(peer.wire, events)
     return dict(poller.poll(seconds * 1000))

@@ -62,7 +62,7 @@ class Link(contextlib.ExitStack):
 
 
 class Listening:
-    """It owns the sockets that it is given."""
+    """Serves sockets on its thread, and closes them at the end."""
 
     def __init__(self) -> None:
         self._handlers: dict[socket.socket, Callable[[], bool]] = {}
@@ -91,12 +91,14 @@ class Listening:
 
         def accept() -> bool:
             if self._is_full():
-                if (oldest := self._abandoned()) is None:
+                oldest = self._abandoned()
+                if oldest is None:
                     return True
                 oldest.end()
                 self._links.pop(oldest, None)
+            link = Link()
             with forks.no_fork:
-                client = (link := Link()).hold(listener.accept()[0])
+                client = link.hold(listener.accept()[0])
             client.settimeout(None)  # Not the host program's default timeout.
             self._links[link] = None
             try:
@@ -130,7 +132,7 @@ class Listening:
             link.end(gently=is_delivered)
 
     def _abandoned(self) -> Link | None:
-        """One that only a silent server may be keeping open. It gives way to a new one."""
+        """A connection that only a silent server keeps open, and that can make room for another."""
         long_ago = time.monotonic() - _ABANDONED_SECONDS
         links = (link for link in list(self._links) if link.active_at < long_ago)
         return next((link for link in links if link.is_delivered()), None)
@@ -149,11 +151,12 @@ class Listening:
                 s.fileno(): s for s in self._handlers if not (is_full and s in self._listeners)
             }
             poller = select.poll()
-            for descriptor in (*watched, *[self._woken.fileno()] * (not is_last)):
+            for descriptor in watched if is_last else [*watched, self._woken.fileno()]:
                 poller.register(descriptor, select.POLLIN)
             # At the end, take what has arrived: a child may connect, send and exit at once.
             ready = poller.poll(0 if is_last else _PAUSE_SECONDS * 1000 if is_full else None)
-            last_rounds = (last_rounds - 1) * bool(ready) if is_last else last_rounds
+            if is_last:
+                last_rounds = last_rounds - 1 if ready else 0
             for each in (watched[descriptor] for descriptor, _ in ready if descriptor in watched):
                 try:
                     if not self._handlers[each]():

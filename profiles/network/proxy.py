@@ -19,7 +19,7 @@ _REQUEST = re.compile(
 )
 _LOGIN = re.compile(rb"(?i)\r\nproxy-authorization: *basic +(\S+) *(?=\r\n)")
 _FOR_THE_PROXY = re.compile(rb"(?i)\r\n(?:proxy-[a-z]+|connection):[^\r]*")
-_WHO_IS_IT = b"407 Login needed\r\nProxy-Authenticate: Basic realm=fumehood\r\nConnection: close"
+_NEED_LOGIN = b"407 Login needed\r\nProxy-Authenticate: Basic realm=fumehood\r\nConnection: close"
 
 
 class ProxyFront:
@@ -44,15 +44,15 @@ class ProxyFront:
         head = bytearray()
         # Byte by byte, since what follows belongs to the server.
         while not head.endswith(b"\r\n\r\n"):
-            if len(head) > MAX_HEAD_BYTES or not (byte := client.recv(1)):
+            byte = client.recv(1) if len(head) <= MAX_HEAD_BYTES else b""
+            if not byte:
                 return None
             head += byte
         request, login = _REQUEST.match(head), _LOGIN.search(head)
         if not (login and hmac.compare_digest(login[1], self._login)):
-            return _answer(client, _WHO_IS_IT)
-        name, port = (
-            (plain_name(request[2].decode()), int(request[3] or 80)) if request else ("", 0)
-        )
+            return _answer(client, _NEED_LOGIN)
+        name = plain_name(request[2].decode()) if request else None
+        port = int(request[3] or 80) if request else 0
         if not (request and name and 0 < port < 1 << 16):
             return _answer(client, b"400 Bad request")
         if not self._gateway.may_pass(name, port):

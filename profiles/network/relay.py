@@ -50,7 +50,8 @@ def relay(near: socket.socket, far: socket.socket, on_out: Filter, on_back: Filt
         finally:
             convert(b"")
 
-    (back := threading.Thread(target=copy, args=(far, near, on_back), daemon=True)).start()
+    back = threading.Thread(target=copy, args=(far, near, on_back), daemon=True)
+    back.start()
     try:
         copy(near, far, on_out)
     finally:

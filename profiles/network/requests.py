@@ -43,10 +43,12 @@ def upstream_request(
         for credential in credentials:
             if key.decode().lower() != credential.header.lower():
                 continue
-            if (lent := _with_value(value, credential)) != value:
+            lent = _with_value(value, credential)
+            if lent != value:
                 _check_use(credential, methods, is_private)
                 value = lent
-                filled += [lent[len(b"Basic ") :]] * lent.startswith(b"Basic ")
+                if lent.startswith(b"Basic "):
+                    filled.append(lent.removeprefix(b"Basic "))
         # A server that believed the length could take the rest for a request of its own.
         is_framed_twice = key.lower() == b"content-length" and _is_chunked(request)
         if key.lower() not in dropped and not is_framed_twice:
@@ -87,12 +89,14 @@ def masked_reply(event: object, masking: Masking) -> list[h11.Event]:
         reason, headers = b"Switching Protocols", masked(event.headers)
         return [h11.InformationalResponse(status_code=101, reason=reason, headers=headers)]
     if isinstance(event, h11.InformationalResponse):
-        return [h11.InformationalResponse(status_code=100, headers=[])] * (event.status_code == 100)
+        go_on = h11.InformationalResponse(status_code=100, headers=[])
+        return [go_on] if event.status_code == 100 else []
     if isinstance(event, h11.Data):
-        return [h11.Data(data)] if (data := masking.feed(bytes(event.data))) else []
+        data = masking.feed(bytes(event.data))
+        return [h11.Data(data)] if data else []
     if isinstance(event, h11.EndOfMessage):
-        rest: list[h11.Event] = [h11.Data(data)] if (data := masking.flush()) else []
-        return [*rest, h11.EndOfMessage(headers=masked(event.headers))]
+        data, end = masking.flush(), h11.EndOfMessage(headers=masked(event.headers))
+        return [h11.Data(data), end] if data else [end]
     raise StoppedError("it hung up without an answer", "unreachable")
 
 

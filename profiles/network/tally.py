@@ -17,7 +17,7 @@ class Destination(NamedTuple):
 
 
 class Tally:
-    """Any thread may add to it."""
+    """Counts one call's traffic. It is thread-safe."""
 
     def __init__(self, ask: Callable[[str, int, threading.Event], bool] | None) -> None:
         self.ask = ask
@@ -35,13 +35,14 @@ class Tally:
             if key not in self._rows and len(self._rows) >= _MAX_ROWS:
                 key = to, allowed
             if key not in self._rows and len(self._rows) >= 2 * _MAX_ROWS:
-                key = (to := Destination("(other hosts)", None)), allowed
+                to = Destination("(other hosts)", None)
+                key = to, allowed
             row = self._rows.setdefault(key, [0, 0])
             row[:] = row[0] + sent, row[1] + received
             self._labels[key] = to, allowed and self._labels.get(key, (to, True))[1]
 
     def note_look_up(self, name: str) -> None:
-        """Of a name that is not allowed."""
+        """Records the look-up of a name that is not allowed."""
         with self._lock:
             if len(self._looked_up) < _MAX_ROWS:
                 self._looked_up[name] = None

@@ -69,10 +69,8 @@ class WindowsDirectory(Backend):
         )
 
     def open(self, profile: Profile, job: Job) -> Sandbox:
-        return SingleJobSandbox(self._start)
-
-    def _start(self, profile: Profile, job: Job) -> Process:
-        return JobProcess(profile, job, replace(self.enforcement, layers=list(_LAYERS)))
+        applied = replace(self.enforcement, layers=list(_LAYERS))
+        return SingleJobSandbox(lambda profile, job: JobProcess(profile, job, applied))
 
 
 class JobProcess(Process):

@@ -86,6 +86,6 @@ def _batch_argument(argument: str) -> str:
         )
     if _PLAIN_WORD.fullmatch(argument):
         return argument
-    # Doubled, or a program that the batch file passes it to would see the last quote as escaped.
+    # Final backslashes are doubled, or the next program would see the last quote as escaped.
     backslashes = argument[len(argument.rstrip("\\")) :]
     return f'"{argument}{backslashes}"'

@@ -124,7 +124,7 @@ class JobObject(contextlib.ExitStack):
 
 
 def _committed(pid: int) -> int:
-    """Not by psutil, which under Wine gives our own size for a process that is still starting."""
+    """psutil is avoided: under Wine it gives our own size for a process that is still starting."""
     try:
         process = win32api.OpenProcess(win32con.PROCESS_QUERY_LIMITED_INFORMATION, False, pid)
         try:

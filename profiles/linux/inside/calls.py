@@ -40,8 +40,6 @@ _BYTES_PER_INODE = 1024
 
 
 class _Call:
-    """One call that is running."""
-
     def __init__(self, request: "CallRequest", link: int, scratch: int) -> None:
         self.request, self.link = request, channel.adopt(link)
         self.pid, self.tag = 0, processes.tag_of_call(request["number"])
@@ -278,8 +276,10 @@ class CallLoop:
             os.read(self._wakeups, 4096)
         ended: dict[_Call, int] = {}
         try:
-            while (reaped := os.wait4(-1, os.WNOHANG))[0]:
-                pid, status, usage = reaped
+            while True:
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
+                if not pid:
+                    break
                 if self._resident and pid == self._resident.pid:
                     self._forget(self._resident)
                 if pid in self._calls:

@@ -3,6 +3,7 @@
 import _socket  # `socket` would double the sandbox's start-up.
 import marshal
 import os
+import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,9 +25,7 @@ def send(channel: _socket.socket, message: "Any", descriptors: "Sequence[int]" =
 
 
 def send_bytes(channel: _socket.socket, data: bytes, descriptors: "Sequence[int]") -> None:
-    packed = memoryview(bytearray(_DESCRIPTOR * len(descriptors))).cast("i")
-    for index, descriptor in enumerate(descriptors):
-        packed[index] = descriptor
+    packed = b"".join(each.to_bytes(_DESCRIPTOR, sys.byteorder) for each in descriptors)
     rights = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, packed)] if descriptors else []
     sent = channel.sendmsg([data], rights, _socket.MSG_NOSIGNAL)
     if sent < len(data):
@@ -39,7 +38,10 @@ def receive(channel: _socket.socket) -> "tuple[Any, list[int]]":
     flags = _socket.MSG_WAITALL | _socket.MSG_CMSG_CLOEXEC
     header, rights, _, _ = channel.recvmsg(_HEADER, room, flags)
     size, body = int.from_bytes(header), b""
-    while len(body) < size and (piece := channel.recv(size - len(body), _socket.MSG_WAITALL)):
+    while len(body) < size:
+        piece = channel.recv(size - len(body), _socket.MSG_WAITALL)
+        if not piece:
+            raise EOFError
         body += piece
     descriptors = [each for _, _, packed in rights for each in memoryview(packed).cast("i")]
     return marshal.loads(body), descriptors

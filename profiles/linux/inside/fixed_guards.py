@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class FixedGuards:
-    """Make it while the process still has its capabilities."""
+    """Mounts links, so process 1 must create this before it drops its capabilities."""
 
     def __init__(self, setup: "Setup", *, owns_mounts: bool) -> None:
         self._setup = setup

@@ -50,7 +50,8 @@ class Home:
         return None
 
     def write(self, name: str, content: bytes) -> None:
-        if (file := self.create(name)) is not None:
+        file = self.create(name)
+        if file is not None:
             with contextlib.suppress(OSError):
                 os.write(file, content)
             os.close(file)
@@ -62,8 +63,8 @@ class Home:
         for each, content in self._files.items():
             self.write(f"{name}/{each}", content)
         with contextlib.suppress(OSError), self._folder_of(f"{name}/.cache") as (folder, leaf):
-            if os.path.ismount(cache := f"{self.path}/{leaf}"):
-                os.symlink(cache, leaf, dir_fd=folder)
+            if os.path.ismount(f"{self.path}/{leaf}"):
+                os.symlink(f"{self.path}/{leaf}", leaf, dir_fd=folder)
         return f"{self.path}/{name}"
 
     def remove_fresh(self, number: int) -> None:

@@ -9,11 +9,6 @@ import sys
 
 # A PyDLL keeps the interpreter's lock, which a forked copy must wake up holding.
 _libc = ctypes.PyDLL(None, use_errno=True)
-# Whatever is looked up or built here, a forked copy need not: it pays for each page that it writes.
-for _name in ("capset", "mount", "prctl", "shmctl", "syscall"):
-    getattr(_libc, _name)
-_CapabilityHeader, _CapabilitySets = ctypes.c_uint32 * 2, ctypes.c_uint32 * 6
-_LandlockAttributes, _SharedMemoryInfo = ctypes.c_uint64 * 3, ctypes.c_ulong * 6
 
 _PR_SET_DUMPABLE, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 4, 24, 38
 _CAP_SETFCAP = 31
@@ -84,7 +79,7 @@ def close_from(first: int) -> None:
 
 def system_v_memory() -> int:
     """The bytes in this IPC namespace's segments, resident or swapped."""
-    info = _SharedMemoryInfo()  # A `shm_info`, which a kernel without System V leaves empty.
+    info = (ctypes.c_ulong * 6)()  # A `shm_info`, which a kernel without System V leaves empty.
     _libc.shmctl(0, _SHM_INFO, info)
     return int(info[2] + info[3]) * _PAGE_SIZE
 
@@ -99,7 +94,7 @@ def forbid_new_privileges() -> None:
 
 def drop_capabilities() -> None:
     for capability in range(_MAX_CAPABILITIES):
-        # It fails past the last capability, and where there is none to drop.
+        # The call fails past the last capability, and where there is none to drop.
         if _libc.prctl(_PR_CAPBSET_DROP, ctypes.c_long(capability), None, None, None):
             break
     _set_capabilities(0)
@@ -111,8 +106,8 @@ def keep_only_the_right_to_map_root() -> None:
 
 
 def _set_capabilities(mask: int) -> None:
-    header = _CapabilityHeader(_CAPABILITY_VERSION_3, 0)
-    _call("capset", header, _CapabilitySets(mask, mask))  # Effective and permitted.
+    header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0)
+    _call("capset", header, (ctypes.c_uint32 * 6)(mask, mask))  # Effective and permitted.
 
 
 def _mount(
@@ -252,7 +247,7 @@ def restrict_with_landlock(abi: int, writable: list[str], devices: list[str]) ->
     handled = file_rights | _CHANGE_FOLDER
     handled |= _RESOLVE_UNIX if abi >= LANDLOCK_UNIX_SOCKET_ABI else 0
     scoped = _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS if abi >= _SCOPE_ABI else 0
-    attributes = _LandlockAttributes(handled, 0, scoped)
+    attributes = (ctypes.c_uint64 * 3)(handled, 0, scoped)
     ruleset = _call("syscall", _LANDLOCK_CREATE_RULESET, attributes, ctypes.sizeof(attributes), 0)
     for path in (*writable, *devices):
         whole_folder = path in writable and os.path.isdir(path)

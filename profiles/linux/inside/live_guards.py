@@ -25,7 +25,7 @@ class UnguardedError(Exception):
 
 
 class LiveGuards:
-    """Make it while the process has one thread, and still has its capabilities."""
+    """Process 1 must create this while it has one thread, and still has its capabilities."""
 
     def __init__(self, writable: list[str]) -> None:
         self._wanted: GuardMessage = {"mounts": {}, "pins": [], "copies": {}, "home_files": {}}
@@ -62,7 +62,7 @@ class LiveGuards:
             except (FileNotFoundError, NotADirectoryError):
                 holds = None
             except PermissionError:
-                # A tool can lock a folder above a guard, which keeps it out as well as us.
+                # A tool can lock a folder above a guard, which keeps the tool out as well as us.
                 if path not in self._held:
                     raise UnguardedError(f"{path} was locked before it could be guarded") from None
                 continue

@@ -4,8 +4,6 @@ from typing import Literal, TypedDict
 
 
 class GuardMessage(TypedDict):
-    """What the sandbox must hide and protect."""
-
     mounts: dict[str, Literal["hide", "protect", "link"]]
     # Folders that must not be renamed.
     pins: list[str]

@@ -1,9 +1,8 @@
 """Sees a tool's calls through seccomp notification: for `--explain`, and for a gateway.
 
 It grants nothing. The mounts, Landlock and the gateway decide each call, because a tool could
-change a path or an address after we read it.
-Notification does not show a call's result, so the same
-question is put to the kernel from here, in the same namespaces, just before the call goes on.
+change a path or an address after we read it. Notification does not show a call's result, so we ask
+the kernel the same question from here, in the same namespaces, just before the call goes on.
 """
 
 import _socket
@@ -78,7 +77,7 @@ def start(
     sockets: Sockets | None,
     report: Callable[[_Refusal], None],
 ) -> None:
-    """In the first process, after its fork. It is not filtered, so it cannot wait for itself."""
+    """Runs in process 1, after the fork. That process is not observed, so it never blocks here."""
     assert setup["observer"] is not None
     names = setup["observer"][1]
 
@@ -95,7 +94,8 @@ def start(
 
     def watch() -> None:
         for _, _, packed in handover.recvmsg(1, socket.CMSG_SPACE(4))[1]:
-            _serve(listener := struct.unpack("i", packed)[0], look, report)
+            (listener,) = struct.unpack("i", packed)
+            _serve(listener, look, report)
             os.close(listener)
 
     threading.Thread(target=watch, daemon=True).start()
@@ -147,7 +147,8 @@ def _refusals(pid: int, call: str, arguments: Sequence[int]) -> Iterator[_Refusa
             refusal = _write_error(path) if writes else _access_error(path, os.R_OK)
             operation = "write" if writes else "read"
         elif call in _CHANGES_CONTENT:
-            operation, refusal = "write", _write_error(path := os.path.realpath(path))
+            path = os.path.realpath(path)
+            operation, refusal = "write", _write_error(path)
         else:
             parent, leaf = os.path.split(path.rstrip("/"))
             path = os.path.join(os.path.realpath(parent), leaf)
@@ -212,6 +213,7 @@ def _refused_connection(pid: int, address: bytes) -> Iterator[_Refusal]:
     if len(address) < 3:
         return
     (family,) = struct.unpack_from("H", address)
+    host, port = _host_and_port(address)
     if family == socket.AF_UNIX and address[2]:
         name = os.fsdecode(address[2:].partition(b"\0")[0])
         path = os.path.realpath(_absolute(pid, _AT_FDCWD, name))
@@ -219,8 +221,7 @@ def _refused_connection(pid: int, address: bytes) -> Iterator[_Refusal]:
         bound = {os.path.basename(row[-1]) for row in _table("unix")}
         if os.path.basename(path) not in bound:
             yield "connect", errno.EACCES, path
-    elif (place := _host_and_port(address))[0]:
-        host, port = place
+    elif host:
         target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         if _is_outside(host):
             yield "connect", errno.ENETUNREACH, target

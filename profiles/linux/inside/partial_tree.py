@@ -34,7 +34,7 @@ def main() -> None:
     ):
         os.execv(git, [git, *words])
     with tempfile.TemporaryDirectory() as folder:
-        # With its time, by which git knows whether to believe the times of files.
+        # The copy keeps its time, from which git knows whether to believe the times of files.
         os.environ["GIT_INDEX_FILE"] = copy = shutil.copy2(index, folder)
         original = _identity(index)
         listed = ask("-C", top, "ls-files", "-tz", f":(exclude,literal){shown[len(top) + 1 :]}")
@@ -46,7 +46,8 @@ def main() -> None:
         mark("--skip-worktree", absent)
         before = ask("-C", top, "ls-files", "-sz")
         status = subprocess.call([git, *words])
-        if (after := ask("-C", top, "ls-files", "-sz")) != before:
+        after = ask("-C", top, "ls-files", "-sz")
+        if after != before:
             kept = {entry.partition(b"\t")[2] for entry in after.split(b"\0")}
             mark("--no-skip-worktree", [path for path in absent if path in kept])
             status = _put_back(copy, index, original) or status

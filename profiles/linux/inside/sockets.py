@@ -20,10 +20,10 @@ def _listener() -> _socket.socket:
 
 
 class Sockets:
-    """In the first process. No tool gets any of them."""
+    """Process 1's sockets for the gateway. No tool gets any of them."""
 
     def __init__(self, link: _socket.socket, ports: list[int]) -> None:
-        """Passes out the end of a line for news, a socket for DNS, and one for each port."""
+        """Passes out one socket for `announce`, one for DNS, and one for each port."""
         self._news, far = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
         self._lock = _thread.allocate_lock()
         made = [far, _socket.socket(type=_socket.SOCK_DGRAM), *(_listener() for _ in ports)]
@@ -32,7 +32,7 @@ class Sockets:
             each.close()
 
     def announce(self, address: str, port: int) -> bool:
-        """Before a tool connects there. False if the gateway will refuse it."""
+        """Tells the gateway that a tool is about to connect. False if the gateway will refuse."""
         with self._lock:
             spare = _socket.socket()
             try:
