@@ -38,7 +38,7 @@ def _is_dot_git(path: str) -> bool:
 
 
 def is_trusted_by_git(relative: str) -> bool:
-    """By name alone, whether or not it exists yet."""
+    """Decides by name alone, whether or not the path exists yet."""
     names = fold(relative).split("/")
     if ".git" not in names:
         return False
@@ -60,7 +60,8 @@ def user_configs(environment: Mapping[str, str]) -> list[str]:
 
 def places_above(folder: str) -> Iterator[str]:
     """Where a `.git` could stand in the folders that hold this one, nearest first."""
-    while folder != (folder := os.path.dirname(folder)):
+    while folder != os.path.dirname(folder):
+        folder = os.path.dirname(folder)
         yield os.path.join(folder, ".git")
 
 
@@ -105,7 +106,7 @@ def trusted_paths(
                 yield from filter(os.path.isfile, scripts)
         for folder in hook_folders:
             yield folder
-            # Each one by name, as a hook is often a link to a script in the working tree.
+            # Each hook is named too, as a hook is often a link to a script in the working tree.
             with contextlib.suppress(OSError, RecursionError):
                 if may_list(folder):
                     names = (name for name in os.listdir(folder) if not name.endswith(".sample"))
@@ -141,7 +142,8 @@ def main_git_folder(workspace: str, untrusted: Sequence[str]) -> str | None:
     A child can write the pointer in the workspace, but not the one that points back.
     """
     pointer = os.path.join(workspace, ".git")
-    if os.path.islink(pointer) or not (target := _pointed_to(pointer, "gitdir: ")):
+    target = None if os.path.islink(pointer) else _pointed_to(pointer, "gitdir: ")
+    if not target:
         return None
     own = real_path(target)
     worktrees = os.path.dirname(own)

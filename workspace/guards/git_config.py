@@ -34,7 +34,7 @@ def _value(written: str) -> Iterator[str]:
     quoted, begun, blanks = False, False, ""
     for token in re.findall(r'\\[\s\S]?|[ \t\r"]|[^\\ \t\r"]+', written):
         if token in " \t\r" and not quoted:
-            blanks += token * begun
+            blanks += token if begun else ""
             continue
         quoted ^= token == '"'
         text = _ESCAPES.get(token[1:], token[1:]) if token[0] == "\\" else token.strip('"')

@@ -52,13 +52,14 @@ def is_address(key: str, values: Iterable[str]) -> bool:
 
 
 def written(settings: Iterable[tuple[str, str]]) -> str:
-    """In git's syntax."""
+    """The text of a config file with these settings."""
     lines = []
     for key, value in settings:
         section, _, rest = key.partition(".")
         subsection, dot, name = rest.rpartition(".")
         heading = f"{section} {_quoted(subsection)}" if dot else section
-        lines.append(f"[{heading}]\n\t{name}" + f" = {_quoted(value)}" * bool(value) + "\n")
+        setting = f"{name} = {_quoted(value)}" if value else name
+        lines.append(f"[{heading}]\n\t{setting}\n")
     return "".join(lines)
 
 

@@ -28,7 +28,7 @@ class Guard:
         self.guards_anything = bool(hide) or not disposable
 
     def judge(self, path: str, kind: EntryKind = "file", content: bytes | None = None) -> Verdict:
-        """A tool must not read what is to hide, and the host must not meet unasked what is to hold.
+        """`hide`: no tool may read the path. `hold`: the host's programs would run or obey it.
 
         Without `content`, a file with a secret's name is taken to hold one.
         """

@@ -37,12 +37,12 @@ _NAMES, _CONDITIONAL = NameTable(_ALWAYS + _IF_THEY_HOLD_ONE), NameTable(_IF_THE
 
 def has_secret_name(relative: str, *, is_folder: bool) -> bool:
     # With the slash only `folder/` entries match: a folder named .env is a virtual environment.
-    path = fold(relative) + "/" * is_folder
+    path = fold(relative) + ("/" if is_folder else "")
     if not _NAMES.lists(path) or path.endswith(_TEMPLATES):
         return False
     return path.rpartition("/")[2].startswith(".env") or not is_in_installed_package(path)
 
 
 def holds_secret(relative: str, content: bytes) -> bool:
-    """For a file with a secret's name."""
+    """Whether a file with a secret's name really holds one."""
     return not _CONDITIONAL.lists(fold(relative)) or re.search(_SECRET, content) is not None

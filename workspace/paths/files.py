@@ -143,6 +143,7 @@ def open_then_confirm(workspace: str, relative: str, flags: int) -> int:
 
 
 def _status_unless_link(path: str) -> os.stat_result:
-    if is_link(status := os.lstat(path)):
+    status = os.lstat(path)
+    if is_link(status):
         raise OSError(errno.ELOOP, "A link is in the way")
     return status

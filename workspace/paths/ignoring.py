@@ -24,7 +24,8 @@ class IgnoreRules:
     def names(self, path: str, *, is_folder: bool) -> bool:
         """Whether this entry is ignored, given that no folder above it is."""
         for start, rules in self._for(path.rpartition("/")[0]):
-            if (found := rules.check_file(path[start:] + "/" * is_folder).include) is not None:
+            found = rules.check_file(path[start:] + ("/" if is_folder else "")).include
+            if found is not None:
                 return bool(found)
         return False
 

@@ -107,9 +107,11 @@ def is_alias(workspace: str, path: str) -> bool:
     """Whether a path leads through a link in the workspace, or to a file that has other names."""
     step = os.path.join(workspace, path)
     with contextlib.suppress(OSError):
-        if stat.S_ISREG((status := os.lstat(step)).st_mode) and status.st_nlink > 1:
+        status = os.lstat(step)
+        if stat.S_ISREG(status.st_mode) and status.st_nlink > 1:
             return True
-    while (parent := os.path.dirname(step)) != step:
+    while step != os.path.dirname(step):
+        parent = os.path.dirname(step)
         with contextlib.suppress(OSError):
             if is_link(os.lstat(step)) and locate(workspace, parent).relative is not None:
                 return True

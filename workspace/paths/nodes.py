@@ -40,7 +40,7 @@ class Change(NamedTuple):
 
 
 def folder_node(mode: int) -> Node:
-    """Always open to its owner, who has yet to fill it or empty it."""
+    """The owner always gets full access, since we have yet to fill or empty the folder."""
     return Node("folder", mode & 0o3777 | stat.S_IRWXU)
 
 
@@ -54,7 +54,8 @@ def sha256(root: str, path: str, largest: int) -> str:
     with open_file(root, path) as file:
         # Counted as it is read too, since another call may be making it longer.
         while max(size, os.fstat(file.fileno()).st_size) <= largest:
-            if not (chunk := file.read(1 << 20)):
+            chunk = file.read(1 << 20)
+            if not chunk:
                 return digest.hexdigest()
             digest.update(chunk)
             size += len(chunk)

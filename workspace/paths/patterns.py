@@ -8,13 +8,13 @@ _BRACES = r"(?<![\\$])\{([^{}]*,[^{}]*)\}"
 
 
 def without_braces(pattern: str) -> Iterator[str]:
-    if not (found := re.search(_BRACES, pattern)):
+    found = re.search(_BRACES, pattern)
+    if not found:
         yield pattern
         return
     for choice in found[1].split(","):
-        yield from without_braces(
-            pattern[: found.start()] + choice.strip() + pattern[found.end() :]
-        )
+        chosen = pattern[: found.start()] + choice.strip() + pattern[found.end() :]
+        yield from without_braces(chosen)
 
 
 def folders_above(relative: str) -> list[str]:

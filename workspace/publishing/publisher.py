@@ -144,7 +144,7 @@ def _changed_at(entry: os.DirEntry[str]) -> float:
 
 @contextlib.contextmanager
 def _lock(folder: str, wait_until: threading.Event | None = None) -> Iterator[None]:
-    """Raises OSError if it is held: at once, or else at the event or after a long wait."""
+    """Raises OSError if another holds the lock. With `wait_until`, it waits for a time first."""
     import fcntl  # Windows lacks it, and never makes a store.
 
     deadline = time.monotonic() + _LOCK_WAIT_SECONDS

@@ -23,8 +23,6 @@ _LOCAL_FILE_SYSTEMS = {
 
 
 class Notices(NamedTuple):
-    """What has changed since the last look."""
-
     files: set[str]
     # A folder changed, notices were lost, or a name came and went: look at everything again.
     everything: bool
@@ -57,8 +55,6 @@ class _NewNames:
 
 
 class Inotify:
-    """One inotify instance, with a watch on each folder."""
-
     def __init__(self) -> None:
         """Raises OSError."""
         self.reliable = True
@@ -80,7 +76,7 @@ class Inotify:
         mask = _CHANGES | _FOLDER_ITSELF_GONE | _ONLY_REAL_FOLDERS
         number: int = self._libc.inotify_add_watch(self._descriptor, name, mask)
         if number < 0:
-            # One that is gone or locked has its parent's notices. Anything else leaves a gap.
+            # The parent's watch covers a folder that is gone or locked. Other errors leave a gap.
             self.reliable = self.reliable and not os.access(folder, os.R_OK)
             return None
         if number not in self._folders and not self._is_local(name):
@@ -115,7 +111,8 @@ class Inotify:
                 name = os.fsdecode(data[offset - size : offset].rstrip(b"\0"))
                 watches.add(number)
                 if name and not mask & _IS_FOLDER and number in self._folders:
-                    files.add(path := os.path.join(self._folders[number], name))
+                    path = os.path.join(self._folders[number], name)
+                    files.add(path)
                     new_names.note(path, mask, cookie)
                 else:
                     everything = True

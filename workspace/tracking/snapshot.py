@@ -50,7 +50,7 @@ def snapshot(
     *,
     unlock: bool = False,
 ) -> Snapshot:
-    """`skip` names folders not to enter. `unlock` opens up folders, which only our own may be."""
+    """`skip` names folders not to enter. `unlock` chmods folders: use it only on our own."""
     found = Snapshot()
     try:
         pending = [("", os.lstat(root).st_ino)]

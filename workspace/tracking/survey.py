@@ -9,6 +9,7 @@ import stat
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from fumehood.workspace.guards import git
@@ -27,12 +28,12 @@ DATABASE_ENDINGS = (".db", ".db3", ".sqlite", ".sqlite3")
 class Survey:
     """What one walk found, as absolute paths."""
 
-    # By name. One that is hidden by default may yet be exempt for its content.
+    # These are chosen by name. A file that is hidden by default may yet be exempt for its content.
     hidden: list[str] = field(default_factory=list)
     links: set[str] = field(default_factory=set)
     startup_files: set[str] = field(default_factory=set)
     sockets: list[str] = field(default_factory=list)
-    # By their names' endings.
+    # The files whose names end as a database's does.
     databases: set[str] = field(default_factory=set)
     git_folders: list[str] = field(default_factory=list)
     # Files and links named .git, which point to a git folder.
@@ -78,7 +79,7 @@ def listing_of(folder: str, root: str, guard: Guard) -> Listing:
     folders, is_settled = [], True
     for name, entry in entries.items():
         is_folder, is_link = is_real_folder(entry), entry.is_symlink()
-        relative = _beneath(root, entry)
+        relative = entry.path[len(root) + 1 :].replace(os.sep, "/")
         if not is_folder and guard.is_startup_file(relative, is_link=is_link):
             found.append(("startup_files", entry.path))
         if is_link:
@@ -96,13 +97,10 @@ def listing_of(folder: str, root: str, guard: Guard) -> Listing:
         elif _is_socket(entry):
             found.append(("sockets", entry.path))
         elif guard.why_hidden(relative, is_folder=True):
-            is_settled = False  # It is hidden only while it leads to a folder.
-            found += [("hidden", entry.path)] * os.path.isdir(entry.path)
+            is_settled = False  # This link is hidden only while it leads to a folder.
+            if os.path.isdir(entry.path):
+                found.append(("hidden", entry.path))
     return Listing(found, folders, len(entries), is_settled)
-
-
-def _beneath(root: str, entry: os.DirEntry[str]) -> str:
-    return entry.path[len(root) + 1 :].replace(os.sep, "/")
 
 
 def _list(folder: str) -> dict[str, os.DirEntry[str]] | None:
@@ -154,14 +152,10 @@ def locked_folders_above(paths: Iterable[str], roots: Iterable[str]) -> list[str
     if not hasattr(os, "getuid") or os.getuid() != 0:
         return []
     roots = list(roots)
-    folders: set[str] = set()
-    for path in paths:
-        while (path := os.path.dirname(path)) not in folders:
-            if all(relative_to(root, path) in (None, ".") for root in roots):
-                break
-            folders.add(path)
     locked = []
-    for folder in folders:
+    for folder in {str(folder) for path in paths for folder in PurePath(path).parents}:
+        if all(relative_to(root, folder) in (None, ".") for root in roots):
+            continue
         with contextlib.suppress(OSError):
             status = os.lstat(folder)
             if not status.st_mode & (stat.S_IXUSR if status.st_uid == 0 else stat.S_IXOTH):
