@@ -47,7 +47,7 @@ if TYPE_CHECKING:
 
 
 class Assembly:
-    """What all processes share is made here. `parts` gives the rest."""
+    """Makes what a host and its forked workers share. `parts` gives each process its own stages."""
 
     def __init__(
         self,
@@ -66,13 +66,14 @@ class Assembly:
         wrap: tuple[tuple[str, ...], Callable[[Filesystem], Spawned]] | None = None,
         unseen: Iterable[str] = (),
     ) -> None:
-        """`wrap` is a server's command, and what starts that. `unseen` is hidden as the log is."""
+        """`wrap` is a server's command and its starter. `unseen` files are hidden, like the log."""
         if backend not in BACKENDS:
             raise ConfigurationError(f"no backend {backend!r}; {suggestion(backend, BACKENDS)}")
         require("tools", tools, Iterable, "a list of functions")
         require("session", session, str | None, "a string")
         require("user", user, str | None, "a string")
-        self._backend_name, first_backend = backend, select_backend(backend)
+        self._backend_name = backend
+        first_backend = select_backend(backend)
         self.enforcement = first_backend.enforcement
         is_confined = self.enforcement.level == "kernel"
         is_agent = policy._document.session.persistent or _offers_python(policy)
@@ -94,13 +95,14 @@ class Assembly:
         self.policy, self.session, self.redactor = policy, session or new_id(), redactor
         functions = [function_tool(each, known) for each in tools]
         self.registry = registry_for(before_listing(policy) if wrap else policy, functions)
+        real = real_path(workspace)
         self.recorder = recorder = Recorder(
             audit,
             document.global_rules.audit_log,
             redactor,
             session=self.session,
             user=user,
-            workspace=(real := real_path(workspace)),
+            workspace=real,
             policy=policy._file or policy._name,
             enforcement=self.enforcement,
         )
@@ -160,7 +162,7 @@ class Assembly:
         return [*self._by_process.values()][-1][0].gate.mode
 
     def parts(self) -> tuple[Stages, Callers]:
-        """A forked worker gets its own: it has none of its parent's threads or sandboxes."""
+        """A forked worker gets new stages, as it has none of its parent's threads or sandboxes."""
         if os.getpid() not in self._by_process:
             stages, callers = [*self._by_process.values()][-1]
             if stages.gate.keeps_counts or callers.is_closed:
@@ -184,7 +186,7 @@ class Assembly:
             parts[1].close()
 
     def abandon(self) -> None:
-        """It only asks, because the garbage collector may call it while any lock is held."""
+        """Only sets a flag, because the garbage collector may call this while any lock is held."""
         if parts := self._by_process.get(os.getpid()):
             parts[0].runner.sandboxes.closing.set()
 

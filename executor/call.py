@@ -37,7 +37,7 @@ class Call:
     """Only the thread that handles a call changes its record."""
 
     proposal: Proposal
-    # How the call would end if it ended now. It is redacted only as it leaves.
+    # How the call would end if it ended now. Redaction happens when the result is returned.
     result: Result
     # The host's own calls skip admission.
     origin: Literal["model", "host"] = "model"
@@ -48,7 +48,7 @@ class Call:
     # The caller's event loop, on which an async approver must run.
     loop: "asyncio.AbstractEventLoop | None" = None
     idempotency_key: str | None = None
-    # For this call alone, in place of the supervisor's.
+    # An approver for this call alone, in place of the supervisor's.
     approver: Callable[[ApprovalRequest], Any] | None = None
     on_progress: OnProgress | None = None
 
@@ -58,7 +58,7 @@ class Call:
     # If the host asks for output without redaction: where that is kept, apart from what is logged.
     exact_output: dict[str, Any] | None = None
 
-    # What it may do to the workspace, and who is handed its process.
+    # What a host's command may do to the workspace, and who is handed its process.
     host_access: Filesystem = "write"
     on_start: Callable[[Process], None] = field(default=lambda _: None)
 
@@ -78,11 +78,11 @@ class Call:
     # Why a person must approve the call, if one must.
     approval_reason: str | None = None
     replaces_file: bool = False
-    # Puts a host that is not listed to the approver.
+    # Asks the approver about a network host that is not listed.
     ask_host: Callable[[str, int, threading.Event], bool] | None = None
-    # As much of what is carried as the terminal's rules let it have.
+    # The folder and variables that this call inherits. The terminal's rules may have removed some.
     state: ShellState = field(default_factory=ShellState)
-    # `allow_commands` lets it run, so nothing that earlier calls left may change what it does.
+    # `allow_commands` lets this call run, so nothing that earlier calls left may affect it.
     runs_unasked_by_name: bool = False
 
     # The digest of the key, if the call is to run at most once.
@@ -94,26 +94,28 @@ class Call:
 
     @property
     def filesystem(self) -> Filesystem:
-        """What its sandbox allows. All of a server's tools share that server's."""
-        if (tool := self.tool) is None:
+        """The call's access to the workspace. A wrapped server's tools have the server's access."""
+        if self.tool is None:
             return self.host_access
-        return server_access(self.mode) if type(tool.implementation) is Served else tool.filesystem
+        return server_access(self.mode) if self.is_served else self.tool.filesystem
 
     @property
     def network(self) -> tuple[str, ...]:
         """The hosts that it may reach, as the policy spells them."""
+        if self.result.dry_run:
+            return ()
         own = self.tool.network if self.tool else None
-        return () if self.result.dry_run else self.sandbox.network if own is None else own
+        return self.sandbox.network if own is None else own
 
     @property
     def asks_network(self) -> bool:
         if not self.may_ask_network or self.result.dry_run:
             return False
-        return self.tool is None or self.tool.network is None  # Its own list is all that it gets.
+        return self.tool is None or self.tool.network is None  # A tool's own list is final.
 
     @property
     def has_network(self) -> bool:
-        return bool(self.network) or (self.may_ask_network and self.asks_network)
+        return bool(self.network) or self.asks_network
 
     @property
     def is_served(self) -> bool:
@@ -134,7 +136,7 @@ class Call:
 
     @property
     def uses_cache(self) -> bool:
-        """A tool that may not write gets no place that lasts."""
+        """A tool that may not write gets no folder that outlasts its call."""
         return self.sandbox.cache and self.filesystem == "write" and not self.is_builtin
 
     @property

@@ -31,7 +31,7 @@ _NOT_PERSISTENT = Alert(
 
 
 class Intake:
-    """`fields` are those of a `Call`."""
+    """In each method, `fields` are fields of `Call`."""
 
     def __init__(self, assembly: Assembly, dry_run: bool = False) -> None:
         self._assembly, self._dry_run = assembly, dry_run
@@ -76,12 +76,12 @@ class Intake:
     def handle(
         self, proposals: list[Proposal], cancel: threading.Event | None = None, **fields: Any
     ) -> list[Result]:
-        if (key := fields.get("idempotency_key")) is not None and not (
-            isinstance(key, str) and key
-        ):
+        key = fields.get("idempotency_key")
+        if key is not None and not (isinstance(key, str) and key):
             raise ConfigurationError("idempotency_key must be a string that is not empty")
         fields["approver"] = read_approver(fields.get("approver"))
-        (stages, callers), results, cancel = self._assembly.parts(), [], cancel or threading.Event()
+        stages, callers = self._assembly.parts()
+        cancel = cancel or threading.Event()
 
         def run(proposal: Proposal) -> Result:
             call = self.new_call(proposal, cancel=cancel, **fields)
@@ -91,13 +91,12 @@ class Intake:
             return result
 
         with callers.entering(cancel):
-            for proposal in proposals:
-                results.append(self._by_command(proposal, run))
-        return results
+            return [self._by_command(proposal, run) for proposal in proposals]
 
     def _by_command(self, proposal: Proposal, run: Callable[[Proposal], Result]) -> Result:
         """Several commands run one by one, unless they are refused together."""
-        if not (lines := command_lists.split(proposal)):
+        lines = command_lists.split(proposal)
+        if not lines:
             return run(proposal)
         whole = next(self._assembly.parts()[0].gate.preview([self.new_call(proposal)]))
         if whole.is_rejected:

@@ -32,7 +32,8 @@ class Running(Protocol):
 
 
 def handle(call: Call, stages: Stages, elsewhere: Running | None = None) -> Result:
-    keys, gate, recorder, runner = *stages[:3], elsewhere or stages.runner
+    keys, gate, recorder, _ = stages
+    runner = elsewhere or stages.runner
     try:
         # The key comes before the checks, whose grants and rates the first attempt may have spent.
         with keys.turn(call) as earlier:

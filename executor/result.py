@@ -27,8 +27,7 @@ Layer = Literal[
     "rate",
     "approval",
 ]
-_APART = ("value", "request", "served", "_reply_to", "_streams", "_redacted", "_parts")
-_SCALARS = frozenset({str, int, float, bool, type(None)})
+_NOT_IN_JSON = ("value", "request", "served", "_reply_to", "_streams", "_redacted", "_parts")
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,7 @@ class ApprovalRequest:
     diff: str | None = None
     # `scope` in the person's language.
     _shown_scope: str | None = field(default=None, repr=False)
-    # Of all that the question says, in no language.
+    # A digest of the question's content, which is the same in every language.
     _digest: str = field(default="", repr=False)
     # Set once nobody is waiting for the answer any more.
     _withdrawn: threading.Event = field(default_factory=threading.Event, repr=False)
@@ -168,12 +167,7 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain JSON types."""
-        plain = vars(self).copy()
-        for name in _APART:
-            del plain[name]
-        for name, each in plain.items():
-            if type(each) not in _SCALARS:
-                plain[name] = [] if each == [] else _plain(each)
+        plain = {name: _plain(v) for name, v in vars(self).items() if name not in _NOT_IN_JSON}
         # The value is JSON already, and may be too large to copy for nothing.
         plain["value"] = self.value
         return plain
@@ -202,11 +196,9 @@ class Result:
 
 
 def _plain(item: Any) -> Any:
-    """What `dataclasses.asdict` does, at a tenth of its cost, which every call pays."""
+    """Like `dataclasses.asdict`, but without its slow deep copy of each of many effects."""
     if isinstance(item, list):
-        return [each if type(each) in _SCALARS else _plain(each) for each in item]
+        return [_plain(each) for each in item]
     if hasattr(item, "__dataclass_fields__"):
-        return {
-            n: each if type(each) in _SCALARS else _plain(each) for n, each in vars(item).items()
-        }
+        return {name: _plain(each) for name, each in vars(item).items()}
     return item

@@ -1,4 +1,4 @@
-"""The public face. It reads the host's arguments, and hands each call to the pipeline."""
+"""The public class, which reads the host's arguments and hands each call to the pipeline."""
 
 import functools
 import threading
@@ -98,7 +98,7 @@ class Supervisor:
         )
         self._registry, self._recorder = self._assembly.registry, self._assembly.recorder
         self._intake = Intake(self._assembly, self._dry_run)
-        # Its sandboxes have a thread, which would keep them alive after the host has let go.
+        # The monitor thread would keep the sandboxes alive after the host has dropped this object.
         weakref.finalize(self, self._assembly.abandon)
         if dry_run or keep_undo or settings.mode == "review":
             self._stages.runner.require_staging()
@@ -332,7 +332,8 @@ class Supervisor:
             raise ConfigurationError(f"no mode {mode!r}; {suggestion(mode, get_args(Mode))}")
         if mode == "review":
             self._stages.runner.require_staging()
-        self._intake.log_change("set_mode", {"from": (old := self._stages.gate.mode), "to": mode})
+        old = self._stages.gate.mode
+        self._intake.log_change("set_mode", {"from": old, "to": mode})
         self._stages.gate.set_mode(mode)
         if mode not in (old, "auto") and old != "read-only":
             self._stages.runner.end_persistent(f"the host changed the mode to {mode}")

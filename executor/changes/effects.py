@@ -47,7 +47,9 @@ def set_effects(call: Call, effects: list[Effect]) -> None:
 
 def files_at_the_limit(result: Result, profile: Profile) -> Iterator[Alert]:
     """A shell goes on after a command has reached the file-size limit, and may exit with 0."""
-    for effect in result.effects or () if result.status == "executed" else ():
+    if result.status != "executed":
+        return
+    for effect in result.effects or ():
         with contextlib.suppress(OSError):
             size = os.lstat(os.path.join(profile.workspace, effect.path)).st_size
             if size == profile.limits.file_size:
@@ -109,8 +111,9 @@ class Writers:
         overlapped = threading.Event()
         with self._lock:
             self._running.add(overlapped)
-            for each in self._running if len(self._running) > 1 else ():
-                each.set()
+            if len(self._running) > 1:
+                for each in self._running:
+                    each.set()
         try:
             yield
             if overlapped.is_set():

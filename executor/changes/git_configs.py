@@ -96,7 +96,7 @@ def _edited(text: bytes, settings: Mapping[str, list[str]], profile: Profile) ->
 
 @contextlib.contextmanager
 def _locked(folder: Folder) -> Iterator[None]:
-    """With git's own lock."""
+    """Holds git's own lock on the config file."""
     name, deadline = f"{folder.name}.lock", time.monotonic() + _LOCK_SECONDS
     while True:
         try:

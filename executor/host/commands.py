@@ -53,7 +53,7 @@ def command_job(
 
 
 def as_proposal(tool: str, job: Job, changed: Mapping[str, Any], action: str | None) -> Proposal:
-    """For the log. Names alone, as a variable is the usual place for a secret."""
+    """The command as the log shows it. Variables' values are left out, as they may be secrets."""
     require(f"{tool}: action", action, str | None, "a string")
     noted = {
         "action": action,
@@ -85,18 +85,15 @@ def overrides(
     **limits: Any,
 ) -> dict[str, Any]:
     """The arguments for `Profile.overridden`."""
-    sandbox = replace(
-        sandbox, **{name: value for name, value in limits.items() if value is not None}
-    )
-    require("exec: env", env := env or {}, Mapping, "a dict of strings")
+    given = {name: value for name, value in limits.items() if value is not None}
+    sandbox = replace(sandbox, **given)
+    env = env or {}
+    require("exec: env", env, Mapping, "a dict of strings")
     require("exec: read", read, list | tuple, "a list of paths")
     require("exec: timeout", sandbox.timeout, int | float | None, "a number of seconds")
     for name, value in env.items():
-        if (
-            not (isinstance(name, str) and isinstance(value, str))
-            or "=" in name
-            or unfit_for_argv(name + value)
-        ):
+        is_text = isinstance(name, str) and isinstance(value, str)
+        if not is_text or "=" in name or unfit_for_argv(name + value):
             raise ConfigurationError(f"exec: env cannot set {name!r} to that value")
     try:
         check_sandbox(sandbox, "exec: {}".format, limits)
@@ -118,7 +115,7 @@ def _input(stdin: Stdin) -> bytes | int:
     if stdin is not None and not isinstance(stdin, str | bytes | bytearray):
         try:
             return stdin.fileno()
-        except io.UnsupportedOperation:  # It is in memory.
+        except io.UnsupportedOperation:  # The file is in memory.
             stdin = stdin.read()
         except (AttributeError, ValueError):
             raise ConfigurationError("exec: stdin must be text, bytes or an open file") from None

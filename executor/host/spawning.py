@@ -21,12 +21,12 @@ class _Pipe(io.FileIO):
         self.close()
 
 
-class _Reader(io.BufferedReader):
+class _PipeReader(io.BufferedReader):
     def __del__(self) -> None:
         self.close()
 
 
-class _Writer(io.BufferedWriter):
+class _PipeWriter(io.BufferedWriter):
     """What is written reaches the command at once."""
 
     def write(self, data: Any) -> int:
@@ -71,9 +71,9 @@ class Spawned:
         if isinstance(self._ending, BaseException):
             raise self._ending
         process = self._process
-        self.stdin: BinaryIO = _Writer(_taken(process.stdin if process else None, "w"))
-        self.stdout: BinaryIO = _Reader(_taken(process.stdout if process else None, "r"))
-        self.stderr: BinaryIO = _Reader(_taken(process.stderr if process else None, "r"))
+        self.stdin: BinaryIO = _PipeWriter(_taken(process.stdin if process else None, "w"))
+        self.stdout: BinaryIO = _PipeReader(_taken(process.stdout if process else None, "r"))
+        self.stderr: BinaryIO = _PipeReader(_taken(process.stderr if process else None, "r"))
 
     def __enter__(self) -> Self:
         return self

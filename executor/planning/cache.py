@@ -27,8 +27,6 @@ _QUICK_SECONDS, _MEASURING_SHARE = 0.02, 0.05
 
 
 class Cache:
-    """One folder, and its size limit."""
-
     def __init__(self, folder: str, limit: int) -> None:
         self._folder, self._limit = folder, limit
         self._next_measurement = 0.0
@@ -44,7 +42,7 @@ class Cache:
         return self._folder
 
     def keep_within_limit(self) -> Iterator[Alert]:
-        """Only the programs that wrote it know which parts belong together, so all of it goes."""
+        """Empties a cache that is too large. Only its writers know which parts belong together."""
         if time.monotonic() < self._next_measurement:
             return
         began = time.thread_time()
@@ -52,7 +50,8 @@ class Cache:
             found = snapshot(self._folder)
         except FileNotFoundError:  # It was cleared meanwhile.
             return
-        if (cost := time.thread_time() - began) > _QUICK_SECONDS:
+        cost = time.thread_time() - began
+        if cost > _QUICK_SECONDS:
             self._next_measurement = time.monotonic() + cost / _MEASURING_SHARE
         size = sum(stamp.size + _BYTES_PER_ENTRY for stamp in found.stamps.values())
         if size > self._limit or found.unreadable:
@@ -63,32 +62,36 @@ class Cache:
 
 
 def cache_for(policy: Policy, host: HostPaths) -> Cache | None:
-    if not (sandbox := policy._document.sandbox).cache:
+    sandbox = policy._document.sandbox
+    if not sandbox.cache:
         return None
     root = out_of_reach("the cache", _root(), host.untrusted)
     settings = policy.to_dict()
-    del settings["session"]["persistent"]  # A dry run has to turn it off, and should stay warm.
+    del settings["session"]["persistent"]  # A dry run turns this off, but shares the cache.
     del settings["sandbox"]["publish"]
     key = _digest(json.dumps(settings, sort_keys=True))
     return Cache(os.path.join(root, _digest(host.workspace), key), parse_size(sandbox.cache_size))
 
 
 def clear(workspace: str | None) -> bool:
-    """Of one workspace, or of all. False if there was none."""
+    """Removes the cache of one workspace, or of all. False if there was none."""
     key = [_digest(real_path(workspace))] if workspace else []
-    if existed := os.path.exists(folder := os.path.join(real_path(_root()), *key)):
-        _remove(folder)
-    if existed and os.path.exists(folder):
+    folder = os.path.join(real_path(_root()), *key)
+    if not os.path.exists(folder):
+        return False
+    _remove(folder)
+    if os.path.exists(folder):
         raise ConfigurationError(f"{folder} could not be removed; check its permissions")
-    return existed
+    return True
 
 
 def _remove(folder: str) -> None:
-    """Renamed first, so that no call starts with half of it."""
+    """The folder is renamed first, so that no call starts with half of a cache."""
     from fumehood.profiles.scratch import remove_tree
 
+    aside = f"{folder}.{new_id()}"
     with contextlib.suppress(OSError):
-        os.rename(folder, aside := f"{folder}.{new_id()}")
+        os.rename(folder, aside)
         folder = aside
     remove_tree(folder)
 

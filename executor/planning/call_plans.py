@@ -26,7 +26,7 @@ class Plan(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class CallPlans:
-    """Its methods raise SandboxError."""
+    """Plans calls. Each method raises SandboxError if the workspace cannot be guarded."""
 
     planner: Planner
     backend: Backend

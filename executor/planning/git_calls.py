@@ -71,7 +71,7 @@ def was_stopped(job: Job, outcome: Outcome) -> bool:
 
 
 def repository_out_of_reach(outcome: Outcome, profile: Profile) -> Iterator[Denial]:
-    """Git tells only that it found none."""
+    """Git says only that it found no repository, so this names the one that it could not read."""
     if b"not a git repository" in outcome.stdout.tail + outcome.stderr.tail:
         dot_git = next(git.repositories_above(os.path.join(profile.workspace, ".")), None)
         folder = dot_git and os.path.realpath(git.folder_behind(dot_git))
@@ -84,7 +84,7 @@ def config_copies(profile: Profile, read_only: tuple[str, ...]) -> Iterator[tupl
     paths = [entry.path for entry in profile.protected if entry.path.endswith("/config")]
     for path in sorted(paths, key=len)[:_MAX_CONFIGS]:
         if path not in read_only and os.path.exists(os.path.join(os.path.dirname(path), "HEAD")):
-            # By inode, or a concurrent child could swap the path for a link to a secret.
+            # The inode is checked, as a concurrent child could swap in a link to a secret.
             inode = next(entry.inode for entry in profile.protected if entry.path == path)
             if 0 < len(data := git.read_regular(path, _LARGEST_CONFIG, inode)) < _LARGEST_CONFIG:
                 yield path, os.fsdecode(data)

@@ -83,9 +83,7 @@ class GuardFinder:
         self.tracker = Tracker(workspace, self.guard, has_outside_names=bool(outside))
         self.outside_trackers = [Tracker(path, OutsideGuard(), may_watch=False) for path in outside]
         for path in host.write:
-            if within(path, host.workspace) and (
-                self.look(path).hidden or self.look(path).protected
-            ):
+            if within(path, workspace) and (self.look(path).hidden or self.look(path).protected):
                 raise ConfigurationError(
                     f"write path {path} is hidden or protected, so it cannot be granted; "
                     "leave it out"
@@ -109,25 +107,18 @@ class GuardFinder:
     def find(self, read: tuple[str, ...], write: Sequence[str], ask_git: AskGit | None) -> Guarded:
         """For a child that sees `read` and writes `write`. Raises SandboxError."""
         host, workspace = self._host, self._host.workspace
-        shown = [
-            path for path in (workspace, *host.read) if path in read and within(path, workspace)
-        ]
+        inside = [path for path in (workspace, *host.read) if within(path, workspace)]
+        shown = [path for path in inside if path in read]
         version = self.tracker.version() if shown else None
         found = self._survey(write) if shown else Survey()
         if workspace in found.opaque:
             raise SandboxError(f"the workspace {workspace} cannot be listed; check its permissions")
         by_default = filter(self._is_hidden_by_default, found.hidden)
         names = set(found.hidden) - self._exemptions.exempt(by_default, ask_git)
-        # As the walk found them: a running tool could lock a folder just while we looked again.
-        hidden = [
-            path
-            for path in [
-                *(names - found.links),
-                *found.opaque,
-                *real_paths_within(names & found.links, host.untrusted),
-            ]
-            if within_any(path, shown) or not within(path, workspace)
-        ]
+        # The survey's paths are not checked again: a tool could lock a folder just as we looked.
+        targets = real_paths_within(names & found.links, host.untrusted)
+        hidden = [*(names - found.links), *found.opaque, *targets]
+        hidden = [path for path in hidden if within_any(path, shown) or not within(path, workspace)]
         hidden += filter(os.path.exists, _visible(host.audit_files, read))
         hidden += self._hidden_outside()
         trusted = self._trusted(found) if write else []
@@ -179,7 +170,7 @@ class GuardFinder:
         be prevented. In directory-only mode no change can.
         """
         is_quiet = self.is_quiet_since(before) and fingerprints(before.watched) == before.watched
-        if not write or is_quiet:
+        if is_quiet or not write:
             return []
         found = self._survey(write)
         opaque = {path for path in found.opaque if not within_any(path, before.hidden)}
@@ -251,7 +242,7 @@ class GuardFinder:
         return [*found.startup_files, *real_paths_within(links, self._host.untrusted)]
 
     def _lies_in(self, path: str, roots: Sequence[str]) -> bool:
-        """Really, and not by way of a link that leads out."""
+        """False for a path that leaves the roots through a link."""
         with contextlib.suppress(OSError, RecursionError):
             return within_any(real_path(os.path.dirname(path)), roots) or path in roots
         return False
@@ -308,13 +299,13 @@ def _as_whole_folders(hidden: list[str], roots: Sequence[str]) -> list[str]:
             if within_any(folder, roots) and len(os.listdir(folder)) == counts[folder]:
                 full.append(folder)
     fewer = outermost([*hidden, *full])
-    return (
-        _as_whole_folders(fewer, roots) if full and len(fewer) > MAX_GUARDED_PATHS // 2 else fewer
-    )
+    if full and len(fewer) > MAX_GUARDED_PATHS // 2:
+        return _as_whole_folders(fewer, roots)
+    return fewer
 
 
 def _links_to(names: Iterable[str], hidden: Sequence[str], write: Sequence[str]) -> list[str]:
-    """Were one of these removed, nothing would say that its target is to be hidden."""
+    """The links to pin: if one were removed, nothing would say that its target is a secret."""
     found: set[str] = set()
     for name in filter(os.path.islink, names) if write else ():
         with contextlib.suppress(UntrustedLinkError, OSError):  # It leads nowhere.

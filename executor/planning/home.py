@@ -13,13 +13,13 @@ from fumehood.profiles.programs import UntrustedLinkError, resolve
 from fumehood.workspace.guards import git, git_config, git_settings
 from fumehood.workspace.paths.location import relative_to
 
-# Lets git commit where the user is nobody to it.
+# This identity lets git commit where the user has set none.
 _IDENTITY = (("user.name", "fumehood"), ("user.email", "fumehood@localhost"))
 _LARGEST_FILE = 1 << 18
 _DEEPEST_INCLUDE = 10
 
 
-class Home:
+class HomeFiles:
     """Reads the user's own git settings once, and passes on only preferences and ignore rules."""
 
     def __init__(self, host: HostPaths, environment: Mapping[str, str]) -> None:
@@ -55,9 +55,10 @@ class Home:
 
     def _is_included_here(self, key: str) -> bool:
         """People choose their name for work by folder. Git's other conditions are not followed."""
-        if not (found := re.fullmatch(r"includeif\.gitdir(/i)?:(.+)\.path", key)):
+        found = re.fullmatch(r"includeif\.gitdir(/i)?:(.+)\.path", key)
+        if not found:
             return False
-        pattern = self._expanded(found[2]) + "*" * found[2].endswith("/")
+        pattern = self._expanded(found[2]) + ("*" if found[2].endswith("/") else "")
         pattern = pattern if os.path.isabs(pattern) else f"*/{pattern}"
         folders = (self._host.workspace, self._host.given_workspace)
         fold = str.lower if found[1] else str
@@ -67,7 +68,7 @@ class Home:
         return self._home + path[1:] if path.startswith("~/") else path
 
     def _read(self, path: str) -> str:
-        """Nothing by way of a link that a tool could have pointed at a secret."""
+        """Follows no link that a tool could have pointed at a secret."""
         with contextlib.suppress(UntrustedLinkError, ValueError):
             if os.path.isabs(path):
                 data = git.read_regular(resolve(path, self._host.untrusted)[0], _LARGEST_FILE)

@@ -88,7 +88,7 @@ def resolve_host_paths(
     fixed = {name: path for name, path in found.items() if path and os.path.isabs(path)}
     named = dict.fromkeys([*sources, *_host_code(), *on_path, *fixed.values()])
     trusted = {path: real_path(path) for path in named}
-    trusted |= {real: real for real in trusted.values()}  # As a path from a model is compared.
+    trusted |= {real: real for real in trusted.values()}  # A model's path is resolved too.
     return HostPaths(
         workspace,
         os.path.abspath(given),
@@ -116,21 +116,18 @@ def _search_path(
     for folder in filter(os.path.isabs, path.split(os.pathsep)):
         with contextlib.suppress(UntrustedLinkError):
             real = resolve(folder, writable)[0]
-            # One that does not exist, or that is writable as a whole, cannot be protected.
+            # A folder that does not exist, or that is writable as a whole, cannot be protected.
             if os.path.isdir(real) and real not in writable:
                 folders.append(folder)
     path = os.pathsep.join(folders)
-    return path, [
-        *folders,
-        *filter(None, (shutil.which(name, path=path) for name in listed if "/" not in name)),
-    ]
+    programs = (shutil.which(name, path=path) for name in listed if "/" not in name)
+    return path, [*folders, *filter(None, programs)]
 
 
 def granted_outside(kind: str, path: str, host: HostPaths) -> str:
     """A path that the host grants to one command of its own."""
-    if within_any(
-        real := _granted(kind, os.path.abspath(path), host.untrusted, {}), host.untrusted
-    ):
+    real = _granted(kind, os.path.abspath(path), host.untrusted, {})
+    if within_any(real, host.untrusted):
         raise ConfigurationError(
             f"{kind} path {path} lies where tools can write already; leave it out"
         )
@@ -184,7 +181,8 @@ def _resolved(what: str, path: str, writable: Sequence[str], links: dict[str, st
 
 def out_of_reach(what: str, path: str, writable: Sequence[str]) -> str:
     """The real path of something that no tool may change."""
-    if within_any(real := _resolved(what, path, writable, {}), writable):
+    real = _resolved(what, path, writable, {})
+    if within_any(real, writable):
         raise ConfigurationError(
             f"{what} {path} lies where tools can write; keep it outside the workspace "
             "and the writable paths"
@@ -197,9 +195,5 @@ def _host_code() -> list[str]:
     # Python prefers a cached .pyc to its source.
     caches = [os.path.join(os.path.dirname(file), "__pycache__") for file in files]
     interpreter = [sys.prefix, sys.base_prefix, *library_folders()]
-    return [
-        *files,
-        *caches,
-        *interpreter,
-        *package_folders(*_OUR_PACKAGES, "__init__.py", "__main__.py", "__pycache__"),
-    ]
+    ours = package_folders(*_OUR_PACKAGES, "__init__.py", "__main__.py", "__pycache__")
+    return [*files, *caches, *interpreter, *ours]

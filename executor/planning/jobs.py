@@ -46,7 +46,8 @@ def job_for(
     code = [*_OUR_CODE]
     request: dict[str, Any] = {"arguments": call.proposal.arguments}
     seconds = call.arguments.get(call.tool.timeout_argument or "", math.inf)
-    match implementation := call.tool.implementation:
+    implementation = call.tool.implementation
+    match implementation:
         case Command(template):
             program, *arguments = templates.render(template, call.arguments)
             job = Job((host.programs.get(program, program), *arguments), seconds=seconds, **fields)
@@ -62,7 +63,7 @@ def job_for(
             }
             python = (_python_for(call, host.workspace), "-u", "-X", "utf8")
             job = Job(
-                (*python, *_CELLS, *["resident"] * call.persistent),
+                (*python, *_CELLS, *(["resident"] if call.persistent else [])),
                 json.dumps(request).encode(),
                 wants_reply=True,
                 reply_margin=IMAGE_ROOM,
@@ -75,9 +76,9 @@ def job_for(
             return Job((call.tool.name,), wants_reply=True, **fields), ()
         case Builtin(method, imports, programs):
             resolved = {
-                key: call.places[path].location.relative
+                key: call.places[call.arguments[key]].location.relative
                 for key in call.tool.paths
-                if isinstance(path := call.arguments.get(key), str)
+                if isinstance(call.arguments.get(key), str)
             }
             options = {
                 "may_replace": call.replaces_file,
@@ -114,7 +115,7 @@ def _trusted_folders(folders: tuple[str, ...], untrusted: tuple[str, ...]) -> li
 
 
 def persistent_code(call: Call) -> tuple[str, ...]:
-    """All that share a persistent sandbox need the same profile."""
+    """Every call in a persistent sandbox needs the same profile, so each may read this code."""
     return _CELLS if call.persistent else ()
 
 
@@ -123,7 +124,8 @@ def _python_for(call: Call, workspace: str) -> str:
     activated = os.path.normpath(call.state.variables.get("VIRTUAL_ENV") or os.sep)
     own = [os.path.join(workspace, name) for name in (".venv", "venv")]
     for folder in [activated, *own] if within(activated, workspace) else own:
-        if os.path.lexists(python := os.path.join(folder, _PYTHON)):
+        python = os.path.join(folder, _PYTHON)
+        if os.path.lexists(python):
             return python
     return os.path.abspath(sys.executable)
 

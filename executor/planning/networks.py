@@ -42,7 +42,7 @@ _NO_SYSTEM_VERIFIER = (
 
 
 class Networks:
-    """All is read as the supervisor starts, and only if some list is not empty."""
+    """Reads the host's network settings as the supervisor starts, if any call may need them."""
 
     def __init__(
         self,
@@ -99,7 +99,7 @@ def with_network(
 
 
 def _with_remedy(denial: Denial, profile: Profile, call: Call) -> list[Denial]:
-    """Nothing if the list allows it, since the failure then has another cause."""
+    """Empty if the list allows the host, since the failure then has another cause."""
     text, colon, number = denial.target.replace(IPV6_LOOPBACK, "localhost").partition(":")
     try:
         name = parse_hosts([denial.target])[0].name if text != "network" else None
@@ -107,14 +107,15 @@ def _with_remedy(denial: Denial, profile: Profile, call: Call) -> list[Denial]:
         name = None
     if name is None or call.result.dry_run:
         return [denial]
-    name, port = "localhost" if is_localhost(name) else name, int(number) if colon else None
+    name = "localhost" if is_localhost(name) else name
+    port = int(number) if colon else None
     if profile.network and allows(profile.network.allowed, name, port):
         return []
     return [replace(denial, remedy=remedy_for(name, port, call))]
 
 
 def alerts_in(traffic: Traffic) -> Iterator[Alert]:
-    """For what a denial's remedy does not explain."""
+    """An alert for each refusal that a denial's remedy does not explain."""
     for name, port, cause, detail in traffic.refusals:
         reason = {
             "declined": "it was not approved",

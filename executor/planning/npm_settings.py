@@ -33,7 +33,8 @@ def with_npm_settings(profile: Profile) -> Profile:
     if text := public_settings(texts):
         files[".npmrc"] = text
     # The gateway's certificates replace npm's `cafile`, and other hosts still need the project's.
-    if profile.network.authority and (own := _project_certificates(profile)):
+    own = _project_certificates(profile) if profile.network.authority else ""
+    if own:
         files[_CERTIFICATES] = profile.network.certificates + own
         env["npm_config_cafile"] = f"~/{_CERTIFICATES}"
     return replace(profile, home_files=files, env=env)
@@ -86,7 +87,7 @@ def _project_certificates(profile: Profile) -> str:
 
 
 def _read(profile: Profile, path: str) -> str:
-    """Only in the workspace, and through no link, since a tool may have chosen the path."""
+    """Reads only in the workspace and follows no link, since a tool may have chosen the path."""
     if relative := relative_to(profile.workspace, path):
         with (
             contextlib.suppress(OSError, ValueError),

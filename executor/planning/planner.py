@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from fumehood.executor.planning.git_calls import wrapper_script
 from fumehood.executor.planning.guard_finder import Guarded, GuardFinder
-from fumehood.executor.planning.home import Home
+from fumehood.executor.planning.home import HomeFiles
 from fumehood.executor.planning.host_paths import HostPaths
 from fumehood.executor.planning.secret_exemptions import AskGit
 from fumehood.executor.policy.document import Sandbox
@@ -31,7 +31,7 @@ class Planner:
         self, host: HostPaths, sandbox: Sandbox, backend: Backend, environment: Mapping[str, str]
     ) -> None:
         self.host, self.guards = host, GuardFinder(host, sandbox, environment)
-        self.home = Home(host, environment)
+        self.home = HomeFiles(host, environment)
         self.limits = limits_of(sandbox, streaming=False)
         self._sandbox, self._backend = sandbox, backend
         self.environment = {**environment, "PATH": host.search_path}
@@ -59,7 +59,8 @@ class Planner:
             return cached
         base = self._grants(filesystem, code)
         read = base.read
-        if filesystem != "none" and (main := git.main_git_folder(workspace, base.untrusted)):
+        main = None if filesystem == "none" else git.main_git_folder(workspace, base.untrusted)
+        if main:
             read = tuple(sorted({*read, main}))
         if self._backend.enforcement.level == "kernel":
             ask_git = ask_git or self._ask_git
@@ -109,7 +110,7 @@ class Planner:
         return replace(profile, scripts=dict(wrapper_script(with_workspace)))
 
     def _ask_git(self, tree: str, names: bytes, size: int) -> bytes:
-        """In a reading tool's sandbox, in which no file is exempt on git's word."""
+        """Runs git in a reading tool's sandbox, where being in git exempts no file from hiding."""
         program = find_trusted_program("git", self.host.untrusted)
         if program is None:
             return b""

@@ -19,7 +19,7 @@ from fumehood.workspace.tracking.snapshot import snapshot_files
 
 _LARGEST_FILE = 1 << 20
 _LARGEST_INDEX = 256 << 20
-# Takes a work tree, the input for `git cat-file --batch` and the size of the answer. Gives it.
+# Takes a work tree, the input for `git cat-file --batch` and the output's size. Gives the output.
 AskGit = Callable[[str, bytes, int], bytes]
 
 
@@ -53,9 +53,9 @@ class SecretExemptions:
                     questions[tree][path], answer = (blob, content), not ask_git
             if answer:
                 exempt.add(path)
-        for tree, files in questions.items() if ask_git else ():
-            assert ask_git is not None
-            exempt |= _shown_by_git(tree, files, ask_git)
+        if ask_git:
+            for tree, files in questions.items():
+                exempt |= _shown_by_git(tree, files, ask_git)
         for path, seen in stamps.items():
             self._answers[path, bool(ask_git)] = seen, path in exempt
         return exempt

@@ -23,12 +23,14 @@ def explain(
     scratch: Sequence[str],
     environment: Mapping[str, str],
 ) -> None:
-    """`environment` is the host's."""
+    """`environment` holds the host's variables."""
     if outcome.enforcement.level != "kernel":  # Nothing was denied, whatever the child says.
-        return _say_that_no_list_holds(call) if call.has_network else None
+        if call.has_network:
+            _warn_of_open_network(call)
+        return
     has_signs = outcome.exit_code or outcome.stderr.size or outcome.observed or any(outcome.traffic)
     if not (has_signs or git_calls.runs_git(job)):
-        return None
+        return
     denials = find_denials(profile, scratch, job.argv, outcome)
     if outcome.exit_code:
         denials += git_calls.repository_out_of_reach(outcome, profile)
@@ -37,10 +39,9 @@ def explain(
     call.warn(*alerts_in(outcome.traffic), *verifier_alerts(outcome))
     if call.result.status == "executed" and git_calls.was_stopped(job, outcome):
         call.update(status="failed", error="the sandbox kept git from a part of its work")
-    return None
 
 
-def _say_that_no_list_holds(call: Call) -> None:
+def _warn_of_open_network(call: Call) -> None:
     enforcement = call.result.enforcement
     call.update(enforcement=replace(enforcement, missing=[*enforcement.missing, "network-list"]))
     message = "directory-only mode cannot enforce the network list, so any host could be reached"

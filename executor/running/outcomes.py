@@ -1,4 +1,4 @@
-"""Turns a job's outcome into a result's fields. All of it is the child's word."""
+"""Turns a job's outcome into a result's fields. The child may have made up any of its output."""
 
 import json
 import math
@@ -43,12 +43,12 @@ def result_fields(
         fields |= _reply_fields(outcome, limits)
     if outcome.limit:
         fields["error"] = _limit_message(outcome.limit, limits)
-        if limits is not profile.limits:  # The model chose it, and has no flags.
+        if limits is not profile.limits:  # The model chose this limit, and cannot pass flags.
             fields["error"] = fields["error"].replace("--timeout", "its timeout argument")
     elif outcome.killed:
         fields["error"] = f"ended by signal {outcome.exit_code - 128}"
     if outcome.unguarded:
-        fields |= _unguarded_fields(outcome, profile)
+        fields |= _unguarded_fields(outcome.unguarded, outcome, profile)
     if lost := outcome.stdout.lost or outcome.stderr.lost:
         fields |= {"status": "failed", "error": f"the output could not be passed on: {lost}"}
     return fields
@@ -58,9 +58,7 @@ def _output_fields(job: Job, outcome: Outcome, redactor: Redactor) -> dict[str, 
     streams = {"stdout": outcome.stdout, "stderr": outcome.stderr}
     starts = {name: start_of(output, redactor) for name, output in streams.items()}
     # What was passed on to the host's own streams is not kept, and neither is its end.
-    cut = (
-        name for name, output in streams.items() if output.truncated and not job.passes_output_on
-    )
+    cut = [] if job.passes_output_on else [name for name in streams if streams[name].truncated]
     ends = {name: end_of(streams[name], redactor) for name in cut}
     return {
         **starts,
@@ -71,11 +69,10 @@ def _output_fields(job: Job, outcome: Outcome, redactor: Redactor) -> dict[str, 
     }
 
 
-def _unguarded_fields(outcome: Outcome, profile: Profile) -> dict[str, Any]:
-    assert outcome.unguarded is not None
-    path = relative_to(profile.workspace, outcome.unguarded) or outcome.unguarded
+def _unguarded_fields(real: str, outcome: Outcome, profile: Profile) -> dict[str, Any]:
+    path = relative_to(profile.workspace, real) or real
     error = f"{path} was replaced from outside, which took its guard away, so the call was stopped"
-    if profile.access(outcome.unguarded) == "hidden":  # The tool may have read it in that moment.
+    if profile.access(real) == "hidden":  # The tool may have read it in that moment.
         withheld: dict[str, Any] = {
             "value": None,
             "stdout": "",
@@ -111,20 +108,18 @@ def _reply_fields(outcome: Outcome, limits: Limits) -> dict[str, Any]:
             return {"value": value, "images": images, **cut}
         case {"error": str(error)}:
             return {"status": "failed", "error": error, "images": images}
-    ended = f"ended with status {outcome.exit_code} and " * bool(outcome.exit_code)
+    ended = f"ended with status {outcome.exit_code} and " if outcome.exit_code else ""
     error = outcome.start_error or f"the tool {ended}gave no usable reply"
     return {"status": "failed", "error": error}
 
 
 def _images(reply: object) -> list[Image]:
-    """Unchecked, and without a type, until `convert_pictures` has seen them."""
+    """The reply's pictures. They are unchecked and have no type until `convert_pictures` runs."""
     listed = reply.get("images") if isinstance(reply, dict) else None
-    images = []
-    for image in listed if isinstance(listed, list) else ():
-        match image:
-            case {"data": str(data)}:
-                images.append(Image("", data))
-    return images
+    if not isinstance(listed, list):
+        return []
+    found = (image.get("data") for image in listed if isinstance(image, dict))
+    return [Image("", data) for data in found if isinstance(data, str)]
 
 
 def _limit_message(limit: str, limits: Limits) -> str:

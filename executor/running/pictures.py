@@ -40,7 +40,7 @@ def convert_pictures(call: Call, plans: CallPlans) -> None:
 
 
 def _answers(pictures: list[str], call: Call, plans: CallPlans) -> list[object]:
-    """One for each picture. None where the converter failed."""
+    """The converter's answer for each picture, or None where it failed."""
     command = module_command(_CONVERTER, with_packages=True)
     stdin = json.dumps(pictures).encode()
     job = Job(command, stdin, cancel=call.cancel, module=_CONVERTER, preload=(_CONVERTER,))

@@ -83,7 +83,7 @@ class Runner:
                 try:
                     job, profile = view.refresh()
                     outcome = self._start_and_wait(call, job, profile, view.path)
-                except SandboxError:  # It means that nothing has run.
+                except SandboxError:  # Nothing has run, so the next view is safe to try.
                     if view is views[-1]:
                         raise
                     continue
@@ -158,7 +158,7 @@ class Runner:
             call.exact_output = {name: start_of(each, None) for name, each in streams.items()}
 
     def _prepare_to_write(self, call: Call) -> None:
-        call.update(effects=None)  # They are unknown until they have been seen.
+        call.update(effects=None)  # The effects are unknown until the view has listed them.
         # Nothing writes to a workspace that a crash left half changed. A dry run leaves it be.
         if os.path.isdir(self.recorder.store) and not call.result.dry_run:
             from fumehood.executor.changes.undo import recover

@@ -35,13 +35,11 @@ _PYTHON_LOST = "Python was started again, as {}, so its names are gone. Jobs and
 
 
 @dataclass(eq=False)
-class _Entry:
-    """One sandbox, and what runs in it."""
-
+class _Persistent:
     sandbox: Sandbox
     # The profile of its latest call.
     profile: Profile
-    # Gives the profile that it should have now.
+    # Gives the profile that the sandbox should have now.
     plan: Callable[[], Profile]
     # The profile of each call that is running.
     running: list[Profile] = field(default_factory=list)
@@ -59,7 +57,7 @@ class Sandboxes:
         self._tracker = plans.planner.guards.tracker
         self._recorder, self._traffic_due = recorder, 0.0
         self._published: Listening | None = None
-        self._entries: dict[object, _Entry] = {}
+        self._entries: dict[object, _Persistent] = {}
         # Why each sandbox was ended, until a call has been told.
         self._untold: dict[object, str] = {}
         self._lock = threading.RLock()
@@ -150,19 +148,21 @@ class Sandboxes:
             self._log_traffic(sandbox)
 
     def _log_traffic(self, sandbox: Sandbox) -> None:
-        if (traffic := sandbox.take_traffic()).connections:
+        traffic = sandbox.take_traffic()
+        if traffic.connections:
             seen = {"denials": denials_in(traffic), "warnings": alerts_in(traffic)}
             self._recorder.background(connections=traffic.connections, **seen)
 
     @contextlib.contextmanager
-    def _entered(self, call: Call, job: Job, profile: Profile) -> Iterator[_Entry]:
+    def _entered(self, call: Call, job: Job, profile: Profile) -> Iterator[_Persistent]:
         key = _key(call, profile)
         with self._lock:
             entry = self._entry_for(key, call, job, profile)
             entry.profile = profile
             entry.has_jobs = entry.has_jobs and entry.sandbox.has_processes()
             # A server has no call to finish, so its guards are kept as they are between calls.
-            entry.running += [] if job.stdio == "pipes" else [profile]
+            if not call.is_server:
+                entry.running.append(profile)
         try:
             with turn(entry.resident if job.resident else threading.Lock(), call.cancel) as is_free:
                 if not is_free:
@@ -173,14 +173,13 @@ class Sandboxes:
             raise
         finally:
             with self._lock:
-                if job.stdio != "pipes":
+                if not call.is_server:
                     entry.running.remove(profile)
-                if self._entries.get(key) is entry and (
-                    job.stdio == "pipes" or not entry.sandbox.is_open
-                ):
+                is_over = call.is_server or not entry.sandbox.is_open
+                if is_over and self._entries.get(key) is entry:
                     self._retire(key, "its command has ended")
 
-    def _entry_for(self, key: object, call: Call, job: Job, profile: Profile) -> _Entry:
+    def _entry_for(self, key: object, call: Call, job: Job, profile: Profile) -> _Persistent:
         if self.closing.is_set() or (
             call.saved_states and call.saved_states.endings != self.saved_states.endings
         ):
@@ -190,7 +189,7 @@ class Sandboxes:
             self._retire(key, "the paths that it is granted have changed")
         if key not in self._entries:
             plan = functools.partial(self._plans.profile_now, call, job)
-            self._entries[key] = _Entry(self._backend.open(profile, job), profile, plan)
+            self._entries[key] = _Persistent(self._backend.open(profile, job), profile, plan)
             if reason := self._untold.pop(key, None):
                 message = f"The sandbox was replaced, because {reason}. {_LOST}"
                 call.warn(Alert("sandbox_restarted", None, message))
@@ -200,14 +199,15 @@ class Sandboxes:
         return self._entries[key]
 
     def _note(self, call: Call, outcome: Outcome, sandbox: Sandbox, given: Profile) -> None:
-        if outcome.killed and (reason := sandbox.why_ended()):
+        reason = sandbox.why_ended() if outcome.killed else None
+        if reason:
             call.warn(Alert("sandbox_ended", None, f"The sandbox ended, because {reason}."))
         folder, variables = shell_capture.changes_by(call, outcome, sandbox.environment(given))
         if not (folder or variables) or outcome.unguarded:
             return
         with self._lock:
             endings, states = self.saved_states
-            # Only its changes, so that calls side by side do not undo each other's.
+            # Only this call's changes are saved, so that concurrent calls do not undo each other.
             old = states.get(call.filesystem, ShellState())
             folder = None if folder == given.workspace else folder or old.folder
             new = ShellState(folder, {**old.variables, **variables})
@@ -233,19 +233,19 @@ class Sandboxes:
                 if not (watched and self._tracker.wait(_TICK_SECONDS)):
                     self.closing.wait(_TICK_SECONDS)
             self._end_all("the supervisor was closed")
-        except Exception as error:  # What nobody guards or logs must not go on.
+        except Exception as error:  # A sandbox must not run on without guards or a log.
             with self._lock:
                 self._monitor = None
                 self._end_all(f"it could no longer be watched: {error}")
 
-    def _guard(self, entry: _Entry) -> bool:
-        """Whether anything runs in it that a new file must be kept from."""
+    def _guard(self, entry: _Persistent) -> bool:
+        """Adds guards for new files. False if nothing runs in the sandbox that needs them."""
         if not entry.sandbox.has_processes():
             return False
         if not entry.running:
             entry.sandbox.keep_limits()
         elif not entry.has_jobs:
-            return False  # As in a sandbox for one call, which may use the files that it makes.
+            return False  # A call that runs alone may use the files that it makes.
         profile = entry.plan()
         with self._lock:
             # Protection waits for the call's end, or `git init` could not finish.
@@ -258,7 +258,7 @@ class Sandboxes:
 
 def _key(call: Call, profile: Profile) -> object:
     """A server has a sandbox to itself."""
-    if call.command and call.command.stdio == "pipes":
+    if call.is_server:
         return call
     granted = (*call.overrides.get("read", ()), *profile.stand_ins.values())
     return call.filesystem, call.network, call.asks_network, profile.limits.memory, granted

@@ -1,7 +1,7 @@
 """Takes the working folder and the variables into a call, and reads back what it changed.
 
 Each line gets a new bash, so no alias, function or option lasts. The state comes back on a
-descriptor of its own, and is the tool's word like any other output.
+descriptor of its own, and is as untrusted as any other output.
 """
 
 import codecs
@@ -77,18 +77,18 @@ def named_as_typed(outcome: Outcome, job: Job) -> Outcome:
         replace(each, command=job.argv[-1]) if "__fumehood_save" in each.command else each
         for each in outcome.jobs
     )
-    return replace(outcome, jobs=tuple(jobs)) if outcome.jobs else outcome
+    return replace(outcome, jobs=tuple(jobs))
 
 
 def changes_by(call: Call, outcome: Outcome, given: Mapping[str, str]) -> Changes:
-    """`given` is the environment that it started with."""
+    """`given` is the environment that the call started with."""
     if call.tool and call.tool.shell_argument:
         folder, variables = _from_bash(outcome.reply.kept, given)
         if folder == (call.state.folder or given.get("PWD")):
             folder = None
     else:
         folder, variables = _from_python(outcome.reply.kept) if call.tool else (None, {})
-    if call.runs_unasked_by_name:  # It can only have changed folder.
+    if call.runs_unasked_by_name:  # Such a call can only have changed its folder.
         variables = {name: value for name, value in variables.items() if name == "OLDPWD"}
     is_usable = folder and folder.startswith("/") and can_be_saved("folder", folder)
     usable = {name: value for name, value in variables.items() if can_be_saved(name, value)}
@@ -96,7 +96,7 @@ def changes_by(call: Call, outcome: Outcome, given: Mapping[str, str]) -> Change
 
 
 def _from_bash(said: bytes, given: Mapping[str, str]) -> Changes:
-    """Nothing if it was killed, or replaced itself by `exec`."""
+    """Finds no changes if the shell was killed, or replaced itself by `exec`."""
     if said.count(b"\0") != 2:
         return Changes(None, {})
     folder, exports, _ = said.split(b"\0")

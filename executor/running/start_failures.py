@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from fumehood.executor.planning.planner import Planner
 from fumehood.profiles.denials import find_denials
 from fumehood.profiles.job import Enforcement, Outcome, Output, Usage
-from fumehood.profiles.profile import Profile, outermost, within
+from fumehood.profiles.profile import Profile, outermost, parents, within
 from fumehood.workspace.guards.git import read_regular
 
 # These download the server first.
@@ -20,7 +20,8 @@ def grants_needed(argv: Sequence[str], planner: Planner, stderr: bytes) -> Itera
     profile = planner.plan("write")[0]
     program = shutil.which(argv[0], path=planner.host.search_path) or argv[0]
     named = [os.path.join(profile.workspace, word) for word in (program, *argv[1:])]
-    if (start := read_regular(named[0], 256)).startswith(b"#!/"):
+    start = read_regular(named[0], 256)
+    if start.startswith(b"#!/"):
         named.append(os.fsdecode(start[2:].split()[0]))
     # A folder is more often the server's data, so it counts only if the server complains of it.
     files = [*filter(os.path.isfile, named)]
@@ -38,7 +39,7 @@ def grants_needed(argv: Sequence[str], planner: Planner, stderr: bytes) -> Itera
 
 
 def _unseen(paths: Sequence[str], profile: Profile) -> list[str]:
-    """For each link and its target, as an environment's Python needs both."""
+    """The paths to grant. A link and its target both count, as a venv's Python needs both."""
     links = (os.path.join(os.path.realpath(os.path.dirname(p)), os.path.basename(p)) for p in paths)
     places = {*links, *map(os.path.realpath, paths)} - {link for link, _ in profile.links}
     # A package on PATH is shown, but not the packages beside it that it imports.
@@ -50,8 +51,10 @@ def _installation(path: str) -> str:
     """The folder that holds a program with all that it loads, or else the path alone."""
     if "/node_modules/" in path:
         return path.partition("/node_modules/")[0] + "/node_modules"
-    folder, home = path, os.path.realpath(os.path.expanduser("~"))
-    while not within(home, folder := os.path.dirname(folder)):
+    home = os.path.realpath(os.path.expanduser("~"))
+    for folder in parents(path):
+        if within(home, folder):
+            break
         if any(os.path.exists(os.path.join(folder, name)) for name in _MARKS_AN_INSTALLATION):
             return folder
     return path
