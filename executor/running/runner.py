@@ -82,14 +82,12 @@ class Runner:
             with view:
                 try:
                     job, profile = view.refresh()
-                    outcome = self._start_and_wait(call, job, profile)
-                except SandboxError:  # It means that nothing has run.
+                    outcome = self._start_and_wait(call, job, profile, view.path)
+                except SandboxError:  # Nothing has run, so the next view is safe to try.
                     if view is views[-1]:
                         raise
                     continue
                 self._read_outcome(call, job, profile, outcome)
-                if call.is_builtin and call.result.status != "executed":
-                    _remove_temporary_files(call, view.path)
                 view.publish(outcome)
                 break
         return outcome
@@ -132,10 +130,18 @@ class Runner:
         apart = git_calls.apart_from_the_shell(job, profile, call.state)
         return Plan(*apart, guarded) if apart else None
 
-    def _start_and_wait(self, call: Call, job: Job, profile: Profile) -> Outcome:
+    def _start_and_wait(self, call: Call, job: Job, profile: Profile, folder: str) -> Outcome:
+        """`folder` is where the call's writes land."""
         if self.server and call.is_served:
             return self.server.call(call, profile)
-        return self.sandboxes.run(call, job, profile)
+        outcome = None
+        try:
+            outcome = self.sandboxes.run(call, job, profile)
+            return outcome
+        finally:
+            has_failed = outcome is None or outcome.exit_code != 0
+            if has_failed and call.is_builtin and call.filesystem == "write":
+                _remove_temporary_files(call, folder)
 
     def _read_outcome(self, call: Call, job: Job, profile: Profile, outcome: Outcome) -> None:
         if call.is_rejected:
@@ -152,7 +158,7 @@ class Runner:
             call.exact_output = {name: start_of(each, None) for name, each in streams.items()}
 
     def _prepare_to_write(self, call: Call) -> None:
-        call.update(effects=None)  # They are unknown until they have been seen.
+        call.update(effects=None)  # The effects are unknown until the view has listed them.
         # Nothing writes to a workspace that a crash left half changed. A dry run leaves it be.
         if os.path.isdir(self.recorder.store) and not call.result.dry_run:
             from fumehood.executor.changes.undo import recover
@@ -239,6 +245,6 @@ class Runner:
 
 def _remove_temporary_files(call: Call, root: str) -> None:
     """A built-in that was killed could not remove the file that it was writing."""
-    for place in call.places.values() if call.filesystem == "write" else ():
+    for place in call.places.values():
         with contextlib.suppress(OSError), Folder(root, place.location.relative or "") as folder:
             os.unlink(folder.at(temporary_name(call)), dir_fd=folder.descriptor)

@@ -48,6 +48,8 @@ class ReusedSandboxes:
     def give_back(self, sandbox: LinuxSandbox) -> None:
         # A gateway ends with its job.
         is_usable = not (sandbox.why_ended() or sandbox.gateway) and sandbox.is_idle
+        # Files written to a tmpfs stay charged to the cgroup, so its limit would be met again.
+        is_usable = is_usable and not any(sandbox.breaches().values())
         with self._lock:
             if is_usable and not self._is_closed and len(self._idle) < _room(_MAX_REUSED):
                 self._idle.append(sandbox)
@@ -82,9 +84,7 @@ class _Entry:
 
 
 class Pool:
-    """One backend's entries."""
-
-    # Of fork servers: the failures in a row, and when to try for one again.
+    # How often fork servers have failed in a row, and when to try one again.
     _failures, _retry_at = 0, 0.0
 
     def __init__(self) -> None:
@@ -103,7 +103,8 @@ class Pool:
             if not entry.mounted.is_current():
                 entry.retire()
             entry.jobs += 1
-            is_due = entry.jobs + job.stateless > JOBS_BEFORE_A_SERVER
+            # A reused sandbox costs no more to start than any other, so it is due one job sooner.
+            is_due = entry.jobs + int(job.stateless) > JOBS_BEFORE_A_SERVER
             if not entry.source:
                 if entry.is_dropped or not (is_due and self._make_room()):
                     return None
