@@ -11,6 +11,15 @@ _SETTING = rf'([A-Za-z][\w-]*+)[ \t]*+(?:=((?>[^"\\\n#;]|\\[\s\S]?|{_QUOTED})*+)
 _ESCAPES = {"\n": "", "": "", "n": "\n", "t": "\t", "b": "\b"}
 
 
+def is_well_formed(text: str) -> bool:
+    """Whether `settings` reads all of it."""
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+    entry, position = re.compile(f"{_GAP}(?:{_SECTION}|{_SETTING})", re.ASCII), 0
+    while match := entry.match(text, position):
+        position = match.end()
+    return "\0" not in text and re.fullmatch(_GAP, text[position:], re.ASCII) is not None
+
+
 @functools.lru_cache(maxsize=32)
 def settings(text: str) -> tuple[tuple[str, str], ...]:
     """(key, value) in order, up to any syntax error. A key is lower case but for its subsection."""

@@ -21,6 +21,11 @@ _BOOKKEEPING = (
     r"branch\..+\.(?:description|merge|rebase|gh-merge-base|vscode-merge-base)"
     r"|remote\..+\.(?:fetch|prune|tagopt)|submodule\.(?:.+\.)?active|submodule\..+\.branch"
 )
+# `git init` and `git clone` write these.
+_OF_A_NEW_REPOSITORY = (
+    r"core\.(?:bare|logallrefupdates|precomposeunicode|repositoryformatversion|symlinks)"
+    r"|extensions\.(?:objectformat|refstorage)"
+)
 # Where a branch has its remote's name, git takes an address too.
 _ADDRESS = r"(?:remote|submodule)\..+\.(?:push)?url|branch\..+\.(?:push)?remote"
 # Any other scheme, or `name::`, has git run a helper. A leading dash could pass for an option.
@@ -39,6 +44,24 @@ def changes_between(old: str, new: str) -> ConfigChanges:
     changed = {key: after[key] for key in {**before, **after} if before[key] != after[key]}
     harmless = {key: values for key, values in changed.items() if _is_harmless(key, values)}
     return ConfigChanges(harmless, [key for key in changed if key not in harmless])
+
+
+def is_harmless_change(old: str, new: str, *, is_owners: bool) -> bool:
+    """Whether the new config runs no new program and, if the repository is the owner's, sends no
+    push or fetch elsewhere."""
+    harmless, refused = changes_between(old, new)
+    if not git_config.is_well_formed(new):
+        return False
+    if not is_owners:
+        return all(re.fullmatch(_OF_A_NEW_REPOSITORY, key) for key in refused)
+    before = _by_key(old)
+    remotes = {".", *(key[7:-4] for key in before if re.fullmatch(r"remote\..+\.url", key))}
+    for key, values in harmless.items():
+        follows_a_remote = key.startswith("branch.") and remotes.issuperset(values)
+        is_new_or_gone = not (values and before[key])
+        if re.fullmatch(_ADDRESS, key) and not (follows_a_remote and is_new_or_gone):
+            return False
+    return not refused
 
 
 def is_preference(key: str) -> bool:

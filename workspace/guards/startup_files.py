@@ -19,9 +19,12 @@ _EDITORS = """
 """
 _AGENTS = """
     .mcp.json mcp.json agents.md claude.md claude.local.md gemini.md .cursorrules .windsurfrules
-    .clinerules .aider.conf.yml opencode.json .github/copilot-instructions.md .github/hooks/
+    .clinerules .aider.conf.yml opencode.json opencode.jsonc
+    .github/copilot-instructions.md .github/hooks/
     .claude/settings.json .claude/settings.local.json .claude/agents/ .claude/commands/
     .claude/hooks/ .claude/skills/ .codex/ .cursor/ .gemini/ .continue/ .opencode/ .windsurf/
+    .claude/plugins/ .claude/rules/ .claude-plugin/ .agents/ agents.override.md .clinerules/ .roo/
+    .kiro/ .amazonq/ .junie/ .github/instructions/ .github/prompts/ .github/agents/
 """
 _CI = """
     .github/workflows/ .github/actions/ .gitlab-ci.yml .circleci/ .buildkite/ .travis.yml
@@ -43,6 +46,8 @@ _LOADED_AS_PYTHON_STARTS = r"-packages/(?:[^/]*\.pth|(?:site|user)customize\.py)
 def is_startup_file(relative: str, *, is_link: bool = False) -> bool:
     """A link counts in a folder's place too, since it brings whatever lies behind it."""
     path = fold(relative)
+    if path == ".env":  # Agents such as aider read their own settings from it.
+        return True
     if not (_NAMES.lists(path) or (is_link and _NAMES.leads_to_entry(path))):
         return False
     if path.endswith(".pth") or is_in_installed_package(path):  # Elsewhere, a model's weights.

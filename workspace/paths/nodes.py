@@ -1,4 +1,4 @@
-"""Reads and replaces single entries beneath a folder, never through a link."""
+"""What stands at a path, as plain data."""
 
 import contextlib
 import errno
@@ -6,10 +6,48 @@ import hashlib
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import BinaryIO, Literal, NamedTuple
 
 from fumehood.workspace.paths import files
+
+
+class Stamp(NamedTuple):
+    """Differs once a file is touched: a child can set `modified`, but never `changed`."""
+
+    mode: int
+    inode: int
+    size: int
+    modified: int
+    changed: int
+    links: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "Stamp":
+        mode, inode = status.st_mode, status.st_ino
+        if stat.S_ISDIR(mode):  # Its times only echo its entries.
+            return tuple.__new__(cls, (mode, inode, 0, 0, 0, 0))
+        # Not by the constructor, which would cost as much as the `stat`.
+        rest = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_nlink
+        return tuple.__new__(cls, (mode, inode, *rest))
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.mode)
+
+    @property
+    def is_special(self) -> bool:
+        """Whether it is a socket, a FIFO or a device."""
+        return not (self.is_folder or stat.S_ISREG(self.mode) or stat.S_ISLNK(self.mode))
+
+
+def is_same(one: Stamp | None, other: Stamp | None) -> bool:
+    """Whether nothing was written between two looks. A link or a rename does not count."""
+    if one is None or other is None:
+        return one is other
+    if one.is_folder or other.is_folder:
+        return one.is_folder and other.is_folder
+    return (one.mode, one.size, one.modified) == (other.mode, other.size, other.modified)
 
 
 class Node(NamedTuple):
@@ -62,72 +100,11 @@ def sha256(root: str, path: str, largest: int) -> str:
     raise OSError(errno.EFBIG, os.strerror(errno.EFBIG), path)
 
 
-def node_at(root: str, path: str, largest: int) -> Node | None:
-    try:
-        with _parent(root, path) as (folder, name):
-            mode = os.lstat(name, dir_fd=folder).st_mode
-            if stat.S_ISLNK(mode):
-                return Node("link", content=os.readlink(name, dir_fd=folder))
-    except OSError as error:
-        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
-            return None
-        raise
-    if stat.S_ISREG(mode):
-        return Node("file", mode & 0o777, sha256(root, path, largest))
-    return folder_node(mode) if stat.S_ISDIR(mode) else Node("other")
+def are_alike(one: Node | None, other: Node | None) -> bool:
+    """As `==`, except that a folder's mode does not count."""
+    return one == other or bool(one and other and one.kind == other.kind == "folder")
 
 
-def remove(root: str, path: str, *, is_folder: bool = False) -> None:
-    with _parent(root, path) as (folder, name):
-        (os.rmdir if is_folder else os.unlink)(name, dir_fd=folder)
-
-
-def put(root: str, path: str, node: Node, source: BinaryIO | None, temporary: str) -> None:
-    """Make `node` stand at `path`. A crash leaves the old entry or the new, and `temporary`."""
-    with _parent(root, path) as (folder, name):
-        if node.kind == "folder":
-            os.mkdir(name, stat.S_IRWXU, dir_fd=folder)
-            made = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
-            os.fchmod(made, node.mode)
-            os.close(made)
-            return
-        try:
-            if source is None:
-                os.symlink(node.content, temporary, dir_fd=folder)
-            else:
-                replaces = os.access(name, os.F_OK, dir_fd=folder)
-                _copy(source, folder, temporary, node.mode, sync=replaces)
-            os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
-        except OSError:
-            with contextlib.suppress(OSError):
-                os.unlink(temporary, dir_fd=folder)
-            raise
-
-
-def _copy(source: BinaryIO, folder: int, name: str, mode: int, *, sync: bool) -> None:
-    created = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
-    with open(created, "wb") as file:
-        shutil.copyfileobj(source, file)
-        file.flush()
-        os.fchmod(created, mode)
-        # Its time stays too, or make would see a build's files in the wrong order.
-        status = os.fstat(source.fileno())
-        os.utime(created, ns=(status.st_atime_ns, status.st_mtime_ns))
-        if sync:
-            files.sync(created)
-
-
-@contextlib.contextmanager
-def _parent(root: str, path: str) -> Iterator[tuple[int, str]]:
-    *folders, name = path.split("/")
-    if {"", ".", ".."} & {*folders, name}:
-        raise OSError(errno.EINVAL, "Not a plain relative path", path)
-    folder = os.open(root, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
-        for step in folders:
-            deeper = os.open(step, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
-            os.close(folder)
-            folder = deeper
-        yield folder, name
-    finally:
-        os.close(folder)
+def in_tree_order(paths: Iterable[str]) -> list[str]:
+    """A folder comes just before what it holds."""
+    return sorted(paths, key=lambda path: path.split("/"))

@@ -1,9 +1,10 @@
-"""Staged changes as a unified diff. Whatever is left out, the diff says so."""
+"""Changes as a unified diff. Whatever is left out, the diff says so."""
 
 import difflib
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import BinaryIO
 
 from fumehood.workspace.paths import nodes
 from fumehood.workspace.paths.nodes import Change, Node
@@ -13,6 +14,9 @@ _LARGEST_DIFF = 1 << 20
 _MAX_MATCHED_LINES = 20_000
 _MATCHING_SECONDS = 2
 _CONTEXT = 3
+
+# Opens one side of a change to a file. Raises OSError if that must not, or cannot, be shown.
+Opener = Callable[[Change], BinaryIO]
 
 
 class _TimedMatcher(difflib.SequenceMatcher[str]):
@@ -28,7 +32,7 @@ class _TimedMatcher(difflib.SequenceMatcher[str]):
         return super().find_longest_match(alo, ahi, blo, bhi)
 
 
-def unified_diff(workspace: str, view: str, changes: Sequence[Change]) -> str:
+def unified_diff(changes: Sequence[Change], open_old: Opener, open_new: Opener) -> str:
     deadline = time.thread_time() + _MATCHING_SECONDS
     files = [change for change in changes if _shown(change.old) or _shown(change.new)]
     # What is lost comes first, so that a flood of new files cannot push it out of sight.
@@ -38,7 +42,7 @@ def unified_diff(workspace: str, view: str, changes: Sequence[Change]) -> str:
         if size > _LARGEST_DIFF:
             pieces.append(f"(the diff stops here: {len(files) - count} more files change)\n")
             break
-        pieces.append("".join(_file_diff(workspace, view, change, deadline)))
+        pieces.append("".join(_file_diff(change, open_old, open_new, deadline)))
         size += len(pieces[-1])
     kept = {change.path.rpartition("/")[0] for change in changes}
     emptied = (c for c in changes if c.old and c.old.kind == "folder" and c.path not in kept)
@@ -50,13 +54,17 @@ def _shown(node: Node | None) -> Node | None:
     return node if node and node.kind != "folder" else None
 
 
-def _file_diff(workspace: str, view: str, change: Change, deadline: float) -> Iterator[str]:
+def _file_diff(change: Change, open_old: Opener, open_new: Opener, deadline: float) -> Iterator[str]:
     old, new = _shown(change.old), _shown(change.new)
     name = change.path if change.path.isprintable() else json.dumps(change.path)
     yield f"--- {f'a/{name}' if old else '/dev/null'}\n+++ {f'b/{name}' if new else '/dev/null'}\n"
     if old and new and old.mode != new.mode and old.kind == new.kind:
         yield f"(mode {old.mode:o} becomes {new.mode:o})\n"
-    before, after = _lines(workspace, change.path, old), _lines(view, change.path, new)
+    try:
+        before, after = _lines(open_old, change, old), _lines(open_new, change, new)
+    except OSError:
+        yield "(hidden, or no longer kept: contents not shown)\n"
+        return
     if before is None or after is None:
         yield "(binary or above 512 KiB: contents not shown)\n"
         return
@@ -82,12 +90,12 @@ def _common_length(first: Sequence[str], second: Sequence[str]) -> int:
     return next(differing, min(len(first), len(second)))
 
 
-def _lines(root: str, path: str, node: Node | None) -> list[str] | None:
+def _lines(opener: Opener, change: Change, node: Node | None) -> list[str] | None:
     if node is None:
         return []
     if node.kind == "link":
         return [f"(a link to {json.dumps(node.content, ensure_ascii=False)})\n"]
-    with nodes.open_file(root, path) as file:
+    with opener(change) as file:
         data = file.read(_LARGEST_FILE + 1)
     if len(data) > _LARGEST_FILE or b"\0" in data:
         return None

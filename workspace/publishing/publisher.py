@@ -1,138 +1,153 @@
-"""Brings a stage's changes to the workspace, and takes them back.
+"""Brings changes to a workspace, and keeps what they replace.
 
-Stages and undo data lie in one folder beside the audit log. One lock orders all who use it.
+All of it lies in one folder beside the audit log, the store. It has a folder for each transaction,
+`held` for the changes that wait, and `copies` for the private copies. One lock orders its writers.
 """
 
 import contextlib
 import os
-import shutil
-import stat
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from fumehood.workspace.paths.nodes import Change
-from fumehood.workspace.publishing.stages import Stage, StagingError
-from fumehood.workspace.publishing.transaction import APPLIED, PENDING, Transaction
+from fumehood.workspace.paths.nodes import Change, Stamp
+from fumehood.workspace.publishing.folders import locked, remove_tree, size_of
+from fumehood.workspace.publishing.transaction import (
+    APPLIED,
+    PENDING,
+    Content,
+    PublishError,
+    Stamps,
+    Transaction,
+)
 
-LARGEST_STORE = 1 << 30
+HELD, COPIES = "held", "copies"
+LARGEST_HISTORY = 4 << 30
 OLDEST_SECONDS = 7 * 24 * 3600
+# The owner's own files stay this long whatever their size, or a tool could push them out.
+_SAFE_SECONDS = 24 * 3600
 _PRUNING_SECONDS = 60
-_LOCK_WAIT_SECONDS = 120
 _STAGE, _PRUNED = "stage-", "pruned"
 
 
 class Publisher:
     """A wait for the lock ends early once `cancel` is set."""
 
-    def __init__(self, folder: str, cancel: threading.Event | None = None) -> None:
-        self._cancel = cancel or threading.Event()
-        self._folder = folder
-        self._unfinished = os.path.join(folder, "unfinished")
+    def __init__(self, store: str, cancel: threading.Event | None = None) -> None:
+        self.store, self._cancel = store, cancel or threading.Event()
+        self._unfinished = os.path.join(store, "unfinished")
 
     @contextlib.contextmanager
-    def scratch(self) -> Iterator[str]:
-        """A folder for one stage. Its lock shows others that its owner is alive."""
+    def stage(self) -> Iterator[str]:
+        """A folder for new files on their way. Its lock shows others that its owner is alive."""
         with contextlib.ExitStack() as held:
             with self._locked():
-                folder = tempfile.mkdtemp(prefix=_STAGE, dir=self._folder)
-                held.enter_context(_lock(folder))
-            held.callback(_remove_tree, folder)
+                folder = tempfile.mkdtemp(prefix=_STAGE, dir=self.store)
+                held.enter_context(locked(folder))
+            held.callback(remove_tree, folder)
             yield folder
 
-    def publish(self, call_id: str, stage: Stage, changes: list[Change], *, keep: bool) -> None:
-        folder = os.path.join(self._folder, call_id)
-        with self._locked(), self._changing():
-            Transaction.apply(folder, stage.workspace, changes, stage.path)
+    def publish(
+        self,
+        workspace: str,
+        changes: list[Change],
+        content: Content,
+        expected: Stamps,
+        about: dict[str, Any],
+        *,
+        keep: bool = True,
+    ) -> dict[str, Stamp]:
+        """Raises PublishError or OSError. Without `keep`, the old files go once all is done."""
+        with self._locked():
+            folder = os.path.join(self.store, os.urandom(8).hex())
+            transaction = Transaction(folder, workspace, time.time(), changes, about)
+            # This mark is left if we are cut short, so that no call has to search for pending plans.
+            was_marked = self.is_unfinished()
+            Path(self._unfinished).touch()
+            stamps = transaction.apply(content, expected)
+            if not was_marked:
+                os.unlink(self._unfinished)
             if not keep:
-                Transaction.load(folder, APPLIED).discard()
-            # Pruning reads every call's folder, so small calls in quick succession share one.
-            recent = time.time() - self._pruned_at() < _PRUNING_SECONDS
-            if not recent or (keep and _size(folder) > LARGEST_STORE // 1000):
+                transaction.discard()
+            # Pruning reads every transaction's folder, so small ones in quick succession share it.
+            is_large = sum(stamp.size for stamp in expected.values() if stamp) > 1 << 26
+            if is_large or time.time() - self._pruned_at() > _PRUNING_SECONDS:
                 self._prune()
+        return stamps
 
-    def latest(self, call_id: str | None, workspace: str | None) -> Transaction | None:
-        """The newest call that fits and can be undone or must be rolled back."""
-        if not os.path.isdir(self._folder):
-            return None
+    def transactions(self, workspace: str | None) -> list[Transaction]:
+        """Those of one workspace, or of all, oldest first."""
+        if not os.path.isdir(self.store):
+            return []
         with self._locked():
             self._prune()
-            for entry in self._newest_first():
-                for state in (APPLIED, PENDING) if call_id in (None, entry.name) else ():
-                    if os.path.exists(os.path.join(entry.path, state)):
-                        call = Transaction.load(entry.path, state)
-                        if workspace in (None, call.workspace):
-                            return call
-        return None
-
-    def undo(self, call: Transaction, announce: Callable[[], None]) -> None:
-        with self._locked(), self._changing():
-            if not os.path.exists(os.path.join(call.folder, APPLIED)):
-                raise StagingError(f"call {call.call_id} has just been undone")
-            call.undo(announce)
+            found = [each for each in self._load(APPLIED) if workspace in (None, each.workspace)]
+        return sorted(found, key=lambda each: each.time)
 
     def is_unfinished(self) -> bool:
         return os.path.exists(self._unfinished)
 
     def recover(self, workspace: str) -> list[tuple[Transaction, list[str]]]:
-        """Roll back what a crash left half done, each with the paths that had to be left."""
+        """Rolls back what a crash left half done, each with the paths that had to be left."""
         with self._locked():
-            folders = (entry.path for entry in self._newest_first())
-            pending = [
-                Transaction.load(folder, PENDING)
-                for folder in folders
-                if os.path.exists(os.path.join(folder, PENDING))
-            ]
+            pending = self._load(PENDING)
             done = [(each, each.roll_back()) for each in pending if each.workspace == workspace]
             if len(done) == len(pending):
-                with contextlib.suppress(FileNotFoundError):
-                    os.unlink(self._unfinished)
+                Path(self._unfinished).unlink(missing_ok=True)
             return done
 
-    @contextlib.contextmanager
-    def _changing(self) -> Iterator[None]:
-        """Leaves a mark if cut short. Without one, no call has to search for pending plans."""
-        marked_already = self.is_unfinished()
-        Path(self._unfinished).touch()
-        yield
-        if not marked_already:
-            os.unlink(self._unfinished)
+    def forget(self, workspace: str | None) -> None:
+        """Removes the history of one workspace, or of all."""
+        for transaction in self.transactions(workspace):
+            transaction.discard()
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
-        os.makedirs(self._folder, mode=0o700, exist_ok=True)
-        with _lock(self._folder, self._cancel):
+        os.makedirs(self.store, mode=0o700, exist_ok=True)
+        with locked(self.store, self._cancel):
             yield
 
+    def _load(self, state: str) -> list[Transaction]:
+        folders = (each.path for each in self._newest_first())
+        return [Transaction.load(f, state) for f in folders if os.path.exists(f"{f}/{state}")]
+
     def _newest_first(self) -> list[os.DirEntry[str]]:
-        with os.scandir(self._folder) as listed:
+        with os.scandir(self.store) as listed:
             folders = [entry for entry in listed if entry.is_dir(follow_symlinks=False)]
-        return sorted(folders, key=_changed_at, reverse=True)
+        ours = (each for each in folders if each.name not in (HELD, COPIES))
+        return sorted(ours, key=_changed_at, reverse=True)
 
     def _pruned_at(self) -> float:
-        mark = Path(self._folder, _PRUNED)
+        mark = Path(self.store, _PRUNED)
         return mark.stat().st_mtime if mark.exists() else 0
 
     def _prune(self) -> None:
-        """Drop abandoned stages, and undo data past the age or, oldest first, past the size."""
-        Path(self._folder, _PRUNED).touch()
+        """Drops abandoned stages, and history that is too old or, oldest first, too large."""
+        Path(self.store, _PRUNED).touch()
         size = 0
         for entry in self._newest_first():
             if entry.name.startswith(_STAGE):
-                with contextlib.suppress(OSError), _lock(entry.path):
-                    _remove_tree(entry.path)
+                with contextlib.suppress(OSError), locked(entry.path):
+                    remove_tree(entry.path)
             elif not os.path.exists(os.path.join(entry.path, PENDING)):
-                newest, size = not size, size + _size(entry.path)
-                too_old = time.time() - _changed_at(entry) > OLDEST_SECONDS
-                if too_old or (size > LARGEST_STORE and not newest):
+                is_newest, size = not size, size + size_of(entry.path)
+                age, is_over = time.time() - _changed_at(entry), size > LARGEST_HISTORY
+                if age > OLDEST_SECONDS or (is_over and age > _SAFE_SECONDS):
                     Transaction(entry.path, "", 0, []).discard()
+                elif is_over and not is_newest:
+                    _drop_tools_files(entry)
 
 
-def _size(folder: str) -> int:
-    with os.scandir(folder) as files:
-        return sum(file.stat().st_size for file in files)
+def _drop_tools_files(entry: os.DirEntry[str]) -> None:
+    """Drops the saved files that tools had written themselves, such as earlier builds."""
+    with contextlib.suppress(OSError, PublishError):
+        times = entry.stat().st_atime_ns, entry.stat().st_mtime_ns
+        for name in Transaction.load(entry.path, APPLIED).about.get("made_by_tools", ()):
+            Path(entry.path, name).unlink(missing_ok=True)
+        os.utime(entry.path, ns=times)
 
 
 def _changed_at(entry: os.DirEntry[str]) -> float:
@@ -140,44 +155,3 @@ def _changed_at(entry: os.DirEntry[str]) -> float:
         return entry.stat().st_mtime
     except FileNotFoundError:  # A stage whose call has just ended.
         return 0
-
-
-@contextlib.contextmanager
-def _lock(folder: str, wait_until: threading.Event | None = None) -> Iterator[None]:
-    """Raises OSError if another holds the lock. With `wait_until`, it waits for a time first."""
-    import fcntl  # Windows lacks it, and never makes a store.
-
-    deadline = time.monotonic() + _LOCK_WAIT_SECONDS
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        while True:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if not wait_until or wait_until.wait(0.002) or time.monotonic() > deadline:
-                    raise OSError(f"another call is still using {folder}") from None
-        yield
-    finally:
-        # Closing is not enough: a process forked meanwhile has a copy of the descriptor.
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
-        os.close(descriptor)
-
-
-def _remove_tree(folder: str) -> None:
-    """Remove a stage, however a tool locked or nested its folders.
-
-    Each folder is first moved to the top, so that no path grows long and nothing recurses.
-    """
-    pending = [
-        entry.path for entry in list(os.scandir(folder)) if entry.is_dir(follow_symlinks=False)
-    ]
-    with contextlib.suppress(OSError):  # What is left is tried again by the next user.
-        for parent in pending:
-            os.chmod(parent, stat.S_IRWXU)
-            for entry in list(os.scandir(parent)):
-                if entry.is_dir(follow_symlinks=False):
-                    os.chmod(entry.path, stat.S_IRWXU)
-                    pending.append(os.path.join(folder, os.urandom(8).hex()))
-                    os.rename(entry.path, pending[-1])
-        shutil.rmtree(folder)

@@ -1,8 +1,8 @@
-"""Applies changes to a workspace so that a crash loses nothing, and takes them back.
+"""Applies changes to a workspace so that a crash loses nothing.
 
-One call's folder holds a copy of each file that it replaces, and a plan. The plan's name is the
-state: `pending.json` must be rolled back by whoever finds it, and `applied.json` can be undone.
-The copies and the plan are on disk before the workspace is touched.
+One transaction's folder holds each file that it replaces, named by SHA-256, and a plan. The plan's
+name is the state: `pending.json` must be rolled back by whoever finds it, and `applied.json` is
+history. The old files and the plan are on disk before the workspace is touched.
 """
 
 import contextlib
@@ -11,36 +11,51 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import BinaryIO
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO
 
-from fumehood.workspace.paths import nodes
-from fumehood.workspace.paths.files import sync
-from fumehood.workspace.paths.nodes import Change, Node
+from fumehood.workspace.guards import git_files
+from fumehood.workspace.paths import files, nodes
+from fumehood.workspace.paths.nodes import Change, Node, Stamp, are_alike, in_tree_order
+from fumehood.workspace.paths.patterns import folders_above
 from fumehood.workspace.paths.spelling import Spellings
-from fumehood.workspace.publishing.stages import LARGEST_STAGE, StagingError
+from fumehood.workspace.paths.tree import ChangedError, Tree
 
 FORMAT_VERSION = 1
-PENDING, APPLIED = "pending.json", "applied.json"
+PENDING, APPLIED, CONFLICTED = "pending.json", "applied.json", "conflicted.json"
+# Above this many files, one sync of the whole file system is quicker than one for each.
+_SYNCED_SINGLY = 64
+_GIT_LOCK_SECONDS = 2
+
+# Opens the new bytes of a change to a file.
+Content = Callable[[Change], BinaryIO]
+# What stood at each path when its change was worked out.
+Stamps = Mapping[str, Stamp | None]
 
 
-class UnfinishedError(StagingError):
-    """The workspace is left partly changed. A pending plan is finished by its next user."""
+class PublishError(Exception):
+    """Changes cannot be applied or undone. Unless it says more, nothing was changed."""
+
+
+class UnfinishedError(PublishError):
+    """The workspace is left partly changed. Its next user rolls the pending plan back."""
 
 
 @dataclass(frozen=True)
 class Transaction:
-    """One call's changes, with the saved copies that can take them back."""
+    """Some changes, with the saved files that can take them back."""
 
     folder: str
     workspace: str
     time: float
     changes: list[Change]
+    # The plan's optional keys, which `history.Entry` reads.
+    about: dict[str, Any] = field(default_factory=dict)
 
     @property
     def call_id(self) -> str:
-        return os.path.basename(self.folder)
+        return str(self.about.get("call_id", os.path.basename(self.folder)))
 
     @classmethod
     def load(cls, folder: str, state: str) -> "Transaction":
@@ -48,198 +63,229 @@ class Transaction:
         try:
             with open(path, encoding="utf-8") as file:
                 plan = json.load(file)
-            if plan["format"] != FORMAT_VERSION:
-                raise StagingError(f"{path} has format {plan['format']}; upgrade fumehood")
+            if plan.pop("format") != FORMAT_VERSION:
+                raise PublishError(f"{path} has a later format; upgrade fumehood")
             changes = [
                 Change(name, old and Node(*old), new and Node(*new))
-                for name, old, new in plan["changes"]
+                for name, old, new in plan.pop("changes")
             ]
-            return cls(folder, plan["workspace"], plan["time"], changes)
-        except (ValueError, LookupError, TypeError) as error:
-            raise StagingError(f"{path} is damaged: {error}") from None
+            return cls(folder, plan.pop("workspace"), plan.pop("time"), changes, plan)
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise PublishError(f"{path} is damaged: {error}") from None
 
-    @classmethod
-    def apply(cls, folder: str, workspace: str, changes: list[Change], view: str) -> None:
-        """Bring the changes over from `view`, all of them or none."""
-        self = cls(folder, workspace, time.time(), changes)
-        self._refuse_conflicts(changes)
+    def apply(self, content: Content, expected: Stamps) -> dict[str, Stamp]:
+        """Makes all of the changes or none, and gives the stamps of what it has put there."""
         try:
-            self._save()
-            self._perform(changes, lambda change: nodes.open_file(view, change.path))
-        except (OSError, StagingError) as error:
+            with self._tree() as tree:
+                self._save(tree, content, expected)
+                with self._git_locks(tree):
+                    stamps = _perform(tree, self.changes, content, expected)
+            self._mark(PENDING, APPLIED)
+        except OSError as error:
             try:
                 self.roll_back()
-            except (OSError, StagingError):
+            except OSError:
                 raise UnfinishedError(f"the changes are only partly applied: {error}") from error
-            raise StagingError(f"the changes could not be applied: {error}") from error
-        self._mark(PENDING, APPLIED)
-
-    def undo(self, announce: Callable[[], None]) -> None:
-        self._refuse_conflicts([change.reversed() for change in self.changes])
-        for change in self.changes:
-            if not self._can_restore(change):
-                raise StagingError(f"the saved copy of {change.path} in {self.folder} is damaged")
-        announce()
-        self._mark(APPLIED, PENDING)
-        try:
-            kept = self.roll_back()
-        except (OSError, StagingError) as error:
-            node = self._reader()
-            if not all(_same(node(change.path), change.new) for change in self.changes):
-                raise UnfinishedError(f"the undo is only partly done: {error}") from error
-            self._mark(PENDING, APPLIED)
-            raise StagingError(f"nothing was undone: {error}") from error
-        if kept:
-            raise UnfinishedError(f"{kept[0]} changed during the undo; the rest was undone")
+            raise PublishError(f"the changes could not be applied: {error}") from error
+        return stamps
 
     def roll_back(self) -> list[str]:
-        """Restore whatever is as this call left it. Returns the paths that someone else changed.
+        """Restores whatever is as we left it. Returns the paths that someone else has changed.
 
-        Their copies then stay in the folder, which nothing removes until it is old.
+        Their saved files then stay in the folder, which nothing removes until it is old.
         """
-        for folder in {change.path.rpartition("/")[0] for change in self.changes}:
-            with contextlib.suppress(OSError):
-                nodes.remove(self.workspace, os.path.join(folder, self._temporary))
-        backwards, foreign = [], []
-        restored_folders, node = {""}, self._reader()
-        for change in sorted(self.changes, key=lambda change: change.path.split("/")):
-            now, parent = node(change.path), change.path.rpartition("/")[0]
-            if _same(now, change.old):
-                continue
-            is_ours = _same(now, change.new) or (now is None and change.clears_first)
-            has_place = parent in restored_folders or _same(node(parent), Node("folder"))
-            if is_ours and has_place and self._can_restore(change):
-                backwards.append(Change(change.path, now, change.old))
-                if _same(change.old, Node("folder")):
-                    restored_folders.add(change.path)
-            else:
-                foreign.append(change.path)
-        self._perform(backwards, self._saved_copy)
+        if not os.path.exists(os.path.join(self.folder, PENDING)):  # Nothing was touched yet.
+            self.discard()
+            return []
+        backwards, foreign, expected, folders = [], [], {}, {""}
+        by_path = {change.path: change for change in self.changes}
+        with self._tree() as tree:
+            self._remove_our_files(tree)
+            look = looker(tree, by_path)
+            for path in in_tree_order(by_path):
+                change, parent = by_path[path], path.rpartition("/")[0]
+                now, expected[path] = look(path)
+                if are_alike(now, change.old):
+                    continue
+                is_ours = are_alike(now, change.new) or (now is None and change.clears_first)
+                has_place = parent in folders or are_alike(look(parent)[0], Node("folder"))
+                if is_ours and has_place and self.has_saved(change.old):
+                    backwards.append(Change(path, now, change.old))
+                    if are_alike(change.old, Node("folder")):
+                        folders.add(path)
+                else:
+                    foreign.append(path)
+            _perform(tree, backwards, lambda change: self.open_saved(change.new), expected)
         if foreign:
-            self._mark(PENDING, "conflicted.json")
+            self._mark(PENDING, CONFLICTED)
         else:
             self.discard()
         return foreign
 
     def discard(self) -> None:
-        for state in (PENDING, APPLIED):  # The plan first: it must never outlive its copies.
+        for state in (PENDING, APPLIED):  # The plan goes first: it must never outlive its files.
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(os.path.join(self.folder, state))
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    @property
-    def _temporary(self) -> str:
-        return f".fumehood-{self.call_id}"
+    def has_saved(self, node: Node | None) -> bool:
+        """Whether the node can be made again from this folder."""
+        if node is None or node.kind != "file":
+            return True
+        with Tree(self.folder) as saved:
+            found = saved.look(node.content)[0]
+        return found is not None and found.content == node.content
 
-    def _node(self, path: str) -> Node | None:
-        try:
-            return nodes.node_at(self.workspace, path, LARGEST_STAGE)
-        except OSError:
-            return Node("other")  # Whatever it is, it is not what we left.
+    def open_saved(self, node: Node | None) -> BinaryIO:
+        assert node is not None
+        return nodes.open_file(self.folder, node.content)
 
-    def _reader(self) -> Callable[[str], Node | None]:
-        """Tells `a` from `A` where the file system does not. Good until something is changed."""
-        spellings, ours = Spellings(self.workspace), {change.path for change in self.changes}
+    def _tree(self) -> Tree:
+        return Tree(self.workspace, os.path.basename(self.folder))
 
-        def node(path: str) -> Node | None:
-            found, on_disk = self._node(path), spellings.of(path)
-            if found is None or on_disk == path:
-                return found
-            return None if on_disk in ours else Node("other")
-
-        return node
-
-    def _refuse_conflicts(self, changes: Sequence[Change]) -> None:
-        """Looks at everything before anything is touched."""
-        paths, node = {change.path for change in changes}, self._reader()
-        for change in changes:
-            parent = change.path.rpartition("/")[0]
-            changed = not _same(node(change.path), change.old)
-            if parent and parent not in paths:
-                changed = changed or not _same(node(parent), Node("folder"))
-            if not changed and change.new and change.old and change.old.kind == "folder":
-                inside = os.listdir(os.path.join(self.workspace, change.path))
-                changed = any(f"{change.path}/{name}" not in paths for name in inside)
-            if changed:
-                raise StagingError(f"{change.path} has changed since, and would be overwritten")
-
-    def _save(self) -> None:
+    def _save(self, tree: Tree, content: Content, expected: Stamps) -> None:
         os.mkdir(self.folder, 0o700)
-        for change in self.changes:
-            if change.old and change.old.kind == "file":
-                with nodes.open_file(self.workspace, change.path) as original:
-                    self._write(change.old.content, original)
-                if not self._can_restore(change):
-                    raise StagingError(f"{change.path} is being changed")
+        with Tree(self.folder) as saved:
+            sync = len(self.changes) <= _SYNCED_SINGLY
+            for change in self.changes:
+                path, old, new = change
+                if old and old.kind == "file" and not saved.stamp(old.content):
+                    self._save_file(tree, saved, change, expected[path], sync)
+                # Undo needs it to tell the owner's `git status` from the owner's `git add`.
+                if new and git_files.is_index(path) and new.kind == "file":
+                    with content(change) as index:
+                        saved.put(new.content, new, index, saved.stamp(new.content))
+            if not sync:
+                saved.sync()
         plan = {"format": FORMAT_VERSION, "workspace": self.workspace, "time": self.time}
-        self._write("draft", json.dumps({**plan, "changes": self.changes}).encode())
+        with open(os.path.join(self.folder, "draft"), "w", encoding="utf-8") as file:
+            file.write(json.dumps({**self.about, **plan, "changes": self.changes}))
+            file.flush()
+            files.sync(file.fileno())
         self._mark("draft", PENDING)
+        _sync_folder(self.folder)
         _sync_folder(os.path.dirname(self.folder))
 
-    def _write(self, name: str, source: BinaryIO | bytes) -> None:
-        with open(os.path.join(self.folder, name), "wb") as file:
-            if isinstance(source, bytes):
-                file.write(source)
-            else:
-                shutil.copyfileobj(source, file)
-            file.flush()
-            sync(file.fileno())
+    def _save_file(
+        self, tree: Tree, saved: Tree, change: Change, stamp: Stamp | None, sync: bool
+    ) -> None:
+        assert change.old is not None
+        name = change.old.content
+        # A hard link costs nothing. But a file that has other names could still change by those.
+        if stamp and stamp.links == 1:
+            with contextlib.suppress(OSError):  # The workspace is on another file system.
+                tree.link_to(change.path, os.path.join(self.folder, name))
+        if not saved.stamp(name):
+            with tree.open(change.path) as original:
+                saved.put(name, change.old, original, sync=sync)
+        if not nodes.is_same(tree.stamp(change.path), stamp):
+            raise ChangedError(change.path)
 
-    def _can_restore(self, change: Change) -> bool:
-        if change.old is None or change.old.kind != "file":
-            return True
-        with contextlib.suppress(OSError):
-            return (
-                nodes.sha256(self.folder, change.old.content, LARGEST_STAGE) == change.old.content
-            )
-        return False
+    @contextlib.contextmanager
+    def _git_locks(self, tree: Tree) -> Iterator[None]:
+        """Takes git's own locks, so that the owner's git does not write these files meanwhile."""
+        deadline = time.monotonic() + _GIT_LOCK_SECONDS
+        with contextlib.ExitStack() as held:
+            for path, _, new in self.changes:
+                if not git_files.needs_lock(path):
+                    continue
+                while tree.stamp(f"{path}.lock"):
+                    if time.monotonic() > deadline:
+                        raise OSError(f"{path}.lock exists; remove it if no git is running")
+                    time.sleep(0.02)
+                # A lock would keep a folder from being removed, so a removal takes none.
+                if new and new.kind == "file":
+                    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                        tree.put(f"{path}.lock", Node("link", content=tree.temporary))
+                        held.callback(tree.discard, f"{path}.lock")
+            yield
 
-    def _saved_copy(self, change: Change) -> BinaryIO:
-        assert change.new is not None
-        return nodes.open_file(self.folder, change.new.content)
+    def _remove_our_files(self, tree: Tree) -> None:
+        for folder in {change.path.rpartition("/")[0] for change in self.changes}:
+            tree.discard(f"{folder}/{tree.temporary}".lstrip("/"))
+        for path, _, _ in self.changes:
+            lock = f"{path}.lock"
+            if git_files.needs_lock(path) and tree.look(lock)[0] == Node("link", 0, tree.temporary):
+                tree.discard(lock)
 
     def _mark(self, old: str, new: str) -> None:
-        with contextlib.suppress(FileNotFoundError):  # Nothing was saved, so nothing was touched.
-            os.rename(os.path.join(self.folder, old), os.path.join(self.folder, new))
+        os.rename(os.path.join(self.folder, old), os.path.join(self.folder, new))
+        if new != PENDING:
             _sync_folder(self.folder)
 
-    def _perform(self, changes: Sequence[Change], content: Callable[[Change], BinaryIO]) -> None:
-        """Removals from the inside out, then the rest from the outside in."""
-        ordered = sorted(changes, key=lambda change: change.path.split("/"))
-        for change in reversed(ordered):
-            if change.clears_first:
-                self._clear(change)
-        for change in ordered:
-            if change.new is None:
-                continue
-            self._expect(change.path, None if change.clears_first else change.old)
-            with content(change) if change.new.kind == "file" else contextlib.nullcontext() as file:
-                nodes.put(self.workspace, change.path, change.new, file, self._temporary)
 
-    def _clear(self, change: Change) -> None:
-        assert change.old is not None
-        self._expect(change.path, change.old)
-        try:
-            nodes.remove(self.workspace, change.path, is_folder=change.old.kind == "folder")
-        except OSError as error:
-            # A folder that has gained someone else's files simply stays.
-            if change.new or error.errno != errno.ENOTEMPTY:
-                raise
+def looker(
+    tree: Tree, ours: Mapping[str, object]
+) -> Callable[[str], tuple[Node | None, Stamp | None]]:
+    """`tree.look`, which also tells `a` from `A` where the file system does not.
 
-    def _expect(self, path: str, node: Node | None) -> None:
-        if not _same(self._node(path), node):
-            raise StagingError(f"{path} is being changed")
+    `ours` has the paths that are being changed. It is good until something is renamed.
+    """
+    spellings = Spellings(tree.root)
+
+    def look(path: str) -> tuple[Node | None, Stamp | None]:
+        node, stamp = tree.look(path)
+        on_disk = spellings.of(path) if node else path
+        if on_disk == path:
+            return node, stamp
+        return (None, None) if on_disk in ours else (Node("other"), stamp)
+
+    return look
 
 
-def _same(first: Node | None, second: Node | None) -> bool:
-    if first and second and first.kind == second.kind == "folder":
-        return True
-    return first == second
+def _perform(
+    tree: Tree, changes: Sequence[Change], content: Content, expected: Stamps
+) -> dict[str, Stamp]:
+    """Removals go from the inside out, and then the rest from the outside in.
+
+    Git's objects come before the branches that name them, and go only after those have changed.
+    """
+    by_path = {change.path: change for change in changes}
+    ordered = [by_path[path] for path in in_tree_order(by_path)]
+    removals = [change for change in reversed(ordered) if change.clears_first]
+    is_late = {
+        path
+        for path, _, new in removals
+        if not new and git_files.split(path)
+        if not any(by_path[each].new for each in folders_above(path) if each in by_path)
+    }
+    is_late |= {each for path in is_late for each in folders_above(path) if each in by_path}
+    for change in removals:
+        if change.path not in is_late:
+            _remove(tree, change, expected[change.path])
+    stamps, sync = {}, len(changes) <= _SYNCED_SINGLY
+    additions = [change for change in ordered if change.new]
+    for change in sorted(additions, key=_is_git_state_file):
+        path, old, new = change
+        assert new is not None
+        found = None if change.clears_first else expected[path]
+        with content(change) if new.kind == "file" else contextlib.nullcontext() as source:
+            stamps[path] = tree.put(path, new, source, found, sync=sync and old is not None)
+    for change in removals:
+        if change.path in is_late:
+            _remove(tree, change, expected[change.path])
+    if not sync:
+        tree.sync()
+    return stamps
+
+
+def _is_git_state_file(change: Change) -> bool:
+    return git_files.is_state(change.path) and not are_alike(change.new, Node("folder"))
+
+
+def _remove(tree: Tree, change: Change, expected: Stamp | None) -> None:
+    assert expected is not None
+    try:
+        tree.remove(change.path, expected)
+    except OSError as error:
+        # A folder that still holds someone else's files simply stays.
+        if change.new or error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+            raise
 
 
 def _sync_folder(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        sync(descriptor)
+        files.sync(descriptor)
     finally:
         os.close(descriptor)

@@ -12,7 +12,7 @@ _MOVED_FROM, _MOVED_TO, _CREATED, _DELETED = 0x40, 0x80, 0x100, 0x200
 _CHANGES = 0x2 | 0x4 | 0x8 | _MOVED_FROM | _MOVED_TO | _CREATED | _DELETED
 _FOLDER_ITSELF_GONE = 0x400 | 0x800
 _ONLY_REAL_FOLDERS = 0x01000000 | 0x02000000
-_IS_FOLDER = 0x40000000
+_IS_FOLDER, _WATCH_DROPPED = 0x40000000, 0x8000
 _OVERFLOW = -1  # In place of a watch's number.
 _EVENT = struct.Struct("iIII")
 # ext4, XFS, Btrfs, tmpfs, overlayfs, F2FS and ZFS. A network's changes raise no notice here.
@@ -24,8 +24,12 @@ _LOCAL_FILE_SYSTEMS = {
 
 class Notices(NamedTuple):
     files: set[str]
-    # A folder changed, notices were lost, or a name came and went: look at everything again.
+    # Folders that came, went, moved or changed their mode.
+    folders: set[str]
+    # Notices were lost, so everything must be looked at again.
     everything: bool
+    # A name came and went. It may have been a hard link.
+    has_passing_name: bool
     # The watches that have had a notice. None if that cannot be told.
     watches: set[int] | None
 
@@ -101,7 +105,7 @@ class Inotify:
     def drain(self) -> Notices:
         """The kernel queues a notice during the change itself, so none is still on its way."""
         files: set[str] = set()
-        everything = not self.reliable
+        folders: set[str] = set()
         new_names, watches = _NewNames(), set()
         while data := self._read():
             offset = 0
@@ -110,16 +114,20 @@ class Inotify:
                 offset += _EVENT.size + size
                 name = os.fsdecode(data[offset - size : offset].rstrip(b"\0"))
                 watches.add(number)
-                if name and not mask & _IS_FOLDER and number in self._folders:
-                    path = os.path.join(self._folders[number], name)
+                folder = self._folders.get(number)
+                if mask & _WATCH_DROPPED:
+                    self._folders.pop(number, None)
+                if folder is None:
+                    continue
+                path = os.path.join(folder, name) if name else folder
+                if name and not mask & _IS_FOLDER:
                     files.add(path)
                     new_names.note(path, mask, cookie)
                 else:
-                    everything = True
-                    if mask & 0x8000:  # The kernel has dropped this watch.
-                        self._folders.pop(number, None)
+                    folders.add(path)
         is_whole = self.reliable and _OVERFLOW not in watches
-        return Notices(files, everything or new_names.any_gone(), watches if is_whole else None)
+        known = watches if is_whole else None
+        return Notices(files, folders, not is_whole, new_names.any_gone(), known)
 
     def _read(self) -> bytes:
         try:

@@ -8,31 +8,8 @@ import os
 import stat
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-
-class Stamp(NamedTuple):
-    """Differs once a file is touched: a child can set `modified`, but never `changed`."""
-
-    mode: int
-    inode: int
-    size: int
-    modified: int
-    changed: int
-    links: int
-
-    @classmethod
-    def of(cls, status: os.stat_result) -> "Stamp":
-        mode, inode = status.st_mode, status.st_ino
-        if stat.S_ISDIR(mode):  # Its times only echo its entries.
-            return tuple.__new__(cls, (mode, inode, 0, 0, 0, 0))
-        # Not by the constructor, which would cost as much as the `stat`.
-        rest = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_nlink
-        return tuple.__new__(cls, (mode, inode, *rest))
-
-    @property
-    def is_folder(self) -> bool:
-        return stat.S_ISDIR(self.mode)
+from fumehood.workspace.paths.nodes import Stamp
 
 
 @dataclass
@@ -47,13 +24,12 @@ def snapshot(
     root: str,
     skip: Collection[str] = (),
     entering: Callable[[str], object] = lambda _: None,
-    *,
-    unlock: bool = False,
+    start: str = "",
 ) -> Snapshot:
-    """`skip` names folders not to enter. `unlock` chmods folders: use it only on our own."""
+    """`skip` names folders not to enter. With `start`, only what lies beneath that folder."""
     found = Snapshot()
     try:
-        pending = [("", os.lstat(root).st_ino)]
+        pending = [(start, os.lstat(os.path.join(root, start) if start else root).st_ino)]
     except FileNotFoundError:  # The host has removed it, with all that it held.
         return found
     while pending:
@@ -61,8 +37,6 @@ def snapshot(
         path = os.path.join(root, folder) if folder else root
         entering(path)
         try:
-            if unlock:
-                os.chmod(path, stat.S_IRWXU)
             for name, status in _entries(path, inode):
                 relative = f"{folder}/{name}" if folder else name
                 found.stamps[relative] = stamp = Stamp.of(status)

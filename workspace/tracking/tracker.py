@@ -1,7 +1,7 @@
 """Says what has changed in one tree: from the kernel's notices where it can, or else by a walk.
 
-A notice about a plain file updates one entry. Any other notice, or any doubt, means another walk.
-In that walk, the survey lists only the folders that have had a notice.
+A notice about a file updates one entry, and one about a folder has that folder walked again. Any
+doubt means a walk of everything, in which the survey lists only the folders that have had a notice.
 """
 
 import contextlib
@@ -16,13 +16,8 @@ from typing import TYPE_CHECKING
 
 from fumehood.workspace.guards.guard import Guard
 from fumehood.workspace.paths.spelling import fold
-from fumehood.workspace.tracking.snapshot import (
-    Snapshot,
-    Stamp,
-    differences,
-    snapshot,
-    snapshot_files,
-)
+from fumehood.workspace.paths.nodes import Stamp
+from fumehood.workspace.tracking.snapshot import Snapshot, ancestors, differences, snapshot, snapshot_files
 from fumehood.workspace.tracking.survey import DATABASE_ENDINGS, Listing, Survey, listing_of, survey
 
 if TYPE_CHECKING:
@@ -51,9 +46,21 @@ class Tracker:
     """Keeps one tree's latest survey and snapshot. `root` is a folder, or a single file."""
 
     def __init__(
-        self, root: str, guard: Guard, *, may_watch: bool = True, has_outside_names: bool = False
+        self,
+        root: str,
+        guard: Guard,
+        *,
+        may_watch: bool = True,
+        has_outside_names: bool = False,
+        is_exact: bool = True,
     ) -> None:
-        """`has_outside_names`: tools may write a file here through a hard link elsewhere."""
+        """`has_outside_names`: tools may write a file here through a hard link elsewhere.
+
+        Without `is_exact`, a write through a hard link that is gone again waits for `doubt`.
+        """
+        self._is_exact = is_exact
+        # Those that must be walked again, by relative path.
+        self._changed_folders: set[str] = set()
         self.root, self._guard = root, guard
         # The folder to which paths are relative.
         self.folder = os.path.dirname(root) if os.path.isfile(root) else root
@@ -134,6 +141,17 @@ class Tracker:
         paths = differences(Snapshot(before, mark.unreadable), Snapshot(after, now.unreadable))
         return {path: (before.get(path), after.get(path)) for path in paths}
 
+    @property
+    def snapshot(self) -> Snapshot:
+        """As of the latest `mark` or `since`. Only for the tracker's sole user, who must not
+        change it."""
+        return self._snapshot
+
+    def doubt(self) -> None:
+        """The next look walks everything."""
+        with self._lock:
+            self._forget()
+
     def note_open_files(self, inodes: Collection[int]) -> None:
         """A process holds these for writing. Through a mapping, or a name that is gone, it can
         change them with no notice."""
@@ -164,6 +182,8 @@ class Tracker:
 
     def _refresh(self) -> None:
         self._catch_up()
+        if self._changed_folders and not self._is_outdated:
+            self._walk_changed_folders()
         if not self._is_outdated:
             now = snapshot_files(self.root, self._silent).stamps
             if any(now.get(path) != self._snapshot.stamps.get(path) for path in self._silent):
@@ -178,13 +198,62 @@ class Tracker:
         previous, self._identity = self._identity, _identity(self.root)
         if self._inotify and self._inotify.is_quiet() and previous == self._identity:
             return
-        files, everything, watches = self._inotify.drain() if self._inotify else (set(), True, None)
+        if self._inotify is None:
+            self._listings = {}
+            self._forget()
+            return
+        files, folders, everything, has_passing_name, watches = self._inotify.drain()
         for number in [*self._listings] if watches is None else watches:
             self._listings.pop(number, None)
-        self._version += bool(files)
-        needs_walk = everything or previous != self._identity or len(files) > _MAX_NOTICES
-        if needs_walk or not all(map(self._update, files)):
+        self._version += 1
+        if folders:
+            self._survey = None
+            self._changed_folders.update(path[len(self.root) + 1 :] for path in folders)
+        everything |= self.root in folders or previous != self._identity
+        everything |= has_passing_name and self._is_exact
+        linked: set[int] = set()
+        if everything or len(files) > _MAX_NOTICES or not all(self._update(p, linked) for p in files):
             self._forget()
+        elif linked:
+            self._update_other_names(linked)
+
+    def _update_other_names(self, inodes: set[int]) -> None:
+        """A file's other hard links change with it, and raise no notice."""
+        names = [path for path, stamp in self._snapshot.stamps.items() if stamp.inode in inodes]
+        self._survey = None
+        if not all(self._update(os.path.join(self.root, name), set()) for name in names):
+            self._forget()
+
+    def _walk_changed_folders(self) -> None:
+        changed, self._changed_folders = self._changed_folders, set()
+        stamps, before = self._snapshot.stamps, {}
+        tops = [path for path in changed if changed.isdisjoint(ancestors(path))]
+        prefixes = tuple(f"{path}/" for path in tops if path in stamps)
+        for path in [*tops, *(each for each in stamps if prefixes and each.startswith(prefixes))]:
+            before[path] = stamps.pop(path, None)
+        unreadable = {p for p in self._snapshot.unreadable if changed.isdisjoint([p, *ancestors(p)])}
+        found = snapshot_files(self.root, [*filter(self._is_followed, tops)]).stamps
+        for top, stamp in [*found.items()]:
+            if stamp.is_folder and top not in self._skipped:
+                beneath = snapshot(self.root, self._skipped, self._watch_folder, top)
+                found |= beneath.stamps
+                unreadable |= beneath.unreadable
+        stamps |= found
+        self._snapshot.unreadable = unreadable
+        for path in before.keys() | found.keys():
+            if before.get(path) != found.get(path):
+                self._note(path, before.get(path))
+        both = (*filter(None, before.values()), *found.values())
+        if linked := {stamp.inode for stamp in both if stamp.links > 1}:
+            self._update_other_names(linked)
+        self._find_silent_files()
+
+    def _is_followed(self, relative: str) -> bool:
+        """Whether it lies in a folder of the snapshot. A folder that has left goes on sending
+        notices under its old path, where a link may stand by now."""
+        folder = relative.rpartition("/")[0]
+        stamp = self._snapshot.stamps.get(folder)
+        return not folder or bool(stamp and stamp.is_folder and folder not in self._skipped)
 
     def _forget(self) -> None:
         """The survey and the snapshot are each made again when they are next asked for. So a new
@@ -192,25 +261,30 @@ class Tracker:
         self._version += 1
         self._survey, self._is_outdated = None, True
 
-    def _update(self, path: str) -> bool:
-        """Brings one file's entry up to date. False if that is not enough."""
+    def _update(self, path: str, linked: set[int]) -> bool:
+        """Brings one file's entry up to date, and adds its inode to `linked` if it has other
+        names. False if that is not enough."""
         relative = path[len(self.root) + 1 :]
         try:
             new: Stamp | None = Stamp.of(os.lstat(path))
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             new = None
         except OSError:
             return False
         self._update_survey(path, relative, new)
         old = self._snapshot.stamps.get(relative)
-        if any(stamp and stamp.links > 1 for stamp in (old, new)):
-            return False  # The file has another name, where it has changed too with no notice.
+        if not self._is_followed(relative):
+            return True
+        if any(stamp and stamp.is_folder for stamp in (old, new)):
+            self._changed_folders.add(relative)
+            return True
+        linked.update(stamp.inode for stamp in (old, new) if stamp and stamp.links > 1)
         self._note(relative, old)
         if new is None:
             self._snapshot.stamps.pop(relative, None)
         else:
             self._snapshot.stamps[relative] = new
-            if new.inode in self._open_inodes:
+            if self._is_silent(new):
                 self._silent.add(relative)
         return True
 
@@ -238,7 +312,7 @@ class Tracker:
             self._snapshot = snapshot(self.root, self._skipped, self._watch_folder)
         else:
             self._snapshot = snapshot_files(self.folder, [os.path.basename(self.root)])
-        self._is_outdated = False
+        self._is_outdated, self._changed_folders = False, set()
         self._find_silent_files()
         if self._marks:
             for path, _ in old.stamps.items() ^ self._snapshot.stamps.items():
@@ -246,11 +320,11 @@ class Tracker:
 
     def _find_silent_files(self) -> None:
         if self._inotify and (self._open_inodes or self._has_outside_names):
-            self._silent = {
-                path
-                for path, stamp in self._snapshot.stamps.items()
-                if stamp.inode in self._open_inodes or (self._has_outside_names and stamp.links > 1)
-            }
+            stamps = self._snapshot.stamps
+            self._silent = {path for path in stamps if self._is_silent(stamps[path])}
+
+    def _is_silent(self, stamp: Stamp) -> bool:
+        return stamp.inode in self._open_inodes or (self._has_outside_names and stamp.links > 1)
 
     def _note(self, path: str, old: Stamp | None) -> None:
         for mark in self._marks:

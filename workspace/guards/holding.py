@@ -1,0 +1,46 @@
+"""Decides which of a tool's changes wait for the owner's word. Pure."""
+
+import os
+from collections.abc import Callable, Collection
+
+from fumehood.workspace.guards import git_files, git_settings
+from fumehood.workspace.guards.guard import Guard
+from fumehood.workspace.paths.nodes import Change
+from fumehood.workspace.paths.patterns import folders_above
+from fumehood.workspace.paths.spelling import fold
+
+
+class HoldRules:
+    def __init__(self, guard: Guard, trusted: Collection[str]) -> None:
+        """`trusted` are the further paths that the owner's own settings make the host run."""
+        self._guard, self._trusted = guard, set(map(fold, trusted))
+        self._above_trusted = {each for path in self._trusted for each in folders_above(path)}
+
+    def holds(
+        self, change: Change, is_own: bool, contents: Callable[[Change], tuple[bytes, bytes]]
+    ) -> bool:
+        """`is_own`: a tool wrote what the change replaces. `contents` gives the old and new bytes."""
+        path, old, new = change
+        kinds = {node.kind for node in (old, new) if node}
+        if kinds == {"folder"} or (new is None and is_own):
+            return False
+        in_git_folder = git_files.split(path) is not None and not self._guard.is_disposable
+        if new and new.kind == "file" and kinds == {"file"} and in_git_folder:
+            if git_files.needs_lock(path) and path.endswith("/config") and self._obeys(path, False):
+                before, after = map(os.fsdecode, contents(change))
+                is_owners = old is not None and not is_own
+                return not git_settings.is_harmless_change(before, after, is_owners=is_owners)
+            is_plain = git_files.is_object(path) or git_files.is_state(path)
+            if not is_plain and git_files.can_run_or_redirect(path, contents(change)[1]):
+                return True
+        # A link brings whatever lies behind it.
+        is_link = "link" in kinds
+        if is_link and (in_git_folder or fold(path) in self._above_trusted):
+            return True
+        return self._obeys(path, is_link)
+
+    def _obeys(self, path: str, is_link: bool) -> bool:
+        folded = fold(path)
+        is_trusted = not self._trusted.isdisjoint([folded, *folders_above(folded)])
+        is_sample = path.endswith(".sample") and folded not in self._trusted
+        return (is_trusted and not is_sample) or self._guard.host_obeys(path, is_link=is_link)

@@ -1,0 +1,1 @@
+"""The private copy that tools work in, kept in step with the workspace."""

@@ -1,0 +1,289 @@
+"""What tools have changed in a private copy, sorted by what is to become of it.
+
+New files are first copied to a stage, so that what is judged is exactly what is published.
+"""
+
+import contextlib
+import hashlib
+import os
+import stat
+from collections.abc import Iterable
+from typing import Any, BinaryIO
+
+from fumehood.workspace.guards import git_files
+from fumehood.workspace.guards.guard import Guard
+from fumehood.workspace.guards.holding import HoldRules
+from fumehood.workspace.paths import nodes
+from fumehood.workspace.paths.nodes import Change, Node, Stamp, are_alike, in_tree_order, is_same
+from fumehood.workspace.paths.patterns import folders_above
+from fumehood.workspace.paths.tree import ChangedError, Tree
+from fumehood.workspace.publishing.diffs import Opener
+from fumehood.workspace.publishing.held import Reason
+from fumehood.workspace.publishing.publisher import Publisher
+from fumehood.workspace.publishing.reversal import fitted
+from fumehood.workspace.publishing.transaction import looker
+from fumehood.workspace.views.private_copy import PrivateCopy, wait_for_the_clock
+from fumehood.workspace.views.sides import NO_BASE, Base, State, is_untouched
+
+# No config file, nor a rebase's list of commands, is read past this. A longer one is held.
+_LARGEST_JUDGED = 1 << 20
+
+
+def changed_paths(copy: PrivateCopy) -> list[str]:
+    """The paths that tools have really changed, in tree order."""
+    copy.catch_up()
+    locked = [path for path in copy.copy.tracker.snapshot.unreadable if path]
+    locked = [path for path in locked if copy.bases.get(path, NO_BASE).state != "stand-in"]
+    with Tree(copy.path) as tree:
+        for path in locked:
+            with contextlib.suppress(OSError):
+                stamp = tree.stamp(path)
+                if stamp and stamp.mode & stat.S_IRWXU != stat.S_IRWXU:
+                    tree.chmod(path, stamp.mode & 0o777 | stat.S_IRWXU)
+                    copy.catch_up()
+    copy.copy.dirty = {
+        path
+        for path in copy.copy.dirty
+        if not is_untouched(copy.copy.stamp(path), copy.bases.get(path, NO_BASE).copy)
+        if not (path in copy.mounted or copy.is_mounted(path) or copy.copy.is_unknown(path))
+    }
+    return in_tree_order(copy.copy.dirty)
+
+
+class Outgoing:
+    """`changes` can be published, `held` must wait, and `conflicts` lose to the owner's edits."""
+
+    def __init__(
+        self, copy: PrivateCopy, paths: list[str], stage: str, guard: Guard, *, has_writers: bool
+    ) -> None:
+        """`has_writers`: a process may still be writing in the copy."""
+        self._copy, self._stage, self._guard = copy, stage, guard
+        self._has_writers = has_writers
+        self.changes: list[Change] = []
+        self.held: list[Change] = []
+        self.conflicts: list[Change] = []
+        # The paths at which the owner has, or will have, a hidden file.
+        self.secrets: set[str] = set()
+        self._owner_stamps: dict[str, Stamp | None] = {}
+        self._copy_stamps: dict[str, Stamp | None] = {}
+        self._staged: dict[str, str] = {}
+        # Where both sides have the same already, and where the copy's version is worth nothing.
+        self._same: list[str] = []
+        self._dropped: list[str] = []
+        with Tree(copy.owner.root) as owner, Tree(copy.path) as tree, Tree(stage) as staged:
+            look = looker(owner, {path: None for path in paths if not copy.copy.stamp(path)})
+            moves = self._moved_secrets(paths, owner)
+            moved = {*moves, *moves.values()}
+            for path in paths:
+                old, self._owner_stamps[path] = look(path)
+                source, name = (owner, moves[path]) if path in moves else (tree, path)
+                self._copy_stamps[path] = copy.copy.stamp(path)
+                with contextlib.suppress(FileNotFoundError, NotADirectoryError, ChangedError):
+                    new = self._stage_file(source, name, path, staged)
+                    self._sort(Change(path, old, new), is_move=path in moved)
+
+    def judge(self, rules: HoldRules | None) -> None:
+        """Moves to `held` what the rules hold. None holds everything."""
+        passing = {}
+        for change in self.changes:
+            is_own = self._copy.bases.get(change.path, NO_BASE).state == "own"
+            try:
+                is_held = rules is None or rules.holds(change, is_own, self._contents)
+            except OSError:
+                is_held = True
+            if is_held and change.path not in self.secrets:
+                self.held.append(change)
+            else:
+                passing[change.path] = change
+        self._keep_repositories_whole(passing)
+        with Tree(self._copy.owner.root) as owner:
+            self.changes, blocked = fitted(owner, passing, self._owner_stamps)
+        self.conflicts += blocked
+
+    def let_through(self) -> None:
+        """The owner has seen the held changes, and accepts them."""
+        passing = {change.path: change for change in (*self.changes, *self.held)}
+        with Tree(self._copy.owner.root) as owner:
+            self.changes, blocked = fitted(owner, passing, self._owner_stamps)
+        self.conflicts, self.held = self.conflicts + blocked, []
+
+    def open_new(self, change: Change) -> BinaryIO:
+        return nodes.open_file(self._stage, self._staged[change.path])
+
+    def open_old(self, change: Change) -> BinaryIO:
+        return nodes.open_file(self._copy.owner.root, change.path)
+
+    def publish(self, publisher: Publisher, about: dict[str, Any], *, keep: bool) -> None:
+        """Raises PublishError or OSError, and the changes then stay in the copy for another try."""
+        copy, stamps = self._copy, {}
+        if self.changes or self.held:
+            about = {**about, "made_by_tools": self._made_by_tools()}
+            about["held"] = [change.path for change in self.held]
+            parts = self.changes, self.open_new, self._owner_stamps, about
+            stamps = publisher.publish(copy.owner.root, *parts, keep=keep)
+        with Tree(copy.owner.root) as owner:
+            for path, _, new in self.changes:
+                # A folder stays if it holds a file that could not be removed.
+                is_secret = path in self.secrets and new
+                stamp = stamps.get(path) if new else self._folder_that_stayed(owner, path)
+                self._settle(path, stamp, "stand-in" if is_secret else "own")
+            for path in self._same:
+                state = copy.bases.get(path, NO_BASE).state
+                stamp = self._with_copys_time(owner, path)
+                self._settle(path, stamp, "shared" if state in ("held", "stand-in") else state)
+        for change in self.held:
+            name = self._keep(change, "held", about["call_id"])
+            self._settle(change.path, self._owner_stamps[change.path], "held")
+            copy.held_names[change.path] = name
+        self.set_aside(self.conflicts, about["call_id"])
+
+    def set_aside(self, changes: Iterable[Change], call_id: str) -> None:
+        """Keeps these as conflicts, and gives tools the owner's version again."""
+        paths = [*self._dropped]
+        for change in changes:
+            if change.new and change.new.kind != "folder":
+                self._keep(change, "conflict", call_id)
+            if name := self._copy.held_names.get(change.path):
+                self._copy.held.remove(name)
+            paths.append(change.path)
+        self._copy.reset(paths)
+
+    def _moved_secrets(self, paths: list[str], owner: Tree) -> dict[str, str]:
+        """{new path: old path} of the stand-ins that moved with their folder, and are still hidden.
+
+        The name must stay the same, since it decides for which contents a file is hidden.
+        """
+        bases, now = self._copy.bases, self._copy.copy.stamp
+        gone = {
+            base.copy.inode: path
+            for path in paths
+            if (base := bases.get(path, NO_BASE)).state == "stand-in"
+            if base.copy and not base.copy.is_folder and not now(path)
+            if is_same(owner.stamp(path), base.owner)
+        }
+        moves = {}
+        for path in paths if gone else ():
+            stamp = now(path)
+            old = gone.get(stamp.inode) if stamp else None
+            if old and is_same(stamp, bases[old].copy) and not owner.stamp(path):
+                keeps_name = os.path.basename(old) == os.path.basename(path)
+                if keeps_name and self._guard.judge(path) == "hide":
+                    moves[path] = old
+        return moves
+
+    def _stage_file(self, source: Tree, name: str, path: str, staged: Tree) -> Node | None:
+        """The new node of `path`, whose bytes are those of `name` in `source`."""
+        stamp = self._copy_stamps[path] if name == path else source.stamp(name)
+        node = source.node_without_content(name, stamp)
+        if stamp is None or node is None or node.kind != "file":
+            return node
+        if self._has_writers:
+            wait_for_the_clock(stamp)
+        try:
+            file = source.open(name)
+        except PermissionError:  # The tool has locked its own file.
+            source.chmod(name, node.mode | stat.S_IRUSR)
+            file = source.open(name)
+            os.fchmod(file.fileno(), node.mode)
+            self._copy_stamps[path] = source.stamp(name)
+        self._staged[path] = str(len(self._staged))
+        with file:
+            staged.create(self._staged[path], file, 0o600)
+        with staged.open(self._staged[path]) as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        return node._replace(content=digest)
+
+    def _sort(self, change: Change, *, is_move: bool) -> None:
+        path, old, new = change
+        base, stamp = self._copy.bases.get(path, NO_BASE), self._copy_stamps[path]
+        is_owners_edit = not is_same(self._owner_stamps[path], base.owner)
+        is_closed = base.state == "stand-in" or any(
+            self._copy.bases.get(folder, NO_BASE).state == "stand-in" for folder in folders_above(path)
+        )
+        if is_move:
+            self.secrets.add(path)
+            self.changes.append(change)
+        elif is_closed and stamp and base.copy and (stamp.inode, stamp.size) == base.copy[1:3]:
+            self._dropped.append(path)  # Only the stand-in's mode or time was changed.
+        # A right guess at a secret must not be told from a wrong one.
+        elif old and (is_closed or (base.state == "held" and path in self._copy.hidden)):
+            self.secrets.add(path)
+            (self.conflicts if is_owners_edit else self.held).append(change)
+        elif are_alike(old, new):
+            self._same.append(path)
+        elif self._is_only_refreshed(change, self.open_new):
+            (self._dropped if is_owners_edit else self._same).append(path)
+        elif is_owners_edit and not self._is_only_refreshed(change, self.open_old):
+            self.conflicts.append(change)
+        else:
+            self.changes.append(change)
+
+    def _is_only_refreshed(self, change: Change, side: Opener) -> bool:
+        """`git status` rewrites the index on either side, and changes nothing in it that counts."""
+        if not (git_files.is_index(change.path) and change.old and change.path in self._staged):
+            return False
+        with (
+            contextlib.suppress(OSError),
+            open(self._copy.agreed_index(change.path), "rb") as agreed,
+            side(change) as index,
+        ):
+            return git_files.stages_the_same(agreed.read(), index.read())
+        return False
+
+    def _contents(self, change: Change) -> tuple[bytes, bytes]:
+        contents = []
+        for node, opener in ((change.old, self.open_old), (change.new, self.open_new)):
+            with opener(change) if node else contextlib.nullcontext() as file:
+                contents.append(file.read(_LARGEST_JUDGED + 1) if file else b"")
+        if len(contents[1]) > _LARGEST_JUDGED and change.path.endswith(("config", "todo")):
+            raise OSError("it is too long to judge")
+        return contents[0], contents[1]
+
+    def _keep_repositories_whole(self, passing: dict[str, Change]) -> None:
+        """Where both sides have changed a repository's state, only new objects and branches pass."""
+        states = (change.path for change in self.conflicts if git_files.is_state(change.path))
+        folders = {found[0] for found in map(git_files.split, states) if found}
+        for path, change in [*passing.items()] if folders else ():
+            found = git_files.split(path)
+            is_addition = change.old is None and (git_files.is_object(path) or "/refs/" in path)
+            if found and found[0] in folders and not is_addition:
+                self.conflicts.append(passing.pop(path))
+
+    def _made_by_tools(self) -> list[str]:
+        """The digests of the replaced files that held nothing of the owner's."""
+        by_tools: dict[str, bool] = {}
+        for path, old, _ in self.changes:
+            if old and old.kind == "file":
+                is_own = self._copy.bases.get(path, NO_BASE).state == "own"
+                by_tools[old.content] = is_own and by_tools.get(old.content, True)
+        return [digest for digest, is_own in by_tools.items() if is_own]
+
+    def _folder_that_stayed(self, owner: Tree, path: str) -> Stamp | None:
+        before = self._owner_stamps[path]
+        now = owner.stamp(path) if before and before.is_folder else None
+        return now if now and now.is_folder else None
+
+    def _with_copys_time(self, owner: Tree, path: str) -> Stamp | None:
+        """A `touch` changes no content, so it is nothing to list or undo. But make needs it."""
+        stamp, ours = self._owner_stamps[path], self._copy_stamps[path]
+        base = self._copy.bases.get(path, NO_BASE)
+        is_plain = stamp and stat.S_ISREG(stamp.mode) and stamp.links == 1
+        if ours and is_plain and stamp == base.owner and not git_files.split(path):
+            with contextlib.suppress(OSError):
+                if owner.stamp(path) == stamp:
+                    owner.set_time(path, ours.modified)
+                    return owner.stamp(path)
+        return stamp
+
+    def _settle(self, path: str, owner: Stamp | None, state: State) -> None:
+        if name := self._copy.held_names.pop(path, None):
+            self._copy.held.remove(name)
+        # A folder that was added to hold a file is in the copy already.
+        stamp = self._copy_stamps.get(path, self._copy.copy.stamp(path))
+        self._copy.agree(path, Base(owner, stamp, state))
+        self._copy.owner.dirty.add(path)
+
+    def _keep(self, change: Change, reason: Reason, call_id: str) -> str:
+        is_file = change.new and change.new.kind == "file"
+        with self.open_new(change) if is_file else contextlib.nullcontext() as source:
+            return self._copy.held.add(change, reason, call_id, source)

@@ -1,0 +1,324 @@
+"""A private copy of the workspace, and the way of the owner's edits into it.
+
+Nothing here changes the workspace. `outgoing` has the other direction. Only one thread at a time
+may use a copy, though tools and the owner may write both trees all the while.
+"""
+
+import contextlib
+import errno
+import os
+import shutil
+import stat
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import TypeVar
+
+from fumehood.workspace.guards import git_files
+from fumehood.workspace.paths.nodes import Node, Stamp, in_tree_order
+from fumehood.workspace.paths.patterns import folders_above
+from fumehood.workspace.paths.tree import ChangedError, Tree
+from fumehood.workspace.publishing.folders import remove_tree, short_digest
+from fumehood.workspace.publishing.held import HeldFiles
+from fumehood.workspace.views import slots
+from fumehood.workspace.views.budget import too_large
+from fumehood.workspace.views.sides import NO_BASE, Base, Side, State, is_untouched
+
+LARGEST_COPY = 10 << 30
+# Two writes this close together may leave a file with the same times.
+_CLOCK_TICK_NS = 10_000_000
+# The other side has changed something on the way to a path. Its next notice brings us back.
+_RACES = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EEXIST, errno.ENOTEMPTY, errno.EINVAL)
+
+_T = TypeVar("_T")
+# Takes how many files are copied, and of how many.
+Progress = Callable[[int, int], None]
+
+
+class PrivateCopy:
+    def __init__(self, workspace: str, slot: str, held: HeldFiles, mounted: Collection[str]) -> None:
+        """`mounted` are the paths that a sandbox shows from the workspace itself."""
+        self.path, self._slot, self.held = os.path.join(slot, "tree"), slot, held
+        bases = slots.load_bases(slot)
+        if bases is None:
+            remove_tree(self.path)
+            with contextlib.suppress(FileExistsError):
+                os.symlink(workspace, os.path.join(slot, "workspace"))
+        os.makedirs(self.path, 0o700, exist_ok=True)
+        self.bases, self.is_new = bases or {}, bases is None
+        self._saved = None if bases is None else dict(bases)
+        self.owner, self.copy = Side(workspace, is_exact=True), Side(self.path, is_exact=False)
+        # Those that did not fit in the budget are mounted too, read-only.
+        self.mounted, self.oversized = set(mounted), set[str]()
+        self.hidden: set[str] = set()
+        # By path: the name of its record in `held`.
+        self.held_names: dict[str, str] = {}
+        self.catch_up()
+        for side, index in ((self.owner, 0), (self.copy, 1)):
+            stamps = side.tracker.snapshot.stamps
+            side.dirty -= {p for p, base in self.bases.items() if base[index] == stamps.get(p)}
+            side.dirty |= {p for p, base in self.bases.items() if base[index] and p not in stamps}
+        self.owner.dirty |= self.stand_ins()
+
+    def close(self) -> None:
+        self.owner.tracker.close()
+        self.copy.tracker.close()
+        self.save()
+
+    def save(self) -> None:
+        if self.bases != self._saved:
+            slots.save_bases(self._slot, self.bases)
+            self._saved = dict(self.bases)
+
+    def catch_up(self) -> set[str]:
+        """Returns the paths that may have changed in the copy since the last time."""
+        self.owner.catch_up(frozenset(self.mounted))
+        return self.copy.catch_up(frozenset(self.mounted))
+
+    def stand_ins(self) -> set[str]:
+        return {path for path, base in self.bases.items() if base.state == "stand-in"}
+
+    def is_mounted(self, path: str) -> bool:
+        """Whether it lies beneath a mounted folder, where neither side is followed."""
+        return bool(self.mounted) and not self.mounted.isdisjoint(folders_above(path))
+
+    def refresh(self, find_hidden: Callable[[], set[str]], progress: Progress | None = None) -> None:
+        """Brings in the owner's edits, except where a tool has changed the same path."""
+        self.catch_up()
+        # Asked after the look above, so that it knows of every file that is copied below.
+        hidden = find_hidden()
+        if changed := hidden ^ self.hidden:
+            prefixes = tuple(f"{path}/" for path in changed)
+            stamps = self.owner.tracker.snapshot.stamps
+            self.owner.dirty |= changed | {path for path in stamps if path.startswith(prefixes)}
+        self.hidden = hidden
+        if self.held_names:
+            self._follow_held_records()
+        if not self.owner.dirty:
+            return
+        self._keep_within_budget()
+        paths = in_tree_order(filter(self._is_outdated, self.owner.dirty))
+        self.owner.dirty = set(paths)
+        with Tree(self.owner.root) as source, Tree(self.path) as target:
+            for path in [] if self.is_new else reversed(paths):
+                with _unless_raced():
+                    self._make_way(target, path)
+            for count, path in enumerate(paths):
+                if progress and count % 500 == 0:
+                    progress(count, len(paths))
+                with _unless_raced():
+                    self._bring_in(source, target, path)
+        if self.is_new:
+            self.is_new = False
+            self.save()
+
+    def reset(self, paths: Iterable[str]) -> None:
+        """Drops what tools have made of these paths. The next refresh brings in the owner's."""
+        with Tree(self.path) as tree:
+            for path in reversed(in_tree_order(paths)):
+                with _unless_raced():
+                    now, owners = tree.stamp(path), self.owner.stamp(path)
+                    if now and not (now.is_folder and owners and owners.is_folder):
+                        _unlocked(tree, path, lambda p=path, s=now: tree.remove(p, s))  # type: ignore[misc]
+                        now = None
+                    self.bases[path] = Base(None, now)
+                self.held_names.pop(path, None)
+                self.owner.dirty.add(path)
+                self.copy.dirty.discard(path)
+
+    def show_held(self) -> None:
+        """Puts the changes that earlier sessions left waiting into a copy that is in step."""
+        with Tree(self.owner.root) as owner, Tree(self.path) as tree:
+            for waiting in self.held.all():
+                path, old, new = waiting.change
+                if waiting.reason != "held" or self.is_mounted(path):
+                    continue
+                if owner.look(path)[0] != old:
+                    self.held.set_aside(waiting.name)
+                    continue
+                with _unless_raced(), contextlib.ExitStack() as opened:
+                    self._make_folders(tree, path)
+                    now = tree.stamp(path)
+                    if now and (new is None or now.is_folder or new.kind == "folder"):
+                        tree.remove(path, now)
+                        now = None
+                    if new:
+                        is_file = new.kind == "file"
+                        source = opened.enter_context(self.held.open(waiting)) if is_file else None
+                        now = tree.put(path, new, source, now)
+                    self.bases[path] = Base(self.owner.stamp(path), now, "held")
+                    self.held_names[path] = waiting.name
+
+    def agree(self, path: str, base: Base) -> None:
+        if base.owner or base.copy:
+            self.bases[path] = base
+        else:
+            self.bases.pop(path, None)
+        if git_files.is_index(path) and base.copy and base.state != "stand-in":
+            with contextlib.suppress(OSError), Tree(self.path) as tree, tree.open(path) as index:
+                with open(self.agreed_index(path), "wb") as kept:
+                    shutil.copyfileobj(index, kept)
+
+    def agreed_index(self, path: str) -> str:
+        """Where a git index is kept as it last was on both sides, to tell who has really changed it."""
+        return os.path.join(self._slot, f"index-{short_digest(path)}")
+
+    def _follow_held_records(self) -> None:
+        """A record is gone when the owner has accepted its change, or undone its call."""
+        names = self.held.names()
+        gone = [path for path, name in self.held_names.items() if name not in names]
+        with Tree(self.owner.root) as owner, Tree(self.path) as tree:
+            for path in gone:
+                base = self.bases.get(path, NO_BASE)
+                (node, stamp), (ours, our_stamp) = owner.look(path), tree.look(path)
+                if node == ours:
+                    del self.held_names[path]
+                    self.agree(path, Base(stamp, our_stamp, "own"))
+                elif is_untouched(our_stamp, base.copy):
+                    self.reset([path])
+                else:  # A tool has changed it again, and that is published or held anew.
+                    del self.held_names[path]
+                    self.bases[path] = base._replace(owner=stamp)
+
+    def _keep_within_budget(self) -> None:
+        stamps = {path: self.owner.stamp(path) for path in self.owner.dirty}
+        sizes = {
+            path: stamp.size
+            for path, stamp in stamps.items()
+            if stamp and stamp.size and stamp != self.bases.get(path, NO_BASE).owner
+        }
+        if sum(sizes.values()) < min(1 << 26, LARGEST_COPY):
+            return
+        sizes = {p: n for p, n in sizes.items() if not (self.is_mounted(p) or self._is_closed(p))}
+        used = sum(base.copy.size for p, base in self.bases.items() if base.copy and p not in sizes)
+        budget = min(LARGEST_COPY - used, shutil.disk_usage(self.path).free // 2)
+        chosen = too_large(sizes, max(0, budget))
+        self.mounted |= chosen
+        self.oversized |= chosen
+
+    def _is_closed(self, path: str) -> bool:
+        """Whether the owner's version must stay out of the copy."""
+        if path in self.mounted:
+            return True
+        return bool(self.hidden) and not self.hidden.isdisjoint([path, *folders_above(path)])
+
+    def _is_outdated(self, path: str) -> bool:
+        base, stamp = self.bases.get(path, NO_BASE), self.owner.stamp(path)
+        if self.is_mounted(path) or self.owner.is_unknown(path):
+            return False
+        if path in self.mounted and base.copy:
+            return False  # Replacing it would take its mount from the sandboxes that are running.
+        if not is_untouched(stamp, base.owner):
+            return True
+        if stamp is None or base.state in ("own", "held"):
+            return False
+        if base.state == "stand-in":
+            return not self._is_closed(path)
+        return not stamp.is_folder and self._is_closed(path)
+
+    def _make_way(self, tree: Tree, path: str) -> None:
+        """Removes what the owner has removed, and what cannot be replaced in one step."""
+        base, wanted = self.bases.get(path, NO_BASE), self.owner.stamp(path)
+        if base.copy is None or not is_untouched(tree.stamp(path), base.copy):
+            return
+        if wanted and wanted.is_folder == base.copy.is_folder:
+            return
+        self._set_held_aside(path)
+        try:
+            _unlocked(tree, path, lambda: tree.remove(path, base.copy))  # type: ignore[arg-type]
+        except OSError as error:
+            if error.errno != errno.ENOTEMPTY:
+                raise
+            self.copy.dirty.add(path)  # A tool has files in it, so it counts as the tool's folder.
+        self.bases.pop(path)
+
+    def _bring_in(self, source: Tree, tree: Tree, path: str) -> None:
+        base, wanted = self.bases.get(path, NO_BASE), self.owner.stamp(path)
+        if self.bases.get(path.rpartition("/")[0], NO_BASE).state == "stand-in":
+            self.bases[path] = Base(wanted, None, "stand-in")
+            self.owner.dirty.discard(path)
+            return
+        now = None if self.is_new else tree.stamp(path)
+        if wanted and wanted.is_folder and now and now.is_folder:
+            if base.state == "stand-in":
+                tree.chmod(path, wanted.mode & 0o777 | stat.S_IRWXU)
+            new = Base(wanted, now)
+        elif not is_untouched(now, base.copy):
+            return  # Both have changed it, and publishing settles that.
+        elif wanted is None:
+            new = NO_BASE
+        else:
+            if not self.is_new:
+                self._make_folders(tree, path)
+            new = _unlocked(tree, path, lambda: self._put(source, tree, path, wanted, now))
+        self._set_held_aside(path)
+        self.agree(path, new)
+        self.owner.dirty.discard(path)
+
+    def _put(self, source: Tree, tree: Tree, path: str, wanted: Stamp, now: Stamp | None) -> Base:
+        with contextlib.ExitStack() as opened:
+            node, file = source.node_without_content(path, wanted), None
+            assert node is not None
+            is_closed = self._is_closed(path) and node.kind != "link"
+            try:
+                if node.kind == "file" and not is_closed:
+                    wait_for_the_clock(wanted)
+                    file = opened.enter_context(source.open(path))
+                    status = os.fstat(file.fileno())
+                    if Stamp.of(status) != wanted:  # It may be a secret that has just come.
+                        raise ChangedError(path)
+                    is_closed = _is_for_root_alone(status)
+                elif node.kind == "folder" and not is_closed:
+                    is_closed = _is_for_root_alone(os.lstat(os.path.join(source.root, path)))
+            except PermissionError:
+                is_closed = True
+            state: State = "stand-in" if is_closed else "shared"
+            if is_closed:
+                node, file = Node(node.kind, 0o700 if path in self.mounted else 0), None
+            if self.is_new and node.kind == "file":
+                return Base(wanted, tree.create(path, file, node.mode), state)
+            return Base(wanted, tree.put(path, node, file, now), state)
+
+    def _make_folders(self, tree: Tree, path: str) -> None:
+        """A tool may have removed a folder to which the owner has just added."""
+        above = path.rpartition("/")[0]
+        for folder in folders_above(path) if above and not tree.stamp(above) else ():
+            if not tree.stamp(folder):
+                made = tree.put(folder, Node("folder", 0o755))
+                self.bases[folder] = Base(self.owner.stamp(folder), made)
+
+    def _set_held_aside(self, path: str) -> None:
+        if name := self.held_names.pop(path, None):
+            self.held.set_aside(name)
+
+
+def wait_for_the_clock(stamp: Stamp) -> None:
+    """Before a file is read: any later write then gives it another stamp."""
+    left = stamp.changed + _CLOCK_TICK_NS - time.time_ns()
+    if 0 < left <= _CLOCK_TICK_NS:
+        time.sleep(left / 1e9)
+
+
+def _is_for_root_alone(status: os.stat_result) -> bool:
+    """Root has no privileges in a sandbox, so it could not have read this there."""
+    return os.getuid() == 0 and status.st_uid != 0 and not status.st_mode & stat.S_IROTH
+
+
+def _unlocked(tree: Tree, path: str, change: Callable[[], _T]) -> _T:
+    """Tools make read-only folders, as Go does for its modules."""
+    try:
+        return change()
+    except PermissionError:
+        if "/" not in path:
+            os.chmod(tree.root, 0o700)
+        else:
+            tree.chmod(path.rpartition("/")[0], 0o755)
+        return change()
+
+
+@contextlib.contextmanager
+def _unless_raced() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if not (isinstance(error, ChangedError) or error.errno in _RACES):
+            raise

@@ -1,0 +1,64 @@
+"""The two sides of a private copy, and what they last agreed on."""
+
+from collections.abc import Collection
+from typing import Literal, NamedTuple
+
+from fumehood.workspace.guards import git_files
+from fumehood.workspace.guards.guard import Guard
+from fumehood.workspace.paths.nodes import Stamp
+from fumehood.workspace.paths.tree import TEMPORARY
+from fumehood.workspace.tracking.snapshot import ancestors
+from fumehood.workspace.tracking.tracker import Mark, Tracker
+
+# shared    the copy has the owner's version
+# own       both have a version that a tool wrote, so it is no secret from tools
+# stand-in  the owner's is hidden or mounted, and the copy has an empty, locked entry instead
+# held      the copy has a tool's version, which waits for the owner's word
+State = Literal["shared", "own", "stand-in", "held"]
+
+
+class Base(NamedTuple):
+    """How one path stood on each side when they were last in step. A side that differs from its
+    stamp here has changed since."""
+
+    owner: Stamp | None = None
+    copy: Stamp | None = None
+    state: State = "shared"
+
+
+NO_BASE = Base()
+
+
+class Side:
+    """One tree, and the paths in it that may have changed."""
+
+    def __init__(self, root: str, *, is_exact: bool) -> None:
+        self.root = root
+        self.tracker = Tracker(root, Guard(disposable=True), is_exact=is_exact)
+        self.tracker.watch()
+        self.dirty: set[str] = set()
+        self._mark: Mark | None = None
+
+    def catch_up(self, skip: Collection[str]) -> set[str]:
+        """Returns the paths that it has added to `dirty`: at first, all."""
+        earlier, self._mark = self._mark, self.tracker.mark(skip)
+        changed = set(earlier.before if earlier else self.tracker.snapshot.stamps)
+        self.dirty |= changed
+        return changed
+
+    def stamp(self, path: str) -> Stamp | None:
+        """None too for what never crosses: sockets, FIFOs, git's locks and our temporary files."""
+        stamp = self.tracker.snapshot.stamps.get(path)
+        if stamp is None or stamp.is_special:
+            return None
+        is_ours = TEMPORARY in path and path.rpartition("/")[2].startswith(TEMPORARY)
+        return None if is_ours or git_files.is_lock(path) else stamp
+
+    def is_unknown(self, path: str) -> bool:
+        """Whether it lies in a folder that cannot be listed, so that absence proves nothing."""
+        unreadable = self.tracker.snapshot.unreadable
+        return bool(unreadable) and not unreadable.isdisjoint(ancestors(path))
+
+
+def is_untouched(now: Stamp | None, then: Stamp | None) -> bool:
+    return now == then or bool(now and then and now.is_folder and then.is_folder)

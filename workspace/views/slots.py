@@ -1,0 +1,75 @@
+"""The folders in which private copies are kept between runs. A process locks the one it uses."""
+
+import contextlib
+import itertools
+import json
+import os
+import time
+from collections.abc import Iterator
+
+from fumehood.workspace.paths.nodes import Stamp
+from fumehood.workspace.publishing.folders import locked, remove_tree, short_digest
+from fumehood.workspace.publishing.publisher import COPIES, OLDEST_SECONDS
+from fumehood.workspace.views.sides import Base
+
+_FORMAT = 1
+
+
+@contextlib.contextmanager
+def free_slot(store: str, workspace: str, settings: str) -> Iterator[str]:
+    """Copies with other `settings` hide other files, so they are never used in each other's place."""
+    os.makedirs(store, 0o700, exist_ok=True)
+    for number in itertools.count():
+        name = f"{short_digest(workspace)}-{short_digest(settings)}-{number}"
+        folder = os.path.join(store, COPIES, name)
+        os.makedirs(folder, 0o700, exist_ok=True)
+        with contextlib.ExitStack() as held:
+            try:
+                held.enter_context(locked(folder))
+            except OSError:
+                if number < 1000:
+                    continue
+                raise
+            os.utime(folder)
+            remove_unused(store, None, OLDEST_SECONDS)
+            yield folder
+            return
+
+
+def slots_of(store: str, workspace: str | None) -> list[str]:
+    folder = os.path.join(store, COPIES)
+    names = os.listdir(folder) if os.path.isdir(folder) else []
+    prefix = short_digest(workspace) if workspace else ""
+    return [os.path.join(folder, name) for name in names if name.startswith(prefix)]
+
+
+def remove_unused(store: str, workspace: str | None, seconds: float) -> None:
+    """Removes the copies that nobody has opened for so long, and those of folders that are gone."""
+    for slot in slots_of(store, workspace):
+        with contextlib.suppress(OSError):
+            is_old = time.time() - os.stat(slot).st_mtime >= seconds
+            link = os.path.join(slot, "workspace")
+            if is_old or (os.path.islink(link) and not os.path.exists(link)):
+                with locked(slot):
+                    with contextlib.suppress(FileNotFoundError):
+                        os.unlink(os.path.join(slot, "bases"))  # It must not outlive the tree.
+                    remove_tree(slot)
+
+
+def load_bases(slot: str) -> dict[str, Base] | None:
+    try:
+        with open(os.path.join(slot, "bases"), encoding="utf-8") as file:
+            version, rows = json.load(file)
+    except (OSError, ValueError):
+        return None
+    if version != _FORMAT:
+        return None
+    stamp = Stamp._make
+    return {path: Base(a and stamp(a), b and stamp(b), state) for path, (a, b, state) in rows.items()}
+
+
+def save_bases(slot: str, bases: dict[str, Base]) -> None:
+    path = os.path.join(slot, "bases")
+    with open(f"{path}.draft", "w", encoding="utf-8") as file:
+        file.write(json.dumps([_FORMAT, bases]))
+    os.rename(f"{path}.draft", path)
