@@ -10,8 +10,8 @@ from fumehood.executor.formats.reply import Reply
 _HIDDEN_KEY = "[REDACTED:private_key]"
 
 
-class Answer(TypedDict, total=False):
-    """What a reply must keep to. It is known as soon as the call is read."""
+class ReplyTerms(TypedDict, total=False):
+    """What a reply must repeat or rename, to fit the call as the model wrote it."""
 
     # Fields that the provider wants back.
     echo: dict[str, Any]
@@ -19,7 +19,7 @@ class Answer(TypedDict, total=False):
     name: str
     # The model's name for each argument that the tool names otherwise.
     arguments: Mapping[str, str]
-    # Patterns for what a built-in's errors say of its arguments, and what to say in their place.
+    # Patterns that match a built-in's errors, each with its replacement in the model's terms.
     phrases: Mapping[str, str]
     # Whether the value is lines of a file, which the model expects with their numbers.
     numbered: bool
@@ -42,7 +42,7 @@ def in_models_terms(reply: Reply, parts: Sequence[Reply]) -> Reply:
             for phrase, theirs in phrases.items():
                 ours = re.sub(phrase, theirs, ours)
             fields[name] = ours + mark + quoted
-    # Only after redaction, which would miss a secret of several lines with numbers inside it.
+    # Lines are numbered after redaction, because numbers would disguise a secret of several lines.
     if to.answer.get("numbered") and isinstance(fields["value"], str) and not fields["images"]:
         # A hidden key has lost its line breaks, so no line after it can be counted.
         counted, key, rest = fields["value"].partition(_HIDDEN_KEY)
@@ -55,7 +55,7 @@ def in_models_terms(reply: Reply, parts: Sequence[Reply]) -> Reply:
 
 
 def _renamed(finding: dict[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
-    """The schema layer names arguments anywhere. The others name one first, and then quote it."""
+    """A schema finding may name an argument anywhere. Other findings name one only at the start."""
     start = r"(?<!\w)" if finding["layer"] == "schema" else r"\A"
     name = rf"{start}(?:{'|'.join(map(re.escape, names))})(?!\w)"
     return {**finding, "message": re.sub(name, lambda found: names[found[0]], finding["message"])}

@@ -3,22 +3,18 @@
 from fumehood.executor.formats import anthropic_tools
 from fumehood.executor.formats.answer import echoed
 from fumehood.executor.formats.format import Format, with_schema_under
-from fumehood.executor.formats.proposal import (
-    Node,
-    Proposal,
-    content_blocks,
-    make_proposal,
-)
+from fumehood.executor.formats.proposal import Node, Proposal, content_blocks, make_proposal
 from fumehood.executor.formats.reply import Reply
 
 
 def _call(block: Node) -> Proposal:
     name, arguments = block.get("name"), block.get("input")
     call = make_proposal("anthropic", block, block.get("id"), name, arguments, (block,))
-    if not (toolset := block.get("toolset_name")):
-        return call
-    call = call._answered(echo={"toolset_name": str(toolset)[:200]})
-    return call.refused("no toolset was offered; call the tools by their names", "unsupported_call")
+    if toolset := block.get("toolset_name"):
+        call = call._with_terms(echo={"toolset_name": str(toolset)[:200]})
+        message = "no toolset was offered; call the tools by their names"
+        return call.refused(message, "unsupported_call")
+    return call
 
 
 def _in_message(message: Node, _within: str) -> list[Proposal]:
@@ -33,7 +29,7 @@ def _reply(reply: Reply) -> Node:
     block = {"type": "tool_result", "tool_use_id": reply.call_id, "is_error": reply.is_error}
     block |= echoed(reply, "toolset_name")
     if reply.is_error or not reply.images:  # The API refuses an error that holds a picture.
-        note = "\nThe reply to a failed call cannot show its pictures." * bool(reply.images)
+        note = "\nThe reply to a failed call cannot show its pictures." if reply.images else ""
         return {**block, "content": reply.text + note}
     images = [{"type": "image", "source": {"type": "base64", **each}} for each in reply.images]
     return {**block, "content": [{"type": "text", "text": reply.text}, *images]}

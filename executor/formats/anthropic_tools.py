@@ -13,14 +13,14 @@ DEFINITIONS = (
     ),
 )
 _EDITORS = ("str_replace_based_edit_tool", "str_replace_editor")
-# Each command's built-in, the form of that, and the names of its arguments here.
+# For each editor command: our built-in, its form, and our names for the command's arguments.
 _COMMANDS: dict[str, tuple[str, str | None, dict[str, str]]] = {
     "view": ("read_file", None, {}),
     "create": ("write_file", None, {"file_text": "content"}),
     "str_replace": ("edit_file", None, {"old_str": "old", "new_str": "new"}),
     "insert": ("edit_file", "insert_text", {"insert_line": "after_line", "insert_text": "text"}),
 }
-# Anthropic's own code takes null in one of these for no value.
+# Anthropic's own code treats null in these arguments as absent.
 _OPTIONAL = (
     *("command", "restart", "view_range", "file_text"),
     *("old_str", "new_str", "insert_line", "insert_text"),
@@ -32,7 +32,6 @@ _PHRASES = {
     r"with offset=(\d+)": r"with view_range [\1, -1]",
     r"offset (?=\d+ is past)": "line ",
 }
-_RESTARTED = "echo The shell was restarted."
 
 
 def as_builtin(call: Proposal, folder_at: Callable[[str], str | None]) -> Proposal:
@@ -42,9 +41,10 @@ def as_builtin(call: Proposal, folder_at: Callable[[str], str | None]) -> Propos
         return _bash(call, given)
     if call.tool not in _EDITORS:
         return call
-    if not isinstance(command := given.pop("command", None), str) or command not in _COMMANDS:
+    command = given.pop("command", None)
+    if not isinstance(command, str) or command not in _COMMANDS:
         return call.refused(f"command must be one of: {', '.join(_COMMANDS)}", "unsupported_call")
-    call = call._answered(phrases=_PHRASES)
+    call = call._with_terms(phrases=_PHRASES)
     tool, form, names = _COMMANDS[command]
     if command == "view":
         return _view(call, given, folder_at)
@@ -56,24 +56,25 @@ def as_builtin(call: Proposal, folder_at: Callable[[str], str | None]) -> Propos
 
 
 def _bash(call: Proposal, given: Node) -> Proposal:
-    if not isinstance(restarts := given.pop("restart", False), bool):
+    restarts = given.pop("restart", False)
+    if not isinstance(restarts, bool):
         return call.refused("restart must be true or false", "invalid_arguments")
     if restarts:
-        given.setdefault("command", _RESTARTED)
+        given.setdefault("command", "echo The shell was restarted.")
     return _as(replace(call, _restarts=restarts), "run_terminal", None, given, {"command": "cmd"})
 
 
 def _view(call: Proposal, given: Node, folder_at: Callable[[str], str | None]) -> Proposal:
     match given.pop("view_range", None):
         case None:
-            if isinstance(path := given.get("path"), str) and folder_at(path):
+            if isinstance(given.get("path"), str) and folder_at(given["path"]):
                 return _as(call, "read_file", "list_folder", given, {})
         case [first, last] if _is_range(first, last) and not given.keys() & {"offset", "limit"}:
             given |= {"offset": first} | ({} if last == -1 else {"limit": last - first + 1})
         case _:
             expected = "[FIRST, LAST]: lines count from 1, and LAST is -1 or at least FIRST"
             return call.refused(f"view_range must be {expected}", "invalid_arguments")
-    return _as(call._answered(numbered=True), "read_file", None, given, {})
+    return _as(call._with_terms(numbered=True), "read_file", None, given, {})
 
 
 def _is_range(first: object, last: object) -> bool:
@@ -84,4 +85,4 @@ def _as(
     call: Proposal, tool: str, form: str | None, given: Node, names: dict[str, str]
 ) -> Proposal:
     call = with_own_names(replace(call, tool=tool, arguments=given, _form=form), names)
-    return call._answered(arguments={own: theirs for theirs, own in names.items()})
+    return call._with_terms(arguments={own: theirs for theirs, own in names.items()})

@@ -7,13 +7,13 @@ from fumehood.executor.formats.strict_json import JsonError, decode_at
 
 
 class Cursor:
-    """A place in a text. What does not fit raises JsonError."""
+    """A position in a text. A method raises JsonError if the text is not what it expects."""
 
     def __init__(self, text: str, position: int) -> None:
         self.text, self.position = text, position
 
     def sees(self, pattern: str) -> re.Match[str] | None:
-        """Blanks before it are passed over."""
+        """Matches the pattern after any white space, without moving."""
         return re.compile(rf"\s*+(?:{pattern})").match(self.text, self.position)
 
     def take(self, pattern: str) -> re.Match[str] | None:
@@ -24,12 +24,13 @@ class Cursor:
     def expect(self, pattern: str, what: str) -> re.Match[str]:
         if found := self.take(pattern):
             return found
-        raise self._lacks(what, is_cut_off=bool(self.sees(r"\Z")))
+        raise self.missing(what)
 
     def until(self, pattern: str, what: str) -> str:
-        """The exact text before the next match, which is taken too."""
-        if not (found := re.compile(pattern).search(self.text, self.position)):
-            raise self._lacks(what, is_cut_off=True)
+        """The exact text before the next match. The cursor moves past the match."""
+        found = re.compile(pattern).search(self.text, self.position)
+        if not found:
+            raise self.missing(what, is_cut_off=True)
         start, self.position = self.position, found.end()
         return self.text[start : found.start()]
 
@@ -38,8 +39,8 @@ class Cursor:
         value, self.position = decode_at(self.text, self.position)
         return value
 
-    def _lacks(self, what: str, *, is_cut_off: bool) -> JsonError:
-        if is_cut_off:
+    def missing(self, what: str, *, is_cut_off: bool = False) -> JsonError:
+        if is_cut_off or self.sees(r"\Z"):
             return JsonError("incomplete_call", f"the call ends before {what}; send it again")
         found = self.text[self.position : self.position + 40]
         return JsonError("invalid_proposal", f"expected {what}, and found {found!r}")

@@ -8,10 +8,10 @@ from typing import NamedTuple
 _ESCAPE = r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|[\]P_^][^\x07\x1b]*+(?:\x07|\x1b\\)|[ -/]*+[0-~])?"
 _LINE_START = r"\x1b\[(?:[01]?G|[12]K)"
 _LINES_UP = r"\x1b\[(\d{0,2})[AF]"
-# The start of an output says what ran, and its end how that went.
+# An excerpt keeps both ends of an output: the start says what ran, and the end how it went.
 _HEAD_SHARE = 0.4
-# In bytes: the least that a shortened line keeps, and the most that the note on a gap takes.
-_NARROWEST_LINE, _GAP_SIZE = 400, 200
+_NARROWEST_LINE = 400  # The fewest bytes that a shortened line keeps.
+_GAP_SIZE = 200  # The most bytes that the note on a gap takes.
 
 
 class Excerpt(NamedTuple):
@@ -20,7 +20,7 @@ class Excerpt(NamedTuple):
     head: str
     tail: str = ""
     missing_bytes: int = 0
-    # Whether text is gone that a later line was drawn over.
+    # Whether later output overwrote some text, as a progress bar does.
     redrawn: bool = False
 
     @property
@@ -33,7 +33,7 @@ def byte_size(text: str) -> int:
 
 
 def as_displayed(text: str) -> Excerpt:
-    """Without colours, and with only the last state of whatever was redrawn."""
+    """The text without colours, and with only the last state of whatever was redrawn."""
     if not re.search(r"[\x1b\r\x08]", text):
         return Excerpt(text)
     lines: list[str] = []
@@ -79,23 +79,25 @@ START = Position()
 
 
 def within(excerpt: Excerpt, room: int, advice: str, origin: Position = START) -> str:
-    """About `room` bytes of it, with notes that say what is left out and how to get it."""
+    """About `room` bytes of the excerpt, with notes on what is left out and how to get it."""
     if excerpt.size <= room and not excerpt.missing_bytes:
         return excerpt.head + excerpt.tail
     start, end = (text.encode(errors="replace") for text in excerpt[:2])
     saved: dict[int, int] = {}
     if not excerpt.missing_bytes:
         start, saved = _with_shorter_lines(start + end, room, advice, origin)
-        if len(end := start) <= room:
+        if len(start) <= room:
             return start.decode()
+        end = start
     wanted = min(len(start), int(room * _HEAD_SHARE))
     tail = end[max(0, len(end) - (room - wanted)) :]
     head = start[: room - len(tail)]
-    # Whole lines, unless that would cost more than half.
-    if (cut := head.rfind(b"\n") + 1) > len(head) // 2:
-        head = head[:cut]
-    if (cut := tail.find(b"\n") + 1) < len(tail) // 2:
-        tail = tail[cut:]
+    # Both parts are cut at line ends, unless that would lose more than half of the part.
+    head_end, tail_start = head.rfind(b"\n") + 1, tail.find(b"\n") + 1
+    if head_end > len(head) // 2:
+        head = head[:head_end]
+    if tail_start < len(tail) // 2:
+        tail = tail[tail_start:]
     first = origin.line + head.count(b"\n")
     if excerpt.missing_bytes:
         place, size = f"from line {first}", excerpt.size + excerpt.missing_bytes
@@ -105,7 +107,9 @@ def within(excerpt: Excerpt, room: int, advice: str, origin: Position = START) -
         size = len(start) + sum(saved[line] for line in saved if first <= line <= last)
     gap = _gap(size - len(head) - len(tail), place, advice)
     before, after = (text.decode(errors="ignore") for text in (head, tail))
-    return before + "\n" * (before[-1:] not in "\n") + gap + "\n" + after
+    if before and not before.endswith("\n"):
+        before += "\n"
+    return f"{before}{gap}\n{after}"
 
 
 def _with_shorter_lines(
@@ -113,7 +117,7 @@ def _with_shorter_lines(
 ) -> tuple[bytes, dict[int, int]]:
     """Cuts the middle out of very long lines, so that they do not push the other lines out.
 
-    Also gives the bytes saved on each of them, by its number.
+    Also returns the bytes saved on each shortened line, by line number.
     """
     lines = text.split(b"\n")
     width = max(_NARROWEST_LINE, room // 8)

@@ -15,7 +15,7 @@ from fumehood.executor.formats.strict_json import LARGEST_DOCUMENT
 
 
 def read_proposals(file: BinaryIO, name: str) -> Iterator[Proposal]:
-    """JSON, JSON Lines or a model's text. A bad line spoils only itself."""
+    """Reads JSON, JSON Lines or a model's text. A bad line does not affect the others."""
     # Bytes that are not UTF-8 become surrogates, so that the line can be refused by itself.
     text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
     first: Piece | None = None

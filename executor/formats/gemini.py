@@ -1,7 +1,5 @@
 """Gemini's generateContent, in camel case or, as its SDK writes it, in snake case."""
 
-from collections.abc import Sequence
-
 from fumehood.executor.formats.format import Format, MessageReader, with_schema_under
 from fumehood.executor.formats.proposal import (
     Node,
@@ -23,8 +21,8 @@ _STREAMING_KEYS = ("willContinue", "will_continue", "partialArgs", "partial_args
 _BLOCKED_KEYS = ("promptFeedback", "prompt_feedback")
 
 
-def _read(node: Node, read_message: MessageReader) -> Sequence[Proposal] | None:
-    def in_candidate(candidate: Node, role: str | None) -> Sequence[Proposal]:
+def _read(node: Node, read_message: MessageReader) -> list[Proposal] | None:
+    def in_candidate(candidate: Node, role: str | None) -> list[Proposal]:
         calls = read_message(candidate.get("content"), role)
         return if_finished(calls, candidate.get("finishReason"), candidate.get("finish_reason"))
 
@@ -40,7 +38,7 @@ def _read(node: Node, read_message: MessageReader) -> Sequence[Proposal] | None:
 def _call(part: Node) -> Proposal:
     calls = [part[key] for key in _CALL_KEYS if has(part, key)]
     call = as_node(calls[0])
-    call = as_node(call.get("function_call", call))  # As `as_data` wraps the SDK's object.
+    call = as_node(call.get("function_call", call))  # `as_data` wraps the SDK's object so.
     fault = None
     if len(calls) > 1 or "arguments" in call:
         fault = JsonError("ambiguous_proposal", 'a part has one functionCall, with "args"')

@@ -1,7 +1,5 @@
 """Gemini's Interactions. Its calls differ from those of OpenAI's Responses in two keys."""
 
-from collections.abc import Sequence
-
 from fumehood.executor.formats import gemini
 from fumehood.executor.formats.format import Format, MessageReader
 from fumehood.executor.formats.proposal import (
@@ -26,7 +24,7 @@ def _is_response(node: Node) -> bool:
     return has(node, "status") and any(isinstance(node.get(k), list) for k in ("steps", "outputs"))
 
 
-def _read(node: Node, read_message: MessageReader) -> Sequence[Proposal] | None:
+def _read(node: Node, read_message: MessageReader) -> list[Proposal] | None:
     if is_call(node):
         return [_call(node)]
     if not _is_response(node):

@@ -1,18 +1,10 @@
-"""JSON between <tool_call> tags in a model's text. `text` finds the tags."""
+"""Hermes: JSON between <tool_call> tags in a model's text. `text.py` reads the calls."""
 
 import json
 from collections.abc import Iterable
 
-from fumehood.executor.formats import openai, plain
+from fumehood.executor.formats import openai
 from fumehood.executor.formats.format import Format
-from fumehood.executor.formats.proposal import (
-    Proposal,
-)
-
-
-def read_tag(value: object) -> list[Proposal]:
-    calls = value if isinstance(value, list) and value else [value]
-    return [plain.read_call(call, "hermes", "name") for call in calls]
 
 
 def _tagged(tag: str, values: Iterable[object]) -> str:

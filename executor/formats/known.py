@@ -1,4 +1,4 @@
-"""The list of wire formats. The first that reads an object has it, so a new one goes last."""
+"""The wire formats. The first that can read an object reads it, so a new format goes last."""
 
 from fumehood.executor.errors import ConfigurationError, suggestion
 from fumehood.executor.formats import (

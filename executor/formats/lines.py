@@ -19,7 +19,7 @@ _STRING = re.compile(STRING)
 
 
 class Piece(NamedTuple):
-    """JSON if it has `values`, broken if it has an `error`, and otherwise model text."""
+    """A part of the input: JSON if it has `values`, broken if it has an `error`, or else text."""
 
     line: int
     text: str
@@ -33,7 +33,7 @@ def starts_as_json(text: str) -> bool:
 
 def pieces(source: Iterable[str], *, may_read_ahead: bool) -> Iterator[Piece]:
     """`may_read_ahead` is false for a pipe, whose writer may be waiting for a result."""
-    # Files that were joined end to end have a byte-order mark at each seam.
+    # Files that were concatenated have a byte-order mark where each one starts.
     lines: Iterator[_Line] = enumerate((line.removeprefix("\ufeff") for line in source), 1)
     lines = itertools.dropwhile(lambda line: not line[1].strip(), lines)
     ahead: list[_Line] = []
@@ -74,11 +74,11 @@ def _documents(lines: Iterator[_Line]) -> Iterator[Piece]:
             one_a_line = False
             yield whole
         elif not _opens_list_of_calls(line) and all(_stands_alone(each) for _, each in rest):
-            put_back += reversed(rest)  # JSON Lines after all, with one line cut short.
+            put_back += reversed(rest)  # The input is JSON Lines, with one line cut short.
             yield piece
         elif following or (line.startswith("{") and rest[0][1].startswith((" ", "\t"))):
             yield whole
-            # What is left of it must not be read as calls, so go on at the next margin.
+            # The rest of a broken document must not be read as calls, so skip its indented lines.
             put_back = following or list(itertools.islice(filter(_at_margin, lines), 1))
         else:
             message = f"{whole.error}; nothing after line {number} was used"
@@ -126,7 +126,8 @@ def _up_to_limit(lines: Iterable[_Line]) -> Iterator[_Line]:
     size = 0
     for number, line in lines:
         yield number, line
-        if (size := size + len(line)) > LARGEST_DOCUMENT:
+        size += len(line)
+        if size > LARGEST_DOCUMENT:
             return
 
 

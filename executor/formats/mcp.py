@@ -1,20 +1,12 @@
 """The Model Context Protocol's `tools/call`."""
 
-from collections.abc import Sequence
-
 from fumehood.executor.formats.format import Format, MessageReader, with_schema_under
-from fumehood.executor.formats.proposal import (
-    Node,
-    Proposal,
-    as_node,
-    has,
-    make_proposal,
-)
+from fumehood.executor.formats.proposal import Node, Proposal, as_node, has, make_proposal
 from fumehood.executor.formats.reply import Reply
 from fumehood.executor.formats.strict_json import JsonError
 
 
-def _read(request: Node, _: MessageReader) -> Sequence[Proposal] | None:
+def _read(request: Node, _: MessageReader) -> list[Proposal] | None:
     if not has(request, "method"):
         return None
     params, fault = as_node(request.get("params")), None

@@ -68,7 +68,7 @@ def is_model_output(value: object) -> bool:
     )
 
 
-def _in_node(node: Node) -> Sequence[Proposal]:
+def _in_node(node: Node) -> list[Proposal]:
     kind = node["type"] if isinstance(node.get("type"), str) else ""
     is_plain = has(node, "tool", "arguments", "args")
     if node.get("role") in _OTHER_ROLES and not is_plain:
@@ -86,7 +86,7 @@ def _in_node(node: Node) -> Sequence[Proposal]:
     if has(node, "role", "parts", "tool_calls") and not has(node, "steps", "outputs"):
         return _in_message(node)
     calls = _read_by_first_format(node)
-    if not (calls and calls[0].problem):  # A bare call has spoken for itself, and kept its id.
+    if not (calls and calls[0].problem):  # A rejected bare call keeps its own reason and id.
         refuse_duplicate(node)
     if calls is not None:
         return calls
@@ -95,14 +95,15 @@ def _in_node(node: Node) -> Sequence[Proposal]:
     return [] if has(node, "text") else [plain.read_printed_call(node)]
 
 
-def _read_by_first_format(node: Node) -> Sequence[Proposal] | None:
+def _read_by_first_format(node: Node) -> list[Proposal] | None:
     for format in FORMATS.values():
-        if (calls := format.read(node, _in_message)) is not None:
+        calls = format.read(node, _in_message)
+        if calls is not None:
             return if_finished(calls, *map(node.get, format.ending_keys))
     return None
 
 
-def _in_message(message: object, role: str | None = None, within: str = "") -> Sequence[Proposal]:
+def _in_message(message: object, role: str | None = None, within: str = "") -> list[Proposal]:
     message = as_node(message)
     refuse_duplicate(message)
     role = message.get("role") or role
@@ -115,7 +116,7 @@ def _in_message(message: object, role: str | None = None, within: str = "") -> S
     content = message.get("content")
     blocks = [] if isinstance(content, str) else objects(message, "content", _CALL_TYPES)
     native = [format.in_message(message, within) for format in FORMATS.values()]
-    calls: Sequence[Proposal] = [call for group in native for call in group]
+    calls = [call for group in native for call in group]
     if sum(map(bool, native)) > 1:
         mixed = "the message has calls in two formats; use one"
         return [call.refused(mixed, "ambiguous_proposal") for call in calls]
@@ -124,14 +125,14 @@ def _in_message(message: object, role: str | None = None, within: str = "") -> S
         texts = [block.get("text") for block in blocks if block.get("type") in _TEXT_TYPES]
         texts += [part.get("text") for part in objects(message, "parts") if not part.get("thought")]
         calls = _in_words([content, *texts])
-    # LangChain keeps the provider's word in a table of its own.
+    # LangChain keeps the provider's finish reason under "response_metadata".
     holders = (message, as_node(message.get("response_metadata")))
     endings = [each.get(key) for each in holders for key in _ENDING_KEYS]
     return if_finished(calls, *endings, message.get("refusal") and "refusal")
 
 
-def _in_words(pieces: list[Any]) -> Sequence[Proposal]:
-    """The text of a message, where a server with no parser for tools leaves the calls."""
+def _in_words(pieces: list[Any]) -> list[Proposal]:
+    """The calls in a message's text, where a server with no tool parser leaves them."""
     text = "".join(piece for piece in pieces if isinstance(piece, str))
     refuse_large_document(text)
     try:
@@ -141,7 +142,7 @@ def _in_words(pieces: list[Any]) -> Sequence[Proposal]:
 
 
 def _written_calls(value: object) -> Iterator[Proposal]:
-    """Plain calls alone: a whole message inside a message is a quotation."""
+    """Only plain calls count, because a whole message inside a message is a quotation."""
     for item in _one_or_many(value):
         if _resembles_plain_call(item):
             yield plain.read_printed_call(item)
@@ -152,7 +153,7 @@ def _resembles_plain_call(value: object) -> bool:
         return False
     try:
         refuse_duplicate(value)
-    except JsonError:  # The repeated key is gone, so less is left to go by.
+    except JsonError:  # The repeated key was dropped, so one key must be enough evidence.
         return has(value, "tool", "name", "arguments", "args")
     return (
         (has(value, "tool", "name") and not value.keys().isdisjoint(("arguments", "args")))

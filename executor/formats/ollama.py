@@ -1,19 +1,12 @@
-"""Ollama's `chat` and `generate`. Its calls stand in OpenAI's list, and are read there."""
-
-from collections.abc import Sequence
+"""Ollama's `chat` and `generate`. Its calls are in `tool_calls`, which `openai.py` reads."""
 
 from fumehood.executor.formats import openai
 from fumehood.executor.formats.format import Format, MessageReader
-from fumehood.executor.formats.proposal import (
-    Node,
-    Proposal,
-    as_node,
-    has,
-)
+from fumehood.executor.formats.proposal import Node, Proposal, as_node, has
 from fumehood.executor.formats.reply import Reply
 
 
-def _read(node: Node, read_message: MessageReader) -> Sequence[Proposal] | None:
+def _read(node: Node, read_message: MessageReader) -> list[Proposal] | None:
     if as_node(node.get("message")):
         return read_message(node["message"])
     if _is_completion(node):

@@ -1,7 +1,5 @@
 """OpenAI's Chat Completions."""
 
-from collections.abc import Sequence
-
 from fumehood.executor.formats import plain
 from fumehood.executor.formats.format import Format, MessageReader
 from fumehood.executor.formats.proposal import (
@@ -18,9 +16,10 @@ from fumehood.executor.formats.proposal import (
 from fumehood.executor.formats.strict_json import JsonError
 
 TOOL_NAME = "[A-Za-z0-9_-]{1,64}"
+_ONLY_FUNCTIONS = "only function tools, with JSON arguments, can be called"
 
 
-def _read(node: Node, read_message: MessageReader) -> Sequence[Proposal] | None:
+def _read(node: Node, read_message: MessageReader) -> list[Proposal] | None:
     if has(node, "function") or node.get("type") == "custom":
         return [_call(node)]
     if has(node, "choices"):
@@ -29,11 +28,12 @@ def _read(node: Node, read_message: MessageReader) -> Sequence[Proposal] | None:
     return _in_choice(node, read_message) if is_choice else None
 
 
-def _in_choice(choice: Node, read_message: MessageReader) -> Sequence[Proposal]:
+def _in_choice(choice: Node, read_message: MessageReader) -> list[Proposal]:
     if has(choice, "delta"):
         raise JsonError("incomplete_call", "this is one chunk of a stream; join the chunks first")
     is_text = has(choice, "text") and not has(choice, "message")
-    if not (message := {"content": choice["text"]} if is_text else as_node(choice.get("message"))):
+    message = {"content": choice["text"]} if is_text else as_node(choice.get("message"))
+    if not message:
         raise JsonError("invalid_proposal", 'a choice must have a "message"')
     return if_finished(read_message(message, "assistant", "openai"), choice.get("finish_reason"))
 
@@ -46,7 +46,9 @@ def _call(value: object, within: str = "") -> Proposal:
     """An item of `tool_calls`. Ollama shares the list, and writes the arguments as an object."""
     call = as_node(value)
     if call.get("type") == "custom":
-        return unsupported("openai", call, call.get("id"), as_node(call.get("custom")))
+        name = as_node(call.get("custom")).get("name")
+        fault = JsonError("unsupported_call", _ONLY_FUNCTIONS)
+        return make_proposal("openai", call, call.get("id"), name, None, fault=fault)
     if "function" not in call and within != "openai":
         return plain.read_call(call or value)
     function = as_node(call.get("function"))
@@ -55,11 +57,6 @@ def _call(value: object, within: str = "") -> Proposal:
     format = "openai" if within == "openai" or labelled or isinstance(arguments, str) else "ollama"
     wrappers = (call, function)
     return make_proposal(format, value, call.get("id"), name, arguments, wrappers, as_text=True)
-
-
-def unsupported(format: str, raw: Node, call_id: object, named: Node) -> Proposal:
-    fault = JsonError("unsupported_call", "only function tools, with JSON arguments, can be called")
-    return make_proposal(format, raw, call_id, named.get("name"), None, (), fault)
 
 
 FORMAT = Format(

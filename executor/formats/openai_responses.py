@@ -1,7 +1,5 @@
 """OpenAI's Responses."""
 
-from collections.abc import Sequence
-
 from fumehood.executor.formats import gemini_interactions, openai, openai_tools
 from fumehood.executor.formats.answer import echoed
 from fumehood.executor.formats.format import Format, MessageReader
@@ -20,13 +18,13 @@ _NAME = openai_tools.NAME
 _CALL_TYPES = ("function_call", *openai_tools.CALL_TYPES)
 
 
-def _read(node: Node, read_message: MessageReader) -> Sequence[Proposal] | None:
+def _read(node: Node, read_message: MessageReader) -> list[Proposal] | None:
     if gemini_interactions.is_call(node):
         return None
     if node.get("type") in _CALL_TYPES:
-        return (
-            [] if openai_tools.is_hosted(node) else if_finished([_call(node)], node.get("status"))
-        )
+        if openai_tools.is_hosted(node):
+            return []
+        return if_finished([_call(node)], node.get("status"))
     if not has(node, "output") or as_node(node["output"]):  # Other providers put an object there.
         return None
     output = objects(node, "output", _CALL_TYPES)
@@ -44,7 +42,7 @@ def _call(item: Node) -> Proposal:
         return openai_tools.read_call(item)
     call = make_proposal(_NAME, item, call_id, name, arguments, (item,), as_text=True)
     if caller := openai_tools.caller_of(item):
-        call = call._answered(echo=caller)
+        call = call._with_terms(echo=caller)
     if item.get("namespace"):
         return call.refused("no namespace was offered; call the tool without", "unsupported_call")
     return call

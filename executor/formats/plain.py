@@ -1,23 +1,14 @@
 """Our own format: `{"tool": NAME, "arguments": {...}}`, answered with the result's fields."""
 
-from collections.abc import Sequence
-
 from fumehood.audit.text import shorten
-from fumehood.executor.formats.format import Format, MessageReader
-from fumehood.executor.formats.proposal import (
-    Node,
-    Proposal,
-    as_node,
-    has,
-    json_start,
-    make_proposal,
-)
+from fumehood.executor.formats.format import Format
+from fumehood.executor.formats.proposal import Proposal, as_node, has, json_start, make_proposal
 from fumehood.executor.formats.reply import Reply
 from fumehood.executor.formats.strict_json import JsonError
 
 
 def read_call(value: object, format: str = "plain", name_key: str = "tool") -> Proposal:
-    """Strict about its keys, since no provider defines it. `name_key` is the one to advise."""
+    """Reads a plain call, and refuses unknown keys. An error advises `name_key` for the name."""
     outer = as_node(value)
     wrapped = "tool_call" in outer
     call = as_node(outer["tool_call"]) if wrapped else outer
@@ -30,7 +21,7 @@ def read_call(value: object, format: str = "plain", name_key: str = "tool") -> P
     unknown = [key for key in call if key not in known]
     if wrapped:
         # Recorded outputs carry a label for their reader. It is never passed to the tool.
-        labels = ["description"] * isinstance(outer.get("description"), str)
+        labels = ["description"] if isinstance(outer.get("description"), str) else []
         unknown += [key for key in outer if key not in ("tool_call", "id", *labels)]
     fault = None
     if {"tool", "name"} <= call.keys() or {"arguments", "args"} <= call.keys():
@@ -48,7 +39,7 @@ def read_call(value: object, format: str = "plain", name_key: str = "tool") -> P
 
 
 def read_printed_call(value: object) -> Proposal:
-    """Llama and Command have other words for the same keys."""
+    """Like `read_call`, but also accepts the key names that Llama and Command models use."""
     node = as_node(value)
     keys = node.keys() - {"type"} if node.get("type") == "function" else node.keys()
     for call_id, name in (("id", "name"), ("tool_call_id", "tool_name")):
@@ -58,8 +49,10 @@ def read_printed_call(value: object) -> Proposal:
     return read_call(value)
 
 
-def _read(node: Node, _: MessageReader) -> Sequence[Proposal] | None:
-    return [read_call(node)] if has(node, "tool_call") else None
-
-
-FORMAT = Format("plain", list, Reply.marked_fields, _read, keys=("tool_call",))
+FORMAT = Format(
+    "plain",
+    list,
+    Reply.marked_fields,
+    lambda node, _: [read_call(node)] if has(node, "tool_call") else None,
+    keys=("tool_call",),
+)

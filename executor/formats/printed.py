@@ -1,4 +1,4 @@
-"""Calls in the syntaxes that open models print. `text` finds where one starts.
+"""Calls in the syntaxes that open models print. `text.py` finds where one starts.
 
 Families share syntaxes and differ in the markers around them. So the markers name the family, for
 the reply, and what follows them chooses the reader.
@@ -37,11 +37,11 @@ _HARMONY = (
     r"(?=[\w.-]++\s*+(?:\w++\s*+)?<\|(?:channel|constrain|message)\|>)"
 )
 PYTHON_LIST = rf"\[\s*+{NAME}\(\s*+(?:\w++\s*+=(?!=)|\)\s*+[,\]](?!\())"
-# Where a call starts, and what shows that a model meant one.
+# START matches where a call starts. FRAGMENT matches a part of a call that stands outside one.
 START = rf"(?x:{_OPENS})|{_FUNCTION}|{_INVOKE}|{_HARMONY}"
 FRAGMENT = rf"""(?x:{_CLOSES} | <{_OWNER}arg_key> | <parameter= | \[ARGS\] | <｜tool▁sep｜>
     | <\|tool_call_argument_begin\|> | <{_OWNER}param(?:eter)?\s?name=(?=")(?!"\w++"\s++value=) )"""
-# The first that the opening markers hold.
+# The first of these keys that occurs in a call's opening markers names the model's family.
 _FAMILIES = {
     "DSML": "deepseek-dsml",
     "▁": "deepseek",
@@ -53,36 +53,35 @@ _FAMILIES = {
 
 
 def read_printed(text: str, start: int) -> tuple[list[Proposal], int]:
-    """The calls that start here, and where to go on.
+    """The calls that begin at `start`, and the position after them.
 
-    After a broken one nothing more is read, since what follows may be the inside of a string.
+    Nothing is read after a broken call, since what follows may be the inside of a string.
     """
     cursor = Cursor(text, start)
     while cursor.take(f"(?x:{_OPENS})"):
         pass
     markers = text[start : cursor.position]
     syntax = next((each for each in _SYNTAXES if cursor.sees(each[0])), None)
-    markers += "DSML" * bool(cursor.sees("<｜DSML"))
+    if cursor.sees("<｜DSML"):
+        markers += "DSML"
     family = next((name for mark, name in _FAMILIES.items() if mark in markers), None)
     format = family or (syntax[1] if syntax else "hermes")
+    raw = text[start : start + 2000]
     try:
         if syntax is None:
-            cursor.expect("(?!)", "a call after its marker")
-        assert syntax is not None
-        raw = text[start : start + 2000]
+            raise cursor.missing("a call after its marker")
         calls = [*syntax[2](cursor, lambda *parts: make_proposal(format, raw, *parts))]
     except JsonError as error:
-        message = f"{error}; nothing after this call was read"
-        rejection = unreadable(error.code, message, text[start : start + 2000])
+        rejection = unreadable(error.code, f"{error}; nothing after this call was read", raw)
         return [replace(rejection, format=format)], len(text)
     while cursor.take(f"(?x:{_CLOSES})|<｜tool_sep｜>"):
         pass
     # Where no marker names the family, the keys of the JSON may.
-    named = (each.format if each.format != "plain" and not family else format for each in calls)
-    return [replace(each, format=next(named)) for each in calls], cursor.position
+    calls = [replace(c, format=format) if family or c.format == "plain" else c for c in calls]
+    return calls, cursor.position
 
 
-# Takes a call's id, name and arguments.
+# A function that makes a proposal from a call's id, name and arguments.
 _Make = Callable[[object, object, object], Proposal]
 
 
@@ -93,7 +92,7 @@ def _with_texts(make: _Make, name: str, pairs: list[tuple[str, Any]], typed: set
 
 
 def _value(cursor: Cursor, tag: str, opening: str, ending: str) -> str:
-    """It may hold its own closing tag, unless what comes next shows that the value has ended."""
+    """A value may hold its own closing tag. It ends where the next argument or `ending` follows."""
     value = cursor.until(rf"</{tag}>(?=\s*+(?:{opening}|{ending}))", "the end of an argument")
     if re.search(rf"(?m)^(?:{opening})|</{tag}>\s*+<[^/]", value):
         raise JsonError("ambiguous_proposal", "an argument is not closed before the next begins")
@@ -127,13 +126,15 @@ def _invoke(cursor: Cursor, make: _Make) -> Iterator[Proposal]:
         else:
             value = _value(cursor, tag, rf"<{tag}\s++name=", ending)
         pairs.append((key[1], value))
-        typed |= {key[1]} if key[2] else set()
+        if key[2]:
+            typed.add(key[1])
     cursor.expect(ending, "an argument or the end of the call")
     yield _with_texts(make, name, pairs, typed)
 
 
 def _keys_and_values(cursor: Cursor, make: _Make) -> Iterator[Proposal]:
-    name, pairs = cursor.expect(rf"({NAME})(?:\s*+<tool_sep>)?", "the tool's name")[1], []
+    name = cursor.expect(rf"({NAME})(?:\s*+<tool_sep>)?", "the tool's name")[1]
+    pairs = []
     opening, ending = f"<{_OWNER}arg_key>", f"</{_OWNER}tool_call>"
     while key := cursor.take(rf"{opening}([^<>\n]++)</{_OWNER}arg_key>"):
         cursor.take(rf"<{_OWNER}arg_type>\w++</{_OWNER}arg_type>")
@@ -170,7 +171,8 @@ def _harmony(cursor: Cursor, make: _Make) -> Iterator[Proposal]:
     header = cursor.until(r"<\|message\|>", "its message")
     if "<|channel|>analysis" in header:
         raise JsonError("ambiguous_proposal", "the call is in the analysis channel; use commentary")
-    if not (name := re.search(rf"\bto=functions\.({NAME})", header)):
+    name = re.search(rf"\bto=functions\.({NAME})", header)
+    if not name:
         raise JsonError("unsupported_call", "only tools under `functions` can be called")
     yield make(None, name[1], cursor.json())
 

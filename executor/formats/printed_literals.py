@@ -18,7 +18,7 @@ _GEMMA_QUOTE = r'<\|"\|>|<escape>'
 
 
 def python_calls(cursor: Cursor) -> list[tuple[str, Any]]:
-    """From `[name(key=value), ...]`, or from one such call."""
+    """The name and arguments of each call in `[name(key=value), ...]`, or of one such call."""
     start, depth = cursor.position, 0
     tokens = re.compile(rf"{_PYTHON_STRING}|([\[({{])|([\])}}])", re.DOTALL)
     for token in tokens.finditer(cursor.text, start):
@@ -29,7 +29,7 @@ def python_calls(cursor: Cursor) -> list[tuple[str, Any]]:
     else:
         raise JsonError("incomplete_call", "the call's brackets never close; send it again")
     try:
-        with warnings.catch_warnings(action="ignore"):  # As for "\d".
+        with warnings.catch_warnings(action="ignore"):  # Python warns of escapes such as "\d".
             tree = ast.parse(cursor.text[start : cursor.position].strip(), mode="eval").body
         return [_call(each) for each in (tree.elts if isinstance(tree, ast.List) else [tree])]
     except JsonError:
@@ -69,7 +69,8 @@ def gemma_value(cursor: Cursor, depth: int = 0) -> Any:
         raise JsonError("too_deep", f"nested deeper than the limit of {DEEPEST_NESTING}")
     if cursor.take(_GEMMA_QUOTE):
         return cursor.until(_GEMMA_QUOTE, "the end of a string")
-    if not (opening := cursor.take(r"([\[{])")):
+    opening = cursor.take(r"([\[{])")
+    if not opening:
         return cursor.json()
     closing = r"\}" if opening[1] == "{" else r"\]"
     items: list[Any] = []

@@ -28,7 +28,7 @@ _TOKEN_START = r"<|\[(?=/?[A-Z_]+\]|[a-z]~)|\](?=~|<)"
 
 def _format(name: str, template: str) -> Format:
     def reply(reply: Reply) -> str:
-        """The text is a JSON string, in which no token of the template can be forged."""
+        """The output is written as a JSON string, so that it cannot forge a template's token."""
         text = json.dumps(reply.text_without_images, ensure_ascii=False)
         text = re.sub(_TOKEN_START, lambda found: f"\\u{ord(found[0]):04x}", text)
         tool, call_id = (re.sub(r"[^\w.:-]", "_", each) for each in (reply.tool, reply.call_id))

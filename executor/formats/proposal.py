@@ -1,4 +1,4 @@
-"""A call as the model proposed it, and what the formats share in reading one."""
+"""A call as the model proposed it, and the helpers that all formats use to read one."""
 
 import contextlib
 import json
@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple, Unpack
 
 from fumehood.audit.text import shorten
-from fumehood.executor.formats.answer import Answer
+from fumehood.executor.formats.answer import ReplyTerms
 from fumehood.executor.formats.strict_json import (
     LARGEST_PROPOSAL,
     JsonError,
@@ -49,20 +49,19 @@ class Proposal:
     # Set when the proposal could not be read. `raw` then holds its start, for the log.
     problem: Problem | None = None
     raw: str | None = None
-    # The wire format that it came in, and that the reply must have.
+    # The wire format that the call came in, and that the reply must have.
     format: str = "plain"
-    # The arguments that came as bare text, so that their type is the schema's to give.
+    # The arguments that came as bare text. The tool's schema decides their types.
     _untyped: frozenset[str] = field(default=frozenset(), repr=False)
-    # Another way to use the tool, in which a provider's own tool is carried out.
+    # The key in `tools.builtins.FORMS`, if a provider's own tool uses the built-in in that form.
     _form: str | None = field(default=None, repr=False)
     # The lines that `cmd` joins, if each is to run as a call of its own.
     _commands: tuple[str, ...] = field(default=(), repr=False)
     # Whether the terminal first forgets its folder and variables.
     _restarts: bool = field(default=False, repr=False)
-    _answer: Answer = field(default_factory=Answer, repr=False)
+    _answer: ReplyTerms = field(default_factory=ReplyTerms, repr=False)
 
-    def _answered(self, **terms: Unpack[Answer]) -> "Proposal":
-        """The same call, with more that its reply must keep to."""
+    def _with_terms(self, **terms: Unpack[ReplyTerms]) -> "Proposal":
         return replace(self, _answer=self._answer | terms)
 
     def refused(self, message: str, code: str = "invalid_proposal") -> "Proposal":
@@ -90,7 +89,7 @@ def with_own_names(call: Proposal, names: Mapping[str, str]) -> Proposal:
     return replace(call, arguments=arguments, _untyped=untyped)
 
 
-def if_finished(proposals: Sequence[Proposal], *endings: object) -> Sequence[Proposal]:
+def if_finished(proposals: list[Proposal], *endings: object) -> list[Proposal]:
     """No call runs from a response that was cut off or withdrawn, however whole it looks.
 
     Servers close a half-written call for the model. `endings` are the provider's words for how
@@ -104,7 +103,7 @@ def if_finished(proposals: Sequence[Proposal], *endings: object) -> Sequence[Pro
     return proposals
 
 
-def only_one(alternatives: list[Sequence[Proposal]]) -> Sequence[Proposal]:
+def only_one(alternatives: list[list[Proposal]]) -> list[Proposal]:
     """Choices are rival answers to one prompt: to run them all would do the work several times."""
     proposals = [proposal for each in alternatives for proposal in each]
     if sum(map(bool, alternatives)) <= 1:
@@ -140,7 +139,7 @@ def as_node(value: object) -> Node:
 
 
 def has(node: Node, *keys: str) -> bool:
-    """SDKs write null for every field that is absent."""
+    """Whether any of the keys has a value. SDKs write null for every field that is absent."""
     return any(node.get(key) is not None for key in keys)
 
 
@@ -157,7 +156,7 @@ def content_blocks(message: Node) -> list[Node]:
 
 
 def objects(node: Node, key: str, calls: Sequence[str] = ()) -> list[Node]:
-    """An object whose type is among `calls` answers for its own duplicates, sparing the others."""
+    """The objects under `key`. One whose type is in `calls` is checked for duplicates later."""
     found = [as_data(item) for item in items(node, key)]
     for each in found:
         if not isinstance(each, dict):
@@ -230,7 +229,7 @@ def _from_text(arguments: str) -> Any:
 
 
 def json_start(value: object) -> str:
-    """Encoded piece by piece, as the value may be huge, cyclic or not JSON at all."""
+    """The start of the value as JSON. The value may be huge, cyclic or not JSON at all."""
     text = ""
     with contextlib.suppress(TypeError, ValueError, RecursionError):
         for piece in _EXCERPTS.iterencode(value):

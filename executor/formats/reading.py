@@ -10,17 +10,18 @@ from fumehood.executor.formats.lines import Piece, pieces, starts_as_json
 from fumehood.executor.formats.messages import calls_in, calls_in_fence
 from fumehood.executor.formats.proposal import Proposal, make_proposal, unreadable
 from fumehood.executor.formats.strict_json import JsonError, refuse_large_document
-from fumehood.executor.formats.text import LLAMAS, calls_in_text
+from fumehood.executor.formats.text import LLAMA_CALL, calls_in_text
 
 MAX_PROPOSALS = 1_000_000
 
 
 def parse_proposals(message: object) -> list[Proposal]:
     """The calls in a model's output, in any known format. Nothing is checked or run."""
-    if isinstance(message, Proposal):  # Copied, as its arguments may be anything by now.
-        parts = (message.arguments, message.provider_call_id, message.tool, message.arguments)
+    if isinstance(message, Proposal):
         if message.problem:
             return [message]
+        # The proposal is made again, because the host may have changed its arguments.
+        parts = (message.arguments, message.provider_call_id, message.tool, message.arguments)
         private = {name: each for name, each in vars(message).items() if name.startswith("_")}
         return [replace(make_proposal(message.format, *parts), **private)]
     found = _in_text(message) if isinstance(message, str | bytes) else calls_in(message)
@@ -34,8 +35,8 @@ def calls_in_piece(piece: Piece) -> Iterator[tuple[int, Proposal]]:
     """Each proposal, with the line where its document, tag or fence begins."""
     try:
         refuse_large_document(piece.text)
-        # Llama puts a semicolon between its calls, which makes them text and no JSON.
-        if piece.error and not (re.match(LLAMAS, piece.text) and "};" in piece.text):
+        # Llama puts a semicolon between its calls, so they are read as text and not as JSON.
+        if piece.error and not (re.match(LLAMA_CALL, piece.text) and "};" in piece.text):
             raise piece.error
     except JsonError as error:
         yield piece.line, unreadable(error.code, str(error), piece.text.rstrip("\n"))

@@ -1,4 +1,4 @@
-"""A tool's definition as one provider accepts it. One that it refuses fails the whole request.
+"""Rewrites a tool's definition for one provider, which fails the whole request on a bad one.
 
 This changes only what a model is shown. Calls are checked against the tool's own schema.
 """
@@ -26,7 +26,7 @@ _NAMING = ("properties", "patternProperties", "dependentSchemas", "$defs", "defi
 
 
 def alias(name: str) -> str:
-    """A name that every provider takes. Its checksum keeps two of them apart."""
+    """A name that every provider accepts. A checksum keeps the aliases of similar names apart."""
     start = re.sub(r"^(?![A-Za-z_])", "_", re.sub("[^A-Za-z0-9_-]", "_", name))
     return f"{start[:55]}_{zlib.crc32(name.encode(errors='replace')):08x}"
 
@@ -37,7 +37,7 @@ def originals(names: Iterable[str]) -> dict[str, str]:
 
 
 def definition(name: str, description: str, schema: Node, format: Format) -> Node:
-    # A copy, so that a caller's edits cannot reach the checks. Providers insist on the type.
+    # The copy keeps a caller's edits away from the checks. Providers require the type.
     schema = {"type": "object", **copy.deepcopy(schema)}
     if format.limits_schemas:
         schema = _flat(_modern(schema), _allowed(format.parameter_name))
@@ -63,7 +63,7 @@ def _allowed(pattern: str) -> Callable[[str], str]:
 
 
 def _flat(schema: Node, offered: Callable[[str], str]) -> Node:
-    """One object with properties. The rules that cannot stand at its root are told in words."""
+    """The schema as one object. Rules that are refused at the root move to the description."""
     flat = {key: each for key, each in schema.items() if key not in (*_NOT_AT_THE_ROOT, "$ref")}
     flat |= {"type": "object", "properties": {}}
     for name, each in parameters_of(schema).items():
@@ -101,7 +101,7 @@ def _target(reference: str, root: Node) -> object:
 
 
 def _modern(root: Node) -> Node:
-    """In draft 2020-12, which Anthropic demands, with `items` in each array, which OpenAI does."""
+    """The schema in draft 2020-12, for Anthropic, and with `items` in each array, for OpenAI."""
     moved: dict[str, Any] = {}
 
     def converted(schema: Any) -> Any:
@@ -118,7 +118,8 @@ def _modern(root: Node) -> Node:
         # Only a definition is sure to stay in its place, so any other target becomes one.
         reference = schema.get("$ref", "")
         is_definition = re.fullmatch(r"#/(\$defs|definitions)/[^/]+", reference)
-        if not is_definition and (target := _target(reference, root)) is not None:
+        target = _target(reference, root)
+        if not is_definition and target is not None:
             name = alias(reference)
             schema["$ref"] = f"#/$defs/{name}"
             if name not in moved:

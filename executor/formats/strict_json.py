@@ -25,7 +25,7 @@ class JsonError(ValueError):
     def __init__(self, code: str, message: str, *, unfinished: bool = False) -> None:
         super().__init__(message)
         self.code = code
-        # Whether the text was sound as far as it went.
+        # Whether the text was valid up to its end, so that more text could complete it.
         self.unfinished = unfinished
 
 
@@ -37,7 +37,7 @@ class _WithDuplicate(dict[str, Any]):
 
 def parse_json(text: str) -> Any:
     """Exactly one value, with every check applied."""
-    return plain_copy(_decode(text, 1, several=False)[0])
+    return plain_copy(decode(text, several=False)[0])
 
 
 def json_values(text: str) -> list[Any]:
@@ -45,17 +45,12 @@ def json_values(text: str) -> list[Any]:
     return [plain_copy(value) for value in decode(text)] if text.strip() else []
 
 
-def decode(text: str, first_line: int = 1) -> list[Any]:
-    """The values that follow one another in the text. Use no part before `plain_copy` has."""
-    return _decode(text, first_line, several=True)
-
-
-def decode_at(text: str, position: int) -> tuple[Any, int]:
-    """Like `decode`, for the one value that starts here. Also gives where it ends."""
+def decode_at(text: str, position: int, first_line: int = 1) -> tuple[Any, int]:
+    """Like `decode`, for the one value at `position`. Also returns where the value ends."""
     try:
         return _DECODER.raw_decode(text, position)
     except json.JSONDecodeError as error:
-        raise _syntax_error(error, 1) from None
+        raise _syntax_error(error, first_line) from None
     except RecursionError:
         _refuse_depth()
 
@@ -66,23 +61,19 @@ def _syntax_error(error: json.JSONDecodeError, first_line: int) -> JsonError:
     return JsonError("invalid_json", message, unfinished=error.pos == len(error.doc))
 
 
-def _decode(text: str, first_line: int, *, several: bool) -> list[Any]:
+def decode(text: str, first_line: int = 1, *, several: bool = True) -> list[Any]:
+    """The JSON values in the text, in order. Pass a part through `plain_copy` before using it."""
     refuse_large_document(text)
     values = []
-    try:
-        position = _after_space(text, 0)
-        while True:
-            value, end = _DECODER.raw_decode(text, position)
-            values.append(value)
-            position = _after_space(text, end)
-            if position == len(text):
-                return values
-            if not several or text[position] not in "{[":
-                raise json.JSONDecodeError("Extra data", text, position)
-    except json.JSONDecodeError as error:
-        raise _syntax_error(error, first_line) from None
-    except RecursionError:
-        _refuse_depth()
+    position = _after_space(text, 0)
+    while True:
+        value, end = decode_at(text, position, first_line)
+        values.append(value)
+        position = _after_space(text, end)
+        if position == len(text):
+            return values
+        if not several or text[position] not in "{[":
+            raise _syntax_error(json.JSONDecodeError("Extra data", text, position), first_line)
 
 
 def plain_copy(value: object, *, wrappers: int = 0) -> Any:
@@ -131,7 +122,7 @@ def plain_copy(value: object, *, wrappers: int = 0) -> Any:
 
 
 def refuse_duplicate(value: object) -> None:
-    """Looks at this object's own keys, not into its values."""
+    """Raises JsonError if the object repeated one of its own keys. Nested ones are not checked."""
     if isinstance(value, _WithDuplicate):
         raise JsonError("duplicate_key", f"the key {value.duplicate[:80]!r} appears twice")
 

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from fumehood.executor.formats import hermes, printed
+from fumehood.executor.formats import plain, printed
 from fumehood.executor.formats.proposal import Proposal, unreadable
 from fumehood.executor.formats.strict_json import JsonError, decode
 
-# What to make of a JSON value in a fence, where it may be a call or mere data.
+# A function that gives the calls in a fence's JSON value, which may also be mere data.
 ValueReader = Callable[[Any], Iterable[Proposal]]
 
 # A string ends with its line at the latest, so a match never fails late and is never tried again.
@@ -30,7 +30,7 @@ _THOUGHTS = {
 }
 # Harmony ends every kind of message with <|end|>, so there it does not show a thought before it.
 _THOUGHT_ENDS = [end for end in _THOUGHTS.values() if end != "<|end|>"]
-# How they set off a tool's result, where it is not with a pair of tags.
+# How model families open and close a tool's result, where it is not with a pair of tags.
 _RESULTS = {
     "[TOOL_RESULTS]": "[/TOOL_RESULTS]",
     "<｜tool▁output▁begin｜>": "<｜tool▁output▁end｜>",
@@ -61,7 +61,7 @@ _MARKUP_OR_CALL = rf"""{MARKUP}
   | (?:^|(?<=[>\]]))(?:(?P<python>{printed.PYTHON_LIST})|(?:\[\s*+)?{_CALL_START})
 """
 # Llama 3 puts a semicolon between its calls.
-LLAMAS = r'\{\s*+"name"[^,{]*+,\s*+"parameters"'
+LLAMA_CALL = r'\{\s*+"name"[^,{]*+,\s*+"parameters"'
 _ENDING = re.compile(rf"{STRING}|</tool_call>|`{{3,}}+|~{{3,}}+")
 _CALL_KEY = re.compile(
     r"""["'](?:tool|tool_calls?|arguments|parameters|functionCall|tool_use)["']"""
@@ -73,11 +73,11 @@ _JSON_LANGUAGES = ("", "json", "jsonl", "ndjson", "jsonc", "json5", "tool_call",
 class _Block(NamedTuple):
     """A piece of text that may hold calls."""
 
-    kind: str  # tag, fence, bare or printed
+    kind: str  # tag, fence, bare, fragment or printed
     line: int
     body: str
     closed: bool = True
-    # What a printed one holds.
+    # The calls of a block whose kind is "printed".
     calls: Sequence[Proposal] = ()
 
 
@@ -129,9 +129,10 @@ def _blocks(text: str, line: int, *, in_fence: bool = False) -> list[_Block]:
                 blocks += _blocks(body, line, in_fence=True)
             elif body.lstrip().startswith(("{", "[")):
                 blocks.append(_Block("fence", line, body, closed))
-        elif is_first and (block := _whole_answer(text, counted, line, bool(found["python"]))):
-            return [block]
         else:
+            block = _whole_answer(text, counted, line, bool(found["python"])) if is_first else None
+            if block:
+                return [block]
             position = _after(text, position, "\n")
             blocks.append(_Block("bare", line, text[counted:position]))
     return blocks
@@ -139,7 +140,7 @@ def _blocks(text: str, line: int, *, in_fence: bool = False) -> list[_Block]:
 
 def _whole_answer(text: str, start: int, line: int, is_python: bool) -> _Block | None:
     """A call with no marker counts only if it is all that the model says."""
-    if not (is_python or re.compile(LLAMAS).match(text, start)):
+    if not (is_python or re.compile(LLAMA_CALL).match(text, start)):
         return _Block("fence", line, text[start:]) if text.rstrip().endswith(("}", "]")) else None
     calls, end = printed.read_printed(text, start)
     is_all = re.compile(r"\s*+(?:<\|\w++\|>\s*+)?").fullmatch(text, end)
@@ -152,7 +153,7 @@ def _after(text: str, position: int, ending: str) -> int:
 
 
 def _body(text: str, start: int, ending: str) -> tuple[str, int, bool]:
-    """The text before the first `ending` outside a string, where to go on, and if there was one."""
+    """The text up to `ending` outside a string, the position after it, and whether it was found."""
     for token in _ENDING.finditer(text, start):
         if not token["quote"] and ending in token[0]:
             end = token.start() + token[0].rindex(ending)
@@ -178,12 +179,17 @@ def _calls_in_block(block: _Block, read_value: ValueReader) -> Iterator[Proposal
             yield _broken(block, error.code, str(error))
         return
     for value in values:
-        for proposal in hermes.read_tag(value) if block.kind == "tag" else read_value(value):
+        for proposal in _calls_in_tag(value) if block.kind == "tag" else read_value(value):
             if block.closed:
                 yield proposal
             else:
                 message = f"the {block.kind} around the call is never closed; send it again"
                 yield proposal.refused(message, "incomplete_call")
+
+
+def _calls_in_tag(value: object) -> list[Proposal]:
+    calls = value if isinstance(value, list) and value else [value]
+    return [plain.read_call(call, "hermes", "name") for call in calls]
 
 
 def _broken(block: _Block, code: str, message: str) -> Proposal:
