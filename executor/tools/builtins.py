@@ -26,7 +26,7 @@ _NOTE_NAME = {
 }
 _PATH = {"type": "string", "description": "A path relative to the workspace"}
 _TEXT = {"type": "string"}
-_WORDS = {"type": "string", "minLength": 1}
+_NONEMPTY = {"type": "string", "minLength": 1}
 _SECONDS = {"type": "number", "exclusiveMinimum": 0, "description": "In seconds"}
 _GLOB = {
     "type": "string",
@@ -67,8 +67,8 @@ def _builtin(
 
 def _check_arithmetic(arguments: Mapping[str, Any]) -> Finding | None:
     try:
-        if isinstance(expression := arguments.get("expression"), str):
-            arithmetic.parse(expression)
+        if isinstance(arguments.get("expression"), str):
+            arithmetic.parse(arguments["expression"])
     except ValueError as error:
         return Finding("content", "invalid_expression", str(error))
     return None
@@ -136,7 +136,10 @@ _DECLARED = (
         "Replace exact text in a UTF-8 file. It must match once, unless replace_all is set.",
         {
             "path": _PATH,
-            "old": {**_WORDS, "description": "The text as the file has it, with its indentation"},
+            "old": {
+                **_NONEMPTY,
+                "description": "The text as the file has it, with its indentation",
+            },
             "new": _TEXT,
         },
         {"replace_all": {"type": "boolean"}},
@@ -154,7 +157,7 @@ _DECLARED = (
         "grep",
         "Find the lines that match a regular expression, as path:line:text. "
         "Ignored files are left out, unless path names them.",
-        {"pattern": {**_WORDS, "description": "No lookaround. Start with (?i) to ignore case"}},
+        {"pattern": {**_NONEMPTY, "description": "No lookaround. Start with (?i) to ignore case"}},
         {"path": _PATH, "glob": _GLOB},
         filesystem="read",
         needs_files=False,
@@ -171,13 +174,13 @@ _DECLARED = (
     _builtin(
         "search_docs",
         "Find the lines of the workspace's text files that contain a phrase, ignoring case.",
-        {"q": _WORDS},
+        {"q": _NONEMPTY},
         filesystem="read",
     ),
     _builtin(
         "run_terminal",
         _TERMINAL,
-        {"cmd": _WORDS},
+        {"cmd": _NONEMPTY},
         {"timeout": _SECONDS},
         filesystem="write",
         risk_level="medium",
@@ -193,7 +196,7 @@ _DECLARED = (
         "run_python",
         "Run Python code, in the workspace's .venv if it has one. It gives the value of the last "
         "expression, and shows matplotlib figures. The code may use await.",
-        {"code": _WORDS},
+        {"code": _NONEMPTY},
         {"timeout": _SECONDS},
         filesystem="write",
         risk_level="medium",
@@ -206,11 +209,11 @@ _DECLARED = (
     ),
 )
 BUILTINS = {tool.name: tool for tool in _DECLARED}
-# The arguments, beside `path`, of the forms in which providers' own tools use the file built-ins.
-# They are no tools of their own, which would get round a host's grants.
+# A form is another set of arguments, beside `path`, with which a provider's own tool uses a file
+# built-in. Forms are not separate tools, because a separate tool would bypass the host's grants.
 FORMS: dict[str, dict[str, Any]] = {
     "insert_text": {"after_line": {"type": "integer", "minimum": 0}, "text": _TEXT},
     "list_folder": {},
-    "patch_file": {"diff": _WORDS},
+    "patch_file": {"diff": _NONEMPTY},
     "delete_file": {"delete": {"const": True}},
 }

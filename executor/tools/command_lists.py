@@ -9,13 +9,13 @@ from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.result import Effect, Result
 
 _LISTS = ("denials", "warnings", "jobs", "connections")
-# Commands that only change their shell. A persistent sandbox carries the second kind on.
-_NEVER_LASTS = r"""\w+=(\S*|\$\(.*\)|".*"|'.*')|set [-+][\w +-]+"""
-_MAY_LAST = r"(cd|pushd|export|source|\.) [^;&|\n]*"
+# These commands only change their shell. A persistent sandbox keeps the effect of the second kind.
+_NEVER_KEPT = r"""\w+=(\S*|\$\(.*\)|".*"|'.*')|set [-+][\w +-]+"""
+_KEPT_IF_PERSISTENT = r"(cd|pushd|export|source|\.) [^;&|\n]*"
 
 
 def split(proposal: Proposal) -> list[Proposal]:
-    """A proposal for each command. None if there is only one, or the host has edited the line."""
+    """A proposal for each command. Empty if there is only one, or the host has edited the line."""
     lines = proposal._commands
     if len(lines) < 2 or proposal.arguments.get("cmd") != "\n".join(lines):
         return []
@@ -24,8 +24,8 @@ def split(proposal: Proposal) -> list[Proposal]:
 
 
 def lost_state(proposals: list[Proposal], is_persistent: bool) -> str | None:
-    """Why they must not run, if later ones would miss the folder or variable that one sets."""
-    pattern = _NEVER_LASTS if is_persistent else f"{_NEVER_LASTS}|{_MAY_LAST}"
+    """Why to refuse the commands, if later ones would miss a folder or variable set earlier."""
+    pattern = _NEVER_KEPT if is_persistent else f"{_NEVER_KEPT}|{_KEPT_IF_PERSISTENT}"
     for number, proposal in enumerate(proposals[:-1], 1):
         if re.fullmatch(pattern, proposal.arguments["cmd"].strip()):
             return (
@@ -53,7 +53,7 @@ def _summed(parts: list[Result]) -> Result:
     """The first command that went wrong, or else the last, with the output and effects of all."""
     main = next((part for part in parts if part.status != "executed"), parts[-1])
     if main is not parts[0] and main.status not in ("executed", "failed", "killed"):
-        # "Rejected" would say that nothing ran.
+        # The status "rejected" would tell the model that nothing ran.
         error = f"command {parts.index(main) + 1} and those after it did not run"
         main = replace(main, status="failed", error=error, exit_code=1)
     summed = {}
@@ -73,7 +73,7 @@ def _summed(parts: list[Result]) -> Result:
 
 
 def _effects(parts: list[Result]) -> list[Effect] | None:
-    """In the order in which they came about, so one file may have several."""
+    """All effects in the order in which they happened, so one file may have several."""
     if any(part.effects is None for part in parts):
         return None
     return [effect for part in parts for effect in part.effects or ()]

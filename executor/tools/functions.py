@@ -3,6 +3,7 @@
 import contextlib
 import copyreg
 import functools
+import inspect
 import os
 import sys
 import threading
@@ -14,7 +15,6 @@ from typing import Any, TypeVar, cast, get_args, get_type_hints, overload
 
 from fumehood.executor.common.concurrency import PerProcess
 from fumehood.executor.errors import ConfigurationError, require
-from fumehood.executor.tools.docstrings import with_argument_notes
 from fumehood.executor.tools.tool import Filesystem, PickledFunction, Risk, Tool
 from fumehood.profiles.interpreter import library_folders
 from fumehood.profiles.profile import within_any
@@ -22,7 +22,7 @@ from fumehood.profiles.profile import within_any
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 # The attribute that holds a tool's declaration. It is plain data, so it survives pickling by value.
 _DECLARATION = "_fumehood_tool"
-# The same for the functions that were given to `tool`, which stay unchanged.
+# The declarations of the original functions that were given to `tool`, which stay unchanged.
 _originals: weakref.WeakKeyDictionary[object, dict[str, Any]] = weakref.WeakKeyDictionary()
 # cloudpickle keeps one list of by-value modules for the whole process.
 _pickling = PerProcess(threading.Lock)
@@ -80,8 +80,6 @@ def tool(
         require(f"@tool: {key}", text, str | None, "a string")
 
     def declare(target: _Function) -> _Function:
-        import inspect
-
         written = target if isinstance(target, FunctionType) else inspect.unwrap(target)
         require("@tool: a tool", written, FunctionType | MethodType, "a function or a method")
         wrapper = _wrapping(target)
@@ -101,8 +99,6 @@ def tool(
 
 
 def _wrapping(target: Callable[..., Any]) -> Callable[..., Any]:
-    import inspect
-
     def call(*arguments: Any, **named: Any) -> Any:
         return target(*arguments, **named)
 
@@ -127,9 +123,8 @@ def function_tool(function: Callable[..., Any], secrets: Mapping[str, str]) -> T
         shown = getattr(function, "__name__", repr(function))
         raise ConfigurationError(f"tools: {shown} is not a tool; decorate it with @tool")
     declared = Tool(parameters={}, **declaration)
-    description, parameters = with_argument_notes(
-        declared.description, function.__doc__, _schema(function, declared.name)
-    )
+    parameters = _schema(function, declared.name)
+    description = _move_argument_notes(declared.description, function.__doc__, parameters)
     packed = _pack(function, declared.name)
     for name, secret in secrets.items():
         if secret.encode(errors="surrogatepass") in packed.pickled:
@@ -140,9 +135,28 @@ def function_tool(function: Callable[..., Any], secrets: Mapping[str, str]) -> T
     return replace(declared, description=description, parameters=parameters, implementation=packed)
 
 
-def _schema(function: Any, name: str) -> dict[str, Any]:
-    import inspect
+def _move_argument_notes(description: str, docstring: str | None, schema: dict[str, Any]) -> str:
+    """Moves a docstring's notes on arguments into the schema. Returns the remaining description.
 
+    It reads the Google, NumPy and reST styles. A note in a type hint wins over the docstring's.
+    """
+    if not docstring or "\n" not in docstring:
+        return description
+    import docstring_parser
+
+    parsed = docstring_parser.parse(docstring)
+    properties = schema.get("properties", {})
+    moved = [each for each in parsed.params if each.arg_name in properties and each.description]
+    for each in moved:
+        note = " ".join(str(each.description).split())
+        properties[each.arg_name] = {"description": note, **properties[each.arg_name]}
+    if moved and description == inspect.cleandoc(docstring):
+        parsed.meta = [each for each in parsed.meta if each not in moved]
+        return docstring_parser.compose(parsed).strip()
+    return description
+
+
+def _schema(function: Any, name: str) -> dict[str, Any]:
     import pydantic
     from pydantic.json_schema import GenerateJsonSchema
 
@@ -162,7 +176,7 @@ def _schema(function: Any, name: str) -> dict[str, Any]:
         raise ConfigurationError(f"tool {name}: a type hint has no JSON form: {cause}") from None
     for definition in schema.get("$defs", {}).values():
         _with_items(definition)
-        if "properties" in definition:  # Or a model would drop a misspelt key in silence.
+        if "properties" in definition:  # Otherwise pydantic would silently drop a misspelt key.
             definition.setdefault("additionalProperties", False)
     return schema
 
@@ -192,15 +206,14 @@ def local_modules() -> list[ModuleType]:
 
 def _pack(function: Callable[..., Any], name: str) -> PickledFunction:
     """Pickle by value whatever the child cannot import: it never sees the script's folder."""
-    import inspect
-
     import cloudpickle
 
     from fumehood.executor.child.functions import argument_schema
     from fumehood.executor.child.pickling import dumps
     from fumehood.executor.tools.imports import imported_by_function
 
-    if cloudpickle in (local := local_modules()):
+    local = local_modules()
+    if cloudpickle in local:
         raise ConfigurationError(
             f"tool {name}: the sandbox cannot import cloudpickle from {cloudpickle.__path__[0]}; "
             "install it in this Python, and not by way of PYTHONPATH"

@@ -7,9 +7,9 @@ nothing of the kind, so only the standard library and a few known packages are l
 
 import ast
 import dis
-import importlib.machinery
 import sys
 from collections.abc import Iterable, Iterator
+from importlib.machinery import PathFinder
 from types import CodeType, FunctionType, ModuleType
 
 from fumehood.profiles.interpreter import library_folders
@@ -25,8 +25,7 @@ def preloadable(imports: Iterable[str]) -> list[str]:
 
 
 def imported_by_function(function: FunctionType) -> tuple[str, ...]:
-    cells = (cell for cell in function.__closure__ or ())
-    named = [*map(_contents, cells), *function.__annotations__.values()]
+    named = [*map(_contents, function.__closure__ or ()), *function.__annotations__.values()]
     names = ["cloudpickle", "typing"]
     for instruction in _instructions(function.__code__):
         if instruction.opname == "IMPORT_NAME":
@@ -53,7 +52,7 @@ def imported_by_file(path: str) -> tuple[str, ...]:
 def _contents(cell: object) -> object:
     try:
         return getattr(cell, "cell_contents", None)
-    except ValueError:  # It has no value yet.
+    except ValueError:  # The variable has no value yet.
         return None
 
 
@@ -66,10 +65,9 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 def _installed(names: Iterable[object]) -> tuple[str, ...]:
     folders = library_folders()
-
-    def is_installed(package: str) -> bool:
-        found = importlib.machinery.PathFinder.find_spec
-        return package in sys.stdlib_module_names or found(package, folders) is not None
-
-    named = {name for name in names if isinstance(name, str) and name}
-    return tuple(sorted(name for name in named if is_installed(name.partition(".")[0])))
+    found = set()
+    for name in {name for name in names if isinstance(name, str) and name}:
+        package = name.partition(".")[0]
+        if package in sys.stdlib_module_names or PathFinder.find_spec(package, folders):
+            found.add(name)
+    return tuple(sorted(found))

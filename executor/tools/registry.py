@@ -49,9 +49,9 @@ class Registry:
         return [*(dict(each) for each, _ in natives), *definitions] if natives else definitions
 
     def in_form(self, tool: Tool, form: str) -> Tool | None:
-        """The same tool, with its rights and its name, taking other arguments.
+        """The tool with the arguments of one of `FORMS`, and with its own name and rights.
 
-        None if the policy's own schema or code would be got round. It may narrow the path.
+        None if the form would bypass a policy's schema or code. A policy may only narrow `path`.
         """
         ours, theirs = (dict(each.parameters) for each in (BUILTINS[tool.name], tool))
         path = theirs.get("properties", {}).get("path")
@@ -122,7 +122,7 @@ def _is_builtin(tool: Tool) -> bool:
 
 
 def command_files(template: Sequence[str], workspace: str) -> Iterator[str]:
-    """Its program, if a path names that, and its scripts."""
+    """The files that a command runs: its program, if a path names it, and its scripts."""
     program, *arguments = template
     scripts = [word for word in arguments if word.endswith(_SCRIPT_ENDINGS)]
     for word in (program, *scripts) if os.path.dirname(program) else scripts:

@@ -25,7 +25,7 @@ class _Budget(threading.local):
     """The time that one call may still spend on backtracking."""
 
     deadline = 0.0
-    # Kept apart from the match's result, or giving up under `not` would count as passing.
+    # This is kept apart from the match's result, since a failed match under `not` counts as a pass.
     exhausted = False
 
 
@@ -91,7 +91,8 @@ class Schema:
         self._has_references = bool(re.search(r'"\$(ref|dynamicRef|recursiveRef)"', text))
 
     def findings(self, arguments: Any) -> list[Finding]:
-        _budget.deadline, _budget.exhausted = time.thread_time() + _BACKTRACKING_SECONDS, False
+        _budget.deadline = time.thread_time() + _BACKTRACKING_SECONDS
+        _budget.exhausted = False
         valid = self._validator.is_valid(arguments)
         if _budget.exhausted:
             message = "the arguments are too long or too costly to match against the patterns"
@@ -129,7 +130,7 @@ class Schema:
 
 
 def _explained(error: Any) -> str:
-    """The library's words, where they say what would be accepted."""
+    """The library's message, extended to say what an enum or each alternative would accept."""
     if error.kind.name == "enum":
         choices = (json.dumps(each, ensure_ascii=False) for each in error.kind.options)
         return f"the value is not one of {', '.join(choices)}"

@@ -52,9 +52,7 @@ def check_values(template: Sequence[str], values: Mapping[str, Any]) -> Iterator
             yield Finding("content", "invalid_argument", f"{shown} must be one string or number")
         elif problem := unfit_for_argv(argument):
             yield Finding("content", "invalid_argument", f"{shown} {problem}")
-        elif is_cmd(template[0]) and (
-            found := cmd_syntax_in("".join(str(values[n]) for n in names))
-        ):
+        elif found := is_cmd(template[0]) and cmd_syntax_in("".join(str(values[n]) for n in names)):
             message = f"{shown} holds {found!r}, which cmd.exe would read as its own syntax"
             yield Finding("content", "invalid_argument", message)
         elif argument.startswith("-") and not word.startswith("-") and not options_ended:

@@ -15,9 +15,9 @@ class Builtin(NamedTuple):
     """A method of `child.builtins.Builtins`."""
 
     method: str
-    # The modules that it needs which use installed packages. Without any, Python starts sooner.
+    # The method's modules that use installed packages. Without any, Python starts sooner.
     imports: tuple[str, ...] = ()
-    # Programs that it uses if they are on PATH.
+    # Programs that the method uses if they are on PATH.
     programs: tuple[str, ...] = ()
 
 
@@ -32,7 +32,7 @@ class FileFunction(NamedTuple):
 
     file: str
     name: str
-    # The installed modules that it imports.
+    # The installed modules that the file imports.
     imports: tuple[str, ...] = ()
 
 
@@ -40,13 +40,13 @@ class PickledFunction(NamedTuple):
     """A function of the host's, which travels to the child by value."""
 
     pickled: bytes
-    # The file that it was defined in, which children must not change.
+    # The file that defines the function. Children must not change it.
     file: str
     imports: tuple[str, ...]
 
 
 class PythonCode(NamedTuple):
-    """The model's own code, which this argument holds."""
+    """The model's own code. `argument` names the argument that holds it."""
 
     argument: str
 
@@ -66,32 +66,32 @@ class Tool(Value, kw_only=True):
     name: str
     description: str
     parameters: dict[str, Any]
-    # What it may do to the workspace. "append" is to write its own paths, which must exist.
+    # What the tool may do to the workspace. "append" is to write its own paths, which must exist.
     filesystem: Filesystem = "none"
-    # The hosts that it may reach. None stands for the sandbox's list.
+    # The hosts that the tool may reach. None stands for the sandbox's list.
     network: tuple[str, ...] | None = ()
     # The arguments that are workspace paths.
     paths: tuple[str, ...] = ()
     risk_level: Risk = "medium"
     # None for a tool that can be checked but not run.
     implementation: Implementation | None = None
-    # Its paths must not name folders.
+    # Whether the tool's paths must name files, and not folders.
     needs_files: bool = False
-    # It replaces the whole file at its path, which cannot be undone if the file exists.
+    # Whether the tool replaces the whole file at its path, which loses an existing file's content.
     overwrites: bool = False
     # What an approval for the session covers: these exact arguments, or any call on these files.
     approval_scope: Literal["arguments", "files"] = "arguments"
     # The argument that is a line for the shell, and so meets the terminal's rules.
     shell_argument: str | None = None
-    # It runs whatever the model writes, and in the persistent sandbox if the policy keeps one.
+    # Whether the tool runs the model's code. It then uses the persistent sandbox, if there is one.
     runs_model_code: bool = False
     # The argument that shortens the call's time limit.
     timeout_argument: str | None = None
-    # The arguments that give the line and the column at which its value starts.
+    # The arguments that give the line and the column at which the tool's value starts.
     position_arguments: tuple[str, ...] = ()
     # Tells a model how to get the lines that a reply leaves out.
     advice: str = Recipient().advice
-    # A check of its own. It runs in the supervisor, so it must be pure.
+    # An extra check of the arguments. It runs in the supervisor, so it must be pure.
     check: Callable[[Mapping[str, Any]], Finding | None] | None = None
 
     @property
@@ -110,7 +110,7 @@ class ToolInfo(NamedTuple):
     name: str
     filesystem: Filesystem
     risk_level: Risk
-    # False for one that has no command or function, and so can only be checked.
+    # False for a tool that has no command or function, and so can only be checked.
     runnable: bool
-    # Whether it may reach any host, or ask to.
+    # Whether the tool may reach any host, or ask to.
     has_network: bool
