@@ -3,16 +3,13 @@
 import ast
 import math
 import operator
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
+from collections.abc import Callable
 
 LONGEST_EXPRESSION = 1000
 # About 4,000 digits, just under what Python will print.
 _LARGEST_BITS = 13_000
 _CHARACTERS = frozenset("0123456789+-*/%().eE_ \t\r\n")
-_OPERATORS: "dict[type, Callable[..., float]]" = {
+_OPERATORS: dict[type, Callable[..., float]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,

@@ -20,7 +20,7 @@ _MAX_FILES = 2000
 _MAX_MATCHES = 100
 _MAX_FOUND_FILES, _MAX_FOUND_LINES = 1000, 500
 _LARGEST_SEARCHED_FILE = 8 << 20
-# In a reply, for all that stands around the value.
+# Bytes of a reply that are reserved for the JSON around the value.
 _WRAPPING = 100
 
 
@@ -36,14 +36,14 @@ class Builtins:
         programs: dict[str, str | None],
         as_named: list[str],
     ) -> None:
-        # False unless replacing this file was approved, so one that appeared since is kept.
+        # This is false unless replacing the file was approved, so a file that appeared since stays.
         self._may_replace = may_replace
         self._largest_reply = largest_reply
         self._temporary = temporary
         self._programs = programs
         # The paths before their links were resolved.
         self._as_named = as_named
-        # What a method has to show beside its value.
+        # The pictures that a method returns beside its value.
         self.images: list[dict[str, str]] = []
 
     def calc(self, expression: str) -> float:
@@ -85,7 +85,7 @@ class Builtins:
     def delete_file(self, path: str, delete: bool) -> dict[str, object]:
         if any(map(os.path.islink, self._as_named)):
             raise ValueError(f"this is a link to {path}; name the file, or use the terminal")
-        if not self._may_replace:  # So it was not there when the call was checked.
+        if not self._may_replace:  # The file did not exist when the call was checked.
             raise FileNotFoundError(f"{path} does not exist")
         with Folder(".", path) as folder:
             os.unlink(folder.at(folder.name), dir_fd=folder.descriptor)
@@ -112,7 +112,8 @@ class Builtins:
         )
 
     def _show(self, path: str, kind: str, picture: bytes) -> str:
-        if len(data := binascii.b2a_base64(picture, newline=False)) > pictures.IMAGE_ROOM:
+        data = binascii.b2a_base64(picture, newline=False)
+        if len(data) > pictures.IMAGE_ROOM:
             raise ValueError(f"{path} is a picture above 24 MB; make a smaller copy to read")
         self.images.append({"media_type": kind, "data": data.decode()})
         return f"{path} is a picture ({kind}, {len(picture)} bytes)."
@@ -127,11 +128,9 @@ class Builtins:
         return {"path": filename, "bytes": writing.append_line(filename, f"- [ ] {item}")}
 
     def list_files(self) -> list[str]:
-        names: list[str] = []
-        for name in listing.files():
-            if len(names) == _MAX_FILES:
-                return [*names, f"... (the list stops at {_MAX_FILES} files)"]
-            names.append(name)
+        names = list(islice(listing.files(), _MAX_FILES + 1))
+        if len(names) > _MAX_FILES:
+            names[-1] = f"... (the list stops at {_MAX_FILES} files)"
         return names
 
     def search_docs(self, q: str) -> list[dict[str, object]]:
@@ -139,13 +138,14 @@ class Builtins:
         matches: list[dict[str, object]] = []
         skipped: dict[str, str] = {}
         for path, number, line in _lines(skipped):
-            if (found := line.casefold().find(wanted)) >= 0:
+            found = line.casefold().find(wanted)
+            if found >= 0:
                 if len(matches) == _MAX_MATCHES:
-                    _say(f"the search stops at {_MAX_MATCHES} matches")
+                    print(f"the search stops at {_MAX_MATCHES} matches", file=sys.stderr)
                     break
                 text = listing.around(line, found).strip()
                 matches.append({"path": path, "line": number, "text": text})
-        _say(*listing.notes_on(skipped))
+        listing.report_skipped(skipped)
         return matches
 
     def find_files(self, glob: str) -> list[str]:
@@ -158,27 +158,21 @@ class Builtins:
 
         search = Search(path, glob)
         matches = _first(search.matches(pattern, self._programs["rg"]), _MAX_FOUND_LINES, "lines")
-        _say(*listing.notes_on(search.skipped))
+        listing.report_skipped(search.skipped)
         lines = []
         for name, number, line, start in sorted(matches):
-            text, position = (
-                line.decode(errors="replace"),
-                len(line[:start].decode(errors="replace")),
-            )
+            text = line.decode(errors="replace")
+            position = len(line[:start].decode(errors="replace"))
             lines.append(f"{name}:{number}:" + listing.around(text.rstrip("\r\n"), position))
         return lines
 
 
-def _say(*notes: str) -> None:
-    for note in notes:
-        print(note, file=sys.stderr)
-
-
 def _first(found: "Iterator[_Item]", count: int, what: str) -> "list[_Item]":
-    if not (items := [*islice(found, count + 1)]):
-        _say(f"no {what} match; what the ignore files name was not searched")
+    items = list(islice(found, count + 1))
+    if not items:
+        print(f"no {what} match; what the ignore files name was not searched", file=sys.stderr)
     elif len(items) > count:
-        _say(f"the search stops at {count} {what}, and there are more; narrow it")
+        print(f"the search stops at {count} {what}, and there are more; narrow it", file=sys.stderr)
     return items[:count]
 
 

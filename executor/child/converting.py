@@ -11,8 +11,8 @@ import sys
 
 from PIL import Image, ImageOps
 
-# Anthropic's limits are the narrowest: on a side once a request has over 20 pictures, and on one
-# picture in base64. Here one call's pictures share that size.
+# Anthropic has the tightest limits: on a picture's side, once a request has over 20 pictures, and
+# on one picture's size in base64. Here all of one call's pictures share that size.
 _LONGEST_SIDE = 2000
 _ROOM = 5_000_000
 _READ = ("PNG", "JPEG", "GIF", "WEBP")
@@ -39,7 +39,7 @@ def _answer(encoded: str, room: int) -> tuple[str | None, str]:
 
 
 def _converted(data: bytes, room: int) -> tuple[bytes, str]:
-    """The same bytes where they are acceptable. `room` is in bytes."""
+    """The picture, unchanged if it is acceptable, and a note on changes. `room` is in bytes."""
     Image.open(io.BytesIO(data), formats=_READ).verify()  # Loading alone skips PNG's checksums.
     source = Image.open(io.BytesIO(data), formats=_READ)
     is_animated = getattr(source, "is_animated", False) and source.format != "MPO"
@@ -49,10 +49,12 @@ def _converted(data: bytes, room: int) -> tuple[bytes, str]:
         return data, ""
     picture = _with_plain_colours(ImageOps.exif_transpose(source))
     width, height = picture.size
-    format, side = "JPEG" if source.format in ("JPEG", "MPO") else "PNG", _LONGEST_SIDE
+    format = "JPEG" if source.format in ("JPEG", "MPO") else "PNG"
+    side = _LONGEST_SIDE
     while True:
         picture.thumbnail((side, side))
-        picture.save(file := io.BytesIO(), format, quality=90)
+        file = io.BytesIO()
+        picture.save(file, format, quality=90)
         if file.tell() <= room:
             break
         if format == "PNG" and picture.mode == "RGB":

@@ -15,18 +15,20 @@ def replaced(text: str, old: str, new: str, *, everywhere: bool) -> tuple[str, i
     Models write a line ending as LF, so there it stands for the ending that the file has.
     """
     searched = text if "\r" in old else text.replace("\r\n", "\n")
-    if not (count := searched.count(old)):
+    count = searched.count(old)
+    if not count:
         raise ValueError(f"`old` has 0 matches, and must match exactly. {_advice(text, old)}")
     if old == new:
         raise ValueError("`old` and `new` are the same, so nothing would change")
     starts = [searched.index(old)]
-    while len(starts) < _MAX_PLACES and (start := searched.find(old, starts[-1] + 1)) >= 0:
-        starts.append(start)  # Matches that overlap count too: either might be the one meant.
+    while len(starts) < _MAX_PLACES and searched.find(old, starts[-1] + 1) >= 0:
+        # Matches that overlap count too, because the model might mean either.
+        starts.append(searched.index(old, starts[-1] + 1))
     if len(starts) > 1 and not everywhere:
         lines = ", ".join(dict.fromkeys(str(_line_at(searched, start)) for start in starts))
+        later = " and later" if count > len(starts) else ""
         raise ValueError(
-            f"`old` has {max(count, len(starts))} matches, at lines {lines}"
-            f"{' and later' * (count > len(starts))}. "
+            f"`old` has {max(count, len(starts))} matches, at lines {lines}{later}. "
             "Add the lines around the one that you mean, or set replace_all"
         )
     is_about_endings = old.replace("\r", "") == new.replace("\r", "")
@@ -62,7 +64,8 @@ def _advice(text: str, old: str) -> str:
 
 def _but_for_blanks(text: str, old: str) -> tuple[int, int] | None:
     wanted = "".join(old.split())
-    if not wanted or (skipped := "".join(text.split()).find(wanted)) < 0:
+    skipped = "".join(text.split()).find(wanted)
+    if not wanted or skipped < 0:
         return None
     before = re.compile(rf"(?:\s*+\S){{{skipped}}}+\s*+").match(text)
     assert before is not None
@@ -77,7 +80,8 @@ def _most_alike(text: str, old: str) -> tuple[int, int] | None:
     wanted, lines = old.split("\n"), text.split("\n", _MAX_COMPARED_LINES)[:_MAX_COMPARED_LINES]
     longest = max(wanted, key=lambda line: len(line.strip()))
     starts = [line.strip()[:200] for line in lines]
-    if not (close := difflib.get_close_matches(longest.strip()[:200], starts, 1)):
+    close = difflib.get_close_matches(longest.strip()[:200], starts, 1)
+    if not close:
         return None
     first = max(0, starts.index(close[0]) - wanted.index(longest))
     start = sum(len(line) + 1 for line in lines[:first])
@@ -85,11 +89,12 @@ def _most_alike(text: str, old: str) -> tuple[int, int] | None:
 
 
 def _quoted(text: str, start: int, end: int) -> str:
-    """From the start of its line, since indentation is the usual difference."""
+    """Quotes the span with its indentation, since indentation is the usual difference."""
     line_start = text.rfind("\n", 0, start) + 1
     start = line_start if not text[line_start:start].strip() else start
-    # Redaction knows a secret that is cut short by these marks.
-    before, after = "..." * (start > line_start), "..." * (end - start > _LONGEST_QUOTE)
+    # The dots tell redaction that a secret may be cut short there.
+    before = "..." if start > line_start else ""
+    after = "..." if end - start > _LONGEST_QUOTE else ""
     quote = json.dumps(before + text[start:end][:_LONGEST_QUOTE] + after, ensure_ascii=False)
     return f"From line {_line_at(text, start)}, the file has: {quote}"
 

@@ -14,7 +14,7 @@ from typing import Any
 def call(request: dict[str, Any]) -> object:
     sys.path += [folder for folder in request["import_path"] if folder not in sys.path]
     if legacy := sys.modules.get("numpy.random"):
-        legacy.seed()  # It may have been imported ahead of time, with one seed for every call.
+        legacy.seed()  # A preloaded NumPy would otherwise have the same seed in every call.
     if "pickled" in request:
         function, (schema, plain) = pickle.loads(binascii.a2b_base64(request["pickled"]))
         if any(name.startswith(("concurrent", "multiprocessing")) for name in request["imports"]):
@@ -67,7 +67,7 @@ def argument_schema(function: Callable[..., object]) -> tuple[Any, list[str]]:
 
 
 def _send_functions_by_value() -> None:
-    """For a process pool. The host's functions came by value, so no worker can import them."""
+    """Lets a process pool use the host's functions, which its workers cannot import."""
     from multiprocessing.reduction import ForkingPickler
 
     from fumehood.executor.child.pickling import dumps
@@ -83,7 +83,7 @@ def _send_functions_by_value() -> None:
 
 
 def _import(file: str, name: str) -> Callable[..., object]:
-    # From the source itself: a cached .pyc beside it is something that a child could have written.
+    # The source is compiled here, because a child could have written the cached .pyc beside it.
     module = types.ModuleType(f"tool_{os.path.basename(file).partition('.')[0]}")
     module.__file__ = file
     sys.modules[module.__name__] = module

@@ -11,7 +11,7 @@ Comparison = Callable[[str], str]
 COMPARISONS: tuple[Comparison, ...] = (str, str.rstrip, str.strip)
 
 _BYTE_ORDER_MARK = "\ufeff"
-# A line that starts so begins a definition or a statement, and does not continue the one before.
+# A line that matches begins a definition or a statement, and does not continue the one before.
 _NEW_STATEMENT = re.compile(r"\s*(?!(?:else|elif|elsif|except|finally|catch|rescue|where)\b)\w")
 
 
@@ -19,7 +19,7 @@ class Lines:
     def __init__(self, text: str) -> None:
         self._mark = _BYTE_ORDER_MARK if text.startswith(_BYTE_ORDER_MARK) else ""
         parts = re.split(r"(\r?\n)", text.removeprefix(self._mark))
-        # The last is what follows the last line ending, so it is usually empty.
+        # The last text is what follows the last line ending, so it is usually empty.
         self.texts = parts[::2]
         self._endings = parts[1::2]
         self.count = len(self._endings) + bool(self.texts[-1])
@@ -30,9 +30,10 @@ class Lines:
         joined, offsets = self._joined_for(comparison)
         wanted = "".join(f"\n{comparison(line)}" for line in run) + "\n"
         end = offsets[max(0, min(last, len(self.texts)))] + len(wanted)
-        position = offsets[max(0, min(first, len(self.texts)))] - 1
-        while (position := joined.find(wanted, position + 1, end)) >= 0:
+        position = joined.find(wanted, offsets[max(0, min(first, len(self.texts)))], end)
+        while position >= 0:
             yield bisect.bisect_left(offsets, position)
+            position = joined.find(wanted, position + 1, end)
 
     def named(self, anchor: str, first: int = 0, last: int | None = None) -> list[int]:
         """The lines that equal the anchor, or else those that hold it as whole words."""
@@ -59,7 +60,7 @@ class Lines:
         return len(self.texts)
 
     def changed(self, changes: list[tuple[int, int, list[str]]]) -> str:
-        """Each change is a line, how many lines go from there, and the texts that come instead."""
+        """The text after the changes. Each is a line, how many lines to remove, and new lines."""
         pieces, done = [], 0
         for start, removed, added in [*changes, (len(self.texts), 0, [])]:
             for line in range(done, start):

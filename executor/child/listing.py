@@ -3,16 +3,13 @@
 import json
 import os
 import sys
+from collections.abc import Callable, Iterator
 
 from fumehood.workspace.paths.files import is_real_folder
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
-
-# In the private home: the hidden paths, which a backend that cannot mount leaves in plain view.
+# This file in the private home lists the hidden paths, for a backend that cannot mask them.
 HIDDEN_LIST = ".config/fumehood/hidden.json"
-# And the ignore rules that the user has for every repository.
+# This file in the private home holds the ignore rules that the user has for every repository.
 USERS_IGNORE_FILE = ".config/fumehood/ignore"
 _MAX_NAMED = 20
 
@@ -27,8 +24,8 @@ def hidden_paths() -> set[str]:
 
 
 def files(
-    start: str = "", is_ignored: "Callable[..., bool]" = lambda *_, **__: False
-) -> "Iterator[str]":
+    start: str = "", is_ignored: Callable[..., bool] = lambda *_, **__: False
+) -> Iterator[str]:
     """Regular files in name order, shallowest first. Hidden ones are left out."""
     hidden, folders = hidden_paths(), [start]
     for folder in folders:
@@ -38,7 +35,8 @@ def files(
             continue
         for entry in entries:
             path = f"{folder}/{entry.name}" if folder else entry.name
-            if path in hidden or is_ignored(path, is_folder=(is_folder := is_real_folder(entry))):
+            is_folder = is_real_folder(entry)
+            if path in hidden or is_ignored(path, is_folder=is_folder):
                 continue
             if is_folder:
                 if entry.name != ".git":
@@ -48,14 +46,14 @@ def files(
 
 
 def two_levels(start: str, most: int) -> list[str]:
-    """A folder's entries and theirs, without those named with a dot. A folder's name ends in /."""
+    """Two levels of a folder's entries, except names that start with a dot. Folders end in /."""
     hidden = hidden_paths()
 
     def entries(folder: str) -> list[str]:
         with os.scandir(folder or ".") as found:
             shown = (each for each in found if not each.name.startswith("."))
             shown = (each for each in shown if folder + each.name not in hidden)
-            return sorted(folder + each.name + "/" * is_real_folder(each) for each in shown)
+            return sorted(folder + e.name + ("/" if is_real_folder(e) else "") for e in shown)
 
     paths = entries("" if start == "." else f"{start}/")
     for folder in [path for path in paths if path.endswith("/")]:
@@ -68,15 +66,15 @@ def two_levels(start: str, most: int) -> list[str]:
     return sorted(paths[:most])
 
 
-def notes_on(skipped: dict[str, str]) -> "Iterator[str]":
+def report_skipped(skipped: dict[str, str]) -> None:
     for path, reason in list(skipped.items())[:_MAX_NAMED]:
-        yield f"{path} was not searched in full: {reason}"
+        print(f"{path} was not searched in full: {reason}", file=sys.stderr)
     if len(skipped) > _MAX_NAMED:
-        yield f"nor were {len(skipped) - _MAX_NAMED} more files"
+        print(f"nor were {len(skipped) - _MAX_NAMED} more files", file=sys.stderr)
 
 
 def around(line: str, position: int, length: int = 300) -> str:
-    """Redaction knows a secret that is cut short by the marks at its ends."""
+    """The part of the line around `position`. Dots tell redaction where a secret may be cut."""
     start = max(0, position - length // 2)
     end = start + length
-    return "..." * (start > 0) + line[start:end] + "..." * (end < len(line))
+    return ("..." if start else "") + line[start:end] + ("..." if end < len(line) else "")

@@ -17,9 +17,9 @@ _AMBIGUOUS = "these lines fit in more than one place; add context, or an @@ line
 
 class Hunk:
     def __init__(self) -> None:
-        # The lines that its `@@` headers name, outermost first.
+        # The lines that the hunk's `@@` headers name, outermost first.
         self.anchors: list[str] = []
-        # Each starts with a space, + or -.
+        # Each line starts with a space, + or -.
         self.lines: list[str] = []
         # The line that a unified diff's header gives, from 1.
         self.number: int | None = None
@@ -31,7 +31,7 @@ class Hunk:
 
 
 class Region(NamedTuple):
-    """The lines on which a hunk may start: those after `anchor`, up to and with `last`."""
+    """The lines on which a hunk may start: those after `anchor`, up to and including `last`."""
 
     anchor: int
     last: int
@@ -45,7 +45,7 @@ def inserted(text: str, after_line: int, new: str) -> str:
 
 
 def patched(text: str, diff: str) -> str:
-    """Raises ValueError."""
+    """The text with the diff applied. Raises ValueError."""
     lines = Lines(text)
     changes: list[tuple[int, int, list[str]]] = []
     cursor, latest_anchor = 0, -1
@@ -101,7 +101,8 @@ def _place(lines: Lines, hunk: Hunk, cursor: int, latest_anchor: int) -> tuple[i
     if not hunk.old:
         return _place_without_context(lines, hunk, regions[0], cursor), regions[0].anchor
 
-    if (stated := _stated_start(lines, hunk)) is not None and stated >= cursor:
+    stated = _stated_start(lines, hunk)
+    if stated is not None and stated >= cursor:
         for region in regions:
             if region.anchor <= stated <= region.last:
                 return stated, region.anchor

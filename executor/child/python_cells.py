@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 
 if __name__ == "__main__":
-    del sys.path[0]  # Our own folder, whose names would hide the user's.
+    del sys.path[0]  # The modules in this script's folder would hide the user's modules.
 
 import array
 import ast
@@ -52,7 +52,7 @@ class Figures:
         self._is_importing = False
 
     def find_spec(self, name: str, *_: object) -> Any:
-        """As an import hook, to replace `show` without importing any library ourselves."""
+        """The import hook that replaces `show`, so that we need not import any library here."""
         if name not in _SHOWING or self._is_importing:
             return None
         import importlib.util
@@ -68,7 +68,7 @@ class Figures:
             if name == "matplotlib.pyplot":
                 sys.modules["matplotlib"].rcParams["backend"] = "agg"  # There is no screen.
             execute(module)
-            # Not the method itself, because matplotlib sets an attribute on it.
+            # The lambda is needed because matplotlib sets an attribute on `show`.
             module.show = lambda *given, **named: getattr(self, _SHOWING[name])(*given, **named)
 
         spec.loader.exec_module = execute_and_replace
@@ -101,28 +101,30 @@ class Figures:
             _say("The picture is empty, so it cannot be shown.")
             return False
         fits_png = image.mode in ("1", "L", "LA", "I;16", "P", "RGB", "RGBA")
-        (image if fits_png else image.convert("RGBA")).save(file := io.BytesIO(), "PNG")
+        file = io.BytesIO()
+        (image if fits_png else image.convert("RGBA")).save(file, "PNG")
         self._pictures.append(file.getvalue())
         return True
 
     def show_plotly(self, fig: object, *_: object, **__: object) -> None:
         try:
             self._pictures.append(importlib.import_module("plotly.io").to_image(fig, "png"))
-        except Exception as error:  # Each version of plotly and kaleido has its own.
+        except Exception as error:  # Each version of plotly and kaleido raises other errors.
             cause = _cut(" ".join(str(error).split()), 300)
             _say(f"The plotly figure cannot be shown; use matplotlib, or write_html. ({cause})")
 
     def _draw(self, last: Any) -> None:
-        """Matplotlib's open figures, and `last` unless it is None."""
+        """Saves matplotlib's open figures, and `last` unless it is None."""
         figures = []
-        if hasattr(pyplot := sys.modules.get("matplotlib.pyplot"), "close"):
-            assert pyplot is not None
+        pyplot: Any = sys.modules.get("matplotlib.pyplot")
+        if hasattr(pyplot, "close"):
             figures = [pyplot.figure(number) for number in pyplot.get_fignums()]
             pyplot.close("all")
         for figure in figures if last is None or last in figures else [*figures, last]:
-            if len(figure.get_children()) < 2:  # Only its background, as after `clf`.
+            if len(figure.get_children()) < 2:  # The figure is empty, as after `clf`.
                 continue
-            figure.savefig(file := io.BytesIO(), format="png", bbox_inches="tight")
+            file = io.BytesIO()
+            figure.savefig(file, format="png", bbox_inches="tight")
             self._pictures.append(file.getvalue())
 
 
@@ -130,7 +132,7 @@ class Sources:
     """Notices edits to the modules that the code has imported, except to installed ones."""
 
     def __init__(self) -> None:
-        # By module: its file, and how that was when it was read.
+        # For each module: its file, and the file's stamp when it was read.
         self._read: dict[str, tuple[str, object]] = {}
         self._edited: set[str] = set()
         loader: Any = importlib.machinery.SourceFileLoader
@@ -147,7 +149,7 @@ class Sources:
         loader.get_code = note_and_get_code
 
     def forget_edited(self) -> None:
-        """Forgets all of them if one has changed, since the others may hold parts of that one."""
+        """Unloads all these modules if one has changed, since the others may hold parts of it."""
         loaded = {name: each for name, each in self._read.items() if name in sys.modules}
         edited = {name: path for name, (path, stamp) in loaded.items() if _stamp(path) != stamp}
         if not edited:
@@ -155,7 +157,8 @@ class Sources:
         self._edited.update(edited.values())
         self._read.clear()
         for name in loaded:
-            module, (package, _, child) = sys.modules.pop(name), name.rpartition(".")
+            module = sys.modules.pop(name)
+            package, _, child = name.rpartition(".")
             # A namespace package stays, and `from package import child` would look there.
             if package not in loaded and getattr(sys.modules.get(package), child, None) is module:
                 delattr(sys.modules[package], child)
@@ -169,9 +172,9 @@ class Cells:
     """The user's namespace, and what runs code in it."""
 
     def __init__(self) -> None:
-        # As `__main__`, so that pickle and multiprocessing find what the code defines.
-        self._ours, self._main = sys.modules["__main__"], types.ModuleType("__main__")
-        sys.modules["__main__"] = self._main
+        self._ours = sys.modules["__main__"]  # This reference keeps our own module alive.
+        # The code runs as `__main__`, so that pickle and multiprocessing find what it defines.
+        self._main = sys.modules["__main__"] = types.ModuleType("__main__")
         self._workspace, self._environment = os.getcwd(), dict(os.environ)
         self._applied: dict[str, str | None] = {}
         self._started_in: str | None = None
@@ -184,7 +187,7 @@ class Cells:
         sys.argv[:] = [""]
 
     def serve(self, reply_to: int) -> int:
-        """One request. Gives the exit status."""
+        """Runs one request, and returns the exit status."""
         with open(0, "rb", 0, closefd=False) as file:
             request = json.loads(file.readall())
         reply: dict[str, object] = {}
@@ -192,7 +195,7 @@ class Cells:
         with self._state(request, reply):
             with self._catching(reply):
                 self._sources.forget_edited()
-                importlib.invalidate_caches()  # Or a module that was just written may not be found.
+                importlib.invalidate_caches()  # Imports must find a module that was just written.
                 value = self._run(request["code"], request["folder"])
                 shown = "" if value is None else repr(value)
                 reply["value"] = None if value is None else _cut(shown, request["longest"])
@@ -214,7 +217,8 @@ class Cells:
         """Takes on the terminal's variables, and reports what the code changes."""
         wanted = request["variables"]
         for name in {*self._applied, *wanted}:
-            if (value := wanted.get(name, self._environment.get(name))) is None:
+            value = wanted.get(name, self._environment.get(name))
+            if value is None:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
@@ -226,7 +230,7 @@ class Cells:
         self._applied = {**wanted, **changed}
         try:
             now = os.getcwd()
-        except OSError:  # It has been removed, and the next call must not run elsewhere unawares.
+        except OSError:  # The folder is gone, and the next call must not silently run elsewhere.
             now = "/(a folder that was removed)"
         folder = None if now == self._started_in else now
         if folder or changed:
@@ -250,7 +254,7 @@ class Cells:
             reply.setdefault("error", _cut(last.strip(), 4000))
 
     def _interrupt(self, *_: object) -> None:
-        if self._is_running:  # One that comes late must not end this process.
+        if self._is_running:  # A late interrupt must not end this process.
             raise KeyboardInterrupt
 
     def _run(self, source: str, folder: str | None) -> object:
@@ -266,7 +270,7 @@ class Cells:
         self._started_in = os.getcwd()
         self._count += 1
         name = f"<code {self._count}>"
-        # For tracebacks. Only the latest are kept, so that memory does not grow with the calls.
+        # Tracebacks need the source. Only the latest sources are kept, so that memory stays flat.
         linecache.cache[name] = (len(source), None, source.splitlines(True), name)
         linecache.cache.pop(f"<code {self._count - _SOURCES_KEPT}>", None)
         flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
@@ -288,12 +292,14 @@ class Cells:
         """Lets the code's own tasks and servers go on between calls."""
         if self._loop and not self._loop.is_closed():
             self._loop.add_reader(channel, self._loop.stop)
-            with contextlib.suppress(SystemExit, KeyboardInterrupt, RuntimeError):  # A task's own.
+            with contextlib.suppress(
+                SystemExit, KeyboardInterrupt, RuntimeError
+            ):  # Tasks may raise.
                 self._loop.run_forever()
             self._loop.remove_reader(channel)
 
     def _await(self, coroutine: Any) -> object:
-        """On one loop, as a connection that the code keeps belongs to it."""
+        """All calls share one loop, because a connection that the code keeps belongs to a loop."""
         import asyncio
 
         if self._loop is None or self._loop.is_closed():
@@ -303,7 +309,7 @@ class Cells:
         try:
             return self._loop.run_until_complete(task)
         finally:
-            task.cancel()  # Or it would go on during the next call.
+            task.cancel()  # An interrupted task would otherwise go on during the next call.
 
 
 def _is_a(value: object, module: str, kind: str) -> bool:
@@ -324,18 +330,17 @@ def _say(note: str) -> None:
 
 
 def _cut(text: str, longest: int) -> str:
-    """Between words, so that no half of a secret gets past redaction."""
+    """Shortens the text between words, so that no half of a secret gets past redaction."""
     text = text.encode(errors="replace").decode()
     if len(text) <= longest:
         return text
-    kept = text[:longest][:-_LONGEST_WORD] + re.sub(
-        r"[\w+/=-]+\Z", "", text[:longest][-_LONGEST_WORD:]
-    )
+    kept = text[:longest]
+    kept = kept[:-_LONGEST_WORD] + re.sub(r"[\w+/=-]+\Z", "", kept[-_LONGEST_WORD:])
     return f"{kept} [... of {len(text)} characters]"
 
 
 def _print_traceback(error: BaseException) -> None:
-    """From the code's own first frame, and without ours."""
+    """Prints the traceback from the user's first frame, and without this file's frames."""
     shown = traceback.TracebackException.from_exception(error)
     frames = [each for each in shown.stack if each.filename != __file__]
     own = (index for index, each in enumerate(frames) if each.filename.startswith("<code "))
@@ -363,14 +368,16 @@ def _serve_later_calls(cells: Cells, status: int) -> None:
 
 
 def main() -> None:
-    is_resident, reply_to = sys.argv[1:] == ["resident"], _REPLY
+    is_resident = sys.argv[1:] == ["resident"]
+    reply_to = _REPLY
     if sys.platform == "win32":  # Windows passes on handles, not descriptors.
         import msvcrt
 
         reply_to = msvcrt.open_osfhandle(int(os.environ.pop("FUMEHOOD_REPLY_HANDLE")), os.O_WRONLY)
-    for descriptor in (reply_to, *[_CHANNEL, _LOG] * is_resident):
+    for descriptor in (reply_to, _CHANNEL, _LOG) if is_resident else (reply_to,):
         os.set_inheritable(descriptor, False)
-    status = (cells := Cells()).serve(reply_to)
+    cells = Cells()
+    status = cells.serve(reply_to)
     if is_resident:
         _serve_later_calls(cells, status)
     os._exit(status)  # A thread that the code left running must not hold the call open.

@@ -17,13 +17,17 @@ def read_lines(
     """
     if file.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
         file.seek(0)
-    if (total := _skip_lines(file, first - 1)) is not None:
+    total = _skip_lines(file, first - 1)
+    if total is not None:
         raise ValueError(f"offset {first} is past the end: the file has {total} lines")
     _skip_characters(file, column - 1)
     lines: list[str] = []
     left = room
-    while len(lines) != count and (data := file.readline(room)):
-        if b"\0" in data:  # As in UTF-16.
+    while len(lines) != count:
+        data = file.readline(room)
+        if not data:
+            break
+        if b"\0" in data:  # The file is binary or UTF-16.
             raise UnicodeError
         line = codecs.getincrementaldecoder("utf-8")().decode(data, final=len(data) < room)
         left -= len(json.dumps(line, ensure_ascii=False).encode())
@@ -37,7 +41,7 @@ def read_lines(
             print(f"line {first} is too long to show whole; its rest has {rest}", file=sys.stderr)
         print(f"the output is full; go on with offset={first + len(lines)}", file=sys.stderr)
         break
-    return "..." * (column > 1) + "".join(lines)
+    return ("..." if column > 1 else "") + "".join(lines)
 
 
 def _skip_characters(file: io.BufferedReader, count: int) -> None:
@@ -55,10 +59,14 @@ def _skip_characters(file: io.BufferedReader, count: int) -> None:
 
 
 def _skip_lines(file: io.BufferedReader, count: int) -> int | None:
-    """None if a line follows them. Otherwise, how many lines there are."""
+    """Skips `count` lines. Returns None if a line follows, or else the file's number of lines."""
     seen, is_open = 0, False
-    while seen < count and (chunk := file.read(_CHUNK)):
-        if seen + (found := chunk.count(b"\n")) >= count:
+    while seen < count:
+        chunk = file.read(_CHUNK)
+        if not chunk:
+            break
+        found = chunk.count(b"\n")
+        if seen + found >= count:
             found = count - seen
             file.seek(-len(chunk.split(b"\n", found)[-1]), io.SEEK_CUR)
         seen += found

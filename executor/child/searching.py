@@ -32,7 +32,7 @@ class Search:
     def __init__(self, path: str, glob: str | None) -> None:
         self._start = "" if path == "." else path.replace(os.sep, "/")
         self._is_folder = os.path.isdir(path)
-        os.stat(path)  # For its error.
+        os.stat(path)  # This raises if the path does not exist.
         with open(listing.in_home(listing.USERS_IGNORE_FILE), errors="replace") as file:
             self._rules = IgnoreRules(".", SEARCH_FILES, file.read())
         # Whoever names an ignored folder means to look in it.
@@ -95,8 +95,8 @@ class Search:
                 first += block.count(b"\n")
 
     def _ask_ripgrep(self, program: str, pattern: str) -> Generator[Match, None, bool]:
-        """False if it could not search at all."""
-        # Its --glob would overrule the ignore files. A type does not, and saves as much reading.
+        """Yields ripgrep's matches. Returns False if ripgrep could not search at all."""
+        # Ripgrep's --glob would overrule the ignore files. A file type narrows without doing so.
         names = (glob.rpartition("/")[2].replace("**", "*") or "*" for glob in self._globs)
         types = [f"--type-add=wanted:{name}" for name in names] + ["--type=wanted"]
         ignoring = f"--ignore-file={listing.in_home(listing.USERS_IGNORE_FILE)}"
@@ -121,16 +121,18 @@ class Search:
                             yield path, data["line_number"], _bytes(data["lines"]), start
             finally:
                 process.kill()
+            if not has_searched:
+                return False
             errors.seek(0)
-            for line in errors.read().decode(errors="replace").splitlines() if has_searched else ():
+            for line in errors.read().decode(errors="replace").splitlines():
                 path, _, reason = line.removeprefix("rg: ").removeprefix("./").rpartition(": ")
                 if "os error" in reason and is_shown(path):
                     self.skipped[path] = reason
-        return has_searched
+        return True
 
 
 def _anchored(glob: str) -> str:
-    """In gitignore's syntax, where a leading slash stands for the top folder."""
+    """The glob in gitignore's syntax, where a leading slash stands for the top folder."""
     glob = glob.replace(os.sep, "/")
     top = os.getcwd().replace(os.sep, "/")
     for prefix in (top, "."):
@@ -142,7 +144,7 @@ def _anchored(glob: str) -> str:
 
 
 def _start_of_match(search: Callable[[str], bool], line: str) -> int:
-    """In bytes. The engine says only whether there is one, so this halves its way there."""
+    """The match's offset in bytes, by bisection, since `search` only says whether one exists."""
     end = bisect.bisect_left(range(len(line)), True, key=lambda end: search(line[:end]))
     after = bisect.bisect_left(range(end), True, key=lambda start: not search(line[start:end]))
     return len(line[: max(0, after - 1)].encode())

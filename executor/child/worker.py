@@ -16,9 +16,21 @@ _RUNNERS = ("fumehood.executor.", "asyncio.")
 
 
 def main() -> None:
-    channel = _reply_channel()
+    channel = _REPLY_DESCRIPTOR
+    if sys.platform == "win32":  # Windows passes on handles, not descriptors.
+        import msvcrt
+
+        channel = msvcrt.open_osfhandle(int(os.environ.pop("FUMEHOOD_REPLY_HANDLE")), os.O_WRONLY)
     os.set_inheritable(channel, False)
-    status, reply = answer(sys.stdin.buffer.read())
+    request = json.loads(sys.stdin.buffer.read().decode())
+    try:
+        status, reply = 0, _encode(_run(request))
+    except BaseException as error:
+        if "builtin" in request:
+            print(error, file=sys.stderr)
+        else:
+            _print_traceback(error)
+        status, reply = 1, _encode({"error": f"{type(error).__name__}: {error}"})
     with open(channel, "wb") as pipe:
         pipe.write(reply)
     sys.stdout.flush()
@@ -26,28 +38,11 @@ def main() -> None:
     os._exit(status)  # A thread that the tool left running must not hold the call open.
 
 
-def answer(text: bytes) -> tuple[int, bytes]:
-    """The exit status and the reply."""
-    request = json.loads(text.decode())
-    try:
-        return 0, _encode(_run_builtin(request) if "builtin" in request else _run_function(request))
-    except BaseException as error:
-        if "builtin" in request:
-            print(error, file=sys.stderr)
-        else:
-            _print_traceback(error)
-        return 1, _encode({"error": f"{type(error).__name__}: {error}"})
+def _run(request: "dict[str, Any]") -> "dict[str, object]":
+    if "builtin" not in request:
+        from fumehood.executor.child.functions import call
 
-
-def _reply_channel() -> int:
-    if sys.platform == "win32":  # Windows passes on handles, not descriptors.
-        import msvcrt
-
-        return msvcrt.open_osfhandle(int(os.environ.pop("FUMEHOOD_REPLY_HANDLE")), os.O_WRONLY)
-    return _REPLY_DESCRIPTOR
-
-
-def _run_builtin(request: "dict[str, Any]") -> "dict[str, object]":
+        return {"value": call(request)}
     from fumehood.executor.child.builtins import Builtins
 
     builtins = Builtins(**request["options"])
@@ -55,14 +50,8 @@ def _run_builtin(request: "dict[str, Any]") -> "dict[str, object]":
     return {"value": value, "images": builtins.images} if builtins.images else {"value": value}
 
 
-def _run_function(request: "dict[str, Any]") -> "dict[str, object]":
-    from fumehood.executor.child.functions import call
-
-    return {"value": call(request)}
-
-
 def _print_traceback(error: BaseException) -> None:
-    """From the tool's own first frame. Ours, and those that ran it, are nothing to mend."""
+    """Prints the traceback from the tool's first frame, without the frames that ran the tool."""
     import traceback
 
     trace = error.__traceback__

@@ -40,7 +40,7 @@ def edit_text(path: str, edit: Callable[[str], str], temporary: str) -> None:
             if len(before) > _LARGEST_EDITED:
                 raise ValueError(f"{path} is larger than 64 MiB, which is too large to edit")
             try:
-                if b"\0" in before:  # As in UTF-16.
+                if b"\0" in before:  # The file is binary or UTF-16.
                     raise UnicodeError
                 text = before.decode()
             except UnicodeError:
@@ -63,7 +63,7 @@ def append_line(path: str, line: str) -> int:
         decoder, end = codecs.getincrementaldecoder("utf-8-sig")(), ""
         try:
             while chunk := file.read(_CHUNK):
-                if b"\0" in chunk:  # As in UTF-16.
+                if b"\0" in chunk:  # The file is binary or UTF-16.
                     raise UnicodeError
                 end = (end + decoder.decode(chunk))[-4096:]
             decoder.decode(b"", final=True)
@@ -72,8 +72,9 @@ def append_line(path: str, line: str) -> int:
         newline = "\r\n" if "\r\n" in end else "\n"
         lead = newline if end and not end.endswith("\n") else ""
         data = (lead + line + newline).encode()
-        # One write, so that lines from calls that run side by side do not mix.
-        if (written := file.write(data)) < len(data):
+        # A single write keeps the lines of concurrent calls from mixing.
+        written = file.write(data)
+        if written < len(data):
             file.truncate(file.tell() - written)
             raise OSError(f"{path} has no room for {len(data)} more bytes")
     return written
@@ -90,14 +91,14 @@ def _locked_folder(path: str, *, create: bool = False) -> Iterator[Folder]:
         if sys.platform != "win32" and folder.descriptor is not None:
             import fcntl
 
-            with contextlib.suppress(OSError):  # NFS locks no folder.
+            with contextlib.suppress(OSError):  # NFS cannot lock a folder.
                 fcntl.flock(folder.descriptor, fcntl.LOCK_EX)
         yield folder
 
 
 @contextlib.contextmanager
 def _unchanged(folder: Folder, before: bytes) -> Iterator[None]:
-    """Stands around the step that replaces a file, so that no other program's write is lost."""
+    """Wraps the step that replaces a file, so that no other program's write is lost."""
     with open(folder.open(folder.name, os.O_RDONLY), "rb", 0) as old:
         status = os.fstat(old.fileno())
         if old.readall() != before or _has_writer(old.fileno()):
@@ -105,7 +106,7 @@ def _unchanged(folder: Folder, before: bytes) -> Iterator[None]:
         if not os.path.samestat(status, _status(folder)):
             raise _ConcurrentWriteError
         if sys.platform == "win32":
-            old.close()  # Windows replaces no file that is open, by us or by a writer.
+            old.close()  # Windows cannot replace a file that we or a writer have open.
         yield
         if old.closed or os.path.samestat(status, _status(folder)):
             return
@@ -150,7 +151,7 @@ _Check = contextlib.AbstractContextManager[None]
 
 
 def _replace(folder: Folder, temporary: str, data: bytes, check: _Check) -> int:
-    # For writing, so that a read-only file refuses as it would without the rename.
+    # The file is opened for writing, so that a rename cannot replace a read-only file.
     with open(folder.open(folder.name, os.O_RDWR), "r+b", 0) as old:
         # Reading drops the byte-order mark, so a model cannot know to write it back.
         if old.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8:
@@ -185,8 +186,9 @@ def _can_swap(folder: Folder, old: int) -> bool:
 def _swap_in(
     folder: Folder, temporary: str, data: bytes, old: _Attributes | None, check: _Check
 ) -> None:
-    """The name shows the old file or the new, even if this process is killed."""
-    new_file, at = os.O_WRONLY | os.O_CREAT | os.O_EXCL, folder.descriptor
+    """Replaces by renaming, so that the file is whole even if this process is killed."""
+    new_file = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    at = folder.descriptor
     file = folder.open(temporary, new_file, 0o600 if old else 0o666)
     try:
         try:
@@ -194,7 +196,7 @@ def _swap_in(
             if old and at is not None:
                 os.fchmod(file, old[0].st_mode & 0o777)
                 for name, value in old[1].items():
-                    if not name.startswith("security."):  # The system gives it its own.
+                    if not name.startswith("security."):  # The system sets these itself.
                         os.setxattr(file, name, value)
             if old:
                 os.fsync(file)
@@ -213,7 +215,7 @@ def _swap_in(
 
 
 def _overwrite(file: int, data: bytes) -> None:
-    """In place, for a file that cannot be swapped. What a failure has touched is put back."""
+    """Writes in place, for a file that cannot be swapped. A failure restores the old content."""
     size, before = os.fstat(file).st_size, os.pread(file, len(data), 0)
     os.lseek(file, 0, os.SEEK_SET)
     try:
