@@ -9,12 +9,12 @@ from dataclasses import replace
 from typing import Any
 
 from fumehood.executor.assembly import Assembly
-from fumehood.executor.batch.driver import Cluster, Driver
+from fumehood.executor.batch.driver import Driver
 from fumehood.executor.batch.folder import JobFolder
 from fumehood.executor.batch.jobs import BatchJob, job_from, jobs_in
 from fumehood.executor.batch.ledger import Ledger
-from fumehood.executor.batch.node import Node, Settings
-from fumehood.executor.batch.results import JobResult, Output, results_in
+from fumehood.executor.batch.node import BatchNode, BatchSettings
+from fumehood.executor.batch.results import JobResult, ResultFile, results_in
 from fumehood.executor.common.thread_map import thread_map
 from fumehood.executor.errors import ConfigurationError, require
 from fumehood.executor.host.commands import AnyPath, path_text
@@ -25,7 +25,7 @@ from fumehood.profiles import descriptors
 
 Jobs = AnyPath | Iterable[Mapping[str, Any]]
 _MOST_WORKERS = 4096
-# What one worker's sandboxes keep open on this machine, and need as they start.
+# The descriptors that one worker's sandboxes need on this machine, to start and to run.
 _DESCRIPTORS_EACH = 32
 
 
@@ -65,7 +65,8 @@ def run_batch(
             yield None
             yield from batch.results()
 
-    next(started := results())  # So that the host's mistakes are raised now.
+    started = results()
+    next(started)  # This makes the batch, so that bad arguments raise now.
     if output is None:
         return started
     for _ in started:
@@ -74,7 +75,7 @@ def run_batch(
 
 
 class Batch(contextlib.ExitStack):
-    """One run. Closing it ends the jobs that are running."""
+    """One run of a batch. Closing it ends the jobs that are running."""
 
     def __init__(
         self,
@@ -100,32 +101,40 @@ class Batch(contextlib.ExitStack):
         if len({*unseen, os.path.realpath(log)}) <= len(unseen):
             raise ConfigurationError("the jobs, the output and the log must be different files")
         policy = as_policy(policy).disposable_by_default()
-        # A node that would run jobs with no sandbox must be asked for by name.
+        # A node may run jobs without a kernel sandbox only if the host names that backend.
         policy = _for_jobs(policy, require_kernel=bool(ray) and backend == "auto")
         self._workers = _checked(workers, is_local=ray is None)
         # What this run has added to the output, by status.
         self.counts: Counter[str] = Counter()
         with contextlib.ExitStack() as cleanup:
-            node = Node(Settings(policy, backend, log, unseen, bool(redact)))
+            node = BatchNode(BatchSettings(policy, backend, log, unseen, bool(redact)))
             cleanup.callback(node.close)
             if ray is None:
                 node.prepare()
             # The driver runs nothing, and the paths that jobs read may be on the nodes alone.
-            cleanup.callback((empty := JobFolder()).remove)
+            empty = JobFolder()
+            cleanup.callback(empty.remove)
             sandbox = replace(policy._document.sandbox, read=())
             policy = replace(policy, _document=replace(policy._document, sandbox=sandbox))
             assembly = Assembly(empty.path, policy, audit=log, backend=backend, **names)  # type: ignore[arg-type]
             self.ledger = cleanup.enter_context(contextlib.closing(Ledger()))
-            self._output = None if output is None else cleanup.enter_context(Output(output))
-            for row in self._output.earlier_rows() if self._output else ():
-                self.ledger.add_row(row)
-            cluster = None if ray is None else self._connect(ray, workers, cleanup)
+            self._output = None if output is None else cleanup.enter_context(ResultFile(output))
+            if self._output:
+                for row in self._output.earlier_rows():
+                    self.ledger.add_row(row)
+            cluster = None
+            if ray is not None:
+                from fumehood.adapters.ray import RayCluster
+
+                cluster = cleanup.enter_context(contextlib.closing(RayCluster(ray)))
+                # One job is queued behind each running job, so that no core is idle while we log.
+                self._workers = workers or min(2 * max(1, cluster.cores), _MOST_WORKERS)
             self._driver = Driver(assembly, node, cluster, bool(retry_networked))
             cleanup.callback(self._driver.stop)
             self.push(cleanup.pop_all())
 
     def results(self) -> Iterator[JobResult]:
-        """Each is in the output before it is given."""
+        """Runs the jobs. Each result is written to the output before it is yielded."""
         driver = self._driver
         answers = thread_map(driver.run, self._to_do(), self._workers, driver.stop, in_order=False)
         for result in self.enter_context(contextlib.closing(answers)):
@@ -143,17 +152,9 @@ class Batch(contextlib.ExitStack):
             if not self.ledger.is_done(job):
                 yield job
 
-    def _connect(self, address: str, workers: int | None, cleanup: contextlib.ExitStack) -> Cluster:
-        from fumehood.adapters.ray import RayCluster
-
-        cluster = cleanup.enter_context(contextlib.closing(RayCluster(address)))
-        # A job waits behind each one that runs, so that no core rests while we log.
-        self._workers = workers or min(2 * max(1, cluster.cores), _MOST_WORKERS)
-        return cluster
-
 
 def _source(jobs: Jobs) -> tuple[Iterator[BatchJob], str | None]:
-    """The jobs, and their file."""
+    """The jobs, and the path of their file if they have one."""
     if not isinstance(jobs, str | os.PathLike):
         if isinstance(jobs, bytes | Mapping) or not isinstance(jobs, Iterable):
             raise ConfigurationError("jobs must be a path, or an iterable of dicts")
@@ -173,7 +174,7 @@ def _source(jobs: Jobs) -> tuple[Iterator[BatchJob], str | None]:
 
 
 def _for_jobs(policy: Policy, *, require_kernel: bool) -> Policy:
-    """Without the tools, which no job calls."""
+    """The policy without its tools, which no job calls. Refuses what a batch cannot have."""
     document = policy._document
     session, sandbox = document.session, document.sandbox
     shared = {"cache": sandbox.cache, "write": sandbox.write, "persistent": session.persistent}
@@ -205,10 +206,8 @@ def _checked(workers: int | None, *, is_local: bool) -> int:
         affinity = getattr(os, "sched_getaffinity", None)
         return min(len(affinity(0)) if affinity else os.cpu_count() or 1, room)
     if not 1 <= workers <= room:
-        advice = "; for more, raise the limit on open files (ulimit -n)" * (
-            is_local and workers > 0
-        )
-        raise ConfigurationError(
-            f"between 1 and {room} jobs can run at once, not {workers}{advice}"
-        )
+        message = f"between 1 and {room} jobs can run at once, not {workers}"
+        if is_local and workers > 0:
+            message += "; for more, raise the limit on open files (ulimit -n)"
+        raise ConfigurationError(message)
     return workers

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import socket
 import threading
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import Protocol, TypeVar
 
 from fumehood.executor.assembly import Assembly
 from fumehood.executor.batch.jobs import BatchJob
-from fumehood.executor.batch.node import Finished, Node
+from fumehood.executor.batch.node import BatchNode, Finished
 from fumehood.executor.batch.results import JobResult
 from fumehood.executor.call import Call
 from fumehood.executor.formats.proposal import Proposal
@@ -18,40 +19,43 @@ from fumehood.executor.intake import Intake
 from fumehood.executor.pipeline import handle
 from fumehood.profiles.job import Job, SandboxError
 
-# A job that takes its node down each time must not take down them all.
+# Retries are limited, so that a job which crashes its node cannot crash every node.
 _MOST_LOSSES = 4
 _T = TypeVar("_T")
 
 
 class Cluster(Protocol):
-    """Other machines. `adapters.ray` has the one that there is."""
+    """Other machines that run jobs. `adapters.ray` has the only implementation."""
 
     def run(self, work: Callable[[], _T]) -> tuple[str, _T | Exception]:
         """The node's name, and what `work` gave or raised. Raises ConnectionError if it is lost."""
 
     def exclude(self, node: str) -> bool:
-        """It gets no more work. False if no other is left."""
+        """Sends no more work to this node. Returns False if no other node is left."""
 
     def stop(self) -> None:
         """Ends the work that is under way."""
 
 
 class Driver:
-    """Holds the one log. Threads may share it."""
+    """Logs each job of a batch, and sends it to a node. Threads may share one driver."""
 
     def __init__(
-        self, assembly: Assembly, node: Node, cluster: Cluster | None, retry_networked: bool
+        self, assembly: Assembly, node: BatchNode, cluster: Cluster | None, retry_networked: bool
     ) -> None:
         self._assembly, self._intake = assembly, Intake(assembly)
         self._node, self._cluster, self._retry_networked = node, cluster, retry_networked
 
     def run(self, job: BatchJob) -> JobResult:
         """Raises SandboxError if no job can run. Each attempt is a call of its own in the log."""
-        (stages, callers), number, losses = self._assembly.parts(), 0, 0
-        with callers.entering(cancel := threading.Event()):
-            while True:
-                call = self._new_call(job, number := number + 1, cancel)
-                result = handle(call, stages, attempt := _Attempt(job, self._node, self._cluster))
+        stages, callers = self._assembly.parts()
+        cancel = threading.Event()
+        losses = 0
+        with callers.entering(cancel):
+            for number in itertools.count(1):
+                call = self._new_call(job, number, cancel)
+                attempt = _JobAttempt(job, self._node, self._cluster)
+                result = handle(call, stages, attempt)
                 if result.status == "sandbox_error" and not attempt.finished:
                     if not (self._cluster and attempt.node and self._cluster.exclude(attempt.node)):
                         raise SandboxError(result.error)
@@ -81,11 +85,11 @@ class Driver:
 
 
 @dataclass
-class _Attempt:
+class _JobAttempt:
     """The running stage of one job's call."""
 
     job: BatchJob
-    here: Node
+    here: BatchNode
     cluster: Cluster | None
     node: str | None = None
     finished: Finished | None = field(default=None, repr=False)
@@ -103,7 +107,7 @@ class _Attempt:
             return
         call.notes["node"] = self.node
         if isinstance(answer, Exception):
-            where = f"node {self.node} can run no job: " * bool(self.cluster)
+            where = f"node {self.node} can run no job: " if self.cluster else ""
             call.update(status="sandbox_error", error=f"{where}{answer}")
             return
         self.finished, call.exact_output = answer, answer.exact_output

@@ -25,10 +25,10 @@ _FS_IOC_GETFLAGS = 0x80086601
 
 
 class JobFolder:
-    """It is emptied and not made anew, because a sandbox started ahead has it mounted."""
+    """The folder is emptied and reused, because a sandbox that was started ahead has it mounted."""
 
     def __init__(self) -> None:
-        # A job can open up its workspace, but not the folder that holds it.
+        # A job can change its workspace's permissions, but not those of the parent folder.
         self.parent = os.path.realpath(tempfile.mkdtemp(prefix=_PREFIX))
         self._lock = open(os.path.join(self.parent, "lock"), "wb")  # noqa: SIM115
         set_lock(self._lock.fileno(), held=True)
@@ -41,16 +41,18 @@ class JobFolder:
     @contextlib.contextmanager
     def input_file(self, text: str) -> Iterator[int]:
         """A descriptor of a new file with this text. Programs written for a judge seek in stdin."""
-        with open(path := os.path.join(self.input_folder, "stdin"), "xb") as new:
+        path = os.path.join(self.input_folder, "stdin")
+        with open(path, "xb") as new:
             new.write(text.encode())
         with open(path, "rb") as file:
             yield file.fileno()
         os.unlink(path)
 
     def fill(self, files: Iterable[tuple[str, str]]) -> None:
-        """Raises OSError."""
+        """Writes a job's files into the folder. Raises OSError."""
         for path, text in files:
-            if sys.platform == "win32" and (hazard := windows_hazard(path)):
+            hazard = windows_hazard(path) if sys.platform == "win32" else None
+            if hazard:
                 raise FileExistsError(0, hazard[1], path)
             with Folder(self.path, path, create=True) as folder:
                 made = folder.open(folder.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
@@ -89,7 +91,7 @@ class JobFolder:
         return contents, [*itertools.islice(alerts, MOST_ALERTS)]
 
     def empty(self) -> None:
-        """A job can mark the folder itself too, and then it is replaced. Raises OSError."""
+        """Empties the folder, or replaces it if a job changed its attributes. Raises OSError."""
         with contextlib.suppress(OSError):
             if _attributes(self.path) == self._as_new:
                 for entry in [*os.scandir(self.path)]:
@@ -106,8 +108,8 @@ class JobFolder:
 
 
 def remove_abandoned() -> None:
-    """The folders of processes that were killed, as Ray's workers are when a batch ends."""
-    # `job` is made once the lock is held.
+    """Removes the folders of killed processes. Ray kills its workers when a batch ends."""
+    # The `job` folder is made only after the lock is taken, so a new folder is never removed.
     for job in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/job"):
         with contextlib.suppress(OSError):
             status = job.parent.lstat()
@@ -125,10 +127,11 @@ def _attributes(path: str) -> list[object]:
     if sys.platform == "linux":
         import fcntl
 
-        with contextlib.ExitStack() as cleanup, contextlib.suppress(OSError):  # If it has any.
-            cleanup.callback(os.close, folder := os.open(path, os.O_RDONLY | os.O_DIRECTORY))
+        with contextlib.ExitStack() as cleanup, contextlib.suppress(OSError):  # Both may be absent.
+            folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+            cleanup.callback(os.close, folder)
             found.append(os.listxattr(folder))
             found.append(fcntl.ioctl(folder, _FS_IOC_GETFLAGS, bytes(8)))
-    elif sys.platform == "darwin":  # Python cannot list its extended attributes.
+    elif sys.platform == "darwin":  # Python cannot list attributes here, so never compare equal.
         found.append(object())
     return found

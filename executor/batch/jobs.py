@@ -1,4 +1,4 @@
-"""Reads a batch's jobs. A bad one spoils only itself."""
+"""Reads a batch's jobs. A bad job does not affect the others."""
 
 import contextlib
 import functools
@@ -38,7 +38,7 @@ _SHAPE = {
 
 
 class BatchJob(NamedTuple):
-    """One line of the input. It runs only if nothing was found against it."""
+    """One line of the input. The job runs only if it has no findings."""
 
     line: int
     # None if the line is not a job.
@@ -51,11 +51,11 @@ class BatchJob(NamedTuple):
     findings: tuple[Finding, ...] = ()
 
     def sha256(self) -> str:
-        """Changes when the job is edited. A rejection names its line, so it changes with that."""
+        """A digest that changes with any edit. A rejected job's digest covers its line number."""
         if self.findings:
             content: object = [self.line, [each.message for each in self.findings]]
         else:
-            # Without empty fields, so that a field which is added later changes no stored digest.
+            # Empty fields are left out, so that adding a field later changes no stored digest.
             fields = self._replace(line=0, id=None)._asdict()
             content = {name: value for name, value in fields.items() if value}
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
@@ -66,11 +66,12 @@ class BatchJob(NamedTuple):
 
 
 def jobs_in(file: BinaryIO, name: str) -> Iterator[BatchJob]:
-    """Closes the file at its end."""
+    """Reads one job from each line, and closes the file at its end."""
     with io.TextIOWrapper(file, encoding="utf-8", errors="surrogateescape") as text:
         for number, line in enumerate(bounded_lines(text, name), 1):
-            # Files that were joined end to end have a byte-order mark at each seam.
-            if (line := line.removeprefix("\ufeff")).strip():
+            # Files that were concatenated have a byte-order mark where each one starts.
+            line = line.removeprefix("\ufeff")
+            if line.strip():
                 yield _from_text(number, line)
 
 
@@ -110,18 +111,19 @@ def _from_text(number: int, line: str) -> BatchJob:
         if error.code == "too_large":
             return _unusable(number, Finding("proposal", error.code, str(error)), id=_id_in(line))
         is_whole = line.lstrip().startswith("{") and not error.unfinished
-        advice = "; write one JSON object a line, and no CSV or JSON array" * (not is_whole)
+        advice = "" if is_whole else "; write one JSON object a line, and no CSV or JSON array"
         finding = Finding("proposal", error.code, f"{error}{advice}")
     return _unusable(number, finding)
 
 
 def _id_in(line: str) -> JobId | None:
-    """Of a line that is too large. Its end may have been cut off, so it is read field by field."""
+    """The id in an oversized line. The line may be cut off, so it is read field by field."""
     position = 0
     with contextlib.suppress(JsonError):
         while before := _BEFORE_NAME.match(line, position):
             name, position = decode_at(line, before.end())
-            if not (colon := _BEFORE_VALUE.match(line, position)):
+            colon = _BEFORE_VALUE.match(line, position)
+            if not colon:
                 break
             value, position = decode_at(line, colon.end())
             if name == "id":

@@ -23,7 +23,7 @@ class Ledger:
     """
 
     def __init__(self) -> None:
-        self._database = sqlite3.connect("", check_same_thread=False)  # A file with no name.
+        self._database = sqlite3.connect("", check_same_thread=False)  # "" is a temporary file.
         self._database.executescript(_TABLES)
         self._lock = threading.Lock()
         self._rows = 0
@@ -32,32 +32,29 @@ class Ledger:
         self.edited = 0
 
     def add_row(self, row: dict[str, Any]) -> None:
-        """Give it each earlier row, in the order of the file."""
+        """Records a row of the earlier output. Call this for each row, in the file's order."""
         name, status = _name(row["id"], row["line"]), str(row["status"])
         with self._lock:
             self._take(name)
-            self._insert(
-                self._rows, name, row.get("job_sha256"), status, is_current=status != "rejected"
-            )
+            self._insert(self._rows, name, row.get("job_sha256"), status, status != "rejected")
             self._rows += 1
 
     def is_first(self, id: JobId) -> bool:
+        query = "INSERT OR IGNORE INTO seen VALUES (?)"
         with self._lock:
-            return (
-                self._execute("INSERT OR IGNORE INTO seen VALUES (?)", json.dumps(id)).rowcount > 0
-            )
+            return self._execute(query, json.dumps(id)).rowcount > 0
 
     def is_done(self, job: BatchJob) -> bool:
-        """If it is not, any earlier row for this job is outdated from now on."""
+        """Whether the output has a row for this job as it is now. An older row becomes outdated."""
         name = _name(job.id, job.line)
         with self._lock:
-            if not (row := self._take(name)):
+            row = self._take(name)
+            if not row:
                 return False
             number, sha256, status = row
             # A row that was written before rows had a digest can be matched only by its id.
-            if sha256 == job.sha256() or (
-                sha256 is None and status != "rejected" and not job.findings
-            ):
+            matches_by_id = sha256 is None and status != "rejected" and not job.findings
+            if sha256 == job.sha256() or matches_by_id:
                 self._insert(number, name, sha256, status, is_current=True)
                 return True
             self.edited += status != "rejected"
@@ -81,17 +78,17 @@ class Ledger:
             self._database.close()
 
     def _insert(
-        self, number: int, name: str, sha256: object, status: str, *, is_current: bool
+        self, number: int, name: str, sha256: object, status: str, is_current: bool
     ) -> None:
-        self._execute(
-            "INSERT INTO rows VALUES (?, ?, ?, ?, ?)", number, name, sha256, status, is_current
-        )
+        query = "INSERT INTO rows VALUES (?, ?, ?, ?, ?)"
+        self._execute(query, number, name, sha256, status, is_current)
         self._current[status] += is_current
 
     def _take(self, name: str) -> tuple[int, str | None, str] | None:
         """Removes the row of this name, and gives its number, digest and status."""
         query = "SELECT number, sha256, status, is_current FROM rows WHERE name = ?"
-        if not (row := self._execute(query, name).fetchone()):
+        row = self._execute(query, name).fetchone()
+        if not row:
             return None
         number, sha256, status, is_current = row
         self._execute("DELETE FROM rows WHERE number = ?", number)

@@ -26,25 +26,23 @@ from fumehood.executor.result import Alert, Finding, Result
 from fumehood.profiles.job import Job, Outcome, SandboxError
 from fumehood.profiles.process import Process
 
-# The job's own fault, which no other node would mend.
+# These errors mean that a job's file name is bad, so another node would fail in the same way.
 _BAD_NAMES = (0, errno.EEXIST, errno.ENOTDIR, errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ)
 
 
-class Settings(NamedTuple):
-    """What all of a batch's jobs share."""
-
+class BatchSettings(NamedTuple):
     policy: Policy
     backend: str
     audit: str
-    # The batch's input and output, which tell of other jobs.
+    # The batch's input and output files. They are hidden, because they reveal other jobs.
     unseen: tuple[str, ...]
     redact: bool
 
 
 class Finished(NamedTuple):
-    """A job's ending."""
+    """What a node sends back for one job."""
 
-    # For the log. It is redacted here, since the driver does not know this machine's secrets.
+    # The result for the log. The node redacts it, as the driver does not know the node's secrets.
     result: Result
     # The streams, unless they are to be redacted for the caller too.
     exact_output: dict[str, Any] | None
@@ -52,19 +50,19 @@ class Finished(NamedTuple):
     fields: dict[str, Any]
 
 
-class Node:
-    """Threads may share one. Sent to another process, it stands for that process's own."""
+class BatchNode:
+    """Runs jobs for any number of threads. It unpickles as the receiving process's own node."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: BatchSettings) -> None:
         self._settings = settings
         self._idle: list[_Slot] = []
         remove_abandoned()
 
-    def __reduce__(self) -> tuple[Callable[[Settings], "Node"], tuple[Settings]]:
+    def __reduce__(self) -> tuple[Callable[[BatchSettings], "BatchNode"], tuple[BatchSettings]]:
         return _node_of_this_process, (self._settings,)
 
     def prepare(self) -> None:
-        """Raises ConfigurationError now, and not with the first job."""
+        """Sets up the first slot, so that a ConfigurationError is raised before any job runs."""
         self._idle.append(_Slot(self._settings))
 
     def run(self, job: BatchJob, cancel: threading.Event | None = None) -> Finished:
@@ -84,7 +82,7 @@ class Node:
         return finished
 
     def close(self) -> None:
-        """Once no job is running."""
+        """Call this only when no job is running."""
         while self._idle:
             self._idle.pop().close()
 
@@ -92,7 +90,7 @@ class Node:
 class _Slot(contextlib.ExitStack):
     """One folder with its sandboxes, for one job at a time."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: BatchSettings) -> None:
         super().__init__()
         with contextlib.ExitStack() as cleanup:
             self._folder, self._redact = JobFolder(), settings.redact
@@ -111,7 +109,8 @@ class _Slot(contextlib.ExitStack):
                 unseen=settings.unseen,
             )
             cleanup.callback(self._assembly.close)
-            self._intake, self._runner = Intake(self._assembly), self._assembly.parts()[0].runner
+            self._intake = Intake(self._assembly)
+            self._runner = self._assembly.parts()[0].runner
             shared = os.path.dirname(self._folder.parent)
             if self._runner.planner.plan("write")[0].access(shared) != "none":
                 raise ConfigurationError(
@@ -141,9 +140,8 @@ class _Slot(contextlib.ExitStack):
         if call.result.status == "sandbox_error":
             self._require_a_sandbox(cancel)
         has_output = call.result.stdout or call.result.stderr
-        fields = self._fields(
-            call, files, _binary_streams(started[-1].wait()) if has_output else {}
-        )
+        streams = _binary_streams(started[-1].wait()) if has_output else {}
+        fields = self._fields(call, files, streams)
         return Finished(self._assembly.recorder.redacted(call.result), call.exact_output, fields)
 
     def _fields(
@@ -166,7 +164,7 @@ class _Slot(contextlib.ExitStack):
         return self._intake.new_call(Proposal("batch"), origin="host", cancel=cancel, **fields)
 
     def _require_a_sandbox(self, cancel: threading.Event) -> None:
-        """Tells a machine that can run nothing from a job whose files cannot be guarded."""
+        """Raises SandboxError if even an empty job fails, since the fault is then the machine's."""
         call = self._new_call(Job((sys.executable, "-I", "-S", "-c", "")), cancel)
         self._runner.run(call, lambda *_: None)
         if call.result.status == "sandbox_error":
@@ -192,14 +190,14 @@ def _base64(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 
-_kept: list[Node] = []
+_kept: list[BatchNode] = []
 
 
-def _node_of_this_process(settings: Settings) -> Node:
-    """For a cluster's worker, which runs one job at a time and may outlast the batch."""
+def _node_of_this_process(settings: BatchSettings) -> BatchNode:
+    """The node of a cluster's worker, which runs one job at a time and may outlast the batch."""
     if not (_kept and _kept[0]._settings == settings):
         _close_kept()
-        _kept.append(Node(settings))
+        _kept.append(BatchNode(settings))
     return _kept[0]
 
 

@@ -47,7 +47,7 @@ class JobResult(Result):
         return {"id": self.id, **super().to_dict()}
 
 
-class Output(contextlib.ExitStack):
+class ResultFile(contextlib.ExitStack):
     """A file of results that grows by whole lines. One batch at a time may have it."""
 
     def __init__(self, path: str) -> None:
@@ -59,7 +59,8 @@ class Output(contextlib.ExitStack):
             raise ConfigurationError(
                 f"{path}: cannot write results: {error.strerror}; choose another path"
             ) from None
-        self._is_regular = stat.S_ISREG((status := os.fstat(self._file.fileno())).st_mode)
+        status = os.fstat(self._file.fileno())
+        self._is_regular = stat.S_ISREG(status.st_mode)
         if self._is_regular:
             try:
                 set_lock(self._file.fileno(), held=True)
@@ -72,7 +73,7 @@ class Output(contextlib.ExitStack):
             self.callback(os.fsync, self._file.fileno())
 
     def earlier_rows(self) -> Iterator[dict[str, Any]]:
-        """Read them all before `write`: a last line that was torn is then taken away."""
+        """The rows in the file. Read them all before `write`, so that a torn last line is cut."""
         if not self._is_regular:
             return
         with open(self._path, "rb") as file:
@@ -103,7 +104,7 @@ class Output(contextlib.ExitStack):
                     new.flush()
                     os.fsync(descriptor)
                 shutil.copymode(path, copy)
-                if sys.platform == "win32":  # There, an open file cannot be replaced.
+                if sys.platform == "win32":  # Windows cannot replace an open file.
                     self.close()
                 os.replace(copy, path)
                 on_failure.pop_all()
@@ -126,7 +127,7 @@ def results_in(path: str) -> Iterator[JobResult]:
 
 
 def _rows(file: BinaryIO, path: str) -> Iterator[tuple[bytes, dict[str, Any]]]:
-    """Any other file is refused, so that a slip in naming the output loses nothing."""
+    """Each line with its row. Any other file is refused, so that a mistyped path loses nothing."""
     is_ours = False
     for number, line in enumerate(file, 1):
         try:
