@@ -12,7 +12,7 @@ _LINK_FIELDS = ("uri", "name", "title", "description", "mimeType", "size")
 
 
 def as_reply(answer: _Node, redactor: Redactor) -> _Node:
-    """In the form in which our own tools answer. Raises ValueError for broken base64."""
+    """The answer in the form in which our own tools answer. Raises ValueError for broken base64."""
     parts = [*answer.get("content", ())]
     parts += [{"type": "resource", "resource": each} for each in answer.get("contents", ())]
     for message in answer.get("messages", ()):
@@ -23,7 +23,7 @@ def as_reply(answer: _Node, redactor: Redactor) -> _Node:
     data = answer.get("structuredContent")
     if data is not None and not _repeats(data, parts):
         if value or answer.get("isError"):
-            # Redacted before it becomes text, since JSON's escapes can disguise a secret.
+            # The data is redacted first, since JSON's escapes could disguise a secret.
             value = f"{value}\n{_json(redactor.json(data))}".removeprefix("\n")
         else:
             value = data
@@ -82,7 +82,7 @@ def _texts(parts: list[_Node]) -> Iterator[str]:
 
 
 def _repeats(data: Any, parts: list[_Node]) -> bool:
-    """Servers usually give the same value twice, and the SDKs wrap it under one of these keys."""
+    """Whether the parts repeat the structured data. The SDKs may wrap the data under one key."""
     if isinstance(data, dict) and [*data] in (["result"], ["content"]):
         (inner,) = data.values()
         items = inner if isinstance(inner, list) and len(inner) == len(parts) else [inner]
@@ -94,9 +94,12 @@ def _repeats(data: Any, parts: list[_Node]) -> bool:
 def _is_same(data: Any, part: _Node) -> bool:
     if "text" not in part:
         return bool(data == part)
+    if data == part["text"]:
+        return True
     try:
-        # Compared as JSON, because Python takes 1 and true for equal.
-        return data == part["text"] or _canonical(data) == _canonical(json.loads(part["text"]))
+        # The values are compared as JSON, because Python takes 1 and true for equal.
+        parsed = json.loads(part["text"])
+        return json.dumps(data, sort_keys=True) == json.dumps(parsed, sort_keys=True)
     except (ValueError, RecursionError):
         return False
 
@@ -133,7 +136,3 @@ def _base64(content: bytes) -> str:
 
 def _json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
-
-
-def _canonical(value: Any) -> str:
-    return json.dumps(value, sort_keys=True)

@@ -52,14 +52,15 @@ class RefusedError(Exception):
 
 
 class McpClient(contextlib.ExitStack):
-    """One server process. It is offered no roots, sampling or elicitation."""
+    """A client of one server process. It offers the server no roots, sampling or elicitation."""
 
     def __init__(self, server: Spawned) -> None:
         super().__init__()
         self.server, self.stderr = server, Sink(keep=0)
         self.has_ended = threading.Event()
         self.sent_too_much = False
-        self._last_id, self._doubted = 0, set[int]()
+        self._last_id = 0
+        self._failing: set[int] = set()
         self._portal = self.enter_context(start_blocking_portal())
         self._session = self.enter_context(self._portal.wrap_async_context_manager(self._open()))
         self.callback(server.kill)
@@ -69,14 +70,14 @@ class McpClient(contextlib.ExitStack):
         for reader in self._readers:
             reader.start()
 
-    def greet(self, deadline: float, cancel: threading.Event) -> None:
-        async def either_generation() -> None:
+    def handshake(self, deadline: float, cancel: threading.Event) -> None:
+        async def old_or_new_protocol() -> None:
             try:
                 await self._session.initialize()
             except MCPError:
                 await self._session.discover()
 
-        self._ask(either_generation, deadline, cancel)
+        self._ask(old_or_new_protocol, deadline, cancel)
 
     @property
     def instructions(self) -> str | None:
@@ -118,11 +119,11 @@ class McpClient(contextlib.ExitStack):
 
         return dict(_plain(self._ask(send, deadline, cancel)))
 
-    def last_words(self) -> bytes:
-        """The end of its stderr, once it has ended."""
+    def stderr_tail(self) -> bytes:
+        """The end of the server's stderr. Call this after the server has ended."""
         self._readers[1].join(5)
         tail = self.stderr.tail
-        # From the start of a line, so that no half of a secret gets past redaction.
+        # The text begins at a line start, so that no half of a secret gets past redaction.
         return tail.partition(b"\n")[2] if self.stderr.size > len(tail) else tail
 
     async def _all_pages(self, lister: str, key: str) -> dict[str, Any]:
@@ -151,15 +152,16 @@ class McpClient(contextlib.ExitStack):
             raise NoAnswerError(is_late=False) from None
         try:
             while not wait([future], _POLL_SECONDS).done:
-                if (is_late := time.monotonic() > deadline) or cancel.is_set():
+                is_late = time.monotonic() > deadline
+                if is_late or cancel.is_set():
                     raise NoAnswerError(is_late=is_late)
             return future.result()
         except (MCPError, ValueError, RuntimeError, CancelledError) as error:
             if self.has_ended.is_set() or isinstance(error, CancelledError):
                 raise NoAnswerError(is_late=False) from None
-            raise RefusedError(_in_words(error)) from None
+            raise RefusedError(_error_text(error)) from None
         except BaseException:
-            # Only its end makes sure that it does no more for a call that has been given up.
+            # Only killing the server makes sure that it stops working on an abandoned call.
             self.server.kill()
             future.cancel()
             raise
@@ -174,11 +176,11 @@ class McpClient(contextlib.ExitStack):
                 if isinstance(each.message, types.JSONRPCRequest):
                     self._last_id = int(each.message.id)
                 line = each.message.model_dump_json(by_alias=True, exclude_unset=True) + "\n"
-                with contextlib.suppress(OSError, ValueError):  # Its end shows on stdout too.
+                with contextlib.suppress(OSError, ValueError):  # `_read` notices the server's end.
                     await anyio.to_thread.run_sync(self.server.stdin.write, line.encode())
 
         info = types.Implementation(name="fumehood", version=version("fumehood"))
-        # Its output schemas are not used, since their patterns would run here without a limit.
+        # Output schemas are not validated, since their patterns would run here without a limit.
         session = ClientSession(incoming, outgoing, client_info=info, validate_tool_results=False)
         async with self._arriving, incoming, outgoing, leaving, anyio.create_task_group() as group:
             group.start_soon(write)
@@ -188,24 +190,26 @@ class McpClient(contextlib.ExitStack):
 
     def _read(self) -> None:
         try:
-            while (line := self.server.stdout.readline(LONGEST_MESSAGE)).endswith(b"\n"):
+            while line := self.server.stdout.readline(LONGEST_MESSAGE):
+                if not line.endswith(b"\n"):
+                    break
                 if message := _message_in(line):
                     self._portal.call(self._arriving.send, SessionMessage(message))
                 else:
-                    self._doubt(answered_id(line, self._last_id))
+                    self._fail_unless_answered(answered_id(line, self._last_id))
             self.sent_too_much = len(line) == LONGEST_MESSAGE
         except (RuntimeError, CancelledError, anyio.ClosedResourceError, anyio.BrokenResourceError):
             pass  # This client is closing.
         finally:
             self.has_ended.set()
             with contextlib.suppress(RuntimeError, CancelledError):
-                self._portal.call(self._arriving.close)  # It fails each request that is waiting.
+                self._portal.call(self._arriving.close)  # This fails each waiting request.
 
-    def _doubt(self, request_id: int | None) -> None:
+    def _fail_unless_answered(self, request_id: int | None) -> None:
         """Fails the request soon. The SDK ignores that if a proper answer has come by then."""
-        if request_id is None or request_id > self._last_id or request_id in self._doubted:
+        if request_id is None or request_id > self._last_id or request_id in self._failing:
             return
-        self._doubted.add(request_id)
+        self._failing.add(request_id)
         self._portal.start_task_soon(self._fail_soon, request_id)
 
     async def _fail_soon(self, request_id: int) -> None:
@@ -238,7 +242,7 @@ def answered_id(line: bytes, last_id: int) -> int | None:
     return last_id
 
 
-def _in_words(error: BaseException) -> str:
+def _error_text(error: BaseException) -> str:
     if isinstance(error, ValidationError):
         return f"{UNREADABLE}: {error}"
     if not isinstance(error, MCPError) or error.message == UNREADABLE:
@@ -261,7 +265,7 @@ def _message_in(line: bytes) -> types.JSONRPCMessage | None:
 
 
 def _plain(item: Any) -> Any:
-    """As JSON. Icons and `_meta` are left out, since they can make a client fetch an address."""
+    """The item as JSON, without icons and `_meta`, which can make a client fetch an address."""
     if isinstance(item, BaseModel):
         fields = type(item).model_fields
         return {

@@ -33,12 +33,12 @@ from fumehood.profiles.sink import Sink
 
 _START_SECONDS = 60
 _ENDING_SECONDS = 2
-# A result cuts a longer error short, so that one is given as stderr.
+# A result would cut a longer error short, so a longer error is given as stderr.
 _LONGEST_ERROR = 1500
 
 
 class WrappedServer:
-    """It is started again when it has ended, or when its sandbox no longer fits the mode."""
+    """A confined server. It restarts when it has ended, or its sandbox no longer fits the mode."""
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class WrappedServer:
         self._lock = threading.RLock()
 
     def describe(self, access: Filesystem) -> dict[str, Any]:
-        """Starts it, for its tools, capabilities and instructions. Raises ConfigurationError."""
+        """Starts the server and asks what it offers. Raises ConfigurationError."""
         cancel = threading.Event()
         try:
             client = self._connected(access, cancel)
@@ -68,14 +68,15 @@ class WrappedServer:
             raise ConfigurationError(str(error)) from None
 
     def call(self, call: Call, profile: Profile) -> Outcome:
-        """It may reject the call, which then has not reached the server. Raises SandboxError."""
+        """Sends the call to the server, or rejects it before sending. Raises SandboxError."""
         with self._lock:
             before, had_started = self._client, self._access is not None
             client = self._connected(call.filesystem, call.cancel)
         if had_started and client is not before:
             message = "The server was started again, so what it held in memory is gone."
             call.warn(Alert("sandbox_restarted", None, message))
-        began, gateway = time.monotonic(), getattr(client.server._process, "gateway", None)
+        began = time.monotonic()
+        gateway = getattr(client.server._process, "gateway", None)
         tally = gateway and gateway.open_tally(call.ask_host)
         deadline = began + (profile.limits.seconds or math.inf)
         ending: dict[str, Any] = {"exit_code": 1, "killed": False, "stderr": Output()}
@@ -95,29 +96,29 @@ class WrappedServer:
         elif "error" in reply and not ending["stderr"].size:  # A denial is read from the tail.
             ending["stderr"] = Output(tail=reply["error"].encode(errors="replace")[-4096:])
         data = json.dumps(reply, ensure_ascii=False).encode(errors="replace")
-        usage = Usage(round(time.monotonic() - began, 4), 0, 0)
-        replied = Output(data, size=len(data))
         return Outcome(
             client.server._enforcement,
-            usage=usage,
+            usage=Usage(round(time.monotonic() - began, 4), 0, 0),
             stdout=Output(),
-            reply=replied,
+            reply=Output(data, size=len(data)),
             traffic=traffic,
             **ending,
         )
 
     def hang_up(self) -> None:
-        """As MCP's clients do: a server gets a moment to end by itself."""
+        """Closes the server's stdin and gives it a moment to end by itself, as MCP clients do."""
         if client := self._client:
             client.server.stdin.raw.close()  # type: ignore[attr-defined]
             with contextlib.suppress(TimeoutError):
                 client.server.wait(_ENDING_SECONDS)
 
     def end(self) -> None:
-        """Returns once its processes are gone."""
+        """Ends the server, and returns once its processes are gone."""
         with self._lock:
             if client := self._client:
-                if client.has_ended.is_set():  # So that its own exit status is the one on record.
+                if (
+                    client.has_ended.is_set()
+                ):  # Waiting puts the server's own exit status on record.
                     with contextlib.suppress(TimeoutError):
                         client.server.wait(_ENDING_SECONDS)
                 self.close()
@@ -134,7 +135,7 @@ class WrappedServer:
         definition, params = call.tool.implementation.definition, dict(call.proposal.arguments)
         method = definition.get("method", "tools/call")
         if method == "tools/call":
-            # Asked each time, as a server need not say that it has changed.
+            # The tools are listed for every call, because a server need not announce a change.
             listed = client.list_tools(deadline, call.cancel)
             if [each for each in listed if each["name"] == call.tool.name] != [definition]:
                 message = "the server has changed or removed this tool since it was listed"
@@ -164,7 +165,7 @@ class WrappedServer:
             if self._client is None:
                 self._client, self._access = McpClient(self._spawn(access)), access
                 try:
-                    self._client.greet(time.monotonic() + _START_SECONDS, cancel)
+                    self._client.handshake(time.monotonic() + _START_SECONDS, cancel)
                 except (NoAnswerError, RefusedError) as error:
                     raise SandboxError(self._why_not_started(error)) from None
             return self._client
@@ -176,7 +177,7 @@ class WrappedServer:
             if self._client is client:
                 self.end()
         result = client.server.wait()
-        words = client.last_words()
+        words = client.stderr_tail()
         is_stopped = error.is_late or cancel.is_set() or result.limit is not None
         ending = {
             "exit_code": KILLED if is_stopped else result.exit_code or 1,
@@ -185,15 +186,14 @@ class WrappedServer:
             "stderr": Output(words, words, len(words)),
         }
         cause = f"sent more than {LONGEST_MESSAGE >> 20} MiB" if client.sent_too_much else "ended"
-        return {
-            "error": f"the server {cause} before it answered; the next call starts it again"
-        }, ending
+        message = f"the server {cause} before it answered; the next call starts it again"
+        return {"error": message}, ending
 
     def _why_not_started(self, error: Exception) -> str:
         client = self._client
         assert client is not None
         self.end()
-        result, said = client.server.wait(), client.last_words()
+        result, said = client.server.wait(), client.stderr_tail()
         cause = result.error if result.status != "killed" or result.limit else None
         if isinstance(error, NoAnswerError) and error.is_late:
             cause = f"it did not answer in {_START_SECONDS} seconds"
