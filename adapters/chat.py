@@ -7,12 +7,12 @@ from fumehood import Proposal, Result, Supervisor, parse_proposals
 from fumehood.adapters.chat_reply import Completion, Stop
 
 Message = dict[str, Any]
-# Takes the conversation so far and the tools' definitions. Raises Stop.
+# A function from the conversation so far and the tools' definitions to a reply. It may raise Stop.
 Model = Callable[[list[Message], list[Any]], Completion]
 
-# Without this, one step could hold any amount of work.
+# This limit bounds the work that one step can hold.
 MAX_CALLS = 100
-# With no sample call, which small models copy word for word.
+# This prompt has no sample call, because small models would copy it word for word.
 _TEXT_TOOLS = """You have these tools:
 {tools}
 To use one, reply with its name and its arguments, as JSON between these tags:
@@ -44,7 +44,8 @@ def converse(
             yield reply.words
         proposals = _proposals(reply)
         if not proposals:
-            if (further := next_prompt()) is None:
+            further = next_prompt()
+            if further is None:
                 return
             messages += [reply.message, {"role": "user", "content": further}]
             step = 0
@@ -69,7 +70,7 @@ def _proposals(reply: Completion) -> list[Proposal]:
     if reply.finish_reason in ("length", "content_filter"):
         cause = "token limit" if reply.finish_reason == "length" else "content filter"
         raise Stop("cut_off", f"the endpoint's {cause} cut the reply short; none of it was run")
-    # The newest message alone, and only the two fields in which a model proposes.
+    # Only the newest message is read, and only the fields in which a model proposes calls.
     said = {key: reply.message.get(key) for key in ("role", "content", "tool_calls")}
     proposals = parse_proposals({"choices": [{"message": said}]})
     if len(proposals) > MAX_CALLS:

@@ -6,20 +6,24 @@ reads an error's body without limit, and adds headers from OPENAI_* variables. E
 
 import asyncio
 import contextlib
+import email.utils
 import ipaddress
 import itertools
 import json
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import httpx2
 import openai
 
 from fumehood.adapters.chat_reply import Completion, Stop, read_response
-from fumehood.adapters.chat_retries import seconds_to_wait
-from fumehood.adapters.chat_settings import KEY_VARIABLE, Settings
+from fumehood.adapters.chat_settings import KEY_VARIABLE, EndpointSettings
 
 _LARGEST_REPLY = 8 << 20
+_MAX_RETRIES = 3
+# These statuses mean that the server is busy, overloaded, or failing for the moment.
+_TRANSIENT = (408, 429, 500, 502, 503, 504, 529)
 _SENT_HEADERS = (
     *("host", "accept", "content-length", "content-type", "user-agent"),
     "x-stainless-raw-response",  # The SDK reads this back, to know that the body is ours to read.
@@ -32,7 +36,7 @@ _ADVICE = {
 
 
 class _Refusal(Stop):
-    """An answer that is no success."""
+    """An HTTP response whose status is not a success."""
 
     def __init__(self, message: str, response: httpx2.Response, body: str) -> None:
         super().__init__("endpoint_error", message)
@@ -42,7 +46,9 @@ class _Refusal(Stop):
 class Endpoint:
     """A model behind HTTP, which the chat loop calls as a function."""
 
-    def __init__(self, settings: Settings, notify: Callable[[str], None] = lambda _: None) -> None:
+    def __init__(
+        self, settings: EndpointSettings, notify: Callable[[str], None] = lambda _: None
+    ) -> None:
         self._settings, self._notify = settings, notify
 
     def __call__(self, messages: list[Any], tools: list[Any]) -> Completion:
@@ -51,8 +57,9 @@ class Endpoint:
             reply = read_response(asyncio.run(self._fetch(messages, tools)))
         except Stop as stop:
             raise Stop(stop.cause, hide_key(str(stop))) from None
-        # From a reply it would go on to the screen, a recording or a child.
-        if hide_key(said := json.dumps(reply, ensure_ascii=False)) != said:
+        # A key in a reply would go on to the screen, a recording or a child.
+        said = json.dumps(reply, ensure_ascii=False)
+        if hide_key(said) != said:
             advice = "unset it if the endpoint needs no key"
             raise Stop("malformed", f"the reply holds the value of {KEY_VARIABLE}; {advice}")
         return reply
@@ -71,7 +78,7 @@ class Endpoint:
                         ) as response:
                             return await _body(response.http_response)
                     except _Refusal as refusal:
-                        wait = seconds_to_wait(refusal.status, refusal.headers, refusal.body, tried)
+                        wait = _retry_delay(refusal.status, refusal.headers, refusal.body, tried)
                         left = (limit.when() or 0) - asyncio.get_running_loop().time()
                         if wait is None or wait >= left:
                             raise
@@ -121,12 +128,29 @@ class Endpoint:
         raise _Refusal(message, response, detail)
 
     def _quoted(self, text: str) -> str:
-        """Some servers repeat a key that they refuse."""
+        """The server's text, shortened and without the key, which some servers repeat."""
         return " ".join(self._settings.hide_key(text).split())[:300]
 
 
+def _retry_delay(status: int, headers: Mapping[str, str], body: str, tried: int) -> float | None:
+    """The seconds to wait before a retry, or None for no retry. `tried` counts earlier retries."""
+    # An account with no credit gets 429 too, and waiting does not help it.
+    is_transient = status in _TRANSIENT and "insufficient_quota" not in body
+    may_retry = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), is_transient)
+    if not may_retry or tried >= _MAX_RETRIES:
+        return None
+    asked = headers.get("retry-after", "")
+    with contextlib.suppress(ValueError):
+        return max(0.0, float(headers.get("retry-after-ms", "")) / 1000)
+    with contextlib.suppress(ValueError):
+        return max(0.0, float(asked))
+    with contextlib.suppress(ValueError, OverflowError):
+        return max(0.0, email.utils.parsedate_to_datetime(asked).timestamp() - time.time())
+    return 0.5 * 2.0**tried
+
+
 async def _body(response: httpx2.Response) -> bytes:
-    """Counted after decompression, and whatever length the headers claim."""
+    """The body, within a limit that counts decompressed bytes and ignores the headers' claim."""
     body = bytearray()
     async with contextlib.aclosing(response.aiter_bytes()) as chunks:
         async for chunk in chunks:
@@ -137,7 +161,7 @@ async def _body(response: httpx2.Response) -> bytes:
 
 
 def _is_local(url: str) -> bool:
-    """A proxy could not reach such a server, and must not see what was meant for it."""
+    """A proxy cannot reach a server on this machine, and must not see the requests for it."""
     host = httpx2.URL(url).host
     try:
         address = ipaddress.ip_address(host)

@@ -26,7 +26,7 @@ def recorded(
 
     `prompts` holds the first prompt, and gains each further one if the chat `goes_on`.
     """
-    try:  # Exclusive, which also refuses a link that an earlier child left at this name.
+    try:  # Mode "x" also refuses a link that an earlier child left at this name.
         file = open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
     except OSError as error:
         advice = "; name a new file" if isinstance(error, FileExistsError) else ""
@@ -51,7 +51,7 @@ def recorded(
     try:
         yield ask
     finally:
-        with contextlib.suppress(OSError):  # Only after a failed write, which was reported.
+        with contextlib.suppress(OSError):  # Closing fails only after a failed, reported write.
             file.close()
             if header in unwritten:  # An empty file would stand in the way of the next try.
                 os.unlink(path)
@@ -64,11 +64,13 @@ def replayed(path: str) -> tuple[Model, list[str]]:
         raise ConfigurationError(
             f"{path}: not a recording; give a file from `fumehood chat --record`"
         )
-    if type(version := header.get("version")) is not int or version < 1:
+    version = header.get("version")
+    if type(version) is not int or version < 1:
         raise ConfigurationError(f'{path}: "version" must be a whole number above zero')
     if version > _VERSION:
         raise ConfigurationError(f"{path}: a later release recorded this; upgrade fumehood")
-    if not isinstance(prompt := header.get("prompt"), str):
+    prompt = header.get("prompt")
+    if not isinstance(prompt, str):
         raise ConfigurationError(f'{path}: the first line has no "prompt"')
     replies, prompts = [], [prompt]
     for number, choice in enumerate(choices, 1):
@@ -82,7 +84,8 @@ def replayed(path: str) -> tuple[Model, list[str]]:
     remaining = iter(replies)
 
     def ask(_messages: list[Message], _tools: list[Any]) -> Completion:
-        if (reply := next(remaining, None)) is None:
+        reply = next(remaining, None)
+        if reply is None:
             raise Stop("recording_ended", f"{path} ends before the model's last words")
         return reply
 

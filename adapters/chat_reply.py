@@ -22,7 +22,7 @@ Cause = Literal[
 
 
 class Stop(Exception):
-    """The chat ends before the model's last words."""
+    """Raised to end the chat before the model's final answer."""
 
     def __init__(self, cause: Cause, message: str) -> None:
         super().__init__(message)
@@ -30,8 +30,6 @@ class Stop(Exception):
 
 
 class Completion(NamedTuple):
-    """One answer from the model."""
-
     message: dict[str, Any]
     finish_reason: str | None
 
@@ -56,8 +54,9 @@ def read_response(body: bytes) -> Completion:
 
 
 def read_choice(choice: object) -> Completion:
-    if not isinstance(choice, dict) or not isinstance(message := choice.get("message"), dict):
+    if not isinstance(choice, dict) or not isinstance(choice.get("message"), dict):
         raise _malformed('it has no "message"')
+    message = choice["message"]
     if message.get("role") != "assistant":
         raise _malformed('"role" must be "assistant"')
     for owner, key in ((message, "content"), (message, "refusal"), (choice, "finish_reason")):

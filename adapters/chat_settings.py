@@ -12,29 +12,29 @@ from urllib.parse import quote, urlsplit
 from fumehood import ConfigurationError, Supervisor
 
 URL_VARIABLE = "FUMEHOOD_BASE_URL"
-# A name that marks it as a secret, so the supervisor redacts its value unasked.
+# This name marks the variable as a secret, so the supervisor redacts its value by default.
 KEY_VARIABLE = "FUMEHOOD_API_KEY"
 
 
 @dataclass(frozen=True)
-class Settings:
-    """One endpoint and model."""
-
+class EndpointSettings:
     base_url: str
     model: str
     timeout: float
     key: str = field(repr=False)
 
     def hide_key(self, text: str) -> str:
-        """As with other secrets, a very short one is left: it would be found everywhere."""
+        """Redacts the key. A very short key is left, because it would be found everywhere."""
+        if len(self.key) < 8:
+            return text
         spellings = {self.key, quote(self.key, safe=""), json.dumps(self.key)[1:-1]}
         spellings.add(base64.b64encode(self.key.encode()).decode().rstrip("="))
-        for spelling in spellings if len(self.key) >= 8 else ():
+        for spelling in spellings:
             text = text.replace(spelling, "[REDACTED]")
         return text
 
 
-def read_settings(base_url: str | None, model: str | None, timeout: float) -> Settings:
+def read_settings(base_url: str | None, model: str | None, timeout: float) -> EndpointSettings:
     url = (os.environ.get(URL_VARIABLE, "") if base_url is None else base_url).strip()
     if not url:
         raise ConfigurationError(f"name the endpoint with --base-url or {URL_VARIABLE}")
@@ -46,7 +46,7 @@ def read_settings(base_url: str | None, model: str | None, timeout: float) -> Se
         raise ConfigurationError(
             f"{KEY_VARIABLE} holds a character that no HTTP header can carry; copy the key again"
         )
-    return Settings(url, model, timeout, key)
+    return EndpointSettings(url, model, timeout, key)
 
 
 def refuse_passing_on(hood: Supervisor) -> None:

@@ -26,7 +26,7 @@ from deepagents.backends.sandbox import BaseSandbox
 from langgraph.store.memory import InMemoryStore
 
 from fumehood import Supervisor
-from fumehood.adapters.framework_shell import Ended, Shell
+from fumehood.adapters.framework_shell import Shell, ShellResult
 
 _ERRORS = {
     errno.ENOENT: "file_not_found",
@@ -35,7 +35,7 @@ _ERRORS = {
 }
 # Where Deep Agents saves large results, summarised turns and binary content.
 _SAVED = re.compile(r"/(large_tool_results|conversation_history)(/|$)|/blobs/[0-9a-f]{64}$")
-_latest: ContextVar[Ended | None] = ContextVar("latest command")
+_latest: ContextVar[ShellResult | None] = ContextVar("latest command")
 
 
 def real_path(path: str, workspace: str, granted: Sequence[str], *, changes: bool) -> str:
@@ -58,7 +58,7 @@ class FumehoodSandbox(BaseSandbox):
         self._shell, self._workspace = Shell(hood), hood.workspace
         sandbox = hood.policy.to_dict()["sandbox"]
         self._granted = [*sandbox["read"], *sandbox["write"]]
-        # In memory, since the workspace is the user's and not every policy has a /tmp that lasts.
+        # Saved files stay in memory: the workspace is the user's, and /tmp may not be persistent.
         self._saved = StoreBackend(namespace=lambda _: ("saved",), store=InMemoryStore())
 
     @property
@@ -164,14 +164,14 @@ class FumehoodSandbox(BaseSandbox):
         ]
 
     def _route(self, path: str, changes: bool = False) -> tuple[BackendProtocol, str]:
-        """Who has the file, and under which path."""
+        """The backend that holds the file, and the file's path there."""
         if _SAVED.match(path):
             return self._saved, path
         real = real_path(path, self._workspace, self._granted, changes=changes)
         return cast(BackendProtocol, super()), real
 
     def _transfer(self, move: Any, path: str, *content: bytes) -> tuple[Any, str | None]:
-        """Its value, or the name that Deep Agents has for its error."""
+        """What `move` returns, and Deep Agents' name for its error if it failed."""
         if not path.startswith("/") or "\0" in path:
             return None, "invalid_path"
         try:
@@ -200,6 +200,6 @@ def _unless_failed(listed: LsResult) -> LsResult:
     return listed
 
 
-def _response(ended: Ended) -> ExecuteResponse:
+def _response(ended: ShellResult) -> ExecuteResponse:
     _latest.set(ended)
     return ExecuteResponse(ended.stdout + ended.stderr, ended.exit_code, ended.truncated)

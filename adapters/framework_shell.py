@@ -1,7 +1,7 @@
 """A framework's sandbox interface, as lines for the policy's terminal.
 
-A model chooses these commands and paths. So none is run as the host's own: each meets the mode,
-the terminal's rules, grants and the approver, and is logged as the model's call.
+A model chooses these commands and paths, so none runs as the host's own command. Each is subject
+to the mode, the terminal's rules, grants and the approver, and is logged as the model's call.
 """
 
 import base64
@@ -30,7 +30,7 @@ _UNREADABLE = {
 }
 
 
-class Ended(NamedTuple):
+class ShellResult(NamedTuple):
     """How a command ended, in a shell's terms. `stderr` ends with our own remarks."""
 
     exit_code: int
@@ -41,23 +41,25 @@ class Ended(NamedTuple):
 
 
 class Shell:
-    """Commands and files, through one supervisor."""
+    """Runs commands, and reads and writes files, through one supervisor."""
 
     def __init__(self, hood: Supervisor) -> None:
         if os.name == "nt":
             raise ConfigurationError("this interface needs a POSIX shell; on Windows, use WSL2")
         self._hood = hood
 
-    def run(self, line: str, timeout: float | None = None, env: Mapping[str, str] = {}) -> Ended:
+    def run(
+        self, line: str, timeout: float | None = None, env: Mapping[str, str] = {}
+    ) -> ShellResult:
         return _ended(self._hood.call("run_terminal", _arguments(line, timeout, env)))
 
     async def arun(
         self, line: str, timeout: float | None = None, env: Mapping[str, str] = {}
-    ) -> Ended:
+    ) -> ShellResult:
         return _ended(await self._hood.acall("run_terminal", _arguments(line, timeout, env)))
 
     def write(self, path: str, content: bytes) -> None:
-        """Makes its folders, and keeps an existing file's mode. Raises OSError."""
+        """Writes the file, making its folders and keeping an existing mode. Raises OSError."""
         _refuse_size(path, len(content))
         name, folder = shlex.quote(path), shlex.quote(posixpath.dirname(path) or ".")
         start = f"test -d {name} && exit {errno.EISDIR}; mkdir -p {folder} &&"
@@ -65,7 +67,7 @@ class Shell:
         if not rest:
             self._output(f"{start} {first} > {name}", path)
             return
-        # In pieces, beside it, so that a refusal on the way leaves the file as it was.
+        # The pieces go to a temporary file, so that a refusal on the way leaves the file as it was.
         parts = shlex.quote(f"{path}.fumehood-{os.urandom(4).hex()}")
         self._output(f"{start} {first} > {parts}", path)
         try:
@@ -76,17 +78,19 @@ class Shell:
             self.run(f"rm -f {parts}")
 
     def read(self, path: str) -> bytes:
-        """The exact bytes. Raises OSError."""
-        name, content = shlex.quote(path), bytearray()
+        """The file's exact bytes. Raises OSError."""
+        name = shlex.quote(path)
+        content = bytearray()
         tests = _UNREADABLE.items()
         start = "".join(f"test {test} {name} && exit {number}; " for test, number in tests)
         while True:
             part = f"tail -c +{len(content) + 1} {name} | head -c {_READ_AT_ONCE}"
             try:
                 text = self._output(f"{start}{part} | base64", path)
-                content += (piece := base64.b64decode("".join(text.split()), validate=True))
+                piece = base64.b64decode("".join(text.split()), validate=True)
             except binascii.Error:
                 raise OSError(errno.EACCES, "a secret in it was redacted", path) from None
+            content += piece
             if len(piece) < _READ_AT_ONCE:
                 return bytes(content)
             _refuse_size(path, len(content))
@@ -107,26 +111,31 @@ def _arguments(line: str, timeout: float | None, env: Mapping[str, str]) -> dict
     if bad := [name for name in env if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)]:
         raise ValueError(f"{bad[0]!r} is not the name of a variable")
     exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
-    # These interfaces start each command afresh, so its folder and variables must not be carried.
+    # These interfaces start each command afresh, so a subshell drops its folder and variables.
     return {"cmd": f"( {exports}{line}\n)"} | ({"timeout": timeout} if timeout else {})
 
 
-def _ended(result: Result) -> Ended:
+def _ended(result: Result) -> ShellResult:
     said = [f"refused, {each.code}: {each.message}" for each in result.findings]
-    said += ["the host's sandbox failed"] * (result.status == "sandbox_error")
-    said += [f"the {result.limit} limit ended the command"] * bool(result.limit)
-    said += ["this was a dry run, so no file was changed"] * result.dry_run
+    if result.status == "sandbox_error":
+        said.append("the host's sandbox failed")
+    if result.limit:
+        said.append(f"the {result.limit} limit ended the command")
+    if result.dry_run:
+        said.append("this was a dry run, so no file was changed")
     code = result.exit_code or 0
     if result.status not in ("executed", "failed") or (result.status == "failed" and not code):
         code = _TIMED_OUT if result.limit == "time" else code or _REFUSED
-        said += [result.error] if result.status == "failed" and result.error else []
+        if result.status == "failed" and result.error:
+            said.append(result.error)
     stderr = result.stderr + "".join(f"[fumehood] {each}\n" for each in said)
-    return Ended(code, result.stdout, stderr, result.limit == "time", result.truncated)
+    return ShellResult(code, result.stdout, stderr, result.limit == "time", result.truncated)
 
 
 def _printing(content: bytes) -> Iterator[str]:
-    """Commands that print it. Text stays readable, for the rules, the approver and the log."""
-    quoted = shlex.quote(text := content.decode(errors="replace"))
+    """Commands that print the content. Text stays readable, for the rules, approver and log."""
+    text = content.decode(errors="replace")
+    quoted = shlex.quote(text)
     if text.encode() == content and "\0" not in text and len(quoted.encode()) <= _WRITTEN_AT_ONCE:
         yield f"printf %s {quoted}"
         return

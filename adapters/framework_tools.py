@@ -10,7 +10,7 @@ from fumehood import Supervisor
 class Definition(NamedTuple):
     """One of the policy's tools."""
 
-    # The policy's name for it, and one that every provider takes.
+    # `tool` is the policy's name for the tool, and `name` is one that every provider accepts.
     tool: str
     name: str
     description: str
@@ -18,7 +18,7 @@ class Definition(NamedTuple):
 
 
 def definitions(hood: Supervisor) -> list[Definition]:
-    """Of the tools that can run. A framework may send them to any provider.
+    """The definitions of the tools that can run. A framework may send them to any provider.
 
     Anthropic has the narrowest rules, except that Gemini also limits a name's first character.
     """
@@ -27,12 +27,11 @@ def definitions(hood: Supervisor) -> list[Definition]:
     for info, anthropic, gemini in zip(*listed, strict=True):
         name = gemini["name"] if anthropic["name"] == info.name else anthropic["name"]
         if info.runnable:
-            found.append(
-                Definition(info.name, name, anthropic["description"], anthropic["input_schema"])
-            )
+            schema = anthropic["input_schema"]
+            found.append(Definition(info.name, name, anthropic["description"], schema))
     return found
 
 
 def pause_key(call_id: object, tool: str, arguments: Mapping[str, Any]) -> str:
-    """Some models use one id for many calls."""
+    """A key for a paused call. It holds more than the id, as some models reuse one id."""
     return json.dumps([call_id, tool, arguments], sort_keys=True, default=repr)

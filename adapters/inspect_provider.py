@@ -27,26 +27,19 @@ from fumehood.adapters.inspect_sample import TRANSFER_COMMAND, Sample
 _IN_FOLDER = ("/bin/sh", "-c", 'cd "$1" && shift && exec "$@"', "sh")
 _TRANSFER_SECONDS = 600
 _NOT_EXECUTABLE = 126
-_IMAGE_FILES = (
-    "compose.yaml",
-    "compose.yml",
-    "docker-compose.yaml",
-    "docker-compose.yml",
-    "Dockerfile",
-)
+_COMPOSE_FILES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
+_IMAGE_FILES = (*_COMPOSE_FILES, "Dockerfile")
 
 
 @sandboxenv(name="fumehood")
-class FumehoodSandbox(SandboxEnvironment):
-    """One sample's sandbox."""
-
+class InspectSandbox(SandboxEnvironment):
     def __init__(self, sample: Sample) -> None:
         super().__init__()
         self.sample = sample
 
     @classmethod
     def config_files(cls) -> list[str]:
-        """Inspect then hands over a task's image, to be refused. Otherwise it drops the image."""
+        """Makes Inspect pass a task's image to us, so that it is refused and not ignored."""
         return [*_IMAGE_FILES]
 
     @classmethod
@@ -55,7 +48,7 @@ class FumehoodSandbox(SandboxEnvironment):
 
     @classmethod
     async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
-        """Without a sandbox the task stops here. Later, Inspect would score it as the model's."""
+        """Stops the task if no sandbox works. A later failure would be scored as the model's."""
         trial = cls(Sample(_policy(config), task_name))
         try:
             await trial.exec(["true"])
@@ -125,7 +118,7 @@ class FumehoodSandbox(SandboxEnvironment):
         self, file: str, text: bool = True, *, user: str | None = None
     ) -> str | bytes:
         limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
-        with self.sample.parcel() as (path, collect):
+        with self.sample.transfer_file() as (path, collect):
             await self._transfer("read", file, (path, str(limit + 1)), b"", user)
             contents = await anyio.to_thread.run_sync(collect, limit + 1)
         if len(contents) > limit:
@@ -145,9 +138,8 @@ class FumehoodSandbox(SandboxEnvironment):
         if result.status == "executed":
             return
         if not result.stdout.strip().isdecimal():
-            raise SandboxUnavailableError(
-                f"cannot {action} {file}: {result.error or result.stderr}"
-            )
+            cause = result.error or result.stderr
+            raise SandboxUnavailableError(f"cannot {action} {file}: {cause}")
         number = int(result.stdout)
         reason = "Not a regular file" if number == errno.ENXIO else os.strerror(number)
         # Inspect passes these kinds on to the model. Any other would end the sample, which a

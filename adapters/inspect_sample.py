@@ -18,7 +18,7 @@ from fumehood.adapters.inside import inspect_transfer
 
 _TRANSFER = os.path.realpath(inspect_transfer.__file__)
 TRANSFER_COMMAND = (sys.executable, "-I", "-S", "-X", "utf8", _TRANSFER)
-# The longest that a supervisor takes. Inspect's commands have no limit unless one is set.
+# This is the longest timeout that a supervisor accepts. Inspect's commands have none by default.
 _NO_TIME_LIMIT = 10**9
 
 
@@ -38,7 +38,7 @@ class Sample:
             self._sandbox = policy.to_dict()["sandbox"]
             self._check_isolation(root)
             self._cleanup = cleanup.pop_all()
-        # Inspect keeps files in /tmp and servers running between commands. Only Linux can.
+        # Inspect keeps files in /tmp and servers running between commands, which needs bubblewrap.
         self._tmp = tmp if self._hood.enforcement.backend == "bubblewrap" else None
 
     def _check_isolation(self, root: str) -> None:
@@ -69,6 +69,7 @@ class Sample:
         action: str | None,
     ) -> Result:
         """The lower of each limit applies, the caller's or the policy's."""
+        cancel = threading.Event()
         execute = functools.partial(
             self._hood.exec,
             argv,
@@ -76,12 +77,12 @@ class Sample:
             env=env,
             timeout=min(filter(None, (seconds, self._sandbox["timeout"], _NO_TIME_LIMIT))),
             max_output=self.kept(output),
-            read=[_TRANSFER],  # For every command, since only equal grants share a sandbox.
+            read=[_TRANSFER],  # Every command gets this, since only equal grants share a sandbox.
             tmp=self._tmp,
             persistent=self._tmp is not None,
             action=action,
             redact=False,  # Scorers and Inspect's own tools parse the output.
-            cancel=(cancel := threading.Event()),
+            cancel=cancel,
         )
 
         async def kill_when_cancelled() -> None:
@@ -91,13 +92,14 @@ class Sample:
                 cancel.set()
 
         refusal = None
-        # Not `aexec`, which needs asyncio: Inspect may run on trio. The supervisor limits how many
-        # run at once.
+        # `aexec` needs asyncio, and Inspect may run on trio. The supervisor limits concurrency.
         async with anyio.create_task_group() as group:
             group.start_soon(kill_when_cancelled)
             try:
                 result = await anyio.to_thread.run_sync(execute, limiter=anyio.CapacityLimiter(1))
-            except ConfigurationError as error:  # Raised below, or the group would wrap it.
+            except (
+                ConfigurationError
+            ) as error:  # It is raised outside the group, which would wrap it.
                 refusal = error
             group.cancel_scope.cancel()
         if refusal:
@@ -106,15 +108,16 @@ class Sample:
         return result
 
     @contextlib.contextmanager
-    def parcel(self) -> Iterator[tuple[str, Callable[[int], bytes]]]:
-        """A path where a child can leave bytes, and their reader. Output would arrive as text."""
+    def transfer_file(self) -> Iterator[tuple[str, Callable[[int], bytes]]]:
+        """A path where a child can leave exact bytes, and a function that reads them."""
         folder, name = self._tmp or self.workspace, f".fumehood-{os.urandom(8).hex()}"
 
         def collect(length: int) -> bytes:
             # Another of the sample's commands may have put a link or a FIFO in its place.
             flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
             with open(os.open(os.path.join(folder, name), flags), "rb") as file:
-                if not stat.S_ISREG((status := os.fstat(file.fileno())).st_mode):
+                status = os.fstat(file.fileno())
+                if not stat.S_ISREG(status.st_mode):
                     raise PermissionError(errno.EINVAL, "Not a regular file", name)
                 return file.read(min(length, status.st_size))
 

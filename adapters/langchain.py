@@ -15,6 +15,8 @@ from fumehood.adapters.deep_agents import FumehoodSandbox
 from fumehood.adapters.framework_tools import Definition, definitions, pause_key
 
 __all__ = ["FumehoodSandbox", "tools"]
+# The fields of an approval request that an interrupt shows.
+_SHOWN = ("tool", "arguments", "risk_level", "reason", "text")
 
 
 def tools(hood: Supervisor) -> list[BaseTool]:
@@ -22,10 +24,10 @@ def tools(hood: Supervisor) -> list[BaseTool]:
 
     Resume it with `Command(resume=True)`. Any other answer refuses, and a string gives the reason.
     """
-    return [_Tool(hood, each) for each in definitions(hood)]
+    return [_LangChainTool(hood, each) for each in definitions(hood)]
 
 
-class _Tool(BaseTool):
+class _LangChainTool(BaseTool):
     """One of the policy's tools. Its arguments go to the supervisor as the model wrote them."""
 
     handle_tool_error: Any = True
@@ -40,7 +42,7 @@ class _Tool(BaseTool):
         self._hood, self._tool = hood, tool
 
     def _to_args_and_kwargs(self, tool_input: Any, tool_call_id: str | None) -> Any:
-        """Whole, since LangChain would take an argument named `config` for its own."""
+        """Keeps the input whole, since LangChain would take an argument named `config` itself."""
         return (tool_input, tool_call_id), {}
 
     def _run(self, arguments: Any, call_id: str | None, config: RunnableConfig) -> Any:
@@ -58,11 +60,12 @@ class _Tool(BaseTool):
         if not settings.get("__pregel_checkpointer"):
             return None  # Nothing could resume, so the supervisor's own approver is asked.
         key = pause_key([str(settings.get("thread_id")), call_id], self._tool, arguments)
-        as_shown, request = self._hood.resume(key), self._hood.check(self._tool, arguments).request
+        as_shown = self._hood.resume(key)
+        request = self._hood.check(self._tool, arguments).request
         if not (as_shown or request):
             return None
         try:
-            answer = interrupt(request and _question(request))
+            answer = interrupt(request and {name: getattr(request, name) for name in _SHOWN})
         except GraphInterrupt:
             if request is None:
                 return None
@@ -71,7 +74,7 @@ class _Tool(BaseTool):
         if answer is True:
             return as_shown
         reason = answer if isinstance(answer, str) else ""
-        if request is None:  # The no still holds, though the call would now run unasked.
+        if request is None:  # The refusal still holds, though the call now needs no approval.
             raise ToolException(f"The call did not run: a person refused it. {reason}")
 
         def paused_run(_: ApprovalRequest) -> Decision:
@@ -91,10 +94,7 @@ class _Tool(BaseTool):
         if result.status == "executed":
             return ToolMessage(content, **fields)
         # Anthropic refuses an error that holds a picture, so the host alone gets those.
-        text = result.text + "\nPictures are not shown for a call that failed." * bool(images)
+        text = result.text
+        if images:
+            text += "\nPictures are not shown for a call that failed."
         return ToolMessage(text, status="error", artifact=images or None, **fields)
-
-
-def _question(request: ApprovalRequest) -> dict[str, Any]:
-    names = ("tool", "arguments", "risk_level", "reason", "text")
-    return {name: getattr(request, name) for name in names}

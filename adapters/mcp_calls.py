@@ -15,11 +15,9 @@ from typing import NamedTuple
 from fumehood import ApprovalRequest, Decision, Proposal, Result, Supervisor
 
 
-class Question(NamedTuple):
-    """An approval that a call is waiting for."""
-
+class PendingApproval(NamedTuple):
     text: str
-    # Cancelled once the supervisor has stopped waiting.
+    # This future is cancelled once the supervisor has stopped waiting.
     answer: asyncio.Future[Decision]
 
     def settle(self, decision: Decision) -> None:
@@ -28,11 +26,11 @@ class Question(NamedTuple):
 
 
 class McpCall:
-    """A task of its own, because from protocol 2026-07-28 a call outlives its first request."""
+    """A call in its own task, because from protocol 2026-07-28 it outlives its first request."""
 
     def __init__(self, hood: Supervisor, proposal: Proposal) -> None:
         self.proposal = proposal
-        self._events: asyncio.Queue[Question | None] = asyncio.Queue()
+        self._events: asyncio.Queue[PendingApproval | None] = asyncio.Queue()
         # A wrapped server's latest notice: how much is done, of what total, and a message.
         self.progress: tuple[float, float | None, str | None] = (0, None, None)
         self.has_progressed = asyncio.Event()
@@ -43,11 +41,11 @@ class McpCall:
         self.task = asyncio.create_task(running, context=context)
         self.task.add_done_callback(lambda _: self._events.put_nowait(None))
 
-    async def next_event(self) -> Question | Result:
+    async def next_event(self) -> PendingApproval | Result:
         return await self._events.get() or self.task.result()[0]
 
     async def ask(self, text: str) -> Decision:
-        question = Question(text, self._loop.create_future())
+        question = PendingApproval(text, self._loop.create_future())
         self._events.put_nowait(question)
         return await question.answer
 
@@ -61,7 +59,7 @@ _current: contextvars.ContextVar[McpCall] = contextvars.ContextVar("call")
 
 def mcp_client(request: ApprovalRequest) -> Awaitable[Decision]:
     """The supervisor's approver. The log knows it by this name."""
-    return _current.get().ask(request.text)
+    return _current.get().ask(f"Approval needed: {request.text}")
 
 
 class McpCalls:
@@ -70,7 +68,7 @@ class McpCalls:
     def __init__(self, hood: Supervisor) -> None:
         self._hood = hood
         self._running: set[McpCall] = set()
-        self._parked: dict[str, tuple[McpCall, Question]] = {}
+        self._parked: dict[str, tuple[McpCall, PendingApproval]] = {}
 
     def start(self, proposal: Proposal) -> McpCall:
         call = McpCall(self._hood, proposal)
@@ -78,8 +76,8 @@ class McpCalls:
         call.task.add_done_callback(lambda _: self._running.discard(call))
         return call
 
-    def park(self, call: McpCall, question: Question) -> str:
-        """The ticket that the answer must come with. It is random, and holds nothing to forge."""
+    def park(self, call: McpCall, question: PendingApproval) -> str:
+        """Keeps the call waiting. Returns a random ticket, which the answer must come with."""
         ticket = secrets.token_urlsafe()
         self._parked[ticket] = call, question
         question.answer.add_done_callback(lambda _: self._parked.pop(ticket, None))
@@ -104,5 +102,5 @@ class McpCalls:
 
 
 def _identity(proposal: Proposal) -> str:
-    # As text, because Python takes 1, 1.0 and true for equal.
+    # Calls are compared as text, because Python takes 1, 1.0 and true for equal.
     return json.dumps([proposal.tool, proposal.arguments], sort_keys=True)

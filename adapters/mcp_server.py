@@ -11,10 +11,10 @@ from mcp.server import Server, ServerRequestContext
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from fumehood import Decision, Result, Supervisor, __version__, parse_proposals
-from fumehood.adapters.mcp_calls import McpCall, McpCalls, Question
+from fumehood.adapters.mcp_calls import McpCall, McpCalls, PendingApproval
 
 _QUESTION = "approval"
-# A box to tick, since a client may accept a form without fields unseen.
+# The form has a box to tick, since a client may accept an empty form without showing it.
 _FORM: dict[str, Any] = {
     "type": "object",
     "properties": {"approve": {"type": "boolean", "title": "Approve, once", "default": False}},
@@ -44,7 +44,8 @@ _Context = ServerRequestContext[Any]
 def build_server(hood: Supervisor, calls: McpCalls) -> Server[Any]:
     confined = hood.enforcement.level == "kernel"
     server = hood.server_info or {"instructions": None, "tools": {}}
-    tools, handlers = [], dict[str, Any]()
+    tools = []
+    handlers: dict[str, Any] = {}
     for definition, tool in zip(hood.tools("mcp"), hood.tool_info(), strict=True):
         served = server["tools"].get(tool.name, {})
         if "method" in served:
@@ -90,7 +91,10 @@ async def _run(
     call = _start_or_resume(calls, context, {"name": name, "arguments": arguments}, params)
     reporting = asyncio.create_task(_report_progress(context, call))
     try:
-        while isinstance(event := await call.next_event(), Question):
+        while True:
+            event = await call.next_event()
+            if isinstance(event, Result):
+                return event
             if not _can_ask(context):
                 event.settle(_CANNOT_ASK)
             elif context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
@@ -104,7 +108,6 @@ async def _run(
         raise
     finally:
         reporting.cancel()
-    return event
 
 
 async def _report_progress(context: _Context, call: McpCall) -> None:
@@ -121,7 +124,7 @@ async def _report_progress(context: _Context, call: McpCall) -> None:
 
 
 def _annotations(filesystem: str, has_network: bool, confined: bool) -> types.ToolAnnotations:
-    """Only what is enforced. Appending cannot be, and a request may change anything."""
+    """Hints that promise only what is enforced. Appending is not, and a request may write."""
     is_open = has_network or not confined
     writes = filesystem in ("append", "write") or is_open
     return types.ToolAnnotations(
@@ -149,22 +152,18 @@ def _can_ask(context: _Context) -> bool:
     return modes is not None and (modes.form is not None or modes.url is None)
 
 
-def _message(question: Question) -> str:
-    return f"Approval needed: {question.text}"
-
-
-def _input_required(question: Question, ticket: str) -> types.InputRequiredResult:
+def _input_required(question: PendingApproval, ticket: str) -> types.InputRequiredResult:
     """From protocol 2026-07-28 a server sends no requests: the client repeats its own."""
-    form = types.ElicitRequestFormParams(message=_message(question), requested_schema=_FORM)
+    form = types.ElicitRequestFormParams(message=question.text, requested_schema=_FORM)
     return types.InputRequiredResult(
         input_requests={_QUESTION: types.ElicitRequest(params=form)}, request_state=ticket
     )
 
 
-async def _elicit(context: _Context, question: Question) -> None:
+async def _elicit(context: _Context, question: PendingApproval) -> None:
     """Ask by a request of our own, and withdraw it if the supervisor stops waiting."""
     asking = asyncio.create_task(
-        context.session.elicit_form(_message(question), _FORM, context.request_id)
+        context.session.elicit_form(question.text, _FORM, context.request_id)
     )
     either: list[asyncio.Future[Any]] = [asking, question.answer]
     try:
@@ -189,6 +188,6 @@ def _reply(result: Result) -> types.CallToolResult:
         reply.pop("structuredContent", None)
     if result.served and not result.limit:
         reply["content"] += result.served.get("content", [])
-        if isinstance(data := result.served.get("structuredContent"), dict):
-            reply["structuredContent"] = data
+        if isinstance(result.served.get("structuredContent"), dict):
+            reply["structuredContent"] = result.served["structuredContent"]
     return types.CallToolResult.model_validate(reply)

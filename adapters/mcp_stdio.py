@@ -16,7 +16,7 @@ _WAKE_SECONDS = 0.2
 
 
 def serve(hood: Supervisor) -> None:
-    """Until the client leaves. The supervisor's approver must be `mcp_client`."""
+    """Serves until the client leaves. The supervisor's approver must be `mcp_client`."""
     # The loop gets a thread, so that a signal's exception lands here and cancels it in good order.
     with start_blocking_portal() as portal:
         serving = portal.start_task_soon(_serve, hood)
@@ -29,7 +29,7 @@ def serve(hood: Supervisor) -> None:
 async def _serve(hood: Supervisor) -> None:
     calls = McpCalls(hood)
     server = build_server(hood, calls)
-    # Never closed: that would wait for the thread that is reading it.
+    # This file is never closed, because closing would wait for the thread that is reading it.
     stdin = _Lines(open(0, encoding="utf-8", errors="replace", closefd=False))  # noqa: SIM115
     try:
         async with stdio_server(stdin) as (incoming, outgoing):

@@ -69,24 +69,20 @@ class _State(SandboxSessionState):
 
 
 class _Session(BaseSandboxSession):
-    """Its commands and file operations are lines for `run_terminal`."""
+    """A session whose commands and file operations are lines for `run_terminal`."""
 
     def __init__(self, hood: Supervisor, state: SandboxSessionState, *, is_resumed: bool) -> None:
         manifest = state.manifest
         if manifest.root != hood.workspace:
             raise ConfigurationError(f"the sandbox's root can only be {hood.workspace}")
-        if (
-            manifest.extra_path_grants
-            or manifest.users
-            or manifest.groups
-            or manifest.mount_targets()
-        ):
+        grants = manifest.extra_path_grants
+        if grants or manifest.users or manifest.groups or manifest.mount_targets():
             raise ConfigurationError("a manifest cannot add paths, mounts or users; use the policy")
         self.state, self._shell = state, Shell(hood)
         self._is_resumed, self._is_running = is_resumed, False
 
     async def _ensure_backend_started(self) -> None:
-        # Or the manifest's files would be written again, over the work.
+        # A resumed session must not write the manifest's files again, over the model's work.
         self._set_start_state_preserved(self._is_resumed)
 
     async def _after_start(self) -> None:
@@ -101,23 +97,23 @@ class _Session(BaseSandboxSession):
     async def _exec_internal(
         self, *command: str | Path, timeout: float | None = None
     ) -> ExecResult:
-        match words := [str(word) for word in command]:
+        words = [str(word) for word in command]
+        match words:
             case ["sh" | "bash" | "/bin/sh" | "/bin/bash", "-c" | "-lc", line]:
                 pass  # The terminal is a shell already, and its rules should see the line itself.
             case _:
                 line = shlex.join(words)
-        ended = await self._shell.arun(
-            line, timeout, await self.state.manifest.environment.resolve()
-        )
+        env = await self.state.manifest.environment.resolve()
+        ended = await self._shell.arun(line, timeout, env)
         if ended.timed_out:
             raise errors.ExecTimeoutError(command=command, timeout_s=timeout)
-        stderr = ended.stderr + "[fumehood] the output was cut short\n" * ended.truncated
+        stderr = ended.stderr + ("[fumehood] the output was cut short\n" if ended.truncated else "")
         return ExecResult(
             stdout=ended.stdout.encode(), stderr=stderr.encode(), exit_code=ended.exit_code
         )
 
     async def mkdir(self, path: Path | str, *, parents: bool = False, user: Any = None) -> None:
-        """Every session starts by making its root, which is nothing to ask a person about."""
+        """Skips making the root, which every session does first, so that no person is asked."""
         if not (parents and str(path) == self.state.manifest.root):
             await super().mkdir(path, parents=parents, user=user)
 

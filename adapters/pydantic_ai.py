@@ -23,7 +23,7 @@ from fumehood.adapters.framework_shell import Shell
 from fumehood.adapters.framework_tools import Definition, definitions, pause_key
 
 __all__ = ["FumehoodWorkspace", "toolset"]
-_LOOK_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 
 
 def toolset(hood: Supervisor) -> FunctionToolset[Any]:
@@ -45,7 +45,7 @@ def _tool(hood: Supervisor, definition: Definition) -> Tool[Any]:
             raise ApprovalRequired({"text": request.text, "reason": request.reason})
         result = await hood.acall(tool, arguments, approver=approver)
         if result.status != "executed":
-            note = "\nThe reply to a failed call cannot show its pictures." * bool(result.images)
+            note = "\nThe reply to a failed call cannot show its pictures." if result.images else ""
             raise ToolFailed(result.text + note)
         images = [
             BinaryContent(base64.b64decode(each.data), media_type=each.media_type)
@@ -93,7 +93,7 @@ class FumehoodWorkspace:
         running = asyncio.create_task(self._shell.arun(line, timeout, env or {}))
         try:
             # A folder that the host removes stays mounted, so the command would not notice.
-            while not (await asyncio.wait([running], timeout=_LOOK_SECONDS))[0]:
+            while not (await asyncio.wait([running], timeout=_POLL_SECONDS))[0]:
                 await self.working_dir()
             ended = running.result()
         except ConfigurationError as error:  # The supervisor is closed.

@@ -18,11 +18,11 @@ _T = TypeVar("_T")
 
 
 class RayCluster:
-    """Threads may share one."""
+    """A batch's `Cluster` on Ray. Threads may share one."""
 
     def __init__(self, address: str) -> None:
         if address == "local" and "ray" not in sys.modules:
-            # It then listens on loopback, and does not probe an outside address to find its own.
+            # Ray then listens on loopback, and does not probe an outside address to find its own.
             os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         try:
@@ -33,11 +33,17 @@ class RayCluster:
         self._ray: Any = ray
         self._is_ours = not ray.is_initialized()
         if self._is_ours:
-            self._connect(address)
+            local = {"include_dashboard": False} if address == "local" else {}
+            try:
+                self._ray.init(address, logging_level="ERROR", log_to_driver=False, **local)
+            except (OSError, ValueError, RuntimeError) as error:
+                message = f"cannot connect to Ray at {address}: {error}; check it with `ray status`"
+                raise ConfigurationError(message) from None
         elif address != "auto":
             raise ConfigurationError("this program is connected to Ray already; pass ray='auto'")
         self._task = ray.remote(num_cpus=1, max_retries=0)(_new_task())
-        self._usable, self._excluded = self._task, set[str]()
+        self._usable = self._task
+        self._excluded: set[str] = set()
         self._stopped: Future[None] = Future()
         self._lock = threading.Lock()
         self.cores = int(self._ray.cluster_resources().get("CPU", 0))
@@ -45,7 +51,8 @@ class RayCluster:
     def run(self, work: Callable[[], _T]) -> tuple[str, _T | Exception]:
         if self._stopped.done():
             raise InterruptedError
-        answer = (reference := self._usable.remote(pickle.dumps(work))).future()
+        reference = self._usable.remote(pickle.dumps(work))
+        answer = reference.future()
         if answer not in wait([answer, self._stopped], return_when=FIRST_COMPLETED).done:
             self._ray.cancel(reference)
             raise InterruptedError
@@ -74,15 +81,6 @@ class RayCluster:
     def close(self) -> None:
         if self._is_ours:
             self._ray.shutdown()
-
-    def _connect(self, address: str) -> None:
-        local = {"include_dashboard": False} if address == "local" else {}
-        try:
-            self._ray.init(address, logging_level="ERROR", log_to_driver=False, **local)
-        except (OSError, ValueError, RuntimeError) as error:
-            raise ConfigurationError(
-                f"cannot connect to Ray at {address}: {error}; check it with `ray status`"
-            ) from None
 
 
 def _new_task() -> Callable[[bytes], tuple[str, Any, str | None]]:

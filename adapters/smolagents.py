@@ -31,9 +31,11 @@ __all__ = ["FumehoodExecutor", "tools"]
 _INSIDE = (Path(__file__).parent / "inside" / "tool_calls.py").read_text("utf-8")
 _SETUP = """import json as _json
 if "_host" not in globals():
-    exec({source!r}, _names := {{"__name__": "tool_calls"}})
-    _host = _names["Host"]({address!r})
+    _names = {{"__name__": "tool_calls"}}
+    exec({source!r}, _names)
+    _host = _names["HostTools"]({address!r})
 globals().update({{name: _host.tool(name) for name in {tools!r}}}, **_json.loads({variables!r}))"""
+_ADDRESS = "/tmp/.tool-calls"
 _LONGEST_LITERAL = 100_000
 _NO_PICTURES = "\nThe pictures cannot be shown to you. To keep one, save it to a file.\n"
 _CUT = "\nThe output went on, and its end was not kept.\n"
@@ -43,7 +45,7 @@ def tools(hood: Supervisor) -> list[Tool]:
     """smolagents cannot pause a run, so the supervisor's own approver is asked."""
     offered = definitions(hood)
     taken = {each.name for each in offered}
-    return [_Tool(hood, each, _identifier(each.name, taken)) for each in offered]
+    return [_SmolagentsTool(hood, each, _identifier(each.name, taken)) for each in offered]
 
 
 def _identifier(name: str, taken: set[str]) -> str:
@@ -59,7 +61,7 @@ def _identifier(name: str, taken: set[str]) -> str:
     return name
 
 
-class _Tool(Tool):  # type: ignore[misc]
+class _SmolagentsTool(Tool):  # type: ignore[misc]
     """One of the policy's tools. A model gets the reply's text, and code gets the exact value."""
 
     output_type = "any"
@@ -86,7 +88,7 @@ class _Tool(Tool):  # type: ignore[misc]
         result = self._call(arguments, redact=False)
         if result.status != "executed" or result.truncated:
             return {"error": _text(result)}
-        printed = result.stderr + _NO_PICTURES * bool(result.images)
+        printed = result.stderr + (_NO_PICTURES if result.images else "")
         if self._is_command:
             return {"value": result.stdout, "printed": printed}
         return {"value": result.value, "printed": result.stdout + printed}
@@ -113,7 +115,7 @@ class FumehoodExecutor(PythonExecutor):  # type: ignore[misc]
             raise ConfigurationError(
                 'a CodeAgent needs run_python and persistent = true, as in the "agent" preset'
             )
-        self._hood, self._address = hood, "/tmp/.tool-calls"
+        self._hood = hood
         self._longest_logs = session["max_reply"] or DEFAULT_MAX_LEN_OUTPUT
         self._tools: dict[str, Any] = {}
         self._variables, self._is_set_up = "{}", False
@@ -121,7 +123,7 @@ class FumehoodExecutor(PythonExecutor):  # type: ignore[misc]
         self.state = {"_print_outputs": ""}
 
     def send_tools(self, tools: dict[str, Any]) -> None:
-        # The Python is busy with the code that would call it.
+        # The code cannot call `run_python`, because that interpreter is busy running the code.
         busy = [name for name, each in tools.items() if getattr(each, "tool", "") == "run_python"]
         self._tools = {name: each for name, each in tools.items() if name not in busy}
         self._is_set_up = False
@@ -145,21 +147,19 @@ class FumehoodExecutor(PythonExecutor):  # type: ignore[misc]
         finally:
             ended.set()
             server.join()
-        logs = self.state["_print_outputs"] = self._logs(result)
+        # smolagents leaves it to the executor to shorten what the code printed.
+        logs = truncate_content(result.stdout + result.stderr, self._longest_logs)
+        logs += (_CUT if result.truncated else "") + (_NO_PICTURES if result.images else "")
+        self.state["_print_outputs"] = logs
         if result.status != "executed":
-            self._is_set_up = False  # Its Python may have been replaced.
+            self._is_set_up = False  # The interpreter may have been replaced.
             raise InterpreterError(truncate_content(_text(result), self._longest_logs))
         return CodeOutput(answers[0] if answers else _value(result), logs, bool(answers))
-
-    def _logs(self, result: Result) -> str:
-        """smolagents leaves it to the executor to shorten what the code printed."""
-        logs: str = truncate_content(result.stdout + result.stderr, self._longest_logs)
-        return logs + _CUT * result.truncated + _NO_PICTURES * bool(result.images)
 
     def _set_up(self) -> None:
         if self._is_set_up:
             return
-        parts = {"source": _INSIDE, "address": self._address, "variables": self._variables}
+        parts = {"source": _INSIDE, "address": _ADDRESS, "variables": self._variables}
         code = _SETUP.format(tools=[*self._tools], **parts)
         result = self._hood.call("run_python", {"code": code}, approver=_our_own_code)
         if result.status != "executed":
@@ -168,7 +168,7 @@ class FumehoodExecutor(PythonExecutor):  # type: ignore[misc]
 
     def _serve(self, ended: threading.Event, answers: list[Any]) -> None:
         """Answers the code's requests until it has ended."""
-        command = [sys.executable, "-I", "-S", "-c", _INSIDE, self._address]
+        command = [sys.executable, "-I", "-S", "-c", _INSIDE, _ADDRESS]
         options: dict[str, Any] = {"persistent": True, "cancel": ended, "cwd": os.curdir}
         answer = ""
         with contextlib.suppress(ConfigurationError):  # The supervisor is closing.
@@ -191,7 +191,7 @@ class FumehoodExecutor(PythonExecutor):  # type: ignore[misc]
                 case _:
                     raise ValueError("this is no call to one of the agent's tools")
             arguments = _by_name(tool, positional, named)
-            if isinstance(tool, _Tool):
+            if isinstance(tool, _SmolagentsTool):
                 return tool.answer_code(arguments)
             validate_tool_arguments(tool, arguments)
             value = tool(**arguments)
@@ -204,12 +204,12 @@ class FumehoodExecutor(PythonExecutor):  # type: ignore[misc]
 
 
 def _text(result: Result) -> str:
-    """In a format that has no pictures, as smolagents shows a model none that a tool gives."""
+    """The reply's text without pictures, which smolagents never shows to a model."""
     return str(result.reply("openai")["content"])
 
 
 def _our_own_code(_: object) -> bool:
-    """The approver of the code above, in which a model has no say."""
+    """Approves `_SETUP`, which holds no code of a model's."""
     return True
 
 

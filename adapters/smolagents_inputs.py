@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import unquote
 
 _TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
-# For one parameter. Definitions that refer to each other could otherwise grow without bound.
+# This limit is for one parameter. Definitions that refer to each other could grow without bound.
 _MOST_REFERENCES = 100
 
 
@@ -69,7 +69,7 @@ def _target(reference: str, root: Any) -> dict[str, Any]:
 
 
 def _types(schema: object) -> list[str]:
-    """All that the schema may accept. smolagents would offer its own type `any` as `string`."""
+    """The types that the schema may accept. smolagents would offer its own `any` as `string`."""
     if not isinstance(schema, dict):
         return [*_TYPES]
     named = schema.get("type", _TYPES)

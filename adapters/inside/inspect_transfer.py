@@ -1,6 +1,6 @@
 """Copies one file in or out for Inspect. It runs in the sandbox, as a script.
 
-So a link leads only where a command could go, and what the policy hides stays hidden.
+There, a link leads only where a command could go, and what the policy hides stays hidden.
 
     write PATH               stdin becomes the file
     read PATH COPY LENGTH    up to LENGTH bytes of the file become a new file, COPY
@@ -18,7 +18,7 @@ _CHUNK = 1 << 20
 
 
 def _open_regular(path: str, flags: int) -> int:
-    # Without blocking, or a FIFO would hold the call until its time ran out.
+    # Without O_NONBLOCK, a FIFO would hold the call until its time ran out.
     descriptor = os.open(path, flags | os.O_NONBLOCK, 0o666)
     mode = os.fstat(descriptor).st_mode
     if not stat.S_ISREG(mode):
@@ -27,7 +27,8 @@ def _open_regular(path: str, flags: int) -> int:
 
 
 def _write(path: str) -> None:
-    if (folder := os.path.dirname(path)) and not os.path.lexists(folder):
+    folder = os.path.dirname(path)
+    if folder and not os.path.lexists(folder):
         os.makedirs(folder, exist_ok=True)
     with open(path, "wb", opener=_open_regular) as file:
         shutil.copyfileobj(sys.stdin.buffer, file)

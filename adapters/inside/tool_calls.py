@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-class Host:
-    """The code's end. Each connection starts with one line: an answer, or nothing."""
+class HostTools:
+    """The code's side of the relay. Each connection starts with a line: an answer, or nothing."""
 
     def __init__(self, address: str) -> None:
         self._listener = socket.socket(socket.AF_UNIX)
@@ -57,7 +57,7 @@ class Host:
                 with relay:
                     return relay.sendall(request)
             except OSError:
-                continue  # It was an earlier call's, and has been ended.
+                continue  # This relay belonged to an earlier call, and has ended.
 
     def _next_relay(self) -> bytes:
         self._relay = self._listener.accept()[0]
