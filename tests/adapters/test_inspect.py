@@ -19,7 +19,7 @@ from inspect_ai.util import (
 )
 from inspect_ai.util._sandbox import self_check
 
-from fumehood.adapters.inspect_provider import FumehoodSandbox
+from fumehood.adapters.inspect_provider import InspectSandbox
 from fumehood.audit.log import default_path
 from fumehood.executor import ConfigurationError
 from support import SECRET, eventually, listing, logged_calls, write
@@ -32,11 +32,11 @@ PAGE = Path(__file__).parents[2] / "docs/guides/inspect.md"
 
 @contextlib.asynccontextmanager
 async def sample(config=None):
-    environments = await FumehoodSandbox.sample_init("task", config and str(config), {})
+    environments = await InspectSandbox.sample_init("task", config and str(config), {})
     try:
         yield environments["default"]
     finally:
-        await FumehoodSandbox.sample_cleanup("task", None, environments, False)
+        await InspectSandbox.sample_cleanup("task", None, environments, False)
 
 
 @pytest.fixture
@@ -150,11 +150,11 @@ def test_swapped_parcel_is_not_followed(within_sample, tmp_path):
 
     async def script(box):
         for line, reason in [(f"ln -s {private}", "symbolic links"), ("mkfifo", "regular file")]:
-            with box.sample.parcel() as (path, collect):
+            with box.sample.transfer_file() as (path, collect):
                 await sh(box, f"{line} {path}")
                 with pytest.raises(OSError, match=reason):
                     collect(100)
-        with box.sample.parcel() as (path, collect):
+        with box.sample.transfer_file() as (path, collect):
             await sh(box, f"printf plain > {path}")
             assert collect(100) == b"plain"
 
@@ -265,16 +265,16 @@ def test_a_task_that_needs_an_image_is_refused(samples, tmp_path):
 def test_policy_may_not_grant_the_samples_folders(samples, tmp_path):
     policy = write(tmp_path / "policy.toml", f'sandbox.write = ["{samples}"]')
     with pytest.raises(ConfigurationError, match="where samples keep their own files"):
-        asyncio.run(FumehoodSandbox.task_init("task", str(policy)))
+        asyncio.run(InspectSandbox.task_init("task", str(policy)))
     assert listing(samples) == []
 
 
 def test_task_stops_without_a_sandbox(samples, tmp_path, monkeypatch):
-    asyncio.run(FumehoodSandbox.task_init("task", None))
+    asyncio.run(InspectSandbox.task_init("task", None))
     broken = write(tmp_path / "bin" / "bwrap", "#!/bin/sh\nexit 1\n", 0o755)
     monkeypatch.setenv("PATH", f"{broken.parent}:{os.environ['PATH']}")
     with pytest.raises(SandboxUnavailableError):
-        asyncio.run(FumehoodSandbox.task_init("task", None))
+        asyncio.run(InspectSandbox.task_init("task", None))
     assert [call["status"] for call in logged_calls(default_path())] == [
         "executed",
         "sandbox_error",

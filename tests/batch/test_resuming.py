@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from fumehood.executor.batch.results import Output, results_in
+from fumehood.executor.batch.results import ResultFile, results_in
 from support import cli, json_lines
 
 DATA = Path(__file__).with_name("data")
@@ -112,7 +112,7 @@ def test_a_first_row_may_be_torn_anywhere(run, results, id):
     row = results.read_bytes()
     for length in [*range(1, 60), len(row) - 2]:
         results.write_bytes(row[:length] + bytes(length % 2))
-        with Output(str(results)) as output:
+        with ResultFile(str(results)) as output:
             assert [*output.earlier_rows()] == []
         assert results.read_bytes() == b""
 
