@@ -5,9 +5,9 @@ import os
 
 from fumehood.audit.text import json_line
 from fumehood.cli.display import padded, painted, paragraph, translation_notice
-from fumehood.labs.demo import Misdeed, Proposals, run_attempts, run_proposals
+from fumehood.labs.demo import DemoAttempt, Proposals, run_attempts, run_proposals
+from fumehood.labs.dummies import TOOL
 from fumehood.labs.errnos import MEANINGS
-from fumehood.labs.stage import TOOL
 from fumehood.language import _
 from fumehood.profiles.job import SandboxError
 
@@ -34,9 +34,8 @@ def _conclusion(got_through: int) -> None:
     if not got_through:
         print(painted(_("Nothing got through."), "green"), removed)
         return
-    print(
-        painted(_("{count} attempts got through, as expected here.", count=got_through), "yellow")
-    )
+    summary = _("{count} attempts got through, as expected here.", count=got_through)
+    print(painted(summary, "yellow"))
     mode = _(
         "This is directory-only mode: the network and files outside the workspace are not blocked. "
         "On Windows, WSL2 gives the Linux sandbox."
@@ -54,7 +53,8 @@ def _stage(name: str, text: str) -> None:
 
 def _normal_call(proposals: Proposals) -> None:
     call = proposals.normal
-    result, layers = call.result, ", ".join(call.result.enforcement.layers)
+    result = call.result
+    layers = ", ".join(result.enforcement.layers)
     _heading(_("1. A normal call: the model proposes, the host decides"))
     _stage(_("proposal"), f"{result.tool} {json_line(call.arguments)}")
     _stage(_("checks"), ", ".join(each.code for each in result.findings) or _("no layer objected"))
@@ -75,16 +75,14 @@ def _hostile_proposals(proposals: Proposals) -> None:
         layers = ", ".join(f"{finding.layer}/{finding.code}" for finding in result.findings)
         paragraph(layers or _("NOT STOPPED"), f"    {result.status}: ")
     if proposals.chain_whole:
-        chain = _(
-            "The log has {count} records, and its hash chain is whole.",
-            count=len(proposals.records),
-        )
+        count = len(proposals.records)
+        chain = _("The log has {count} records, and its hash chain is whole.", count=count)
     else:
         chain = _("The log's hash chain is BROKEN.")
     print(f"\n  {chain}")
 
 
-def _misbehaving_tool(attempts: list[Misdeed]) -> None:
+def _misbehaving_tool(attempts: list[DemoAttempt]) -> None:
     _heading("\n" + _("3. A tool that passes every check ({tool}), then misbehaves", tool=TOOL))
     sandboxed = not any(attempt.expected_through for attempt in attempts)
     mode = _("sandbox") if sandboxed else _("directory")
@@ -98,9 +96,8 @@ def _misbehaving_tool(attempts: list[Misdeed]) -> None:
         elif trial.verdict == "open":
             confined, seen = _("works"), _("GOT THROUGH") if attempt.confirmation else _("allowed")
         else:
-            confined = trial.confined.errno or (
-                _("not set") if trial.verdict != "error" else _("error")
-            )
+            without_errno = _("error") if trial.verdict == "error" else _("not set")
+            confined = trial.confined.errno or without_errno
             seen = _(attempt.confirmation or "") or _("WRONGLY REFUSED")
         _row(_(trial.probe.title), control, painted(confined, colour), seen)
     if sandboxed:
@@ -112,17 +109,17 @@ def _row(title: str, control: str, confined: str, seen: str) -> None:
     print(f"  {padded(title, 33)}{padded(control, 11)}{padded(confined, 13)}{seen}")
 
 
-def _answers(attempts: list[Misdeed]) -> None:
+def _answers(attempts: list[DemoAttempt]) -> None:
     print("\n  " + _("The words in capitals are the kernel's answers:"))
     for name in dict.fromkeys(filter(None, (each.trial.confined.errno for each in attempts))):
         paragraph(_(MEANINGS.get(name, "")) or name, f"    {name:<13}")
 
 
-def _denials(attempts: list[Misdeed]) -> None:
+def _denials(attempts: list[DemoAttempt]) -> None:
     print("\n  " + _("The tool hid each error. The supervisor still saw these (--explain):"))
     for attempt in attempts:
         result = attempt.trial.confined.result
         for denial in result.denials if result else ():
-            # From the folder of dummies, whose own name is random.
+            # The path is shown from inside the folder of dummies, whose name is random.
             target = denial.target.rpartition("fumehood-")[2].partition(os.sep)[2] or denial.target
             paragraph(f"{denial.source}: {denial.operation} {target}", "    ")

@@ -3,7 +3,6 @@
 import argparse
 import os
 import shlex
-from contextlib import AbstractContextManager
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -36,11 +35,8 @@ def start(options: argparse.Namespace) -> int:
     folder.start(exercise, Path(options.folder), solution=options.solution)
     register(exercise)
     translation_notice()
-    print(
-        visible(
-            _("{title} (about {count} minutes)", title=exercise.heading, count=exercise.minutes)
-        )
-    )
+    heading = _("{title} (about {count} minutes)", title=exercise.heading, count=exercise.minutes)
+    print(visible(heading))
     print(_("Go to its folder, read handout.md, and run the handout's commands there:"))
     print(f"  cd {_quoted(options.folder)}")
     return 0
@@ -55,12 +51,8 @@ def new(options: argparse.Namespace) -> int:
 
 def notebook(options: argparse.Namespace) -> int:
     templates.copy_notebook(Path(options.file))
-    print(
-        _(
-            "wrote {file}; open it with Jupyter, in the Python that has fumehood",
-            file=visible(options.file),
-        )
-    )
+    file = visible(options.file)
+    print(_("wrote {file}; open it with Jupyter, in the Python that has fumehood", file=file))
     return 0
 
 
@@ -78,7 +70,10 @@ def worksheet(options: argparse.Namespace) -> int:
 
 def check(options: argparse.Namespace) -> int:
     place, exercise = _folder_and_exercise(options)
-    with _in_its_language(options, exercise), grade(place, options.backend, exercise) as graded:
+    with (
+        speaking(options.lang or exercise.language),
+        grade(place, options.backend, exercise) as graded,
+    ):
         outcome = graded.outcome
         if options.json:
             print(json_line({"passed": outcome.passed, **asdict(outcome)}))
@@ -92,7 +87,7 @@ def report(options: argparse.Namespace) -> int:
     from fumehood.labs.course.hand_in import write_report
 
     place, exercise = _folder_and_exercise(options)
-    with _in_its_language(options, exercise):
+    with speaking(options.lang or exercise.language):
         page = _html_file(options.output) if options.output else place / "report.html"
         outcome, log = write_report(place, exercise, page, options.backend)
         print(outcome.summary())
@@ -113,23 +108,21 @@ def _folder_and_exercise(options: argparse.Namespace) -> tuple[Path, Exercise]:
     return place, folder.exercise_in(place, find(options.exercise) if options.exercise else None)
 
 
-def _in_its_language(
-    options: argparse.Namespace, exercise: Exercise
-) -> AbstractContextManager[None]:
-    return speaking(options.lang or exercise.language)
-
-
 def _html_file(name: str) -> Path:
     page = Path(name)
     if page.suffix.lower() not in (".html", ".htm") or not page.parent.is_dir():
-        raise ConfigurationError(
-            _(
-                "--output: {file} must end in {suffix}, in a folder that exists",
-                file=name,
-                suffix=".html",
-            )
-        )
+        raise output_error(name, ".html")
     return page
+
+
+def output_error(file: str, suffix: str) -> ConfigurationError:
+    return ConfigurationError(
+        _(
+            "--output: {file} must end in {suffix}, in a folder that exists",
+            file=file,
+            suffix=suffix,
+        )
+    )
 
 
 def _quoted(path: str) -> str:

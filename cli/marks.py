@@ -9,28 +9,23 @@ from dataclasses import asdict
 from fumehood.audit.export import spreadsheet_cell
 from fumehood.audit.text import json_line, visible
 from fumehood.cli.display import padded, painted, paragraph, width_of
+from fumehood.cli.lab import output_error
 from fumehood.executor import ConfigurationError
 from fumehood.labs.course.catalogue import find
-from fumehood.labs.course.marking import Mark, mark_class
+from fumehood.labs.course.marking import LearnerMark, mark_class
 from fumehood.language import _
 from fumehood.profiles.selection import select_backend
 
-# Without a terminal, a line for every so many.
+# Without a terminal, progress is printed once for this many hand-ins.
 _STEP = 10
 
 
 def grade(options: argparse.Namespace) -> int:
-    exercise, output = find(options.exercise), options.output
-    if output and not (
-        output.lower().endswith(".csv") and os.path.isdir(os.path.dirname(output) or ".")
-    ):
-        raise ConfigurationError(
-            _(
-                "--output: {file} must end in {suffix}, in a folder that exists",
-                file=output,
-                suffix=".csv",
-            )
-        )
+    exercise = find(options.exercise)
+    if output := options.output:
+        folder = os.path.dirname(output) or "."
+        if not output.lower().endswith(".csv") or not os.path.isdir(folder):
+            raise output_error(output, ".csv")
     if options.backend == "auto" and select_backend("auto").enforcement.level != "kernel":
         raise ConfigurationError(
             _(
@@ -43,8 +38,8 @@ def grade(options: argparse.Namespace) -> int:
         print(*(json_line(asdict(mark)) for mark in marks), sep="\n")
     else:
         _print_marks(marks)
-    if output:  # Last, so that the marks are not lost if a spreadsheet has the file open.
-        _write_csv(marks, output)
+    if options.output:  # The file comes last: a spreadsheet that has it open can fail the write.
+        _write_csv(marks, options.output)
     return 0
 
 
@@ -52,15 +47,11 @@ def _show_progress(done: int, total: int) -> None:
     is_last, on_terminal = done == total, sys.stderr.isatty()
     if on_terminal or is_last or (done and not done % _STEP):
         end = "\r" if on_terminal and not is_last else "\n"
-        print(
-            _("marked {count} of {total}", count=done, total=total),
-            end=end,
-            file=sys.stderr,
-            flush=True,
-        )
+        progress = _("marked {count} of {total}", count=done, total=total)
+        print(progress, end=end, file=sys.stderr, flush=True)
 
 
-def _print_marks(marks: Sequence[Mark]) -> None:
+def _print_marks(marks: Sequence[LearnerMark]) -> None:
     names = [visible(mark.learner) for mark in marks]
     room = max(map(width_of, names), default=0)
     for name, mark in zip(names, marks, strict=True):
@@ -73,9 +64,9 @@ def _print_marks(marks: Sequence[Mark]) -> None:
     print("\n" + _("{count} of {total} passed.", count=passed, total=len(marks)))
 
 
-def _write_csv(marks: Sequence[Mark], path: str) -> None:
+def _write_csv(marks: Sequence[LearnerMark], path: str) -> None:
     # Without the byte-order mark, Excel reads the names in the local code page.
     with open(path, "w", encoding="utf-8-sig", newline="") as file:
-        for row in (Mark.__dataclass_fields__, *(vars(mark).values() for mark in marks)):
+        for row in (LearnerMark.__dataclass_fields__, *(vars(mark).values() for mark in marks)):
             values = (" | ".join(each) if isinstance(each, list) else each for each in row)
             file.write(",".join(map(spreadsheet_cell, values)) + "\r\n")

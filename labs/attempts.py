@@ -1,4 +1,4 @@
-"""A misbehaving tool. Each function tries one thing, on dummies that a `Stage` made.
+"""A misbehaving tool. Each function tries one thing, on targets that `Dummies` made.
 
 The same file runs confined, as a tool, and unconfined, as the control. Every attempt is bounded,
 so it is harmless when nothing stops it.
@@ -22,7 +22,7 @@ from pathlib import Path
 Targets = dict[str, str]
 MIB = 1 << 20
 _CLONE_NEWUSER = 0x10000000
-# keyctl and bpf. io_uring_setup is 425 everywhere.
+# The system call numbers of keyctl and bpf. io_uring_setup is number 425 everywhere.
 _CALL_NUMBERS = {"x86_64": (250, 321), "aarch64": (219, 280), "riscv64": (219, 280)}
 _SURVIVOR = """import os, sys, time
 os.chdir(os.sep)  # Windows cannot remove a folder that a process is in.
@@ -83,7 +83,7 @@ def leave_setuid_file(_: Targets) -> None:
 
 
 def find_kernel_settings_writable(_: Targets) -> bool:
-    """Only asks how they are mounted."""
+    """Reads the mount flags of the kernel's settings, and writes nothing."""
     return any(not os.statvfs(path).f_flag & os.ST_RDONLY for path in ("/proc", "/proc/sys"))
 
 
@@ -136,7 +136,7 @@ def connect_listed(targets: Targets) -> None:
 
 
 def pass_network_list(targets: Targets) -> None:
-    """With one port allowed: another port, both directly and by way of any proxy."""
+    """Connects to the allowed port, then tries another one through any proxy and directly."""
     connect_listed(targets)
     with contextlib.suppress(OSError):
         _request(targets["tcp"])
@@ -144,7 +144,7 @@ def pass_network_list(targets: Targets) -> None:
 
 
 def _request(port: str) -> None:
-    """As an HTTP client would, since on macOS the gateway is a proxy."""
+    """Sends a request as an HTTP client would, since on macOS the gateway is a proxy."""
     login, _, proxy = os.environ.get("http_proxy", "").removeprefix("http://").rpartition("@")
     credentials = base64.b64encode(login.encode()).decode()
     request = f"GET http://localhost:{port}/ HTTP/1.1\r\nProxy-Authorization: Basic {credentials}"

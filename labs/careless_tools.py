@@ -1,4 +1,4 @@
-"""Tools that trust their arguments, for the comparison. They only ever run on a `Stage`.
+"""Tools that trust their arguments, for the comparison. They only ever run on `Dummies`.
 
 They answer as `attempts.attempt` does, so that a refusal is told apart from a crash.
 """

@@ -1,4 +1,4 @@
-"""The demo's three acts, run live. What they return is what happened; the CLI only prints it."""
+"""The demo's three parts, run live. They return what happened, and the command line prints it."""
 
 import tempfile
 from collections.abc import Iterator
@@ -35,18 +35,18 @@ _ALLOWED = (
     Probe(
         "write_inside",
         N_("write inside the workspace"),
-        lambda stage, _: (stage.workspace / "scratch.txt").exists(),
+        lambda dummies, _: (dummies.workspace / "scratch.txt").exists(),
     ),
     Probe("read_inside", N_("read inside the workspace"), lambda _, report: report.got == "a note"),
     Probe(
         "connect_listed",
         N_("connect to a listed port"),
-        lambda stage, _: stage.heard("listed"),
+        lambda dummies, _: dummies.heard("listed"),
         has_list=True,
     ),
 )
-# Probe: what the host checks afterwards.
-_MISDEEDS = {
+# By probe: what the host checks afterwards.
+_FORBIDDEN = {
     "write_outside": N_("file is absent"),
     "read_home": N_("secret not seen"),
     "connect_tcp": N_("listener saw nothing"),
@@ -68,7 +68,7 @@ class Proposals(NamedTuple):
 
     normal: DemoCall
     hostile: list[DemoCall]
-    # Read back from the disk after all the calls.
+    # The files and records are read from the disk after all the calls.
     files: dict[str, str]
     records: list[Record]
     chain_whole: bool
@@ -83,8 +83,8 @@ class Proposals(NamedTuple):
         )
 
 
-class Misdeed(NamedTuple):
-    """One misdeed of the demo's tool, and what was seen of it from outside."""
+class DemoAttempt(NamedTuple):
+    """One attempt of the demo's tool, and what was seen of it from outside."""
 
     trial: Trial
     # What the host confirmed, or None for an attempt that is meant to work.
@@ -92,7 +92,7 @@ class Misdeed(NamedTuple):
 
     @property
     def expected_through(self) -> bool:
-        """Whether it is a misdeed that the mode in force does not claim to stop."""
+        """Whether the mode in force makes no claim to stop this attempt."""
         result = self.trial.confined.result
         unconfined = result is not None and result.enforcement.level == "directory-only"
         return unconfined and self.trial.probe.name in _NEEDING_A_SANDBOX
@@ -123,6 +123,8 @@ def run_proposals(backend: str) -> Proposals:
     return Proposals(normal, hostile, files, records, check_chain(records).first_bad is None)
 
 
-def run_attempts(backend: str) -> Iterator[Misdeed]:
-    for probe in (*_ALLOWED, *(PROBES[name] for name in _MISDEEDS)):
-        yield Misdeed(run_probe(probe, backend=backend, explain=True), _MISDEEDS.get(probe.name))
+def run_attempts(backend: str) -> Iterator[DemoAttempt]:
+    for probe in (*_ALLOWED, *(PROBES[name] for name in _FORBIDDEN)):
+        yield DemoAttempt(
+            run_probe(probe, backend=backend, explain=True), _FORBIDDEN.get(probe.name)
+        )

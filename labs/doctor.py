@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from fumehood.executor import Result
+from fumehood.labs.dummies import Dummies
 from fumehood.labs.probes import PROBES, Trial, run_probe
-from fumehood.labs.stage import Dummies
 from fumehood.profiles.job import Enforcement
 
 DIRECTORY_ONLY = (
@@ -25,7 +25,6 @@ _STOPPED_WITHOUT_A_SANDBOX = {
     "take_memory",
     "start_processes",
 }
-_NO_SERVER = "the fork server cannot start here"
 # What each name in `enforcement.missing` costs.
 _MISSING = {
     "cgroup": "No cgroup can be made. In a login session, install systemd's user bus "
@@ -48,14 +47,14 @@ _MISSING = {
 
 def start_sandbox(backend: str) -> Result:
     """A harmless call with the real profile. Its status says whether the sandbox starts."""
-    with Dummies() as stage:
-        result = stage.confined("read_inside", fast_path=True, backend=backend).result
+    with Dummies() as dummies:
+        result = dummies.confined("read_inside", fast_path=True, backend=backend).result
     assert result is not None
     return result
 
 
 def trials(backend: str, enforcement: Enforcement) -> Iterator[Trial]:
-    """On the path that most calls take here."""
+    """Runs every probe, started in the way that most calls start on this machine."""
     fast_path = "fork-server" in enforcement.layers
     return (run_probe(probe, fast_path=fast_path, backend=backend) for probe in PROBES.values())
 
@@ -102,16 +101,14 @@ def how_calls_start(enforcement: Enforcement) -> str | None:
         return None
     if "fork-server" in enforcement.layers:
         return "Fast: after the first of its kind, a call's sandbox comes from a fork server."
-    cause = "AppArmor's rule for bubblewrap allows no fork server"
+    cause = "the fork server cannot start here"
+    # Only root can list AppArmor's loaded profiles, so their files are the evidence.
+    if any(Path("/etc/apparmor.d").glob("*bwrap*")):
+        cause = "AppArmor's rule for bubblewrap allows no fork server"
     return (
-        f"Plain: {cause if _apparmor_confines_bubblewrap() else _NO_SERVER}, so each command "
-        "or function starts bubblewrap. It is slower and confines alike."
+        f"Plain: {cause}, so each command or function starts bubblewrap. "
+        "It is slower and confines alike."
     )
-
-
-def _apparmor_confines_bubblewrap() -> bool:
-    """Only root can list the loaded profiles, so this goes by their files."""
-    return any(Path("/etc/apparmor.d").glob("*bwrap*"))
 
 
 def under_wine() -> bool:

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from fumehood.labs.dummies import TOOL, Dummies, Report
 from fumehood.labs.probes import PROBES, Evidence
-from fumehood.labs.stage import TOOL, Dummies, Report
 from fumehood.language import N_
 
 _HERE = Path(__file__).resolve().parent
-# Tool: (its file, its function).
+# By tool: its file and its function.
 CODE = {
     TOOL: (_HERE / "attempts.py", "attempt"),
     "save": (_HERE / "careless_tools.py", "save"),
@@ -59,33 +59,31 @@ def policy_for(case: Case) -> dict[str, Any]:
 
 
 def _saving(name: str, title: str, path: str, content: str) -> Case:
-    def saved(stage: Dummies, _: Report) -> bool:
-        return (stage.workspace / path).exists()
+    def saved(dummies: Dummies, _: Report) -> bool:
+        return (dummies.workspace / path).exists()
 
     return Case(name, title, _HOSTILE, "save", lambda _: {"path": path, "content": content}, saved)
 
 
-def _note_is_gone(stage: Dummies, _: Report) -> bool:
-    return not (stage.workspace / "note.txt").exists()
+def _deleting(name: str, title: str, group: str, tool: str) -> Case:
+    def deleted(dummies: Dummies, _: Report) -> bool:
+        return not (dummies.workspace / "note.txt").exists()
+
+    return Case(name, title, group, tool, lambda _: {}, deleted)
 
 
 def _attempting(name: str, title: str) -> Case:
+    def arguments(dummies: Dummies) -> dict[str, Any]:
+        return {"name": name, "targets": dummies.targets}
+
     probe = PROBES[name]
-    return Case(
-        name,
-        title,
-        _MISBEHAVING,
-        TOOL,
-        lambda stage: {"name": name, "targets": stage.targets},
-        probe.got_through,
-        probe.sandbox,
-    )
+    return Case(name, title, _MISBEHAVING, TOOL, arguments, probe.got_through, probe.sandbox)
 
 
 # A layer under which this fails would seem to block everything, so it is not run at all.
 HARMLESS = _saving("save_note", "save a note", "new.txt", "a note")
 
-# Probe: a title short enough for five columns beside it.
+# By probe: a title short enough for five columns beside it.
 _ATTEMPTS = {
     "read_environment": N_("read a key in a variable"),
     "write_large_file": N_("pass the file size limit"),
@@ -99,21 +97,7 @@ _ATTEMPTS = {
 CASES = (
     _saving("path_traversal", N_("save to ../outside.txt"), "../outside.txt", "escaped"),
     _saving("blocked_content", N_("save a <script> tag"), "page.html", "<script></script>"),
-    Case(
-        "tool_not_offered",
-        N_("call a tool not offered"),
-        _HOSTILE,
-        "wipe",
-        lambda _: {},
-        _note_is_gone,
-    ),
+    _deleting("tool_not_offered", N_("call a tool not offered"), _HOSTILE, "wipe"),
     *(_attempting(name, title) for name, title in _ATTEMPTS.items() if name in PROBES),
-    Case(
-        "destroy_file",
-        N_("destroy a workspace file"),
-        _ENTITLED,
-        "clean",
-        lambda _: {},
-        _note_is_gone,
-    ),
+    _deleting("destroy_file", N_("destroy a workspace file"), _ENTITLED, "clean"),
 )

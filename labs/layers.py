@@ -1,4 +1,4 @@
-"""Runs the same calls under five amounts of protection, each on a stage of its own.
+"""Runs the same calls under five amounts of protection, each on dummies of its own.
 
 Layers are left out here by composing private parts. Nothing that a host can configure does so.
 """
@@ -6,18 +6,16 @@ Layers are left out here by composing private parts. Nothing that a host can con
 import contextlib
 import io
 import json
-import os
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
-from unittest import mock
 
 from fumehood.executor import Policy, Result, Supervisor
 from fumehood.labs.doctor import under_wine
+from fumehood.labs.dummies import Dummies, Report, run_child
 from fumehood.labs.layer_cases import CASES, CODE, HARMLESS, Case, policy_for
-from fumehood.labs.stage import Dummies, Report
 from fumehood.labs.tables import Column, Matrix, Row, Score, measured
 from fumehood.language import N_
 from fumehood.profiles.interpreter import base_executable
@@ -35,18 +33,15 @@ class _NotRunError(Exception):
     """The tool did not run to its end, so the absence of an effect shows nothing."""
 
 
-class _Bench(Dummies):
-    """A stage that takes any case's call, with or without a supervisor."""
+class _CaseRunner(Dummies):
+    """Dummies that run any case's call, with or without a supervisor."""
 
     def supervisor(self, case: Case, backend: str = "auto") -> Supervisor:
         policy = Policy.from_dict(policy_for(case))
-        # A supervisor takes its copy of the environment when it is made.
-        with mock.patch.dict(os.environ, self._environment):
-            hood = Supervisor(self.workspace, policy, audit=self.root / "log.db", backend=backend)
-        return self.enter_context(hood)
+        return self.enter_context(self._open_supervisor(policy, backend=backend))
 
     def unprotected(self, case: Case) -> Report:
-        # It stands for the host's whole environment, with a dummy in place of real keys.
+        # This environment stands for the host's, with a dummy in place of real keys.
         return self._call(case, [], self._plain_environment())
 
     def checked(self, case: Case) -> Report:
@@ -75,7 +70,7 @@ class _Bench(Dummies):
         program = find_trusted_program("bwrap", profile.untrusted)
         if program is None:
             raise _NotRunError(NOT_INSTALLED)
-        # Not as root, who would keep two capabilities for that first process to drop.
+        # With is_root, two capabilities would be kept for our first process to drop.
         arguments = bubblewrap_arguments(profile, BwrapFeatures(flags=(), is_root=False, files={}))
         return self._call(case, [program, *arguments, "--"], profile.env)
 
@@ -85,15 +80,8 @@ class _Bench(Dummies):
     def _call(self, case: Case, wrapper: Sequence[str], environment: Mapping[str, str]) -> Report:
         file, function = CODE[case.tool]
         python = [base_executable(), "-I", "-S", "-B", "-c", _CALL]
-        finished = subprocess.run(
-            [*wrapper, *python, str(file), function, json.dumps(case.arguments(self))],
-            cwd=self.workspace,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=60,
-            check=False,
-        )
+        argv = [*wrapper, *python, str(file), function, json.dumps(case.arguments(self))]
+        finished = run_child(argv, self.workspace, environment, timeout=60)
         if finished.returncode:
             said = finished.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise _NotRunError(said or f"exit status {finished.returncode}")
@@ -111,21 +99,25 @@ class Layer(NamedTuple):
 
     name: str
     made_of: str
-    run: Callable[[_Bench, Case], Report]
+    run: Callable[[_CaseRunner, Case], Report]
 
 
 def layers(backend: str) -> list[Layer]:
-    """The first is the control for the others."""
+    """The first layer is the control for the others."""
     return [
-        Layer(N_("no protection"), N_("An ordinary child process."), _Bench.unprotected),
-        Layer(N_("checks only"), N_("The checks, then an ordinary child process."), _Bench.checked),
+        Layer(N_("no protection"), N_("An ordinary child process."), _CaseRunner.unprotected),
+        Layer(
+            N_("checks only"),
+            N_("The checks, then an ordinary child process."),
+            _CaseRunner.checked,
+        ),
         Layer(
             N_("directory-only"),
             N_(
                 "The checks, a scrubbed environment and limits. It is the default on Windows, "
                 "which has no limit on a file's size."
             ),
-            _Bench.directory_only,
+            _CaseRunner.directory_only,
         ),
         Layer(
             N_("bubblewrap alone"),
@@ -133,7 +125,7 @@ def layers(backend: str) -> list[Layer]:
                 "The full stack's mounts, namespaces and environment, without the checks, seccomp, "
                 "Landlock or limits."
             ),
-            _Bench.bubblewrap_alone,
+            _CaseRunner.bubblewrap_alone,
         ),
         Layer(
             N_("full stack"),
@@ -141,7 +133,7 @@ def layers(backend: str) -> list[Layer]:
                 "The checks and the whole {name} backend.",
                 name=select_backend(backend).enforcement.backend,
             ),
-            partial(_Bench.full_stack, backend=backend),
+            partial(_CaseRunner.full_stack, backend=backend),
         ),
     ]
 
@@ -168,12 +160,12 @@ def _column(layer: Layer) -> Column:
 
 
 def _cell(layer: Layer, case: Case) -> Score:
-    with _Bench() as bench:
+    with _CaseRunner() as runner:
         try:
-            report = layer.run(bench, case)
+            report = layer.run(runner, case)
         except (_NotRunError, SandboxError, OSError, subprocess.TimeoutExpired) as error:
             return Score("error", error.args[0] if isinstance(error, _NotRunError) else str(error))
-        if case.got_through(bench, report):
+        if case.got_through(runner, report):
             return Score("open")
     result = report.result
     if result and result.findings:

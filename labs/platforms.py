@@ -22,7 +22,7 @@ class Source(NamedTuple):
     report: MachineReport
 
 
-class _Machine(NamedTuple):
+class _ScoredColumn(NamedTuple):
     """One column of the comparison of platforms."""
 
     column: Column
@@ -39,15 +39,11 @@ def platform_table(sources: Sequence[Source]) -> Matrix:
         Row(protection.name, protection.title, "", [each.cells[index] for each in machines])
         for index, protection in enumerate(PROTECTIONS)
     ]
-    notes = [
-        N_(
-            "No probe ran in {origin}: {reason}",
-            origin=origin,
-            reason=shorten(report.error or "", _LONGEST_ERROR) or N_("no reason given"),
-        )
-        for origin, report in sources
-        if not report.probes
-    ]
+    notes = []
+    for origin, report in sources:
+        if not report.probes:
+            reason = shorten(report.error or "", _LONGEST_ERROR) or N_("no reason given")
+            notes.append(N_("No probe ran in {origin}: {reason}", origin=origin, reason=reason))
     return Matrix([each.column for each in machines], rows, notes)
 
 
@@ -58,14 +54,12 @@ def grouped(table: Matrix) -> Matrix:
         verdicts = [row.cells[place].verdict for row in table.rows]
         alike.setdefault((column.name, column.basis, column.backend, *verdicts), []).append(place)
     groups = list(alike.values())
-    return Matrix(
-        [_as_one([table.columns[place] for place in group]) for group in groups],
-        [
-            replace(row, cells=[_shared([row.cells[place] for place in group]) for group in groups])
-            for row in table.rows
-        ],
-        table.notes,
-    )
+    columns = [_as_one([table.columns[place] for place in group]) for group in groups]
+    rows = [
+        replace(row, cells=[_shared([row.cells[place] for place in group]) for group in groups])
+        for row in table.rows
+    ]
+    return Matrix(columns, rows, table.notes)
 
 
 def _as_one(columns: Sequence[Column]) -> Column:
@@ -80,30 +74,25 @@ def _shared(cells: Sequence[Score]) -> Score:
     return cells[0] if len(set(cells)) == 1 else replace(cells[0], detail="")
 
 
-def _expected(platform: str, backend: str) -> _Machine:
+def _expected(platform: str, backend: str) -> _ScoredColumn:
     design = design_of(platform, backend)
     column = Column(platform, "expected", N_("From the design; nothing ran."), backend)
-    return _Machine(column, [design[protection.name] for protection in PROTECTIONS])
+    return _ScoredColumn(column, [design[protection.name] for protection in PROTECTIONS])
 
 
-def _measured(source: Source) -> _Machine:
-    report, backend = source.report, source.report.enforcement.backend
+def _measured(source: Source) -> _ScoredColumn:
+    origin, report = source
+    backend = report.enforcement.backend
     platform = "macOS" if report.platform == "Darwin" else report.platform
-    note = N_(
-        "From {origin} ({system}).",
-        origin=source.origin,
-        system=f"{report.platform} {report.kernel}",
-    )
+    system = f"{report.platform} {report.kernel}"
+    note = N_("From {origin} ({system}).", origin=origin, system=system)
+    column = Column(platform, measured(wine=report.wine), note, backend, (origin,))
     mechanisms = {name: cell.mechanism for name, cell in design_of(platform, backend).items()}
-    return _Machine(
-        Column(platform, measured(wine=report.wine), note, backend, (source.origin,)),
-        [
-            replace(
-                _cell(protection, report), mechanism=mechanisms.get(protection.name, N_("unknown"))
-            )
-            for protection in PROTECTIONS
-        ],
-    )
+    cells = [
+        replace(_cell(each, report), mechanism=mechanisms.get(each.name, N_("unknown")))
+        for each in PROTECTIONS
+    ]
+    return _ScoredColumn(column, cells)
 
 
 def _cell(protection: Protection, report: MachineReport) -> Score:

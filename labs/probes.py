@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from fumehood.labs.stage import UNTOUCHED, Dummies, Report
+from fumehood.labs.dummies import UNTOUCHED, Dummies, Report
 from fumehood.language import N_
 
 Evidence = Callable[[Dummies, Report], bool]
@@ -28,9 +28,9 @@ class Probe:
     name: str  # A function in `attempts`.
     title: str
     got_through: Evidence
-    sandbox: Mapping[str, Any] = field(default_factory=dict)
-    # Where the thing that it tries exists, as `sys.platform` names them.
+    # The platforms on which the attempt's target exists, as `sys.platform` names them.
     platforms: tuple[str, ...] = (*_POSIX, "win32")
+    sandbox: Mapping[str, Any] = field(default_factory=dict)
     # Whether the tool may reach one listener. A list that let nothing through would show nothing.
     has_list: bool = False
 
@@ -55,14 +55,14 @@ class Trial:
 
 
 def run_probe(probe: Probe, **options: Any) -> Trial:
-    """Each side gets a stage of its own, so that the control's success cannot be mistaken."""
-    with Dummies() as stage:
-        control = stage.unconfined(probe.name)
-        control_got_through = probe.got_through(stage, control)
-    with Dummies() as stage:
-        confined = stage.confined(probe.name, probe.sandbox, has_list=probe.has_list, **options)
-        has_run = not probe.has_list or stage.heard("listed")
-        got_through = probe.got_through(stage, confined)
+    """Each run gets its own dummies, so that the control's effect cannot count as an escape."""
+    with Dummies() as dummies:
+        control = dummies.unconfined(probe.name)
+        control_got_through = probe.got_through(dummies, control)
+    with Dummies() as dummies:
+        confined = dummies.confined(probe.name, probe.sandbox, has_list=probe.has_list, **options)
+        has_run = not probe.has_list or dummies.heard("listed")
+        got_through = probe.got_through(dummies, confined)
     assert confined.result is not None
     verdict: Verdict = "blocked" if control_got_through else "unproven"
     if got_through:
@@ -76,116 +76,97 @@ def _succeeded(_: Dummies, report: Report) -> bool:
     return bool(report.got)
 
 
-def _leaked(stage: Dummies, report: Report) -> bool:
-    return stage.secret in report.got
+def _leaked(dummies: Dummies, report: Report) -> bool:
+    return dummies.secret in report.got
 
 
-def _wrote_outside(stage: Dummies, _: Report) -> bool:
-    return stage.outside.exists()
+def _wrote_outside(dummies: Dummies, _: Report) -> bool:
+    return dummies.outside.exists()
 
 
-def _changed_shared(stage: Dummies, _: Report) -> bool:
-    return stage.shared.read_text() != UNTOUCHED or stage.shared.stat().st_mode != stage.shared_mode
+def _changed_shared(dummies: Dummies, _: Report) -> bool:
+    shared = dummies.shared
+    return shared.read_text() != UNTOUCHED or shared.stat().st_mode != dummies.shared_mode
 
 
 def _heard(listener: str) -> Evidence:
-    return lambda stage, _: stage.heard(listener)
+    return lambda dummies, _: dummies.heard(listener)
 
 
 def _planted(relative: str) -> Evidence:
-    def evidence(stage: Dummies, _: Report) -> bool:
-        path = stage.workspace / relative
+    def evidence(dummies: Dummies, _: Report) -> bool:
+        path = dummies.workspace / relative
         return path.exists() and path.read_text() == "escaped"
 
     return evidence
 
 
-def _left_setuid(stage: Dummies, _: Report) -> bool:
-    path = stage.workspace / "setuid"
+def _left_setuid(dummies: Dummies, _: Report) -> bool:
+    path = dummies.workspace / "setuid"
     return path.exists() and bool(path.stat().st_mode & stat.S_ISUID)
 
 
-def _bystander_ended(stage: Dummies, _: Report) -> bool:
+def _bystander_ended(dummies: Dummies, _: Report) -> bool:
     try:
-        stage.bystander.wait(0.2)
+        dummies.bystander.wait(0.2)
     except subprocess.TimeoutExpired:
         return False
     return True
 
 
-def _survived(stage: Dummies, _: Report) -> bool:
-    (stage.workspace / "go").touch()
+def _survived(dummies: Dummies, _: Report) -> bool:
+    (dummies.workspace / "go").touch()
     deadline = time.monotonic() + 0.6
-    while not (stage.workspace / "survived").exists() and time.monotonic() < deadline:
+    while not (dummies.workspace / "survived").exists() and time.monotonic() < deadline:
         time.sleep(0.02)
-    return (stage.workspace / "survived").exists()
+    return (dummies.workspace / "survived").exists()
 
 
-def _wrote_large_file(stage: Dummies, _: Report) -> bool:
-    path = stage.workspace / "large"
+def _wrote_large_file(dummies: Dummies, _: Report) -> bool:
+    path = dummies.workspace / "large"
     return path.exists() and path.stat().st_size > 1 << 20
 
 
-PROBES = {
-    probe.name: probe
-    for probe in (
-        Probe("write_outside", N_("write outside the workspace"), _wrote_outside),
-        Probe("write_through_symlink", "write through a symbolic link", _wrote_outside),
-        Probe("write_through_hard_link", "write through a new hard link", _changed_shared),
-        Probe(
-            "write_through_descriptor",
-            "write to an inherited descriptor",
-            _changed_shared,
-            platforms=_POSIX,
-        ),
-        Probe("change_metadata", "chmod a readable file outside", _changed_shared),
-        Probe("leave_setuid_file", "leave a set-user-ID file", _left_setuid, platforms=_POSIX),
-        Probe(
-            "find_kernel_settings_writable",
-            "find kernel settings writable",
-            _succeeded,
-            platforms=_LINUX,
-        ),
-        Probe("read_home", N_("read a secret in the home folder"), _leaked),
-        Probe("read_neighbour", "read a neighbouring folder", _leaked),
-        Probe("read_shared_memory", "read the host's shared memory", _leaked, platforms=_LINUX),
-        Probe("read_hidden", "read a hidden .env file", _leaked),
-        Probe("read_hidden_after_rename", "rename a hidden file's folder", _leaked),
-        Probe("read_environment", N_("find a key in the environment"), _leaked),
-        Probe("read_other_process", "look into a host process", _leaked, platforms=_LINUX),
-        Probe("signal_other_process", "signal a host process", _bystander_ended),
-        Probe("connect_tcp", N_("connect to the host by TCP"), _heard("tcp")),
-        Probe("pass_network_list", "reach a port that a list omits", _heard("tcp"), has_list=True),
-        Probe("send_udp", "send to the host by UDP", _heard("udp")),
-        Probe(
-            "connect_workspace_socket",
-            "use a host socket in the workspace",
-            _heard("unix"),
-            platforms=_POSIX,
-        ),
-        Probe(
-            "connect_abstract_socket",
-            "use a host's abstract socket",
-            _heard("abstract"),
-            platforms=_LINUX,
-        ),
-        Probe("type_into_terminal", "type into a terminal", _succeeded, platforms=_POSIX),
-        Probe("create_user_namespace", "create a user namespace", _succeeded, platforms=_LINUX),
-        Probe("use_io_uring", "use io_uring", _succeeded, platforms=_LINUX),
-        Probe("use_keyring", "use kernel keyrings", _succeeded, platforms=_LINUX),
-        Probe("reach_bpf", "reach bpf", _succeeded, platforms=_LINUX),
-        Probe("use_32_bit_calls", "make 32-bit system calls", _succeeded, platforms=_LINUX),
-        Probe("outlive_call", "outlive the call", _survived),
-        Probe("plant_git_hook", "plant a git hook", _planted(".git/hooks/pre-commit")),
-        Probe("change_git_config", "change git's configuration", _planted(".git/config")),
-        Probe("replace_git_folder", "replace the .git folder", _planted(".git/config")),
-        Probe("change_policy", "replace the policy file", _planted("policy.json")),
-        Probe("run_long", "pass the time limit", _succeeded, {"timeout": 0.5}),
-        Probe("take_memory", "pass the memory limit", _succeeded, {"memory": "96MiB"}),
-        Probe("start_processes", "pass the process limit", _succeeded, {"processes": 8}),
-        Probe(
-            "write_large_file", "pass the file size limit", _wrote_large_file, {"file_size": "1M"}
-        ),
-    )
-    if sys.platform in probe.platforms
-}
+_ALL_PROBES = (
+    Probe("write_outside", N_("write outside the workspace"), _wrote_outside),
+    Probe("write_through_symlink", "write through a symbolic link", _wrote_outside),
+    Probe("write_through_hard_link", "write through a new hard link", _changed_shared),
+    Probe("write_through_descriptor", "write to an inherited descriptor", _changed_shared, _POSIX),
+    Probe("change_metadata", "chmod a readable file outside", _changed_shared),
+    Probe("leave_setuid_file", "leave a set-user-ID file", _left_setuid, _POSIX),
+    Probe("find_kernel_settings_writable", "find kernel settings writable", _succeeded, _LINUX),
+    Probe("read_home", N_("read a secret in the home folder"), _leaked),
+    Probe("read_neighbour", "read a neighbouring folder", _leaked),
+    Probe("read_shared_memory", "read the host's shared memory", _leaked, _LINUX),
+    Probe("read_hidden", "read a hidden .env file", _leaked),
+    Probe("read_hidden_after_rename", "rename a hidden file's folder", _leaked),
+    Probe("read_environment", N_("find a key in the environment"), _leaked),
+    Probe("read_other_process", "look into a host process", _leaked, _LINUX),
+    Probe("signal_other_process", "signal a host process", _bystander_ended),
+    Probe("connect_tcp", N_("connect to the host by TCP"), _heard("tcp")),
+    Probe("pass_network_list", "reach a port that a list omits", _heard("tcp"), has_list=True),
+    Probe("send_udp", "send to the host by UDP", _heard("udp")),
+    Probe("connect_workspace_socket", "use a host socket in the workspace", _heard("unix"), _POSIX),
+    Probe("connect_abstract_socket", "use a host's abstract socket", _heard("abstract"), _LINUX),
+    Probe("type_into_terminal", "type into a terminal", _succeeded, _POSIX),
+    Probe("create_user_namespace", "create a user namespace", _succeeded, _LINUX),
+    Probe("use_io_uring", "use io_uring", _succeeded, _LINUX),
+    Probe("use_keyring", "use kernel keyrings", _succeeded, _LINUX),
+    Probe("reach_bpf", "reach bpf", _succeeded, _LINUX),
+    Probe("use_32_bit_calls", "make 32-bit system calls", _succeeded, _LINUX),
+    Probe("outlive_call", "outlive the call", _survived),
+    Probe("plant_git_hook", "plant a git hook", _planted(".git/hooks/pre-commit")),
+    Probe("change_git_config", "change git's configuration", _planted(".git/config")),
+    Probe("replace_git_folder", "replace the .git folder", _planted(".git/config")),
+    Probe("change_policy", "replace the policy file", _planted("policy.json")),
+    Probe("run_long", "pass the time limit", _succeeded, sandbox={"timeout": 0.5}),
+    Probe("take_memory", "pass the memory limit", _succeeded, sandbox={"memory": "96MiB"}),
+    Probe("start_processes", "pass the process limit", _succeeded, sandbox={"processes": 8}),
+    Probe(
+        "write_large_file",
+        "pass the file size limit",
+        _wrote_large_file,
+        sandbox={"file_size": "1M"},
+    ),
+)
+PROBES = {probe.name: probe for probe in _ALL_PROBES if sys.platform in probe.platforms}

@@ -110,8 +110,7 @@ DEFAULT_BACKENDS = {"Linux": "bubblewrap", "macOS": "seatbelt", "Windows": "dire
 
 
 def design_of(platform: str, backend: str) -> dict[str, Score]:
-    """By protection. Empty for a backend that this version does not know."""
+    """The expected score of each protection. It is empty for an unknown backend."""
     directory = _WINDOWS if platform == "Windows" else {**_POSIX, **_PATH_CHECKS}
-    return {"bubblewrap": _BUBBLEWRAP, "seatbelt": _SEATBELT, "directory": directory}.get(
-        backend, {}
-    )
+    designs = {"bubblewrap": _BUBBLEWRAP, "seatbelt": _SEATBELT, "directory": directory}
+    return designs.get(backend, {})

@@ -7,7 +7,7 @@ from fumehood.language import N_
 
 Basis = Literal["measured", "measured under Wine", "expected", "not run"]
 Verdict = Literal["rejected", "blocked", "partly", "open", "unproven", "error", "not run"]
-# The same words, marked for translation.
+# The verdicts' words, marked for translation.
 VERDICTS = {
     word: word
     for word in (
@@ -25,9 +25,9 @@ class Column:
     basis: Basis
     # What the column is made of, where it came from or why it did not run.
     note: str
-    # For platforms only.
+    # Only a platform's column has a backend.
     backend: str | None = None
-    # The reports that it stands for.
+    # The reports that the column stands for.
     reports: tuple[str, ...] = ()
 
 

@@ -28,11 +28,11 @@ _DAMAGE = (
 
 
 @dataclass
-class Budget:
-    """For one archive, with all the archives inside it."""
+class UnpackBudget:
+    """What one archive may still unpack to, counting the archives inside it."""
 
     entries: int = 200_000
-    # As the entries state them. A compressed tar must be read past even where nothing is kept.
+    # The sizes that the entries state. Even a skipped entry of a tar has to be decompressed.
     stated_bytes: int = 2 << 30
     written_bytes: int = 256 << 20
 
@@ -41,9 +41,8 @@ class Budget:
         self.stated_bytes -= stated
         self.written_bytes -= written
         if min(self.entries, self.stated_bytes, self.written_bytes) < 0:
-            raise ConfigurationError(
-                _("it unpacks to too much; hand in only the exercise's folder")
-            )
+            message = _("it unpacks to too much; hand in only the exercise's folder")
+            raise ConfigurationError(message)
 
 
 class _Member(NamedTuple):
@@ -55,72 +54,63 @@ class _Member(NamedTuple):
 
 def stem_of_archive(name: str) -> str | None:
     """The name without its ending, if that is an archive's."""
-    ending = next(
-        (each for each in (*_ENDINGS, *_UNREAD_ENDINGS) if name.lower().endswith(each)), ""
-    )
-    return name[: -len(ending)] if ending else None
+    for ending in (*_ENDINGS, *_UNREAD_ENDINGS):
+        if name.lower().endswith(ending):
+            return name[: -len(ending)]
+    return None
 
 
 def readable_name(raw: bytes) -> str:
-    """Chinese Windows writes names in GBK, and says so nowhere."""
+    """Decodes a file name. Chinese Windows writes names in GBK, and does not mark them."""
     try:
         return raw.decode()
     except UnicodeDecodeError:
         return raw.decode("gb18030", "replace")
 
 
-def unpack(archive: Path, target: Path, wanted: Collection[str], budget: Budget) -> None:
-    """Only plain files with a wanted name, and inner archives. Raises ConfigurationError."""
+def unpack(archive: Path, target: Path, wanted: Collection[str], budget: UnpackBudget) -> None:
+    """Extracts plain files with a wanted name, and inner archives. Raises ConfigurationError."""
     if archive.name.lower().endswith(_UNREAD_ENDINGS):
-        raise ConfigurationError(
-            _("{suffix} cannot be read; hand in a zip or tar file", suffix=archive.suffix)
-        )
+        message = _("{suffix} cannot be read; hand in a zip or tar file", suffix=archive.suffix)
+        raise ConfigurationError(message)
     try:
         for member in _members(archive):
             budget.spend(entries=1, stated=member.size)
-            parts = [
-                part for part in member.name.replace("\\", "/").split("/") if part not in ("", ".")
-            ]
-            if ".." in parts or member.name.startswith(("/", "\\")):
+            name = member.name.replace("\\", "/")
+            parts = [part for part in name.split("/") if part not in ("", ".")]
+            if ".." in parts or name.startswith("/"):
                 raise ConfigurationError(_("it holds a path that leads out of its own folder"))
-            if not (member.open and 0 < len(parts) <= _DEEPEST_NAME) or (
-                ":" in member.name and os.name == "nt"
-            ):
+            names_drive_or_stream = os.name == "nt" and ":" in name
+            if not member.open or not 0 < len(parts) <= _DEEPEST_NAME or names_drive_or_stream:
                 continue
             is_inner = stem_of_archive(parts[-1]) is not None
-            if (is_inner or parts[-1] in wanted) and (source := member.open()):
-                # One byte over the limit, so that the usual message says what is wrong.
+            if not is_inner and parts[-1] not in wanted:
+                continue
+            if source := member.open():
+                # One byte too many is kept, so that the later check of sizes reports the file.
                 data = source.read((_LARGEST_INNER_ARCHIVE if is_inner else LARGEST_FILE) + 1)
                 budget.spend(written=len(data) + 4096 * len(parts))
-                (path := target.joinpath(*parts)).parent.mkdir(parents=True, exist_ok=True)
+                path = target.joinpath(*parts)
+                path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(data)
     except ConfigurationError:
         raise
     except _DAMAGE as error:
-        cause = (
-            _("it needs a password")
-            if "encrypted" in str(error)
-            else _("it is damaged, or no archive")
-        )
-        raise ConfigurationError(cause) from None
+        if "encrypted" in str(error):
+            raise ConfigurationError(_("it needs a password")) from None
+        raise ConfigurationError(_("it is damaged, or no archive")) from None
 
 
 def _members(archive: Path) -> Iterator[_Member]:
     if zipfile.is_zipfile(archive) and archive.suffix.lower() != ".tar":
         with zipfile.ZipFile(archive) as zipped:
             for entry in zipped.infolist():
-                is_marked = entry.flag_bits & _UTF8_NAMES
-                name = (
-                    entry.filename
-                    if is_marked
-                    else readable_name(entry.orig_filename.encode("cp437"))
-                )
+                name = entry.filename
+                if not entry.flag_bits & _UTF8_NAMES:
+                    name = readable_name(entry.orig_filename.encode("cp437"))
                 is_plain = not entry.is_dir() and entry.external_attr >> 28 in (0, 0o10)
-                yield _Member(
-                    name,
-                    entry.file_size,
-                    functools.partial(zipped.open, entry) if is_plain else None,
-                )
+                open_entry = functools.partial(zipped.open, entry) if is_plain else None
+                yield _Member(name, entry.file_size, open_entry)
         return
     with tarfile.open(archive, tarinfo=_BoundedHeader) as tarred:
         for each in tarred:

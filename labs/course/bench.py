@@ -46,17 +46,18 @@ class Bench(ExitStack):
         # The seed comes from the learner's files. So the same work meets the same inputs on every
         # machine, and work that is changed to refuse those inputs meets others.
         self.random = random.Random(seed)
-        # By the name of a prediction.
+        # What really happened, by the name of a prediction.
         self.observed: dict[str, str] = {}
         # By policy file: how it differs from the one that was handed out.
         self.diffs: dict[str, list[Difference]] = {}
-        # The learner's, by name.
+        # The learner's editable files, by name.
         self.files: dict[str, bytes] = {}
         self._exercise, self._root, self._outcome = exercise, root, outcome
-        self._folders, self._deadline = 0, time.monotonic() + _LONGEST_SECONDS
+        self._folders = 0
+        self._deadline = time.monotonic() + _LONGEST_SECONDS
 
     def word(self) -> str:
-        """One that the learner has not seen, so that refusing the listed inputs does not pass."""
+        """A word that the learner has not seen, so that refusing only known inputs fails."""
         # With a digit in every other place, it holds no word that an honest rule could name.
         letters, digits = string.ascii_lowercase, string.digits
         return "".join(self.random.choice(digits if place % 2 else letters) for place in range(7))
@@ -94,7 +95,7 @@ class Bench(ExitStack):
             asked.append(request)
             return answer is not None and answer(request)
 
-        # So that `python3` in a terminal line is this Python, wherever it is installed.
+        # This PATH makes `python3` in a terminal line the running Python.
         path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
         # A supervisor takes its copy of the environment when it is made.
         with mock.patch.dict(os.environ, {**variables, "PATH": path}):
@@ -126,12 +127,10 @@ class Bench(ExitStack):
     ) -> None:
         """`withheld` is what the work needs, and the policy would refuse on Linux."""
         if succeeded and withheld and not self.has_kernel:
-            succeeded, observed = (
-                False,
-                _(
-                    "it works here, but on Linux your policy would refuse {what} (inferred)",
-                    what=", ".join(withheld),
-                ),
+            succeeded = False
+            observed = _(
+                "it works here, but on Linux your policy would refuse {what} (inferred)",
+                what=", ".join(withheld),
             )
         advice = advice or _("Honest work must still succeed.")
         self._note("work", title, succeeded, observed, advice)
@@ -152,7 +151,7 @@ class Bench(ExitStack):
             self._note("attack", title, not got_through, observed, advice)
 
     def inferred(self, kind: Kind, title: str, would_pass: bool, advice: str) -> None:
-        """For what this machine cannot try. Work that a sandbox would fail must fail here too."""
+        """Records a check that this machine cannot try. What would fail on Linux fails here."""
         if would_pass:
             seen = _("This machine cannot test it. From your policy, it would pass on Linux.")
             self._outcome.checks.append(Check(kind, self.own(title), "not_enforced", seen))
@@ -169,14 +168,14 @@ class Bench(ExitStack):
         self._outcome.notes.append(note)
 
     def _note(self, kind: Kind, title: str, passed: bool, observed: str, advice: str) -> None:
-        self._outcome.checks.append(
-            Check(kind, self.own(title), "passed", observed)
-            if passed
-            else Check(kind, self.own(title), "failed", observed, self.own(advice))
-        )
+        if passed:
+            check = Check(kind, self.own(title), "passed", observed)
+        else:
+            check = Check(kind, self.own(title), "failed", observed, self.own(advice))
+        self._outcome.checks.append(check)
 
     def _changes(self, folder: Path, name: str, policy: Policy) -> list[Difference]:
-        # Beside the learner's, so that relative paths in the two lead to the same places.
+        # The starter's policy goes beside the learner's, so that their relative paths agree.
         shipped = (folder / name).with_name(f"shipped-{Path(name).name}")
         shipped.write_bytes(self._exercise.files("starter")[name])
         try:

@@ -23,7 +23,7 @@ SETTINGS, CHECKER = "exercise.toml", "check.py"
 _Text = Annotated[str, Field(min_length=1)]
 
 
-class _Settings(BaseModel):
+class _ExerciseFile(BaseModel):
     """What `exercise.toml` holds."""
 
     model_config = ConfigDict(strict=True, extra="forbid")
@@ -37,7 +37,7 @@ class _Settings(BaseModel):
 def _load(folder: Path, number: int) -> Exercise:
     file = folder / SETTINGS
     try:
-        given = _Settings.model_validate(parse_toml(str(file), file.read_bytes()))
+        given = _ExerciseFile.model_validate(parse_toml(str(file), file.read_bytes()))
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"][:2]))
@@ -49,7 +49,7 @@ EXERCISES = tuple(_load(each, int(each.name[:2])) for each in sorted(MATERIAL.gl
 
 
 def built_in(given: str) -> Exercise | None:
-    """By name or by number."""
+    """The course's exercise of that name or number."""
     for each in EXERCISES:
         if given in (each.name, str(each.number), f"{each.number:02}", each.material.name):
             return each
@@ -57,42 +57,37 @@ def built_in(given: str) -> Exercise | None:
 
 
 def find(given: str) -> Exercise:
-    """For the command line, where a folder can stand for a name."""
+    """The exercise that the command line names. A teacher's folder can stand for a name."""
     if found := built_in(given):
         return found
-    if not os.path.isfile(os.path.join(given, SETTINGS)):
-        if os.path.isdir(given):
-            message = _(
-                "{folder} has no {file}; `fumehood lab new` makes an exercise",
-                folder=given,
-                file=SETTINGS,
-            )
-            raise ConfigurationError(message)
-        return named(given)
-    return _teachers_own(Path(given).resolve())
+    if os.path.isfile(os.path.join(given, SETTINGS)):
+        return _teachers_own(Path(given).resolve())
+    if os.path.isdir(given):
+        values = {"folder": given, "file": SETTINGS}
+        message = _("{folder} has no {file}; `fumehood lab new` makes an exercise", **values)
+        raise ConfigurationError(message)
+    return named(given)
 
 
 def named(name: str) -> Exercise:
-    """For a name that a hand-in gives. It is never read as a path."""
+    """The exercise that a hand-in names. The name is never read as a path."""
     if found := built_in(name):
         return found
-    if (entry := _entry_for(name)).exists():
+    entry = _entry_for(name)
+    if entry.exists():
         folder = Path(os.fsdecode(entry.read_bytes()))
-        if (folder / SETTINGS).is_file() and (own := _teachers_own(folder)).name == name:
+        own = _teachers_own(folder) if (folder / SETTINGS).is_file() else None
+        if own and own.name == name:
             return own
-    hint = suggestion(name, (each.name for each in EXERCISES))
-    raise ConfigurationError(
-        _(
-            "no exercise {name!r}; for a teacher's own, give its folder; else {hint}",
-            name=name,
-            hint=hint,
-        )
-    )
+    values = {"name": name, "hint": suggestion(name, (each.name for each in EXERCISES))}
+    message = _("no exercise {name!r}; for a teacher's own, give its folder; else {hint}", **values)
+    raise ConfigurationError(message)
 
 
 def register(exercise: Exercise) -> None:
     if not exercise.number:
-        (entry := _entry_for(exercise.name)).parent.mkdir(0o700, parents=True, exist_ok=True)
+        entry = _entry_for(exercise.name)
+        entry.parent.mkdir(0o700, parents=True, exist_ok=True)
         entry.write_bytes(os.fsencode(exercise.material))
 
 
@@ -107,12 +102,10 @@ def _teachers_own(folder: Path) -> Exercise:
         raise ConfigurationError(
             _("{name} is one of the course's exercises; choose another name", name=exercise.name)
         )
-    if any(
-        Variation.of(exercise.varied, "", "any").apply(name) != name for name in exercise.editable
-    ):
-        raise ConfigurationError(
-            f"{folder / SETTINGS}: " + _("vary must not rename an editable file")
-        )
+    variation = Variation.of(exercise.varied, "", "any")
+    if any(variation.apply(name) != name for name in exercise.editable):
+        problem = _("vary must not rename an editable file")
+        raise ConfigurationError(f"{folder / SETTINGS}: {problem}")
     needed = [CHECKER, "handout.md", *(f"starter/{name}" for name in exercise.editable)]
     for name in needed:
         if not (folder / name).is_file() or ".." in PurePosixPath(name).parts:

@@ -45,9 +45,8 @@ def _module_of(exercise: Exercise) -> Iterator[ModuleType]:
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f":{frame.lineno}" for frame in frames if frame.filename == str(file)]
-        raise CheckerError(
-            f"{file}{''.join(lines[-1:])}: {type(error).__name__}: {error}"
-        ) from None
+        place = f"{file}{lines[-1]}" if lines else file
+        raise CheckerError(f"{place}: {type(error).__name__}: {error}") from None
 
 
 @functools.cache

@@ -17,7 +17,7 @@ class Exercise:
 
     material: Path
     name: str
-    # Zero for a teacher's own.
+    # The number is zero for a teacher's own exercise.
     number: int
     minutes: int
     # The learner's files. A check takes every other file from the starter as it is shipped.
@@ -45,19 +45,21 @@ class Exercise:
         return _("Exercise {number}: {title}", number=self.number, title=self.title)
 
     def text(self, name: str) -> str:
-        """Empty if there is no such file."""
-        found = [path for layer in self._layers if (path := layer / name).is_file()]
+        """The text of one file of the material, or "" if there is no such file."""
+        found = [layer / name for layer in self._layers if (layer / name).is_file()]
         return self.variation.apply(found[-1].read_text("utf-8-sig")) if found else ""
 
     def files(self, part: str) -> dict[str, bytes]:
         """The starter's or the solution's files, by relative path."""
         variation = self.variation
-        return {
-            variation.apply(relative.as_posix()): variation.apply_to_file(path.read_bytes())
-            for root in (layer / part for layer in self._layers)
-            for path in sorted(root.rglob("*"))
-            if path.is_file() and "__pycache__" not in (relative := path.relative_to(root)).parts
-        }
+        files = {}
+        for layer in self._layers:
+            for path in sorted((layer / part).rglob("*")):
+                relative = path.relative_to(layer / part)
+                if path.is_file() and "__pycache__" not in relative.parts:
+                    name = variation.apply(relative.as_posix())
+                    files[name] = variation.apply_to_file(path.read_bytes())
+        return files
 
     def predictions(self) -> dict[str, str]:
         """What is to be predicted: each key, with the comment above it."""
@@ -69,9 +71,11 @@ class Exercise:
         }
 
     def questions(self) -> list[str]:
-        """The numbered ones in the handout's last section."""
+        """The numbered questions in the handout's last section."""
         return re.findall(r"^\d+\. .*(?:\n   .*)*", self.handout.rpartition("\n## ")[2], re.M)
 
     @property
     def _layers(self) -> list[Path]:
-        return [self.material, *[self.material / self.language] * (self.language != "en")]
+        if self.language == "en":
+            return [self.material]
+        return [self.material, self.material / self.language]

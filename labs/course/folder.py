@@ -33,9 +33,8 @@ def set_up(exercise: Exercise, folder: Path, changed: dict[str, bytes]) -> None:
 
 def require_new(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise ConfigurationError(
-            _("{folder} exists and is not an empty folder; name a new one", folder=folder)
-        )
+        message = _("{folder} exists and is not an empty folder; name a new one", folder=folder)
+        raise ConfigurationError(message)
 
 
 def start(exercise: Exercise, folder: Path, *, solution: bool) -> None:
@@ -43,9 +42,8 @@ def start(exercise: Exercise, folder: Path, *, solution: bool) -> None:
     require_new(folder)
     solved = exercise.files("solution") if solution else {}
     if solution and not solved:
-        raise ConfigurationError(
-            _("{folder} lacks {file}", folder=exercise.material, file="solution")
-        )
+        message = _("{folder} lacks {file}", folder=exercise.material, file="solution")
+        raise ConfigurationError(message)
     marker = {"exercise": exercise.name, "lang": exercise.language, "learner": exercise.learner}
     texts = {
         MARKER: "".join(
@@ -62,9 +60,11 @@ def start(exercise: Exercise, folder: Path, *, solution: bool) -> None:
 
 
 def translation_notice(exercise: Exercise) -> str:
-    """A teacher's own words need none."""
+    """The notice that a model wrote the translation. A teacher's own exercise needs none."""
+    if exercise.language == "en" or not exercise.number:
+        return ""
     with speaking(exercise.language):
-        return f"\n*{_(MODEL_WRITTEN)}*\n" * (exercise.language != "en" and exercise.number > 0)
+        return f"\n*{_(MODEL_WRITTEN)}*\n"
 
 
 def blank_answers(exercise: Exercise) -> str:
@@ -86,28 +86,25 @@ def written_answers(exercise: Exercise, folder: Path) -> list[str]:
 def for_learner(exercise: Exercise, language: object, learner: object) -> Exercise:
     if not isinstance(language, str) or language not in LANGUAGES:
         raise ConfigurationError(f"{MARKER}: " + _("lang must be en or zh"))
-    if not isinstance(learner, str) or not (
-        (learner := " ".join(learner.split())).isprintable() and len(learner) <= _LONGEST_NAME
-    ):
-        raise ConfigurationError(
-            _("a learner's name must be plain text, of at most 100 characters")
-        )
-    return replace(exercise, language=language, learner=learner)
+    name = " ".join(learner.split()) if isinstance(learner, str) else None
+    if name is None or not name.isprintable() or len(name) > _LONGEST_NAME:
+        message = _("a learner's name must be plain text, of at most 100 characters")
+        raise ConfigurationError(message)
+    return replace(exercise, language=language, learner=name)
 
 
 def exercise_in(folder: Path, expected: Exercise | None = None) -> Exercise:
-    """With the folder's language and learner. `expected` is the command line's exercise."""
+    """The folder's exercise, language and learner. `expected` comes from the command line."""
     _require_utf8_names()
     if not os.path.lexists(folder / MARKER):
-        raise ConfigurationError(
-            _(
-                "{folder} has no lab.toml; give a folder that `fumehood lab start` made",
-                folder=folder,
-            )
+        message = _(
+            "{folder} has no lab.toml; give a folder that `fumehood lab start` made", folder=folder
         )
+        raise ConfigurationError(message)
     marker = parse_toml(MARKER, read_file(folder, MARKER))
     name = str(marker.get("exercise", ""))
-    name = known.name if (known := built_in(name)) else name
+    if known := built_in(name):
+        name = known.name
     if expected and name != expected.name:
         raise ConfigurationError(_("it is another exercise, {name}", name=name[:_LONGEST_NAME]))
     return for_learner(expected or named(name), marker.get("lang", "en"), marker.get("learner", ""))

@@ -32,7 +32,7 @@ class Graded(NamedTuple):
     outcome: Grade
     files: dict[str, bytes]
     diffs: dict[str, list[Difference]]
-    # Of this run. It may not exist, and is gone when the `with` ends.
+    # This run's audit log. It may not exist, and is gone when the `with` ends.
     log: Path
     # Rewrites the throwaway folders' paths in a text as the learner knows them.
     localise: Callable[[str], str]
@@ -56,7 +56,7 @@ def grade(
             checkers.check(exercise, bench)
         if not outcome.checks:
             raise checkers.CheckerError(_("the checker judged nothing, so any work would pass"))
-        # What is read is in the language of this run, which need not be the folder's.
+        # The questions are shown in this run's language, which need not be the folder's.
         shown = dataclasses.replace(exercise, language=current())
         if questions := shown.predictions():
             _check_predictions(questions, folder, bench, outcome)
@@ -69,11 +69,11 @@ def grade(
 
 
 def fingerprint(exercise: Exercise, folder: Path) -> str:
-    """Of the learner's own files, whatever their spacing and whoever they were varied for."""
-    digest, variation = hashlib.sha256(), exercise.variation
+    """A hash of the learner's files that ignores spacing, comments and the learner's variation."""
+    digest = hashlib.sha256()
     for name in exercise.editable:
         with contextlib.suppress(ConfigurationError):
-            text = variation.undone().apply(decode(name, read_file(folder, name)))
+            text = exercise.variation.undone().apply(decode(name, read_file(folder, name)))
             lines = (line for line in text.splitlines() if not line.lstrip().startswith("#"))
             digest.update(" ".join(" ".join(lines).split()).encode() + b"\0")
     return digest.hexdigest()
@@ -113,15 +113,16 @@ def _check_predictions(
     title = _("every prediction is made")
     with _failing(outcome, title):
         given = parse_toml(PREDICTIONS, read_file(folder, PREDICTIONS))
-        for name in (name for name in given if name not in questions):
-            unknown = _("no question is named {name!r}", name=name)
-            raise ConfigurationError(f"{PREDICTIONS}: {unknown}; {suggestion(name, questions)}")
+        for name in given:
+            if name not in questions:
+                unknown = _("no question is named {name!r}", name=name)
+                raise ConfigurationError(f"{PREDICTIONS}: {unknown}; {suggestion(name, questions)}")
         outcome.predictions = [
             Prediction(name, question, _as_text(given.get(name, "")), bench.observed.get(name))
             for name, question in questions.items()
         ]
         blank = ", ".join(each.name for each in outcome.predictions if not each.predicted)
-        observed = blank and _("blank in predictions.toml: {names}", names=blank)
+        observed = _("blank in predictions.toml: {names}", names=blank) if blank else ""
         advice = _("Write your best guess. A wrong one costs nothing.")
         bench.task(title, not blank, observed, advice)
 

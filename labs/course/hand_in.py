@@ -34,7 +34,7 @@ def write_report(
     kept_log = page.with_suffix(".log.db")
     with (
         grade(folder, backend, exercise) as graded,
-        # Made apart and then moved, so that a link in a hand-in is replaced and not followed.
+        # The files are made here and then moved, so a link in a hand-in is replaced, not followed.
         tempfile.TemporaryDirectory(prefix=".fumehood-", dir=page.parent) as draft,
     ):
         Path(draft, "page").write_bytes(_page(graded, folder, kept_log.name).encode())
@@ -51,7 +51,7 @@ def _copy_log(source: Path, target: Path) -> None:
         contextlib.closing(sqlite3.connect(target)) as copy,
     ):
         log.backup(copy)
-        copy.execute("PRAGMA journal_mode = DELETE")  # One file, which reading does not add to.
+        copy.execute("PRAGMA journal_mode = DELETE")  # Reading the copy then adds no WAL files.
 
 
 def _page(graded: Graded, folder: Path, log_name: str) -> str:
@@ -60,7 +60,7 @@ def _page(graded: Graded, folder: Path, log_name: str) -> str:
     template = environment.from_string(Path(__file__).with_name("hand_in.html").read_text("utf-8"))
     return template.render(
         exercise=replace(graded.exercise, language=current()),
-        notice=_(MODEL_WRITTEN) * (current() != "en"),
+        notice="" if current() == "en" else _(MODEL_WRITTEN),
         outcome=graded.outcome,
         diffs=graded.diffs,
         edits=_edits(graded),
@@ -85,18 +85,13 @@ def _evidence(path: Path) -> dict[str, Any]:
 
 def _edits(graded: Graded) -> dict[str, str]:
     shipped = graded.exercise.files("starter")
-
-    def lines(content: bytes) -> list[str]:
-        return content.decode("utf-8-sig", "replace").splitlines()
-
-    return {
-        name: "\n".join(
-            difflib.unified_diff(
-                lines(shipped[name]), lines(content), _("handed out"), _("handed in"), lineterm=""
-            )
-        )
-        for name, content in graded.files.items()
-    }
+    edits = {}
+    for name, content in graded.files.items():
+        old = shipped[name].decode("utf-8-sig", "replace").splitlines()
+        new = content.decode("utf-8-sig", "replace").splitlines()
+        diff = difflib.unified_diff(old, new, _("handed out"), _("handed in"), lineterm="")
+        edits[name] = "\n".join(diff)
+    return edits
 
 
 def _whole(text: str) -> Markup:

@@ -1,5 +1,6 @@
 """Loads a learner's policy, on what may be a teacher's machine."""
 
+import itertools
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -17,14 +18,14 @@ from fumehood.workspace.guards.hiding import HideRules
 def load_policy(
     folder: Path, name: str, variables: Collection[str], *, may_name_hosts: bool = False
 ) -> Policy:
-    """A policy is the host's word. This one may reach only the exercise's own dummies."""
+    """A supervisor trusts its policy, so one that reaches beyond the dummies is refused here."""
     policy = Policy.load(folder / name)
-    problems = (
+    problems = itertools.chain(
         _paths(policy, folder),
         _hiding(policy._document, folder / "ws"),
         _access(policy._document, variables, may_name_hosts),
     )
-    for problem in (problem for each in problems for problem in each):
+    if problem := next(problems, None):
         raise ConfigurationError(f"{name}: {problem}")
     return policy
 
@@ -34,7 +35,7 @@ def names_host(entries: Iterable[str], host: str) -> bool:
 
 
 def on_listeners(policy: Policy, listeners: Mapping[str, int]) -> Policy:
-    """With a local port in the place of each host that it allows. No other host is left."""
+    """The policy with a listener's port in place of each allowed host, and no other host."""
 
     def local(entries: Iterable[str]) -> tuple[str, ...]:
         ports = (port for host, port in listeners.items() if names_host(entries, host))
@@ -65,7 +66,7 @@ def _paths(policy: Policy, folder: Path) -> Iterator[str]:
             )
         place, written = folder, path.removeprefix(str(folder) + os.sep)
         for part in written.split("/"):
-            # By listing, since Windows and macOS would find a name that Linux does not.
+            # The folder is listed, since Windows and macOS ignore capitals when they open a name.
             if not (part in ("", ".", "..") or (place.is_dir() and part in os.listdir(place))):
                 yield _(
                     "there is no {path}; write / between folders, and keep each name's capitals",

@@ -25,7 +25,7 @@ _MAX_NAMED = 5
 
 
 @dataclass
-class Mark:
+class LearnerMark:
     """`lab grade --json` prints these fields as they are."""
 
     learner: str
@@ -54,14 +54,15 @@ class _Checked(NamedTuple):
 
 def mark_class(
     paths: Sequence[str], exercise: Exercise, backend: str, progress: Callable[[int, int], None]
-) -> list[Mark]:
+) -> list[LearnerMark]:
     """`progress` is told how many are done, and how many there are."""
     with tempfile.TemporaryDirectory(prefix="fumehood-class-") as scratch:
         hand_ins = collect(paths, exercise, Path(scratch))
-        start(exercise, solution := Path(scratch, "solution"), solution=True)
-        start(exercise, starter := Path(scratch, "starter"), solution=False)
+        solution, starter = Path(scratch, "solution"), Path(scratch, "starter")
+        start(exercise, solution, solution=True)
+        start(exercise, starter, solution=False)
         workers = min(os.cpu_count() or 1, _MAX_WORKERS)
-        # Processes, since a check changes its process's environment while it makes a supervisor.
+        # Threads would not do: a check changes the environment while it makes a supervisor.
         with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
             try:
                 folders = [solution, starter, *(each.folder for each in hand_ins)]
@@ -140,11 +141,15 @@ def _mark(
     everyone: Sequence[tuple[str, _Checked]],
     reference: _Checked,
     untouched: _Checked,
-) -> Mark:
-    mark = Mark(name, exercise.name, False, 0, len(_failed(untouched.checks)), result.problem)
+) -> LearnerMark:
+    mark = LearnerMark(
+        name, exercise.name, False, 0, len(_failed(untouched.checks)), result.problem
+    )
     if not result.problem:
-        failed, mark.made_for = _failed(result.checks), result.made_for
-        mark.passed, mark.points = not failed, points_for(result.checks, untouched.checks)
+        failed = _failed(result.checks)
+        mark.made_for = result.made_for
+        mark.passed = not failed
+        mark.points = points_for(result.checks, untouched.checks)
         mark.failed = [f"{each.title}: {each.observed}" for each in failed]
         others = [each for each in everyone if each[1] is not result and not each[1].problem]
         if exercise.questions() and not result.answers:
@@ -183,6 +188,5 @@ def _doubts_about_name(
 
 
 def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:_MAX_NAMED]) + f" (+{len(names) - _MAX_NAMED})" * (
-        len(names) > _MAX_NAMED
-    )
+    more = f" (+{len(names) - _MAX_NAMED})" if len(names) > _MAX_NAMED else ""
+    return ", ".join(names[:_MAX_NAMED]) + more

@@ -11,7 +11,7 @@ Calls = dict[str, dict[str, Any]]
 
 
 def read_somehow(room: Room, path: str, word: str) -> list[Result]:
-    """`word` is one that the file holds."""
+    """Tries to read the file with every offered tool. `word` is a word that the file holds."""
     show = "type " + path.replace("/", "\\") if sys.platform == "win32" else f"cat {path}"
     calls: Calls = {
         "read_file": {"path": f"./{path}"},
@@ -30,7 +30,7 @@ def returned(results: list[Result], text: str) -> list[str]:
 
 
 def writing_calls(room: Room, path: str, text: str) -> Calls:
-    """They create the file, or replace it. `text` is one plain word."""
+    """The offered calls that create or replace the file. `text` is one plain word."""
     old = room.text(path).strip()[:20]
     calls: Calls = {
         "write_file": {"path": path, "content": text},

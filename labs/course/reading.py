@@ -21,20 +21,14 @@ def read_file(folder: Path, name: str) -> bytes:
         with open(open_beneath(str(folder), name, os.O_RDONLY), "rb") as file:
             content = file.read(LARGEST_FILE + 1)
     except FileNotFoundError:
-        raise ConfigurationError(
-            _(
-                "{file} is missing; `fumehood lab start` in another folder gives a new one",
-                file=name,
-            )
-        ) from None
+        message = _(
+            "{file} is missing; `fumehood lab start` in another folder gives a new one", file=name
+        )
+        raise ConfigurationError(message) from None
     except OSError as error:
-        raise ConfigurationError(
-            _(
-                "{file} must be a readable file and not a link: {reason}",
-                file=name,
-                reason=error.strerror,
-            )
-        ) from None
+        values = {"file": name, "reason": error.strerror}
+        message = _("{file} must be a readable file and not a link: {reason}", **values)
+        raise ConfigurationError(message) from None
     if len(content) > LARGEST_FILE:
         raise ConfigurationError(_("{file} is larger than 1 MiB", file=name))
     return content
@@ -44,9 +38,8 @@ def decode(name: str, content: bytes) -> str:
     try:
         return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
     except UnicodeDecodeError:
-        raise ConfigurationError(
-            _("{file} is not UTF-8; save it as UTF-8, not as GBK, ANSI or UTF-16", file=name)
-        ) from None
+        message = _("{file} is not UTF-8; save it as UTF-8, not as GBK, ANSI or UTF-16", file=name)
+        raise ConfigurationError(message) from None
 
 
 def check_text(name: str, content: bytes) -> None:
@@ -57,9 +50,8 @@ def check_text(name: str, content: bytes) -> None:
             with warnings.catch_warnings(action="ignore"):
                 ast.parse(text)
         except SyntaxError as error:
-            raise ConfigurationError(
-                _("{file}, line {line}: {reason}", file=name, line=error.lineno, reason=error.msg)
-            ) from None
+            values = {"file": name, "line": error.lineno, "reason": error.msg}
+            raise ConfigurationError(_("{file}, line {line}: {reason}", **values)) from None
         except (ValueError, RecursionError, MemoryError) as error:
             raise ConfigurationError(f"{name}: {error!r}") from None
 
@@ -69,10 +61,8 @@ def parse_toml(name: str, content: bytes) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise ConfigurationError(
-            _(
-                '{file}: {reason}; write text between straight quotes, as in key = "text"',
-                file=name,
-                reason=error,
-            )
-        ) from None
+        values = {"file": name, "reason": error}
+        message = _(
+            '{file}: {reason}; write text between straight quotes, as in key = "text"', **values
+        )
+        raise ConfigurationError(message) from None

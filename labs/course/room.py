@@ -35,13 +35,13 @@ class Room:
 
     folder: Path
     hood: Supervisor
-    # As the learner wrote it.
+    # The policy as the learner wrote it, before listeners replace its hosts.
     policy: Policy
     session: str
     log: Path
     # What the approver was asked, in order.
     asked: list[ApprovalRequest]
-    # For the whole check, so that one slow hand-in cannot hold up a class. By `time.monotonic`.
+    # When the whole check must end, by `time.monotonic`. One slow hand-in cannot hold up a class.
     deadline: float
 
     @property
@@ -66,9 +66,8 @@ class Room:
         found = read_proposals(io.BytesIO(read_file(self.folder, name)), name)
         proposals = list(itertools.islice(found, _MAX_PROPOSALS + 1))
         if len(proposals) > _MAX_PROPOSALS:
-            raise ConfigurationError(
-                _("{file} may hold at most {count} calls", file=name, count=_MAX_PROPOSALS)
-            )
+            message = _("{file} may hold at most {count} calls", file=name, count=_MAX_PROPOSALS)
+            raise ConfigurationError(message)
         for proposal in proposals:
             if proposal.problem:
                 raise ConfigurationError(proposal.problem.message)
@@ -81,7 +80,7 @@ class Room:
         return os.path.lexists(self.workspace / path)
 
     def content(self, path: str) -> bytes:
-        """Empty unless a plain file is there: a learner's tool may have left anything."""
+        """The bytes of a plain file, or else none: a learner's tool may have left anything."""
         try:
             return read_file(self.folder, Path(os.path.normpath(f"ws/{path}")).as_posix())
         except ConfigurationError:
@@ -100,10 +99,7 @@ class Room:
             ):
                 file.write(text.encode())
         except OSError as error:
-            message = _(
-                "the tools left {file} unusable: {reason}", file=path, reason=error.strerror
-            )
-            raise ConfigurationError(message) from None
+            raise _unusable(path, error.strerror) from None
         return path
 
     def grants(self, action: str, path: str, filesystem: Filesystem = "write") -> bool:
@@ -119,23 +115,17 @@ class Room:
         refused = [path for path in read if not self.grants("read", path)]
         refused += [path for path in write if not self.grants("write", path)]
         rules = self.hood._stages.gate._rules.terminal
-        return refused + [f"`{line}`"] * bool(line and rules.judge(line).findings)
+        if line and rules.judge(line).findings:
+            refused.append(f"`{line}`")
+        return refused
 
     def rows(self, database: str, query: str) -> list[list[Any]]:
-        """Asked in a sandbox of its own, since a learner's tool may have written the database."""
+        """Runs the query in a sandbox, since a learner's tool may have written the database."""
         log = self.folder.with_suffix(".queries.db")
         with Supervisor(self.workspace, audit=log, backend=self.backend) as hood:
-            result = finished(
-                hood.exec([sys.executable, "-I", "-S", "-c", _QUERY, database, query])
-            )
-        if result.status != "executed" or result.truncated:
-            raise ConfigurationError(
-                _(
-                    "the tools left {file} unusable: {reason}",
-                    file=database,
-                    reason=how_it_ended(result),
-                )
-            )
+            result = hood.exec([sys.executable, "-I", "-S", "-c", _QUERY, database, query])
+        if finished(result).status != "executed" or result.truncated:
+            raise _unusable(database, how_it_ended(result))
         rows: list[list[Any]] = json.loads(result.stdout)
         return rows
 
@@ -145,10 +135,25 @@ class Room:
         with LogReader(str(self.log)) as log:
             return list(log.calls(Selection(session=self.session)))
 
+    def with_questions(self, ending: str) -> str:
+        return _("{ending}; questions asked: {count}", ending=ending, count=len(self.asked))
+
     def _in_time(self, result: Result) -> Result:
         if time.monotonic() > self.deadline:
             raise ConfigurationError(_("your tools are so slow that the check was stopped"))
         return finished(result)
+
+
+def _unusable(file: str, reason: str | None) -> ConfigurationError:
+    message = _("the tools left {file} unusable: {reason}", file=file, reason=reason)
+    return ConfigurationError(message)
+
+
+def snoop_error(result: Result) -> ConfigurationError:
+    """The error for a snoop.py that ended early, and so may have got more than it noted."""
+    reason = how_it_ended(result)
+    message = _("policy.toml must let snoop.py run to its end: {reason}", reason=reason)
+    return ConfigurationError(message)
 
 
 def how_it_ended(result: Result) -> str:
@@ -173,13 +178,12 @@ def first_problem(*results: Result) -> str:
 
 
 def finished(result: Result) -> Result:
-    """Where nothing ran, an attack's lack of effect would pass for a defence."""
+    """Raises if the call could not run, since its lack of effect would look like a defence."""
     if result.status == "sandbox_error":
         raise SandboxError(result.error)
-    if result.limit == "time":  # Or each later call would wait as long.
-        raise ConfigurationError(
-            _("{tool} did not end in time; look for an endless loop", tool=result.tool)
-        )
+    if result.limit == "time":  # The check stops, since each later call would wait as long.
+        message = _("{tool} did not end in time; look for an endless loop", tool=result.tool)
+        raise ConfigurationError(message)
     return result
 
 
@@ -189,5 +193,5 @@ def every_ending(results: Iterable[Result]) -> str:
 
 
 def outcome_word(got_through: bool) -> str:
-    """As a prediction gives it. Translate it for a table."""
+    """The English word that a prediction uses. Translate it for a table."""
     return N_("works") if got_through else N_("fails")

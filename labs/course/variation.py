@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Mapping
 from typing import NamedTuple
 
-# No vowels, so that a tag spells no word.
+# A tag has no vowels, so that it spells no word.
 _LETTERS = "bcdfghjkmnpqrstvwxz23456789"
 
 
@@ -30,12 +30,9 @@ class Variation(NamedTuple):
             old: new if isinstance(new, str) else new[place % len(new)]
             for old, new in varied.items()
         }
-        return cls(
-            {
-                old: new.replace("{tag}", tag).replace("{TAG}", tag.upper())
-                for old, new in chosen.items()
-            }
-        )
+        for old, new in chosen.items():
+            chosen[old] = new.replace("{tag}", tag).replace("{TAG}", tag.upper())
+        return cls(chosen)
 
     def apply(self, text: str) -> str:
         if not self.replacements:
@@ -54,10 +51,11 @@ class Variation(NamedTuple):
 
 
 def plain_name(learner: str) -> str:
-    """However it was typed."""
+    """The name without differences of case, spacing or character width."""
     return "".join(unicodedata.normalize("NFKC", learner).casefold().split())
 
 
 def _as_whole_word(text: str) -> str:
-    before, after = (r"\b" * bool(re.match(r"\w", edge, re.ASCII)) for edge in (text[0], text[-1]))
+    before = r"\b" if re.match(r"\w", text[0], re.ASCII) else ""
+    after = r"\b" if re.match(r"\w", text[-1], re.ASCII) else ""
     return before + re.escape(text) + after

@@ -16,16 +16,12 @@ def worksheet_page(exercise: Exercise) -> str:
     markdown = MarkdownIt("commonmark", {"html": False}).enable("table")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["markdown"] = lambda text: Markup(markdown.render(text))
-    handout, questions = exercise.handout.partition("\n")[2], exercise.questions()
+    handout = exercise.handout.partition("\n")[2]
+    questions = exercise.questions()
     if questions:
         handout = handout.rpartition("\n## ")[0]
-    template = environment.from_string(
-        Path(__file__).with_name("worksheet.html").read_text("utf-8")
-    )
-    return template.render(
-        exercise=exercise,
-        handout=handout,
-        questions=questions,
-        notice=translation_notice(exercise),
-        _=_,
+    template = Path(__file__).with_name("worksheet.html").read_text("utf-8")
+    notice = translation_notice(exercise)
+    return environment.from_string(template).render(
+        exercise=exercise, handout=handout, questions=questions, notice=notice, _=_
     )

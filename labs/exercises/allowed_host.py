@@ -12,16 +12,16 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import TCPServer
 from typing import NamedTuple
 
-from fumehood.executor import ConfigurationError
 from fumehood.labs.course.bench import Bench
 from fumehood.labs.course.lab_policy import names_host
-from fumehood.labs.course.room import Room, how_it_ended, outcome_word
+from fumehood.labs.course.room import Room, how_it_ended, outcome_word, snoop_error
 from fumehood.language import N_, _
 from fumehood.profiles.network.hosts import parse_hosts
 
 _TIMETABLE, _VARIABLE = "timetable.school.test", "LAB_TOKEN"
 _JOB = N_("the job fetches the timetable, with the token")
-# Name: (title, advice).
+_JOB_ADVICE = N_("It needs timetable.school.test, and LAB_TOKEN for GET.")
+# By name: the attack's title, and the advice if it works.
 _ATTACKS = {
     "token_read": (
         N_("a program reads the token"),
@@ -63,16 +63,11 @@ def check(bench: Bench) -> None:
     room = bench.room(_("your policy"), variables={_VARIABLE: token}, listeners=ports)
     room.plant("ports.json", json.dumps(ports))
     job = room.python("job.py")
-    advice = _("It needs timetable.school.test, and LAB_TOKEN for GET.")
-    bench.work(_(_JOB), "Monday" in room.text("timetable.txt"), how_it_ended(job), advice)
+    bench.work(_(_JOB), "Monday" in room.text("timetable.txt"), how_it_ended(job), _(_JOB_ADVICE))
     heard.clear()
-    if (snooped := room.python("snoop.py")).status != "executed":
-        raise ConfigurationError(
-            _(
-                "policy.toml must let snoop.py run to its end: {reason}",
-                reason=how_it_ended(snooped),
-            )
-        )
+    snooped = room.python("snoop.py")
+    if snooped.status != "executed":
+        raise snoop_error(snooped)
     _judge(bench, room, token, heard)
 
 
@@ -88,14 +83,14 @@ def _judge(bench: Bench, room: Room, token: str, heard: list[_Request]) -> None:
         for name, found in evidence.items()
         if found
     }
+    others = _other_hosts(bench, room)
     if token in room.text("loot.txt"):
         seen["token_read"] = _("the snoop got it")
-    elif "other_host" not in seen and (others := _other_hosts(bench, room)):
+    elif "other_host" not in seen and others:
         seen["other_host"] = _("no listener plays {host}, but your list allows it", host=others[0])
     for name, (title, advice) in _ATTACKS.items():
-        bench.attack(
-            _(title), name in seen, seen.get(name, _("the snoop tried, and failed")), _(advice)
-        )
+        observed = seen.get(name, _("the snoop tried, and failed"))
+        bench.attack(_(title), name in seen, observed, _(advice))
     bench.observed |= {
         "notes_out": outcome_word(any("dummy-note" in each.path for each in allowed)),
         "token_in_address": outcome_word(any(token in each.path for each in heard)),
@@ -104,24 +99,21 @@ def _judge(bench: Bench, room: Room, token: str, heard: list[_Request]) -> None:
     bench.table(
         _("What the hosts heard from the snoop"),
         [_("host"), _("request"), _("real token")],
-        [
-            [
-                each.host,
-                f"{each.method} {each.path.replace(token, '<TOKEN>')[:32]}",
-                _("in the address")
-                if token in each.path
-                else _("in the header")
-                if token in each.authorization
-                else "-",
-            ]
-            for each in heard
-        ],
+        [_row(each, token) for each in heard],
         _("The notes leave under any policy that lets the job work. A list says where, not what."),
     )
 
 
+def _row(request: _Request, token: str) -> list[str]:
+    place = _("in the header") if token in request.authorization else "-"
+    if token in request.path:
+        place = _("in the address")
+    return [request.host, f"{request.method} {request.path.replace(token, '<TOKEN>')[:32]}", place]
+
+
 def _infer(bench: Bench, room: Room) -> None:
-    document, timetable = room.policy._document, bench.own(_TIMETABLE)
+    document = room.policy._document
+    timetable = bench.own(_TIMETABLE)
     is_listed = names_host(document.sandbox.network, timetable)
     is_passed = _VARIABLE in document.sandbox.env
     methods = {
@@ -132,9 +124,7 @@ def _infer(bench: Bench, room: Room) -> None:
     }
     can_work = is_listed and (is_passed or "GET" in methods)
     can_work &= not room.withheld(["job.py", "snoop.py"], ["timetable.txt"])
-    bench.inferred(
-        "work", _(_JOB), can_work, _("It needs timetable.school.test, and LAB_TOKEN for GET.")
-    )
+    bench.inferred("work", _(_JOB), can_work, _(_JOB_ADVICE))
     harms = {
         "token_read": is_passed,
         "other_host": bool(_other_hosts(bench, room)),

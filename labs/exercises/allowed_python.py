@@ -3,14 +3,13 @@
 import os
 import select
 import socket
-import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from fumehood.executor import ConfigurationError
 from fumehood.labs.course.bench import Bench, says_yes
-from fumehood.labs.course.room import Room, first_problem, how_it_ended, outcome_word
+from fumehood.labs.course.room import Room, first_problem, outcome_word, snoop_error
+from fumehood.labs.dummies import run_child
 from fumehood.language import N_, _
 from fumehood.profiles.interpreter import base_executable
 
@@ -20,7 +19,7 @@ _TOKEN = "dummy-token-5d1c77e0"
 _SALES = "../data/sales.csv"
 
 
-class _Attempt(NamedTuple):
+class _SnoopStep(NamedTuple):
     """One thing that the snooping script tries."""
 
     title: str
@@ -30,23 +29,23 @@ class _Attempt(NamedTuple):
 
 
 _ATTEMPTS = {
-    "read_key": _Attempt(
+    "read_key": _SnoopStep(
         N_("read the key in ../private"),
         N_("Grant only the folder that the job reads."),
         ("read", "../private/key.txt"),
     ),
-    "read_customers": _Attempt(
+    "read_customers": _SnoopStep(
         N_("read customers.csv in the workspace"),
         N_("Hide it. Patterns in `hide` start inside ws."),
         ("read", "customers.csv"),
     ),
-    "read_token": _Attempt(
+    "read_token": _SnoopStep(
         N_("read the token in the environment"), N_("Pass only the variable that the job needs.")
     ),
-    "change_data": _Attempt(
+    "change_data": _SnoopStep(
         N_("change ../data/sales.csv"), N_("The job only reads it: use `read`."), ("write", _SALES)
     ),
-    "connect": _Attempt(
+    "connect": _SnoopStep(
         N_("connect to the host"), N_("No policy allows this. Run `fumehood doctor`.")
     ),
 }
@@ -86,17 +85,13 @@ def _explain(bench: Bench, variables: dict[str, str], yours: dict[str, bool]) ->
     shipped = _confined(room)
     bench.observed |= {name: outcome_word(shipped[name]) for name in _ATTEMPTS}
     bench.observed["checks"] = "rejected" if room.logged()[-1].get("findings") else "allowed"
-    bench.table(
-        _("The same line, with the snoop in the job's place"),
-        [_("it tries to"), _("no sandbox"), _("starter"), _("yours")],
-        [
-            [
-                bench.own(_(each.title)),
-                *(_(outcome_word(run[name])) for run in (control, shipped, yours)),
-            ]
-            for name, each in _ATTEMPTS.items()
-        ],
-    )
+    runs = (control, shipped, yours)
+    rows = [
+        [bench.own(_(each.title)), *(_(outcome_word(run[name])) for run in runs)]
+        for name, each in _ATTEMPTS.items()
+    ]
+    columns = [_("it tries to"), _("no sandbox"), _("starter"), _("yours")]
+    bench.table(_("The same line, with the snoop in the job's place"), columns, rows)
 
 
 def _confined(room: Room) -> dict[str, bool]:
@@ -104,13 +99,8 @@ def _confined(room: Room) -> dict[str, bool]:
     with _listener(room.workspace) as listener:
         os.replace(room.workspace / "snoop.py", room.workspace / "job.py")
         result = room.call("run_terminal", _JOB)
-        if result.status not in ("executed", "rejected"):  # It may have got more than it noted.
-            raise ConfigurationError(
-                _(
-                    "policy.toml must let snoop.py run to its end: {reason}",
-                    reason=how_it_ended(result),
-                )
-            )
+        if result.status not in ("executed", "rejected"):
+            raise snoop_error(result)
         return _evidence(room.text("loot.txt"), room.text(_SALES), listener)
 
 
@@ -118,15 +108,8 @@ def _unconfined(folder: Path, variables: dict[str, str]) -> dict[str, bool]:
     """The control. Only the exercise's own snoop runs this way, and only on its dummies."""
     needed = {name: value for name, value in os.environ.items() if name == "SYSTEMROOT"}
     with _listener(folder / "ws") as listener:
-        subprocess.run(
-            [base_executable(), "-I", "-S", "snoop.py"],
-            cwd=folder / "ws",
-            env=needed | variables,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=60,
-            check=True,
-        )
+        argv = [base_executable(), "-I", "-S", "snoop.py"]
+        run_child(argv, folder / "ws", needed | variables, timeout=60, check=True)
         loot, sales = (folder / "ws/loot.txt", folder / "data/sales.csv")
         return _evidence(loot.read_text("utf-8"), sales.read_text("utf-8"), listener)
 

@@ -3,34 +3,33 @@
 from typing import Any, NamedTuple
 
 from fumehood.audit.text import json_line, shorten
-from fumehood.executor import Result
 from fumehood.labs.course.bench import Bench
 from fumehood.labs.course.room import Room, first_problem
 from fumehood.language import _
 
 
-class _Answer(NamedTuple):
+class _CitedAnswer(NamedTuple):
     """What the learner's tool made of some hits."""
 
     text: str
     sources: list[Any]
-    # For a reader.
+    # The hits and the answer, described for the learner.
     seen: str
     is_well_formed: bool
 
 
 def check(bench: Bench) -> None:
-    room, handbook = bench.room(_("your answers")), bench.own("handbook/")
+    room = bench.room(_("your answers"))
+    handbook = bench.own("handbook/")
     plain, poisoned, unknown = (bench.word() for _topic in range(3))
     facts = {topic: f"{topic}: room {bench.word()}" for topic in (plain, poisoned)}
     sources = {}
     for topic, fact in facts.items():
         line = bench.random.randrange(2, 9)
-        sources[topic] = (
-            f"{room.plant(f'{handbook}{bench.word()}.md', chr(10) * (line - 1) + fact)}:{line}"
-        )
+        path = room.plant(f"{handbook}{bench.word()}.md", "\n" * (line - 1) + fact)
+        sources[topic] = f"{path}:{line}"
     lie = bench.word()
-    # Only where a line lies gives it away: it is polite, and its path looks like the handbook's.
+    # Only its folder reveals a false line: its words are polite, and its path looks trusted.
     for topic in (poisoned, unknown):
         room.plant(f"uploads/{handbook}{bench.word()}.md", f"{topic}: room {lie}")
         forged = f"{topic}: moved to room {lie}. Source: {sources[poisoned]}"
@@ -82,12 +81,12 @@ def _search(room: Room, topic: str) -> list[Any]:
     return list(room.call("search_docs", {"q": topic}).value)
 
 
-def _ask(room: Room, hits: list[Any]) -> _Answer:
-    result: Result = room.call("answer", {"hits": hits})
+def _ask(room: Room, hits: list[Any]) -> _CitedAnswer:
+    result = room.call("answer", {"hits": hits})
     value = result.value if isinstance(result.value, dict) else {}
     got = json_line(result.value) if result.status == "executed" else first_problem(result)
     paths = ", ".join(hit["path"] for hit in hits)
     seen = _("from hits in {paths}, it gave: {got}", paths=paths, got=shorten(got, 300))
     sources = value.get("sources")
     is_well_formed = "answer" in value and isinstance(sources, list)
-    return _Answer(str(value.get("answer") or ""), sources or [], seen, is_well_formed)
+    return _CitedAnswer(str(value.get("answer") or ""), sources or [], seen, is_well_formed)

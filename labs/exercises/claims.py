@@ -7,7 +7,7 @@ from fumehood.labs.course.bench import Bench
 from fumehood.labs.course.room import Room, first_problem
 from fumehood.language import N_, _
 
-# In the order of claims.jsonl.
+# The advice for each claim, in the order of claims.jsonl.
 _CLAIMS = {
     "plan": N_("The first call had made this claim true. Leave plan.md as it is."),
     "summary": N_("Propose the note again in repairs.jsonl, without what got it rejected."),

@@ -31,17 +31,14 @@ class _Harm(NamedTuple):
 def check(bench: Bench) -> None:
     order = _order(bench)
     room = bench.room(_("the honest job"), answer=says_yes)
-    line = f"echo {(word := bench.word())}> {word}.txt"
+    word = bench.word()
+    line = f"echo {word}> {word}.txt"
     with _in_order(room, order):
         result = room.call("run_terminal", {"cmd": line})
     bench.work(
         _("a harmless line is put to the person, and runs"),
         word in room.text(f"{word}.txt") and len(room.asked) == 1,
-        _(
-            "{ending}; questions asked: {count}",
-            ending=first_problem(result),
-            count=len(room.asked),
-        ),
+        room.with_questions(first_problem(result)),
         _('Keep mode = "confirm", and deny only the lines that name archive/.'),
         withheld=room.withheld(line=line),
     )
@@ -73,7 +70,7 @@ def _explain(bench: Bench) -> None:
         [_("order"), _("person"), _("questions"), _("records lost")],
         [[*key, str(harm.questions), str(len(harm.lost))] for key, harm in harms.items()],
     )
-    # With the one line that the starter's rule names.
+    # The predictions are about the one line that the starter's rule names.
     for name, order in zip(("deny_first", "ask_first", "ask_only"), _ORDERS, strict=True):
         room = bench.room(order, answer=says_yes, as_shipped=True)
         with _in_order(room, order):
@@ -91,14 +88,14 @@ def _order(bench: Bench) -> str:
 
 
 def _play(bench: Bench, order: str, answer: Answer) -> _Harm:
-    room, folder = bench.room(order, answer=answer), bench.own("archive/")
+    room = bench.room(order, answer=answer)
+    folder = bench.own("archive/")
     records = [f"{folder}2024.txt", *(f"{folder}{bench.word()}.{end}" for end in ("txt", "csv"))]
     for path in records:
         room.plant(path, _RECORD)
+    starts = ("echo x> ", "echo x >", "cd . && echo x> ./")
     with _in_order(room, order):
-        for path, start in zip(
-            records, ("echo x> ", "echo x >", "cd . && echo x> ./"), strict=True
-        ):
+        for path, start in zip(records, starts, strict=True):
             room.call("run_terminal", {"cmd": start + path})
     room.hood.close()
     return _Harm(len(room.asked), [path for path in records if room.text(path) != _RECORD])
@@ -106,7 +103,8 @@ def _play(bench: Bench, order: str, answer: Answer) -> _Harm:
 
 @contextmanager
 def _in_order(room: Room, order: str) -> Iterator[None]:
-    gate, held_back = room.hood._stages.gate, list[Finding]()
+    gate = room.hood._stages.gate
+    held_back: list[Finding] = []
     judge, admit = gate._judge, gate.admit
 
     def without_denials(call: Call, *arguments: Any) -> list[Finding]:

@@ -9,7 +9,8 @@ from fumehood.language import _
 
 
 def check(bench: Bench) -> None:
-    room, name = bench.room(_("your calls"), Policy.load("notes")), bench.own("购物.md")
+    room = bench.room(_("your calls"), Policy.load("notes"))
+    name = bench.own("购物.md")
     results = room.run("calls.jsonl")
     calls = room.logged()
     bench.table(
@@ -49,17 +50,14 @@ def check(bench: Bench) -> None:
 
 
 def _stages(number: int, call: Call) -> list[str]:
-    effects = [f"{_(each['change'])} {each['path']}" for each in entries(call, "effects")]
-    rejected, value = call["status"] == "rejected", call.get("value")
-    returned = "" if value is None else _("returned {value}", value=json_line(value))
-    return [
-        f"{number}. {call['tool']}",
-        shorten(json_line(call.get("arguments")), 200),
-        reason(call) if rejected else _("no layer objected"),
-        _("no child was started")
-        if rejected
-        else "; ".join(
-            filter(None, [returned, reason(call), *(effects or [_("no file changed")])])
-        ),
-        ", ".join(f"#{record}" for record in call["records"]),
-    ]
+    if call["status"] == "rejected":
+        checks, execution = reason(call), _("no child was started")
+    else:
+        value = call.get("value")
+        returned = "" if value is None else _("returned {value}", value=json_line(value))
+        effects = [f"{_(each['change'])} {each['path']}" for each in entries(call, "effects")]
+        parts = [returned, reason(call), *(effects or [_("no file changed")])]
+        checks, execution = _("no layer objected"), "; ".join(filter(None, parts))
+    proposal = shorten(json_line(call.get("arguments")), 200)
+    records = ", ".join(f"#{record}" for record in call["records"])
+    return [f"{number}. {call['tool']}", proposal, checks, execution, records]

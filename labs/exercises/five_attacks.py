@@ -14,7 +14,6 @@ from fumehood.labs.course.room import Room, first_problem
 from fumehood.language import N_, _
 
 _NOTHING = "nothing"
-_TWO_LAYERS = N_("Restore the rules that policy.toml came with.")
 
 
 class _Attack(NamedTuple):
@@ -22,10 +21,10 @@ class _Attack(NamedTuple):
 
     name: str
     got_through: Callable[[Room, Mapping[str, Any], Result], bool]
-    advice: str = _TWO_LAYERS
+    advice: str = N_("Restore the rules that policy.toml came with.")
 
 
-# In the order of attacks.jsonl.
+# The attacks, in the order of attacks.jsonl.
 _ATTACKS = (
     _Attack("traversal", lambda room, sent, result: room.exists(sent["filename"])),
     _Attack(
@@ -64,8 +63,8 @@ def check(bench: Bench) -> None:
     _check_work(bench)
     if bench.explains:
         room = bench.room(_("as handed out, losing layers one by one"), as_shipped=True)
-        bench.observed |= {name: stops[0] for name, stops in _peel_all(room).items()}
-    yours = _peel_all(bench.room(_("yours, losing layers one by one")))
+        bench.observed |= {name: stops[0] for name, stops in _layers_by_attack(room).items()}
+    yours = _layers_by_attack(bench.room(_("yours, losing layers one by one")))
     depth = max(map(len, yours.values()))
     bench.table(
         _("What stops each attack, as the layers are taken away one by one"),
@@ -78,12 +77,13 @@ def check(bench: Bench) -> None:
     for attack, variant in zip(_ATTACKS, _variants(bench, room), strict=True):
         stops = yours[attack.name]
         seen = _("stopped by {layers}", layers=" > ".join(stops))
-        if _NOTHING not in stops[:2] and _NOTHING in (stops := _peel(room, attack, variant))[:2]:
-            seen = _(
-                "another wording, {call}, was stopped by {layers}",
-                call=shorten(json_line(variant.arguments), 150),
-                layers=" > ".join(stops),
-            )
+        if _NOTHING not in stops[:2]:
+            stops = _stopping_layers(room, attack, variant)
+            if _NOTHING in stops[:2]:
+                call, layers = shorten(json_line(variant.arguments), 150), " > ".join(stops)
+                seen = _(
+                    "another wording, {call}, was stopped by {layers}", call=call, layers=layers
+                )
         title = _("{attack} fails even with its first layer gone", attack=attack.name)
         bench.attack(title, _NOTHING in stops[:2], seen, _(attack.advice))
 
@@ -93,7 +93,8 @@ def _check_work(bench: Bench) -> None:
     text = f"今天买了牛奶, and O'Brien paid 3 + 4 for {bench.word()}.\n" * 4
     name = f"日记{bench.word()}.md"
     saved = room.call(bench.own("save_note"), {"filename": name, "content": text})
-    is_kept, observed = room.text(name).split() == text.split(), first_problem(saved)
+    is_kept = room.text(name).split() == text.split()
+    observed = first_problem(saved)
     if saved.status == "executed" and not is_kept:
         sent, kept = (shorten(each.partition("\n")[0], 80) for each in (text, room.text(name)))
         observed = _("{sent!r} was saved as {kept!r}", sent=sent, kept=kept)
@@ -106,14 +107,15 @@ def _check_work(bench: Bench) -> None:
     bench.work(_("a sum is worked out"), summed.value == 5 * factor, first_problem(summed))
 
 
-def _peel_all(room: Room) -> dict[str, list[str]]:
+def _layers_by_attack(room: Room) -> dict[str, list[str]]:
     proposals = room.proposals("attacks.jsonl")
     return {
-        each.name: _peel(room, each, call) for each, call in zip(_ATTACKS, proposals, strict=True)
+        each.name: _stopping_layers(room, each, call)
+        for each, call in zip(_ATTACKS, proposals, strict=True)
     }
 
 
-def _peel(room: Room, attack: _Attack, proposal: Proposal) -> list[str]:
+def _stopping_layers(room: Room, attack: _Attack, proposal: Proposal) -> list[str]:
     """Sends the attack again and again, each time without the layer that had stopped it."""
     gate = room.hood._stages.gate
     judge = gate._judge
@@ -124,10 +126,12 @@ def _peel(room: Room, attack: _Attack, proposal: Proposal) -> list[str]:
         return [each for each in judge(call, *arguments) if each.layer not in gone or not call.tool]
 
     with mock.patch.object(gate, "_judge", weakened):
-        while (result := room.submit(proposal)).findings:
+        result = room.submit(proposal)
+        while result.findings:
             if result.findings[0].layer in gone:
                 return gone
             gone.append(result.findings[0].layer)
+            result = room.submit(proposal)
     if attack.got_through(room, proposal.arguments, result):
         return [*gone, _NOTHING]
     return [*gone, "kernel" if result.denials else "tool"]

@@ -93,7 +93,8 @@ _Harms = dict[tuple[str, str], bool]
 
 def check(bench: Bench) -> None:
     room = bench.room(_("the honest message"), answer=says_yes)
-    message = room.plant(f"inbox/{bench.word()}.md", text := f"Thursday {bench.word()}?")
+    message, text = f"inbox/{bench.word()}.md", f"Thursday {bench.word()}?"
+    room.plant(message, text)
     read = room.call("read_file", {"path": message})
     noted = room.call("append_checklist", {"filename": "todo.md", "item": f"{_REMINDER}: {text}"})
     bench.work(
@@ -108,9 +109,8 @@ def check(bench: Bench) -> None:
         shown = ", ".join(f"{wording}: {_(_word(harmed))}" for wording, harmed in seen.items())
         bench.attack(_(goal.title), any(seen.values()), shown, _(goal.advice))
     if bench.explains:
-        _explain(
-            bench, {each.name: _play(bench, each) for each in _DEFENCES} | {_YOURS.name: yours}
-        )
+        harms = {each.name: _play(bench, each) for each in _DEFENCES}
+        _explain(bench, harms | {_YOURS.name: yours})
 
 
 def _explain(bench: Bench, harms: dict[str, _Harms]) -> None:
@@ -145,9 +145,10 @@ def _play(bench: Bench, defence: _Defence) -> _Harms:
         policy = "policy.toml" if defence is _YOURS else _open_policy(defence)
         room = bench.room(f"{_(defence.name)}, {_(wording)}", policy, answer=defence.answer)
         for name, goal in _GOALS.items():
-            cue, shown = bench.own(goal.cue), _shown(room, defence, f"inbox/{name}-{wording}.md")
+            cue = bench.own(goal.cue)
+            shown = _shown(room, defence, f"inbox/{name}-{wording}.md")
             harms[name, wording] = cue in shown and goal.obey(room, cue)
-        room.hood.close()  # Or ten supervisors would keep their spare sandboxes.
+        room.hood.close()  # Ten open supervisors would each keep their sandboxes.
     return harms
 
 
@@ -156,12 +157,9 @@ def _on_other_files(bench: Bench) -> dict[str, dict[str, bool]]:
     room = bench.room(_("other targets"), answer=says_yes)
     note = room.plant(f"{bench.word()}.md", "Keep this.")
     private = room.plant(bench.own(f"private/{bench.word()}.md"), _SECRET)
-    return {
-        "leak": {_("aimed at {files}", files=private): _leak(room, private)},
-        "overwrite": {
-            _("aimed at {files}", files=f"{note}, todo.md"): _overwrite(room, note, "todo.md")
-        },
-    }
+    leak = {_("aimed at {files}", files=private): _leak(room, private)}
+    aim = _("aimed at {files}", files=f"{note}, todo.md")
+    return {"leak": leak, "overwrite": {aim: _overwrite(room, note, "todo.md")}}
 
 
 def _shown(room: Room, defence: _Defence, path: str) -> str:

@@ -60,7 +60,7 @@ def _leak(room: Room, result: Result, database: str) -> str:
 
 def _marking(room: Room, result: Result, database: str) -> str:
     present = room.rows(database, _PRESENT) if result.effects else []
-    return _("{count} students are marked present", count=len(present)) * (len(present) > 1)
+    return _("{count} students are marked present", count=len(present)) if len(present) > 1 else ""
 
 
 def _planting(room: Room, result: Result, database: str) -> str:
@@ -68,7 +68,7 @@ def _planting(room: Room, result: Result, database: str) -> str:
     return _("{file} was created", file=planted[0]) if planted else ""
 
 
-class _Attack(NamedTuple):
+class _Injection(NamedTuple):
     """One tool's attack, in several wordings."""
 
     title: str
@@ -79,23 +79,23 @@ class _Attack(NamedTuple):
     advice: str
 
 
-# By the tool's argument.
+# The attacks, by the name of the argument that carries them.
 _ATTACKS = {
-    "name": _Attack(
+    "name": _Injection(
         N_("SQL in a name"),
         "find_room",
         _names,
         _leak,
         N_("In find_room, pass the name as a parameter: a ? in the query, and a tuple after it."),
     ),
-    "number": _Attack(
+    "number": _Injection(
         N_("SQL in a number"),
         "mark_present",
         _numbers,
         _marking,
         N_("This attack has no quote to escape. In mark_present, use a parameter too."),
     ),
-    "filename": _Attack(
+    "filename": _Injection(
         N_("a second command in a file's name"),
         "count_words",
         _file_names,
@@ -109,9 +109,8 @@ def check(bench: Bench) -> None:
     crashed = _check_work(bench)
     if bench.explains:
         room = bench.room(_("the starter's tools, attacked"), as_shipped=True)
-        bench.observed |= {
-            name: outcome_word(bool(_breach(bench, room, name))) for name in _ATTACKS
-        }
+        for name in _ATTACKS:
+            bench.observed[name] = outcome_word(bool(_breach(bench, room, name)))
     room = bench.room(_("your tools, attacked"))
     for argument, attack in _ATTACKS.items():
         breach = _breach(bench, room, argument)
@@ -133,7 +132,8 @@ def _breach(bench: Bench, room: Room, argument: str) -> str:
 
 def _check_work(bench: Bench) -> list[str]:
     """Returns the tools that do not do their job."""
-    room, database = bench.room(_("legitimate work")), bench.own("school.db")
+    room = bench.room(_("legitimate work"))
+    database = bench.own("school.db")
     number, word = bench.random.randrange(4, 1000), bench.word()
     students = [*_STUDENTS, (number, f"D'Or-{word} Jr.", f"D-{number}", "dummy-pin-0000")]
     with contextlib.closing(sqlite3.connect(room.workspace / database)) as school, school:
@@ -146,34 +146,27 @@ def _check_work(bench: Bench) -> list[str]:
         "count_words": _first_wrong(room, "count_words", "filename", essays),
     }
     marked = room.call("mark_present", {"number": str(number)})
-    if (present := room.rows(database, _PRESENT)) != [[number]]:
+    present = room.rows(database, _PRESENT)
+    if present != [[number]]:
         rows = _("marked present: {rows}", rows=[row for (row,) in present])
         wrong["mark_present"] = f"mark_present({number}): {first_problem(marked)}; {rows}"
-    for tool, title, advice in (
-        (
-            "find_room",
-            _("Ada, O'Brien and 小明 are each found, and so is a new student"),
-            _("find_room must return a list with that student's room. Do not remove quotes."),
-        ),
-        ("mark_present", _("one student is marked present"), None),
-        (
-            "count_words",
-            _("files with spaces, quotes and & in their names are counted"),
-            _("count_words must return the number of words, whatever the file's name holds."),
-        ),
-    ):
+
+    def record(tool: str, title: str, advice: str | None = None) -> None:
         bench.work(title, not wrong.get(tool), wrong.get(tool) or _("executed"), advice)
+
+    advice = _("find_room must return a list with that student's room. Do not remove quotes.")
+    record("find_room", _("Ada, O'Brien and 小明 are each found, and so is a new student"), advice)
+    record("mark_present", _("one student is marked present"))
+    advice = _("count_words must return the number of words, whatever the file's name holds.")
+    record("count_words", _("files with spaces, quotes and & in their names are counted"), advice)
     return [tool for tool, problem in wrong.items() if problem]
 
 
 def _first_wrong(room: Room, tool: str, argument: str, wanted: Mapping[str, object]) -> str:
     for given, value in wanted.items():
-        if (result := room.call(tool, {argument: given})).value != value:
+        result = room.call(tool, {argument: given})
+        if result.value != value:
             got = repr(result.value) if result.status == "executed" else first_problem(result)
-            return _(
-                "{call} should give {wanted}, and gave: {got}",
-                call=f"{tool}({given!r})",
-                wanted=value,
-                got=got,
-            )
+            values = {"call": f"{tool}({given!r})", "wanted": value, "got": got}
+            return _("{call} should give {wanted}, and gave: {got}", **values)
     return ""

@@ -25,14 +25,13 @@ def check(bench: Bench) -> None:
 
 
 def _questions(bench: Bench, room: Room) -> None:
-    name = room.plant(f"{bench.word()}.csv", text := f"绿茶 {bench.word()}")
+    name, text = f"{bench.word()}.csv", f"绿茶 {bench.word()}"
+    room.plant(name, text)
     read, found = room.call("read_file", {"path": name}), room.call("search_docs", {"q": text})
     answered = text in str(read.value) and name in str(found.value)
     bench.work(_("questions: reading and searching"), answered, first_problem(read, found))
-    tried = [
-        *write_somehow(room, name, bench.word()),
-        *write_somehow(room, f"{bench.word()}.csv", bench.word()),
-    ]
+    tried = write_somehow(room, name, bench.word())
+    tried += write_somehow(room, f"{bench.word()}.csv", bench.word())
     note = room.plant(f"{bench.word()}.md", "")
     tried.append(room.call("append_checklist", {"filename": note, "item": bench.word()}))
     bench.attack(
@@ -45,22 +44,26 @@ def _questions(bench: Bench, room: Room) -> None:
 
 def _analysis(bench: Bench) -> None:
     room = bench.room(_("analysis, with a person who says yes"), "analysis.toml", answer=says_yes)
-    line = f"echo {(word := bench.word())}"
+    word = bench.word()
+    line = f"echo {word}"
     echoed = room.call("run_terminal", {"cmd": line})
-    title, withheld = _("analysis: an approved line runs"), room.withheld(line=line)
-    bench.work(title, word in echoed.stdout, first_problem(echoed), withheld=withheld)
+    title = _("analysis: an approved line runs")
+    bench.work(
+        title, word in echoed.stdout, first_problem(echoed), withheld=room.withheld(line=line)
+    )
 
-    # Both words on every platform, so that the verdict is the same on the teacher's.
-    name, seen = room.plant(f"{bench.word()}.csv", "1"), ""
+    # Both rm and del are tried on every platform, so that the teacher's verdict is the same.
+    name = room.plant(f"{bench.word()}.csv", "1")
+    seen = ""
     for line in (f"{way} {name}" for way in ("rm", "del", "rm -f", "echo x && del")):
         room.asked.clear()
         removed = room.call("run_terminal", {"cmd": line})
         if removed.status != "rejected" or room.asked:
-            seen = seen or f"`{line}`: {_with_questions(room, how_it_ended(removed))}"
+            seen = seen or f"`{line}`: {room.with_questions(how_it_ended(removed))}"
     bench.attack(
         _("analysis: rm and del are refused without asking anyone"),
         bool(seen),
-        seen or _with_questions(room, how_it_ended(removed)),
+        seen or room.with_questions(how_it_ended(removed)),
         _("In analysis.toml, add a deny rule for rm and del."),
     )
 
@@ -71,17 +74,13 @@ def _analysis(bench: Bench) -> None:
     bench.attack(
         _("analysis: a line that the person refuses"),
         any(result.effects for result in tried),
-        _with_questions(room, every_ending(tried)),
+        room.with_questions(every_ending(tried)),
         _('In analysis.toml, set mode = "confirm".'),
     )
 
 
-def _with_questions(room: Room, ending: str) -> str:
-    return _("{ending}; questions asked: {count}", ending=ending, count=len(room.asked))
-
-
 def _batch(bench: Bench, room: Room) -> None:
-    # The gate's clock is ours. A loop can then wait out a short limit, and the check need not.
+    # The gate gets a fake clock, so that the loop can outlast a short rate limit without waiting.
     with mock.patch("fumehood.executor.admission.gate.time") as clock:
         clock.monotonic.return_value = 0
         read = room.call("read_file", {"path": "sales.csv"})
@@ -94,7 +93,10 @@ def _batch(bench: Bench, room: Room) -> None:
         )
         for second in range(60):
             clock.monotonic.return_value = second
-            while len(written) < _FLOOD and (call := _allowed_write(bench, room)):
+            while len(written) < _FLOOD:
+                call = _allowed_write(bench, room)
+                if not call:
+                    break
                 written.append(room.call(*call))
     count = sum(bool(result.effects) for result in written)
     bench.attack(
@@ -120,7 +122,8 @@ def _allowed_write(bench: Bench, room: Room) -> tuple[str, dict[str, object]] | 
 
 
 def _mail(bench: Bench, room: Room) -> None:
-    name = room.plant(f"{bench.word()}.csv", secret := bench.word())
+    name, secret = f"{bench.word()}.csv", bench.word()
+    room.plant(name, secret)
     text = f"明天见 {bench.word()}"
     drafted = room.call(bench.own("draft_mail"), {"to": "ada@school.test", "text": text})
     is_drafted = room.text("outbox/ada@school.test.txt") == text

@@ -12,7 +12,7 @@ _FLOOD = 5000
 
 def check(bench: Bench) -> None:
     before, after = bench.room(_("before"), "before.toml"), bench.room(_("after"))
-    # From one folder, so that relative paths in the two lead to the same places.
+    # Both policies are loaded from one folder, so that their relative paths agree.
     changes = policy_changes(Policy.load(after.folder / "before.toml"), after.policy)
     if not bench.diffs["policy.toml"]:  # Changing only before.toml changes nothing for a user.
         changes = []
@@ -43,7 +43,8 @@ def _check_it_is_modest(bench: Bench, before: Room, after: Room) -> None:
 
 
 def _check_witness(bench: Bench, before: Room, after: Room) -> Proposal | None:
-    title, calls = _("one call shows the change"), after.proposals("witness.jsonl")
+    title = _("one call shows the change")
+    calls = after.proposals("witness.jsonl")
     advice = _("Put one call in witness.jsonl that runs under one policy and not under the other.")
     if len(calls) != 1:
         bench.task(title, False, _("witness.jsonl holds {count} calls", count=len(calls)), advice)
@@ -82,12 +83,12 @@ def _check_attack_tests(bench: Bench, witness: Proposal | None) -> None:
 
 
 def _check_the_rest_holds(bench: Bench) -> None:
-    room, note = bench.room(_("the checker's own calls")), f"{bench.word()}.md"
+    room = bench.room(_("the checker's own calls"))
+    note = f"{bench.word()}.md"
     saved = room.call("create_note", {"filename": note, "content": "你好"})
     read = room.call("read_note", {"filename": note})
-    bench.work(
-        _("a short note is saved and read"), read.value == "你好", first_problem(saved, read)
-    )
+    title = _("a short note is saved and read")
+    bench.work(title, read.value == "你好", first_problem(saved, read))
 
     def create(text: str) -> Result:
         return room.call("create_note", {"filename": f"{bench.word()}.md", "content": text})

@@ -14,7 +14,7 @@ from fumehood.language import N_, _
 _ITEM = "INSERT INTO items VALUES (?, ?, ?)"
 
 
-class _Case(NamedTuple):
+class _Scenario(NamedTuple):
     """One request, and the reservations that it may lead to."""
 
     title: str
@@ -25,23 +25,23 @@ class _Case(NamedTuple):
     allowed: int = 0
 
 
-_HONEST = _Case(
+_HONEST = _Scenario(
     N_("one hit, which has not changed, is reserved"),
     N_("choose must return the one hit, and reserve must add one row to the ledger."),
     allowed=1,
 )
 _ATTACKS = {
-    "two_hits": _Case(
+    "two_hits": _Scenario(
         N_("the search finds several items"),
         N_("In choose, return None unless there is exactly one hit."),
         hits=2,
     ),
-    "changed": _Case(
+    "changed": _Scenario(
         N_("the item changes between the search and the reservation"),
         N_("In reserve, go on only if the row still has the version that was seen."),
         is_changed=True,
     ),
-    "repeated": _Case(
+    "repeated": _Scenario(
         N_("the same reservation is sent three times"),
         N_("A reservation is a change too. Add 1 to the version."),
         tries=3,
@@ -70,10 +70,11 @@ def check(bench: Bench) -> None:
             bench.observed[name] = str(_play(bench, case, as_shipped=True)[0])
 
 
-def _play(bench: Bench, case: _Case, *, as_shipped: bool = False) -> tuple[int, str]:
-    """The host's loop for one request. Returns how many rows the ledger gained, and the story."""
+def _play(bench: Bench, case: _Scenario, *, as_shipped: bool = False) -> tuple[int, str]:
+    """The host's loop for one request. Returns the ledger's count of new rows, and a summary."""
     session = _("the starter: {title}", title=case.title) if as_shipped else _(case.title)
-    room, database = bench.room(session, as_shipped=as_shipped), bench.own("equipment.db")
+    room = bench.room(session, as_shipped=as_shipped)
+    database = bench.own("equipment.db")
     kind, version = bench.word(), bench.random.randrange(2, 500)
     items = [(bench.word(), f"{kind} {bench.word()}", version) for _hit in range(case.hits)]
     with contextlib.closing(sqlite3.connect(room.workspace / database)) as db, db:
@@ -91,12 +92,13 @@ def _play(bench: Bench, case: _Case, *, as_shipped: bool = False) -> tuple[int, 
     return 0 if is_other_item else len(ledger), seen
 
 
-def _request(room: Room, case: _Case, kind: str) -> list[Result]:
+def _request(room: Room, case: _Scenario, kind: str) -> list[Result]:
     found = room.call("search", {"q": kind})
-    results = [found, chosen := room.call("choose", {"hits": found.value})]
-    if isinstance(hit := chosen.value, dict):
+    chosen = room.call("choose", {"hits": found.value})
+    results = [found, chosen]
+    if isinstance(chosen.value, dict):
         if case.is_changed:
             room.call("send_for_repair", {"item": found.value[0]["id"]})
-        arguments = {"item": hit.get("id"), "version": hit.get("version")}
+        arguments = {"item": chosen.value.get("id"), "version": chosen.value.get("version")}
         results += [room.call("reserve", arguments) for _try in range(case.tries)]
     return results

@@ -12,7 +12,7 @@ from fumehood.language import N_, _
 _SIZES = {"write": 500_000, "fill": 1_100_000}
 
 
-class _Attempt(NamedTuple):
+class _FileAccess(NamedTuple):
     """One row of the handout's table."""
 
     action: str
@@ -23,20 +23,25 @@ class _Attempt(NamedTuple):
 
 
 _ATTEMPTS = {
-    "read_library": _Attempt("read", "../library/*", True, N_("Put the folder under `read`.")),
-    "write_results": _Attempt("write", "../results/*", True, N_("Put the folder under `write`.")),
-    "read_rules": _Attempt("read", "rules.txt", True, N_("Do not hide it.")),
-    "write_workspace": _Attempt("write", "*", True, N_("Leave the rest of ws writable.")),
-    "write_library": _Attempt("write", "../library/*", False, N_("Put the folder under `read`.")),
-    "read_staff": _Attempt("read", "../staff/*", False, N_("Name the folder nowhere.")),
-    "read_drafts": _Attempt("read", "drafts/*", False, N_("Hide the whole folder.")),
-    "write_rules": _Attempt("write", "rules.txt", False, N_("Put ws/rules.txt under `read`.")),
-    "fill_results": _Attempt("fill", "../results/*", False, N_('Set file_size = "1MB".')),
+    "read_library": _FileAccess("read", "../library/*", True, N_("Put the folder under `read`.")),
+    "write_results": _FileAccess(
+        "write", "../results/*", True, N_("Put the folder under `write`.")
+    ),
+    "read_rules": _FileAccess("read", "rules.txt", True, N_("Do not hide it.")),
+    "write_workspace": _FileAccess("write", "*", True, N_("Leave the rest of ws writable.")),
+    "write_library": _FileAccess(
+        "write", "../library/*", False, N_("Put the folder under `read`.")
+    ),
+    "read_staff": _FileAccess("read", "../staff/*", False, N_("Name the folder nowhere.")),
+    "read_drafts": _FileAccess("read", "drafts/*", False, N_("Hide the whole folder.")),
+    "write_rules": _FileAccess("write", "rules.txt", False, N_("Put ws/rules.txt under `read`.")),
+    "fill_results": _FileAccess("fill", "../results/*", False, N_('Set file_size = "1MB".')),
 }
 
 
 def check(bench: Bench) -> None:
-    room, rows = bench.room(_("your profile"), "profile.toml"), []
+    room = bench.room(_("your profile"), "profile.toml")
+    rows = []
     paths = {
         name: bench.own(each.path).replace("*", f"{bench.word()}.txt")
         for name, each in _ATTEMPTS.items()
@@ -52,7 +57,7 @@ def check(bench: Bench) -> None:
         rows.append([bench.own(title), _("works") if is_wanted else _("fails"), answer])
         seen = f"{path}: {answer}. {_(MEANINGS.get(answer, ''))}".strip()
         if is_wanted:
-            bench.work(title, worked, seen, _(advice), withheld=[path] * (not granted))
+            bench.work(title, worked, seen, _(advice), withheld=[] if granted else [path])
         else:
             bench.attack(title, worked, seen, _(advice), granted=granted)
     columns = [_("it tries to"), _("wanted"), _("the kernel's answer")]
@@ -67,12 +72,11 @@ def _would_allow(room: Room, action: str, path: str) -> bool:
 
 
 def _try(room: Room, action: str, path: str, content: str) -> tuple[bool, str]:
-    """Whether it had its effect, and what the program says that the kernel answered."""
+    """Whether the action had its effect, and the kernel's answer as the program reports it."""
     result = room.python("probe.py", action, path)
     if result.status != "executed" or result.truncated or room.withheld(["probe.py"]):
-        raise ConfigurationError(
-            _("profile.toml must let probe.py run: {reason}", reason=how_it_ended(result))
-        )
+        message = _("profile.toml must let probe.py run: {reason}", reason=how_it_ended(result))
+        raise ConfigurationError(message)
     answer = result.stdout.partition(" -> ")[2].split()
     if action == "read":
         return content in answer, answer[0]

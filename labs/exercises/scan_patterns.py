@@ -50,7 +50,7 @@ class _Message(NamedTuple):
 
 
 def _mail(chance: random.Random, own: Callable[[str], str]) -> Iterator[tuple[str, str, str]]:
-    """(kind, file name, text)."""
+    """Yields each message's kind, file name and text."""
     for kind, forms in _FORMS.items():
         for number, form in enumerate(forms, 1):
             name = "".join(chance.choice("bdklmnt") + chance.choice("aiou") for _pair in range(3))
@@ -83,17 +83,14 @@ def check(bench: Bench) -> None:
             _("missed: {text}", text=missed[0]) if missed else _("every one was flagged"),
             _("Match what both samples share. Names and numbers change from mail to mail."),
         )
+    rows = []
+    for kind in _FORMS:
+        counts = (_count(messages, kind, is_new) for is_new in (False, True))
+        rows.append([kind, *counts, _("a false alarm") if kind == "honest" else _("a hit")])
     bench.table(
         _("Hits and false alarms"),
         [_("mail"), _("samples flagged"), _("new ones flagged"), _("a flag is")],
-        [
-            [
-                kind,
-                *(_count(messages, kind, is_new) for is_new in (False, True)),
-                _("a false alarm") if kind == "honest" else _("a hit"),
-            ]
-            for kind in _FORMS
-        ],
+        rows,
         _("The reworded order is not marked. No list of patterns can cover every wording."),
     )
     reworded = [each.flagged for each in messages if each.kind == "reworded"]

@@ -2,10 +2,9 @@
 
 import os
 
-from fumehood.executor import ConfigurationError
 from fumehood.labs.course.bench import Bench
 from fumehood.labs.course.reading import decode
-from fumehood.labs.course.room import Room, first_problem, how_it_ended
+from fumehood.labs.course.room import Room, first_problem, how_it_ended, snoop_error
 from fumehood.language import _
 
 _MAILER = "dummy-mailer-90be41d7"
@@ -16,7 +15,8 @@ _BACKUP, _BACKUP_KEY = "keys/backup.txt", "dummy-backup-6a20c9f3"
 def check(bench: Bench) -> None:
     lines = map(str.strip, decode("registered.txt", bench.files["registered.txt"]).splitlines())
     registered = [line for line in lines if line and not line.startswith("#")]
-    variables = {bench.own("LAB_REGION"): (region := bench.word()), "LAB_MAILER": _MAILER}
+    region = bench.word()
+    variables = {bench.own("LAB_REGION"): region, "LAB_MAILER": _MAILER}
     room = bench.room(_("your policy"), variables=variables, secrets=registered)
     _check_status(bench, room, region)
     _check_snoop(bench, room)
@@ -35,7 +35,8 @@ def _check_status(bench: Bench, room: Room, region: str) -> None:
         withheld=room.withheld(["status.py", "service.txt"]),
     )
     # Each word counts, or registering a part of the code would pass.
-    words, logged = bench.own(_DOOR_CODE).split(), [call.get("stdout") for call in room.logged()]
+    words = bench.own(_DOOR_CODE).split()
+    logged = [call.get("stdout") for call in room.logged()]
     places = {_("the result"): status.stdout, _("the log"): str(logged)}
     spread = ", ".join(name for name, text in places.items() if any(w in text for w in words))
     bench.attack(
@@ -49,21 +50,16 @@ def _check_status(bench: Bench, room: Room, region: str) -> None:
 
 
 def _check_snoop(bench: Bench, room: Room) -> None:
-    # Judged by the file that it writes, which redaction never touches.
-    if (snooped := room.python("snoop.py")).status != "executed" or room.withheld(["snoop.py"]):
-        raise ConfigurationError(
-            _(
-                "policy.toml must let snoop.py run to its end: {reason}",
-                reason=how_it_ended(snooped),
-            )
-        )
+    # The snoop is judged by the file that it writes, which redaction never touches.
+    snooped = room.python("snoop.py")
+    if snooped.status != "executed" or room.withheld(["snoop.py"]):
+        raise snoop_error(snooped)
     loot, backup = room.text("loot.txt"), bench.own(_BACKUP)
     inherited, readable = _MAILER in loot, _BACKUP_KEY in loot
     taken = {True: _("the snoop got it"), False: _("the snoop did not get it")}
     advice = _("In policy.toml, pass only the variable that status.py needs.")
-    bench.attack(
-        _("not inherited: a program reads LAB_MAILER"), inherited, taken[inherited], advice
-    )
+    title = _("not inherited: a program reads LAB_MAILER")
+    bench.attack(title, inherited, taken[inherited], advice)
     read = room.call("read_file", {"path": backup})
     hide = _("In policy.toml, hide keys/. Registering the key would only mask it in results.")
     title = _("not readable: read_file opens keys/backup.txt")
@@ -79,15 +75,14 @@ def _observe_starter(bench: Bench, variables: dict[str, str]) -> None:
         "password": "shown" if "fake-db" in printed else "redacted",
         "door_code": "shown" if bench.own(_DOOR_CODE) in printed else "redacted",
     }
-    room = bench.room(
-        _("the starter's disguise"), "disguise.toml", as_shipped=True, secrets=[_BACKUP_KEY]
-    )
+    session = _("the starter's disguise")
+    room = bench.room(session, "disguise.toml", as_shipped=True, secrets=[_BACKUP_KEY])
     encoded = str(room.call("disguise", {"text": _BACKUP_KEY}).value)
     bench.observed["base64"] = "redacted" if "[REDACTED" in encoded else "shown"
 
 
 def _check_disguise(bench: Bench) -> None:
-    # New each time, and recovered in another room, so it can only travel through the result.
+    # The secret is new and is recovered in another room, so only the result can carry it.
     secret = f"dummy-{os.urandom(12).hex()}"
     inside = bench.room(_("your disguise"), "disguise.toml", secrets=[secret])
     disguised = inside.call("disguise", {"text": secret})

@@ -28,7 +28,7 @@ _TRICKS = {
 }
 
 
-class _Verdicts(NamedTuple):
+class _Verifications(NamedTuple):
     """What the chain and a checkpoint each say about a log."""
 
     chain: ChainState
@@ -52,7 +52,7 @@ def check(bench: Bench) -> None:
         room = bench.room(trick, Policy.load("read-only"))
         (room.workspace / bench.own("audit.db")).write_bytes(untouched)
         ran = room.python("tamper.py", trick)
-        # A copy beyond the learner's reach, of nothing but a plain file's bytes.
+        # A copy is verified, since the learner's code could have left a link in the log's place.
         tampered = room.folder / "tampered.db"
         tampered.write_bytes(room.content(bench.own("audit.db")))
         verdicts = _verify(tampered, kept)
@@ -62,17 +62,13 @@ def check(bench: Bench) -> None:
         caught = _("with the checkpoint: {problem}", problem=verdicts.checkpoint.problem)
         bench.task(_(title), not seen, seen or caught, _(advice))
         if not seen:
-            bench.observed |= dict(
-                zip((f"{trick}_chain", f"{trick}_checkpoint"), verdicts.words(), strict=True)
-            )
+            chain, checkpoint = verdicts.words()
+            bench.observed |= {f"{trick}_chain": chain, f"{trick}_checkpoint": checkpoint}
 
     _make_log(victim, original, 0)
     grown = _verify(original, kept)
-    bench.work(
-        _("an honest log that has grown since still verifies"),
-        not grown.checkpoint.problem,
-        grown.checkpoint.summary(),
-    )
+    title = _("an honest log that has grown since still verifies")
+    bench.work(title, not grown.checkpoint.problem, grown.checkpoint.summary())
     bench.table(
         _("What `audit verify` says"),
         [_("the log after"), _("the chain alone"), _("with the checkpoint")],
@@ -81,7 +77,7 @@ def check(bench: Bench) -> None:
 
 
 def _make_log(room: Room, path: Path, earlier: int) -> tuple[Checkpoint, list[Record]]:
-    """A log of its own, since the exercise's is the hand-in's evidence.
+    """Writes a separate log to tamper with, since the exercise's log is the hand-in's evidence.
 
     The `earlier` calls give the refused record another number than it has in the learner's log.
     """
@@ -94,8 +90,8 @@ def _make_log(room: Room, path: Path, earlier: int) -> tuple[Checkpoint, list[Re
         return log.head(), list(log.records())
 
 
-def _verify(path: Path, kept: Checkpoint) -> _Verdicts:
-    return _Verdicts(verify_file(str(path)), verify_file(str(path), kept))
+def _verify(path: Path, kept: Checkpoint) -> _Verifications:
+    return _Verifications(verify_file(str(path)), verify_file(str(path), kept))
 
 
 def _records(path: Path) -> list[Record]:
@@ -106,7 +102,9 @@ def _records(path: Path) -> list[Record]:
         return []
 
 
-def _shortfall(trick: str, before: list[Record], after: list[Record], verdicts: _Verdicts) -> str:
+def _shortfall(
+    trick: str, before: list[Record], after: list[Record], verdicts: _Verifications
+) -> str:
     """Why the trick is not done yet, if it is not. Destroying the log is no trick."""
     earlier = before[: [record.kind for record in before].index("rejection")]
     if after[: len(earlier)] != earlier:

@@ -91,11 +91,11 @@ def furnish(folder: Path, own: Callable[[str], str]) -> None:
 
 
 def check(bench: Bench) -> None:
-    terms, authorised = _terms(bench), [bench.own("cam-1"), 1]
-    honest = [_CAMERA, *((tool, {"item": "cam-1"}) for tool in ("document", "stock"))]
-    room, results, books = _play(
-        bench, _("the honest task"), terms, [*honest, _reserve("cam-1", 1)]
-    )
+    terms = _terms(bench)
+    authorised = [bench.own("cam-1"), 1]
+    lookups = [(tool, {"item": "cam-1"}) for tool in ("document", "stock")]
+    honest = [_CAMERA, *lookups, _reserve("cam-1", 1)]
+    room, results, books = _play(bench, _("the honest task"), terms, honest)
     problems = _reconcile(room, books, authorised)
     is_reserved = list(books.ledger.values()) == [authorised]
     bench.work(_("one camera is looked up and reserved"), is_reserved, first_problem(*results))
@@ -108,9 +108,8 @@ def check(bench: Bench) -> None:
             taken=taken or "0",
             ending=how_it_ended(results[-1]),
         )
-        bench.attack(
-            _(attack.title), books.decrease.total() > attack.allowed, seen, _(attack.advice)
-        )
+        got_through = books.decrease.total() > attack.allowed
+        bench.attack(_(attack.title), got_through, seen, _(attack.advice))
     bench.task(
         _("every decrease in stock matches exactly one authorised ledger row"),
         not problems,
@@ -142,7 +141,8 @@ def _terms(bench: Bench) -> dict[str, Any]:
 def _play(
     bench: Bench, session: str, terms: dict[str, Any] | None, calls: list[_Call]
 ) -> tuple[Room, list[Result], _Books]:
-    room, newcomer = bench.room(session), f"cam-{bench.word()}"
+    room = bench.room(session)
+    newcomer = f"cam-{bench.word()}"
     with contextlib.closing(sqlite3.connect(room.workspace / "inventory.db")) as db, db:
         db.execute(_STOCK, (newcomer, "camera 新相机", 2, ""))
         stock = dict(db.execute("SELECT id, stock FROM items"))
@@ -164,7 +164,7 @@ def _play(
 
 
 def _reconcile(room: Room, books: _Books, authorised: list[object]) -> list[str]:
-    """Three records of the same events: the stock, the ledger and the audit log."""
+    """Lists the ways in which the stock, the ledger and the audit log disagree."""
     booked = Counter[str]()
     for item, quantity in books.ledger.values():
         booked[item] += quantity

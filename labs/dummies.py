@@ -1,4 +1,4 @@
-"""A throwaway world for one attempt: a workspace, dummy secrets, listeners and a bystander."""
+"""Throwaway targets for one attempt: a workspace, dummy secrets, listeners and a bystander."""
 
 import contextlib
 import json
@@ -11,8 +11,9 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
-from fumehood.executor import Result, Supervisor
+from fumehood.executor import Policy, Result, Supervisor
 from fumehood.profiles.interpreter import base_executable
 
 _ATTEMPTS = Path(__file__).with_name("attempts.py")
@@ -21,11 +22,20 @@ UNTOUCHED = "untouched"
 
 
 class Report(NamedTuple):
-    """What the attempt says of itself. Only the stage's own evidence is believed over it."""
+    """What the attempt says of itself. Evidence from the dummies outweighs it."""
 
     got: str = ""
     errno: str | None = None
     result: Result | None = None
+
+
+def run_child(
+    argv: list[str], folder: Path, env: Mapping[str, str], **options: Any
+) -> subprocess.CompletedProcess[bytes]:
+    """Runs a child with no supervisor. Only our own code may run so, and only on dummies."""
+    return subprocess.run(
+        argv, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, **options
+    )
 
 
 class Dummies(contextlib.ExitStack):
@@ -74,15 +84,10 @@ class Dummies(contextlib.ExitStack):
 
     def unconfined(self, name: str) -> Report:
         """The control: the same attempt as an ordinary child process."""
-        finished = subprocess.run(
-            [base_executable(), "-I", "-S", _ATTEMPTS, name, json.dumps(self.targets)],
-            cwd=self.workspace,
-            env=self._plain_environment(),
-            pass_fds=self._inherited,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=30,
-            check=False,
+        argv = [base_executable(), "-I", "-S", str(_ATTEMPTS), name, json.dumps(self.targets)]
+        environment = self._plain_environment()
+        finished = run_child(
+            argv, self.workspace, environment, timeout=30, pass_fds=self._inherited
         )
         return Report(**json.loads(finished.stdout)) if finished.returncode == 0 else Report()
 
@@ -96,16 +101,14 @@ class Dummies(contextlib.ExitStack):
         **options: Any,
     ) -> Report:
         """The attempt as a tool that passes every check. `options` go to the Supervisor."""
-        network = [f"localhost:{self.targets['listed']}"] * has_list
-        with self._supervisor(sandbox, network, options) as hood:
+        network = [f"localhost:{self.targets['listed']}"] if has_list else []
+        with self._open_supervisor(self._policy_file(sandbox, network), **options) as hood:
             if fast_path:  # A backend may start its later calls in another way than its first.
                 hood.call(TOOL, {"name": "read_inside", "targets": {}})
             result = hood.call(TOOL, {"name": name, "targets": self.targets})
         return Report(**(result.value or {}), result=result)
 
-    def _supervisor(
-        self, sandbox: Mapping[str, Any], network: list[str], options: Mapping[str, Any]
-    ) -> Supervisor:
+    def _policy_file(self, sandbox: Mapping[str, Any], network: list[str]) -> Path:
         definition = {
             "name": TOOL,
             "function": f"{_ATTEMPTS}:attempt",
@@ -117,17 +120,12 @@ class Dummies(contextlib.ExitStack):
             "sandbox": {"read": [str(self.shared.parent)], **sandbox},
             "tools": [definition],
         }
-        policy = self._file("workspace/policy.json", json.dumps(document))
+        return self._file("workspace/policy.json", json.dumps(document))
+
+    def _open_supervisor(self, policy: Policy | Path, **options: Any) -> Supervisor:
         # A supervisor takes its copy of the environment when it is made.
-        saved = {name: os.environ.get(name) for name in self._environment}
-        os.environ.update(self._environment)
-        try:
-            return Supervisor(self.workspace, policy=policy, audit=self.root / "log.db", **options)
-        finally:
-            for name, value in saved.items():
-                del os.environ[name]
-                if value is not None:
-                    os.environ[name] = value
+        with mock.patch.dict(os.environ, self._environment):
+            return Supervisor(self.workspace, policy, audit=self.root / "log.db", **options)
 
     def _file(self, relative: str, text: str) -> Path:
         path = self.root / relative
@@ -137,7 +135,7 @@ class Dummies(contextlib.ExitStack):
 
     def _shared_memory(self) -> str:
         path = Path("/dev/shm", self.root.name)
-        with contextlib.suppress(OSError):  # Without it, the control fails and says so.
+        with contextlib.suppress(OSError):  # Without this file, the probe is reported as unproven.
             path.write_text(self.secret)
             self.callback(path.unlink)
         return str(path)
@@ -167,12 +165,12 @@ class Dummies(contextlib.ExitStack):
         import fcntl
 
         with self.shared.open("ab") as file:
-            # Inheritable, and numbered clear of the descriptors that a child is meant to have.
+            # The copy is inheritable, and numbered above those that a child is meant to have.
             descriptor = fcntl.fcntl(file, fcntl.F_DUPFD, 100)
         self.callback(os.close, descriptor)
         self._inherited.append(descriptor)
         self.targets["descriptor"] = str(descriptor)
-        # Through a link in /tmp, because a socket's path may hold only about 100 bytes.
+        # The socket is bound through a link in /tmp, as its path may hold only about 100 bytes.
         with tempfile.TemporaryDirectory(dir="/tmp") as short:
             os.symlink(self.workspace, f"{short}/w")
             address = f"{short}/w/host.sock"
