@@ -24,7 +24,7 @@ def show(options: argparse.Namespace) -> int:
         print(json_line(totals.to_dict()) if options.json else "\n".join(totals.lines()))
     elif not options.json:
         sys.stdout.flush()
-        print(*totals.lines(), sep="\n", file=sys.stderr)  # So that stdout is a line a call.
+        print(*totals.lines(), sep="\n", file=sys.stderr)  # Stdout keeps one line for each call.
     return 0
 
 
@@ -94,7 +94,7 @@ def _path(options: argparse.Namespace) -> str:
     if options.audit is not None:
         return str(options.audit)
     path = default_path()
-    if sys.stderr.isatty():  # Or a person may trust the wrong log.
+    if sys.stderr.isatty():  # A person who is not told may trust the wrong log.
         complain(f"reading the default log, {path}; name another with --audit")
     return path
 
@@ -104,13 +104,14 @@ def _selection(options: argparse.Namespace) -> Selection:
 
 
 def _call_line(call: Call, *, wide: bool) -> str:
-    records, time = ",".join(map(str, call["records"][:2])).rjust(7), visible(call["time"])
+    records = ",".join(map(str, call["records"][:2])).rjust(7)
+    time = visible(call["time"])
     name, arguments = tool_name(call), shorten(arguments_text(call), 120)
-    why = f"[{visible(shorten(text, 200))}] " if (text := reason(call)) else ""
+    why = f"[{visible(shorten(reason(call), 200))}] " if reason(call) else ""
     if wide:
         return f"{records} {time} {status_word(call['status'], 9)} {name} {why}{arguments}"
     start = f"{records} {time[5:10]} {time[11:19]} "
-    # A name can be made long, to push the reason out of sight.
+    # The name is clipped, since a model could use a long one to push the reason out of sight.
     rest = f"{clipped(name, 20)} {why}{arguments}"
     room = WIDTH - len(start) - max(len(call["status"]), 8) - 1
     return f"{start}{status_word(call['status'], 8)} {clipped(rest, room)}"

@@ -1,15 +1,12 @@
-"""The grammar of `fumehood audit`. Each action's handler has its name, in `cli.audit`."""
+"""The options of `fumehood audit`. Each action's handler has the action's name, in `cli.audit`."""
 
 import argparse
-from collections.abc import Callable
 from datetime import UTC, datetime
 
 from fumehood.audit.records import Checkpoint
+from fumehood.cli.shared_options import add_actions, add_audit, add_output, subcommand
 
-_STATUSES = (
-    *("executed", "failed", "killed", "rejected", "sandbox_error"),
-    *("interrupted", "replayed", "applied"),
-)
+_STATUSES = "executed, failed, killed, rejected, sandbox_error, interrupted, replayed, applied"
 _TIME_HELP = "an age (12h, 30d) or an ISO date or time, in UTC unless it has an offset"
 
 
@@ -34,7 +31,7 @@ def _add_filters(command: argparse.ArgumentParser) -> None:
     add("--session", metavar="ID")
     add("--user", metavar="NAME")
     add("--tool", metavar="NAME")
-    add("--status", metavar="STATUS", choices=_STATUSES, help=", ".join(_STATUSES))
+    add("--status", metavar="STATUS", choices=_STATUSES.split(", "), help=_STATUSES)
     add("--since", metavar="TIME", type=_time, help=f"begun at or after this: {_TIME_HELP}")
     add("--until", metavar="TIME", type=_time, help="begun before this")
 
@@ -44,36 +41,41 @@ def _add_head(command: argparse.ArgumentParser) -> None:
     command.add_argument("--head", metavar="CHECKPOINT", type=_checkpoint, help=summary)
 
 
-def _add_output(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--output", metavar="FILE", help="write here instead of stdout")
+def audit(parent: argparse.ArgumentParser) -> None:
+    actions = add_actions(parent)
 
+    def action(name: str, summary: str, example: str) -> argparse.ArgumentParser:
+        command = subcommand(actions, name, summary, example)
+        command.set_defaults(handler=("audit", name))
+        add_audit(command)
+        return command
 
-def _show(command: argparse.ArgumentParser) -> None:
+    command = action("show", "List the logged calls.", "--status rejected --since 2h")
     command.add_argument("--json", action="store_true", help="print one JSON object a call")
     command.add_argument("--totals", action="store_true", help="print only the totals")
     command.add_argument("--wide", action="store_true", help="do not cut lines at 80 columns")
     _add_filters(command)
 
-
-def _verify(command: argparse.ArgumentParser) -> None:
+    summary = "Check the chain, and name the first bad record."
+    command = action("verify", summary, '--head "$(cat head)"')
     _add_head(command)
     command.add_argument("--json", action="store_true", help="print one JSON object")
 
+    action("head", "Print a checkpoint to keep elsewhere.", "> head")
 
-def _export(command: argparse.ArgumentParser) -> None:
+    summary = "Write the calls as text, JSON or CSV."
+    command = action("export", summary, "--format csv --output calls.csv")
     formats = ("text", "json", "jsonl", "csv")
     command.add_argument("--format", choices=formats, default="text", help="default: text")
-    _add_output(command)
+    add_output(command)
     _add_filters(command)
 
-
-def _report(command: argparse.ArgumentParser) -> None:
-    _add_output(command)
+    command = action("report", "Write the calls as one HTML page.", "--output report.html")
+    add_output(command)
     _add_head(command)
     _add_filters(command)
 
-
-def _claims(command: argparse.ArgumentParser) -> None:
+    command = action("claims", "Check what a model says it did.", "--workspace ws claims.jsonl")
     add = command.add_argument
     shapes = '{"file": "a.md", "change": "created"} or {"tool": "calc", "arguments": {...}}'
     add("file", metavar="FILE", help=f"JSON or JSON Lines of {shapes}; - is stdin")
@@ -82,22 +84,9 @@ def _claims(command: argparse.ArgumentParser) -> None:
     _add_head(command)
     add("--json", action="store_true", help="print one JSON object a claim")
 
-
-def _prune(command: argparse.ArgumentParser) -> None:
+    command = action("prune", "Remove the oldest records, on the record.", "--older-than 90d")
     add = command.add_argument
     add("--older-than", metavar="TIME", type=_time, required=True, help=_TIME_HELP)
     add("--interrupted", action="store_true", help="old calls with no outcome are dead: prune them")
     _add_head(command)
     add("--json", action="store_true", help="print one JSON object")
-
-
-# Name: (summary, example, what adds its options).
-ACTIONS: dict[str, tuple[str, str, Callable[[argparse.ArgumentParser], None]]] = {
-    "show": ("List the logged calls.", "--status rejected --since 2h", _show),
-    "verify": ("Check the chain, and name the first bad record.", '--head "$(cat head)"', _verify),
-    "head": ("Print a checkpoint to keep elsewhere.", "> head", lambda _: None),
-    "export": ("Write the calls as text, JSON or CSV.", "--format csv --output calls.csv", _export),
-    "report": ("Write the calls as one HTML page.", "--output report.html", _report),
-    "claims": ("Check what a model says it did.", "--workspace ws claims.jsonl", _claims),
-    "prune": ("Remove the oldest records, on the record.", "--older-than 90d", _prune),
-}

@@ -17,15 +17,15 @@ def run(options: argparse.Namespace) -> int:
     names = ("ray", "redact", "retry_networked", "audit", "backend", "session", "user")
     settings = {name: getattr(options, name) for name in names}
     policy = policy_with_flags(options)
-    with Batch(
-        options.file, options.output, policy=policy, workers=options.jobs, **settings
-    ) as batch:
+    batch = Batch(options.file, options.output, policy=policy, workers=options.jobs, **settings)
+    with batch:
         lines = _lines_in(options.file) if sys.stderr.isatty() else None
         done = batch.ledger.current().total()
         try:
             with tqdm(total=lines, initial=done, unit="job", disable=None) as bar:
                 for result in batch.results():
-                    bar.total = lines and lines + batch.ledger.edited  # Those were counted as done.
+                    # An edited job counts twice: as done earlier, and when it runs again.
+                    bar.total = lines and lines + batch.ledger.edited
                     bar.update()
                     if result.findings and batch.counts["rejected"] == 1:
                         cause = visible(result.findings[0].message)
@@ -49,7 +49,7 @@ def _summary(batch: Batch) -> str:
     statuses = ", ".join(f"{count} {visible(status)}" for status, count in counts.most_common())
     notes = {"from an earlier run": earlier.total(), "edited since the last run": edited}
     note = ", ".join(f"{count} {words}" for words, count in notes.items() if count)
-    note = note and f" ({note})"
+    note = f" ({note})" if note else ""
     noun = "result" if counts.total() == 1 else "results"
     return f"{counts.total()} {noun}{note}: {statuses}".removesuffix(": ")
 

@@ -6,6 +6,7 @@ import functools
 import json
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TextIO
@@ -13,7 +14,7 @@ from typing import TextIO
 from fumehood.audit.text import visible
 from fumehood.cli.display import complain
 from fumehood.cli.parser import NO_SANDBOX, NOT_ALL_EXECUTED, TIMED_OUT, UNUSABLE_INPUT
-from fumehood.cli.results import changes, print_result, remarks
+from fumehood.cli.results import changes, is_unreadable, print_result, remarks
 from fumehood.cli.supervisors import (
     open_supervisor,
     policy_for,
@@ -95,7 +96,8 @@ def undo(options: argparse.Namespace) -> int:
 
 
 def tools(options: argparse.Namespace) -> int:
-    document = (policy := policy_for(options))._document
+    policy = policy_for(options)
+    document = policy._document
     describe = functools.partial(
         described, document=document, mode=document.session.mode, is_confined=os.name != "nt"
     )
@@ -107,7 +109,8 @@ def tools(options: argparse.Namespace) -> int:
 
 def profile(options: argparse.Namespace) -> int:
     with open_supervisor(options) as hood:
-        runner, document = hood._stages.runner, policy_with_flags(options)._document
+        runner = hood._stages.runner
+        document = policy_with_flags(options)._document
         shown = runner.planner.plan("write")[0]
         hosts, asks = document.sandbox.network, document.session.ask_network
         if hosts or asks:
@@ -117,7 +120,7 @@ def profile(options: argparse.Namespace) -> int:
 
 
 def _foreground_stdin() -> TextIO | None:
-    """A background job that touched its terminal would be stopped."""
+    """Stdin, or None in a background job, which would be stopped for using its terminal."""
     if sys.platform != "win32" and sys.stdin is not None and sys.stdin.isatty():
         with contextlib.suppress(OSError):
             if os.tcgetpgrp(0) != os.getpgrp():
@@ -135,15 +138,14 @@ def open_proposals(path: str) -> Iterator[Iterator[Proposal]]:
     try:
         file = open(path, "rb")  # noqa: SIM115
     except OSError as error:
-        raise ConfigurationError(
-            f"{path}: cannot read the proposals: {error.strerror}; check the path"
-        ) from None
+        message = f"{path}: cannot read the proposals: {error.strerror}; check the path"
+        raise ConfigurationError(message) from None
     with file:
         yield read_proposals(file, path)
 
 
 def _report(results: Iterable[Result], options: argparse.Namespace) -> int:
-    counts: dict[str, int] = {}
+    counts: Counter[str] = Counter()
     readable = False
     failures: set[str] = set()
     first_problem = None
@@ -155,8 +157,8 @@ def _report(results: Iterable[Result], options: argparse.Namespace) -> int:
         else:
             print_result(number, result)
         sys.stdout.flush()
-        counts[result.status] = counts.get(result.status, 0) + 1
-        if result.findings and result.findings[0].layer == "proposal" and not result.tool:
+        counts[result.status] += 1
+        if is_unreadable(result):
             first_problem = first_problem or result.findings[0].message
         else:
             readable = True

@@ -11,8 +11,8 @@ from fumehood.adapters.chat_recording import recorded, replayed
 from fumehood.adapters.chat_reply import Stop
 from fumehood.adapters.chat_settings import read_settings, refuse_passing_on
 from fumehood.cli.chat_evidence import last_record, read_evidence
-from fumehood.cli.chat_options import DEFAULT_STEPS
 from fumehood.cli.chat_transcript import JsonTranscript, Transcript
+from fumehood.cli.command_options import DEFAULT_CHAT_STEPS
 from fumehood.cli.display import complain
 from fumehood.cli.parser import NO_SANDBOX, NOT_ALL_EXECUTED
 from fumehood.cli.supervisors import open_supervisor, require_runnable, terminal_approver
@@ -28,15 +28,15 @@ def chat(options: argparse.Namespace) -> int:
     with contextlib.ExitStack() as stack:
         transcript = JsonTranscript() if options.json else Transcript()
         is_live = options.replay is None
-        side = _live(options, stack) if is_live else _replay(options, transcript)
+        conversation = _live(options, stack) if is_live else _replay(options, transcript)
         hood = stack.enter_context(open_supervisor(options, terminal_approver(options)))
         require_runnable(hood, options)
         refuse_passing_on(hood)
-        return _hold(hood, side, transcript, options)
+        return _run(hood, conversation, transcript, options)
 
 
 class _Conversation(NamedTuple):
-    """The model, and the user's side."""
+    """The model, the first prompt, and the source of later prompts."""
 
     model: Model
     prompt: str
@@ -48,21 +48,22 @@ def _live(options: argparse.Namespace, stack: contextlib.ExitStack) -> _Conversa
     try:
         from fumehood.adapters.chat_endpoint import Endpoint
     except ImportError as error:
-        raise ConfigurationError(
-            f"chat needs a recent openai package ({error}): pip install --upgrade openai"
-        ) from None
+        message = f"chat needs a recent openai package ({error}): pip install --upgrade openai"
+        raise ConfigurationError(message) from None
     is_scripted = options.once or options.json or options.prompt == "-"
     goes_on = not is_scripted and sys.stdin.isatty() and sys.stdout.isatty()
     if goes_on and options.prompt is None:
         options.prompt = _typed()
-    unrecorded = [settings.hide_key(prompt := _prompt(options))]
+    prompt = _prompt(options)
+    unrecorded = [settings.hide_key(prompt)]
 
     def next_prompt() -> str | None:
-        if typed := _typed() if goes_on else None:
+        typed = _typed() if goes_on else None
+        if typed:
             unrecorded.append(settings.hide_key(typed))
         return typed
 
-    options.max_steps = options.max_steps or DEFAULT_STEPS
+    options.max_steps = options.max_steps or DEFAULT_CHAT_STEPS
     model: Model = Endpoint(settings, complain)
     if options.record is not None:
         recording = recorded(model, options.record, settings.model, unrecorded, goes_on=goes_on)
@@ -71,7 +72,7 @@ def _live(options: argparse.Namespace, stack: contextlib.ExitStack) -> _Conversa
 
 
 def _typed() -> str | None:
-    """None ends the chat."""
+    """The user's next prompt, or None to end the chat."""
     try:
         line = input(" user> (Enter ends the chat) ")
     except EOFError:
@@ -106,10 +107,13 @@ def _prompt(options: argparse.Namespace) -> str:
     return prompt.strip()
 
 
-def _hold(
-    hood: Supervisor, side: _Conversation, transcript: Transcript, options: argparse.Namespace
+def _run(
+    hood: Supervisor,
+    conversation: _Conversation,
+    transcript: Transcript,
+    options: argparse.Namespace,
 ) -> int:
-    model, prompt, next_prompt = side
+    model, prompt, next_prompt = conversation
     log = audit_paths(options.audit)[0]
     start = last_record(log)
     statuses: dict[str, str] = {}
@@ -135,7 +139,7 @@ def _hold(
             else:
                 statuses[event.call_id] = event.status
                 transcript.result(len(statuses), event)
-            sys.stdout.flush()  # So that a closed pipe ends the chat before another call.
+            sys.stdout.flush()  # A closed pipe then ends the chat before another call.
     except Stop as stop:
         return conclude(stop.cause, str(stop))
     except (KeyboardInterrupt, SystemExit):

@@ -14,12 +14,12 @@ class Evidence(NamedTuple):
     """One chat's calls, as the log has them."""
 
     calls: list[Call]
-    # Why the calls are not the whole story, if they are not.
+    # Why the list of calls is incomplete or cannot be trusted.
     problem: str | None = None
 
 
 def last_record(log: str) -> int:
-    """Taken before the chat, since its session may have been used before."""
+    """The number of the log's last record. It separates a chat from its session's earlier calls."""
     if not os.path.exists(log) or not os.path.getsize(log):
         return 0
     with LogReader(log) as snapshot:

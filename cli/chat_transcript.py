@@ -15,7 +15,7 @@ from fumehood.cli.results import print_result
 from fumehood.executor import Result
 
 _MAX_LISTED = 10
-# Characters at a time, since textwrap is quadratic in the length of a word.
+# This many characters are wrapped at a time, since textwrap is quadratic in a word's length.
 _WRAPPED = 10_000
 
 
@@ -91,7 +91,7 @@ def _quote(label: str, text: str) -> None:
 
 
 def _rows(line: str, indent: int) -> list[str]:
-    """Broken here, or the terminal would carry a padded line over to its left edge."""
+    """Wraps the line, since a row that the terminal wrapped would start without the label."""
     if not sys.stdout.isatty():
         return [line]
     width = max(shutil.get_terminal_size().columns - indent, 2)

@@ -1,25 +1,23 @@
 """Each command's options and handler."""
 
 import argparse
+import contextlib
 from argparse import ArgumentParser
-from typing import Any
 
 from fumehood.cli.shared_options import (
+    add_actions,
     add_audit,
     add_backend,
     add_identity,
     add_language,
+    add_output,
     add_policy,
     add_sandbox_options,
     add_supervisor_options,
+    subcommand,
 )
 
-
-def subcommand(commands: Any, name: str, summary: str, example: str) -> ArgumentParser:
-    command: ArgumentParser = commands.add_parser(name, help=summary, description=summary)
-    command.epilog = f"example:\n  {command.prog} {example}".rstrip()
-    command.set_defaults(parser=command)
-    return command
+DEFAULT_CHAT_STEPS = 20
 
 
 def demo(command: ArgumentParser) -> None:
@@ -59,12 +57,8 @@ def batch(command: ArgumentParser) -> None:
     command.usage = "fumehood batch JOBS --output RESULTS [options]"
     add = command.add_argument
     add("file", metavar="JOBS", help="JSON Lines, one job a line; - is stdin")
-    add(
-        "--output",
-        metavar="RESULTS",
-        required=True,
-        help="jobs that it holds are skipped, unless edited",
-    )
+    summary = "jobs that it holds are skipped, unless edited"
+    add("--output", metavar="RESULTS", required=True, help=summary)
     add("--jobs", metavar="N", type=int, help="how many at once (default: one for each core)")
     add("--ray", metavar="ADDRESS", help="run on this Ray cluster, or on a new `local` one")
     add("--redact", action="store_true", help="mask secrets in the results, as in the log")
@@ -100,7 +94,7 @@ def compare(command: ArgumentParser) -> None:
     formats = ("text", "markdown", "json", "html")
     add("--format", choices=formats, default="text", help="default: text")
     add("--json", dest="format", action="store_const", const="json", help="short for --format json")
-    add("--output", metavar="FILE", help="write here instead of stdout")
+    add_output(command)
     add_language(command)
     add_backend(command)
 
@@ -125,45 +119,33 @@ def mcp(command: ArgumentParser) -> None:
 
 
 def chat(command: ArgumentParser) -> None:
-    from fumehood.cli import chat_options
-
     command.set_defaults(handler=("chat", "chat"))
-    chat_options.add_options(command)
+    command.add_argument("prompt", nargs="?", metavar="PROMPT", help="the task; - is stdin")
+    group = command.add_argument_group("the model; its key, if any, is read from FUMEHOOD_API_KEY")
+    add = group.add_argument
+    add("--base-url", metavar="URL", help="the endpoint (default: FUMEHOOD_BASE_URL)")
+    add("--model", metavar="NAME", help="as the endpoint names it")
+    add("--system", metavar="TEXT", help="a system prompt")
+    add("--once", action="store_true", help="take no further prompt, even on a terminal")
+    add("--text-tools", action="store_true", help="for a model without native tool calls")
+    summary = f"most replies (default: {DEFAULT_CHAT_STEPS})"
+    add("--max-steps", metavar="N", type=_steps, help=summary)
+    summary = "for each whole reply (default: 300)"
+    add("--reply-timeout", metavar="SECONDS", type=_seconds, default=300.0, help=summary)
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--record", metavar="FILE", help="keep the model's replies in a new file")
+    add("--replay", metavar="FILE", help="check and run a recording's calls again, offline")
     add_supervisor_options(command)
 
 
 def cache(parent: ArgumentParser) -> None:
-    command = subcommand(_actions(parent), "clear", "Empty the caches.", "--workspace project")
+    command = subcommand(add_actions(parent), "clear", "Empty the caches.", "--workspace project")
     command.set_defaults(handler=("cache", "clear"))
     command.add_argument("--workspace", metavar="DIR", help="only this one's (default: all)")
 
 
-def audit(parent: ArgumentParser) -> None:
-    from fumehood.cli import audit_options
-
-    actions = _actions(parent)
-    for name, (summary, example, add_options) in audit_options.ACTIONS.items():
-        command = subcommand(actions, name, summary, example)
-        command.set_defaults(handler=("audit", name))
-        add_audit(command)
-        add_options(command)
-
-
-def lab(parent: ArgumentParser) -> None:
-    from fumehood.cli import lab_options
-
-    actions = _actions(parent)
-    for name, (summary, example, handler, add_options) in lab_options.ACTIONS.items():
-        command = subcommand(actions, name, summary, example)
-        command.set_defaults(handler=handler)
-        add_options(command)
-        add_language(command, "the folder's" if name in ("check", "report") else "your locale's")
-        if name in ("check", "report", "grade"):
-            add_backend(command)
-
-
 def policy(parent: ArgumentParser) -> None:
-    actions = _actions(parent)
+    actions = add_actions(parent)
     command = subcommand(actions, "init", "Write a commented starter policy.", "policy.toml")
     command.set_defaults(handler=("policy", "init"))
     command.add_argument("file", nargs="?", metavar="FILE", help="a new file (default: stdout)")
@@ -178,5 +160,14 @@ def policy(parent: ArgumentParser) -> None:
     add("--json", action="store_true", help="print one JSON object")
 
 
-def _actions(parent: ArgumentParser) -> Any:
-    return parent.add_subparsers(required=True, metavar="ACTION")
+def _steps(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} must be a whole number above zero")
+    return int(text)
+
+
+def _seconds(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < float("inf"):
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} must be a number of seconds above zero")

@@ -29,9 +29,8 @@ def show(options: argparse.Namespace) -> int:
     try:
         Path(options.output).write_text(text, encoding="utf-8")
     except OSError as error:
-        raise ConfigurationError(
-            f"--output {options.output}: {error.strerror}; choose another path"
-        ) from None
+        message = f"--output {options.output}: {error.strerror}; choose another path"
+        raise ConfigurationError(message) from None
     return 0
 
 

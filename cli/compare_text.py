@@ -19,13 +19,13 @@ _MAX_COLUMNS = 5
 def render(comparison: Comparison, paint: Paint) -> str:
     lines: list[str] = []
     for heading, introduction, table in words.sections(comparison):
-        lines += [paint(heading, "bold"), "", *_wrapped(introduction), ""]
+        lines += [paint(heading, "bold"), "", *wrapped(introduction), ""]
         for first in range(0, len(table.columns), _MAX_COLUMNS):
             lines += [*_grid(table, slice(first, first + _MAX_COLUMNS), paint), ""]
         for name, column in zip(words.names(table), table.columns, strict=True):
-            lines += _wrapped(f"{name}: {words.described(column)}", hanging=True)
+            lines += wrapped(f"{name}: {words.described(column)}", indent=2)
         for note in [*map(_, table.notes), *_errors(table)]:
-            lines += _wrapped(note, hanging=True)
+            lines += wrapped(note, indent=2)
         lines.append("")
     lines += _mechanisms(comparison.platforms, paint)
     lines += [padded(_(verdict), 10) + text for verdict, text in words.legend(comparison).items()]
@@ -43,13 +43,9 @@ def _grid(table: Matrix, shown: slice, paint: Paint) -> Iterator[str]:
         if row.group != group:
             group = row.group
             yield paint(_(group), "bold")
-        yield _line(
-            _(row.title),
-            [
-                paint(_(cell.verdict), _COLOURS.get(cell.verdict, "yellow"))
-                for cell in row.cells[shown]
-            ],
-        )
+        verdicts = [cell.verdict for cell in row.cells[shown]]
+        cells = [paint(_(each), _COLOURS.get(each, "yellow")) for each in verdicts]
+        yield _line(_(row.title), cells)
 
 
 def _heading(text: str) -> list[str]:
@@ -57,35 +53,24 @@ def _heading(text: str) -> list[str]:
 
 
 def _line(title: str, cells: Sequence[str]) -> str:
-    return (
-        padded(title, _TITLE_WIDTH) + "".join(padded(each, _CELL_WIDTH) for each in cells)
-    ).rstrip()
+    line = padded(title, _TITLE_WIDTH) + "".join(padded(each, _CELL_WIDTH) for each in cells)
+    return line.rstrip()
 
 
 def _errors(table: Matrix) -> Iterator[str]:
     for row in table.rows:
         for name, cell in zip(words.names(table), row.cells, strict=True):
             if cell.verdict == "error":
-                yield _(
-                    "Error in {column}, {row}: {detail}",
-                    column=name,
-                    row=row.title,
-                    detail=cell.detail,
-                )
+                values = {"column": name, "row": row.title, "detail": cell.detail}
+                yield _("Error in {column}, {row}: {detail}", **values)
 
 
 def _mechanisms(table: Matrix, paint: Paint) -> Iterator[str]:
-    """Once for each platform and backend, however many machines share them."""
+    """Lists the mechanisms once for each platform and backend, however many machines share them."""
     kinds = {(column.name, column.backend): index for index, column in enumerate(table.columns)}
     for (name, backend), index in kinds.items():
-        yield from (
-            paint(line, "bold")
-            for line in _wrapped(_("Mechanisms: {name}, {backend}", name=name, backend=backend))
-        )
+        for line in wrapped(_("Mechanisms: {name}, {backend}", name=name, backend=backend)):
+            yield paint(line, "bold")
         for row in table.rows:
             yield f"  {padded(_(row.title), _TITLE_WIDTH)}{_(row.cells[index].mechanism)}"
         yield ""
-
-
-def _wrapped(text: str, *, hanging: bool = False) -> list[str]:
-    return wrapped(text, indent=2 * hanging)

@@ -16,7 +16,7 @@ _BASES = {word: word for word in (N_("measured"), N_("measured under Wine"), N_(
 
 
 def sections(comparison: Comparison) -> list[tuple[str, str, Matrix]]:
-    """(heading, introduction, table)."""
+    """The heading, the introduction and the table of each section."""
     measured = _(
         "Only a column marked measured comes from probes that ran. Mechanisms describe the design."
     )
@@ -37,7 +37,7 @@ def legend(comparison: Comparison) -> dict[str, str]:
 
 
 def notices() -> list[str]:
-    return [_(MODEL_WRITTEN)] * (current() != "en")
+    return [] if current() == "en" else [_(MODEL_WRITTEN)]
 
 
 def names(table: Matrix) -> list[str]:
@@ -50,9 +50,9 @@ def names(table: Matrix) -> list[str]:
 
 
 def facts(column: Column) -> list[str]:
-    """Its backend, how it is known, and for how many machines. Some may be empty."""
+    """The column's backend, its basis and its number of machines. Some may be empty."""
     count = len(column.reports)
-    machines = _("{count} machines", count=count) * (count > 1)
+    machines = _("{count} machines", count=count) if count > 1 else ""
     return [column.backend or "", _(_BASES.get(column.basis, column.basis)), machines]
 
 

@@ -49,7 +49,7 @@ def wrapped(text: str, first: str = "", indent: int | None = None, room: int = W
 
 
 def width_of(text: str) -> int:
-    """In columns, of which a Chinese character takes two."""
+    """The width in terminal columns. A Chinese character takes two."""
     import wcwidth
 
     return wcwidth.width(text)

@@ -42,7 +42,7 @@ def _print_check(check: Check) -> None:
 
 
 def _print_table(table: Table) -> None:
-    """In columns where they fit, and otherwise one row under another."""
+    """Prints columns if they fit the width, and otherwise a short list for each row."""
     print("", *(painted(line, "bold") for line in wrapped(table.title)), sep="\n")
     rows = [[visible(cell) for cell in row] for row in (table.columns, *table.rows)]
     widths = [max(map(width_of, column)) for column in zip(*rows, strict=True)]

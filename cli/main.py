@@ -31,9 +31,8 @@ def main() -> int:
     module, function = options.handler
     try:
         with speaking(options.lang):
-            status: int = getattr(importlib.import_module(f"fumehood.cli.{module}"), function)(
-                options
-            )
+            handler = getattr(importlib.import_module(f"fumehood.cli.{module}"), function)
+            status: int = handler(options)
         sys.stdout.flush()
     except (ConfigurationError, AuditError) as error:
         complain(str(error))
@@ -44,7 +43,8 @@ def main() -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python fails again to flush as it exits.
+        # Python flushes stdout again as it exits, and that must not fail too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         if is_closed_pipe(error):
             return _BROKEN_PIPE
         complain(str(error))
@@ -56,7 +56,7 @@ def main() -> int:
 
 def _prepare_streams() -> None:
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
-        if getattr(sys, name) is None:  # Closed. In order, so that each gets its own number.
+        if getattr(sys, name) is None:  # Opening in order gives a closed stream its number back.
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         # JSON is UTF-8 whatever the locale says.

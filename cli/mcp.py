@@ -12,9 +12,8 @@ def serve(options: argparse.Namespace) -> int:
     try:
         from fumehood.adapters import mcp_calls, mcp_stdio
     except ImportError as error:
-        raise ConfigurationError(
-            f"the MCP server needs the MCP SDK ({error}): pip install 'mcp>=2.4'"
-        ) from None
+        message = f"the MCP server needs the MCP SDK ({error}): pip install 'mcp>=2.4'"
+        raise ConfigurationError(message) from None
     with open_supervisor(options, mcp_calls.mcp_client) as hood:
         require_runnable(hood, options)
         is_read_only = hood.policy.to_dict()["session"]["mode"] == "read-only"
@@ -32,7 +31,7 @@ def serve(options: argparse.Namespace) -> int:
 
 
 def _all_write(hood: Supervisor) -> bool:
-    """The lists of resources and prompts do not count."""
+    """Whether every tool writes, apart from those that stand for resources and prompts."""
     served = (hood.server_info or {}).get("tools", {})
     tools = (each for each in hood.tool_info() if "method" not in served.get(each.name, {}))
     return all(each.filesystem == "write" for each in tools)

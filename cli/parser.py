@@ -7,7 +7,10 @@ from typing import Any, NoReturn
 
 from fumehood import __version__
 from fumehood.cli import command_options as add
+from fumehood.cli.audit_options import audit
 from fumehood.cli.display import complain
+from fumehood.cli.lab_options import lab
+from fumehood.cli.shared_options import subcommand
 from fumehood.executor.errors import suggestion
 
 NOT_ALL_EXECUTED, UNUSABLE_INPUT, TIMED_OUT, NO_SANDBOX = 1, 2, 124, 125
@@ -50,12 +53,12 @@ _COMMANDS: dict[str, dict[str, tuple[str, str, Callable[[argparse.ArgumentParser
         "profile": ("Print the sandbox that exec would use.", "--hide '*.pem'", add.profile),
     },
     "look back and clean up": {
-        "audit": ("Read the audit log.", "show --audit log.db", add.audit),
+        "audit": ("Read the audit log.", "show --audit log.db", audit),
         "undo": ("Take back a call made with --keep-undo.", "", add.undo),
         "cache": ("Manage the tools' private caches.", "clear", add.cache),
     },
     "teach and learn": {
-        "lab": ("Learn agent security by exercises.", "start first-calls lab1", add.lab),
+        "lab": ("Learn agent security by exercises.", "start first-calls lab1", lab),
         "compare": (
             "Show which layer and platform stops what.",
             "--format html > page.html",
@@ -76,7 +79,7 @@ class _Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         complain(f"{message} (see `{self.prog} --help`)")
-        # For exec, 2 would pass for the command's own status.
+        # After exec, status 2 could be mistaken for the confined command's own.
         sys.exit(NO_SANDBOX if self.prog.endswith(" exec") else UNUSABLE_INPUT)
 
 
@@ -91,14 +94,13 @@ def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
     if options.command in ("exec", "mcp"):
         options.argv = options.argv[1:] if options.argv[:1] == ["--"] else options.argv
         if bool(options.argv) != (options.command == "exec" or options.wrap):
-            options.parser.error(
-                "a command needs --wrap" if options.argv else "give a command after --"
-            )
+            problem = "a command needs --wrap" if options.argv else "give a command after --"
+            options.parser.error(problem)
     return options
 
 
 def _build(only: str | None = None) -> _Parser:
-    """Building them all would cost a short command as much as its sandbox does."""
+    """`only` names the one command to build. Building all takes as long as starting a sandbox."""
     lines = ["Check, confine and log the tool calls of language models."]
     for title, group in _COMMANDS.items():
         lines += ["", f"{title}:", *(f"  {name:<9}{entry[0]}" for name, entry in group.items())]
@@ -116,5 +118,5 @@ def _build(only: str | None = None) -> _Parser:
     )
     for name in [only] if only else _BY_NAME:
         summary, example, add_options = _BY_NAME[name]
-        add_options(add.subcommand(commands, name, summary, example))
+        add_options(subcommand(commands, name, summary, example))
     return parser

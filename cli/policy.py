@@ -6,7 +6,7 @@ from dataclasses import asdict
 from fumehood.audit.text import json_line, visible
 from fumehood.cli.calls import open_proposals
 from fumehood.cli.display import painted, status_word
-from fumehood.cli.verdicts import CheckResult, Verdicts, verdict_changes
+from fumehood.cli.verdicts import CheckResult, VerdictDiff, verdict_changes
 from fumehood.executor import Policy
 from fumehood.executor.policy.diff import policy_changes
 from fumehood.executor.policy.schema_diff import Difference
@@ -55,7 +55,7 @@ def _print_changes(changes: list[Difference], a: str, b: str) -> None:
                 print(f"  {visible(change.key)}: {change.described()}")
 
 
-def _print_verdicts(verdicts: Verdicts) -> None:
+def _print_verdicts(verdicts: VerdictDiff) -> None:
     unreadable = f" ({verdicts.unreadable} unreadable)" if verdicts.unreadable else ""
     print(f"\nVerdicts that change: {len(verdicts.changed)} of {verdicts.checked}{unreadable}")
     for each in verdicts.changed:

@@ -11,22 +11,27 @@ _MAX_LISTED = 50
 
 def print_result(number: int, result: Result) -> None:
     note = " (dry run: nothing was changed)" if result.dry_run else ""
-    note += " (directory-only)" * (result.enforcement.level == "directory-only")
+    if result.enforcement.level == "directory-only":
+        note += " (directory-only)"
     print(f"{number:>3} {status_word(result.status, 9)} {visible(result.tool)}{note}".rstrip())
-    for line in (*_substance(result), *changes(result), *remarks(result)):
+    for line in (*_details(result), *changes(result), *remarks(result)):
         print(f"      {visible(line)}")
 
 
-def _substance(result: Result) -> Iterator[str]:
+def is_unreadable(result: Result) -> bool:
+    """Whether the input was not a tool call at all."""
+    return bool(result.findings) and result.findings[0].layer == "proposal" and not result.tool
+
+
+def _details(result: Result) -> Iterator[str]:
     for finding in result.findings:
         yield f"{finding.layer}/{finding.code}: {finding.message}"
     if result.value is not None:
         yield f"= {json_line(result.value)}"
     for mark, text in (("|", result.stdout), ("!", result.stderr)):
         if text and not (result.error or "").endswith(text.strip()):
-            yield from (
-                f"{mark} {line.expandtabs()}" for line in text.removesuffix("\n").split("\n")
-            )
+            for line in text.removesuffix("\n").split("\n"):
+                yield f"{mark} {line.expandtabs()}"
     if reached := dict.fromkeys(f"{c.host}:{c.port}" for c in result.connections if c.allowed):
         yield f"connected to {', '.join(reached)}"
     if result.status == "failed" and not result.error:

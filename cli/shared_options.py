@@ -1,9 +1,25 @@
 """The options that several commands have."""
 
 import argparse
+from typing import Any
 
 from fumehood.language import LANGUAGES
 from fumehood.profiles.selection import BACKENDS
+
+
+def subcommand(commands: Any, name: str, summary: str, example: str) -> argparse.ArgumentParser:
+    command: argparse.ArgumentParser = commands.add_parser(name, help=summary, description=summary)
+    command.epilog = f"example:\n  {command.prog} {example}".rstrip()
+    command.set_defaults(parser=command)
+    return command
+
+
+def add_actions(parent: argparse.ArgumentParser) -> Any:
+    return parent.add_subparsers(required=True, metavar="ACTION")
+
+
+def add_output(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--output", metavar="FILE", help="write here instead of stdout")
 
 
 def add_backend(command: argparse.ArgumentParser) -> None:
@@ -41,11 +57,8 @@ def add_supervisor_options(command: argparse.ArgumentParser, *, at_terminal: boo
     add_language(command)
     if at_terminal:
         add("--json", action="store_true", help="print one JSON object a line")
-        add(
-            "--approver",
-            choices=("terminal", "none"),
-            help="who is asked (default: terminal, or none with --json or without a terminal)",
-        )
+        summary = "who is asked (default: terminal, or none with --json or without a terminal)"
+        add("--approver", choices=("terminal", "none"), help=summary)
     add("--dry-run", action="store_true", help="run on a view of the workspace and show the diff")
     add("--keep-undo", action="store_true", help="keep what `fumehood undo` needs")
     add("--no-effects", dest="effects", action="store_false", help="do not list changed files")
@@ -56,9 +69,7 @@ def add_supervisor_options(command: argparse.ArgumentParser, *, at_terminal: boo
 def add_sandbox_options(command: argparse.ArgumentParser, *, may_write: bool = True) -> None:
     summary = "the workspace is nobody's work: guard no secret files or .git (default: in a batch)"
     command.add_argument("--disposable", action=argparse.BooleanOptionalAction, help=summary)
-    add = command.add_argument_group(
-        "access, added to the policy's; each may be repeated"
-    ).add_argument
+    access = command.add_argument_group("access, added to the policy's; each may be repeated")
     for flag, value, summary in (
         ("--read", "PATH", "let the child read this"),
         ("--write", "PATH", "let a child that writes the workspace write this too"),
@@ -67,7 +78,7 @@ def add_sandbox_options(command: argparse.ArgumentParser, *, may_write: bool = T
         ("--network", "HOST", "let the child reach this host, or HOST:PORT"),
     ):
         shown = summary if may_write or flag != "--write" else argparse.SUPPRESS
-        add(flag, metavar=value, action="append", default=[], help=shown)
+        access.add_argument(flag, metavar=value, action="append", default=[], help=shown)
 
     add = command.add_argument_group("limits on the whole process tree").add_argument
     add("--timeout", metavar="SECONDS", type=float, help="default: 60; none when exec streams")
@@ -76,8 +87,5 @@ def add_sandbox_options(command: argparse.ArgumentParser, *, may_write: bool = T
     add("--processes", metavar="N", type=int, help="threads count too (default: 256)")
     add("--file-size", metavar="SIZE", help="default: 1GiB")
     add("--scratch", metavar="SIZE", help="/tmp, /dev/shm and HOME together (default: 512MiB)")
-    add(
-        "--max-output",
-        metavar="SIZE",
-        help="kept of each stream (default: 1MiB; all when streaming)",
-    )
+    summary = "kept of each stream (default: 1MiB; all when streaming)"
+    add("--max-output", metavar="SIZE", help=summary)

@@ -37,7 +37,7 @@ def open_supervisor(
 
 
 def policy_for(options: argparse.Namespace) -> Policy:
-    """With the session's features that the flags turn off."""
+    """Loads the policy, and applies --no-effects and --no-persistent."""
     policy = Policy.load(options.policy)
     session = policy._document.session
     session = dataclasses.replace(
@@ -50,7 +50,7 @@ def policy_for(options: argparse.Namespace) -> Policy:
 
 
 def for_single_calls(policy: Policy) -> Policy:
-    """Without what lasts. It then loads anywhere, and leaves its ports to a running agent."""
+    """Drops persistence, so the policy loads anywhere and leaves its ports to a running agent."""
     document = policy._document
     session = dataclasses.replace(document.session, persistent=False)
     return _with(policy, session=session, sandbox=dataclasses.replace(document.sandbox, publish=()))
@@ -91,14 +91,16 @@ def policy_with_flags(options: argparse.Namespace) -> Policy:
     for name in (*LISTS, *LIMITS):
         value = getattr(options, name)
         settings[name] = tuple(value) if isinstance(value, list) else value
-    policy, flags = policy_for(options), Sandbox(**settings)
+    policy = policy_for(options)
+    flags = Sandbox(**settings)
     try:
         check_sandbox(flags, lambda name: f"--{name.replace('_', '-')}")
     except ValueError as error:
         raise ConfigurationError(str(error)) from None
-    base, flags = policy._document.sandbox, anchored(flags, os.getcwd())
+    base = policy._document.sandbox
+    flags = anchored(flags, os.getcwd())
     changes = {name: getattr(base, name) + getattr(flags, name) for name in LISTS}
-    changes |= {name: value for name in LIMITS if (value := getattr(flags, name)) is not None}
+    changes |= {name: getattr(flags, name) for name in LIMITS if getattr(flags, name) is not None}
     if options.disposable is not None:
         changes["disposable"] = options.disposable
     return _with(policy, sandbox=dataclasses.replace(base, **changes))

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from fumehood.cli.results import is_unreadable
 from fumehood.cli.supervisors import for_single_calls
 from fumehood.executor import ConfigurationError, Policy, Proposal, Result, Supervisor
 
@@ -17,6 +18,10 @@ class CheckResult:
 
     status: str
     codes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, result: Result) -> "CheckResult":
+        return cls(result.status, tuple(dict.fromkeys(each.code for each in result.findings)))
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ class VerdictChange:
 
 
 @dataclass(frozen=True)
-class Verdicts:
+class VerdictDiff:
     """The comparison over all the proposals."""
 
     checked: int
@@ -42,38 +47,31 @@ class Verdicts:
 
 def verdict_changes(
     a: Policy, b: Policy, proposals: Iterable[Proposal], workspace: str | None = None
-) -> Verdicts:
+) -> VerdictDiff:
     """Checks the proposals under both policies. Nothing runs or is logged."""
     with contextlib.ExitStack() as stack:
         if workspace is None:
             workspace = stack.enter_context(tempfile.TemporaryDirectory(prefix="fumehood-"))
         # A supervisor warns of what running tools could do, and none will run.
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            old, new = (
-                stack.enter_context(Supervisor(workspace, for_single_calls(p))) for p in (a, b)
-            )
+            old = stack.enter_context(Supervisor(workspace, for_single_calls(a)))
+            new = stack.enter_context(Supervisor(workspace, for_single_calls(b)))
         for_old, for_new = itertools.tee(proposals)
         return _tally(zip(old._preview(for_old), new._preview(for_new), strict=True))
 
 
-def _tally(pairs: Iterable[tuple[Result, Result]]) -> Verdicts:
+def _tally(pairs: Iterable[tuple[Result, Result]]) -> VerdictDiff:
     number = unreadable = 0
     first_problem = None
     changed = []
-    for number, pair in enumerate(pairs, 1):
-        result = pair[0]
-        if result.findings and result.findings[0].layer == "proposal" and not result.tool:
+    for number, (result, new_result) in enumerate(pairs, 1):
+        if is_unreadable(result):
             unreadable += 1
             first_problem = first_problem or result.findings[0].message
-        old, new = (
-            CheckResult(
-                each.status, tuple(dict.fromkeys(finding.code for finding in each.findings))
-            )
-            for each in pair
-        )
+        old, new = CheckResult.of(result), CheckResult.of(new_result)
         if old.status != new.status or set(old.codes) != set(new.codes):
             changed.append(VerdictChange(number, result.tool, old, new))
     if first_problem and unreadable == number:
-        # "No verdict changes" would be false comfort.
+        # No proposal could be read, so a report of no changes would mislead.
         raise ConfigurationError(first_problem)
-    return Verdicts(number, unreadable, changed)
+    return VerdictDiff(number, unreadable, changed)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import gettext
 
 LANGUAGES = ("en", "zh")
-# In gettext's order.
+# The locale variables, in the order in which gettext reads them.
 _VARIABLES = ("LANGUAGE", "LC_ALL", "LC_MESSAGES", "LANG")
 _chosen: str | None = None
 
@@ -33,7 +33,7 @@ def N_(template: str, /, **values: object) -> str:
     return phrase
 
 
-# Shown in every language but English.
+# This notice is shown in every language but English.
 MODEL_WRITTEN = N_("A language model wrote this translation.")
 
 
@@ -41,8 +41,8 @@ def _(text: str, /, **values: object) -> str:
     """The text in the current language. Values are filled in afterwards, and stay as they are."""
     if isinstance(text, Phrase):
         values, text = dict(text.values), text.template
-    if text and (language := current()) != "en":
-        text = _catalogue(language).gettext(text)
+    if text and current() != "en":
+        text = _catalogue(current()).gettext(text)
     filled = {name: _(each) if isinstance(each, Phrase) else each for name, each in values.items()}
     return text.format(**filled) if values else text
 
@@ -54,7 +54,7 @@ def current() -> str:
 
 @contextlib.contextmanager
 def speaking(language: str | None) -> Iterator[None]:
-    """For the whole process, since other threads ask the approver. None changes nothing."""
+    """Sets the whole process's language, since other threads ask the approver. None keeps it."""
     global _chosen
     before, _chosen = _chosen, language or _chosen
     try:
