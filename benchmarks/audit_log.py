@@ -102,7 +102,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         sample = real_call(folder)
-        for count in sorted({1000, options.records}) if options.records else ():
+        counts = sorted({1000, options.records}) if options.records else []
+        for count in counts:
             path = str(folder / f"{count}.db")
             fill(path, sample, count)
             print(f"{count:,} records, {os.path.getsize(path) / 1e6:.1f} MB")

@@ -43,7 +43,7 @@ def trivial(count: int) -> Iterator[dict]:
 
 
 def run_plainly(jobs: list[dict]) -> None:
-    """Only for the reference solutions, which are known to be harmless."""
+    """Runs jobs with no sandbox. Give it only the reference solutions, which are harmless."""
 
     def run(job: dict) -> None:
         with tempfile.TemporaryDirectory() as folder:

@@ -69,9 +69,8 @@ def main(root: Path, port: str) -> None:
         print(f"{'':<24}{'gateway':>10}{'direct':>10}")
         for name in inside:
             print(f"{name:<24}{inside[name]:>10.2f}{outside[name]:>10.2f}")
-        print(
-            "ms a call, with a list and without:", *(f"{t:.2f}" for t in call_ms([listed, offline]))
-        )
+        times = call_ms([listed, offline])
+        print("ms a call, with a list and without:", *(f"{each:.2f}" for each in times))
 
 
 if __name__ == "__main__":

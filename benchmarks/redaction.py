@@ -34,26 +34,9 @@ PLACES = (
 WORDS = ("walnut", "lantern", "quince", "harbour", "meadow", "copper", "violet", "saddle", "winter")
 # Each is repeated to fill the input: near misses, dense hits and long runs.
 HOSTILE = (
-    "a",
-    "token=",
-    "token=a ",
-    "token=a(",
-    "token=a() ",
-    "token=a.b ",
-    'token=\\"',
-    "password='",
-    "PASSWORD=a ",
-    "--token ",
-    "://a:",
-    "-eyJ",
-    "-sk-",
-    "bearer ",
-    "cookie:",
-    "-----BEGIN PRIVATE" + " KEY-----",
-    "[REDACTED]",
-    "send secret ",
-    "< ",
-    "\u0301\u0316",
+    *("token=", "token=a ", "token=a(", "token=a() ", "token=a.b ", 'token=\\"'),
+    *("password='", "PASSWORD=a ", "--token ", "://a:", "-eyJ", "-sk-", "bearer ", "cookie:"),
+    *("-----BEGIN PRIVATE" + " KEY-----", "[REDACTED]", "send secret ", "< ", "a", "\u0301\u0316"),
 )
 
 
@@ -76,9 +59,10 @@ def report_false_hits(root: Path, show: bool) -> None:
             in_results=result.count("[REDACTED") - before,
             in_log=log.count("[REDACTED") - before,
         )
-        for line in result.splitlines() if show and result != text else ():
-            if "[REDACTED" in line:
-                print(f"    {path}: {line.strip()[:200]}")
+        if show and result != text:
+            for line in result.splitlines():
+                if "[REDACTED" in line:
+                    print(f"    {path}: {line.strip()[:200]}")
     for part, count in counts.items():
         print(f"{root.name}, {part}: {dict(count)}")
 
@@ -136,7 +120,7 @@ def report_speed(source: str) -> None:
         "scan": envelope.scan,
     }
     for name, function in functions.items():
-        # Each is new, since the redactor remembers short texts.
+        # Each short text is new, since the redactor remembers short texts.
         short = sum(seconds(function, f"notes/{number:05}.md") for number in range(1000))
         ordinary = min(seconds(function, source) for _ in range(3))
         slowest, unit = max((seconds(function, filled(unit, MIB)), unit) for unit in HOSTILE)

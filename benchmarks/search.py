@@ -22,7 +22,8 @@ def search(hood, workspace):
     for number in range(100_000):
         path = workspace / f"{number // 3000}/{number // 100}/{number}.py"
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text("def f(x):\n    return x + 1\n" * 50 + "needle\n" * (number % 2000 == 0))
+        needle = "needle\n" if number % 2000 == 0 else ""
+        path.write_text("def f(x):\n    return x + 1\n" * 50 + needle)
     os.sync()
 
     def grep():
@@ -47,6 +48,7 @@ def read(hood, workspace):
 
 for measure in (search, read):
     with tempfile.TemporaryDirectory() as folder:
-        (workspace := Path(folder, "workspace")).mkdir()
+        workspace = Path(folder, "workspace")
+        workspace.mkdir()
         with Supervisor(workspace, policy="agent", audit=Path(folder, "log.db")) as hood:
             measure(hood, workspace)

@@ -26,6 +26,8 @@ RUNS_COMMANDS = re.compile(
 FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 SUBSTITUTIONS = {"CmdSubst", "ProcSubst", "ArithmExp"}
 LONGEST = 128 * 1024
+# Each of these is repeated to fill a line that is slow to judge.
+UNITS = ("a ", "a|", "a=(", "`a` ", "env ", "eval ", "$((a)) ", "{", "1", "git a;", "[ a ];")
 
 
 def nodes(tree: Any) -> Iterator[dict[str, Any]]:
@@ -38,15 +40,15 @@ def nodes(tree: Any) -> Iterator[dict[str, Any]]:
 
 
 def text_of(word: dict[str, Any]) -> str | None:
-    """None if the word holds an expansion."""
+    """The word's literal text, or None if it holds an expansion."""
     pieces = []
     for part in word.get("Parts", []):
         if part["Type"] == "Lit":
             pieces.append(re.sub(r"\\(.)", r"\1", part["Value"]))
         elif part["Type"] == "SglQuoted":
             pieces.append(part.get("Value", ""))
-        elif part["Type"] == "DblQuoted" and (inner := text_of(part)) is not None:
-            pieces.append(inner)
+        elif part["Type"] == "DblQuoted" and text_of(part) is not None:
+            pieces.append(text_of(part))
         else:
             return None
     return "".join(pieces)
@@ -63,10 +65,8 @@ def programs_in(tree: Any) -> Iterator[str | None]:
             yield words[0]
             if words[0] == "find":
                 yield from (words[at + 1] for at, w in enumerate(words[:-1]) if w in FIND_ACTIONS)
-            elif words[0] in ("xargs", "sudo", "nohup") and re.fullmatch(
-                r"\w+", "".join(map(str, words[1:2]))
-            ):
-                yield words[1]
+            elif words[0] in ("xargs", "sudo", "nohup"):
+                yield from (w for w in words[1:2] if w is None or re.fullmatch(r"\w+", w))
 
 
 def passes(line: str, programs: set[str]) -> bool:
@@ -134,22 +134,9 @@ def main() -> int:
     unsafe = sum(count for tally, count in tallies.items() if "UNSAFE" in tally)
     print(f"{unsafe:6} unsafe verdicts")
     print(f"median line: {statistics.median(map(seconds_to_judge, lines)) * 1000:.2f} ms")
-    for unit in (
-        "a ",
-        "a|",
-        "a=(",
-        "`a` ",
-        "env ",
-        "eval ",
-        "$((a)) ",
-        "{",
-        "1",
-        "git a;",
-        "[ a ];",
-    ):
-        quarter, whole = (
-            seconds_to_judge(unit * (n // len(unit))) for n in (LONGEST // 4, LONGEST)
-        )
+    for unit in UNITS:
+        quarter = seconds_to_judge(unit * (LONGEST // 4 // len(unit)))
+        whole = seconds_to_judge(unit * (LONGEST // len(unit)))
         print(f"{unit!r:10} repeated to 32 KiB: {quarter:.2f} s, to 128 KiB: {whole:.2f} s")
     return 1 if unsafe else 0
 

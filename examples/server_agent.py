@@ -26,6 +26,5 @@ with Supervisor(sys.argv[1], policy="agent") as hood:
     started = hood.call("run_terminal", {"cmd": f"cd site; {PYTHON} -m http.server -b 127.0.0.1 &"})
     process, log = re.search(r"process (\d+), output in (\S+):", started.text).groups()
     print(hood.call("run_python", {"code": FETCH}).value)
-    print(
-        hood.call("run_terminal", {"cmd": f"grep -o 'GET.*' {log}; kill {process}"}).stdout, end=""
-    )
+    stopped = hood.call("run_terminal", {"cmd": f"grep -o 'GET.*' {log}; kill {process}"})
+    print(stopped.stdout, end="")

@@ -54,7 +54,7 @@ def sections() -> Iterator[str]:
 
 
 def section(title: str, item: Any, *, show_constructor: bool = True) -> Iterator[str]:
-    """From the source text, since Python's own way to print a type differs between versions."""
+    """Documents an item from its source text, since Python versions print types differently."""
     lines = inspect.getsource(item).splitlines()
     (node,) = ast.parse("\n".join(lines)).body
     yield title
@@ -94,7 +94,7 @@ def signature(name: str, function: Any) -> str:
     words = [w for w in ast.unparse(function.args).split(", ") if w not in ("self", "cls")]
     returned = ast.unparse(function.returns)
     arrow = "" if returned == "None" or "_" in returned else f" -> {returned}"
-    start = "await " * isinstance(function, ast.AsyncFunctionDef)
+    start = "await " if isinstance(function, ast.AsyncFunctionDef) else ""
     text = textwrap.fill(f"{start}{name}({', '.join(words)}){arrow}", 90, subsequent_indent="    ")
     return f"```py\n{text}\n```"
 
