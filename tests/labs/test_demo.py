@@ -7,8 +7,8 @@ import wcwidth
 
 from fumehood.cli import demo, doctor
 from fumehood.labs import doctor as examination
+from fumehood.labs.dummies import Dummies
 from fumehood.labs.probes import PROBES
-from fumehood.labs.stage import Dummies
 from support import cli, listing
 
 

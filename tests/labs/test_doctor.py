@@ -9,8 +9,8 @@ import pytest
 
 from fumehood.cli import doctor as command
 from fumehood.labs import compare, doctor
+from fumehood.labs.dummies import Report
 from fumehood.labs.probes import PROBES, Trial
-from fumehood.labs.stage import Report
 from fumehood.profiles.job import Enforcement
 
 

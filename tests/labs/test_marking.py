@@ -10,7 +10,7 @@ import pytest
 
 from fumehood.executor import ConfigurationError
 from fumehood.labs.course import folder
-from fumehood.labs.course.archives import Budget, unpack
+from fumehood.labs.course.archives import UnpackBudget, unpack
 from fumehood.labs.course.catalogue import find
 from fumehood.labs.course.collecting import collect
 from fumehood.labs.course.marking import points_for
@@ -118,14 +118,14 @@ def tarred(path, *members):
 def test_nothing_leaves_the_folder(tmp_path):
     (target := tmp_path / "in/side").mkdir(parents=True)
     linked = [("out", tarfile.SYMTYPE, str(tmp_path)), ("out/lab.toml", tarfile.REGTYPE, b"a")]
-    unpack(tarred(tmp_path / "a.tgz", *linked), target, ["lab.toml"], Budget())
+    unpack(tarred(tmp_path / "a.tgz", *linked), target, ["lab.toml"], UnpackBudget())
     for name in ("../lab.toml", "..\\lab.toml", f"{tmp_path}/lab.toml"):
         with pytest.raises(ConfigurationError, match="leads out"):
             unpack(
                 tarred(tmp_path / "a.tgz", (name, tarfile.REGTYPE, b"a")),
                 target,
                 ["lab.toml"],
-                Budget(),
+                UnpackBudget(),
             )
     assert listing(tmp_path) == ["a.tgz", "in", "in/side", "in/side/out", "in/side/out/lab.toml"]
 
@@ -135,13 +135,13 @@ def test_unpacking_is_bounded(tmp_path, limit):
     archive = tarred(
         tmp_path / "a.tgz", *((f"{n}/lab.toml", tarfile.REGTYPE, bytes(5000)) for n in range(3))
     )
-    unpack(archive, tmp_path / "all", ["lab.toml"], Budget())
+    unpack(archive, tmp_path / "all", ["lab.toml"], UnpackBudget())
     with pytest.raises(ConfigurationError, match="too much"):
-        unpack(archive, tmp_path / "some", ["lab.toml"], Budget(**limit))
+        unpack(archive, tmp_path / "some", ["lab.toml"], UnpackBudget(**limit))
     assert not (tmp_path / "some/2").exists()
 
 
 def test_a_huge_header_is_not_read(tmp_path):
     archive = tarred(tmp_path / "a.tgz", ("a" * (2 << 20), tarfile.REGTYPE, b""))
     with pytest.raises(ConfigurationError, match="header"):
-        unpack(archive, tmp_path, [], Budget())
+        unpack(archive, tmp_path, [], UnpackBudget())
