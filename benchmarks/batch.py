@@ -43,7 +43,7 @@ def trivial(count: int) -> Iterator[dict]:
 
 
 def run_plainly(jobs: list[dict]) -> None:
-    """Only for the reference solutions, which are known to be harmless."""
+    """Runs jobs with no sandbox. Give it only the reference solutions, which are harmless."""
 
     def run(job: dict) -> None:
         with tempfile.TemporaryDirectory() as folder:
@@ -81,7 +81,7 @@ def speed() -> None:
     works = {
         "unconfined": lambda: run_plainly(jobs),
         "bare bubblewrap": lambda: run_plainly(wrapped),
-        "fumehood (target 1.25)": lambda: [*confined(jobs)],
+        "fumehood": lambda: [*confined(jobs)],
     }
     rounds = [[*map(seconds, works.values())] for _ in range(ROUNDS)]
     times = [*map(median, zip(*rounds, strict=True))]
@@ -100,7 +100,7 @@ def on_ray() -> None:
     rounds = [(steady(jobs)[0], *steady(jobs, ray="auto")) for _ in range(3)]
     here, there, ceiling = map(median, zip(*rounds, strict=True))
     print(f"HumanEval once started: {there:.0f} jobs a second on Ray; {here:.0f} without")
-    print(f"  ratio {there / here:.2f} (target 0.80)")
+    print(f"  ratio {there / here:.2f}")
     print(f"The driver's ceiling: {ceiling:.0f} jobs for each second of its CPU")
 
 
