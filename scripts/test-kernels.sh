@@ -49,7 +49,7 @@ fi
 if ! cmp -s pyproject.toml "$cache/pyproject.toml"; then
     .venv/bin/uv pip install --quiet --system-certs --python .venv/bin/python --link-mode copy \
         --target "$packages" --python-version 3.13 -r pyproject.toml --extra credentials \
-        pytest hypothesis
+        pytest pytest-xdist hypothesis
     cp pyproject.toml "$cache/pyproject.toml"
 fi
 

@@ -1,6 +1,10 @@
+import gc
 import os
 import signal
+import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -24,9 +28,11 @@ if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
 SLOW = (
     "adapters/test_chat_endpoint.py",
     "adapters/test_*_suite.py",
+    "adapters/test_deep_agents.py",
     "adapters/test_frameworks.py",
     "adapters/test_inspect.py",
     "adapters/test_mcp*.py",
+    "adapters/test_smolagents.py",
     "batch/test_files.py",
     "batch/test_ray.py",
     "conformance/test_compatibility.py",
@@ -36,6 +42,16 @@ SLOW = (
     "tests/test_docs.py",
     "tests/test_examples.py",
 )
+# These tests need a real file system, which syncs, uses inode numbers again and is not counted
+# as memory. The `tmp_path` of every other test is in memory.
+ON_DISK = (
+    "audit/*",
+    "conformance/*",
+    "executor/test_tracker.py",
+    "kernels/*",
+    "persistent/test_guards.py",
+    "profiles/*",
+)
 
 
 def pytest_addoption(parser):
@@ -44,6 +60,14 @@ def pytest_addoption(parser):
     about = "conformance with a new bubblewrap for every call"
     parser.addoption("--plain", action="store_true", help=about)
     parser.addoption("--setup", help="the set-up of `make test-kernels` that this machine has")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Two more workers than cores, because many tests wait for a process or a time limit."""
+    if "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ:
+        return None
+    return (os.cpu_count() or 1) + 2
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -66,6 +90,37 @@ def pytest_collection_modifyitems(config, items):
     }
     config.hook.pytest_deselected(items=[item for item in items if not applies[item]])
     items[:] = filter(applies.get, items)
+
+
+def pytest_collection_finish():
+    """The collected tests live to the end, so the garbage collector need not visit them again."""
+    gc.freeze()
+
+
+@pytest.fixture(scope="session")
+def memory_folder(request):
+    """A folder in /dev/shm, or None if --basetemp is given or /dev/shm is unfit for tests."""
+    is_chosen = "--basetemp" in " ".join(request.config.invocation_params.args)
+    if is_chosen or sys.platform != "linux" or not os.access("/dev/shm", os.W_OK):
+        yield None
+        return
+    # A container's /dev/shm is often small, and mounted so that no program runs from it.
+    status = os.statvfs("/dev/shm")
+    if status.f_flag & os.ST_NOEXEC or status.f_bavail * status.f_frsize < 2 << 30:
+        yield None
+        return
+    folder = tempfile.mkdtemp(prefix="pytest-", dir="/dev/shm")
+    yield folder
+    # Tests leave unreadable and very deep folders, which `shutil.rmtree` cannot remove.
+    subprocess.run(["chmod", "-R", "u+rwx", folder], check=False)
+    subprocess.run(["rm", "-rf", folder], check=True)
+
+
+@pytest.fixture
+def tmp_path(request, memory_folder):
+    if memory_folder is None or any(map(request.path.match, ON_DISK)):
+        return request.getfixturevalue("tmp_path")  # pytest's own fixture.
+    return Path(tempfile.mkdtemp(dir=memory_folder))
 
 
 @pytest.fixture(scope="session")

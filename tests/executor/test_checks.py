@@ -111,17 +111,21 @@ def test_extension_rule_looks_through_links(course, workspace):
     assert codes(result) == ["extension_not_allowed"]
 
 
+@pytest.fixture
+def among_links(supervisor, workspace):
+    (workspace / "a/a").mkdir(parents=True)
+    (workspace / "up").symlink_to("..")
+    (workspace / "down").symlink_to("a/a")
+    return supervisor(FILES)
+
+
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=300)
 @given(st.lists(st.sampled_from(["..", ".", "", "a", "ws", "up", "down", "é"]), max_size=7))
-def test_no_allowed_path_leads_outside(supervisor, workspace, names):
-    if not (workspace / "a").exists():
-        (workspace / "a/a").mkdir(parents=True)
-        (workspace / "up").symlink_to("..")
-        (workspace / "down").symlink_to("a/a")
+def test_no_allowed_path_leads_outside(among_links, workspace, names):
     path = "/".join([*names, "file"])
     if path.startswith("/"):
         path = f"{workspace}{path}"
-    allowed = supervisor(FILES).check("read_file", {"path": path}).status == "allowed"
+    allowed = among_links.check("read_file", {"path": path}).status == "allowed"
     assert allowed == (workspace / path).resolve().is_relative_to(workspace)
 
 
