@@ -2,7 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --editable
 
-.PHONY: bench demo docs test test-kernels test-newest-python test-old-bubblewrap test-slow test-standalone-python test-windows lint report setup clean
+# Many container images set this variable. Every process that a test starts would then compile
+# its modules again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: bench demo docs lint report setup clean
+.PHONY: test test-slow test-other-user test-platforms test-kernels
+.PHONY: test-newest-python test-old-bubblewrap test-standalone-python test-windows
 
 demo: setup
 	@$(BIN)/fumehood demo
@@ -12,6 +18,11 @@ test: .venv/dev setup
 
 test-slow: .venv/dev setup
 	$(BIN)/pytest -n auto --only slow
+
+test-other-user: .venv/dev setup
+	sh scripts/$@.sh
+
+test-platforms: test-newest-python test-standalone-python test-old-bubblewrap test-windows
 
 test-newest-python test-standalone-python: test-%-python: .venv/dev setup
 	sh scripts/test-other-python.sh $* --only quick
@@ -30,7 +41,6 @@ report: .venv/dev setup
 	$(BIN)/fumehood compare doctor-$$(uname -s)-$$(uname -m).json
 
 bench: setup
-	@$(BIN)/python -m compileall -q audit cli language
 	$(BIN)/python benchmarks/speed.py
 
 docs: .venv/dev
@@ -45,7 +55,8 @@ lint: .venv/dev
 setup: .venv/installed
 	@sh scripts/system-packages.sh
 	@# A child cannot write Python's cache, and would compile its modules on every call.
-	@$(BIN)/python -m compileall -q executor profiles workspace
+	@$(BIN)/python -m compileall -q -x labs/material \
+		__init__.py adapters audit cli executor labs language profiles workspace
 
 .venv/installed: pyproject.toml
 	@sh scripts/system-packages.sh $(PYTHON)

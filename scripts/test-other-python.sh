@@ -4,6 +4,7 @@
 #   newest      conda-forge's newest, fetched by micromamba
 #   standalone  a python-build-standalone build, fetched by uv; it is built with old C headers
 #   a path      that interpreter
+# TEST_PACKAGES may name the few packages that the chosen tests need, in place of the `dev` extra.
 set -eu
 which=$1
 shift
@@ -22,11 +23,12 @@ standalone)
 *) python=$which ;;
 esac
 "$python" -m venv --without-pip "$folder/venv"
-.venv/bin/uv pip install --quiet --system-certs --link-mode copy --python "$folder/venv" \
-    "$folder/source[dev]"
-cd "$folder/source"
+extra='[dev]'
+[ -z "${TEST_PACKAGES:-}" ] || extra=
 # A child cannot write Python's cache, and would compile its modules on every call.
-"$folder/venv/bin/python" -m compileall -q "$folder"/venv/lib/*/site-packages/fumehood
+.venv/bin/uv pip install --quiet --system-certs --link-mode copy --compile-bytecode \
+    --python "$folder/venv" "$folder/source$extra" ${TEST_PACKAGES:-}
+cd "$folder/source"
 
 user= path=$PATH
 if [ "$(id -u)" = 0 ]; then

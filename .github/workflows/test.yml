@@ -76,16 +76,38 @@ jobs:
         if: ${{ !cancelled() && steps.install.outcome == 'success' }}
         run: pytest -n auto
 
-      - name: Test on the Python that uv installs
-        if: runner.os == 'Linux' && matrix.python == '3.11'
-        run: sh scripts/test-other-python.sh standalone --only quick
-
       # A failing report is the one most worth reading.
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() && matrix.python == '3.11' && steps.install.outcome == 'success' }}
         with:
           name: doctor-${{ runner.os }}
           path: doctor-*.json
+
+  platforms:
+    runs-on: ubuntu-24.04
+    # Debian 12 has the old bubblewrap. Docker's default profile would forbid the sandbox's mounts.
+    container:
+      image: debian:12
+      options: --init --privileged --shm-size 4g
+    timeout-minutes: 90
+    steps:
+      # Without git, the checkout would be no repository.
+      - name: Install the tools that the tests run
+        run: |
+          apt-get update -qq
+          DEBIAN_FRONTEND=noninteractive apt-get install -y -qq \
+            make git gcc nodejs npm default-jre-headless zsh ripgrep perl ruby pkg-config curl \
+            procps python3-dev python3-venv
+          git config --global --add safe.directory "$GITHUB_WORKSPACE"
+          sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
+      - name: Test on other Pythons, an old bubblewrap and Wine
+        run: make --keep-going test-platforms
 
   compare:
     needs: test
