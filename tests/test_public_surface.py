@@ -1,4 +1,4 @@
-"""Programs are written against these names. The pinned file may gain one, and never lose one."""
+"""Programs are written against these names. A change to one must show in public_surface.txt."""
 
 import argparse
 import dataclasses
