@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --editable
+RAY_CLUSTERS := tests/batch/test_ray.py::test_on_real_clusters
 
 # Many container images set this variable. Every process that a test starts would then compile
 # its modules again.
@@ -8,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: bench demo docs lint report setup clean
 .PHONY: test test-slow test-other-user test-platforms test-kernels
-.PHONY: test-newest-python test-old-bubblewrap test-standalone-python test-windows
+.PHONY: test-newest-python test-old-bubblewrap test-ray test-standalone-python test-windows
 
 demo: setup
 	@$(BIN)/fumehood demo
@@ -17,12 +18,15 @@ test: .venv/dev setup
 	$(BIN)/pytest -n auto --only quick
 
 test-slow: .venv/dev setup
-	$(BIN)/pytest -n auto --only slow
+	$(BIN)/pytest -n auto --only slow --deselect $(RAY_CLUSTERS)
 
 test-other-user: .venv/dev setup
 	sh scripts/$@.sh
 
-test-platforms: test-newest-python test-standalone-python test-old-bubblewrap test-windows
+test-platforms: test-newest-python test-standalone-python test-old-bubblewrap test-windows test-ray
+
+test-ray: .venv/dev setup
+	$(BIN)/pytest $(RAY_CLUSTERS)
 
 test-newest-python test-standalone-python: test-%-python: .venv/dev setup
 	sh scripts/test-other-python.sh $* --only quick

@@ -106,7 +106,7 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
-      - name: Test on other Pythons, an old bubblewrap and Wine
+      - name: Test on other Pythons, an old bubblewrap, Wine and Ray
         run: make --keep-going test-platforms
 
   compare:
