@@ -1,10 +1,7 @@
 import gc
 import os
 import signal
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -41,16 +38,6 @@ SLOW = (
     "profiles/test_descriptors.py",
     "tests/test_docs.py",
     "tests/test_examples.py",
-)
-# These tests need a real file system, which syncs, uses inode numbers again and is not counted
-# as memory. The `tmp_path` of every other test is in memory.
-ON_DISK = (
-    "audit/*",
-    "conformance/*",
-    "executor/test_tracker.py",
-    "kernels/*",
-    "persistent/test_guards.py",
-    "profiles/*",
 )
 
 
@@ -95,32 +82,6 @@ def pytest_collection_modifyitems(config, items):
 def pytest_collection_finish():
     """The collected tests live to the end, so the garbage collector need not visit them again."""
     gc.freeze()
-
-
-@pytest.fixture(scope="session")
-def memory_folder(request):
-    """A folder in /dev/shm, or None if --basetemp is given or /dev/shm is unfit for tests."""
-    is_chosen = "--basetemp" in " ".join(request.config.invocation_params.args)
-    if is_chosen or sys.platform != "linux" or not os.access("/dev/shm", os.W_OK):
-        yield None
-        return
-    # A container's /dev/shm is often small, and mounted so that no program runs from it.
-    status = os.statvfs("/dev/shm")
-    if status.f_flag & os.ST_NOEXEC or status.f_bavail * status.f_frsize < 2 << 30:
-        yield None
-        return
-    folder = tempfile.mkdtemp(prefix="pytest-", dir="/dev/shm")
-    yield folder
-    # Tests leave unreadable and very deep folders, which `shutil.rmtree` cannot remove.
-    subprocess.run(["chmod", "-R", "u+rwx", folder], check=False)
-    subprocess.run(["rm", "-rf", folder], check=True)
-
-
-@pytest.fixture
-def tmp_path(request, memory_folder):
-    if memory_folder is None or any(map(request.path.match, ON_DISK)):
-        return request.getfixturevalue("tmp_path")  # pytest's own fixture.
-    return Path(tempfile.mkdtemp(dir=memory_folder))
 
 
 @pytest.fixture(scope="session")
