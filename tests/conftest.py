@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -24,9 +25,11 @@ if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
 SLOW = (
     "adapters/test_chat_endpoint.py",
     "adapters/test_*_suite.py",
+    "adapters/test_deep_agents.py",
     "adapters/test_frameworks.py",
     "adapters/test_inspect.py",
     "adapters/test_mcp*.py",
+    "adapters/test_smolagents.py",
     "batch/test_files.py",
     "batch/test_ray.py",
     "conformance/test_compatibility.py",
@@ -44,6 +47,14 @@ def pytest_addoption(parser):
     about = "conformance with a new bubblewrap for every call"
     parser.addoption("--plain", action="store_true", help=about)
     parser.addoption("--setup", help="the set-up of `make test-kernels` that this machine has")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Two more workers than cores, because many tests wait for a process or a time limit."""
+    if "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ:
+        return None
+    return (os.cpu_count() or 1) + 2
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -66,6 +77,11 @@ def pytest_collection_modifyitems(config, items):
     }
     config.hook.pytest_deselected(items=[item for item in items if not applies[item]])
     items[:] = filter(applies.get, items)
+
+
+def pytest_collection_finish():
+    """The collected tests live to the end, so the garbage collector need not visit them again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
