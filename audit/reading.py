@@ -48,6 +48,9 @@ class LogReader:
     def records(self) -> Iterator[Record]:
         return self._query("ORDER BY seq")
 
+    def record(self, number: int) -> Record | None:
+        return next(iter([*self._query("WHERE seq = ?", [number])]), None)
+
     def calls(self, selection: Selection) -> Iterator[Call]:
         # SQL filters only by the columns that all the records of a call share.
         conditions = {

@@ -22,7 +22,7 @@ from fumehood.cli.supervisors import (
     require_runnable,
     terminal_approver,
 )
-from fumehood.executor import ConfigurationError, Result, Supervisor
+from fumehood.executor import ConfigurationError, Result
 from fumehood.executor.common.concurrency import MAX_AT_ONCE
 from fumehood.executor.common.thread_map import thread_map
 from fumehood.executor.formats.proposal import Proposal
@@ -72,27 +72,6 @@ def run(options: argparse.Namespace) -> int:
 def check(options: argparse.Namespace) -> int:
     with open_supervisor(options) as hood, open_proposals(options.file) as proposals:
         return _report(hood._preview(proposals), options)
-
-
-def undo(options: argparse.Namespace) -> int:
-    from fumehood.executor.changes.undo import workspace_to_undo
-    from fumehood.executor.recording.recorder import audit_paths
-
-    # The default log serves every project, so it is not searched for someone else's last call.
-    workspace = options.workspace or workspace_to_undo(
-        audit_paths(options.audit)[1], options.call_id, anywhere=options.audit is not None
-    )
-    with Supervisor(
-        workspace, audit=options.audit, session=options.session, user=options.user
-    ) as hood:
-        result = hood.undo(options.call_id)
-    if options.json:
-        print(result.to_json())
-    elif result.value:
-        print(f"Undid call {result.value}:", *map(visible, changes(result)), sep="\n  ")
-    for remark in (*(finding.message for finding in result.findings), *remarks(result)):
-        complain(remark)
-    return 0 if result.status == "executed" else NOT_ALL_EXECUTED
 
 
 def tools(options: argparse.Namespace) -> int:

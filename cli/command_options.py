@@ -18,6 +18,7 @@ from fumehood.cli.shared_options import (
 )
 
 DEFAULT_CHAT_STEPS = 20
+_POINT = "a snapshot, a call or a session, as `history` or `audit show` prints it"
 
 
 def demo(command: ArgumentParser) -> None:
@@ -100,13 +101,68 @@ def compare(command: ArgumentParser) -> None:
 
 
 def undo(command: ArgumentParser) -> None:
-    command.set_defaults(handler=("calls", "undo"))
+    summary = "as `history` or `audit show` prints it (default: the last call)"
+    command.add_argument("call_id", nargs="?", metavar="CALL", help=summary)
+    _add_only_paths(command)
+    _on_history(command, "undo")
+
+
+def restore(command: ArgumentParser) -> None:
+    command.add_argument("point", metavar="POINT", help=_POINT)
+    _add_only_paths(command)
+    _on_history(command, "restore")
+
+
+def snapshot(command: ArgumentParser) -> None:
+    command.add_argument("name", nargs="?", metavar="NAME", help="to use in place of its id")
+    _on_history(command, "snapshot")
+
+
+def diff(command: ArgumentParser) -> None:
+    summary = f"{_POINT} (default: the latest session)"
+    command.add_argument("point", nargs="?", metavar="POINT", help=summary)
+    _on_history(command, "diff", has_json=False)
+
+
+def history(command: ArgumentParser) -> None:
+    _on_history(command, "history")
+
+
+def accept(command: ArgumentParser) -> None:
+    summary = "a file or a folder; with none, show what is waiting"
+    command.add_argument("paths", nargs="*", metavar="PATH", help=summary)
+    _on_history(command, "accept")
+
+
+def reject(command: ArgumentParser) -> None:
+    command.add_argument("paths", nargs="+", metavar="PATH", help="a file or a folder")
+    _on_history(command, "reject")
+
+
+def space(command: ArgumentParser) -> None:
+    command.set_defaults(handler=("history", "space"))
     add = command.add_argument
-    add("call_id", nargs="?", metavar="CALL_ID", help="default: the last such call")
-    add("--workspace", metavar="DIR", help="default: the call's, or the current folder")
+    summary = "remove the copies that are not in use; with `all`, the history too"
+    add("--free", nargs="?", const="copies", choices=("copies", "all"), help=summary)
+    add("--workspace", metavar="DIR", help="only this one's (default: all)")
+    add_audit(command)
+    add("--json", action="store_true", help="print one JSON object a line")
+
+
+def _add_only_paths(command: ArgumentParser) -> None:
+    summary = "only this file or folder; may be repeated"
+    command.add_argument(
+        "--path", dest="paths", metavar="PATH", action="append", default=[], help=summary
+    )
+
+
+def _on_history(command: ArgumentParser, handler: str, *, has_json: bool = True) -> None:
+    command.set_defaults(handler=("history", handler))
+    command.add_argument("--workspace", metavar="DIR", help="default: the one that you are in")
     add_audit(command)
     add_identity(command)
-    add("--json", action="store_true", help="print one JSON result")
+    if has_json:
+        command.add_argument("--json", action="store_true", help="print one JSON object a line")
 
 
 def mcp(command: ArgumentParser) -> None:

@@ -54,8 +54,17 @@ _COMMANDS: dict[str, dict[str, tuple[str, str, Callable[[argparse.ArgumentParser
     },
     "look back and clean up": {
         "audit": ("Read the audit log.", "show --audit log.db", audit),
-        "undo": ("Take back a call made with --keep-undo.", "", add.undo),
         "cache": ("Manage the tools' private caches.", "clear", add.cache),
+    },
+    "see and take back changes": {
+        "history": ("List the calls and snapshots, and what each changed.", "", add.history),
+        "diff": ("Show what calls have changed.", "", add.diff),
+        "undo": ("Take back one call.", "--path notes.txt", add.undo),
+        "snapshot": ("Mark the workspace's present state.", "before-refactor", add.snapshot),
+        "restore": ("Take back all calls since a point.", "before-refactor", add.restore),
+        "accept": ("Show the held files, or let them through.", ".vscode", add.accept),
+        "reject": ("Drop held files.", ".mcp.json", add.reject),
+        "space": ("Show or free the space of copies and history.", "--free", add.space),
     },
     "teach and learn": {
         "lab": ("Learn agent security by exercises.", "start first-calls lab1", lab),

@@ -6,7 +6,7 @@ from fumehood.audit.text import json_line, visible
 from fumehood.cli.display import status_word
 from fumehood.executor import Result
 
-_MAX_LISTED = 50
+_MAX_LISTED, _MAX_HELD = 50, 5
 
 
 def print_result(number: int, result: Result) -> None:
@@ -57,6 +57,10 @@ def remarks(result: Result) -> Iterator[str]:
     for denial in result.denials:
         remedy = f"to allow it: {denial.remedy}" if denial.remedy else "nothing grants this"
         yield f"the sandbox denied: {denial.operation} {denial.target} ({denial.source}); {remedy}"
+    if result.held:
+        more = f" and {len(result.held) - _MAX_HELD} more" if len(result.held) > _MAX_HELD else ""
+        names = ", ".join(result.held[:_MAX_HELD]) + more
+        yield f"held back, since your programs would run or obey it: {names}; see `fumehood accept`"
     for job in result.jobs:
         yield f"left running: process {job.pid}, {job.command}"
     for warning in result.warnings:

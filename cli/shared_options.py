@@ -60,7 +60,9 @@ def add_supervisor_options(command: argparse.ArgumentParser, *, at_terminal: boo
         summary = "who is asked (default: terminal, or none with --json or without a terminal)"
         add("--approver", choices=("terminal", "none"), help=summary)
     add("--dry-run", action="store_true", help="run on a view of the workspace and show the diff")
-    add("--keep-undo", action="store_true", help="keep what `fumehood undo` needs")
+    add(
+        "--keep-undo", action="store_true", help="make sure that every call can be undone, exec too"
+    )
     add("--no-effects", dest="effects", action="store_false", help="do not list changed files")
     add("--explain", action="store_true", help="observe refused reads, writes and connections")
     add_sandbox_options(command)
@@ -73,11 +75,12 @@ def add_sandbox_options(command: argparse.ArgumentParser, *, may_write: bool = T
     for flag, value, summary in (
         ("--read", "PATH", "let the child read this"),
         ("--write", "PATH", "let a child that writes the workspace write this too"),
+        ("--live", "PATH", "change this part of the workspace in place, with no undo"),
         ("--hide", "GLOB", "hide workspace files, by gitignore pattern"),
         ("--env", "NAME", "pass this variable on"),
         ("--network", "HOST", "let the child reach this host, or HOST:PORT"),
     ):
-        shown = summary if may_write or flag != "--write" else argparse.SUPPRESS
+        shown = summary if may_write or flag not in ("--write", "--live") else argparse.SUPPRESS
         access.add_argument(flag, metavar=value, action="append", default=[], help=shown)
 
     add = command.add_argument_group("limits on the whole process tree").add_argument
@@ -86,6 +89,8 @@ def add_sandbox_options(command: argparse.ArgumentParser, *, may_write: bool = T
     add("--memory", metavar="SIZE", help="default: 2GiB")
     add("--processes", metavar="N", type=int, help="threads count too (default: 256)")
     add("--file-size", metavar="SIZE", help="default: 1GiB")
+    summary = "how much tools may add to the workspace (default: 10GiB)"
+    add("--disk", metavar="SIZE", help=summary if may_write else argparse.SUPPRESS)
     add("--scratch", metavar="SIZE", help="/tmp, /dev/shm and HOME together (default: 512MiB)")
     summary = "kept of each stream (default: 1MiB; all when streaming)"
     add("--max-output", metavar="SIZE", help=summary)

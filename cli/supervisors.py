@@ -88,7 +88,8 @@ def require_runnable(hood: Supervisor, options: argparse.Namespace) -> None:
 def policy_with_flags(options: argparse.Namespace) -> Policy:
     """The policy under the command line's flags: lists are added to, and limits are replaced."""
     settings: dict[str, Any] = {}
-    for name in (*LISTS, *LIMITS):
+    limits = (*LIMITS, "disk")
+    for name in (*LISTS, *limits):
         value = getattr(options, name)
         settings[name] = tuple(value) if isinstance(value, list) else value
     policy = policy_for(options)
@@ -100,7 +101,7 @@ def policy_with_flags(options: argparse.Namespace) -> Policy:
     base = policy._document.sandbox
     flags = anchored(flags, os.getcwd())
     changes = {name: getattr(base, name) + getattr(flags, name) for name in LISTS}
-    changes |= {name: getattr(flags, name) for name in LIMITS if getattr(flags, name) is not None}
+    changes |= {name: getattr(flags, name) for name in limits if getattr(flags, name) is not None}
     if options.disposable is not None:
         changes["disposable"] = options.disposable
     return _with(policy, sandbox=dataclasses.replace(base, **changes))

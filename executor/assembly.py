@@ -16,6 +16,7 @@ from fumehood.executor.admission.markers import MarkerCheck
 from fumehood.executor.admission.pauses import Pauses
 from fumehood.executor.admission.shell.rules import TerminalRules
 from fumehood.executor.call import new_id, server_access
+from fumehood.executor.changes.copy_rules import CopyRules
 from fumehood.executor.common.concurrency import Callers
 from fumehood.executor.common.late_imports import guard_imports
 from fumehood.executor.errors import ConfigurationError, require, suggestion
@@ -26,10 +27,11 @@ from fumehood.executor.planning.call_plans import CallPlans
 from fumehood.executor.planning.host_paths import resolve_host_paths
 from fumehood.executor.planning.networks import Networks
 from fumehood.executor.planning.planner import Planner
-from fumehood.executor.policy.document import Mode
+from fumehood.executor.policy.document import DEFAULT_DISK, Mode
 from fumehood.executor.policy.network import check_together
 from fumehood.executor.policy.policy import Policy
 from fumehood.executor.policy.served_tools import add_served, before_listing
+from fumehood.executor.policy.sizes import parse_size
 from fumehood.executor.policy.tool_entries import registry_for
 from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.recording.redaction import Redactor
@@ -63,10 +65,14 @@ class Assembly:
         secrets: Iterable[str] = (),
         explain: bool = False,
         keep_undo: bool = False,
+        in_place: bool = False,
         wrap: tuple[tuple[str, ...], Callable[[Filesystem], Spawned]] | None = None,
         unseen: Iterable[str] = (),
     ) -> None:
-        """`wrap` is a server's command and its starter. `unseen` files are hidden, like the log."""
+        """`wrap` is a server's command and its starter. `unseen` files are hidden, like the log.
+
+        With `in_place`, no call works in a private copy.
+        """
         if backend not in BACKENDS:
             raise ConfigurationError(f"no backend {backend!r}; {suggestion(backend, BACKENDS)}")
         require("tools", tools, Iterable, "a list of functions")
@@ -135,7 +141,14 @@ class Assembly:
 
         def assemble(mode: Mode | None, chosen: Backend) -> tuple[Stages, Callers]:
             planner = Planner(host, document.sandbox, chosen, environment)
-            look, seconds = planner.guards.look, planner.limits.seconds or 0
+            server = _wrapped_server(*wrap, planner, redactor) if wrap else None
+            plans = CallPlans(planner, chosen, cache, networks, explain)
+            copies = CopyRules(
+                plans, document, recorder.store, keep_undo=keep_undo, in_place=in_place
+            )
+            disk = parse_size(document.sandbox.disk or DEFAULT_DISK)
+            runner = Runner(plans, recorder, redactor, settings, copies, disk, server)
+            look, seconds = runner.look, planner.limits.seconds or 0
             approvals = Approvals(ask, settings.approval_timeout, redactor)
             markers = MarkerCheck(real, look, redactor)
             gate = Gate(
@@ -147,9 +160,6 @@ class Assembly:
                 markers,
                 HostApprovals(approvals, recorder.change),
             )
-            server = _wrapped_server(*wrap, planner, redactor) if wrap else None
-            plans = CallPlans(planner, chosen, cache, networks, explain)
-            runner = Runner(plans, recorder, redactor, settings, keep_undo, server)
             keys = IdempotencyKeys(recorder, real, user, rules.registry.enabled, seconds)
             return Stages(keys, gate, recorder, runner), Callers(runner.close, recorder.close)
 

@@ -60,7 +60,7 @@ class Intake:
             ),
         )
         if document.session.persistent and "command" not in fields:
-            fields["saved_states"] = stages.runner.sandboxes.saved_states
+            fields.setdefault("saved_states", stages.runner.sandboxes.saved_states)
         tool = assembly.registry.tools.get(proposal.tool)
         if assembly.lacks_persistence and tool and tool.runs_model_code and "command" not in fields:
             result = replace(result, warnings=[_NOT_PERSISTENT])

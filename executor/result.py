@@ -64,6 +64,16 @@ class Effect:
 
 
 @dataclass(frozen=True)
+class Snapshot:
+    """A point in a workspace's history, to which `restore` can go back."""
+
+    id: str
+    name: str | None
+    # In seconds since 1970.
+    time: float
+
+
+@dataclass(frozen=True)
 class Image:
     """A picture that a tool gave."""
 
@@ -122,6 +132,8 @@ class Result:
     enforcement: Enforcement
     denials: list[Denial] = field(default_factory=list)
     effects: list[Effect] | None = field(default_factory=list)
+    # The changed paths that wait for the owner, whose programs would run or obey them.
+    held: list[str] = field(default_factory=list)
     diff: str | None = None
     dry_run: bool = False
     warnings: list[Alert] = field(default_factory=list)

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 from fumehood.executor.admission.approval import Approver
 from fumehood.executor.admission.grant_terms import as_logged, read_terms
@@ -30,10 +30,16 @@ from fumehood.executor.pipeline import Stages
 from fumehood.executor.policy.descriptions import described
 from fumehood.executor.policy.document import Mode
 from fumehood.executor.policy.policy import Policy, as_policy
-from fumehood.executor.result import ApprovalRequest, Result
+from fumehood.executor.result import ApprovalRequest, Result, Snapshot
 from fumehood.executor.tools.tool import Filesystem, ToolInfo
 from fumehood.profiles.job import Enforcement
 
+if TYPE_CHECKING:
+    from fumehood.executor.changes.undo import OwnersChange
+
+    _Act = Callable[[OwnersChange], Result]
+
+_Paths = Sequence[AnyPath] | None
 _Arguments = Mapping[str, Any] | None
 _Approver = Approver | Literal["terminal"] | None
 
@@ -57,7 +63,7 @@ class Supervisor:
         user: The user's name, for the log and for grants. By default it is your login.
         explain: Observe the reads, writes and connections that the sandbox refuses.
         dry_run: Show what each writing call would change, and change nothing.
-        keep_undo: Keep what `undo` needs to take back each writing call.
+        keep_undo: Make sure that every writing call can be undone, your own commands too.
         wrap: The command of an MCP server to confine. Its tools are then offered.
     """
 
@@ -100,8 +106,10 @@ class Supervisor:
         self._intake = Intake(self._assembly, self._dry_run)
         # The monitor thread would keep the sandboxes alive after the host has dropped this object.
         weakref.finalize(self, self._assembly.abandon)
-        if dry_run or keep_undo or settings.mode == "review":
+        if dry_run or settings.mode == "review":
             self._stages.runner.require_staging()
+        elif keep_undo:
+            self._stages.runner.copies.require_whole_cover()
         try:
             if ports := policy._document.sandbox.publish:
                 self._stages.runner.sandboxes.publish(ports)
@@ -262,7 +270,6 @@ class Supervisor:
         fields = {"command": job, "overrides": changed, "exact_output": None if redact else {}}
         if persistent:
             runner.require_persistence()
-            self._refuse_staging("exec: persistent")
             if stream:
                 raise ConfigurationError(
                     "exec: persistent cannot be used with stream; leave one out"
@@ -316,15 +323,53 @@ class Supervisor:
         options |= {"stdin": stdin, "stream": stream}
         return await in_thread(lambda cancel, _: self.exec(argv, cancel=cancel, **options))
 
-    def undo(self, call_id: str | None = None) -> Result:
-        """Take back a call made with `keep_undo`: by default, the last one in this workspace."""
-        from fumehood.executor.changes.undo import undo
+    def undo(self, call_id: str | int | None = None, paths: _Paths = None) -> Result:
+        """Take back one call, or only these paths of it: by default, the workspace's last call.
 
-        require("undo: call_id", call_id, str | None, "a string")
-        call = self._intake.new_call(Proposal("undo", {"call_id": call_id}), origin="host")
-        call.update(dry_run=False)
-        with self._callers.entering(call.cancel):
-            return undo(call, self._recorder, self.workspace)
+        If one of its files has changed since, nothing is touched.
+        """
+        require("undo: call_id", call_id, str | int | None, "a string")
+        name = None if call_id is None else str(call_id)
+        return self._change("undo", paths, lambda change: change.undo(name), call_id=name)
+
+    def snapshot(self, name: str | None = None) -> Snapshot:
+        """Mark the workspace's present state, for `restore` and `diff`. It copies nothing."""
+        from fumehood.executor.host.history import keep_snapshot
+
+        require("snapshot: name", name, str | None, "a string")
+        runner = self._stages.runner
+        runner.copies.cover_everything()
+        identifier = self._intake.log_change("snapshot", {"name": name})
+        runner.flush()
+        return keep_snapshot(runner, identifier, name, self._assembly.session)
+
+    def restore(self, snapshot: Snapshot | str | int, paths: _Paths = None) -> Result:
+        """Take back what calls and their jobs did since a snapshot, a call or a session began.
+
+        A file that you have changed since stays, and is named in a warning. `undo` takes this back.
+        """
+        from fumehood.executor.host.history import point_name
+
+        point = point_name("restore: snapshot", snapshot)
+        return self._change("restore", paths, lambda change: change.restore(point), point=point)
+
+    def diff(self, since: Snapshot | str | int | None = None) -> str:
+        """A unified diff of the files that calls have changed: by default, in the latest session."""
+        from fumehood.executor.host import history
+
+        self._stages.runner.flush()
+        point = None if since is None else history.point_name("diff: since", since)
+        return history.diff(self._stages.runner, point)
+
+    def accept(self, paths: Sequence[AnyPath]) -> Result:
+        """Let held changes into the workspace. A folder names all that is held in it."""
+        require("accept: paths", paths, list | tuple, "a list of paths")
+        return self._change("accept", paths, lambda change: change.accept())
+
+    def reject(self, paths: Sequence[AnyPath]) -> Result:
+        """Drop held changes. Tools then see the workspace's own files again."""
+        require("reject: paths", paths, list | tuple, "a list of paths")
+        return self._change("reject", paths, lambda change: change.reject())
 
     def set_mode(self, mode: Mode) -> None:
         """Change the mode. Approvals for the session lapse, and a narrower one ends all jobs."""
@@ -388,7 +433,8 @@ class Supervisor:
         cwd: AnyPath | None,
         **options: Any,
     ) -> Spawned:
-        self._refuse_staging("spawn")
+        if self._dry_run:
+            raise ConfigurationError("spawn starts processes that go on, so it cannot be a dry run")
         runner, sandbox = self._stages.runner, replace(self._policy._document.sandbox, timeout=None)
         job = replace(command_job(argv, None, False, cwd, self.workspace), stdio="pipes")
         changed = overrides(runner, sandbox, True, tmp=None, **options)
@@ -400,11 +446,17 @@ class Supervisor:
             )[0]
         )
 
-    def _refuse_staging(self, what: str) -> None:
-        if self._dry_run or self._stages.runner.keep_undo:
-            raise ConfigurationError(
-                f"{what} starts processes that go on, so it cannot be a dry run or be undone"
-            )
+    def _change(self, name: str, paths: _Paths, act: "_Act", **arguments: Any) -> Result:
+        from fumehood.executor.changes.undo import OwnersChange
+        from fumehood.executor.host.history import relative_paths
+
+        names, runner = relative_paths(name, paths, self.workspace), self._stages.runner
+        proposal = Proposal(name, arguments | ({"paths": names} if names else {}))
+        call = self._intake.new_call(proposal, origin="host", saved_states=None)
+        call.update(dry_run=False)
+        with self._callers.entering(call.cancel):
+            runner.flush()
+            return act(OwnersChange(call, self._recorder, runner.planner.guards, names))
 
     def _preview(self, proposals: Iterable[Proposal]) -> Iterator[Result]:
         calls = self._stages.gate.preview(map(self._intake.new_call, proposals))

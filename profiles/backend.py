@@ -2,6 +2,7 @@
 
 import contextlib
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 
 from fumehood.profiles import copies
 from fumehood.profiles.job import Enforcement, Job, Outcome, SandboxError
@@ -19,7 +20,7 @@ class Backend(ABC):
     enforcement: Enforcement
     # Paths where the child sees private, writable space instead of the host's.
     scratch: tuple[str, ...] = ()
-    # These two let a setting be refused as it is given. No call's path depends on them.
+    # These two let a setting be refused, or get its default, as a supervisor starts.
     has_mounts = has_persistence = False
 
     @abstractmethod
@@ -34,8 +35,8 @@ class Backend(ABC):
     def open(self, profile: Profile, job: Job) -> Sandbox:
         """A sandbox for jobs like this one, which is not yet started. Raises SandboxError."""
 
-    def on_copy(self, profile: Profile, copy: str) -> Profile:
-        """The profile of a child that works in this copy of the workspace."""
+    def on_copy(self, profile: Profile, copy: str, shared: Collection[str]) -> Profile:
+        """The profile of a child that works in this copy of the workspace, which lacks `shared`."""
         return copies.at_its_own_path(profile, copy)
 
     def close(self) -> None:  # noqa: B027

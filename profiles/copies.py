@@ -1,36 +1,70 @@
 """Two ways to have a child work in a copy of the workspace."""
 
+import os
+from collections.abc import Collection
 from dataclasses import replace
 
-from fumehood.profiles.profile import Entry, Profile, within
+from fumehood.profiles.profile import Entry, Profile, within, within_any
 
 
-def mounted_in_place(profile: Profile, copy: str) -> Profile:
-    """The copy appears at the workspace's own path."""
-    files = [entry.path for entry in profile.write_files]
-    stand_ins = {path: _moved(path, profile, copy) for path in (*profile.write, *files)}
-    write_files = tuple(Entry.at(stand_ins[path])._replace(path=path) for path in files)
-    return replace(profile, stand_ins={**profile.stand_ins, **stand_ins}, write_files=write_files)
+def mounted_in_place(profile: Profile, copy: str, shared: Collection[str]) -> Profile:
+    """The copy appears at the workspace's own path, and needs no guards.
+
+    The `shared` paths inside it are the host's own, and are read-only unless the profile names
+    them as writable. They keep their guards, and so does all that lies outside.
+    """
+    workspace = profile.workspace
+
+    def is_hosts(path: str) -> bool:
+        return not within(path, workspace) or within_any(path, shared)
+
+    def kept(entries: tuple[Entry, ...]) -> tuple[Entry, ...]:
+        return tuple(entry for entry in entries if is_hosts(entry.path))
+
+    # A tool could swap a folder of the copy for a link, so only what it cannot rename is mounted.
+    is_whole = workspace in profile.write
+    write = tuple(p for p in profile.write if is_hosts(p) or p == workspace or not is_whole)
+    own = [workspace, *write, *(entry.path for entry in profile.write_files)]
+    stand_ins = {path: _moved(path, profile, copy) for path in own if not is_hosts(path)}
+    hidden = [entry.path for entry in profile.hidden]
+    read_only = (
+        path for path in sorted(shared) if not within_any(path, [*hidden, *write[is_whole:]])
+    )
+    protected = (*kept(profile.protected), *map(Entry.at, filter(os.path.lexists, read_only)))
+    return replace(
+        profile,
+        write=write,
+        write_files=tuple(
+            Entry.at(stand_ins.get(path, path))._replace(path=path)
+            for path, _, _ in profile.write_files
+        ),
+        stand_ins={**profile.stand_ins, **stand_ins},
+        hidden=kept(profile.hidden),
+        protected=tuple(dict.fromkeys(protected)),
+        sockets=kept(profile.sockets),
+        pinned_links=tuple(filter(is_hosts, profile.pinned_links)),
+        copies={path: text for path, text in profile.copies.items() if is_hosts(path)},
+    )
 
 
 def at_its_own_path(profile: Profile, copy: str) -> Profile:
     """For a backend without mounts. The workspace stays readable, with its guards."""
-
-    def also_in_copy(entries: tuple[Entry, ...]) -> tuple[Entry, ...]:
-        inside = (entry.path for entry in entries if within(entry.path, profile.workspace))
-        return (*entries, *(Entry.at(_moved(path, profile, copy)) for path in inside))
-
-    is_whole = bool(profile.write)
     return replace(
         profile,
         workspace=copy,
         read=(*profile.read, copy),
-        write=(copy,) if is_whole else (),
+        write=(copy,) if profile.write else (),
         write_files=tuple(Entry.at(_moved(e.path, profile, copy)) for e in profile.write_files),
-        hidden=also_in_copy(profile.hidden) if is_whole else profile.hidden,
-        protected=also_in_copy(profile.protected),
-        pinned_links=tuple(_moved(path, profile, copy) for path in profile.pinned_links),
+        copies={},
     )
+
+
+def is_in_copy(profile: Profile, path: str) -> bool:
+    """Whether a child finds its copy at this path, and not the host's file."""
+    if profile.workspace not in profile.stand_ins or not within(path, profile.workspace):
+        return False
+    mounts = (*profile.write, *(entry.path for entry in profile.protected))
+    return not within_any(path, (each for each in mounts if each not in profile.stand_ins))
 
 
 def _moved(path: str, profile: Profile, copy: str) -> str:

@@ -72,7 +72,7 @@ class Profile(Value):
     limits: Limits = Limits()
     # Everywhere that any child of this supervisor can write, this one or another.
     untrusted: tuple[str, ...] = ()
-    # On backends that mount: {writable path or /tmp: the host's folder shown in its place}.
+    # On backends that mount: {granted path or /tmp: the host's folder shown in its place}.
     stand_ins: Mapping[str, str] = field(default_factory=dict)
     # On backends that mount: {protected file: its text}. The child changes a private copy.
     copies: Mapping[str, str] = field(default_factory=dict)
@@ -80,12 +80,9 @@ class Profile(Value):
     scripts: Mapping[str, str] = field(default_factory=dict)
     # On backends that mount: a folder whose files seem to lie in the read-only workspace too.
     additions: str | None = None
-    # A host's folder to show as ~/.cache. With an overlay, it too is left unchanged.
+    # A host's folder to show as ~/.cache.
     cache: str | None = None
-    # For staged calls: (upper, work) folders, which take the workspace's changes in its stead.
-    # They share a stage's folder, and all stages lie side by side.
-    overlay: tuple[str, str] | None = None
-    # True for a sandbox that outlasts its jobs, and gains guards as it runs.
+    # True for a sandbox that outlasts its jobs.
     persistent: bool = False
     # None for no network.
     network: "Network | None" = None
@@ -109,11 +106,6 @@ class Profile(Value):
         grants.update({entry.path: "write" for entry in self.write_files})
         covering = [root for root in grants if within(path, root)]
         return grants[max(covering, key=len)] if covering else "none"
-
-
-def cache_layers(work: str) -> tuple[str, str]:
-    """The (upper, work) folders of a staged call's cache, beside its workspace's work folder."""
-    return f"{work}-cache-upper", f"{work}-cache"
 
 
 def within(path: str, folder: str) -> bool:

@@ -35,9 +35,6 @@ class Sandbox(ABC):
         """Returns once none of its processes is left."""
         self.is_open = False
 
-    def guard(self, profile: Profile) -> None:  # noqa: B027
-        """Adds this profile's guards, or else ends the sandbox."""
-
     def why_ended(self) -> str | None:
         """None while it can take a job."""
         return None
@@ -68,7 +65,7 @@ class SingleJobSandbox(Sandbox):
         self._launch = launch
 
     def start(self, profile: Profile, job: Job) -> Process:
-        if profile.stand_ins or profile.overlay or profile.additions:
+        if profile.stand_ins or profile.additions:
             raise SandboxError("this backend cannot mount what the profile asks for")
         return self._launch(profile, job)
 
@@ -76,6 +73,15 @@ class SingleJobSandbox(Sandbox):
 def can_share(one: Profile, other: Profile) -> bool:
     """Whether they differ only in what can change from one job to the next."""
     return fixed_part(one) == fixed_part(other)
+
+
+def missing_guard(sandbox: Profile, wanted: Profile) -> str | None:
+    """A path that needs a guard which a sandbox of the first profile lacks. None is added later."""
+    entries = {*wanted.hidden} - {*sandbox.hidden} | {*wanted.protected} - {*sandbox.protected}
+    paths = {*wanted.pinned_links} - {
+        *sandbox.pinned_links
+    } | wanted.copies.keys() - sandbox.copies.keys()
+    return min({entry.path for entry in entries} | paths, default=None)
 
 
 def fixed_part(profile: Profile) -> Profile:

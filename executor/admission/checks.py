@@ -85,7 +85,7 @@ def judge(call: Call, rules: Rules, look: Callable[[str], Place]) -> list[Findin
     if call.replaces_file and rules.overwrite == "ask" and not is_staged:
         call.risk_level = "high"
         rule = "built-in: overwriting"
-        call.approval_reason = N_("overwriting {file} cannot be undone", file=quoted(existing[0]))
+        call.approval_reason = N_("it overwrites {file}", file=quoted(existing[0]))
     else:
         call.risk_level = tool.risk_level
         call.approval_reason, rule = _need_for_approval(call, tool, line, is_staged, rules)

@@ -116,7 +116,9 @@ class Batch(contextlib.ExitStack):
             cleanup.callback(empty.remove)
             sandbox = replace(policy._document.sandbox, read=())
             policy = replace(policy, _document=replace(policy._document, sandbox=sandbox))
-            assembly = Assembly(empty.path, policy, audit=log, backend=backend, **names)  # type: ignore[arg-type]
+            assembly = Assembly(
+                empty.path, policy, audit=log, backend=backend, in_place=True, **names
+            )  # type: ignore[arg-type]
             self.ledger = cleanup.enter_context(contextlib.closing(Ledger()))
             self._output = None if output is None else cleanup.enter_context(ResultFile(output))
             if self._output:

@@ -107,6 +107,7 @@ class _Slot(contextlib.ExitStack):
                 session=None,
                 user=None,
                 unseen=settings.unseen,
+                in_place=True,
             )
             cleanup.callback(self._assembly.close)
             self._intake = Intake(self._assembly)

@@ -1,4 +1,4 @@
-"""Logs what changes in the workspace between calls, while a persistent sandbox has processes.
+"""Logs what changes in live places between calls, while a persistent sandbox has processes.
 
 The kernel does not say who made a change, so the user's own edits in that time are logged too.
 """
@@ -7,10 +7,12 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from fumehood.audit.database import AuditError
 from fumehood.executor.call import Call
+from fumehood.executor.changes.copy_rules import CopyRules
 from fumehood.executor.changes.effects import MAX_EFFECTS, Baseline
 from fumehood.executor.planning.guard_finder import Guarded
 from fumehood.executor.planning.jobs import persistent_code
@@ -38,8 +40,14 @@ class Background:
     """Each period starts where the last one ended. What a call reports itself is left out."""
 
     def __init__(
-        self, planner: Planner, recorder: Recorder, is_active: Callable[[], bool], effects: bool
+        self,
+        planner: Planner,
+        recorder: Recorder,
+        rules: CopyRules,
+        is_active: Callable[[], bool],
+        effects: bool,
     ) -> None:
+        self._rules = rules
         self._planner, self._recorder = planner, recorder
         self._is_active, self._lists_effects = is_active, effects
         self._lock = threading.RLock()
@@ -57,7 +65,7 @@ class Background:
     @contextlib.contextmanager
     def writing(self, call: Call) -> Iterator[None]:
         """Around each call that can write. Raises SandboxError before it runs."""
-        if not (call.persistent or call.is_server or self._period):
+        if not ((call.persistent or call.is_server or self._period) and self._rules.live_places):
             yield
             return
         with self._lock:
@@ -106,6 +114,7 @@ class Background:
             old, guards = self._period, self._planner.guards
             if not (old and guards.is_quiet_since(old.guarded)):
                 profile, guarded = self._planner.plan("write", code=self._code)
+                profile = replace(profile, write=self._rules.live_places)
                 baseline = Baseline(profile, guards) if self._lists_effects else None
                 self._period = _Period(profile, guarded, baseline)
                 if old and (self._was_active or is_active):

@@ -8,6 +8,8 @@ import contextlib
 import os
 from collections.abc import Iterator, Sequence
 
+from fumehood.executor.call import Call
+from fumehood.executor.changes.views import View
 from fumehood.profiles.profile import Profile
 from fumehood.workspace.paths import nodes
 from fumehood.workspace.paths.location import relative_to
@@ -15,10 +17,13 @@ from fumehood.workspace.paths.location import relative_to
 _MAX_DATABASES = 50
 
 
-def closed_databases(workspace: str, paths: Sequence[str]) -> list[str]:
-    """Those of the paths that need the two files, relative to the workspace."""
-    names = (relative_to(workspace, path) for path in paths[:_MAX_DATABASES])
-    return [name for name in names if name and _is_closed_wal(workspace, name)]
+def databases_to_open(call: Call, profile: Profile, view: View) -> list[str]:
+    """Those that need the two files, relative to the workspace."""
+    if call.filesystem != "read" or call.is_builtin or profile.persistent:
+        return []
+    paths = [*(place.location.real for place in call.places.values()), *view.plan.guarded.databases]
+    names = (relative_to(view.plan.profile.workspace, path) for path in paths[:_MAX_DATABASES])
+    return [name for name in names if name and _is_closed_wal(view.path, name)]
 
 
 @contextlib.contextmanager

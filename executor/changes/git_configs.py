@@ -53,24 +53,22 @@ def _apply(settings: Mapping[str, list[str]], path: str, profile: Profile) -> No
         raise ValueError("there are too many")
     root = min((root for root in profile.write if within(path, root)), key=len)
     relative = os.path.relpath(path, root)
-    # A staged call's settings wait with its other changes.
-    stage = profile.overlay[0] if profile.overlay else profile.stand_ins.get(root, root)
     with Folder(root, relative) as folder, _locked(folder):
         with open(folder.open(folder.name, os.O_RDONLY), "rb") as file:
-            old, mode = file.read(), os.fstat(file.fileno()).st_mode
+            old = file.read()
         new = _edited(old, settings, profile)
-        with Folder(stage, relative, create=stage != root) as target:
-            # In place, as a new file would take the guard from each call that is running. One
-            # write covers all the old text, so that the file is whole at every moment.
-            descriptor = target.open(target.name, os.O_WRONLY | os.O_CREAT, mode & 0o777)
-            try:
-                is_whole = os.write(descriptor, padded := new.ljust(len(old), b"\n")) == len(padded)
-                os.pwrite(descriptor, b"" if is_whole else old, 0)
-                os.ftruncate(descriptor, len(new if is_whole else old))
-                if not is_whole:
-                    raise OSError("the disk is full")
-            finally:
-                os.close(descriptor)
+        # In place, as a new file would take the guard from each call that is running. One write
+        # covers all the old text, so that the file is whole at every moment.
+        descriptor = folder.open(folder.name, os.O_WRONLY)
+        try:
+            padded = new.ljust(len(old), b"\n")
+            is_whole = os.write(descriptor, padded) == len(padded)
+            os.pwrite(descriptor, b"" if is_whole else old, 0)
+            os.ftruncate(descriptor, len(new if is_whole else old))
+            if not is_whole:
+                raise OSError("the disk is full")
+        finally:
+            os.close(descriptor)
 
 
 def _edited(text: bytes, settings: Mapping[str, list[str]], profile: Profile) -> bytes:

@@ -2,54 +2,52 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import BinaryIO
 
 from fumehood.executor.call import Call
-from fumehood.executor.changes.effects import effects_of, relative_names, set_effects
+from fumehood.executor.changes.effects import effects_of, set_effects
+from fumehood.executor.changes.published import without_digests
 from fumehood.executor.child.listing import USERS_IGNORE_FILE
-from fumehood.executor.planning.guard_finder import GuardFinder
 from fumehood.executor.result import Alert
 from fumehood.language import N_
-from fumehood.profiles.profile import Profile, within_any
+from fumehood.profiles.profile import Profile
 from fumehood.workspace.paths.ignoring import GIT_FILES, IgnoreRules
 from fumehood.workspace.paths.nodes import Change
-from fumehood.workspace.paths.spelling import fold
-from fumehood.workspace.publishing.diffs import unified_diff
-from fumehood.workspace.publishing.stages import Stage
+from fumehood.workspace.publishing.diffs import Opener, unified_diff
 from fumehood.workspace.tracking.snapshot import ancestors
+from fumehood.workspace.views.outgoing import Outgoing
 
 _COMPILED = r"(?:^|/)__pycache__/[^/]+\.pyc\Z"
 
 
-def for_review(
-    stage: Stage, changes: list[Change], profile: Profile, guards: GuardFinder
-) -> tuple[list[Change], list[Change]]:
-    """The changes to apply, and those of them to show."""
-    flagged = {flag.path for flag in _flags(stage, changes, guards)}
-    # The host would run compiled Python, and nobody can read it. Python does as well without.
-    kept = [
-        change
-        for change in changes
-        if not (re.search(_COMPILED, change.path) and change.new)
-        or not (change.old or change.path in flagged)
-    ]
-    # The ignore rules are those from before the call, so that it cannot write its own.
-    rules = IgnoreRules(stage.workspace, GIT_FILES, profile.home_files[USERS_IGNORE_FILE])
-    return kept, [
-        change
-        for change in kept
-        if change.old
-        or change.path in flagged
-        or not (re.search(_COMPILED, change.path) or rules.covers(change.path))
-    ]
+def unreadable_code(outgoing: Outgoing) -> set[str]:
+    """The host would run new compiled Python, and nobody can read it. Python does as well without."""
+    return {path for path, old, _ in outgoing.changes if not old and re.search(_COMPILED, path)}
 
 
-def describe(
-    call: Call, stage: Stage, changes: list[Change], shown: list[Change], guards: GuardFinder
-) -> str | None:
+def describe(call: Call, outgoing: Outgoing, profile: Profile) -> str | None:
     """Gives the call its diff. Returns why a person should look, unless all is harmless."""
-    flags, effects = [*_flags(stage, shown, guards)], effects_of(shown)
-    diff = unified_diff(stage.workspace, stage.path, shown)
+    everything = (*outgoing.changes, *outgoing.held, *outgoing.conflicts)
+    changes = sorted(everything, key=lambda change: change.path.split("/"))
+    flags = [*_flags(profile.workspace, changes, {change.path for change in outgoing.held})]
+    shown = changes
+    if not call.result.dry_run:
+        # The ignore rules are those from before the call, so that it cannot write its own.
+        rules = IgnoreRules(profile.workspace, GIT_FILES, profile.home_files[USERS_IGNORE_FILE])
+        flagged_paths = {flag.path for flag in flags}
+        shown = [c for c in changes if c.old or c.path in flagged_paths or not rules.covers(c.path)]
+
+    def unless_secret(opener: Opener) -> Opener:
+        def open_file(change: Change) -> BinaryIO:
+            if change.path in outgoing.secrets:
+                raise PermissionError(change.path)
+            return opener(change)
+
+        return open_file
+
+    effects = without_digests(effects_of(shown), outgoing.secrets)
+    diff = unified_diff(shown, unless_secret(outgoing.open_old), unless_secret(outgoing.open_new))
     set_effects(call, effects)
     if unseen := len(effects_of(changes)) - len(effects):
         diff += f"(and {unseen} new files that git ignores)\n"
@@ -64,18 +62,12 @@ def describe(
     return N_("it changes or deletes {count} existing path(s){more}", count=losses, more=more)
 
 
-def _flags(stage: Stage, changes: Sequence[Change], guards: GuardFinder) -> Iterator[Alert]:
+def _flags(workspace: str, changes: list[Change], held: set[str]) -> Iterator[Alert]:
     """An alert for each new file or link that is not harmless."""
-    trusted = [os.path.normpath(path) for path in guards.trusted_now()]
-    names = {fold(name) for name in relative_names(stage.workspace, trusted) - {"."}}
     for path, old, new in changes:
         if new is None or new.kind == "folder":
             continue
-        if (
-            guards.guard.host_obeys(path, is_link=new.kind == "link")
-            or within_any(fold(path), names)
-            or _is_in_virtual_environment(stage.workspace, path)
-        ):
+        if path in held or _is_in_virtual_environment(workspace, path):
             message = f"it writes {path}, which can make a program run code outside the sandbox"
             yield Alert("trusted_path_changed" if old else "trusted_path_created", path, message)
         elif new.kind == "link" and (os.path.isabs(new.content) or _climbs_out(path, new.content)):

@@ -1,91 +1,181 @@
-"""Takes back a call that kept undo data, and finishes what a crash left half done."""
+"""The owner's own changes by way of the history: undo, restore, accept and reject.
 
-import os
+Each is logged before it touches the workspace, and is kept in the history like a call.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from fumehood.audit.database import AuditError
 from fumehood.executor.call import Call
 from fumehood.executor.changes.effects import effects_of, set_effects
+from fumehood.executor.changes.held_files import HeldChanges
+from fumehood.executor.changes.history import History
+from fumehood.executor.changes.published import listed, without_digests
+from fumehood.executor.changes.recovery import recover
 from fumehood.executor.common.concurrency import uninterrupted
 from fumehood.executor.errors import ConfigurationError
+from fumehood.executor.planning.guard_finder import GuardFinder
 from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.result import Alert, Finding, Result
 from fumehood.profiles.job import SandboxError
-from fumehood.workspace.paths.spelling import real_path
+from fumehood.workspace.paths.nodes import Change
+from fumehood.workspace.paths.patterns import is_at_or_in
+from fumehood.workspace.paths.tree import Tree
+from fumehood.workspace.publishing.held import Waiting
 from fumehood.workspace.publishing.publisher import Publisher
-from fumehood.workspace.publishing.stages import StagingError
+from fumehood.workspace.publishing.reversal import Reversal
+from fumehood.workspace.publishing.transaction import PublishError, Transaction, UnfinishedError
+
+KEPT = "`fumehood history` lists what is kept, which is the last 7 days"
 
 
-def recover(call: Call, recorder: Recorder, workspace: str) -> None:
-    """Warns on the call of what it put back. Raises SandboxError if that cannot be done."""
-
-    def roll_back() -> None:
-        for cut, left in Publisher(recorder.store, call.cancel).recover(workspace):
-            message = (
-                f"call {cut.call_id} was cut short while changing files, and is now rolled back"
-            )
-            if left:
-                message += f", except {', '.join(left[:5])}, changed since; see {cut.folder}"
-            call.warn(Alert("recovered", None, message))
-            recorder.change("recover", {"call_id": cut.call_id, "left": left})
-
-    try:
-        if Publisher(recorder.store).is_unfinished():
-            uninterrupted(roll_back, call.cancel)
-    except (OSError, StagingError) as error:
-        raise SandboxError(
-            f"an interrupted change, kept in {recorder.store}, could not be rolled back: {error}"
-        ) from error
+class _RefusedError(Exception):
+    """A finding's code and message. Nothing was touched."""
 
 
-def workspace_to_undo(store: str, call_id: str | None, *, anywhere: bool) -> str:
-    """The named call's workspace; or the current folder, unless only another has anything."""
-    here = real_path(os.curdir)
-    try:
-        call = Publisher(store).latest(call_id, None if call_id else here)
-        call = call or (Publisher(store).latest(call_id, None) if anywhere else None)
-    except (OSError, StagingError) as error:
-        raise ConfigurationError(str(error)) from error
-    if call is None:
-        raise ConfigurationError(_nothing_kept(call_id))
-    return call.workspace
+class OwnersChange:
+    """Carries out one. `paths` are relative to the workspace, and None means all."""
 
+    def __init__(
+        self, call: Call, recorder: Recorder, guards: GuardFinder, paths: Sequence[str] | None
+    ) -> None:
+        self._call, self._recorder, self._guards, self._paths = call, recorder, guards, paths
+        self._workspace = guards.tracker.root
+        self._publisher = Publisher(recorder.store, call.cancel)
+        self._held = HeldChanges(recorder.store, guards)
 
-def undo(call: Call, recorder: Recorder, workspace: str) -> Result:
-    """If any of the earlier call's files has changed since, nothing is touched."""
-    store, call_id = Publisher(recorder.store, call.cancel), call.proposal.arguments["call_id"]
-    results: list[Result] = []
+    def undo(self, name: str | None) -> Result:
+        """If one of the call's files has changed since, nothing is touched."""
 
-    def refuse(code: str, message: str) -> None:
-        call.reject(Finding("path", code, message, f"built-in: {code}"))
-
-    def take_back() -> None:
-        try:
-            recover(call, recorder, workspace)
-            if call.result.warnings:  # Whoever asks again after a crash means that undo.
-                call.update(status="executed", effects=None)
-                results.append(recorder.redacted(call.result))
+        def act() -> None:
+            if self._call.result.warnings:  # Whoever asks again after a crash means that undo.
+                self._call.update(status="executed", effects=None)
                 return
-            if (kept := store.latest(call_id, workspace)) is None:
-                refuse("nothing_to_undo", f"in {workspace}, {_nothing_kept(call_id)}")
+            history = self._history()
+            entry = history.find(name) if name else history.latest_call()
+            if not (entry and history.standing(entry)):
+                what = f"call {name} has no undo data" if name else "there is nothing to undo"
+                raise _RefusedError("nothing_to_undo", f"in {self._workspace}, {what}; {KEPT}")
+            self._call.proposal.arguments["call_id"] = entry.id
+            self._take_back(history.standing(entry), entry.id, is_strict=True)
+
+        return self._carry_out(act)
+
+    def restore(self, point: str) -> Result:
+        """A file that the owner has changed since stays as it is, and is named in a warning."""
+
+        def act() -> None:
+            transactions = self._history().since(point)
+            if transactions is None:
+                message = f"in {self._workspace}, no snapshot, call or session is {point}; {KEPT}"
+                raise _RefusedError("no_such_point", message)
+            self._take_back(transactions, point, is_strict=False)
+
+        return self._carry_out(act)
+
+    def accept(self) -> Result:
+        def act() -> None:
+            waiting = self._waiting()
+            self._call.update(diff=self._held.diff(waiting))
+            self._recorder.intent(self._call)
+            changes = self._held.accept(waiting, self._about())
+            self._conclude(changes, [each.change.path for each in waiting])
+
+        return self._carry_out(act)
+
+    def reject(self) -> Result:
+        def act() -> None:
+            paths = [each.change.path for each in self._waiting()]
+            self._recorder.intent(self._call)
+            for each in self._held.files.all():
+                if each.change.path in paths:
+                    self._held.files.remove(each.name)
+            self._conclude([], paths)
+
+        return self._carry_out(act)
+
+    def _history(self) -> History:
+        return History(self._publisher.transactions(self._workspace), self._recorder.files[0])
+
+    def _waiting(self) -> list[Waiting]:
+        for path in self._paths or ():
+            if not self._held.at([path]):
+                message = f"no change to {path} is waiting; `fumehood accept` shows those that are"
+                raise _RefusedError("nothing_held", message)
+        return self._held.at(self._paths)
+
+    def _is_chosen(self, path: str) -> bool:
+        return self._paths is None or is_at_or_in(path, self._paths)
+
+    def _take_back(self, transactions: list[Transaction], name: str, *, is_strict: bool) -> None:
+        calls = {each.call_id for each in transactions}
+        held = [w for w in self._held.files.all() if w.reason == "held" and w.call_id in calls]
+        held = [each for each in held if self._is_chosen(each.change.path)]
+        known = [c.path for each in transactions for c in each.changes]
+        known += [each.change.path for each in held]
+        for path in self._paths or ():
+            if not any(is_at_or_in(each, [path]) for each in known):
+                raise _RefusedError("nothing_to_undo", f"{path} was not changed there; {KEPT}")
+        with Tree(self._workspace) as tree:
+            reversal = Reversal(tree, transactions, self._is_chosen)
+            lost = reversal.missing()
+            self._note_problems(sorted(reversal.conflicts), lost, is_strict=is_strict)
+            changes = [change for change in reversal.changes if change.path not in lost]
+            about = self._about()
+            if is_strict and self._paths is None:
+                about["undoes"] = [each.name for each in transactions]
+            self._recorder.intent(self._call)
+            self._publisher.publish(tree.root, changes, reversal.content, reversal.stamps, about)
+        for each in held:
+            self._held.files.set_aside(each.name)
+        self._conclude(changes, name)
+
+    def _note_problems(self, conflicts: list[str], lost: list[str], *, is_strict: bool) -> None:
+        problems = (
+            (conflicts, "has changed since"),
+            (lost, "has a saved copy that is damaged or was dropped to free space"),
+        )
+        for paths, problem in problems:
+            if paths and is_strict:
+                advice = "nothing was touched; name the other files with --path"
+                raise _RefusedError("undo_conflict", f"{listed(paths)} {problem}, so {advice}")
+            if paths:
+                message = f"{listed(paths)} {problem}, so it stays as it is"
+                self._call.warn(Alert("not_restored", paths[0], message))
+
+    def _about(self) -> dict[str, Any]:
+        result = self._call.result
+        return {"call_id": result.call_id, "session": result.session_id, "tool": result.tool}
+
+    def _conclude(self, changes: list[Change], value: object) -> None:
+        secrets = {path for path, _, _ in changes if self._guards.guard.judge(path) == "hide"}
+        set_effects(self._call, without_digests(effects_of(changes), secrets))
+        self._call.update(status="executed", value=value)
+
+    def _carry_out(self, act: Callable[[], None]) -> Result:
+        call, recorder = self._call, self._recorder
+        results: list[Result] = []
+
+        def logged() -> None:
+            try:
+                recover(call, recorder, self._workspace)
+                act()
+            except _RefusedError as refusal:
+                call.reject(Finding("path", *refusal.args, f"built-in: {refusal.args[0]}"))  # type: ignore[call-arg]
+            except AuditError as error:
+                raise ConfigurationError(
+                    f"{call.result.tool} could not be logged: {error}"
+                ) from error
+            except (OSError, SandboxError, PublishError) as error:
+                is_unknown = isinstance(error, UnfinishedError | SandboxError)
+                call.update(status="failed", error=str(error), effects=None if is_unknown else [])
+            if call.result.status != "executed":
+                results.append(recorder.conclude(call))
+            elif call.owed == "outcome":
+                results.append(recorder.applied(call))
             else:
-                call.proposal.arguments["call_id"] = kept.call_id
-                store.undo(kept, lambda: recorder.intent(call))
-                set_effects(call, effects_of([change.reversed() for change in kept.changes]))
-                call.update(status="executed", value=kept.call_id)
-        except AuditError as error:
-            raise ConfigurationError(f"undo could not be logged: {error}") from error
-        except (OSError, SandboxError, StagingError) as error:
-            if isinstance(error, StagingError) and call.owed == "rejection":
-                refuse("undo_conflict", str(error))
-            else:
-                unchanged = type(error) is StagingError
-                call.update(status="failed", error=str(error), effects=[] if unchanged else None)
-        results.append((recorder.applied if call.result.value else recorder.conclude)(call))
+                results.append(recorder.redacted(call.result))
 
-    uninterrupted(take_back, call.cancel)
-    return results[0]
-
-
-def _nothing_kept(call_id: str | None) -> str:
-    what = f"call {call_id} has no undo data" if call_id else "there is nothing to undo"
-    return f"{what}: only calls made with --keep-undo keep it, for 7 days"
+        uninterrupted(logged, call.cancel)
+        return results[0]

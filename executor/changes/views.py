@@ -2,69 +2,86 @@
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import replace
 
 from fumehood.executor.call import Call
-from fumehood.executor.changes.databases import with_wal_files
-from fumehood.executor.changes.effects import Baseline, Writers, set_effects
-from fumehood.executor.planning.call_plans import Plan
-from fumehood.executor.planning.guard_finder import GuardFinder
+from fumehood.executor.changes.effects import Baseline, Writers, relative_names, set_effects
+from fumehood.executor.planning.call_plans import CallPlans
 from fumehood.profiles.job import Job, Outcome
-from fumehood.profiles.profile import Profile
+from fumehood.profiles.process import Process
+from fumehood.profiles.profile import Entry, Profile, within_any
 
-# Shows a staged call's changes to whoever must approve them, with the reason to look, if there is
-# one. It may reject the call, whose changes are then dropped.
+# Shows a call's changes to whoever must approve them, with the reason to look, if there is one. It
+# may reject the call.
 Review = Callable[[Call, str | None], None]
 
 
 class View(contextlib.ExitStack):
     """The workspace itself, with nothing to publish. Leaving the block discards what it made."""
 
-    def __init__(self, call: Call, plan: Plan) -> None:
+    def __init__(self, call: Call, plans: CallPlans) -> None:
         super().__init__()
-        self._call, self._job, self._profile = call, plan.job, plan.profile
-
-    @property
-    def path(self) -> str:
-        """Where the call's writes land, as the host sees it."""
-        return self._profile.workspace
+        self._call, self._plans = call, plans
+        # Where the call's files are, as the host sees it.
+        self.path = plans.planner.host.workspace
+        # What it cannot read, whether by a mount or because it was never copied.
+        self.hidden: tuple[Entry, ...] = ()
+        # Where it writes the host's own files.
+        self.live: tuple[str, ...] = ()
 
     def refresh(self) -> tuple[Job, Profile]:
         """Makes it show the workspace as it is now, and gives what to run in it.
 
         Raises SandboxError if this view cannot be had.
         """
-        return self._job, self._profile
+        self.plan = self._plans.plan(self._call, self.path)
+        self.hidden = self.plan.profile.hidden
+        return self.plan.job, self.plan.profile
+
+    def started(self, process: Process) -> None:
+        """The call's process has started."""
 
     def publish(self, outcome: Outcome) -> None:
         """Brings the call's changes to the workspace, and notes them on its result."""
 
 
-class WithWalFiles(View):
-    """For a reading tool: the workspace, with the files that SQLite needs to open `databases`."""
-
-    def __init__(self, call: Call, plan: Plan, databases: list[str]) -> None:
-        super().__init__(call, plan)
-        self._databases = databases
-
-    def refresh(self) -> tuple[Job, Profile]:
-        folder = self.enter_context(with_wal_files(self._profile, self._databases))
-        return self._job, replace(self._profile, additions=folder)
-
-
 class Live(View):
     """The workspace itself, for a writing call. Its changes are there already, so publishing only
-    lists them."""
+    lists them, and takes out again the new files that the host would run."""
 
-    def __init__(self, call: Call, plan: Plan, guards: GuardFinder, writers: Writers) -> None:
-        super().__init__(call, plan)
-        self._guards, self._writers = guards, writers
+    def __init__(
+        self, call: Call, plans: CallPlans, writers: Writers, store: str | None, *, lists: bool
+    ) -> None:
+        """`store` takes the held files. With None, nothing is held."""
+        super().__init__(call, plans)
+        self._writers, self._store, self._needs_baseline = writers, store, lists or bool(store)
 
     def refresh(self) -> tuple[Job, Profile]:
-        if not self._call.is_server:  # A server's changes count as a background job's do.
-            self.enter_context(self._writers.writing(self._call))
-        self._baseline = Baseline(self._profile, self._guards)
-        return self._job, self._profile
+        job, profile = super().refresh()
+        self.live = profile.write
+        if self._needs_baseline:
+            if not self._call.is_server:  # A server's changes count as a background job's do.
+                self.enter_context(self._writers.writing(self._call))
+            self._baseline = Baseline(profile, self._plans.planner.guards)
+        return job, profile
 
     def publish(self, outcome: Outcome) -> None:
-        set_effects(self._call, self._baseline.effects())
+        if not self._needs_baseline:
+            return
+        effects = self._baseline.effects()
+        created = [effect.path for effect in effects if effect.change == "created"]
+        held = self._hold(self._store, created) if self._store and created else []
+        self._call.update(held=held)
+        set_effects(self._call, [effect for effect in effects if effect.path not in held])
+
+    def _hold(self, store: str, created: list[str]) -> list[str]:
+        from fumehood.executor.changes.held_files import HeldChanges
+        from fumehood.workspace.guards.holding import HoldRules
+
+        planner = self._plans.planner
+        trusted, live = (
+            relative_names(self.path, paths)
+            for paths in (self.plan.guarded.trusted, planner.host.live)
+        )
+        paths = [path for path in created if not within_any(path, ["/", *live])]
+        rules, call_id = HoldRules(planner.guards.guard, trusted), self._call.result.call_id
+        return HeldChanges(store, planner.guards).take_back(paths, rules, call_id)

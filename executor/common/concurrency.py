@@ -91,7 +91,7 @@ class Callers:
             close()
 
 
-def uninterrupted(work: Callable[[], None], cancel: threading.Event) -> None:
+def uninterrupted(work: Callable[[], object], cancel: threading.Event) -> None:
     """Runs `work` to its end. A signal's exception sets `cancel`, and is raised afterwards.
 
     Python runs signal handlers in the main thread alone, so the work is done in another.

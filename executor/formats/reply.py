@@ -25,8 +25,13 @@ _WARNINGS = {
 # The model needs the full message of these warnings. A message can quote names that a tool chose.
 _TOLD_IN_FULL = (
     *("sandbox_restarted", "sandbox_ended", "variables_withheld", "connection_failed"),
-    "picture_changed",
+    *("picture_changed", "conflict", "too_large_to_copy", "not_published"),
 )
+_HELD = (
+    "Some changes wait for the owner's approval before they reach the owner's folder. You see "
+    "them already, so go on working with them."
+)
+_MAX_HELD_NAMED = 20
 _NO_SANDBOX = "The call did not run: the host's sandbox failed. Other arguments will not help."
 # Bytes reserved for a format's wrapping, so that nearly all formats carry the same text.
 _WRAPPING = 400
@@ -156,6 +161,8 @@ class Reply(Value):
         warned = {warning["code"] for warning in fields["warnings"]}
         if fields["dry_run"]:
             yield "This was a dry run: no file was changed."
+        if fields["held"]:
+            yield _HELD
         if fields["denials"]:
             yield "The sandbox denied some access. That is the host's boundary, not a fault to fix."
         if fields["truncated"]:
@@ -224,6 +231,9 @@ def _notes(fields: Mapping[str, Any]) -> Iterator[str]:
     for warning in fields["warnings"]:
         if warning["code"] in _TOLD_IN_FULL:
             yield f"[warning] {warning['message']}"
+    if held := fields["held"]:
+        more = ", and more" if len(held) > _MAX_HELD_NAMED else ""
+        yield f"[waiting] {', '.join(held[:_MAX_HELD_NAMED])}{more}"
     for job in fields["jobs"]:
         command = shorten(job["command"], 200)
         yield f"[background] process {job['pid']}, output in {job['output']}: {command}"

@@ -7,7 +7,7 @@ from fumehood.executor.call import Call
 from fumehood.executor.planning import git_calls
 from fumehood.executor.planning.cache import Cache
 from fumehood.executor.planning.guard_finder import Guarded
-from fumehood.executor.planning.jobs import job_for, persistent_code
+from fumehood.executor.planning.jobs import job_for
 from fumehood.executor.planning.networks import Networks
 from fumehood.executor.planning.npm_settings import with_npm_settings
 from fumehood.executor.planning.planner import Planner
@@ -34,23 +34,18 @@ class CallPlans:
     networks: Networks
     explain: bool
 
-    def plan(self, call: Call) -> Plan:
+    def plan(self, call: Call, folder: str) -> Plan:
+        """`folder` has the files that the call will find in the workspace."""
         job, code = job_for(
             call,
             self.planner.host,
             self.planner.limits,
+            folder,
             observe=self.explain,
             lookahead=LOOKAHEAD,
             cancel=call.cancel,
             ask_host=call.ask_host,
         )
-        return self._plan(call, job, code)
-
-    def profile_now(self, call: Call, job: Job) -> Profile:
-        """For a persistent sandbox, whose guards must follow the workspace."""
-        return self._plan(call, job, persistent_code(call)).profile
-
-    def _plan(self, call: Call, job: Job, code: tuple[str, ...]) -> Plan:
         appended = [place.location.real for place in call.places.values()]
         files = dict.fromkeys(appended if call.filesystem == "append" else ())
         profile, guarded = self.planner.plan(call.filesystem, code=code, files=files)
@@ -66,12 +61,12 @@ class CallPlans:
             env.setdefault("PYTHONUNBUFFERED", "1")
         if network and network.authority:  # The gateway's file has the host's certificates too.
             env = {name: value for name, value in env.items() if name not in CERTIFICATE_VARIABLES}
-        uses_git = call.persistent or (git_calls.runs_git(job) and not call.is_server)
-        copies = git_calls.config_copies(profile, self.planner.host.read) if uses_git else ()
+        is_in_place = folder == profile.workspace and not (call.is_builtin or call.is_server)
+        copies = git_calls.config_copies(profile, self.planner.host.read) if is_in_place else ()
         profile = replace(
             profile,
             env=env,
-            # A server runs for long too, so it needs the guards that are added as files appear.
+            # A server runs for long too, so it must be watched between calls.
             persistent=call.persistent or call.is_server,
             cache=self.cache.made() if self.cache and call.uses_cache else None,
             network=network,

@@ -63,7 +63,9 @@ class Guarded(NamedTuple):
     links: list[str]
     sockets: list[str]
     databases: list[str]
-    # What the host runs or trusts in the writable places, as it stood before the call.
+    # What the host runs or trusts in the writable places, whether it exists or not.
+    trusted: list[str]
+    # How that stood before the call.
     watched: dict[str, tuple[int, ...]]
     # None if they must be found again for each call.
     freshness: _Freshness | None
@@ -78,6 +80,7 @@ class GuardFinder:
         self._host, workspace = host, host.workspace
         spellings = (workspace, host.given_workspace)
         self.guard = Guard(sandbox.hide, spellings, disposable=bool(sandbox.disposable))
+        self.hiding_settings = sandbox.hide, bool(sandbox.disposable)
         self._absolute_patterns = self.guard.rules.absolute
         self._git_configs = git.user_configs(environment)
         self._exemptions = SecretExemptions(workspace, self.guard)
@@ -115,7 +118,7 @@ class GuardFinder:
         found = self._survey(write) if shown else Survey()
         if workspace in found.opaque:
             raise SandboxError(f"the workspace {workspace} cannot be listed; check its permissions")
-        by_default = filter(self._is_hidden_by_default, found.hidden)
+        by_default = filter(self.is_hidden_by_default, found.hidden)
         names = set(found.hidden) - self._exemptions.exempt(by_default, ask_git)
         # The survey's paths are not checked again: a tool could lock a folder just as we looked.
         targets = real_paths_within(names & found.links, host.untrusted)
@@ -130,6 +133,7 @@ class GuardFinder:
             protected += other_names(workspace, protected)
         hidden, protected = self._fewest(hidden, protected)
         links = _links_to(names, hidden, write)
+        obeyed = [*map(os.path.normpath, (*trusted, *links, *self._startup_files(found)))]
         watched = fingerprints([*trusted, *links, *self._startup_files(found)] if write else ())
         freshness = None
         is_all_tracked = all(within(path, workspace) for path in write)
@@ -142,7 +146,10 @@ class GuardFinder:
             seen = fingerprints(path for path in paths if path not in watched) | watched
             freshness = _Freshness(version, paths, seen, time.monotonic() + _FRESH_SECONDS)
         databases = sorted(found.databases)
-        return Guarded(hidden, protected, links, found.sockets, databases, watched, freshness)
+        obeyed += protected
+        return Guarded(
+            hidden, protected, links, found.sockets, databases, obeyed, watched, freshness
+        )
 
     def is_current(self, guarded: Guarded) -> bool:
         """Whether `find` would give the same again."""
@@ -186,9 +193,6 @@ class GuardFinder:
             if self._lies_in(path, write) and not within_any(path, held)
         ][:_MAX_ALERTS]
 
-    def trusted_now(self) -> list[str]:
-        return self._trusted(self._survey(self._host.writable))
-
     def _alert(self, path: str, when: str, *, existed: bool, opaque: bool) -> Alert:
         shown = relative_to(self._host.workspace, path) or path
         if opaque:
@@ -207,13 +211,13 @@ class GuardFinder:
         content = None if os.path.lexists(path) else b""
         if self.guard.judge(relative, "folder" if is_folder else "file", content) != "hide":
             return False
-        may_be_exempt = not is_folder and self._is_hidden_by_default(path)
-        may_be_exempt &= not self.guard.rules.lies_in_hidden(relative)
+        may_be_exempt = not is_folder and self.is_hidden_by_default(path)
         return not (may_be_exempt and self._exemptions.exempt([path]))
 
-    def _is_hidden_by_default(self, path: str) -> bool:
+    def is_hidden_by_default(self, path: str) -> bool:
         relative = path[len(self._host.workspace) + 1 :].replace(os.sep, "/")
-        return self.guard.why_hidden(relative, is_folder=False) == "default"
+        is_by_name = self.guard.why_hidden(relative, is_folder=False) == "default"
+        return is_by_name and not self.guard.rules.lies_in_hidden(relative)
 
     def _hidden_outside(self) -> list[str]:
         """What absolute patterns name in the granted paths. `/bin` alone means the workspace's."""

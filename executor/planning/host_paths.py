@@ -40,6 +40,8 @@ class HostPaths(Value):
     given_workspace: str
     read: tuple[str, ...]
     write: tuple[str, ...]
+    # Those of the workspace that tools change in place, and not in the private copy.
+    live: tuple[str, ...]
     links: tuple[tuple[str, str], ...]
     # What the host will run or believe later: code, the interpreter and the policy.
     trusted: tuple[str, ...]
@@ -77,6 +79,8 @@ def resolve_host_paths(
     links: dict[str, str] = {}
     read = [_granted("read", path, writable, links) for path in sandbox.read]
     write = [_granted("write", path, writable, links) for path in sandbox.write]
+    live = [_live(workspace, path, writable) for path in sandbox.live]
+    write += live
     for path in audit_files:
         out_of_reach("audit log", path, writable)
     with contextlib.suppress(UntrustedLinkError):  # A virtual environment records this spelling.
@@ -94,6 +98,7 @@ def resolve_host_paths(
         os.path.abspath(given),
         tuple(path for path in read if path not in write),
         tuple(path for path in dict.fromkeys(write) if path != workspace),
+        tuple(dict.fromkeys(live)),
         tuple(links.items()),
         tuple(
             path
@@ -104,6 +109,13 @@ def resolve_host_paths(
         search_path,
         fixed,
     )
+
+
+def _live(workspace: str, path: str, writable: Sequence[str]) -> str:
+    real = _granted("live", os.path.join(workspace, path), writable, {})
+    if not within(real, workspace):
+        raise ConfigurationError(f"live path {path} is outside the workspace; grant it with write")
+    return real
 
 
 def _search_path(

@@ -37,9 +37,12 @@ _FUNCTIONS = "fumehood.executor.child.functions"
 
 
 def job_for(
-    call: Call, host: HostPaths, limits: Limits, **fields: Any
+    call: Call, host: HostPaths, limits: Limits, folder: str, **fields: Any
 ) -> tuple[Job, tuple[str, ...]]:
-    """The job, with these further fields, and the code that it must be able to read."""
+    """The job, with these further fields, and the code that it must be able to read.
+
+    `folder` has the files that the job will find in the workspace.
+    """
     if call.command:
         return replace(call.command, **fields), persistent_code(call)
     assert call.tool is not None
@@ -61,7 +64,7 @@ def job_for(
                 "longest": (limits.kept_output or MIB) // 16,
                 "images": [IMAGE_ROOM, MAX_IMAGES],
             }
-            python = (_python_for(call, host.workspace), "-u", "-X", "utf8")
+            python = (_python_for(call, host.workspace, folder), "-u", "-X", "utf8")
             job = Job(
                 (*python, *_CELLS, *(["resident"] if call.persistent else [])),
                 json.dumps(request).encode(),
@@ -119,13 +122,13 @@ def persistent_code(call: Call) -> tuple[str, ...]:
     return _CELLS if call.persistent else ()
 
 
-def _python_for(call: Call, workspace: str) -> str:
+def _python_for(call: Call, workspace: str, files: str) -> str:
     """Tools write these paths. They decide what runs in the sandbox, and never what it sees."""
     activated = os.path.normpath(call.state.variables.get("VIRTUAL_ENV") or os.sep)
     own = [os.path.join(workspace, name) for name in (".venv", "venv")]
     for folder in [activated, *own] if within(activated, workspace) else own:
         python = os.path.join(folder, _PYTHON)
-        if os.path.lexists(python):
+        if os.path.lexists(files + python.removeprefix(workspace)):
             return python
     return os.path.abspath(sys.executable)
 

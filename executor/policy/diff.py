@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import PurePath
 from typing import Any
 
-from fumehood.executor.policy.document import Document
+from fumehood.executor.policy.document import DEFAULT_DISK, Document
 from fumehood.executor.policy.policy import Policy
 from fumehood.executor.policy.sandbox import LIMITS, limits_of
 from fumehood.executor.policy.schema_diff import (
@@ -56,10 +56,11 @@ def _settings(document: Document) -> dict[str, Any]:
     limits = limits_of(document.sandbox, streaming=False)
     sandbox |= {name: getattr(limits, limit) for name, (limit, _) in LIMITS.items()}
     sandbox["cache_size"] = parse_size(sandbox["cache_size"])
+    sandbox["disk"] = parse_size(sandbox["disk"] or DEFAULT_DISK)
     session = tables["session"]
     session["max_reply"] = session["max_reply"] and parse_size(session["max_reply"])
     sandbox["network"] = parse_hosts(sandbox["network"])
-    for name in ("read", "write"):
+    for name in ("read", "write", "live"):
         sandbox[name] = [str(PurePath(path)) for path in sandbox[name]]
     for name in ("allowed_extensions", "blocked_patterns"):
         rules[name] = rules[name] and [text.casefold() for text in rules[name]]
@@ -228,6 +229,9 @@ _RULES: dict[str, _Rule] = {
     "sandbox.publish": _allowing,
     "sandbox.read": _allowing,
     "sandbox.write": _allowing,
+    "sandbox.live": _allowing,
+    "sandbox.disk": ceiling,
+    "session.keep_undo": partial(_ordered, [(True, None, False)]),
     "sandbox.hide": _hide,
     "sandbox.disposable": partial(_ordered, [(False, None, True)]),
     "sandbox.env": _allowing,

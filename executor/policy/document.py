@@ -7,6 +7,7 @@ from fumehood.executor.tools.tool import Filesystem, Risk
 from fumehood.profiles.values import Value
 
 Mode = Literal["read-only", "confirm", "review", "auto"]
+DEFAULT_DISK = "10GiB"
 
 
 class _Table(Value):
@@ -41,6 +42,8 @@ class Session(_Table, kw_only=True):
     max_reply: int | str | None = None
     persistent: bool = False
     ask_network: bool = False
+    # None keeps it for the calls of a model. True keeps it for the host's commands too.
+    keep_undo: bool | None = None
 
 
 class SandboxSettings(_Table, kw_only=True):
@@ -49,6 +52,8 @@ class SandboxSettings(_Table, kw_only=True):
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
     hide: tuple[str, ...] = ()
+    # Relative to the workspace.
+    live: tuple[str, ...] = ()
     # None means true for batch jobs and Inspect samples, and false elsewhere.
     disposable: bool | None = None
     env: tuple[str, ...] = ()
@@ -63,6 +68,7 @@ class SandboxSettings(_Table, kw_only=True):
     processes: int | None = None
     memory: int | str | None = None
     file_size: int | str | None = None
+    disk: int | str | None = None
     scratch: int | str | None = None
     max_output: int | str | None = None
 

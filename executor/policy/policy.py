@@ -11,7 +11,7 @@ from fumehood.executor.policy.document import Document
 from fumehood.executor.policy.presets import PRESETS
 from fumehood.executor.policy.sizes import parse_size
 
-_SIZES = ("max_reply", "memory", "file_size", "scratch", "max_output", "cache_size")
+_SIZES = ("max_reply", "memory", "file_size", "scratch", "max_output", "cache_size", "disk")
 
 
 @dataclasses.dataclass(frozen=True)

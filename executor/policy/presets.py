@@ -32,7 +32,12 @@ PRESETS = {
     "coding": Document(session=Session(mode="confirm", tools=_CODING)),
     "agent": Document(
         session=Session(
-            mode="auto", tools=_AGENT, overwrite="allow", max_reply="30KB", persistent=True
+            mode="auto",
+            tools=_AGENT,
+            overwrite="allow",
+            max_reply="30KB",
+            persistent=True,
+            keep_undo=True,
         ),
         sandbox=SandboxSettings(cache=True, timeout=300),
     ),

@@ -64,6 +64,7 @@ LIMITS: dict[str, tuple[str, Callable[[Any], Any]]] = {
 LISTS: dict[str, Callable[[Any], object]] = {
     "read": _paths,
     "write": _paths,
+    "live": _paths,
     "hide": HideRules,
     "env": _variable_names,
     "network": check_list,
@@ -75,6 +76,7 @@ _CHECKS = {
     "hosts": check_addresses,
     "publish": check_ports,
     "cache_size": parse_size,
+    "disk": parse_size,
 }
 
 

@@ -29,7 +29,8 @@ def explain(
             _warn_of_open_network(call)
         return
     has_signs = outcome.exit_code or outcome.stderr.size or outcome.observed or any(outcome.traffic)
-    if not (has_signs or git_calls.runs_git(job)):
+    was_stopped = git_calls.was_stopped(job, outcome)
+    if not (has_signs or was_stopped):
         return
     denials = find_denials(profile, scratch, job.argv, outcome)
     if outcome.exit_code:
@@ -37,7 +38,7 @@ def explain(
         denials += withheld_variables(outcome, profile, environment)
     call.update(denials=with_network(denials, outcome.traffic, profile, call))
     call.warn(*alerts_in(outcome.traffic), *verifier_alerts(outcome))
-    if call.result.status == "executed" and git_calls.was_stopped(job, outcome):
+    if call.result.status == "executed" and was_stopped:
         call.update(status="failed", error="the sandbox kept git from a part of its work")
 
 

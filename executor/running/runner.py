@@ -2,20 +2,20 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import threading
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from fumehood.executor.call import Call
+from fumehood.executor.call import Call, Place
 from fumehood.executor.changes.background import Background
-from fumehood.executor.changes.databases import closed_databases
+from fumehood.executor.changes.copy_rules import CopyRules
+from fumehood.executor.changes.databases import databases_to_open, with_wal_files
 from fumehood.executor.changes.effects import Writers, files_at_the_limit
-from fumehood.executor.changes.views import Live, Review, View, WithWalFiles
+from fumehood.executor.changes.views import Live, Review, View
 from fumehood.executor.common.concurrency import MAX_AT_ONCE
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.formats.envelope import own_patterns, scan
-from fumehood.executor.planning import git_calls
-from fumehood.executor.planning.call_plans import CallPlans, Plan
+from fumehood.executor.planning.call_plans import CallPlans
 from fumehood.executor.planning.jobs import temporary_name
 from fumehood.executor.policy.document import Session
 from fumehood.executor.recording.recorder import Recorder
@@ -28,10 +28,11 @@ from fumehood.executor.running.pictures import convert_pictures
 from fumehood.executor.running.sandboxes import Sandboxes
 from fumehood.executor.running.slots import Slots
 from fumehood.profiles.job import Job, Outcome, SandboxError
-from fumehood.profiles.profile import Profile, within
+from fumehood.profiles.profile import Profile
 from fumehood.workspace.paths.files import Folder
 
 if TYPE_CHECKING:
+    from fumehood.executor.changes.synchronizer import Synchronizer
     from fumehood.executor.wrapping.wrapped import WrappedServer
 
 _NOT_PERSISTENT = "pass --no-persistent, or set persistent = false under [session]"
@@ -45,7 +46,9 @@ class Runner:
     recorder: Recorder
     redactor: Redactor
     session: Session
-    keep_undo: bool
+    copies: CopyRules
+    # How many bytes tools may add to the workspace.
+    disk: int
     server: "WrappedServer | None" = None
     _slots: Slots = field(default_factory=lambda: Slots(MAX_AT_ONCE))
     _writers: Writers = field(default_factory=Writers)
@@ -55,100 +58,113 @@ class Runner:
         self._scanned = own_patterns(self.session.scan_patterns)
         self.sandboxes = Sandboxes(self.plans, self.recorder, lambda: self._background.tick())
         self._background = Background(
-            self.planner, self.recorder, self.sandboxes.has_processes, self.session.effects
+            self.planner,
+            self.recorder,
+            self.copies,
+            self.sandboxes.has_processes,
+            self.session.effects,
         )
+        self._synchronizer: Synchronizer | None = None
+        self._lock = threading.Lock()
 
     def run(self, call: Call, review: Review) -> None:
         try:
             self._check_isolation()
             if call.filesystem in ("none", "read"):
-                plan = self.plans.plan(call)
-                self._run_in([*self._reading_views(call, plan)], call)
+                self._run_in(self._reading_view(call), call)
             else:
                 with self._background.writing(call):
                     self._prepare_to_write(call)
-                    plan = self.plans.plan(call)
-                    outcome = self._run_in([*self._writing_views(call, plan, review)], call)
-                    self._warn_of_changes(call, plan, outcome)
+                    view = self._writing_view(call, review)
+                    self._warn_of_changes(call, view, self._run_in(view, call))
         except SandboxError as error:
             call.update(status="sandbox_error", error=str(error), effects=[])
         self._background.tell(call)
+        if self._synchronizer:
+            self._synchronizer.tell(call)
         if self.session.scan:
             self._scan(call)
 
-    def _run_in(self, views: list[View], call: Call) -> Outcome:
-        """Runs the call in the first of these views in which it starts. None has more access."""
-        for view in views:
-            with view:
-                try:
-                    job, profile = view.refresh()
-                    outcome = self._start_and_wait(call, job, profile, view.path)
-                except SandboxError:  # Nothing has run, so the next view is safe to try.
-                    if view is views[-1]:
-                        raise
-                    continue
-                self._read_outcome(call, job, profile, outcome)
-                view.publish(outcome)
-                break
+    def _run_in(self, view: View, call: Call) -> Outcome:
+        with view:
+            job, profile = view.refresh()
+            outcome = self._start_and_wait(call, job, profile, view)
+            self._read_outcome(call, job, profile, outcome, view)
+            view.publish(outcome)
         return outcome
 
-    def _reading_views(self, call: Call, plan: Plan) -> Iterator[View]:
-        is_own_sandbox = not (call.is_served or plan.profile.persistent)
-        if call.filesystem == "read" and is_own_sandbox and not call.is_builtin:
-            named = [place.location.real for place in call.places.values()]
-            paths = [*named, *plan.guarded.databases]
-            if databases := closed_databases(plan.profile.workspace, paths):
-                yield WithWalFiles(call, plan, databases)
-        yield View(call, plan)
+    def _reading_view(self, call: Call) -> View:
+        # While a review or a dry run is going on, the copy holds changes that may never be made.
+        is_busy = self._synchronizer and self._synchronizer.is_withholding and not call.persistent
+        if is_busy or not self.copies.uses_copy(call):
+            return View(call, self.plans)
+        from fumehood.executor.changes.on_copy import ReadingCopy
 
-    def _writing_views(self, call: Call, plan: Plan, review: Review) -> Iterator[View]:
-        must_stage = call.result.dry_run or self.keep_undo or call.is_reviewed
-        staged_plan = plan if must_stage else self._plan_to_stage_git(call, plan)
-        if staged_plan:
-            from fumehood.executor.changes.staged_views import OnCopy, OnOverlay, Staging
+        return ReadingCopy(call, self.plans, self._copy_synchronizer())
 
-            parts = self.backend, self.planner.guards, self.recorder.store, review, self.keep_undo
-            if plan.profile.write:  # A tool that only appends needs a copy of its files alone.
-                yield OnOverlay(call, staged_plan, Staging(*parts))
-            yield OnCopy(call, staged_plan, Staging(*parts))
-        if must_stage:
-            return
-        if self.session.effects:
-            yield Live(call, plan, self.planner.guards, self._writers)
-        else:
-            yield View(call, plan)
+    def _writing_view(self, call: Call, review: Review) -> View:
+        if not self.copies.uses_copy(call):
+            store = self.recorder.store if self.copies.is_default else None
+            return Live(call, self.plans, self._writers, store, lists=self.session.effects)
+        from fumehood.executor.changes.on_copy import OnCopy
 
-    def _plan_to_stage_git(self, call: Call, plan: Plan) -> Plan | None:
-        """Git that may meet a guard is staged, so that it changes all of its files or none."""
-        job, profile, guarded = plan
-        if call.is_server or not git_calls.may_stop_halfway(job, profile):
-            return None
-        if self._staging_problem() or (profile.persistent and call.origin == "host"):
-            return None
-        if not profile.persistent:
-            return plan
-        apart = git_calls.apart_from_the_shell(job, profile, call.state)
-        return Plan(*apart, guarded) if apart else None
+        return OnCopy(call, self.plans, self._copy_synchronizer(), self._writers, review)
 
-    def _start_and_wait(self, call: Call, job: Job, profile: Profile, folder: str) -> Outcome:
-        """`folder` is where the call's writes land."""
+    def _copy_synchronizer(self) -> "Synchronizer":
+        from fumehood.executor.changes.synchronizer import Synchronizer
+
+        with self._lock:
+            if self._synchronizer is None:
+                parts = self.planner, self.recorder, self.copies, self.disk
+                processes = self.sandboxes.has_processes, self.sandboxes.end
+                self._synchronizer = Synchronizer(*parts, *processes)
+            return self._synchronizer
+
+    def look(self, path: str) -> Place:
+        """What the checks need to know about a path. No guard applies to a tool's own file."""
+        place = self.planner.guards.look(path)
+        location, copy = place.location, self._synchronizer and self._synchronizer.copy
+        if location.relative is None or self.planner.host.is_protected(location.real):
+            return place
+        is_own = (
+            copy.is_tools_file(location.relative)
+            if copy
+            else self.copies.is_held(location.relative)
+        )
+        if is_own and not (copy and copy.has_owners_edit(location.relative)):
+            return Place(location._replace(kind="file"))
+        is_new = location.kind == "absent" and self.copies.is_default
+        if is_new and place.hidden and self.planner.guards.is_hidden_by_default(location.real):
+            return place._replace(hidden=False)
+        return place
+
+    def _start_and_wait(self, call: Call, job: Job, profile: Profile, view: View) -> Outcome:
         if self.server and call.is_served:
             return self.server.call(call, profile)
+        if databases := databases_to_open(call, profile, view):
+            with with_wal_files(profile, databases) as folder, contextlib.suppress(SandboxError):
+                # Not every machine can mount this. Nothing has run then, and the call goes without.
+                return self.sandboxes.run(
+                    call, job, replace(profile, additions=folder), view.started
+                )
         outcome = None
         try:
-            outcome = self.sandboxes.run(call, job, profile)
+            outcome = self.sandboxes.run(call, job, profile, view.started)
             return outcome
         finally:
             has_failed = outcome is None or outcome.exit_code != 0
             if has_failed and call.is_builtin and call.filesystem == "write":
-                _remove_temporary_files(call, folder)
+                _remove_temporary_files(call, view.path)
 
-    def _read_outcome(self, call: Call, job: Job, profile: Profile, outcome: Outcome) -> None:
+    def _read_outcome(
+        self, call: Call, job: Job, profile: Profile, outcome: Outcome, view: View
+    ) -> None:
         if call.is_rejected:
             return
         call.update(**result_fields(job, outcome, profile, self.redactor))
         convert_pictures(call, self.plans)
-        explain(call, job, profile, outcome, self.backend.scratch, self.planner.environment)
+        guarded = replace(profile, hidden=view.hidden)
+        explain(call, job, guarded, outcome, self.backend.scratch, self.planner.environment)
         if outcome.copies:
             from fumehood.executor.changes.git_configs import keep_settings
 
@@ -161,18 +177,20 @@ class Runner:
         call.update(effects=None)  # The effects are unknown until the view has listed them.
         # Nothing writes to a workspace that a crash left half changed. A dry run leaves it be.
         if os.path.isdir(self.recorder.store) and not call.result.dry_run:
-            from fumehood.executor.changes.undo import recover
+            from fumehood.executor.changes.recovery import recover
 
             recover(call, self.recorder, self.planner.host.workspace)
 
-    def _warn_of_changes(self, call: Call, plan: Plan, outcome: Outcome) -> None:
-        _, profile, guarded = plan
+    def _warn_of_changes(self, call: Call, view: View, outcome: Outcome) -> None:
+        _, profile, guarded = view.plan
         were_enforced = self.backend.enforcement.level == "kernel" and not outcome.unguarded
         enforced = guarded.protected if were_enforced else []
-        call.warn(*self.planner.guards.alerts(guarded, profile.write, enforced))
+        call.warn(*self.planner.guards.alerts(guarded, view.live, enforced))
         call.warn(*files_at_the_limit(call.result, profile))
         if self.plans.cache and profile.cache:
             call.warn(*self.plans.cache.keep_within_limit())
+        if not (self.session.effects or call.result.dry_run or call.is_reviewed):
+            call.update(effects=None)
 
     def _scan(self, call: Call) -> None:
         if patterns := scan(call.result._reply().tool_text(), self._scanned):
@@ -186,7 +204,13 @@ class Runner:
         self.sandboxes.end(reason)
         if self.server:
             self.server.end()
+        self.flush()
+
+    def flush(self) -> None:
+        """Publishes and logs what background jobs have changed so far."""
         self._background.flush()
+        if self._synchronizer:
+            self._synchronizer.flush()
 
     def close(self) -> None:
         if self.server:
@@ -194,43 +218,24 @@ class Runner:
         self.sandboxes.close()
         self._background.flush()
         self.backend.close()
+        if self._synchronizer:
+            self._synchronizer.close()
         self.planner.guards.tracker.close()
 
     def require_staging(self) -> None:
         if self.server:
             raise ConfigurationError(
                 "a wrapped server runs on between calls, so its changes cannot be held back for a "
-                "dry run, a review or an undo; use confirm mode"
+                "dry run or a review; use confirm mode"
             )
-        if self.session.persistent:
-            raise ConfigurationError(
-                "a dry run, a review or an undo gives each call a view of its own, which a "
-                f"persistent sandbox and its background jobs cannot share; {_NOT_PERSISTENT}"
-            )
-        if problem := self._staging_problem():
-            raise ConfigurationError(problem)
+        self.copies.require_whole_cover()
 
     def require_persistence(self) -> None:
         if not self.backend.has_persistence:
             raise ConfigurationError(
-                "a persistent sandbox needs the Linux sandbox: elsewhere its guards cannot be kept "
-                f"up, and its processes cannot all be found and ended; {_NOT_PERSISTENT}"
+                "a persistent sandbox needs the Linux sandbox: elsewhere its "
+                f"processes cannot all be found and ended; {_NOT_PERSISTENT}"
             )
-
-    def _staging_problem(self) -> str | None:
-        host, what = self.planner.host, "a dry run, a review or an undo"
-        if self.backend.enforcement.level != "kernel":
-            return (
-                f"directory-only mode cannot promise {what}, because a tool can write anywhere; "
-                "use a sandbox, or work on a copy"
-            )
-        for path in host.write:
-            if not within(path, host.workspace) or host.workspace not in host.writable:
-                return (
-                    f"{what} covers the workspace alone, and as a whole, but {path} is writable "
-                    "apart from it; remove that write path"
-                )
-        return None
 
     def _check_isolation(self) -> None:
         if self.backend.enforcement.level == "kernel":

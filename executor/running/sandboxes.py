@@ -1,12 +1,11 @@
 """Gives each call its sandbox, and looks after the persistent ones between calls."""
 
 import contextlib
-import functools
 import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from fumehood.audit.database import AuditError
@@ -19,9 +18,12 @@ from fumehood.executor.planning.networks import alerts_in, denials_in
 from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.result import Alert
 from fumehood.executor.running import shell_capture
+from fumehood.executor.tools.tool import Filesystem
+from fumehood.profiles.copies import is_in_copy
 from fumehood.profiles.job import Job, Outcome, SandboxError
+from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Profile
-from fumehood.profiles.sandbox import Sandbox, SandboxEndedError, can_share
+from fumehood.profiles.sandbox import Sandbox, SandboxEndedError, can_share, missing_guard
 
 if TYPE_CHECKING:
     from fumehood.profiles.network.listening import Listening
@@ -37,12 +39,11 @@ _PYTHON_LOST = "Python was started again, as {}, so its names are gone. Jobs and
 @dataclass(eq=False)
 class _Persistent:
     sandbox: Sandbox
-    # The profile of its latest call.
+    # The profile with which it was opened, and what its tools may do to the workspace.
     profile: Profile
-    # Gives the profile that the sandbox should have now.
-    plan: Callable[[], Profile]
-    # The profile of each call that is running.
-    running: list[Profile] = field(default_factory=list)
+    access: Filesystem
+    # How many calls are running.
+    running: int = 0
     has_jobs: bool = False
     # Python takes one call at a time.
     resident: threading.Lock = field(default_factory=threading.Lock)
@@ -82,10 +83,13 @@ class Sandboxes:
         except OSError as error:
             raise ConfigurationError(f"sandbox.publish: {error}") from None
 
-    def run(self, call: Call, job: Job, profile: Profile) -> Outcome:
+    def run(
+        self, call: Call, job: Job, profile: Profile, on_start: Callable[[Process], None]
+    ) -> Outcome:
         """Starts the job and waits for it. Raises SandboxError if it never ran."""
         if not profile.persistent:
             with self._backend.start(profile, job) as process:
+                on_start(process)
                 call.on_start(process)
                 return process.wait()
         self._tracker.watch()
@@ -102,6 +106,7 @@ class Sandboxes:
                 self._entered(call, job, profile) as entry,
                 entry.sandbox.start(shell_profile, shell_job) as process,
             ):
+                on_start(process)
                 call.on_start(process)
                 outcome = shell_capture.named_as_typed(process.wait(), job)
                 entry.has_jobs |= bool(outcome.jobs)
@@ -158,11 +163,9 @@ class Sandboxes:
         key = _key(call, profile)
         with self._lock:
             entry = self._entry_for(key, call, job, profile)
-            entry.profile = profile
             entry.has_jobs = entry.has_jobs and entry.sandbox.has_processes()
-            # A server has no call to finish, so its guards are kept as they are between calls.
-            if not call.is_server:
-                entry.running.append(profile)
+            # A server has no call to finish, so it is watched as a background job is.
+            entry.running += not call.is_server
         try:
             with turn(entry.resident if job.resident else threading.Lock(), call.cancel) as is_free:
                 if not is_free:
@@ -173,8 +176,7 @@ class Sandboxes:
             raise
         finally:
             with self._lock:
-                if not call.is_server:
-                    entry.running.remove(profile)
+                entry.running -= not call.is_server
                 is_over = call.is_server or not entry.sandbox.is_open
                 if is_over and self._entries.get(key) is entry:
                     self._retire(key, "its command has ended")
@@ -187,9 +189,11 @@ class Sandboxes:
         entry = self._entries.get(key)
         if entry and (entry.sandbox.why_ended() or not can_share(entry.profile, profile)):
             self._retire(key, "the paths that it is granted have changed")
+        elif entry and (path := missing_guard(entry.profile, profile)):
+            self._retire(key, f"{path} needs a new guard")
         if key not in self._entries:
-            plan = functools.partial(self._plans.profile_now, call, job)
-            self._entries[key] = _Persistent(self._backend.open(profile, job), profile, plan)
+            sandbox = self._backend.open(profile, job)
+            self._entries[key] = _Persistent(sandbox, profile, call.filesystem)
             if reason := self._untold.pop(key, None):
                 message = f"The sandbox was replaced, because {reason}. {_LOST}"
                 call.warn(Alert("sandbox_restarted", None, message))
@@ -239,20 +243,19 @@ class Sandboxes:
                 self._end_all(f"it could no longer be watched: {error}")
 
     def _guard(self, entry: _Persistent) -> bool:
-        """Adds guards for new files. False if nothing runs in the sandbox that needs them."""
+        """Ends a sandbox in which a job could read a new secret. False if none needs watching."""
         if not entry.sandbox.has_processes():
             return False
         if not entry.running:
             entry.sandbox.keep_limits()
         elif not entry.has_jobs:
             return False  # A call that runs alone may use the files that it makes.
-        profile = entry.plan()
-        with self._lock:
-            # Protection waits for the call's end, or `git init` could not finish.
-            if entry.running:
-                hiding = {"hidden": profile.hidden, "pinned_links": profile.pinned_links}
-                profile = replace(entry.running[-1], **hiding)  # type: ignore[arg-type]
-            entry.sandbox.guard(profile)
+        profile = entry.profile
+        if profile.workspace in profile.stand_ins and not (profile.protected or profile.write[1:]):
+            return False  # It sees nothing but the copy, which no secret enters.
+        for path in self._plans.planner.plan(entry.access)[1].hidden:
+            if profile.access(path) not in ("none", "hidden") and not is_in_copy(profile, path):
+                entry.sandbox.close(f"{path} needs a new guard")
         return True
 
 

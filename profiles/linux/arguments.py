@@ -11,7 +11,6 @@ from fumehood.profiles.linux.system import CACHE, PERSISTENT_SCRATCH, SCRATCH, S
 from fumehood.profiles.profile import (
     Entry,
     Profile,
-    cache_layers,
     outermost,
     parents,
     within,
@@ -45,7 +44,7 @@ def bubblewrap_arguments(
     """The fork server is left able to make namespaces and a /proc, and closes both to each call."""
     arguments = ["--unshare-all", "--unshare-user", "--die-with-parent", "--new-session"]
     arguments += ["--as-pid-1", "--hostname", "fumehood", "--cap-drop", "ALL"]
-    mounts_later = profile.pinned_links or profile.copies or profile.persistent
+    mounts_later = profile.pinned_links or profile.copies
     if features.is_root or (mounts_later and not for_server and "--cap-add" in features.flags):
         # For our own first process, which seals device nodes and mounts guards. No tool gets them.
         arguments += ["--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SETPCAP"]
@@ -139,15 +138,13 @@ def _mounts(profile: Profile, features: BwrapFeatures) -> Iterator[_Mount]:
     for path, target in links:
         yield _Mount(path, ("--symlink", target, path))
     for path in read:
-        yield _Mount(path, ("--ro-bind", path, path))
+        yield _Mount(path, ("--ro-bind", profile.stand_ins.get(path, path), path))
     if profile.additions:
-        layers = ("--overlay-src", profile.additions, "--overlay-src", profile.workspace)
+        files = profile.stand_ins.get(profile.workspace, profile.workspace)
+        layers = ("--overlay-src", profile.additions, "--overlay-src", files)
         yield _Mount(profile.workspace, (*layers, "--ro-overlay", profile.workspace))
     yield from _writable_mounts(profile)
-    if profile.cache and profile.overlay:
-        upper, work = cache_layers(profile.overlay[1])
-        yield _Mount(CACHE, ("--overlay-src", profile.cache, "--overlay", upper, work, CACHE))
-    elif profile.cache:
+    if profile.cache:
         yield _Mount(CACHE, ("--bind", profile.cache, CACHE))
     for path, _, _ in profile.write_files:
         yield _Mount(path, ("--bind", profile.stand_ins.get(path, path), path))
@@ -181,11 +178,6 @@ def _writable_mounts(profile: Profile) -> Iterator[_Mount]:
     pins are mounted on a first view of the path, and a second view covers them. The child never
     crosses a pin, and moving a file out of a pinned folder stays a plain rename.
     """
-    path = profile.workspace
-    if profile.overlay:
-        # No pins: overlayfs renames no folder of the lower layer.
-        yield _Mount(path, ("--overlay-src", path, "--overlay", *profile.overlay, path))
-        return
     pins = pinned_folders(profile)
     roots = outermost(profile.write)
     for path in profile.write:

@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import os
 import weakref
+from collections.abc import Collection
 from typing import NamedTuple
 
 from fumehood.profiles import copies, forks
@@ -64,14 +65,14 @@ class Bubblewrap(Backend):
         features = BwrapFeatures(flags, os.getuid() == 0, files, system.private_proc_files())
         return described(bubblewrap_arguments(profile, features))
 
-    def on_copy(self, profile: Profile, copy: str) -> Profile:
-        return copies.mounted_in_place(profile, copy)
+    def on_copy(self, profile: Profile, copy: str, shared: Collection[str]) -> Profile:
+        return copies.mounted_in_place(profile, copy, shared)
 
     def open(self, profile: Profile, job: Job) -> Sandbox:
         if self.landlock_abi < kernel.LANDLOCK_UNIX_SOCKET_ABI:
             profile = _with_sockets_hidden(profile)
         factory = _Factory(self.landlock_abi, self.cgroup_parents)
-        if _can_be_pooled(profile):
+        if not (profile.persistent or profile.additions):  # Those are made for one call.
             pooled = self._pool.open(profile, job, lambda: factory.new_source(profile, job))
             if pooled:
                 return pooled
@@ -148,12 +149,6 @@ class _Factory(NamedTuple):
             layers += ["rlimits", "psutil"]
             missing.append("cgroup")
         return Enforcement("bubblewrap", "kernel", [*layers, *more], missing)
-
-
-def _can_be_pooled(profile: Profile) -> bool:
-    """False if the profile mounts something that was made for this one call."""
-    is_on_a_copy = profile.stand_ins.keys() - ({"/tmp"} - {profile.workspace})
-    return not (profile.persistent or profile.overlay or profile.additions or is_on_a_copy)
 
 
 def _command(name: str, preloading: Job | None) -> tuple[str, ...]:

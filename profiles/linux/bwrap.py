@@ -42,8 +42,7 @@ class Bwrap:
         program = find_trusted_program("bwrap", profile.untrusted)
         if program is None:
             raise SandboxError(diagnosis.NOT_INSTALLED)
-        needs_overlays = profile.overlay or profile.additions
-        if needs_overlays and "--overlay" not in flags(program):
+        if profile.additions and "--overlay" not in flags(program):
             raise SandboxError("this bubblewrap has no overlays")
         self._ended = threading.Event()
         self._said = ""

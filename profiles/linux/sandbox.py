@@ -22,7 +22,7 @@ from fumehood.profiles.linux.setup import build_guards, encoded_environment, env
 from fumehood.profiles.posix import START_SECONDS, has_event
 from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Profile
-from fumehood.profiles.sandbox import Sandbox, guards_of
+from fumehood.profiles.sandbox import Sandbox
 from fumehood.profiles.usage import exceeded, measure_descendants
 
 if TYPE_CHECKING:
@@ -51,7 +51,8 @@ class LinuxSandbox(Sandbox):
         self.scratch_used = 0
         # Set by a maker whose sandbox stays open long enough for its mounts to go out of date.
         self.mounted: Mounted | None = None
-        self._profile, self._preloads, self._guards = profile, preloads, guards_of(profile)
+        self._profile, self._preloads = profile, preloads
+        self._home = profile.home_files, profile.copies
         self._lock = threading.RLock()
         self._why_ended: str | None = None
         self._is_ready, self._unread = False, b""
@@ -85,8 +86,9 @@ class LinuxSandbox(Sandbox):
     def start(self, profile: Profile, job: Job) -> Process:
         def send(descriptors: list[int]) -> int:
             with self._lock:
-                if profile.persistent:
-                    self.guard(profile)
+                if profile.persistent and self._home != (profile.home_files, profile.copies):
+                    self._home = profile.home_files, profile.copies
+                    self.tell("home", build_guards(profile))
                 self._latest_call += 1
                 request = CallRequest(
                     number=self._latest_call,
@@ -98,7 +100,6 @@ class LinuxSandbox(Sandbox):
                     on_terminal=job.stdio == "terminal",
                     resident=job.resident,
                     fresh_home=job.fresh_home,
-                    is_server=job.stdio == "pipes" and profile.persistent,
                 )
                 self.tell("start", request, descriptors)
                 return self._latest_call
@@ -106,12 +107,6 @@ class LinuxSandbox(Sandbox):
         process = CallProcess(self, profile)
         process.run(job, send)
         return process
-
-    def guard(self, profile: Profile) -> None:
-        with self._lock:
-            if guards_of(profile) != self._guards:
-                self._guards = guards_of(profile)
-                self.tell("guard", build_guards(profile))
 
     def why_ended(self) -> str | None:
         self._catch_up()

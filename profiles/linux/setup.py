@@ -10,7 +10,6 @@ from fumehood.profiles.job import Job
 from fumehood.profiles.linux import seccomp
 from fumehood.profiles.linux.arguments import (
     kept_scratch,
-    pinned_folders,
     private_scratch,
     scratch_size,
 )
@@ -23,7 +22,7 @@ from fumehood.profiles.linux.system import (
     USER,
     private_proc_files,
 )
-from fumehood.profiles.profile import Limits, Profile, outermost
+from fumehood.profiles.profile import Limits, Profile
 from fumehood.profiles.rlimits import file_and_cpu_rlimits
 
 if TYPE_CHECKING:
@@ -35,7 +34,7 @@ def build_setup(
 ) -> Setup:
     scratch = private_scratch(profile)
     is_observed = job.observe or profile.network is not None
-    our_threads = 1 + is_observed + profile.persistent
+    our_threads = 1 + is_observed
     return Setup(
         workspace=profile.workspace,
         persistent=profile.persistent,
@@ -51,7 +50,6 @@ def build_setup(
             *profile.write,
             *(entry.path for entry in profile.write_files),
         ],
-        writable_roots=[path for path in outermost(profile.write) if os.path.isdir(path)],
         landlock_abi=landlock_abi,
         allowlist=seccomp.allowlist(),
         denylist=seccomp.denylist(),
@@ -83,7 +81,6 @@ def build_guards(profile: Profile) -> GuardMessage:
             **dict.fromkeys(profile.pinned_links, "link"),
             **{entry.path: "hide" for entry in profile.hidden},
         },
-        pins=pinned_folders(profile),
         copies={path: f"{HOME}/{name}" for path, name in names.items()},
         home_files={name: os.fsencode(text) for name, text in files.items() if has_home},
     )

@@ -9,6 +9,9 @@ from fumehood.workspace.paths.nodes import Change
 from fumehood.workspace.paths.patterns import folders_above
 from fumehood.workspace.paths.spelling import fold
 
+# No config file, nor a rebase's list of commands, is read past this. A longer one is held.
+LARGEST_JUDGED = 1 << 20
+
 
 class HoldRules:
     def __init__(self, guard: Guard, trusted: Collection[str]) -> None:
@@ -19,7 +22,8 @@ class HoldRules:
     def holds(
         self, change: Change, is_own: bool, contents: Callable[[Change], tuple[bytes, bytes]]
     ) -> bool:
-        """`is_own`: a tool wrote what the change replaces. `contents` gives the old and new bytes."""
+        """`is_own`: a tool wrote what the change replaces. `contents` gives the old and new bytes,
+        up to one more than LARGEST_JUDGED."""
         path, old, new = change
         kinds = {node.kind for node in (old, new) if node}
         if kinds == {"folder"} or (new is None and is_own):
@@ -27,11 +31,16 @@ class HoldRules:
         in_git_folder = git_files.split(path) is not None and not self._guard.is_disposable
         if new and new.kind == "file" and kinds == {"file"} and in_git_folder:
             if git_files.needs_lock(path) and path.endswith("/config") and self._obeys(path, False):
-                before, after = map(os.fsdecode, contents(change))
+                before, after = contents(change)
+                if max(len(before), len(after)) > LARGEST_JUDGED:
+                    return True
                 is_owners = old is not None and not is_own
-                return not git_settings.is_harmless_change(before, after, is_owners=is_owners)
+                texts = os.fsdecode(before), os.fsdecode(after)
+                return not git_settings.is_harmless_change(*texts, is_owners=is_owners)
             is_plain = git_files.is_object(path) or git_files.is_state(path)
-            if not is_plain and git_files.can_run_or_redirect(path, contents(change)[1]):
+            text = b"" if is_plain else contents(change)[1]
+            is_unread = len(text) > LARGEST_JUDGED and path.endswith("todo")
+            if is_unread or git_files.can_run_or_redirect(path, text):
                 return True
         # A link brings whatever lies behind it.
         is_link = "link" in kinds

@@ -1,10 +1,8 @@
 """What stands at a path, as plain data."""
 
-import contextlib
 import errno
 import hashlib
 import os
-import shutil
 import stat
 from collections.abc import Iterable
 from typing import BinaryIO, Literal, NamedTuple

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 _BRACES = r"(?<![\\$])\{([^{}]*,[^{}]*)\}"
 
@@ -41,3 +41,8 @@ def matcher(pattern: str) -> Callable[[str, bool], bool]:
         return found is not None and not (found.lastgroup and found.end() < len(text))
 
     return matches
+
+
+def is_at_or_in(path: str, places: Collection[str]) -> bool:
+    """All are relative to one folder, which is `.`."""
+    return any(each in places for each in (path, ".", *folders_above(path)))

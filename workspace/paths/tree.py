@@ -72,7 +72,7 @@ class Tree:
             if stamp is None or not stat.S_ISREG(stamp.mode):
                 return self.node_without_content(path, stamp), stamp
             with self.open(path) as file:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+                digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
             return Node("file", stamp.mode & 0o777, digest), stamp
         except OSError:
             return Node("other"), stamp

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO
 
-from fumehood.workspace.paths import nodes
 from fumehood.workspace.paths.nodes import Change, Node
 
 _LARGEST_FILE = 512 << 10
@@ -54,7 +53,9 @@ def _shown(node: Node | None) -> Node | None:
     return node if node and node.kind != "folder" else None
 
 
-def _file_diff(change: Change, open_old: Opener, open_new: Opener, deadline: float) -> Iterator[str]:
+def _file_diff(
+    change: Change, open_old: Opener, open_new: Opener, deadline: float
+) -> Iterator[str]:
     old, new = _shown(change.old), _shown(change.new)
     name = change.path if change.path.isprintable() else json.dumps(change.path)
     yield f"--- {f'a/{name}' if old else '/dev/null'}\n+++ {f'b/{name}' if new else '/dev/null'}\n"

@@ -5,6 +5,7 @@ All of it lies in one folder beside the audit log, the store. It has a folder fo
 """
 
 import contextlib
+import io
 import os
 import tempfile
 import threading
@@ -77,6 +78,10 @@ class Publisher:
             if is_large or time.time() - self._pruned_at() > _PRUNING_SECONDS:
                 self._prune()
         return stamps
+
+    def mark(self, workspace: str, about: dict[str, Any]) -> None:
+        """Keeps a place in the history, as a transaction that changes nothing."""
+        self.publish(workspace, [], lambda _: io.BytesIO(), {}, about)
 
     def transactions(self, workspace: str | None) -> list[Transaction]:
         """Those of one workspace, or of all, oldest first."""

@@ -124,7 +124,11 @@ def fitted(
 
 
 def _has_place(
-    tree: Tree, path: str, made: dict[str, Change], folders: set[str], stamps: dict[str, Stamp | None]
+    tree: Tree,
+    path: str,
+    made: dict[str, Change],
+    folders: set[str],
+    stamps: dict[str, Stamp | None],
 ) -> bool:
     for folder in folders_above(path):
         if folder in folders:

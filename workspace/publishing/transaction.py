@@ -50,12 +50,16 @@ class Transaction:
     workspace: str
     time: float
     changes: list[Change]
-    # The plan's optional keys, which `history.Entry` reads.
+    # The plan's optional keys: call_id, session, tool, name, held, undoes and made_by_tools.
     about: dict[str, Any] = field(default_factory=dict)
 
     @property
+    def name(self) -> str:
+        return os.path.basename(self.folder)
+
+    @property
     def call_id(self) -> str:
-        return str(self.about.get("call_id", os.path.basename(self.folder)))
+        return str(self.about.get("call_id", self.name))
 
     @classmethod
     def load(cls, folder: str, state: str) -> "Transaction":
@@ -141,7 +145,7 @@ class Transaction:
         return nodes.open_file(self.folder, node.content)
 
     def _tree(self) -> Tree:
-        return Tree(self.workspace, os.path.basename(self.folder))
+        return Tree(self.workspace, self.name)
 
     def _save(self, tree: Tree, content: Content, expected: Stamps) -> None:
         os.mkdir(self.folder, 0o700)

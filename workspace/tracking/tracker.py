@@ -15,9 +15,15 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from fumehood.workspace.guards.guard import Guard
-from fumehood.workspace.paths.spelling import fold
 from fumehood.workspace.paths.nodes import Stamp
-from fumehood.workspace.tracking.snapshot import Snapshot, ancestors, differences, snapshot, snapshot_files
+from fumehood.workspace.paths.spelling import fold
+from fumehood.workspace.tracking.snapshot import (
+    Snapshot,
+    ancestors,
+    differences,
+    snapshot,
+    snapshot_files,
+)
 from fumehood.workspace.tracking.survey import DATABASE_ENDINGS, Listing, Survey, listing_of, survey
 
 if TYPE_CHECKING:
@@ -147,6 +153,12 @@ class Tracker:
         change it."""
         return self._snapshot
 
+    def linked_files(self, skip: Collection[str]) -> dict[str, Stamp]:
+        """The files that have several names, here or elsewhere. `skip` is as in `mark`."""
+        self.mark(skip)
+        with self._lock:
+            return {path: each for path, each in self._snapshot.stamps.items() if each.links > 1}
+
     def doubt(self) -> None:
         """The next look walks everything."""
         with self._lock:
@@ -212,7 +224,11 @@ class Tracker:
         everything |= self.root in folders or previous != self._identity
         everything |= has_passing_name and self._is_exact
         linked: set[int] = set()
-        if everything or len(files) > _MAX_NOTICES or not all(self._update(p, linked) for p in files):
+        if (
+            everything
+            or len(files) > _MAX_NOTICES
+            or not all(self._update(p, linked) for p in files)
+        ):
             self._forget()
         elif linked:
             self._update_other_names(linked)
@@ -231,7 +247,9 @@ class Tracker:
         prefixes = tuple(f"{path}/" for path in tops if path in stamps)
         for path in [*tops, *(each for each in stamps if prefixes and each.startswith(prefixes))]:
             before[path] = stamps.pop(path, None)
-        unreadable = {p for p in self._snapshot.unreadable if changed.isdisjoint([p, *ancestors(p)])}
+        unreadable = {
+            p for p in self._snapshot.unreadable if changed.isdisjoint([p, *ancestors(p)])
+        }
         found = snapshot_files(self.root, [*filter(self._is_followed, tops)]).stamps
         for top, stamp in [*found.items()]:
             if stamp.is_folder and top not in self._skipped:

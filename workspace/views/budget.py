@@ -1,4 +1,4 @@
-"""Chooses what is too large to copy. Pure."""
+"""Chooses what is too large to copy, or to publish. Pure."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -32,4 +32,17 @@ def too_large(sizes: Mapping[str, int], budget: int) -> set[str]:
         while path:
             totals[path] -= size
             path = path.rpartition("/")[0]
+    return chosen
+
+
+def excess(growth: Mapping[str, int], room: int) -> set[str]:
+    """The fewest paths without whose growth the rest fits in the room."""
+    over, chosen = sum(growth.values()) - max(0, room), set()
+    for path in (
+        sorted(growth, key=lambda path: (growth[path], path), reverse=True) if over > 0 else ()
+    ):
+        if over <= 0:
+            break
+        chosen.add(path)
+        over -= growth[path]
     return chosen

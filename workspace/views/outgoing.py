@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 from fumehood.workspace.guards import git_files
 from fumehood.workspace.guards.guard import Guard
-from fumehood.workspace.guards.holding import HoldRules
+from fumehood.workspace.guards.holding import LARGEST_JUDGED, HoldRules
 from fumehood.workspace.paths import nodes
 from fumehood.workspace.paths.nodes import Change, Node, Stamp, are_alike, in_tree_order, is_same
 from fumehood.workspace.paths.patterns import folders_above
@@ -25,8 +25,8 @@ from fumehood.workspace.publishing.transaction import looker
 from fumehood.workspace.views.private_copy import PrivateCopy, wait_for_the_clock
 from fumehood.workspace.views.sides import NO_BASE, Base, State, is_untouched
 
-# No config file, nor a rebase's list of commands, is read past this. A longer one is held.
-_LARGEST_JUDGED = 1 << 20
+# An entry takes room on the disk even if it is empty.
+_BYTES_AN_ENTRY = 1024
 
 
 def changed_paths(copy: PrivateCopy) -> list[str]:
@@ -48,6 +48,15 @@ def changed_paths(copy: PrivateCopy) -> list[str]:
         if not (path in copy.mounted or copy.is_mounted(path) or copy.copy.is_unknown(path))
     }
     return in_tree_order(copy.copy.dirty)
+
+
+def growth(copy: PrivateCopy, paths: Iterable[str]) -> dict[str, int]:
+    """By how many bytes each has grown in the copy since both sides were last in step."""
+
+    def size(stamp: Stamp | None) -> int:
+        return stamp.size + _BYTES_AN_ENTRY if stamp else 0
+
+    return {p: size(copy.copy.stamp(p)) - size(copy.bases.get(p, NO_BASE).copy) for p in paths}
 
 
 class Outgoing:
@@ -190,7 +199,7 @@ class Outgoing:
         with file:
             staged.create(self._staged[path], file, 0o600)
         with staged.open(self._staged[path]) as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+            digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
         return node._replace(content=digest)
 
     def _sort(self, change: Change, *, is_move: bool) -> None:
@@ -198,7 +207,8 @@ class Outgoing:
         base, stamp = self._copy.bases.get(path, NO_BASE), self._copy_stamps[path]
         is_owners_edit = not is_same(self._owner_stamps[path], base.owner)
         is_closed = base.state == "stand-in" or any(
-            self._copy.bases.get(folder, NO_BASE).state == "stand-in" for folder in folders_above(path)
+            self._copy.bases.get(folder, NO_BASE).state == "stand-in"
+            for folder in folders_above(path)
         )
         if is_move:
             self.secrets.add(path)
@@ -234,9 +244,7 @@ class Outgoing:
         contents = []
         for node, opener in ((change.old, self.open_old), (change.new, self.open_new)):
             with opener(change) if node else contextlib.nullcontext() as file:
-                contents.append(file.read(_LARGEST_JUDGED + 1) if file else b"")
-        if len(contents[1]) > _LARGEST_JUDGED and change.path.endswith(("config", "todo")):
-            raise OSError("it is too long to judge")
+                contents.append(file.read(LARGEST_JUDGED + 1) if file else b"")
         return contents[0], contents[1]
 
     def _keep_repositories_whole(self, passing: dict[str, Change]) -> None:

@@ -35,7 +35,9 @@ Progress = Callable[[int, int], None]
 
 
 class PrivateCopy:
-    def __init__(self, workspace: str, slot: str, held: HeldFiles, mounted: Collection[str]) -> None:
+    def __init__(
+        self, workspace: str, slot: str, held: HeldFiles, mounted: Collection[str]
+    ) -> None:
         """`mounted` are the paths that a sandbox shows from the workspace itself."""
         self.path, self._slot, self.held = os.path.join(slot, "tree"), slot, held
         bases = slots.load_bases(slot)
@@ -77,12 +79,30 @@ class PrivateCopy:
     def stand_ins(self) -> set[str]:
         return {path for path, base in self.bases.items() if base.state == "stand-in"}
 
+    def is_tools_file(self, path: str) -> bool:
+        """Whether a tool wrote what the copy has there, which is then no secret from tools."""
+        base = self.bases.get(path, NO_BASE)
+        return base.state in ("own", "held") and base.copy is not None and not base.copy.is_folder
+
+    def has_owners_edit(self, path: str) -> bool:
+        """Looks at the file itself, so any thread may ask."""
+        with contextlib.suppress(OSError), Tree(self.owner.root) as owner:
+            return not is_untouched(owner.stamp(path), self.bases.get(path, NO_BASE).owner)
+        return True
+
     def is_mounted(self, path: str) -> bool:
         """Whether it lies beneath a mounted folder, where neither side is followed."""
         return bool(self.mounted) and not self.mounted.isdisjoint(folders_above(path))
 
-    def refresh(self, find_hidden: Callable[[], set[str]], progress: Progress | None = None) -> None:
+    def refresh(
+        self, find_hidden: Callable[[], set[str]], progress: Progress | None = None
+    ) -> None:
         """Brings in the owner's edits, except where a tool has changed the same path."""
+        for path in [
+            each for each in self.mounted if not os.path.lexists(f"{self.owner.root}/{each}")
+        ]:
+            self.mounted.remove(path)  # Otherwise a tool's new file there would never be published.
+            self.owner.dirty.add(path)
         self.catch_up()
         # Asked after the look above, so that it knows of every file that is copied below.
         hidden = find_hidden()
@@ -93,7 +113,7 @@ class PrivateCopy:
         self.hidden = hidden
         if self.held_names:
             self._follow_held_records()
-        if not self.owner.dirty:
+        if not (self.owner.dirty or self.is_new):
             return
         self._keep_within_budget()
         paths = in_tree_order(filter(self._is_outdated, self.owner.dirty))
@@ -107,6 +127,8 @@ class PrivateCopy:
                     progress(count, len(paths))
                 with _unless_raced():
                     self._bring_in(source, target, path)
+        if progress:
+            progress(len(paths), len(paths))
         if self.is_new:
             self.is_new = False
             self.save()
@@ -128,9 +150,9 @@ class PrivateCopy:
     def show_held(self) -> None:
         """Puts the changes that earlier sessions left waiting into a copy that is in step."""
         with Tree(self.owner.root) as owner, Tree(self.path) as tree:
-            for waiting in self.held.all():
+            for waiting in reversed(self.held.all()):
                 path, old, new = waiting.change
-                if waiting.reason != "held" or self.is_mounted(path):
+                if waiting.reason != "held" or path in self.held_names or self.is_mounted(path):
                     continue
                 if owner.look(path)[0] != old:
                     self.held.set_aside(waiting.name)
@@ -154,9 +176,8 @@ class PrivateCopy:
         else:
             self.bases.pop(path, None)
         if git_files.is_index(path) and base.copy and base.state != "stand-in":
-            with contextlib.suppress(OSError), Tree(self.path) as tree, tree.open(path) as index:
-                with open(self.agreed_index(path), "wb") as kept:
-                    shutil.copyfileobj(index, kept)
+            with contextlib.suppress(OSError), Tree(self.path) as tree, tree.open(path) as index, open(self.agreed_index(path), "wb") as kept:
+                shutil.copyfileobj(index, kept)
 
     def agreed_index(self, path: str) -> str:
         """Where a git index is kept as it last was on both sides, to tell who has really changed it."""

@@ -43,6 +43,11 @@ def slots_of(store: str, workspace: str | None) -> list[str]:
     return [os.path.join(folder, name) for name in names if name.startswith(prefix)]
 
 
+def workspace_of(slot: str) -> str:
+    link = os.path.join(slot, "workspace")
+    return os.readlink(link) if os.path.islink(link) else ""
+
+
 def remove_unused(store: str, workspace: str | None, seconds: float) -> None:
     """Removes the copies that nobody has opened for so long, and those of folders that are gone."""
     for slot in slots_of(store, workspace):
@@ -65,7 +70,9 @@ def load_bases(slot: str) -> dict[str, Base] | None:
     if version != _FORMAT:
         return None
     stamp = Stamp._make
-    return {path: Base(a and stamp(a), b and stamp(b), state) for path, (a, b, state) in rows.items()}
+    return {
+        path: Base(a and stamp(a), b and stamp(b), state) for path, (a, b, state) in rows.items()
+    }
 
 
 def save_bases(slot: str, bases: dict[str, Base]) -> None:

@@ -26,8 +26,7 @@ if TYPE_CHECKING:
     from resource import struct_rusage
     from typing import NoReturn
 
-    from fumehood.profiles.linux.inside.fixed_guards import FixedGuards
-    from fumehood.profiles.linux.inside.live_guards import LiveGuards
+    from fumehood.profiles.linux.inside.guards import Guards
     from fumehood.profiles.linux.inside.messages import CallRequest, GuardMessage, Setup
 
 _CHECK_SECONDS = 0.05
@@ -72,7 +71,7 @@ class CallLoop:
         setup: "Setup",
         control: _socket.socket,
         cgroups: list[int],
-        guards: "FixedGuards | LiveGuards",
+        guards: "Guards",
     ) -> None:
         self._setup, self._control, self._cgroups, self._guards = setup, control, cgroups, guards
         self._is_persistent = setup["persistent"]
@@ -120,7 +119,7 @@ class CallLoop:
         (kind, body), descriptors = channel.receive(self._control)
         if kind == "start":
             self._start(body, descriptors[0], descriptors[1:])
-        elif kind == "guard":
+        elif kind == "home":
             self._check_guards()
             self._apply(body)
         elif kind == "log":
@@ -130,16 +129,17 @@ class CallLoop:
 
     def _apply(self, guards: "GuardMessage") -> None:
         self._home.update(guards["home_files"], guards["copies"])
-        self._guards.apply(guards)
+        self._guards.note_identities()
 
     def _check_guards(self) -> None:
-        self._stop_calls_for(self._guards.check())
-
-    def _stop_calls_for(self, unguarded: list[str]) -> None:
-        for call in list(self._calls.values()):
-            if unguarded and not call.request["is_server"]:
-                call.report("unguarded", os.fsencode(unguarded[0]).hex())
+        for path in self._guards.check()[:1]:
+            for call in list(self._calls.values()):
+                call.report("unguarded", os.fsencode(path).hex())
                 self._stop(call)
+            if self._is_persistent:  # Background jobs must not run on without the guard either.
+                processes.signal_all()
+                if not self._calls:
+                    raise RuntimeError(f"{path} was replaced from outside, which took its guard")
 
     def _check_limits(self) -> None:
         before, self._scratch = self._scratch, _scratch_used(self._setup)
@@ -170,7 +170,7 @@ class CallLoop:
             self._on(pipe, select.POLLIN, functools.partial(copy, pipe))
 
     def _start(self, request: "CallRequest", link: int, streams: list[int]) -> None:
-        self._stop_calls_for(self._guards.check_before_call())
+        self._guards.check_before_call()
         self._reap()
         self._latest_number, self._is_idle = request["number"], False
         call = _Call(request, link, self._scratch)

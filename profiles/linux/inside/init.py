@@ -14,13 +14,12 @@ import sys
 
 from fumehood.profiles.linux.inside import channel, kernel, processes, tool
 from fumehood.profiles.linux.inside.calls import CallLoop
-from fumehood.profiles.linux.inside.fixed_guards import FixedGuards, confirm_mounts
+from fumehood.profiles.linux.inside.guards import Guards
 
 TYPE_CHECKING = False  # Importing `typing` would slow the start of every sandbox.
 if TYPE_CHECKING:
     from typing import NoReturn
 
-    from fumehood.profiles.linux.inside.live_guards import LiveGuards
     from fumehood.profiles.linux.inside.messages import Setup
 
 
@@ -41,7 +40,7 @@ def run(
         # These two steps mount, so they come before the capabilities are dropped.
         if setup["is_root"] and not (is_forked or kernel.seal_devices()):
             channel.report(control, "missing", "read-only-devices")
-        guards = _guards(setup, owns_mounts=is_forked)
+        guards = Guards(setup, owns_mounts=is_forked)
         for name in guards.missing:
             channel.report(control, "missing", name)
 
@@ -77,12 +76,3 @@ def preload(setup: "Setup") -> None:
         except Exception:
             continue  # The call that needs the module will say why it failed.
     gc.freeze()  # Otherwise each collection in a fork would touch, and so copy, every page.
-
-
-def _guards(setup: "Setup", *, owns_mounts: bool) -> "FixedGuards | LiveGuards":
-    if not setup["persistent"]:
-        return FixedGuards(setup, owns_mounts=owns_mounts)
-    from fumehood.profiles.linux.inside.live_guards import LiveGuards
-
-    confirm_mounts(setup)
-    return LiveGuards(setup["writable_roots"])

@@ -173,31 +173,9 @@ def bind(source: str, target: str) -> None:
     _mount(source, target, None, _MS_BIND | _MS_REC)
 
 
-def cover(target: int, source: int) -> None:
-    """Mount a read-only view of one descriptor's file on another's. It is never writable first."""
-    flags = _OPEN_TREE_CLONE | os.O_CLOEXEC | _AT_EMPTY_PATH | _AT_RECURSIVE
-    view = _call("syscall", _OPEN_TREE, source, b"", flags)
-    try:
-        make_read_only(view)
-        _call("syscall", _MOVE_MOUNT, view, b"", target, b"", _BOTH_PATHS_EMPTY)
-    finally:
-        os.close(view)
-
-
 def make_read_only(mount: int) -> None:
     wanted = (ctypes.c_uint64 * 4)(_MS_RDONLY | _MS_NOSUID | _MS_NODEV)  # A `mount_attr`.
     _call("syscall", _MOUNT_SETATTR, mount, b"", _AT_EMPTY_PATH, wanted, ctypes.sizeof(wanted))
-
-
-def mask_folder(folder: int) -> None:
-    flags = _MS_RDONLY | _MS_NOSUID | _MS_NODEV
-    _mount("tmpfs", f"/proc/self/fd/{folder}", "tmpfs", flags, "mode=0000")
-
-
-def is_mount_point(descriptor: int) -> bool:
-    status = (ctypes.c_uint64 * 32)()  # A `statx`, whose second word holds the attributes.
-    _call("statx", descriptor, b"", _AT_EMPTY_PATH, 0, status)
-    return bool(status[1] & _STATX_ATTR_MOUNT_ROOT)
 
 
 def mount_tmpfs(path: str, size: int) -> None:

@@ -5,8 +5,6 @@ from typing import Literal, TypedDict
 
 class GuardMessage(TypedDict):
     mounts: dict[str, Literal["hide", "protect", "link"]]
-    # Folders that must not be renamed.
-    pins: list[str]
     # {protected file: the file in the home that is shown in its place}.
     copies: dict[str, str]
     # By name, relative to the home.
@@ -17,16 +15,15 @@ class Setup(TypedDict):
     """All that can be prepared before a command is known."""
 
     workspace: str
-    # Whether a call may leave processes behind, and guards may be added later.
+    # Whether a call may leave processes behind.
     persistent: bool
     is_root: bool
 
     guards: GuardMessage
     # The guards that bubblewrap has mounted, each with the inode to expect. A mask has none.
     mounted: list[tuple[str, int | None]]
-    # What Landlock lets a tool write, and the outermost of the host's folders among those.
+    # What Landlock lets a tool write.
     writable: list[str]
-    writable_roots: list[str]
     landlock_abi: int
 
     # The seccomp filters, and the numbers of two system calls.
@@ -69,5 +66,3 @@ class CallRequest(TypedDict):
     # These two are as in `Job`.
     resident: bool
     fresh_home: bool
-    # A server goes on when the host replaces a guarded file, as a background job does.
-    is_server: bool

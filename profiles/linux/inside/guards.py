@@ -1,6 +1,6 @@
-"""The guards of a sandbox that is not persistent: all are mounted at its start, and then watched.
+"""A sandbox's guards: all are mounted at its start, and then watched.
 
-A mount vanishes when the host replaces the file beneath it. The call that is running is then ended.
+A mount vanishes when the host replaces the file beneath it. All that runs is then ended.
 """
 
 import errno
@@ -10,10 +10,10 @@ from fumehood.profiles.linux.inside import kernel
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fumehood.profiles.linux.inside.messages import GuardMessage, Setup
+    from fumehood.profiles.linux.inside.messages import Setup
 
 
-class FixedGuards:
+class Guards:
     """Mounts links, so process 1 must create this before it drops its capabilities."""
 
     def __init__(self, setup: "Setup", *, owns_mounts: bool) -> None:
@@ -33,17 +33,16 @@ class FixedGuards:
         self._paths = [*inodes, *pinned]
         self._identities: list[object] = []
 
-    def apply(self, guards: "GuardMessage") -> None:
+    def note_identities(self) -> None:
         """Notes what stands at each path, now that the home has the private copies."""
         self._identities = [*map(_identity, self._paths)]
 
-    def check_before_call(self) -> list[str]:
+    def check_before_call(self) -> None:
         """The sandbox may have been started ahead of time. Raises an error if it is out of date."""
-        confirm_mounts(self._setup)
+        _confirm_mounts(self._setup)
         for link in self._mounted_links:
             if not _is_mount_point(link):
                 raise RuntimeError(f"{link} changed while the sandbox was starting")
-        return []
 
     def check(self) -> list[str]:
         """The paths whose guard the host has taken away."""
@@ -52,7 +51,7 @@ class FixedGuards:
         return [path for path, old in pairs if _identity(path) not in (old, errno.EACCES)]
 
 
-def confirm_mounts(setup: "Setup") -> None:
+def _confirm_mounts(setup: "Setup") -> None:
     """Checks that each guard in a writable place is mounted on the file that was meant.
 
     bubblewrap mounts by name, and a concurrent child could have swapped a name for a link.

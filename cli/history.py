@@ -1,0 +1,213 @@
+"""The subcommands on a workspace's history and its held files."""
+
+import argparse
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator
+from datetime import datetime
+
+from fumehood.audit.text import json_line, shorten, visible
+from fumehood.cli.display import complain
+from fumehood.cli.parser import NOT_ALL_EXECUTED
+from fumehood.cli.results import changes, remarks
+from fumehood.executor import ConfigurationError, Result, Supervisor
+from fumehood.executor.changes.effects import effects_of
+from fumehood.executor.changes.held_files import HeldChanges
+from fumehood.executor.changes.history import Entry, History, net_changes
+from fumehood.executor.changes.published import listed
+from fumehood.executor.policy.sizes import format_size
+from fumehood.executor.recording.recorder import audit_paths
+from fumehood.profiles.profile import parents, within
+from fumehood.workspace.guards import git_files
+from fumehood.workspace.paths.spelling import real_path
+from fumehood.workspace.publishing.folders import size_of
+from fumehood.workspace.publishing.held import HeldFiles
+from fumehood.workspace.publishing.publisher import Publisher
+from fumehood.workspace.publishing.transaction import PublishError, Transaction
+from fumehood.workspace.views import slots
+
+
+def undo(options: argparse.Namespace) -> int:
+    with _supervisor(options, options.call_id) as hood:
+        result = hood.undo(options.call_id, _paths(options, hood))
+    return _report(options, result, lambda: f"Undid call {result.value}:")
+
+
+def restore(options: argparse.Namespace) -> int:
+    with _supervisor(options, options.point) as hood:
+        result = hood.restore(options.point, _paths(options, hood))
+    done = f"Restored {options.point}. `fumehood undo` takes this back."
+    return _report(options, result, lambda: done if result.effects else "Nothing had to change.")
+
+
+def snapshot(options: argparse.Namespace) -> int:
+    with _supervisor(options) as hood:
+        mark = hood.snapshot(options.name)
+    print(json_line(vars(mark)) if options.json else mark.id)
+    return 0
+
+
+def diff(options: argparse.Namespace) -> int:
+    with _supervisor(options, options.point) as hood:
+        _print_diff(hood.diff(options.point))
+    return 0
+
+
+def accept(options: argparse.Namespace) -> int:
+    with _supervisor(options) as hood:
+        if not options.paths:
+            runner = hood._stages.runner
+            _show_waiting(HeldChanges(runner.recorder.store, runner.planner.guards), options.json)
+            return 0
+        result = hood.accept(_paths(options, hood) or ())
+    return _report(options, result, lambda: "Accepted:")
+
+
+def reject(options: argparse.Namespace) -> int:
+    with _supervisor(options) as hood:
+        result = hood.reject(_paths(options, hood) or ())
+    return _report(options, result, lambda: f"Dropped the changes to {listed(result.value)}.")
+
+
+def history(options: argparse.Namespace) -> int:
+    workspace = _workspace(options)
+    kept, session = History(_transactions(options, workspace), audit_paths(options.audit)[0]), None
+    for entry in kept.entries:
+        if options.json:
+            print(json_line(_as_json(entry, kept)))
+            continue
+        if entry.about("session") != session:
+            session = entry.about("session")
+            print(visible(f"session {session or '(not recorded)'}"))
+        print(visible(_row(entry, kept)))
+    if not (kept.entries or options.json):
+        print(visible(f"No history is kept for {workspace}."))
+    return 0
+
+
+def space(options: argparse.Namespace) -> int:
+    store = audit_paths(options.audit)[1]
+    workspace = real_path(options.workspace) if options.workspace else None
+    if options.free:
+        slots.remove_unused(store, workspace, 0)
+    if options.free == "all":
+        Publisher(store).forget(workspace)
+    copies: Counter[str] = Counter()
+    saved: Counter[str] = Counter()
+    for slot in slots.slots_of(store, workspace):
+        copies[slots.workspace_of(slot)] += size_of(slot)
+    for transaction in _transactions(options, workspace):
+        saved[transaction.workspace] += size_of(transaction.folder)
+    for name in sorted({*copies, *saved}):
+        row = {"workspace": name, "copies_bytes": copies[name], "history_bytes": saved[name]}
+        sizes = f"copies {format_size(copies[name])}, history {format_size(saved[name])}"
+        print(json_line(row) if options.json else visible(f"{name}: {sizes}"))
+    if not (copies or saved or options.json):
+        print("No copies and no history are kept.")
+    return 0
+
+
+def _supervisor(options: argparse.Namespace, point: str | None = None) -> Supervisor:
+    names = {"session": options.session, "user": options.user}
+    return Supervisor(_workspace(options, point), audit=options.audit, **names)
+
+
+def _workspace(options: argparse.Namespace, point: str | None = None) -> str:
+    """The one given; else the nearest around the current folder that has a history; else the
+    named call's."""
+    if options.workspace:
+        return real_path(options.workspace)
+    log, store = audit_paths(options.audit)
+    here, everything = real_path(os.curdir), _transactions(options, None)
+    known = {each.workspace for each in everything}
+    around = (f for f in (here, *parents(here)) if f in known or HeldFiles(store, f).names())
+    nearest, named = next(around, None), History(everything, log).find(point) if point else None
+    if named and named.about("name") != point:  # A snapshot's name may be in use elsewhere too.
+        return named.transactions[0].workspace
+    # The default log serves every project, so it is not searched for someone else's last call.
+    if not nearest and everything and options.audit and options.command != "snapshot":
+        return everything[-1].workspace
+    return nearest or here
+
+
+def _transactions(options: argparse.Namespace, workspace: str | None) -> list[Transaction]:
+    try:
+        return Publisher(audit_paths(options.audit)[1]).transactions(workspace)
+    except PublishError as error:
+        raise ConfigurationError(str(error)) from error
+
+
+def _paths(options: argparse.Namespace, hood: Supervisor) -> list[str] | None:
+    """A relative path starts from the current folder, if that is in the workspace."""
+    here = real_path(os.curdir)
+    start = here if within(here, hood.workspace) else hood.workspace
+    return [os.path.join(start, path) for path in options.paths] or None
+
+
+def _report(options: argparse.Namespace, result: Result, heading: Callable[[], str]) -> int:
+    if options.json:
+        print(result.to_json())
+    elif result.value:
+        print(visible(heading()), *map(visible, changes(result)), sep="\n  ")
+    for remark in (*(finding.message for finding in result.findings), *remarks(result)):
+        complain(remark)
+    return 0 if result.status == "executed" else NOT_ALL_EXECUTED
+
+
+def _show_waiting(held: HeldChanges, as_json: bool) -> None:
+    waiting = held.at(None)
+    for each in waiting:
+        path, shown = each.change.path, held.diff([each])
+        if as_json:
+            row = {"path": path, "reason": each.reason, "call_id": each.call_id, "diff": shown}
+            print(json_line(row))
+        else:
+            why = "held back" if each.reason == "held" else "set aside"
+            print(visible(f"{path}: {why}, from call {each.call_id}"))
+            _print_diff(shown)
+    if not as_json:
+        advice = (
+            "`fumehood accept PATH` lets a change through, and `fumehood reject PATH` drops it."
+        )
+        print(advice if waiting else "Nothing is waiting.")
+
+
+def _print_diff(text: str) -> None:
+    """A terminal gets no control characters. Anywhere else, the text stays fit for `patch`."""
+    for line in text.split("\n")[:-1]:
+        print(visible(line.expandtabs()) if os.isatty(1) else line)
+
+
+def _row(entry: Entry, kept: History) -> str:
+    time = datetime.fromtimestamp(entry.time).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+    summary = entry.about("name") or shorten("; ".join(_summary(entry)), 200)
+    undone = "" if kept.standing(entry) else " (undone)"
+    return f"  {entry.id}  {time}  {entry.about('tool') or 'call':<13} {summary}{undone}".rstrip()
+
+
+def _summary(entry: Entry) -> Iterator[str]:
+    effects = effects_of(net_changes(entry.transactions))
+    files = [effect for effect in effects if not git_files.split(effect.path)]
+    for change in ("deleted", "modified", "created"):
+        if paths := [effect.path for effect in files if effect.change == change]:
+            yield f"{change} {listed(paths)}"
+    if len(files) < len(effects):
+        yield f"changed {len(effects) - len(files)} files of git's"
+    if held := _held_by(entry):
+        yield f"held {listed(held)}"
+
+
+def _held_by(entry: Entry) -> list[str]:
+    return sorted({path for each in entry.transactions for path in each.about.get("held", ())})
+
+
+def _as_json(entry: Entry, kept: History) -> dict[str, object]:
+    effects = effects_of(net_changes(entry.transactions))
+    return {
+        "id": entry.id,
+        "time": entry.time,
+        **{key: entry.about(key) or None for key in ("session", "tool", "name")},
+        "effects": [{"path": each.path, "change": each.change} for each in effects],
+        "held": _held_by(entry),
+        "undone": not kept.standing(entry),
+    }

@@ -1,0 +1,114 @@
+"""Shows the changes that wait for the owner, and lets them through."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any, BinaryIO
+
+from fumehood.executor.changes.effects import effects_of
+from fumehood.executor.changes.published import listed
+from fumehood.executor.planning.guard_finder import GuardFinder
+from fumehood.executor.result import Effect
+from fumehood.workspace.guards.holding import LARGEST_JUDGED, HoldRules
+from fumehood.workspace.paths import nodes
+from fumehood.workspace.paths.nodes import Change, are_alike
+from fumehood.workspace.paths.patterns import is_at_or_in
+from fumehood.workspace.paths.tree import Tree
+from fumehood.workspace.publishing.diffs import unified_diff
+from fumehood.workspace.publishing.held import HeldFiles, Waiting
+from fumehood.workspace.publishing.publisher import Publisher
+from fumehood.workspace.publishing.reversal import fitted
+from fumehood.workspace.publishing.transaction import PublishError
+
+
+class HeldChanges:
+    def __init__(self, store: str, guards: GuardFinder) -> None:
+        self._store, self._guards, self._workspace = store, guards, guards.tracker.root
+        self.files = HeldFiles(store, self._workspace)
+
+    def at(self, paths: Sequence[str] | None) -> list[Waiting]:
+        """The latest change for each path. A folder names what is held in it, and a conflict must
+        be named by its own path. None names everything."""
+        found: dict[str, Waiting] = {}
+        for each in sorted(self.files.all(), key=lambda each: each.reason == "held"):
+            path = each.change.path
+            if (
+                paths is None
+                or path in paths
+                or (each.reason == "held" and is_at_or_in(path, paths))
+            ):
+                found[path] = each
+        return [found[path] for path in sorted(found)]
+
+    def effects(self, waiting: Sequence[Waiting]) -> list[Effect]:
+        return effects_of(self._against_the_workspace(waiting)[0])
+
+    def diff(self, waiting: Sequence[Waiting]) -> str:
+        def open_old(change: Change) -> BinaryIO:
+            if self._guards.look(change.path).hidden:
+                raise PermissionError(change.path)
+            return nodes.open_file(self._workspace, change.path)
+
+        changes = self._against_the_workspace(waiting)[0]
+        return unified_diff(changes, open_old, self._opener(waiting))
+
+    def accept(self, waiting: Sequence[Waiting], about: dict[str, Any]) -> list[Change]:
+        """Raises PublishError or OSError, and then changes nothing."""
+        changes, stamps = self._against_the_workspace(waiting)
+        pairs = zip(waiting, changes, strict=True)
+        edited = [c for w, c in pairs if w.reason == "held" and not are_alike(w.change.old, c.old)]
+        with Tree(self._workspace) as tree:
+            real = {c.path: c for c in changes if not are_alike(c.old, c.new)}
+            changes, blocked = fitted(tree, real, stamps)
+        if problems := [change.path for change in (*edited, *blocked) if change.path in real]:
+            for each in waiting:
+                if each.reason == "held" and each.change.path in problems:
+                    self.files.set_aside(each.name)
+            raise PublishError(
+                f"{listed(problems)} has changed in the workspace since the tool wrote its "
+                "version; read the new diff, and accept it again to replace yours"
+            )
+        if changes:
+            publisher = Publisher(self._store)
+            publisher.publish(self._workspace, changes, self._opener(waiting), stamps, about)
+        for each in waiting:
+            self.files.remove(each.name)
+        return changes
+
+    def take_back(self, created: Sequence[str], rules: HoldRules, call_id: str) -> list[str]:
+        """For a call that ran in the workspace itself: holds the new files that the rules name."""
+        held = []
+        with Tree(self._workspace) as tree:
+
+            def contents(change: Change) -> tuple[bytes, bytes]:
+                with tree.open(change.path) as file:
+                    return b"", file.read(LARGEST_JUDGED + 1)
+
+            for path in created:
+                with contextlib.suppress(OSError):  # It is gone again, or the result warns of it.
+                    node = tree.node_without_content(path, tree.stamp(path))
+                    if node and rules.holds(Change(path, None, node), False, contents):
+                        self._move_out(tree, path, call_id)
+                        held.append(path)
+        return held
+
+    def _move_out(self, tree: Tree, path: str, call_id: str) -> None:
+        node, stamp = tree.look(path)
+        if node is None or stamp is None or node.kind == "other":
+            raise PermissionError(path)
+        with tree.open(path) if node.kind == "file" else contextlib.nullcontext() as source:
+            name = self.files.add(Change(path, None, node), "held", call_id, source)
+        try:
+            tree.remove(path, stamp)
+        except OSError:
+            self.files.remove(name)
+            raise
+
+    def _against_the_workspace(self, waiting: Sequence[Waiting]) -> tuple[list[Change], Any]:
+        with Tree(self._workspace) as tree:
+            found = {each.change.path: tree.look(each.change.path) for each in waiting}
+        changes = [each.change._replace(old=found[each.change.path][0]) for each in waiting]
+        return changes, {path: stamp for path, (_, stamp) in found.items()}
+
+    def _opener(self, waiting: Sequence[Waiting]) -> Callable[[Change], BinaryIO]:
+        by_path = {each.change.path: each for each in waiting}
+        return lambda change: self.files.open(by_path[change.path])

@@ -1,0 +1,332 @@
+"""Keeps one supervisor's private copy and its workspace in step.
+
+The owner's edits come in before each call, and the tools' changes go out after it. While processes
+run, a thread does both: it brings edits in at once, and publishes when the copy falls quiet.
+"""
+
+import contextlib
+import json
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from fumehood.audit.database import AuditError
+from fumehood.executor.call import Call, new_id
+from fumehood.executor.changes.copy_rules import CopyRules
+from fumehood.executor.changes.effects import MAX_EFFECTS, relative_names
+from fumehood.executor.changes.published import Published, listed
+from fumehood.executor.planning.planner import Planner
+from fumehood.executor.recording.recorder import Recorder
+from fumehood.executor.result import Alert
+from fumehood.profiles.job import SandboxError
+from fumehood.profiles.process import Process
+from fumehood.workspace.guards.holding import HoldRules
+from fumehood.workspace.paths.tree import ChangedError
+from fumehood.workspace.publishing.held import HeldFiles
+from fumehood.workspace.publishing.publisher import Publisher
+from fumehood.workspace.publishing.transaction import PublishError
+from fumehood.workspace.views import slots
+from fumehood.workspace.views.budget import excess
+from fumehood.workspace.views.outgoing import Outgoing, changed_paths, growth
+from fumehood.workspace.views.pacing import Pacing
+from fumehood.workspace.views.private_copy import PrivateCopy
+
+_TICK_SECONDS = 0.05
+# After each look, the thread rests this many times as long.
+_REST = 3
+_ATTEMPTS = 3
+_MAX_UNTOLD = 100
+_FILES_WITHOUT_PROGRESS = 5000
+_BACKGROUND = "files changed between calls, while processes were running; the log lists them"
+
+
+@dataclass(eq=False)
+class Writer:
+    """A writing call that is running in the copy."""
+
+    call: Call
+    published: Published = field(default_factory=Published)
+    process: Process | None = None
+
+    @property
+    def withholds(self) -> bool:
+        """Whether its changes must stay in the copy until it has ended."""
+        return self.call.result.dry_run or self.call.is_reviewed
+
+
+@dataclass(eq=False, repr=False)
+class Synchronizer:
+    """`lock` must be held to use `copy`, and to call `staged`, `commit` or `discard`."""
+
+    planner: Planner
+    recorder: Recorder
+    rules: CopyRules
+    # How many bytes tools may add to the workspace.
+    disk: int
+    has_processes: Callable[[], bool]
+    # Ends all that runs between calls, for this reason.
+    end_processes: Callable[[str], None]
+
+    def __post_init__(self) -> None:
+        self.lock = threading.RLock()
+        # Calls that withhold their changes take turns, or each would see the other's.
+        self.one_at_a_time = threading.Lock()
+        self.copy: PrivateCopy | None = None
+        self._cleanup = contextlib.ExitStack()
+        self._writers: list[Writer] = []
+        # What jobs change between calls counts as this call's.
+        self._latest: Call | None = None
+        self._added = 0
+        self._hold_rules = HoldRules(self.planner.guards.guard, ())
+        self._untold: dict[Alert, None] = {}
+        self._pacing = Pacing()
+        self._thread: threading.Thread | None = None
+        self._is_closed = False
+
+    @property
+    def is_withholding(self) -> bool:
+        return any(writer.withholds for writer in self._writers)
+
+    def prepare(self, writer: Writer | None) -> PrivateCopy:
+        """Before each call: settles what jobs have changed, and brings in the owner's edits."""
+        with self.lock:
+            if self._is_closed:
+                raise SandboxError("the supervisor was closed")
+            copy = self.copy or self._open()
+            if not self._calls():
+                self.flush()
+            if not self.is_withholding:
+                self._refresh(copy)
+            if writer:
+                self._writers.append(writer)
+                self._latest = writer.call
+            return copy
+
+    def watch(self) -> None:
+        """Once a process has started: keeps both sides in step for as long as any runs."""
+        with self.lock:
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._follow, name="fumehood", daemon=True)
+                self._thread.start()
+
+    def leave(self, writer: Writer) -> None:
+        with self.lock:
+            if writer in self._writers:
+                self._writers.remove(writer)
+
+    def publish(self, writer: Writer | None) -> None:
+        """For a call that has ended, or for none. Raises PublishError or OSError."""
+        with self.lock:
+            if self.is_withholding or not (call := writer.call if writer else self._latest):
+                return
+            # In review mode, nobody is there to review what a job changes between calls.
+            is_unreviewed = call.mode == "review" and not (writer or self._calls())
+            for attempt in range(_ATTEMPTS, 0, -1):
+                with self.staged(writer) as outgoing:
+                    if outgoing is None:
+                        return
+                    outgoing.judge(None if is_unreviewed else self._hold_rules)
+                    try:
+                        self.commit(outgoing, call)
+                        return
+                    except PublishError as error:
+                        # The owner has just saved a file, which the next try sees as a conflict.
+                        if attempt == 1 or not isinstance(error.__cause__, ChangedError):
+                            raise
+
+    def flush(self) -> None:
+        """Settles what is in the copy now. A failure is told with the next result."""
+        with self.lock:
+            if self.copy is None or self.is_withholding:
+                return
+            try:
+                if self._latest and self._latest.result.dry_run:
+                    self.discard(changed_paths(self.copy))
+                else:
+                    self.publish(None)
+            except (OSError, PublishError) as error:
+                message = f"changes are still only in the sandbox: {error}"
+                self._tell_later(Alert("not_published", None, message))
+
+    @contextlib.contextmanager
+    def staged(self, writer: Writer | None) -> Iterator[Outgoing | None]:
+        """What has changed, within the disk limit. None if nothing has."""
+        copy = self.copy
+        assert copy is not None
+        paths = self._share_of(writer, changed_paths(copy))
+        if dropped := excess(growth(copy, paths), self.disk - self._added):
+            copy.reset(dropped)
+            self._stop_for_the_disk([*reversed(sorted(dropped))])
+            paths = [path for path in paths if path not in dropped]
+        if not paths:
+            yield None
+            return
+        has_writers = len(self._writers) > bool(writer) or self.has_processes()
+        with Publisher(self.recorder.store).stage() as stage:
+            yield Outgoing(copy, paths, stage, self.planner.guards.guard, has_writers=has_writers)
+
+    @property
+    def hold_rules(self) -> HoldRules:
+        return self._hold_rules
+
+    def commit(self, outgoing: Outgoing, call: Call) -> None:
+        assert self.copy is not None
+        added = sum(growth(self.copy, [c.path for c in outgoing.changes + outgoing.held]).values())
+        result = call.result
+        about = {"call_id": result.call_id, "session": result.session_id, "tool": result.tool}
+        outgoing.publish(Publisher(self.recorder.store), about, keep=self.rules.keeps_history)
+        self._added = max(0, self._added + added)
+        for writer in self._writers:
+            writer.published.add(outgoing)
+        if not self._calls():
+            self._log_background(outgoing)
+
+    def discard(self, paths: list[str]) -> None:
+        if self.copy and paths:
+            self.copy.reset(paths)
+            self._refresh(self.copy)
+            self.copy.show_held()
+
+    def tell(self, call: Call) -> None:
+        """Adds the warnings that no result has carried yet."""
+        if self._untold:
+            with self.lock:
+                call.warn(*self._untold)
+                self._untold = {}
+
+    def close(self) -> None:
+        """All processes must have ended."""
+        with self.lock, self._cleanup:
+            self._is_closed = True
+            if self.copy and self._latest:
+                self.copy.copy.tracker.doubt()
+                self.flush()
+            self.copy = None
+
+    def _calls(self) -> list[Writer]:
+        """A server counts as a background job."""
+        return [writer for writer in self._writers if not writer.call.is_server]
+
+    def _share_of(self, writer: Writer | None, paths: list[str]) -> list[str]:
+        """A built-in changes only the paths that it names, so among calls that run side by side
+        each can keep its own."""
+        others = [each.call for each in self._calls() if each is not writer]
+        theirs = {path for call in others if call.is_builtin for path in _named(call)}
+        if not (writer and others and writer.call.is_builtin):
+            return [path for path in paths if path not in theirs]
+        own = _named(writer.call)
+        return [path for path in paths if any(f"{each}/".startswith(f"{path}/") for each in own)]
+
+    def _open(self) -> PrivateCopy:
+        workspace, store = self.planner.host.workspace, self.recorder.store
+        mounted = relative_names(workspace, self.rules.shared)
+        settings = json.dumps([self.planner.guards.hiding_settings, sorted(mounted)])
+        self.planner.guards.tracker.watch()
+        with contextlib.ExitStack() as cleanup:
+            slot = cleanup.enter_context(slots.free_slot(store, workspace, settings))
+            copy = PrivateCopy(workspace, slot, HeldFiles(store, workspace), mounted)
+            cleanup.callback(copy.close)
+            self._set_leftovers_aside(copy)
+            self._refresh(copy)
+            copy.show_held()
+            self._cleanup, self.copy = cleanup.pop_all(), copy
+        return copy
+
+    def _set_leftovers_aside(self, copy: PrivateCopy) -> None:
+        """After a crash nobody can say whether they were meant to be published."""
+        if paths := [] if copy.is_new else changed_paths(copy):
+            with Publisher(self.recorder.store).stage() as stage:
+                left = Outgoing(copy, paths, stage, self.planner.guards.guard, has_writers=False)
+                left.set_aside([*left.changes, *left.held, *left.conflicts], new_id())
+            copy.reset(paths)
+            if kept := [c.path for c in left.changes if c.new and c.new.kind != "folder"]:
+                message = (
+                    f"an earlier run was cut short before it published {listed(kept)}; "
+                    "`fumehood accept` shows what it had written"
+                )
+                self._tell_later(Alert("recovered", None, message))
+        copy.reset([path for path, base in copy.bases.items() if base.state == "held"])
+
+    def _refresh(self, copy: PrivateCopy) -> None:
+        before = set(copy.oversized)
+        copy.refresh(self._find_hidden, _show_progress if copy.is_new else None)
+        for path in sorted(copy.oversized - before):
+            message = (
+                f"{path} is too large to copy, so it is read-only. To let tools change it, with no "
+                f"undo, add it to `live` under [sandbox], or pass --live"
+            )
+            self._tell_later(Alert("too_large_to_copy", path, message))
+
+    def _find_hidden(self) -> set[str]:
+        guards, workspace = self.planner.guards, self.planner.host.workspace
+        guarded = self.planner.plan("write")[1]
+        self._hold_rules = HoldRules(guards.guard, relative_names(workspace, guarded.trusted))
+        return relative_names(workspace, guarded.hidden)
+
+    def _follow(self) -> None:
+        rest = 0.0
+        while True:
+            time.sleep(_TICK_SECONDS + rest)
+            began = time.thread_time()
+            with self.lock:
+                if self.copy is None or not (self._writers or self.has_processes()):
+                    self._thread = None
+                    self.flush()
+                    return
+                # The next call meets the same error, and reports it.
+                with contextlib.suppress(OSError, SandboxError):
+                    self._tick(self.copy)
+            rest = _REST * (time.thread_time() - began)
+
+    def _tick(self, copy: PrivateCopy) -> None:
+        has_changed = bool(copy.catch_up())
+        if has_changed and excess(growth(copy, copy.copy.dirty), self.disk - self._added):
+            self._stop_for_the_disk([])
+        if self.is_withholding:
+            return
+        if self._pacing.is_due(time.monotonic(), has_changed, is_waiting=bool(copy.copy.dirty)):
+            self.flush()
+        if copy.owner.dirty or copy.held_names:
+            self._refresh(copy)
+
+    def _stop_for_the_disk(self, dropped: list[str]) -> None:
+        for writer in self._writers:
+            writer.published.dropped += dropped
+            if writer.process:
+                writer.process.kill("disk")
+        if not self._calls():
+            message = "background jobs passed the limit on what tools may add (sandbox.disk)"
+            self._tell_later(Alert("limit_reached", None, message))
+            # In a thread of its own, since ending a sandbox waits for its calls, and they for us.
+            threading.Thread(target=self.end_processes, args=[message], daemon=True).start()
+
+    def _log_background(self, outgoing: Outgoing) -> None:
+        published = Published()
+        published.add(outgoing)
+        effects, alerts = published.effects(), published.alerts()
+        if published.held:
+            message = f"a job's changes to {listed(published.held)} wait for `fumehood accept`"
+            alerts.append(Alert("held_back", None, message))
+        if effects:
+            alerts.append(Alert("background_changes", None, _BACKGROUND))
+        if alerts:
+            self._tell_later(*alerts)
+            with contextlib.suppress(AuditError):  # The history has it, and no call can start now.
+                self.recorder.background(effects=effects[:MAX_EFFECTS], warnings=alerts)
+
+    def _tell_later(self, *alerts: Alert) -> None:
+        self._untold |= dict.fromkeys(alerts[: max(0, _MAX_UNTOLD - len(self._untold))])
+
+
+def _named(call: Call) -> set[str]:
+    return {place.location.relative or "" for place in call.places.values()}
+
+
+def _show_progress(done: int, total: int) -> None:
+    if total > _FILES_WITHOUT_PROGRESS and sys.stderr and sys.stderr.isatty():
+        line = (
+            f"fumehood: making a private copy: {done:,} of {total:,} files" if done < total else ""
+        )
+        print(f"\r\033[K{line}", end="", file=sys.stderr, flush=True)
