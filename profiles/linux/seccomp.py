@@ -7,6 +7,7 @@ ENOSYS, as on an older kernel, so libraries fall back and new kernel surface sta
 import errno
 import functools
 import os
+import re
 import socket
 import stat
 import termios
@@ -63,9 +64,13 @@ _ALLOWED = (_FILES + _MEMORY + _PROCESSES + _SIGNALS_AND_WAITING + _COMMUNICATIO
 # Unlisted, these would be refused anyway. EPERM tells the user that it is deliberate.
 _FORBIDDEN_NAMES = """
     add_key bpf chroot io_uring_enter io_uring_register io_uring_setup keyctl mount perf_event_open
-    pivot_root process_vm_readv process_vm_writev ptrace request_key setns umount2 unshare
-    userfaultfd
+    pivot_root request_key setns umount2 unshare userfaultfd
 """
+# These reach only the sandbox's own tools. Process 1 is not dumpable, and nor is a fork of it
+# before it executes, so the kernel refuses them to a tracer that has no capabilities.
+_TRACING = ("ptrace", "process_vm_readv", "process_vm_writev")
+# The default, ADDR_NO_RANDOMIZE, which debuggers set, and the value that only asks.
+_PERSONALITIES = (0, 0x40000, 0xFFFFFFFF)
 # CLONE_NEWNS, then CLONE_NEWCGROUP to CLONE_NEWNET. clone3 hides its flags, so it is not allowed.
 _NAMESPACE_FLAGS = (0x20000, *(1 << bit for bit in range(25, 31)))
 # The kernel reads 32 bits of these arguments, so a rule on all 64 could be dodged.
@@ -88,10 +93,15 @@ def allowlist() -> bytes:
 
 
 @functools.cache
-def denylist() -> bytes:
+def denylist(tracing: bool = False) -> bytes:
     """The filter that process 1 adds to the allowlist before it starts any tool."""
     library = _library()
-    return _compile(library.ALLOW, library.ERRNO(errno.EPERM), _forbidden())
+    rules = [*_forbidden()]
+    # Before Linux 4.8, a tracer could change a system call after the filters had passed it.
+    release = [*map(int, re.findall(r"\d+", os.uname().release)[:2])]
+    if not tracing or release < [4, 8]:
+        rules += [(name,) for name in (*_TRACING, "personality")]
+    return _compile(library.ALLOW, library.ERRNO(errno.EPERM), rules)
 
 
 @functools.cache
@@ -107,7 +117,9 @@ def observing_filter(explains: bool) -> tuple[bytes, dict[int, str]]:
 
 
 def _allowed() -> Iterator[_Rule]:
-    yield from ((name,) for name in _ALLOWED)
+    yield from ((name,) for name in (*_ALLOWED, *_TRACING))
+    for personality in _PERSONALITIES:
+        yield "personality", (0, _LOW_HALF, personality)
     # The other modes take disk space without a write, which the file-size limit would miss.
     for mode in (0, _PUNCH_HOLE, _COLLAPSE_RANGE, _ZERO_RANGE):
         yield "fallocate", (1, _LOW_HALF, mode)
