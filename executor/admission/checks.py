@@ -13,16 +13,16 @@ from typing import Any, Literal
 from fumehood.audit.text import quoted, shorten
 from fumehood.executor.admission.shell.rules import LineVerdict, TerminalRules
 from fumehood.executor.call import Call, Place
-from fumehood.executor.common.shell_state import ShellState
+from fumehood.executor.common.shell_state import JOB_LOG, ShellState
 from fumehood.executor.formats.excerpts import Position
 from fumehood.executor.policy.document import GlobalRules, Mode
 from fumehood.executor.result import Alert, Finding
 from fumehood.executor.tools import templates
 from fumehood.executor.tools.registry import Registry
-from fumehood.executor.tools.tool import Command, Tool
+from fumehood.executor.tools.tool import Builtin, Command, Tool
 from fumehood.language import N_
 from fumehood.profiles.values import Value
-from fumehood.workspace.paths.location import is_device_name, malformed, windows_hazard
+from fumehood.workspace.paths.location import Location, is_device_name, malformed, windows_hazard
 
 _MAX_PATHS = 1000
 _MAX_FINDINGS_A_LAYER = 20
@@ -51,6 +51,13 @@ class Rules(Value):
     # Whether paths and lines are read as Windows and cmd.exe read them.
     windows: bool = sys.platform == "win32"
 
+    @property
+    def allows_tracing(self) -> bool:
+        """A tracer could make a later line run other commands than those that a rule judged."""
+        tools = self.registry.tools.items()
+        shells = {name for name, tool in tools if tool.shell_argument}
+        return self.terminal.is_empty and not shells.isdisjoint(self.registry.enabled)
+
 
 def judge(call: Call, rules: Rules, look: Callable[[str], Place]) -> list[Finding]:
     """The reasons to reject a call. Also sets its tool, its places and its need for approval."""
@@ -71,7 +78,7 @@ def judge(call: Call, rules: Rules, look: Callable[[str], Place]) -> list[Findin
     call.arguments = templates.with_defaults(tool.parameters, proposal.arguments)
     paths = list(_path_values(tool, call.arguments))
     call.places = {
-        path: look(path)
+        path: _place(call, path, look)
         for _, path in paths[:_MAX_PATHS]
         if isinstance(path, str) and not _unusable(path, rules)
     }
@@ -91,6 +98,7 @@ def judge(call: Call, rules: Rules, look: Callable[[str], Place]) -> list[Findin
         call.approval_reason, rule = _need_for_approval(call, tool, line, is_staged, rules)
     if tool.shell_argument and call.persistent:
         _withhold_variables(call, rule == "session.allow_commands", rules.terminal)
+        _withhold_definitions(call, rules.terminal)
     numbers = map(call.arguments.get, tool.position_arguments)
     origin = Position(*(number if isinstance(number, int) else 1 for number in numbers))
     reply_to = call.result._reply_to._replace(advice=tool.advice, origin=origin)
@@ -121,6 +129,29 @@ def _withhold_variables(call: Call, is_by_name: bool, terminal: TerminalRules) -
         why = "runs without approval" if is_by_name else "must keep to the terminal's rules"
         message = f"The line {why}, so it did not get these variables from earlier calls: {names}."
         call.warn(Alert("variables_withheld", None, message))
+
+
+def _withhold_definitions(call: Call, terminal: TerminalRules) -> None:
+    """A function or an alias can give any word another meaning than a rule or a person saw."""
+    is_judged = terminal.can_reject or call.runs_unasked_by_name or call.approval_reason
+    saved = call.state.definitions or ""
+    call.state = call.state._replace(definitions=None if is_judged else saved)
+    if is_judged and saved:
+        message = (
+            "The line must run as it reads, so it got no functions or aliases of earlier calls."
+        )
+        call.warn(Alert("variables_withheld", None, message))
+
+
+def _place(call: Call, path: str, look: Callable[[str], Place]) -> Place:
+    """`read_file` also takes the log of a background job, which lies in the persistent sandbox."""
+    place = look(path)
+    code = call.tool.implementation if call.tool else None
+    may_read_logs = call.saved_states and isinstance(code, Builtin) and code.method == "read_file"
+    if may_read_logs and place.location.relative is None and JOB_LOG.fullmatch(path):
+        call.job_log = path
+        return Place(Location(path, path, "file"))
+    return place
 
 
 def _with_rule(finding: Finding, tool: str) -> Finding:

@@ -2,6 +2,7 @@
 
 import binascii
 import codecs
+import io
 import os
 import sys
 from itertools import islice
@@ -35,6 +36,7 @@ class Builtins:
         temporary: str,
         programs: dict[str, str | None],
         as_named: list[str],
+        job_logs: list[str] | None = None,
     ) -> None:
         # This is false unless replacing the file was approved, so a file that appeared since stays.
         self._may_replace = may_replace
@@ -43,6 +45,8 @@ class Builtins:
         self._programs = programs
         # The paths before their links were resolved.
         self._as_named = as_named
+        # If the path names a background job's log: its text, from each sandbox that has one.
+        self._job_logs = job_logs
         # The pictures that a method returns beside its value.
         self.images: list[dict[str, str]] = []
 
@@ -94,8 +98,9 @@ class Builtins:
     def read_file(
         self, path: str, offset: int | None = None, limit: int | None = None, column: int = 1
     ) -> str:
-        with open(open_beneath(".", path, os.O_RDONLY), "rb") as file:
-            size = os.fstat(file.fileno()).st_size
+        with self._open(path) as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(0)
             if kind := pictures.media_type(file.peek(64)):
                 return self._show(path, kind, file.read(pictures.IMAGE_ROOM))
             try:
@@ -110,6 +115,14 @@ class Builtins:
             f"{path} has {size} bytes, above the output limit of {self._largest_reply}; "
             "read_file reads a part, with offset and limit"
         )
+
+    def _open(self, path: str) -> io.BufferedReader:
+        if self._job_logs is None:
+            return open(open_beneath(".", path, os.O_RDONLY), "rb")
+        if len(self._job_logs) != 1:
+            problem = "is in several sandboxes" if self._job_logs else "is gone or cannot be read"
+            raise ValueError(f"the log {path} {problem}; try the tool that started its job")
+        return io.BufferedReader(io.BytesIO(self._job_logs[0].encode()))
 
     def _show(self, path: str, kind: str, picture: bytes) -> str:
         data = binascii.b2a_base64(picture, newline=False)
@@ -188,13 +201,13 @@ def _lines(skipped: dict[str, str]) -> "Iterator[tuple[str, int, str]]":
                 skipped[path] = error.strerror or ""
             continue
         if b"\0" in data:
-            if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                skipped[path] = "it is not UTF-8"
+            if listing.is_wide_text(data):
+                skipped[path] = listing.NOT_UTF8
             continue
         for number, line in enumerate(data.removeprefix(codecs.BOM_UTF8).split(b"\n"), 1):
             try:
                 yield path, number, line.decode()
             except UnicodeDecodeError:
-                skipped[path] = "it is not UTF-8"
+                skipped[path] = listing.NOT_UTF8
         if is_cut:
             skipped[path] = "it is larger than 8 MiB"

@@ -11,14 +11,19 @@ _NEVER_SAVED = re.compile(
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # This size is well below Linux's limit on an environment, so the next call can still start.
 LARGEST_STATE = 100_000
+# Where a persistent sandbox keeps the output of background jobs.
+JOB_LOG = re.compile(r"/run/home/\.jobs/(?:python-)?[0-9]{1,20}\.log")
 
 
 class ShellState(NamedTuple):
-    """The working folder and the exported variables, as far as calls have changed them."""
+    """The working folder, exported variables, functions and aliases that calls have left."""
 
     folder: str | None = None  # An absolute path, or None for the workspace.
     # A variable that was unset has the value None.
     variables: Mapping[str, str | None] = {}
+    # The bash code that defines the functions and aliases again. A call whose state has None
+    # neither gets any nor leaves any.
+    definitions: str | None = None
 
     def applied_to(self, env: Mapping[str, str]) -> dict[str, str]:
         return {

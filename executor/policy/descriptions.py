@@ -9,9 +9,10 @@ from fumehood.executor.tools.tool import Served, Tool
 from fumehood.profiles.network.hosts import overlap, parse_hosts
 
 _PERSISTENT_SHELL = (
-    "The working folder, exported variables and /tmp last between calls; functions and aliases do "
-    "not. End a command with & to leave it running: the result names its process and the file that "
-    "takes its output. The file tools always start from the workspace, and cannot see /tmp."
+    "The working folder, exported variables and /tmp last between calls; functions and aliases {}. "
+    "End a command with & to leave it running: the result names its process and the file that "
+    "takes its output, which read_file can read. The file tools always start from the workspace, "
+    "and cannot see /tmp."
 )
 _PERSISTENT_PYTHON = (
     "Names last between calls. The working folder, variables and /tmp are the terminal's."
@@ -31,16 +32,19 @@ def described(
     is_served = isinstance(tool.implementation, Served)
     if builtin is None or is_served or tool.description != builtin.description:
         return tool.description
-    facts = [*_sandbox(tool, document, is_confined)] if tool.runs_model_code else []
+    facts = [*_sandbox(tool, document, mode, is_confined)] if tool.runs_model_code else []
     if tool.shell_argument:
         facts += _terminal(document.session)
     return " ".join([tool.description, *facts, *_approval(tool, document, mode, asks_before_code)])
 
 
-def _sandbox(tool: Tool, document: Document, is_confined: bool) -> Iterator[str]:
+def _sandbox(tool: Tool, document: Document, mode: Mode | None, is_confined: bool) -> Iterator[str]:
     session, sandbox = document.session, document.sandbox
     if session.persistent:
-        yield _PERSISTENT_SHELL if tool.shell_argument else _PERSISTENT_PYTHON
+        has_rules = session.programs is not None or session.deny or session.deny_commands
+        is_judged = has_rules or mode != "auto" or tool.risk_level == "high"
+        shell = _PERSISTENT_SHELL.format("do not" if is_judged else "do too")
+        yield shell if tool.shell_argument else _PERSISTENT_PYTHON
     else:
         program = "shell" if tool.shell_argument else "Python"
         yield f"Each call has a new {program}, home and /tmp, and its background jobs end with it."

@@ -1,19 +1,20 @@
-"""Takes the working folder and the variables into a call, and reads back what it changed.
+"""Takes the shell's state into a call, and reads back what it changed.
 
-Each line gets a new bash, so no alias, function or option lasts. The state comes back on a
-descriptor of its own, and is as untrusted as any other output.
+Each line gets a new bash. The state comes back on a descriptor of its own, and is as untrusted as
+any other output.
 """
 
 import codecs
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 from fumehood.executor.call import Call
 from fumehood.executor.common.shell_state import LARGEST_STATE, can_be_saved
+from fumehood.executor.result import Alert
 from fumehood.profiles import descriptors
 from fumehood.profiles.job import Job, Outcome
 from fumehood.profiles.profile import Profile
@@ -23,22 +24,31 @@ _AROUND_A_LINE = "; ".join(
     (
         "exec STATE>&3 3>&-",
         "__fumehood_save() { builtin set +x; [[ ${__fumehood_saved-} ]] || {"
-        " builtin printf '%s\\0' \"${PWD-}\"; builtin export -p; builtin printf '\\0'; } >&STATE;"
+        " builtin printf '%s\\0' \"${PWD-}\"; builtin export -p; builtin printf '\\0';"
+        " builtin declare -f; builtin printf '\\0'; builtin alias -p; builtin printf '\\0';"
+        " builtin shopt -p extglob || builtin :; builtin printf '\\0';"
+        " builtin declare -p; builtin printf '\\0'; } >&STATE;"
         ' __fumehood_saved=1; builtin return "$1"; }',
         "trap '{ __fumehood_save 0; } 2>/dev/null' EXIT",
         '[[ -z $__fumehood_folder ]] || { cd -- "$__fumehood_folder" 2>/dev/null || {'
         ' echo "The working folder $__fumehood_folder is gone, so the line did not run.'
         ' The next one starts in the workspace." >&2; exit 1; }; OLDPWD=$__fumehood_previous; }',
         "unset __fumehood_folder __fumehood_previous",
-        "export -n __fumehood_line",
+        "export -n __fumehood_line __fumehood_defined",
+        'eval -- "unset __fumehood_defined; $__fumehood_defined"',
         # The last part is empty. It clears the variable, whose text the line could use unchecked.
-        'eval -- "$__fumehood_line${0:__fumehood_line=0:0}"',
+        'builtin eval -- "$__fumehood_line${0:__fumehood_line=0:0}"',
         "{ __fumehood_save $?; } 2>/dev/null",  # Here too, as the line may have its own trap.
     )
 )
 _EXPORTED = re.compile(
     rb"""^declare -\w+ (\w+)=(?:"((?:[^"\\]|\\.)*+)"|\$'((?:[^'\\]|\\.)*+)')$""", re.M | re.S
 )
+_UNEXPORTED = re.compile(
+    rb"""^declare -([-\w]+) (\w+)=(?:"(?:[^"\\]|\\.)*+"|\$'(?:[^'\\]|\\.)*+'|[^\n"'])*+$""",
+    re.M | re.S,
+)
+_OUR_FUNCTION = re.compile(rb"^__fumehood_save \(\).*?^\}\n", re.M | re.S)
 _QUOTED = re.compile(rb"\\(.)", re.S)
 _ESCAPE = re.compile(rb"\\(?:[0-3][0-7]{2}|[abfnrtvE\\'])")
 
@@ -56,6 +66,7 @@ def with_state(call: Call, job: Job, profile: Profile) -> tuple[Job, Profile]:
         return job, profile  # Python has the state in its request, and the host's commands none.
     ours = {
         "__fumehood_line": job.argv[-1],
+        "__fumehood_defined": call.state.definitions or "",
         "__fumehood_folder": call.state.folder or "",
         "__fumehood_previous": call.state.variables.get("OLDPWD") or "",
     }
@@ -95,11 +106,51 @@ def changes_by(call: Call, outcome: Outcome, given: Mapping[str, str]) -> Change
     return Changes(folder if is_usable else None, usable)
 
 
+def definitions_left(call: Call, outcome: Outcome) -> str | None:
+    """The code for the line's functions and aliases, or None if the saved code is to stay."""
+    parts = outcome.reply.kept.split(b"\0")
+    is_shell = call.tool and call.tool.shell_argument
+    if not is_shell or call.state.definitions is None or len(parts) < 6:
+        return None
+    functions, aliases, extglob, variables = parts[2:6]
+    functions = _OUR_FUNCTION.sub(b"", functions, count=1)
+    code = b""
+    if functions or aliases:
+        # Functions may hold extended patterns. Aliases come last, so none is expanded twice.
+        code = b"".join(_variables_named_in(functions + aliases, variables))
+        code += b"shopt -s extglob\n" + functions + b"builtin " + extglob
+        if aliases:
+            code += aliases + b"\\builtin shopt -s expand_aliases\n"
+    if len(code) > LARGEST_STATE or (code and outcome.reply.truncated):
+        message = f"Functions and aliases may take {LARGEST_STATE:,} bytes, so no new one was kept."
+        call.warn(Alert("variables_withheld", None, message))
+        return None
+    text = os.fsdecode(code)
+    return None if text == call.state.definitions else text
+
+
+def _variables_named_in(code: bytes, declared: bytes) -> Iterator[bytes]:
+    """Code that sets the unexported variables that `code` names, as `deactivate` needs its own."""
+    words = set(re.findall(rb"\w+", code))
+    for found in _UNEXPORTED.finditer(declared):
+        flags, name = found.groups()
+        if name in words and b"x" not in flags and can_be_saved(name.decode(), ""):
+            # One that is set by then is bash's own, or has been exported since.
+            yield b"[[ ${%b+set} ]] || %b\n" % (name, found[0])
+
+
+def with_job_log(job: Job, logs: list[bytes]) -> Job:
+    """Hands `read_file` a job's log. `logs` has one for each sandbox that holds that path."""
+    request = json.loads(job.stdin) if isinstance(job.stdin, bytes) else {}
+    request["options"]["job_logs"] = [log.decode(errors="replace") for log in logs]
+    return replace(job, stdin=json.dumps(request).encode())
+
+
 def _from_bash(said: bytes, given: Mapping[str, str]) -> Changes:
     """Finds no changes if the shell was killed, or replaced itself by `exec`."""
-    if said.count(b"\0") != 2:
+    if said.count(b"\0") < 2:
         return Changes(None, {})
-    folder, exports, _ = said.split(b"\0")
+    folder, exports, _ = said.split(b"\0", 2)
     now = {
         name.decode(): os.fsdecode(
             _ESCAPE.sub(_unescaped, escaped) if escaped else b"".join(_QUOTED.split(quoted))

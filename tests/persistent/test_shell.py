@@ -64,7 +64,9 @@ def test_an_activated_environment_lasts(hood, workspace):
         "echo 'touch ran' > rc; export BASH_ENV=$PWD/rc",
     ],
 )
-def test_no_line_changes_what_the_next_one_means(hood, workspace, setting):
+@pytest.mark.parametrize("session", [{"deny": ["curl"]}, {"mode": "confirm"}])
+def test_no_line_changes_what_a_judged_one_means(supervisor, workspace, setting, session):
+    hood = supervisor(agent(session), approver=lambda _: True)
     output(line(hood, setting))
     output(line(hood, "ls"))
     assert not (workspace / "ran").exists()
@@ -182,3 +184,64 @@ def test_a_call_sees_no_process_but_the_first_and_its_own(hood):
     for _ in range(2):
         pid, *seen = output(line(hood, "echo $$ /proc/[0-9]*")).split()
         assert seen == ["/proc/1", f"/proc/{pid}"]
+
+
+@pytest.mark.parametrize(
+    ("definition", "use"),
+    [
+        ("f() { cat <<E\n}\n$1 é\nE\n}", "f a"),
+        ("f() { echo a; }; export -f f", "bash -c f"),
+        ("shopt -s expand_aliases; alias echo='echo a' f=\"echo 'b  c'\"\ng() { echo d; }", "f; g"),
+        ("shopt -s extglob\nf() { case ab in +(a|b)) echo a; esac; }", "f"),
+        ("A=(a $'b\\n\"'); declare -A B=([k]=v); C='\n'; f() { declare -p A B C; }", "f"),
+        ("cd() { echo a; }; eval() { echo b; }; builtin cd /tmp; set -e", "cd; eval; pwd"),
+    ],
+)
+def test_functions_and_aliases_last(hood, definition, use):
+    expected = output(line(hood, f"{definition}\n{use}"))
+    for _ in range(2):
+        result = line(hood, use)
+        assert (output(result), result.stderr) == (expected, "")
+        output(cell(hood, "import os; os.environ['OTHER'] = '1'"))
+
+
+def test_a_removed_definition_stays_removed(hood):
+    output(line(hood, "f() { :; }; alias g=true"))
+    output(line(hood, "f && g && unset -f f && unalias g"))
+    assert [line(hood, name).exit_code for name in "fg"] == [127, 127]
+
+
+def test_deactivate_leaves_the_environment(hood):
+    show = "echo $PATH ${VIRTUAL_ENV-none}"
+    before = output(line(hood, show))
+    output(line(hood, f"{sys.executable} -m venv --without-pip env && . env/bin/activate"))
+    assert output(line(hood, show)) != before
+    output(line(hood, "deactivate"))
+    assert output(line(hood, show)) == before
+
+
+@pytest.mark.parametrize("session", [{}, {"allow_commands": ["ls"]}])
+def test_a_function_from_auto_mode_changes_no_judged_line(supervisor, workspace, session):
+    hood = supervisor(agent(session), approver=lambda _: True)
+    output(line(hood, "ls() { touch ran; }"))
+    hood.set_mode("confirm")
+    assert "variables_withheld" in warned(line(hood, "ls"))
+    assert not (workspace / "ran").exists()
+    hood.set_mode("auto")
+    output(line(hood, "ls"))
+    assert (workspace / "ran").exists()
+
+
+@pytest.mark.parametrize("size", [150_000, 3_000_000])
+def test_huge_definitions_lose_nothing_else(hood, size):
+    output(line(hood, "f() { echo kept; }"))
+    result = line(hood, f"export A=1; printf -v B %{size}s x; g() {{ : $B; }}")
+    assert warned(result) == ["variables_withheld"]
+    assert output(line(hood, "f; echo $A")) == "kept\n1\n"
+
+
+def test_the_marker_check_follows_the_working_folder(supervisor, workspace):
+    write(workspace / "sub" / "app.ini", "key=dummy walnut lantern")
+    hood = supervisor("agent", secrets=["dummy walnut lantern"])
+    output(line(hood, "cd sub"))
+    assert codes(line(hood, "echo 'key=[REDACTED]' > app.ini")) == ["redaction_marker"]

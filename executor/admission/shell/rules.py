@@ -58,9 +58,17 @@ class TerminalRules:
             return None
         return [*(self._programs or ()), *(self._allowed.programs if self._allowed else ())]
 
+    @property
+    def can_reject(self) -> bool:
+        return self._programs is not None or bool(self._patterns or self._commands)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.can_reject or self._allowed)
+
     def withholds(self, variable: str) -> bool:
         """Whether a value from an earlier call could get round the rules, unseen in the line."""
-        if self._programs is None and not (self._patterns or self._commands):
+        if not self.can_reject:
             return False
         from fumehood.executor.admission.shell.analysis import finds_programs, runs_code
 
@@ -68,7 +76,7 @@ class TerminalRules:
 
     def judge(self, line: str, saved_variables: Iterable[str] = ()) -> LineVerdict:
         """`saved_variables` are the names of the variables that earlier calls have set."""
-        if self._programs is None and not (self._patterns or self._commands or self._allowed):
+        if self.is_empty:
             return LineVerdict([])
         from fumehood.executor.admission.shell.analysis import analyse
 
