@@ -1,5 +1,6 @@
 """The workspace's files, as the built-ins that list and search see them."""
 
+import codecs
 import json
 import os
 import sys
@@ -11,6 +12,7 @@ from fumehood.workspace.paths.files import is_real_folder
 HIDDEN_LIST = ".config/fumehood/hidden.json"
 # This file in the private home holds the ignore rules that the user has for every repository.
 USERS_IGNORE_FILE = ".config/fumehood/ignore"
+NOT_UTF8 = "it is not UTF-8"
 _MAX_NAMED = 20
 
 
@@ -64,6 +66,20 @@ def two_levels(start: str, most: int) -> list[str]:
     if len(paths) > most:
         print(f"{len(paths) - most} more entries are left out", file=sys.stderr)
     return sorted(paths[:most])
+
+
+def is_wide_text(data: bytes) -> bool:
+    """Whether data with zero bytes is UTF-16 or UTF-32 text, and not binary, by its start."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
+        return True
+    for encoding in ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"):
+        try:
+            text = codecs.getincrementaldecoder(encoding)().decode(data[:1024])
+        except UnicodeError:
+            continue
+        if "".join(text.split()).isprintable():
+            return True
+    return False
 
 
 def report_skipped(skipped: dict[str, str]) -> None:

@@ -2,7 +2,6 @@
 
 import binascii
 import bisect
-import codecs
 import json
 import os
 import subprocess
@@ -19,9 +18,11 @@ from fumehood.workspace.paths.patterns import folders_above, matcher, without_br
 _MAX_SPELLINGS = 100
 _BLOCK, _LONGEST_LINE = 1 << 20, 64 << 20
 _RIPGREP_OPTIONS = (
-    *("--no-config", "--json", "--crlf", "--hidden", "--glob=!.git"),
+    *("--no-config", "--hidden", "--glob=!.git"),
     *("--no-require-git", "--no-ignore-global"),
 )
+# These list the files with a line that is not wholly UTF-8 characters other than zero.
+_NOT_UTF8_OPTIONS = ("--text", "--files-with-matches", "--null", "-v", r"--regexp=^[^\x00]*$")
 # A path, a line's number, the line, and where in it the match starts.
 Match = tuple[str, int, bytes, int]
 
@@ -82,12 +83,17 @@ class Search:
             first = 1
             while block := file.read(_BLOCK) + file.readline(_LONGEST_LINE):
                 if b"\0" in block:
-                    if block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                        self.skipped[path] = "it is not UTF-8"
+                    if listing.is_wide_text(block):
+                        self.skipped[path] = listing.NOT_UTF8
                     elif first > 1 or not self._is_folder:
                         self.skipped[path] = "it is not text"
                     return
-                text = block.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+                try:
+                    text = block.decode("utf-8-sig")
+                except UnicodeDecodeError:
+                    text = block.decode("utf-8-sig", "replace")
+                    self.skipped[path] = listing.NOT_UTF8
+                text = text.replace("\r\n", "\n")
                 lines = text.removesuffix("\n").split("\n") if search(text) else []
                 for number, line in enumerate(lines, first):
                     if search(line):
@@ -101,7 +107,8 @@ class Search:
         types = [f"--type-add=wanted:{name}" for name in names] + ["--type=wanted"]
         ignoring = f"--ignore-file={listing.in_home(listing.USERS_IGNORE_FILE)}"
         command = [program, *_RIPGREP_OPTIONS, *types, ignoring if self._ignores else "--no-ignore"]
-        command += [f"--regexp={pattern}", "--", self._start or "."]
+        where = ["--", self._start or "."]
+        search = [*command, "--json", "--crlf", f"--regexp={pattern}", *where]
         hidden, has_searched = listing.hidden_paths(), False
 
         def is_shown(path: str) -> bool:
@@ -109,7 +116,7 @@ class Search:
 
         with (
             tempfile.TemporaryFile() as errors,
-            subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors) as process,
+            subprocess.Popen(search, stdout=subprocess.PIPE, stderr=errors) as process,
         ):
             try:
                 for event in map(json.loads, process.stdout or ()):
@@ -128,7 +135,22 @@ class Search:
                 path, _, reason = line.removeprefix("rg: ").removeprefix("./").rpartition(": ")
                 if "os error" in reason and is_shown(path):
                     self.skipped[path] = reason
+        # Ripgrep says nothing of text that it cannot decode, so it is asked for those files.
+        listed = subprocess.run([*command, *_NOT_UTF8_OPTIONS, *where], capture_output=True)
+        for name in sorted(listed.stdout.split(b"\0")[:-1]):
+            path = os.fsdecode(name).removeprefix("./")
+            if self._is_wanted(path) and is_shown(path) and not _is_binary(path):
+                self.skipped[path] = listing.NOT_UTF8
         return True
+
+
+def _is_binary(path: str) -> bool:
+    try:
+        with open(open_beneath(".", path, os.O_RDONLY), "rb") as file:
+            start = file.read(1 << 16)
+    except OSError:
+        return False
+    return b"\0" in start and not listing.is_wide_text(start)
 
 
 def _anchored(glob: str) -> str:

@@ -107,3 +107,18 @@ def test_nothing_is_cut_in_silence(hood, workspace):
     assert len(line) < 400
     assert "xsaucery" in line
     assert line.count("...") == 2
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "latin-1", "utf-16-le", "utf-16-be", "utf-32"])
+def test_a_file_in_another_encoding_is_named(hood, supervisor, workspace, encoding):
+    for name in ("old.txt", "old.log"):
+        (workspace / name).write_bytes("Le café est fermé\n".encode(encoding))
+    (workspace / "new.txt").write_bytes("会议 é\r\n\n".encode())
+    (workspace / "a.bin").write_bytes(bytes(range(256)))
+    said = grep(hood, "café").stderr.splitlines()
+    assert [each for each in said if "in full" in each] == [
+        "old.txt was not searched in full: it is not UTF-8"
+    ]
+    assert "old.txt" not in grep(hood, "café", glob="*.py").stderr
+    said = supervisor("read-only").call("search_docs", {"q": "café"}).stderr
+    assert ("old.txt" in said, "a.bin" in said) == (True, False)
