@@ -32,26 +32,43 @@ class MarkerCheck(Value):
         places = dict(call.places)
         line = call.arguments.get(call.tool.shell_argument or "") if call.tool else None
         if isinstance(line, str):
-            words = [*dict.fromkeys(re.findall(_SHELL_WORD, line))][:_MAX_WORDS]
+            words = [*dict.fromkeys(re.findall(_SHELL_WORD, line))]
+            if len(words) > _MAX_WORDS:
+                yield _too_many(f"{_MAX_WORDS:,} different words")
+                return
             places |= {
-                word: self.look(word)
+                word: self.look(os.path.join(call.state.folder or "", word))
                 for word in words
                 if not (malformed(word) or (os.name == "nt" and windows_hazard(word)))
             }
         files = [(path, each) for path, each in places.items() if each.location.kind == "file"]
-        for path, place in files[:_MAX_FILES]:
+        if len(files) > _MAX_FILES:
+            yield _too_many(f"{_MAX_FILES} files")
+            return
+        for path, place in files:
             if not place.hidden and self._holds_secret(place.location.relative or ""):
                 message = (
                     f"{quoted(path)} holds a secret that was shown as [REDACTED], and "
                     "writing that marker would destroy it; change only the other lines"
                 )
-                yield Finding("content", "redaction_marker", message, "built-in: redaction_marker")
+                yield _finding(message)
 
     def _holds_secret(self, path: str) -> bool:
         try:
             with nodes.open_file(self.workspace, path) as file:
                 data = file.read(_LARGEST_FILE + 1)
-        except OSError:
-            return False
+        except OSError as error:  # A file that cannot be read may still be replaced.
+            return not isinstance(error, FileNotFoundError)
         text = data.decode(errors="replace")
         return len(data) > _LARGEST_FILE or self.redactor.text(text) != text
+
+
+def _too_many(what: str) -> Finding:
+    return _finding(
+        f"the call holds [REDACTED] and over {what}, too many to check that no secret is "
+        "overwritten; leave the marker out, or write that text in a smaller call"
+    )
+
+
+def _finding(message: str) -> Finding:
+    return Finding("content", "redaction_marker", message, "built-in: redaction_marker")

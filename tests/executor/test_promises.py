@@ -158,3 +158,15 @@ def test_names_that_a_tool_chose_stay_inside_the_envelope(supervisor, workspace,
     reply = str(supervisor(session("review")).call("run_terminal", {"cmd": line}).reply(format))
     assert "TOOLS-WORDS" in reply
     assert "TOOLS-WORDS" not in re.sub(r"<untrusted_data .*?</untrusted_data>", "", reply)
+
+
+@pytest.mark.parametrize(("stem", "count"), [("file", 25), ("word", 1100)])
+def test_padding_gets_no_marker_past_the_check(supervisor, workspace, stem, count):
+    file = write(workspace / "app.ini", f"key={SECRET}\n")
+    for number in range(25):
+        write(workspace / f"file{number}")
+    hood = supervisor(session("auto"), approver=lambda _: True, secrets=[SECRET])
+    padding = " ".join(f"{stem}{number}" for number in range(count))
+    result = hood.call("run_terminal", {"cmd": f": {padding}; echo '[REDACTED]' > app.ini"})
+    assert (codes(result), file.read_text()) == (["redaction_marker"], f"key={SECRET}\n")
+    output(hood.call("run_terminal", {"cmd": f": {padding}; echo plain > app.ini"}))
