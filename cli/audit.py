@@ -7,7 +7,7 @@ from fumehood.audit import pruning
 from fumehood.audit.export import FORMATS, arguments_text, tool_name, write_out
 from fumehood.audit.log import default_path
 from fumehood.audit.reading import LogReader, verify_file
-from fumehood.audit.records import Call, reason
+from fumehood.audit.records import Call, entries, reason
 from fumehood.audit.selection import Selection, Totals
 from fumehood.audit.text import json_line, shorten, visible
 from fumehood.cli.display import WIDTH, clipped, complain, painted, status_word
@@ -108,6 +108,9 @@ def _call_line(call: Call, *, wide: bool) -> str:
     time = visible(call["time"])
     name, arguments = tool_name(call), shorten(arguments_text(call), 120)
     why = f"[{visible(shorten(reason(call), 200))}] " if reason(call) else ""
+    if warnings := entries(call, "warnings"):
+        codes = ", ".join(dict.fromkeys(str(each.get("code")) for each in warnings))
+        why = f"{why}[warning: {visible(shorten(codes, 200))}] " if wide else f"[warning] {why}"
     if wide:
         return f"{records} {time} {status_word(call['status'], 9)} {name} {why}{arguments}"
     start = f"{records} {time[5:10]} {time[11:19]} "

@@ -15,8 +15,11 @@ from fumehood.language import speaking
 from fumehood.profiles.job import SandboxError
 from fumehood.profiles.sink import is_closed_pipe
 
-# Windows has neither SIGHUP nor SIGPIPE, and only Windows has SIGBREAK.
-_ENDING_SIGNALS = ("SIGTERM", "SIGHUP", "SIGBREAK")
+# The signals that would end this process at once. No platform has them all.
+_ENDING_SIGNALS = (
+    *("SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK", "SIGABRT", "SIGALRM", "SIGUSR1", "SIGUSR2"),
+    *("SIGXCPU", "SIGVTALRM", "SIGPROF", "SIGPOLL", "SIGPWR"),
+)
 _BROKEN_PIPE = 141
 
 
@@ -26,7 +29,7 @@ def main() -> int:
     if options.command == "exec":
         gc.disable()  # One call makes little garbage, and collecting is a tenth of its start-up.
     for number in (getattr(signal, name) for name in _ENDING_SIGNALS if hasattr(signal, name)):
-        if signal.getsignal(number) != signal.SIG_IGN:
+        if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, _leave)
     module, function = options.handler
     try:

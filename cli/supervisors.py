@@ -17,6 +17,11 @@ from fumehood.executor.policy.sandbox import LIMITS, LISTS, anchored, check_sand
 def open_supervisor(
     options: argparse.Namespace, approver: Approver | Literal["terminal"] | None = None
 ) -> Supervisor:
+    if options.command == "exec" and Policy.load(options.policy)._document.sandbox.publish:
+        complain(
+            "WARNING: exec opens none of the ports in sandbox.publish; "
+            "they lead only to the persistent sandbox of `fumehood run`, `mcp` or `chat`"
+        )
     with warnings.catch_warnings(record=True) as raised:
         hood = Supervisor(
             options.workspace,

@@ -58,3 +58,13 @@ def test_show_fits_the_terminal_and_numbers_the_records(supervisor, log):
     assert [line.split()[0] for line in lines] == ["1,2", "3"]
     assert all(wcwidth.width(line) <= 80 and "directory-only" in line for line in lines)
     assert "registry/unknown_tool" in cli("audit", "show", "--audit", log, "--wide").stdout
+
+
+def test_show_marks_a_call_with_a_warning(workspace, log):
+    start = ("exec", "--workspace", workspace, "--audit", log, "--file-size", "4KiB", "--json")
+    cli(*start, "--", "true")
+    filled = cli(*start, "--", "sh", "-c", "head -c 4096 /dev/zero > data")
+    code = json.loads(filled.stdout)["warnings"][0]["code"]
+    for options, mark in (((), "[warning]"), (("--wide",), f"[warning: {code}]")):
+        rows = cli("audit", "show", "--audit", log, *options).stdout.splitlines()
+        assert [mark in row for row in rows] == [False, True]

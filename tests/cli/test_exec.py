@@ -1,5 +1,7 @@
 import json
 import os
+import select
+import signal
 import subprocess
 import sys
 import termios
@@ -127,3 +129,31 @@ def test_name_that_the_locale_cannot_spell_is_rejected_with_the_cause(workspace,
     words = ["run", "--workspace", workspace, "--audit", log, "--policy", "notes", "-"]
     assert "PYTHONUTF8=1" in cli(*words, input=note, env=env).stdout
     assert cli(*words, input=note.replace("é.md", "e.md"), env=env).returncode == 0
+
+
+@pytest.mark.parametrize("ending", [None, signal.SIGQUIT, signal.SIGUSR1, signal.SIGTERM])
+def test_terminal_modes_are_taken_back(start, ending):
+    ours, theirs = os.openpty()
+    before = termios.tcgetattr(theirs)
+    modes = r"printf '\033[?1049;1000h\033[?2004h\033[?2004l\033[?2'; sleep 0.1; printf '5lready'"
+    script = f"{modes}; {'sleep 30' if ending else 'kill -KILL $$'}"
+    command = [FUMEHOOD, *start, "--", "sh", "-c", script]
+    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs) as process:
+        shown = b""
+        while b"ready" not in shown:
+            assert select.select([ours], [], [], 30)[0]
+            shown += os.read(ours, 1000)
+        if ending:
+            process.send_signal(ending)
+    while select.select([ours], [], [], 0.2)[0]:
+        shown += os.read(ours, 1000)
+    assert b"ready\x1b[?1049l\x1b[?1000l\x1b[?25h" in shown
+    assert termios.tcgetattr(theirs) == before
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_exec_says_that_it_opens_no_port(start, tmp_path):
+    policy = write(tmp_path / "a.toml", 'extends = "agent"\nsandbox.publish = [8000]')
+    assert "sandbox.publish" in cli(*start, "--policy", policy, "--", "true").stderr
+    assert "publish" not in cli(*start, "--policy", "agent", "--", "true").stderr
