@@ -148,7 +148,8 @@ class Assembly:
                 HostApprovals(approvals, recorder.change),
             )
             server = _wrapped_server(*wrap, planner, redactor) if wrap else None
-            plans = CallPlans(planner, chosen, cache, networks, explain)
+            tracing = settings.persistent and rules.allows_tracing
+            plans = CallPlans(planner, chosen, cache, networks, explain, tracing)
             runner = Runner(plans, recorder, redactor, settings, keep_undo, server)
             keys = IdempotencyKeys(recorder, real, user, rules.registry.enabled, seconds)
             return Stages(keys, gate, recorder, runner), Callers(runner.close, recorder.close)

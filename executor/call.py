@@ -78,6 +78,8 @@ class Call:
     # Why a person must approve the call, if one must.
     approval_reason: str | None = None
     replaces_file: bool = False
+    # The path of the background job's log that the call reads, if it reads one.
+    job_log: str | None = None
     # Asks the approver about a network host that is not listed.
     ask_host: Callable[[str, int, threading.Event], bool] | None = None
     # The folder and variables that this call inherits. The terminal's rules may have removed some.

@@ -87,6 +87,8 @@ class Profile(Value):
     overlay: tuple[str, str] | None = None
     # True for a sandbox that outlasts its jobs, and gains guards as it runs.
     persistent: bool = False
+    # Whether its tools may trace each other, as a debugger does.
+    tracing: bool = False
     # None for no network.
     network: "Network | None" = None
 

@@ -56,6 +56,10 @@ class Sandbox(ABC):
         """What went through its gateway between jobs, since this was last asked."""
         return Traffic()
 
+    def read_log(self, path: str) -> bytes | None:
+        """The output of a background job, by the path that a result gave. None if there is none."""
+        return None
+
     def connect(self, port: int) -> socket.socket | None:
         """Connects to a server on its loopback. None if nothing listens there."""
         return None

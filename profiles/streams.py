@@ -18,7 +18,7 @@ from collections.abc import Callable
 from fumehood.profiles import forks
 from fumehood.profiles.job import Job
 from fumehood.profiles.sink import Sinks
-from fumehood.profiles.terminal import borrowed_terminal
+from fumehood.profiles.terminal import borrowed_terminal, restoring_modes
 
 _CHUNK = 1 << 16
 # Enough reads to empty the largest pipe or terminal buffer.
@@ -50,7 +50,7 @@ class Streams(contextlib.ExitStack):
                 ends = [*self.enter_context(borrowed_terminal())]
                 files = [forks.private_file(each, "r+") for each in (*ends, *map(os.dup, ends))]
             ours, stdin, self._input, stdout = self._own(*files)
-            self._readers[ours] = sinks.stdout.feed
+            self._readers[ours] = self.enter_context(restoring_modes(sinks.stdout.feed))
             os.set_blocking(self._input, False)
         elif job.owns_stdin and self._source is not None:
             stdin, self._source = self._source, None

@@ -33,6 +33,7 @@ class CallPlans:
     cache: Cache | None
     networks: Networks
     explain: bool
+    tracing: bool = False
 
     def plan(self, call: Call) -> Plan:
         job, code = job_for(
@@ -75,6 +76,7 @@ class CallPlans:
             persistent=call.persistent or call.is_server,
             cache=self.cache.made() if self.cache and call.uses_cache else None,
             network=network,
+            tracing=self.tracing and call.persistent,
             copies=dict(copies),
         )
         return Plan(job, with_npm_settings(profile), guarded)

@@ -84,6 +84,10 @@ class Sandboxes:
 
     def run(self, call: Call, job: Job, profile: Profile) -> Outcome:
         """Starts the job and waits for it. Raises SandboxError if it never ran."""
+        if call.job_log:
+            ours = [each for key, each in self._entries.copy().items() if not isinstance(key, Call)]
+            logs = [each.sandbox.read_log(call.job_log) for each in ours]
+            job = shell_capture.with_job_log(job, [log for log in logs if log is not None])
         if not profile.persistent:
             with self._backend.start(profile, job) as process:
                 call.on_start(process)
@@ -203,14 +207,16 @@ class Sandboxes:
         if reason:
             call.warn(Alert("sandbox_ended", None, f"The sandbox ended, because {reason}."))
         folder, variables = shell_capture.changes_by(call, outcome, sandbox.environment(given))
-        if not (folder or variables) or outcome.unguarded:
+        defined = shell_capture.definitions_left(call, outcome)
+        if not (folder or variables or defined is not None) or outcome.unguarded:
             return
         with self._lock:
             endings, states = self.saved_states
             # Only this call's changes are saved, so that concurrent calls do not undo each other.
             old = states.get(call.filesystem, ShellState())
             folder = None if folder == given.workspace else folder or old.folder
-            new = ShellState(folder, {**old.variables, **variables})
+            defined = old.definitions if defined is None else defined
+            new = ShellState(folder, {**old.variables, **variables}, defined)
             if new.size > LARGEST_STATE:
                 message = (
                     f"Variables may take {LARGEST_STATE:,} bytes, so the new ones were not kept."

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 _SAMPLING_SHARE = 0.05
 _CREDENTIALS = struct.Struct("iII")
 _MAX_SOCKETS = 128
+_LARGEST_LOG = 1 << 20
 
 
 class LinuxSandbox(Sandbox):
@@ -145,6 +146,20 @@ class LinuxSandbox(Sandbox):
 
     def take_traffic(self) -> Traffic:
         return self.gateway.take_between_calls() if self.gateway else Traffic()
+
+    def read_log(self, path: str) -> bytes | None:
+        # A tool may have left anything there, so no link is followed and only a file is read.
+        folder, name = os.path.split(f"/proc/{self.pid}/root{path}")
+        flags = os.O_NOFOLLOW | os.O_NONBLOCK
+        deadline = time.monotonic() + 1  # Process 1 makes the file just after its call has ended.
+        while not os.path.lexists(f"{folder}/{name}") and time.monotonic() < deadline:
+            time.sleep(0.01)
+        with contextlib.suppress(OSError), contextlib.ExitStack() as opened:
+            opened.callback(os.close, logs := os.open(folder, flags | os.O_DIRECTORY))
+            opened.callback(os.close, log := os.open(name, flags, dir_fd=logs))
+            # Once process 1 has ended, its PID may be another process's.
+            return None if self.why_ended() else os.pread(log, _LARGEST_LOG, 0)
+        return None
 
     def connect(self, port: int) -> socket.socket | None:
         from fumehood.profiles.linux.network import receive_sockets

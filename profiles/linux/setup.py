@@ -54,7 +54,7 @@ def build_setup(
         writable_roots=[path for path in outermost(profile.write) if os.path.isdir(path)],
         landlock_abi=landlock_abi,
         allowlist=seccomp.allowlist(),
-        denylist=seccomp.denylist(),
+        denylist=seccomp.denylist(profile.tracing),
         observer=seccomp.observing_filter(job.observe) if is_observed else None,
         seccomp_call=seccomp.call_number("seccomp"),
         clone_call=seccomp.call_number("clone"),

@@ -280,6 +280,9 @@ class CallLoop:
                 pid, status, usage = os.wait4(-1, os.WNOHANG)
                 if not pid:
                     break
+                if os.WIFSTOPPED(status):  # It has made us its tracer, and would wait for ever.
+                    os.kill(pid, signal.SIGKILL)
+                    continue
                 if self._resident and pid == self._resident.pid:
                     self._forget(self._resident)
                 if pid in self._calls:
