@@ -142,7 +142,8 @@ class Assembly:
         def assemble(mode: Mode | None, chosen: Backend) -> tuple[Stages, Callers]:
             planner = Planner(host, document.sandbox, chosen, environment)
             server = _wrapped_server(*wrap, planner, redactor) if wrap else None
-            plans = CallPlans(planner, chosen, cache, networks, explain)
+            tracing = settings.persistent and rules.allows_tracing
+            plans = CallPlans(planner, chosen, cache, networks, explain, tracing)
             copies = CopyRules(
                 plans, document, recorder.store, keep_undo=keep_undo, in_place=in_place
             )

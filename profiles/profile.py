@@ -84,6 +84,8 @@ class Profile(Value):
     cache: str | None = None
     # True for a sandbox that outlasts its jobs.
     persistent: bool = False
+    # Whether its tools may trace each other, as a debugger does.
+    tracing: bool = False
     # None for no network.
     network: "Network | None" = None
 

@@ -116,9 +116,8 @@ class Batch(contextlib.ExitStack):
             cleanup.callback(empty.remove)
             sandbox = replace(policy._document.sandbox, read=())
             policy = replace(policy, _document=replace(policy._document, sandbox=sandbox))
-            assembly = Assembly(
-                empty.path, policy, audit=log, backend=backend, in_place=True, **names
-            )  # type: ignore[arg-type]
+            options: dict[str, Any] = {"audit": log, "backend": backend, "in_place": True, **names}
+            assembly = Assembly(empty.path, policy, **options)
             self.ledger = cleanup.enter_context(contextlib.closing(Ledger()))
             self._output = None if output is None else cleanup.enter_context(ResultFile(output))
             if self._output:

@@ -158,7 +158,7 @@ class Synchronizer:
         paths = self._share_of(writer, changed_paths(copy))
         if dropped := excess(growth(copy, paths), self.disk - self._added):
             copy.reset(dropped)
-            self._stop_for_the_disk([*reversed(sorted(dropped))])
+            self._stop_for_the_disk(sorted(dropped))
             paths = [path for path in paths if path not in dropped]
         if not paths:
             yield None

@@ -97,7 +97,8 @@ def uninterrupted(work: Callable[[], object], cancel: threading.Event) -> None:
     Python runs signal handlers in the main thread alone, so the work is done in another.
     """
     if threading.current_thread() is not threading.main_thread():
-        return work()
+        work()
+        return
     errors: list[BaseException] = []
     done = threading.Event()
 
@@ -120,7 +121,6 @@ def uninterrupted(work: Callable[[], object], cancel: threading.Event) -> None:
             done.wait(_POLL_SECONDS)  # Gives a thread that was starting time to get its `ident`.
     if errors:
         raise errors[0]
-    return None
 
 
 def _new_pool() -> "ThreadPoolExecutor":

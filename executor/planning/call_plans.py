@@ -33,6 +33,7 @@ class CallPlans:
     cache: Cache | None
     networks: Networks
     explain: bool
+    tracing: bool = False
 
     def plan(self, call: Call, folder: str) -> Plan:
         """`folder` has the files that the call will find in the workspace."""
@@ -70,6 +71,7 @@ class CallPlans:
             persistent=call.persistent or call.is_server,
             cache=self.cache.made() if self.cache and call.uses_cache else None,
             network=network,
+            tracing=self.tracing and call.persistent,
             copies=dict(copies),
         )
         return Plan(job, with_npm_settings(profile), guarded)
