@@ -354,7 +354,7 @@ class Supervisor:
         return self._change("restore", paths, lambda change: change.restore(point), point=point)
 
     def diff(self, since: Snapshot | str | int | None = None) -> str:
-        """A unified diff of the files that calls have changed: by default, in the latest session."""
+        """A unified diff of what calls have changed: by default, in the latest session."""
         from fumehood.executor.host import history
 
         self._stages.runner.flush()

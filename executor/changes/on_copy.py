@@ -26,6 +26,7 @@ from fumehood.workspace.views.private_copy import PrivateCopy
 # A copied file has another inode and change time than git's index has noted. Without these
 # settings, git would read every file again.
 _GIT_SETTINGS = "[core]\n\tcheckStat = minimal\n\ttrustctime = false\n"
+_STOPPED = "git had to change a read-only file too; see the denials"
 
 
 class ReadingCopy(View):
@@ -127,13 +128,10 @@ class OnCopy(ReadingCopy):
             if self._was_stopped(outcome):
                 with self._sync.staged(self._writer) as outgoing:
                     if outgoing:
-                        everything = [*outgoing.changes, *outgoing.held, *outgoing.conflicts]
-                        outgoing.set_aside(everything, self._call.result.call_id)
-                raise PublishError("git had to change a read-only file too; see the denials")
+                        self._sync.refuse(outgoing, self._call, _STOPPED)
             self._sync.publish(self._writer)
 
     def _was_stopped(self, outcome: Outcome) -> bool:
-        """Half of a checkout is worse than none."""
         return bool(self._copy.mounted) and git_calls.was_stopped(self.plan.job, outcome)
 
     def _publish_if_approved(self, outcome: Outcome) -> None:
@@ -146,7 +144,7 @@ class OnCopy(ReadingCopy):
             outgoing.judge(sync.hold_rules)
             if not call.result.dry_run:
                 if self._was_stopped(outcome):
-                    raise PublishError("git had to change a read-only file too; see the denials")
+                    raise PublishError(_STOPPED)
                 unread = unreadable_code(outgoing)
                 outgoing.changes = [each for each in outgoing.changes if each.path not in unread]
             reason = describe(call, outgoing, self.plan.profile)

@@ -22,7 +22,7 @@ _COMPILED = r"(?:^|/)__pycache__/[^/]+\.pyc\Z"
 
 
 def unreadable_code(outgoing: Outgoing) -> set[str]:
-    """The host would run new compiled Python, and nobody can read it. Python does as well without."""
+    """New compiled Python, which the host would run and nobody can read. It is not needed."""
     return {path for path, old, _ in outgoing.changes if not old and re.search(_COMPILED, path)}
 
 

@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import NoReturn
 
 from fumehood.audit.database import AuditError
 from fumehood.executor.call import Call, new_id
@@ -79,7 +80,8 @@ class Synchronizer:
         # What jobs change between calls counts as this call's.
         self._latest: Call | None = None
         self._added = 0
-        self._hold_rules = HoldRules(self.planner.guards.guard, ())
+        self.hold_rules = HoldRules(self.planner.guards.guard, ())
+        self._run_by_git: set[str] = set()
         self._untold: dict[Alert, None] = {}
         self._pacing = Pacing()
         self._thread: threading.Thread | None = None
@@ -127,7 +129,14 @@ class Synchronizer:
                 with self.staged(writer) as outgoing:
                     if outgoing is None:
                         return
-                    outgoing.judge(None if is_unreviewed else self._hold_rules)
+                    outgoing.judge(None if is_unreviewed else self.hold_rules)
+                    if self._calls() and (hooks := outgoing.checked_out(self._run_by_git)):
+                        if writer:
+                            problem = (
+                                f"git would have changed {listed(hooks)}, which git itself runs"
+                            )
+                            self.refuse(outgoing, call, f"{problem}; the owner must do this step")
+                        return
                     try:
                         self.commit(outgoing, call)
                         return
@@ -167,10 +176,6 @@ class Synchronizer:
         with Publisher(self.recorder.store).stage() as stage:
             yield Outgoing(copy, paths, stage, self.planner.guards.guard, has_writers=has_writers)
 
-    @property
-    def hold_rules(self) -> HoldRules:
-        return self._hold_rules
-
     def commit(self, outgoing: Outgoing, call: Call) -> None:
         assert self.copy is not None
         added = sum(growth(self.copy, [c.path for c in outgoing.changes + outgoing.held]).values())
@@ -182,6 +187,12 @@ class Synchronizer:
             writer.published.add(outgoing)
         if not self._calls():
             self._log_background(outgoing)
+
+    def refuse(self, outgoing: Outgoing, call: Call, reason: str) -> NoReturn:
+        """Half of a checkout is worse than none, so all of the changes are set aside."""
+        everything = [*outgoing.changes, *outgoing.held, *outgoing.conflicts]
+        outgoing.set_aside(everything, call.result.call_id)
+        raise PublishError(reason)
 
     def discard(self, paths: list[str]) -> None:
         if self.copy and paths:
@@ -262,7 +273,8 @@ class Synchronizer:
     def _find_hidden(self) -> set[str]:
         guards, workspace = self.planner.guards, self.planner.host.workspace
         guarded = self.planner.plan("write")[1]
-        self._hold_rules = HoldRules(guards.guard, relative_names(workspace, guarded.trusted))
+        self.hold_rules = HoldRules(guards.guard, relative_names(workspace, guarded.trusted))
+        self._run_by_git = relative_names(workspace, guarded.protected)
         return relative_names(workspace, guarded.hidden)
 
     def _follow(self) -> None:

@@ -1,5 +1,6 @@
 """What a file inside a git folder is for, by its path and bytes. Pure."""
 
+import hashlib
 import re
 
 from fumehood.workspace.paths.spelling import fold
@@ -61,7 +62,7 @@ def stages_the_same(one: bytes, other: bytes) -> bool:
 
 
 def _index_entries(index: bytes) -> list[bytes] | None:
-    """Each entry's mode, object, flags and path. None for anything but SHA-1 and versions 2 to 4."""
+    """Each entry's mode, object, flags and path. None unless it is SHA-1 and version 2 to 4."""
     version, count = int.from_bytes(index[4:8]), int.from_bytes(index[8:12])
     if not index.startswith(b"DIRC") or version not in (2, 3, 4) or count > len(index):
         return None
@@ -77,3 +78,7 @@ def _index_entries(index: bytes) -> list[bytes] | None:
         start = end + 1 if version == 4 else start + (end - start + 8) // 8 * 8
     # A split index keeps its entries in another file.
     return None if index[start : start + 4] == b"link" else entries
+
+
+def blob_id(content: bytes) -> bytes:
+    return hashlib.sha1(b"blob %d\0%s" % (len(content), content), usedforsecurity=False).digest()

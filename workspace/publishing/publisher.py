@@ -65,7 +65,7 @@ class Publisher:
         with self._locked():
             folder = os.path.join(self.store, os.urandom(8).hex())
             transaction = Transaction(folder, workspace, time.time(), changes, about)
-            # This mark is left if we are cut short, so that no call has to search for pending plans.
+            # This mark stays if we are cut short, so that no call must search for pending plans.
             was_marked = self.is_unfinished()
             Path(self._unfinished).touch()
             stamps = transaction.apply(content, expected)

@@ -7,7 +7,7 @@ import contextlib
 import hashlib
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, BinaryIO
 
 from fumehood.workspace.guards import git_files
@@ -15,7 +15,7 @@ from fumehood.workspace.guards.guard import Guard
 from fumehood.workspace.guards.holding import LARGEST_JUDGED, HoldRules
 from fumehood.workspace.paths import nodes
 from fumehood.workspace.paths.nodes import Change, Node, Stamp, are_alike, in_tree_order, is_same
-from fumehood.workspace.paths.patterns import folders_above
+from fumehood.workspace.paths.patterns import folders_above, is_at_or_in
 from fumehood.workspace.paths.tree import ChangedError, Tree
 from fumehood.workspace.publishing.diffs import Opener
 from fumehood.workspace.publishing.held import Reason
@@ -108,6 +108,31 @@ class Outgoing:
         with Tree(self._copy.owner.root) as owner:
             self.changes, blocked = fitted(owner, passing, self._owner_stamps)
         self.conflicts += blocked
+
+    def checked_out(self, places: Collection[str]) -> list[str]:
+        """The held files in these places that git itself has changed, as it does in a checkout."""
+        index = next((c for c in self.changes if c.path == ".git/index" and c.old and c.new), None)
+        suspects = [
+            change
+            for change in (self.held if index else ())
+            if is_at_or_in(change.path, places) and not git_files.split(change.path)
+            if change.path not in self._copy.held_names and change.path not in self.secrets
+        ]
+        if not (index and suspects):
+            return []
+        with self.open_old(index) as old, self.open_new(index) as new:
+            before, after = old.read(), new.read()
+        added, found = {change.path for change in self.changes}, []
+        for change in suspects:
+            name = os.fsencode(change.path)
+            if change.new is None and name in before and name not in after:
+                found.append(change.path)
+            elif change.new and change.new.kind == "file":
+                with self.open_new(change) as file:
+                    blob = git_files.blob_id(file.read(LARGEST_JUDGED))
+                is_new = f".git/objects/{blob.hex()[:2]}/{blob.hex()[2:]}" in added
+                found += [change.path] * (blob in after and blob not in before and not is_new)
+        return found
 
     def let_through(self) -> None:
         """The owner has seen the held changes, and accepts them."""
@@ -248,7 +273,7 @@ class Outgoing:
         return contents[0], contents[1]
 
     def _keep_repositories_whole(self, passing: dict[str, Change]) -> None:
-        """Where both sides have changed a repository's state, only new objects and branches pass."""
+        """If both sides have changed a repository's state, only new objects and branches pass."""
         states = (change.path for change in self.conflicts if git_files.is_state(change.path))
         folders = {found[0] for found in map(git_files.split, states) if found}
         for path, change in [*passing.items()] if folders else ():

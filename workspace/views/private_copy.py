@@ -176,11 +176,16 @@ class PrivateCopy:
         else:
             self.bases.pop(path, None)
         if git_files.is_index(path) and base.copy and base.state != "stand-in":
-            with contextlib.suppress(OSError), Tree(self.path) as tree, tree.open(path) as index, open(self.agreed_index(path), "wb") as kept:
+            with (
+                contextlib.suppress(OSError),
+                Tree(self.path) as tree,
+                tree.open(path) as index,
+                open(self.agreed_index(path), "wb") as kept,
+            ):
                 shutil.copyfileobj(index, kept)
 
     def agreed_index(self, path: str) -> str:
-        """Where a git index is kept as it last was on both sides, to tell who has really changed it."""
+        """Where a git index is kept as both sides last had it, to tell who has changed it."""
         return os.path.join(self._slot, f"index-{short_digest(path)}")
 
     def _follow_held_records(self) -> None:

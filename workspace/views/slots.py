@@ -17,7 +17,7 @@ _FORMAT = 1
 
 @contextlib.contextmanager
 def free_slot(store: str, workspace: str, settings: str) -> Iterator[str]:
-    """Copies with other `settings` hide other files, so they are never used in each other's place."""
+    """Copies with other `settings` hide other files, so one never serves for another."""
     os.makedirs(store, 0o700, exist_ok=True)
     for number in itertools.count():
         name = f"{short_digest(workspace)}-{short_digest(settings)}-{number}"
