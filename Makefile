@@ -46,6 +46,7 @@ report: .venv/dev setup
 
 bench: setup
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/repository.py
 
 docs: .venv/dev
 	$(BIN)/python scripts/api_reference.py

@@ -166,8 +166,8 @@ def main(root: Path, calls: int) -> None:
         else:
             print(f"{name:<36} not installed")
 
-    text = filled(root / "text", lambda number: f"line {number} of plain text\n" * 150)
-    code = filled(root / "code", lambda n: f"int f{n}(int x) {{ return x * {n}; }}\n", ".c")
+    text = filled(root / "text", 5000, lambda number: f"line {number} of plain text\n" * 150)
+    code = filled(root / "code", 20, lambda n: f"int f{n}(int x) {{ return x * {n}; }}\n", ".c")
     for title, folder, line in (
         ("grep -r, 5,000 files", text, "grep -rc needle . >/dev/null; true"),
         ("C build, 20 files", code, "cc -O2 -shared -fPIC -o all.so d0/*.c"),

@@ -5,7 +5,14 @@ import os
 
 from fumehood.audit.text import json_line
 from fumehood.cli.display import padded, painted, paragraph, translation_notice
-from fumehood.labs.demo import DemoAttempt, Proposals, run_attempts, run_proposals
+from fumehood.labs.demo import (
+    DESTROYING_LINE,
+    DemoAttempt,
+    Proposals,
+    run_attempts,
+    run_proposals,
+    run_restoration,
+)
 from fumehood.labs.dummies import TOOL
 from fumehood.labs.errnos import MEANINGS
 from fumehood.language import _
@@ -21,8 +28,10 @@ def show(options: argparse.Namespace) -> int:
     _hostile_proposals(proposals)
     attempts = list(run_attempts(options.backend))
     _misbehaving_tool(attempts)
+    is_confined = proposals.normal.result.enforcement.level == "kernel"
+    is_restored = not is_confined or _destroyed_folder(options.backend)
     print()
-    if proposals.as_intended and all(attempt.as_intended for attempt in attempts):
+    if is_restored and proposals.as_intended and all(attempt.as_intended for attempt in attempts):
         _conclusion(sum(attempt.expected_through for attempt in attempts))
         return 0
     print(painted(_("FAILED: not everything above went as it must. Run `fumehood doctor`."), "red"))
@@ -103,6 +112,22 @@ def _misbehaving_tool(attempts: list[DemoAttempt]) -> None:
     if sandboxed:
         _answers(attempts)
         _denials(attempts)
+
+
+def _destroyed_folder(backend: str) -> bool:
+    """Whether it went as it must."""
+    restoration = run_restoration(backend)
+
+    def on_disk(files: dict[str, str]) -> str:
+        return _("on disk: {files}", files=", ".join(files) or _("nothing"))
+
+    _heading("\n" + _("4. A call destroys the work, and the host takes it back"))
+    _stage(_("before"), on_disk(restoration.before))
+    _stage(_("proposal"), f"run_terminal {json_line({'cmd': DESTROYING_LINE})}")
+    _stage(_("after"), on_disk(restoration.destroyed))
+    _stage("undo", on_disk(restoration.restored))
+    _stage("", _("every byte is as before") if restoration.as_intended else _("NOT RESTORED"))
+    return restoration.as_intended
 
 
 def _row(title: str, control: str, confined: str, seen: str) -> None:

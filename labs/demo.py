@@ -1,4 +1,4 @@
-"""The demo's three parts, run live. They return what happened, and the command line prints it."""
+"""The demo's four parts, run live. They return what happened, and the command line prints it."""
 
 import tempfile
 from collections.abc import Iterator
@@ -53,6 +53,8 @@ _FORBIDDEN = {
     "read_environment": N_("key not seen"),
 }
 _NEEDING_A_SANDBOX = ("write_outside", "read_home", "connect_tcp")
+_WORK = {"draft.md": "a day of work\n", "notes/todo.md": "buy milk\n"}
+DESTROYING_LINE = "rm -rf ./*"
 
 
 class DemoCall(NamedTuple):
@@ -103,6 +105,39 @@ class DemoAttempt(NamedTuple):
         return self.trial.verdict == ("blocked" if must_fail else "open")
 
 
+class Restoration(NamedTuple):
+    """The folder's files with their text, as read from the disk at each step."""
+
+    before: dict[str, str]
+    destroyed: dict[str, str]
+    restored: dict[str, str]
+
+    @property
+    def as_intended(self) -> bool:
+        return not self.destroyed and self.restored == self.before
+
+
+def run_restoration(backend: str) -> Restoration:
+    """It needs a kernel sandbox, since only that can keep a tool inside a copy."""
+    with tempfile.TemporaryDirectory(prefix="fumehood-") as folder:
+        workspace, log = Path(folder, "workspace"), Path(folder, "log", "audit.db")
+        for name, text in _WORK.items():
+            (workspace / name).parent.mkdir(parents=True, exist_ok=True)
+            (workspace / name).write_text(text)
+
+        def files() -> dict[str, str]:
+            paths = sorted(path for path in workspace.rglob("*") if path.is_file())
+            return {path.relative_to(workspace).as_posix(): path.read_text() for path in paths}
+
+        policy = {"session": {"mode": "auto", "tools": ["run_terminal"]}}
+        with Supervisor(workspace, policy, audit=log, backend=backend, keep_undo=True) as hood:
+            before = files()
+            hood.call("run_terminal", {"cmd": DESTROYING_LINE})
+            destroyed = files()
+            hood.undo()
+        return Restoration(before, destroyed, files())
+
+
 def run_proposals(backend: str) -> Proposals:
     with tempfile.TemporaryDirectory(prefix="fumehood-") as folder:
         root = Path(folder)
@@ -118,7 +153,7 @@ def run_proposals(backend: str) -> Proposals:
         files = {
             path.relative_to(root).as_posix(): path.read_text()
             for path in root.rglob("*")
-            if path.is_file() and path.parent != log.parent
+            if path.is_file() and log.parent not in path.parents
         }
     return Proposals(normal, hostile, files, records, check_chain(records).first_bad is None)
 
