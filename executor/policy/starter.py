@@ -17,7 +17,7 @@ STARTER = r"""# A fumehood policy. As it stands, a model can read the workspace 
 [session]
 # read-only   tools that can change files are refused
 # confirm     tools that can change files ask first
-# review      they run on a copy, and changes to existing files ask first
+# review      they run, and their changes to existing files ask first
 # auto        only high-risk calls ask; a terminal can then delete workspace files unasked
 # With no mode, only low-risk tools run unasked.
 mode = "read-only"
@@ -58,12 +58,19 @@ tools = ["read_file", "read_note", "list_files", "search_docs", "calc"]
 #require_kernel = true
 # Do not list the files that each call changes. It saves time in a large workspace.
 #effects = false
+# A model's calls can be undone. true adds your own commands, and false keeps no history.
+#keep_undo = true
 
 [sandbox]
 # Paths outside the workspace that tools may read. They must exist.
 #read = ["/usr/share"]
 # Paths that a tool with write permission may change, beside the workspace. They must exist.
 #write = ["output"]
+# Paths that tools change in place, with no undo and nothing held back, such as ["data/"].
+# They start from the workspace, and must exist.
+#live = []
+# How much tools may add to the workspace, over all calls.
+#disk = "10GiB"
 # Workspace files to hide, as gitignore patterns; the last match wins.
 # Well-known secret files, such as .env and private keys, are hidden already.
 #hide = ["secrets/", "*.pem", "!public.pem"]
