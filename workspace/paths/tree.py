@@ -34,7 +34,9 @@ class ChangedError(OSError):
 class Tree:
     """Use it in `with`, for one batch of work: it keeps its latest folder open."""
 
-    def __init__(self, root: str, name: str = "copy") -> None:
+    def __init__(self, root: str, name: str = "copy", *, is_owners: bool = False) -> None:
+        """`is_owners`: a replaced file passes on its access rights, and must have no writer."""
+        self._is_owners = is_owners
         self.root, self.temporary = root, TEMPORARY + name
         self._open: tuple[str, int] | None = None
         self._can_clone = sys.platform == "linux"
@@ -105,14 +107,17 @@ class Tree:
         try:
             if node.kind == "link":
                 os.symlink(node.content, self.temporary, dir_fd=folder)
+                written = Stamp.of(os.lstat(self.temporary, dir_fd=folder))
             else:
-                self._write(folder, self.temporary, source, node.mode, sync)
+                written = self._write(folder, self.temporary, source, node.mode, sync)
             self._swap_in(path, expected)
         except BaseException:
             with contextlib.suppress(OSError):
                 os.unlink(self.temporary, dir_fd=folder)
             raise
-        return Stamp.of(os.lstat(name, dir_fd=folder))
+        # The rename has changed the stamp. But an edit since then must not pass for our own work.
+        now = self.stamp(path)
+        return now if now and is_same(now, written) else written
 
     def create(self, path: str, source: BinaryIO | None, mode: int) -> Stamp:
         """Quicker than `put`, for a new file that nobody may see half written."""
@@ -156,6 +161,12 @@ class Tree:
     def set_time(self, path: str, modified: int) -> None:
         folder, name = self._parent(path)
         os.utime(name, ns=(modified, modified), dir_fd=folder, follow_symlinks=False)
+
+    def has_writer(self, path: str) -> bool:
+        """What a program writes to a file that has been replaced is lost."""
+        with contextlib.suppress(OSError), self.open(path) as file:
+            return files.has_writer(file.fileno())
+        return False
 
     def can_change(self, path: str) -> bool:
         """Whether its folder lets us replace it. A folder that is not there yet does."""
@@ -202,9 +213,8 @@ class Tree:
     def _swap_in(self, path: str, expected: Stamp | None) -> None:
         folder, name = self._parent(path)
         self._expect(path, name, expected)
-        if expected and os.getuid() == 0:
-            old = os.lstat(name, dir_fd=folder)
-            os.chown(self.temporary, old.st_uid, old.st_gid, dir_fd=folder, follow_symlinks=False)
+        if expected and self._is_owners:
+            self._pass_on_rights(folder, name)
         flag = _RENAME_EXCHANGE if expected else _RENAME_NOREPLACE
         if not _rename_with(flag, folder, self.temporary, name):
             self._expect(path, name, expected)
@@ -212,15 +222,33 @@ class Tree:
         elif expected:
             # What we took out is looked at again, since it may have been saved a moment ago.
             try:
+                # In this order, a writer is either still there or has changed the stamp.
+                if self._is_owners and self.has_writer(_beside(path, self.temporary)):
+                    raise ChangedError(path)
                 self._expect(path, self.temporary, expected)
             except ChangedError:
                 _rename_with(flag, folder, self.temporary, name)
                 raise
             os.unlink(self.temporary, dir_fd=folder)
 
+    def _pass_on_rights(self, folder: int, name: str) -> None:
+        """The user, the group, and the extended attributes, which hold the access control list."""
+        old, new = (os.lstat(each, dir_fd=folder) for each in (name, self.temporary))
+        if (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
+            user = old.st_uid if os.getuid() == 0 else -1
+            with contextlib.suppress(PermissionError):  # We are not in its group.
+                os.chown(self.temporary, user, old.st_gid, dir_fd=folder, follow_symlinks=False)
+        if sys.platform == "linux" and stat.S_ISREG(old.st_mode) and stat.S_ISREG(new.st_mode):
+            source, target = (f"/proc/self/fd/{folder}/{each}" for each in (name, self.temporary))
+            with contextlib.suppress(OSError):  # Not every file system has them.
+                for key in os.listxattr(source, follow_symlinks=False):
+                    if not key.startswith("security."):  # The system sets these itself.
+                        value = os.getxattr(source, key, follow_symlinks=False)
+                        os.setxattr(target, key, value, follow_symlinks=False)
+                        os.chmod(target, stat.S_IMODE(new.st_mode))  # A list sets the mode too.
+
     def _expect(self, path: str, name: str, expected: Stamp | None) -> None:
-        beside = "/".join([*path.split("/")[:-1], name])
-        if not is_same(self.stamp(beside), expected):
+        if not is_same(self.stamp(_beside(path, name)), expected):
             raise ChangedError(path)
 
     def _parent(self, path: str) -> tuple[int, str]:
@@ -241,6 +269,10 @@ class Tree:
             raise
         self._open = above, folder
         return folder, name
+
+
+def _beside(path: str, name: str) -> str:
+    return "/".join([*path.split("/")[:-1], name])
 
 
 def _rename_with(flag: int, folder: int, old: str, new: str) -> bool:

@@ -23,6 +23,7 @@ from fumehood.workspace.publishing.transaction import (
     PublishError,
     Stamps,
     Transaction,
+    UnfinishedError,
 )
 
 HELD, COPIES = "held", "copies"
@@ -95,6 +96,13 @@ class Publisher:
     def is_unfinished(self) -> bool:
         return os.path.exists(self._unfinished)
 
+    def require_finished(self, workspace: str) -> None:
+        """Raises UnfinishedError if the workspace has half of a change, which will go again."""
+        if self.is_unfinished():
+            with self._locked():
+                if any(each.workspace == workspace for each in self._load(PENDING)):
+                    raise UnfinishedError("an interrupted change must be rolled back first")
+
     def recover(self, workspace: str) -> list[tuple[Transaction, list[str]]]:
         """Rolls back what a crash left half done, each with the paths that had to be left."""
         with self._locked():
@@ -131,7 +139,8 @@ class Publisher:
 
     def _prune(self) -> None:
         """Drops abandoned stages, and history that is too old or, oldest first, too large."""
-        Path(self.store, _PRUNED).touch()
+        with contextlib.suppress(OSError):  # A full disk is when pruning is needed most.
+            Path(self.store, _PRUNED).touch()
         size = 0
         for entry in self._newest_first():
             if entry.name.startswith(_STAGE):

@@ -74,24 +74,26 @@ class Reversal:
         parts = {path: found for path in changes if (found := git_files.split(path))}
         states = filter(git_files.is_state, self.conflicts)
         in_conflict = {found[0] for found in map(git_files.split, states) if found}
-        in_use = {folder for folder, _ in parts.values()}
-        in_use = {each for each in in_use if self._has_others_changes(each, changes)}
+        # Any file that stays may name an object, as a reflog does.
+        in_use = {found[0] for found in map(git_files.split, self.conflicts) if found}
+        in_use.update(filter(self._has_others_changes, {folder for folder, _ in parts.values()}))
         for path, (folder, _) in parts.items():
             if git_files.is_object(path):
-                if changes[path].new is None and folder in in_use | in_conflict:
+                if changes[path].new is None and folder in in_use:
                     del changes[path]
             elif folder in in_conflict:
                 del changes[path]
 
-    def _has_others_changes(self, folder: str, changes: dict[str, Change]) -> bool:
-        """Whether a branch or the index has been written since, apart from what goes back."""
+    def _has_others_changes(self, folder: str) -> bool:
+        """Whether a branch, a reflog or the index has been written since, apart from what goes back."""
         since, root = self._transactions[0].time, self._tree.root
         for above, inner, names in os.walk(os.path.join(root, folder)):
             inner[:] = [name for name in inner if name != "objects"]
             for name in names:
                 path = os.path.relpath(os.path.join(above, name), root)
-                stamp = self._tree.stamp(path) if git_files.is_state(path) else None
-                if stamp and path not in changes and stamp.changed / 1e9 > since - 0.02:
+                names_objects = git_files.is_state(path) or "/logs/" in path
+                stamp = self._tree.stamp(path) if names_objects else None
+                if stamp and path not in self._wanted and stamp.changed / 1e9 > since - 0.02:
                     return True
         return False
 
@@ -105,22 +107,32 @@ def fitted(
     """
     made: dict[str, Change] = {}
     blocked = []
+    # A folder that is removed stays if anything in it does.
+    cleared: set[str] = set()
     for path in reversed(in_tree_order(changes)):  # What a folder holds is settled before it.
         change = changes[path]
-        if change.new and are_alike(change.old, Node("folder")):
-            inside = (f"{path}/{name}" for name in os.listdir(os.path.join(tree.root, path)))
-            if not all(each in made and made[each].new is None for each in inside):
-                blocked.append(change)
-                continue
-        if tree.can_change(path) and not (change.old and change.old.kind == "other"):
-            made[path] = change
-        else:
+        is_clear = not are_alike(change.old, Node("folder")) or _holds_only(tree, path, cleared)
+        is_special = change.old and change.old.kind == "other"
+        is_in_use = change.old and change.new and (not is_clear or tree.has_writer(path))
+        if is_special or is_in_use or not tree.can_change(path):
             blocked.append(change)
+            continue
+        made[path] = change
+        if is_clear and change.new is None:
+            cleared.add(path)
     folders: set[str] = set()
     for path in in_tree_order(made):
         if made[path].new and not _has_place(tree, path, made, folders, stamps):
             blocked.append(made.pop(path))
     return [made[path] for path in in_tree_order(made)], blocked
+
+
+def _holds_only(tree: Tree, folder: str, paths: set[str]) -> bool:
+    try:
+        names = os.listdir(os.path.join(tree.root, folder))
+    except OSError:
+        return False
+    return all(f"{folder}/{name}" in paths for name in names)
 
 
 def _has_place(

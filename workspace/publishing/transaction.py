@@ -11,6 +11,7 @@ import json
 import os
 import shutil
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
@@ -145,21 +146,22 @@ class Transaction:
         return nodes.open_file(self.folder, node.content)
 
     def _tree(self) -> Tree:
-        return Tree(self.workspace, self.name)
+        return Tree(self.workspace, self.name, is_owners=True)
 
     def _save(self, tree: Tree, content: Content, expected: Stamps) -> None:
         os.mkdir(self.folder, 0o700)
         with Tree(self.folder) as saved:
-            sync = len(self.changes) <= _SYNCED_SINGLY
+            uses = Counter(old.content for _, old, _ in self.changes if old)
             for change in self.changes:
                 path, old, new = change
                 if old and old.kind == "file" and not saved.stamp(old.content):
-                    self._save_file(tree, saved, change, expected[path], sync)
+                    is_alone = uses[old.content] == 1
+                    self._save_file(tree, saved, change, expected[path], is_alone=is_alone)
                 # Undo needs it to tell the owner's `git status` from the owner's `git add`.
                 if new and git_files.is_index(path) and new.kind == "file":
                     with content(change) as index:
                         saved.put(new.content, new, index, saved.stamp(new.content))
-            if not sync:
+            if len(self.changes) > _SYNCED_SINGLY:
                 saved.sync()
         plan = {"format": FORMAT_VERSION, "workspace": self.workspace, "time": self.time}
         with open(os.path.join(self.folder, "draft"), "w", encoding="utf-8") as file:
@@ -171,17 +173,19 @@ class Transaction:
         _sync_folder(os.path.dirname(self.folder))
 
     def _save_file(
-        self, tree: Tree, saved: Tree, change: Change, stamp: Stamp | None, sync: bool
+        self, tree: Tree, saved: Tree, change: Change, stamp: Stamp | None, *, is_alone: bool
     ) -> None:
+        """`is_alone`: no other replaced file has the same bytes."""
         assert change.old is not None
         name = change.old.content
-        # A hard link costs nothing. But a file that has other names could still change by those.
-        if stamp and stamp.links == 1:
+        # A hard link costs nothing, but changes with the file for as long as that has a name. So it
+        # will not do for a file with other names, nor stand for an equal file that is gone already.
+        if stamp and stamp.links == 1 and is_alone:
             with contextlib.suppress(OSError):  # The workspace is on another file system.
                 tree.link_to(change.path, os.path.join(self.folder, name))
         if not saved.stamp(name):
             with tree.open(change.path) as original:
-                saved.put(name, change.old, original, sync=sync)
+                saved.put(name, change.old, original, sync=len(self.changes) <= _SYNCED_SINGLY)
         if not nodes.is_same(tree.stamp(change.path), stamp):
             raise ChangedError(change.path)
 
@@ -215,7 +219,9 @@ class Transaction:
     def _mark(self, old: str, new: str) -> None:
         os.rename(os.path.join(self.folder, old), os.path.join(self.folder, new))
         if new != PENDING:
-            _sync_folder(self.folder)
+            # The rename has settled it. A failure now must not have the saved files discarded.
+            with contextlib.suppress(OSError):
+                _sync_folder(self.folder)
 
 
 def looker(

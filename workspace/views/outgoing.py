@@ -7,7 +7,7 @@ import contextlib
 import hashlib
 import os
 import stat
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, BinaryIO
 
 from fumehood.workspace.guards import git_files
@@ -23,7 +23,7 @@ from fumehood.workspace.publishing.publisher import Publisher
 from fumehood.workspace.publishing.reversal import fitted
 from fumehood.workspace.publishing.transaction import looker
 from fumehood.workspace.views.private_copy import PrivateCopy, wait_for_the_clock
-from fumehood.workspace.views.sides import NO_BASE, Base, State, is_untouched
+from fumehood.workspace.views.sides import NO_BASE, Base, State, is_relinked, is_untouched
 
 # An entry takes room on the disk even if it is empty.
 _BYTES_AN_ENTRY = 1024
@@ -59,6 +59,10 @@ def growth(copy: PrivateCopy, paths: Iterable[str]) -> dict[str, int]:
     return {p: size(copy.copy.stamp(p)) - size(copy.bases.get(p, NO_BASE).copy) for p in paths}
 
 
+def _has_content(change: Change) -> bool:
+    return change.new is not None and change.new.kind != "folder"
+
+
 class Outgoing:
     """`changes` can be published, `held` must wait, and `conflicts` lose to the owner's edits."""
 
@@ -66,6 +70,7 @@ class Outgoing:
         self, copy: PrivateCopy, paths: list[str], stage: str, guard: Guard, *, has_writers: bool
     ) -> None:
         """`has_writers`: a process may still be writing in the copy."""
+        Publisher(os.path.dirname(stage)).require_finished(copy.owner.root)
         self._copy, self._stage, self._guard = copy, stage, guard
         self._has_writers = has_writers
         self.changes: list[Change] = []
@@ -149,12 +154,21 @@ class Outgoing:
 
     def publish(self, publisher: Publisher, about: dict[str, Any], *, keep: bool) -> None:
         """Raises PublishError or OSError, and the changes then stay in the copy for another try."""
-        copy, stamps = self._copy, {}
-        if self.changes or self.held:
-            about = {**about, "made_by_tools": self._made_by_tools()}
-            about["held"] = [change.path for change in self.held]
-            parts = self.changes, self.open_new, self._owner_stamps, about
-            stamps = publisher.publish(copy.owner.root, *parts, keep=keep)
+        copy, stamps, names = self._copy, {}, {}
+        copy.retried |= {p: (copy.bases.get(p, NO_BASE).owner, old) for p, old, _ in self.changes}
+        # All that needs room on the disk comes first, so that a failure has changed nothing.
+        with contextlib.ExitStack() as on_failure:
+            for reason, change in self._to_keep():
+                names[change.path] = self._keep(change, reason, about["call_id"])
+                on_failure.callback(copy.held.remove, names[change.path])
+            if self.changes or self.held:
+                about = {**about, "made_by_tools": self._made_by_tools()}
+                about["held"] = [change.path for change in self.held]
+                parts = self.changes, self.open_new, self._owner_stamps, about
+                stamps = publisher.publish(copy.owner.root, *parts, keep=keep)
+            on_failure.pop_all()
+        for change in self.changes:
+            copy.retried.pop(change.path)
         with Tree(copy.owner.root) as owner:
             for path, _, new in self.changes:
                 # A folder stays if it holds a file that could not be removed.
@@ -166,17 +180,24 @@ class Outgoing:
                 stamp = self._with_copys_time(owner, path)
                 self._settle(path, stamp, "shared" if state in ("held", "stand-in") else state)
         for change in self.held:
-            name = self._keep(change, "held", about["call_id"])
             self._settle(change.path, self._owner_stamps[change.path], "held")
-            copy.held_names[change.path] = name
-        self.set_aside(self.conflicts, about["call_id"])
+            copy.held_names[change.path] = names[change.path]
+        self._give_way(self.conflicts)
 
     def set_aside(self, changes: Iterable[Change], call_id: str) -> None:
         """Keeps these as conflicts, and gives tools the owner's version again."""
+        changes = list(changes)
+        for change in filter(_has_content, changes):
+            self._keep(change, "conflict", call_id)
+        self._give_way(changes)
+
+    def _to_keep(self) -> Iterator[tuple[Reason, Change]]:
+        yield from (("held", change) for change in self.held)
+        yield from (("conflict", change) for change in filter(_has_content, self.conflicts))
+
+    def _give_way(self, changes: list[Change]) -> None:
         paths = [*self._dropped]
         for change in changes:
-            if change.new and change.new.kind != "folder":
-                self._keep(change, "conflict", call_id)
             if name := self._copy.held_names.get(change.path):
                 self._copy.held.remove(name)
             paths.append(change.path)
@@ -230,7 +251,7 @@ class Outgoing:
     def _sort(self, change: Change, *, is_move: bool) -> None:
         path, old, new = change
         base, stamp = self._copy.bases.get(path, NO_BASE), self._copy_stamps[path]
-        is_owners_edit = not is_same(self._owner_stamps[path], base.owner)
+        is_owners_edit = self._is_owners_edit(change, base)
         is_closed = base.state == "stand-in" or any(
             self._copy.bases.get(folder, NO_BASE).state == "stand-in"
             for folder in folders_above(path)
@@ -252,6 +273,11 @@ class Outgoing:
             self.conflicts.append(change)
         else:
             self.changes.append(change)
+
+    def _is_owners_edit(self, change: Change, base: Base) -> bool:
+        now, then = self._owner_stamps[change.path], base.owner
+        is_rolled_back = self._copy.retried.get(change.path) == (then, change.old)
+        return not (is_untouched(now, then) or is_relinked(now, then) or is_rolled_back)
 
     def _is_only_refreshed(self, change: Change, side: Opener) -> bool:
         """`git status` rewrites the index on either side, and changes nothing in it that counts."""

@@ -14,14 +14,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import TypeVar
 
 from fumehood.workspace.guards import git_files
-from fumehood.workspace.paths.nodes import Node, Stamp, in_tree_order
+from fumehood.workspace.paths.nodes import Node, Stamp, in_tree_order, is_same
 from fumehood.workspace.paths.patterns import folders_above
 from fumehood.workspace.paths.tree import ChangedError, Tree
 from fumehood.workspace.publishing.folders import remove_tree, short_digest
 from fumehood.workspace.publishing.held import HeldFiles
 from fumehood.workspace.views import slots
 from fumehood.workspace.views.budget import too_large
-from fumehood.workspace.views.sides import NO_BASE, Base, Side, State, is_untouched
+from fumehood.workspace.views.sides import NO_BASE, Base, Side, State, is_relinked, is_untouched
 
 LARGEST_COPY = 10 << 30
 # Two writes this close together may leave a file with the same times.
@@ -54,7 +54,13 @@ class PrivateCopy:
         self.hidden: set[str] = set()
         # By path: the name of its record in `held`.
         self.held_names: dict[str, str] = {}
+        # A publication that failed has given the owner's files new stamps. By path: the stamp that
+        # was agreed, and what the file then held.
+        self.retried: dict[str, tuple[Stamp | None, Node | None]] = {}
+        # The folders that a tool has removed, and that stayed for a held file in them.
+        self._stayed = {path for path, base in self.bases.items() if _has_stayed(base)}
         self.catch_up()
+        self._remove_litter()
         for side, index in ((self.owner, 0), (self.copy, 1)):
             stamps = side.tracker.snapshot.stamps
             side.dirty -= {p for p, base in self.bases.items() if base[index] == stamps.get(p)}
@@ -67,7 +73,7 @@ class PrivateCopy:
         self.save()
 
     def save(self) -> None:
-        if self.bases != self._saved:
+        if self.bases != self._saved and not self.is_new:  # Half of a first copy is not kept.
             slots.save_bases(self._slot, self.bases)
             self._saved = dict(self.bases)
 
@@ -113,8 +119,13 @@ class PrivateCopy:
         self.hidden = hidden
         if self.held_names:
             self._follow_held_records()
-        if not (self.owner.dirty or self.is_new):
-            return
+            self._clear_replaced_folders()
+        if self.owner.dirty or self.is_new:
+            self._bring_in_all(progress)
+        if self._stayed:
+            self._bring_back_folders()
+
+    def _bring_in_all(self, progress: Progress | None) -> None:
         self._keep_within_budget()
         paths = in_tree_order(filter(self._is_outdated, self.owner.dirty))
         self.owner.dirty = set(paths)
@@ -175,6 +186,8 @@ class PrivateCopy:
             self.bases[path] = base
         else:
             self.bases.pop(path, None)
+        if _has_stayed(base):
+            self._stayed.add(path)
         if git_files.is_index(path) and base.copy and base.state != "stand-in":
             with (
                 contextlib.suppress(OSError),
@@ -187,6 +200,13 @@ class PrivateCopy:
     def agreed_index(self, path: str) -> str:
         """Where a git index is kept as both sides last had it, to tell who has changed it."""
         return os.path.join(self._slot, f"index-{short_digest(path)}")
+
+    def _remove_litter(self) -> None:
+        """What never crosses, left by processes that have ended: a lock of git's, for example."""
+        with Tree(self.path) as tree:
+            for path in self.copy.tracker.snapshot.stamps:
+                if self.copy.stamp(path) is None:
+                    tree.discard(path)
 
     def _follow_held_records(self) -> None:
         """A record is gone when the owner has accepted its change, or undone its call."""
@@ -204,6 +224,31 @@ class PrivateCopy:
                 else:  # A tool has changed it again, and that is published or held anew.
                     del self.held_names[path]
                     self.bases[path] = base._replace(owner=stamp)
+
+    def _clear_replaced_folders(self) -> None:
+        """A held file must not keep out the file that the owner has put in place of its folder."""
+        for path in [*self.held_names] if self.owner.dirty else ():
+            folders = [*folders_above(path)]
+            for depth, folder in enumerate(folders):
+                stamp = self.owner.stamp(folder)
+                if stamp and not stamp.is_folder and folder not in self.held_names:
+                    self._set_held_aside(path)
+                    self.reset([*filter(self._is_folder, folders[depth:]), path])
+
+    def _is_folder(self, path: str) -> bool:
+        stamp = self.copy.stamp(path)
+        return stamp is not None and stamp.is_folder
+
+    def _bring_back_folders(self) -> None:
+        """Once nothing in such a folder is held, tools see that it is still there."""
+        waiting = {folder for path in self.held_names for folder in folders_above(path)}
+        due = [p for p in self._stayed - waiting if _has_stayed(self.bases.get(p, NO_BASE))]
+        self._stayed &= waiting
+        for path in due:
+            self.bases.pop(path)
+            self.owner.dirty.add(path)
+        if due:
+            self._bring_in_all(None)
 
     def _keep_within_budget(self) -> None:
         stamps = {path: self.owner.stamp(path) for path in self.owner.dirty}
@@ -241,10 +286,17 @@ class PrivateCopy:
             return not self._is_closed(path)
         return not stamp.is_folder and self._is_closed(path)
 
+    def _has_tools_edit(self, path: str, now: Stamp | None) -> bool:
+        agreed = self.bases.get(path, NO_BASE).copy
+        if is_untouched(now, agreed) or is_relinked(now, agreed):
+            return False
+        # A hard link that came and went has changed the stamp, and raised no notice.
+        return not (self.copy.stamp(path) == agreed and is_same(now, agreed))
+
     def _make_way(self, tree: Tree, path: str) -> None:
         """Removes what the owner has removed, and what cannot be replaced in one step."""
         base, wanted = self.bases.get(path, NO_BASE), self.owner.stamp(path)
-        if base.copy is None or not is_untouched(tree.stamp(path), base.copy):
+        if base.copy is None or self._has_tools_edit(path, tree.stamp(path)):
             return
         if wanted and wanted.is_folder == base.copy.is_folder:
             return
@@ -268,7 +320,7 @@ class PrivateCopy:
             if base.state == "stand-in":
                 tree.chmod(path, wanted.mode & 0o777 | stat.S_IRWXU)
             new = Base(wanted, now)
-        elif not is_untouched(now, base.copy):
+        elif self._has_tools_edit(path, now):
             return  # Both have changed it, and publishing settles that.
         elif wanted is None:
             new = NO_BASE
@@ -322,6 +374,10 @@ def wait_for_the_clock(stamp: Stamp) -> None:
     left = stamp.changed + _CLOCK_TICK_NS - time.time_ns()
     if 0 < left <= _CLOCK_TICK_NS:
         time.sleep(left / 1e9)
+
+
+def _has_stayed(base: Base) -> bool:
+    return base.copy is None and base.state == "own" and base.owner is not None
 
 
 def _is_for_root_alone(status: os.stat_result) -> bool:

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from fumehood.workspace.guards import git_files
 from fumehood.workspace.guards.guard import Guard
-from fumehood.workspace.paths.nodes import Stamp
+from fumehood.workspace.paths.nodes import Stamp, is_same
 from fumehood.workspace.paths.tree import TEMPORARY
 from fumehood.workspace.tracking.snapshot import ancestors
 from fumehood.workspace.tracking.tracker import Mark, Tracker
@@ -62,3 +62,13 @@ class Side:
 
 def is_untouched(now: Stamp | None, then: Stamp | None) -> bool:
     return now == then or bool(now and then and now.is_folder and then.is_folder)
+
+
+def is_relinked(now: Stamp | None, then: Stamp | None) -> bool:
+    """Whether the file has only gained or lost a hard link.
+
+    Size and time alone prove nothing, since `mv` and `cp -p` can bring another file with both.
+    """
+    if now is None or then is None:
+        return False
+    return now.inode == then.inode and now.links != then.links and is_same(now, then)
