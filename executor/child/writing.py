@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from fumehood.workspace.paths.files import Folder
+from fumehood.workspace.paths.files import Folder, has_writer
 
 _CHUNK = 1 << 20
 _LARGEST_EDITED = 64 << 20
@@ -101,7 +101,7 @@ def _unchanged(folder: Folder, before: bytes) -> Iterator[None]:
     """Wraps the step that replaces a file, so that no other program's write is lost."""
     with open(folder.open(folder.name, os.O_RDONLY), "rb", 0) as old:
         status = os.fstat(old.fileno())
-        if old.readall() != before or _has_writer(old.fileno()):
+        if old.readall() != before or has_writer(old.fileno()):
             raise _ConcurrentWriteError
         if not os.path.samestat(status, _status(folder)):
             raise _ConcurrentWriteError
@@ -112,7 +112,7 @@ def _unchanged(folder: Folder, before: bytes) -> Iterator[None]:
             return
         # A program that opened the file just before the rename writes to the old one.
         deadline = time.monotonic() + 1
-        while _has_writer(old.fileno()) and time.monotonic() < deadline:
+        while has_writer(old.fileno()) and time.monotonic() < deadline:
             time.sleep(0.001)
         old.seek(0)
         late = old.readall()
@@ -123,23 +123,6 @@ def _unchanged(folder: Folder, before: bytes) -> Iterator[None]:
             new.write(late.removeprefix(before))
         if not is_appended:
             raise _ConcurrentWriteError
-
-
-def _has_writer(file: int) -> bool:
-    """Linux refuses a read lease while any process has the file open for writing."""
-    if sys.platform != "linux":
-        return False
-    import fcntl
-    import signal
-
-    try:
-        # A writer that breaks the lease would send SIGIO, which kills. SIGURG is ignored.
-        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
-        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
 
 
 def _status(folder: Folder) -> os.stat_result:

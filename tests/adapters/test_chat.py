@@ -253,7 +253,11 @@ def test_key_and_endpoint_reach_no_child_log_or_recording(
     options = "--policy", terminal_policy, "--env", "CONTROL", "--record", tmp_path / "chat.jsonl"
     done = chat(script, *options, prompt=f"My key is {SECRET}")
     assert "CONTROL=passed-on" in (workspace / "seen").read_text()
-    for path in (workspace / "seen", tmp_path / "chat.jsonl", *log.parent.glob("audit.db*")):
+    for path in (
+        workspace / "seen",
+        tmp_path / "chat.jsonl",
+        *(each for each in log.parent.rglob("*") if each.is_file()),
+    ):
         assert SECRET.encode() not in path.read_bytes()
         assert done.origin.encode() not in path.read_bytes()
     for name in ("FUMEHOOD_API_KEY", "FUMEHOOD_BASE_URL"):

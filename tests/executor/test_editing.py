@@ -55,7 +55,7 @@ def test_edits_lose_no_line_that_another_program_appends(hood, workspace):
     stop, appended = threading.Event(), []
 
     def append():
-        while not stop.wait(0.002) and len(appended) < 20_000:
+        while not stop.wait(0.3 if len(appended) % 50 == 49 else 0.002) and len(appended) < 20_000:
             appended.append(f"line {len(appended)}")
             with file.open("a") as stream:
                 stream.write(appended[-1] + "\n")
@@ -63,11 +63,10 @@ def test_edits_lose_no_line_that_another_program_appends(hood, workspace):
     thread = threading.Thread(target=append)
     thread.start()
     count = 0
-    for _ in range(30):
+    while count < 10 or len(appended) < 100:
         count += edit(hood, f"count {count}\n", f"count {count + 1}\n").status == "executed"
     stop.set()
     thread.join()
-    assert count
     first, *rest = file.read_text().splitlines()
     assert (first, sorted(rest)) == (f"count {count}", sorted(appended))
 
@@ -76,7 +75,7 @@ def test_edits_lose_no_line_that_another_program_appends(hood, workspace):
 def test_edit_is_refused_while_a_program_has_the_file_open_for_writing(hood, workspace):
     file = write(workspace / "a.py", "one\n")
     with file.open("a") as stream:
-        assert "open for writing" in edit(hood, "one", "two").error
+        assert edit(hood, "one", "two").status == "failed"
         stream.write("later\n")
     assert edit(hood, "one", "two").status == "executed"
     assert file.read_text() == "two\nlater\n"

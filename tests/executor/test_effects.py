@@ -81,7 +81,8 @@ def test_writable_paths_outside_are_listed_in_full(supervisor, tmp_path):
 def test_reading_tools_take_no_snapshot_and_tracking_can_be_switched_off(supervisor, monkeypatch):
     monkeypatch.delattr("fumehood.workspace.tracking.tracker.snapshot")
     assert supervisor().call("list_files").effects == []
-    assert sh(supervisor({"session": {"effects": False}}), "touch a").effects is None
+    hood = supervisor({"session": {"effects": False}, "sandbox": {"disposable": True}})
+    assert sh(hood, "touch a").effects is None
 
 
 def test_long_list_is_cut_with_losses_first(hood, workspace, monkeypatch):

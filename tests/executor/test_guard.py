@@ -12,7 +12,7 @@ TOKEN = b"//registry.test/:_authToken=dummy"
     [
         ("src/app.py", "file", b"", "pass"),
         (".env", "file", b"", "hide"),
-        (".env", "folder", None, "pass"),
+        ("app/.env", "folder", None, "pass"),
         (".ssh/config", "file", b"", "hide"),
         ("private/notes.txt", "file", b"", "hide"),
         (".npmrc", "file", TOKEN, "hide"),

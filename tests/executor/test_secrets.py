@@ -23,7 +23,9 @@ def openai(name, **arguments):
 
 
 def saved(log):
-    return b"".join(file.read_bytes() for file in log.parent.iterdir()).decode(errors="replace")
+    return b"".join(file.read_bytes() for file in log.parent.glob("*") if file.is_file()).decode(
+        errors="replace"
+    )
 
 
 @pytest.mark.parametrize("known", ["variable", "registered", "not at all"])

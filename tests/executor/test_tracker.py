@@ -169,7 +169,7 @@ def test_write_through_a_hard_link_in_another_writable_place(supervisor, workspa
     fill(workspace)
     (tmp_path / "out").mkdir()
     os.link(write(workspace / "a"), tmp_path / "out/b")
-    hood = supervisor(sandbox={"write": [tmp_path / "out"]})
+    hood = supervisor(sandbox={"write": [tmp_path / "out"], "live": ["."]})
     for _ in range(3):
         sh(hood, "true")
     assert "a" in [each.path for each in sh(hood, f"echo new > {tmp_path}/out/b").effects]

@@ -147,3 +147,20 @@ def _status_unless_link(path: str) -> os.stat_result:
     if is_link(status):
         raise OSError(errno.ELOOP, "A link is in the way")
     return status
+
+
+def has_writer(file: int) -> bool:
+    """Linux refuses a read lease while any process has the file open for writing."""
+    if sys.platform != "linux":
+        return False
+    import fcntl
+    import signal
+
+    try:
+        # A writer that breaks the lease would send SIGIO, which kills. SIGURG is ignored.
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

@@ -37,7 +37,7 @@ class HeldFiles:
     def names(self) -> set[str]:
         try:
             listed = os.listdir(self.folder)
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return set()
         return {name.removesuffix(_RECORD) for name in listed if name.endswith(_RECORD)}
 
