@@ -27,10 +27,18 @@ def mounted_in_place(profile: Profile, copy: str, shared: Collection[str]) -> Pr
     own = [workspace, *write, *(entry.path for entry in profile.write_files)]
     stand_ins = {path: _moved(path, profile, copy) for path in own if not is_hosts(path)}
     hidden = [entry.path for entry in profile.hidden]
-    read_only = (
-        path for path in sorted(shared) if not within_any(path, [*hidden, *write[is_whole:]])
-    )
-    protected = (*kept(profile.protected), *map(Entry.at, filter(os.path.lexists, read_only)))
+    live = [path for path in write if within_any(path, shared)]
+    read_only = [
+        path
+        for path in sorted(shared)
+        if os.path.lexists(path) and not within_any(path, [*hidden, *live])
+    ]
+
+    def is_live(path: str) -> bool:
+        """Only there is a guard against writing needed, which the owner's edit could remove."""
+        return not within(path, workspace) or within_any(path, live)
+
+    protected = [entry for entry in profile.protected if is_live(entry.path)]
     return replace(
         profile,
         write=write,
@@ -40,10 +48,11 @@ def mounted_in_place(profile: Profile, copy: str, shared: Collection[str]) -> Pr
         ),
         stand_ins={**profile.stand_ins, **stand_ins},
         hidden=kept(profile.hidden),
-        protected=tuple(dict.fromkeys(protected)),
+        protected=(*protected, *map(Entry.at, read_only)),
+        too_large=tuple(path for path in read_only if profile.access(path) == "write"),
         sockets=kept(profile.sockets),
-        pinned_links=tuple(filter(is_hosts, profile.pinned_links)),
-        copies={path: text for path, text in profile.copies.items() if is_hosts(path)},
+        pinned_links=tuple(filter(is_live, profile.pinned_links)),
+        copies={path: text for path, text in profile.copies.items() if is_live(path)},
     )
 
 
@@ -64,7 +73,8 @@ def is_in_copy(profile: Profile, path: str) -> bool:
     if profile.workspace not in profile.stand_ins or not within(path, profile.workspace):
         return False
     mounts = (*profile.write, *(entry.path for entry in profile.protected))
-    return not within_any(path, (each for each in mounts if each not in profile.stand_ins))
+    inside = (each for each in mounts if within(each, profile.workspace))
+    return not within_any(path, (each for each in inside if each not in profile.stand_ins))
 
 
 def _moved(path: str, profile: Profile, copy: str) -> str:

@@ -181,7 +181,7 @@ class _Judge:
         elif number == errno.EBUSY:
             guarded = (*self._profile.hidden, *self._profile.protected)
             pinned = any(within(entry.path, target) for entry in guarded)
-            return Denial(operation, target, source, None) if pinned else None
+            return Denial(operation, target, source, self._share(target)) if pinned else None
         else:
             denied = access != "write" and self._host_could_write(target, number)
         return Denial(operation, target, source, self._grant(operation, target)) if denied else None
@@ -219,10 +219,15 @@ class _Judge:
         pattern = re.sub(r"[][?{|$]| \Z", r"\\\g<0>", re.sub(r"[\\\n]", "?", relative))
         return f"--hide {shlex.quote('!/' + pattern.replace('*', '[*]'))}"
 
+    def _share(self, path: str) -> str | None:
+        """The remedy for a path that is read-only because it did not fit in the private copy."""
+        place = next((each for each in self._profile.too_large if within(path, each)), None)
+        return place and f"--live {shlex.quote(os.path.relpath(place, self._profile.workspace))}"
+
     def _grant(self, operation: str, path: str) -> str | None:
         profile = self._profile
         if profile.access(path) == "protected" or within_any(path, ("/dev", "/proc", "/sys")):
-            return None
+            return self._share(path)
         if within(path, profile.workspace):
             return f'permissions.filesystem = "{operation}"'
         # Git writes all over its folder, so a part of that would leave it half done.

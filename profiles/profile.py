@@ -62,6 +62,8 @@ class Profile(Value):
     links: tuple[tuple[str, str], ...] = ()
     hidden: tuple[Entry, ...] = ()
     protected: tuple[Entry, ...] = ()
+    # The protected paths that would be writable if they had fitted in the private copy.
+    too_large: tuple[str, ...] = ()
     # Links that lead to hidden files, and so must stay as they are.
     pinned_links: tuple[str, ...] = ()
     # Unix sockets seen in the workspace, for kernels that cannot tell whose they are.

@@ -81,11 +81,10 @@ def can_share(one: Profile, other: Profile) -> bool:
 
 def missing_guard(sandbox: Profile, wanted: Profile) -> str | None:
     """A path that needs a guard which a sandbox of the first profile lacks. None is added later."""
-    entries = {*wanted.hidden} - {*sandbox.hidden} | {*wanted.protected} - {*sandbox.protected}
-    paths = {*wanted.pinned_links} - {
-        *sandbox.pinned_links
-    } | wanted.copies.keys() - sandbox.copies.keys()
-    return min({entry.path for entry in entries} | paths, default=None)
+    entries = {*wanted.hidden} - {*sandbox.hidden}
+    entries |= {*wanted.protected} - {*sandbox.protected}
+    links = {*wanted.pinned_links, *wanted.copies} - {*sandbox.pinned_links, *sandbox.copies}
+    return min({entry.path for entry in entries} | links, default=None)
 
 
 def fixed_part(profile: Profile) -> Profile:
@@ -95,6 +94,7 @@ def fixed_part(profile: Profile) -> Profile:
         env={},
         hidden=(),
         protected=(),
+        too_large=(),
         pinned_links=(),
         sockets=(),
         home_files={},

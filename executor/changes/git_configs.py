@@ -10,13 +10,12 @@ import time
 from collections.abc import Iterator, Mapping
 
 from fumehood.executor.call import Call
-from fumehood.executor.result import Alert
 from fumehood.profiles.denials import Denial
 from fumehood.profiles.job import SandboxError
 from fumehood.profiles.profile import Profile, within
 from fumehood.profiles.programs import find_trusted_program
 from fumehood.profiles.scratch import private_folder
-from fumehood.workspace.guards import git_settings
+from fumehood.workspace.guards import git_config, git_settings
 from fumehood.workspace.paths.files import Folder
 from fumehood.workspace.paths.location import relative_to
 
@@ -28,24 +27,39 @@ _LOCK_SECONDS = 2
 def keep_settings(call: Call, profile: Profile, copies: Mapping[str, bytes]) -> None:
     """A setting that is not kept fails the call, since git has told the model that it is set."""
     for path, data in copies.items():
-        harmless, refused = git_settings.changes_between(profile.copies[path], os.fsdecode(data))
-        shown, problem = relative_to(profile.workspace, path) or path, None
-        if refused:
-            keys = ", ".join(refused[:_MAX_NAMED])
-            problem = f"{keys} was not kept, since it could make the host's git run a program"
+        harmless, problem = _judged(profile.copies[path], os.fsdecode(data))
+        if problem:
             call.update(denials=[*call.result.denials, Denial("write", path, "observed", None)])
         try:
             if harmless:
                 _apply(harmless, path, profile)
         except (OSError, ValueError, SandboxError, subprocess.SubprocessError) as error:
-            harmless, problem = {}, f"the new settings could not be kept: {error}"
-        for key, values in harmless.items():
-            if values and git_settings.is_address(key, values):
-                message = f"the call set {key} to {values[-1]}; check that before you push or fetch"
-                call.warn(Alert("git_remote_changed", shown, message))
+            problem = f"the new settings could not be kept: {error}"
         if problem:
+            shown = relative_to(profile.workspace, path) or path
             status = "failed" if call.result.status == "executed" else call.result.status
             call.update(status=status, error=call.result.error or f"{shown}: {problem}")
+
+
+def _judged(old: str, new: str) -> tuple[dict[str, list[str]], str | None]:
+    """The settings to keep, and why the others are not kept."""
+    harmless, refused = git_settings.changes_between(old, new)
+    before, keys = git_config.settings(old), {key for key, _ in git_config.settings(new)}
+    if not (git_config.is_well_formed(new) and keys and keys.issuperset(refused)):
+        return {}, "no change was kept, since the file was damaged or lost a setting that must stay"
+    kept = [(key, value) for key, value in before if key not in harmless]
+    kept += [(key, value) for key, values in harmless.items() for value in values]
+    texts = git_settings.written(before), git_settings.written(kept)
+    if not git_settings.is_harmless_change(*texts, is_owners=True):
+        # The other settings of a remote go with its address, so none of them is kept either.
+        return {}, (
+            "no change was kept, since one could send the owner's push or fetch elsewhere; "
+            "the owner must change remotes outside the sandbox"
+        )
+    if refused:
+        named = ", ".join(refused[:_MAX_NAMED])
+        return harmless, f"{named} was not kept, since it could make the host's git run a program"
+    return harmless, None
 
 
 def _apply(settings: Mapping[str, list[str]], path: str, profile: Profile) -> None:

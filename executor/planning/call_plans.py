@@ -62,8 +62,8 @@ class CallPlans:
             env.setdefault("PYTHONUNBUFFERED", "1")
         if network and network.authority:  # The gateway's file has the host's certificates too.
             env = {name: value for name, value in env.items() if name not in CERTIFICATE_VARIABLES}
-        is_in_place = folder == profile.workspace and not (call.is_builtin or call.is_server)
-        copies = git_calls.config_copies(profile, self.planner.host.read) if is_in_place else ()
+        may_run_git = not (call.is_builtin or call.is_server)
+        copies = git_calls.config_copies(profile, self.planner.host.read) if may_run_git else ()
         profile = replace(
             profile,
             env=env,

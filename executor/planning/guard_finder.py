@@ -146,7 +146,8 @@ class GuardFinder:
             seen = fingerprints(path for path in paths if path not in watched) | watched
             freshness = _Freshness(version, paths, seen, time.monotonic() + _FRESH_SECONDS)
         databases = sorted(found.databases)
-        obeyed += protected
+        # A `read` grant is not run, and a `write` grant inside it must work as usual.
+        obeyed += [path for path in protected if path not in host.read]
         return Guarded(
             hidden, protected, links, found.sockets, databases, obeyed, watched, freshness
         )

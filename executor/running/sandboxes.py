@@ -256,8 +256,9 @@ class Sandboxes:
             entry.sandbox.keep_limits()
         elif not entry.has_jobs:
             return False  # A call that runs alone may use the files that it makes.
-        profile = entry.profile
-        if profile.workspace in profile.stand_ins and not (profile.protected or profile.write[1:]):
+        profile, host = entry.profile, self._plans.planner.host
+        sees_hosts_files = profile.protected or host.read or host.write
+        if profile.workspace in profile.stand_ins and not sees_hosts_files:
             return False  # It sees nothing but the copy, which no secret enters.
         for path in self._plans.planner.plan(entry.access)[1].hidden:
             if profile.access(path) not in ("none", "hidden") and not is_in_copy(profile, path):

@@ -177,12 +177,16 @@ def _writable_mounts(profile: Profile) -> Iterator[_Mount]:
     The kernel refuses to rename a folder that is a mount point anywhere in the namespace. So the
     pins are mounted on a first view of the path, and a second view covers them. The child never
     crosses a pin, and moving a file out of a pinned folder stays a plain rename.
+
+    A pin belongs to the nearest mount above it, because a private copy lacks the folders that lie
+    in a shared path. Beneath a read-only mount, none is needed.
     """
-    pins = pinned_folders(profile)
-    roots = outermost(profile.write)
+    mounts = [*profile.write, *(entry.path for entry in profile.protected if entry.is_folder)]
+    pins: dict[str, list[str]] = {}
+    for pin in pinned_folders(profile):
+        pins.setdefault(next(each for each in parents(pin) if each in mounts), []).append(pin)
     for path in profile.write:
-        source = profile.stand_ins.get(path, path)
-        beneath = [pin for pin in pins if within(pin, path)] if path in roots else []
+        source, beneath = profile.stand_ins.get(path, path), pins.get(path)
         if beneath:
             yield _Mount(path, ("--ro-bind", source, path))
             yield from (_Mount(path, ("--tmpfs", pin)) for pin in beneath)

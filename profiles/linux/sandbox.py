@@ -18,7 +18,7 @@ from fumehood.profiles.linux.inside import channel
 from fumehood.profiles.linux.inside.messages import CallRequest
 from fumehood.profiles.linux.mounted import Mounted
 from fumehood.profiles.linux.process import ENDING_SECONDS, CallProcess
-from fumehood.profiles.linux.setup import build_guards, encoded_environment, environment
+from fumehood.profiles.linux.setup import build_home, encoded_environment, environment
 from fumehood.profiles.posix import START_SECONDS, has_event
 from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Profile
@@ -89,7 +89,7 @@ class LinuxSandbox(Sandbox):
             with self._lock:
                 if profile.persistent and self._home != (profile.home_files, profile.copies):
                     self._home = profile.home_files, profile.copies
-                    self.tell("home", build_guards(profile))
+                    self.tell("home", build_home(profile))
                 self._latest_call += 1
                 request = CallRequest(
                     number=self._latest_call,

@@ -13,7 +13,7 @@ from fumehood.profiles.linux.arguments import (
     private_scratch,
     scratch_size,
 )
-from fumehood.profiles.linux.inside.messages import GuardMessage, Setup
+from fumehood.profiles.linux.inside.messages import HomeMessage, Setup
 from fumehood.profiles.linux.system import (
     CERTIFICATES,
     HOME,
@@ -39,7 +39,8 @@ def build_setup(
         workspace=profile.workspace,
         persistent=profile.persistent,
         is_root=os.getuid() == 0,
-        guards=build_guards(profile),
+        home_contents=build_home(profile),
+        pinned_links=list(profile.pinned_links),
         mounted=[
             *((entry.path, entry.inode) for entry in (*profile.protected, *profile.write_files)),
             *((entry.path, None) for entry in profile.hidden),
@@ -70,17 +71,12 @@ def build_setup(
     )
 
 
-def build_guards(profile: Profile) -> GuardMessage:
+def build_home(profile: Profile) -> HomeMessage:
     has_home = HOME in private_scratch(profile)
-    # A copy is named after its path, so that a mount keeps leading to it as others come and go.
+    # A copy is named after its path, so that its mount still leads to it after an update.
     names = {path: f".copy-{_digest(path)}" for path in profile.copies if has_home}
     files = {**profile.home_files, **{name: profile.copies[path] for path, name in names.items()}}
-    return GuardMessage(
-        mounts={
-            **{entry.path: "protect" for entry in profile.protected},
-            **dict.fromkeys(profile.pinned_links, "link"),
-            **{entry.path: "hide" for entry in profile.hidden},
-        },
+    return HomeMessage(
         copies={path: f"{HOME}/{name}" for path, name in names.items()},
         home_files={name: os.fsencode(text) for name, text in files.items() if has_home},
     )

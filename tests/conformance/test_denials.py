@@ -114,7 +114,7 @@ for attempt in (
     lambda: open('.env'),
     lambda: os.mkdir('../folder'),
     lambda: os.mkdir('../__pycache__'),  # Python tries this beside every module: no denial.
-    lambda: os.unlink('.git/config'),
+    lambda: os.rmdir('.git/hooks'),
     lambda: socket.create_connection(('127.0.0.1', {port})),
 ):
     with contextlib.suppress(OSError):
@@ -126,7 +126,7 @@ for attempt in (
         ("read", str(secret), "observed", f"--read {secret}"),
         ("read", f"{workspace}/.env", "observed", "--hide '!/.env'"),
         ("write", f"{tmp_path}/folder", "observed", f"--write {tmp_path}"),
-        ("write", f"{workspace}/.git/config", "observed", None),
+        ("write", f"{workspace}/.git/hooks", "observed", None),
         ("connect", f"127.0.0.1:{port}", "observed", f"--network localhost:{port}"),
     ]
 

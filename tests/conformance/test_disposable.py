@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support import cli, codes, git, logged_calls, output, sh, warned, write
+from support import cli, codes, git, logged_calls, output, sh, write
 
 TOOLS = {"mode": "auto", "tools": ["read_file", "write_file"], "overwrite": "allow"}
 
@@ -27,7 +27,8 @@ def test_commands_may_use_every_file(hood, workspace, disposable):
         disposable,
         not disposable,
     )
-    assert ("trusted_path_created" in warned(result)) != disposable
+    assert result.held == ([] if disposable else [".envrc"])
+    assert (workspace / ".envrc").exists() == disposable
 
 
 def test_file_tools_may_use_every_file(hood, disposable):
@@ -62,9 +63,12 @@ def test_what_the_host_names_or_owns_is_still_guarded(supervisor, workspace, tmp
         write(workspace / name, f"{name}\n")
     sandbox = {"disposable": True, "hide": ["answer"], "read": ["given"], "write": [str(outside)]}
     policy = write(workspace / "policy.json", json.dumps({"sandbox": sandbox}))
-    files = f"given policy.json {outside}/.git/config plain"
-    script = f"cat answer given; for each in {files}; do echo >>$each && echo wrote $each; done"
-    assert sh(supervisor(policy), script).stdout == "given\nwrote plain\n"
+    files = [workspace / "given", policy, outside / ".git/config", workspace / "plain"]
+    before = [file.read_text() for file in files]
+    writes = "".join(f"; echo '[alias] a = b' >>{file}" for file in files)
+    assert sh(supervisor(policy), f"cat answer given{writes}").stdout == "given\n"
+    is_kept = [file.read_text() == text for file, text in zip(files, before, strict=True)]
+    assert is_kept == [True, True, True, False]
 
 
 def test_the_flag(workspace):

@@ -73,12 +73,34 @@ def test_no_command_waits_for_an_editor(hood):
     assert sh(hood, line).status == "executed"
 
 
-def test_upstream_and_remote_are_kept_and_a_new_address_is_flagged(hood, workspace):
-    result = sh(hood, "git remote add origin . && git fetch -q && git branch -u origin/main")
-    assert {"remote.origin.url=.", "branch.main.remote=origin"} <= settings(workspace)
-    assert [warning.code for warning in result.warnings] == ["git_remote_changed"]
-    output(sh(hood, "git remote remove origin"))
-    assert "origin" not in str(settings(workspace))
+@pytest.fixture
+def origin(workspace):
+    git(workspace, "remote", "add", "origin", ".")
+    git(workspace, "fetch", "-q")
+
+
+def test_upstream_is_kept(hood, workspace, origin):
+    output(sh(hood, "git branch -u origin/main"))
+    assert "branch.main.remote=origin" in settings(workspace)
+    output(sh(hood, "git branch --unset-upstream"))
+    assert "branch.main" not in str(settings(workspace))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("git remote set-url origin ../x", "git remote set-url --push origin ../x"),
+        *("git remote add other ../x", "git remote remove origin", "git remote rename origin o"),
+        "git config branch.main.pushRemote ../x",
+        *(": > .git/config", "echo '[user] name = a' > .git/config", "echo '[' >> .git/config"),
+        "sed '/filemode/s/.*/[/' .git/config > /tmp/c; cat /tmp/c > .git/config",
+    ],
+)
+def test_redirected_or_damaged_config_is_not_kept(hood, workspace, origin, line):
+    before = (workspace / ".git/config").read_text()
+    result = sh(hood, line)
+    assert (result.status, "no change was kept" in result.error) == ("failed", True)
+    assert (workspace / ".git/config").read_text() == before
 
 
 @pytest.mark.parametrize(
@@ -112,7 +134,7 @@ def test_command_that_meets_a_guarded_file_changes_nothing(hood, workspace, comm
     git(workspace, "config", "core.hooksPath", "hooks")
     result = sh(hood, f"git {command}")
     assert result.status == "failed"
-    assert "hooks" in result.denials[0].target
+    assert "hooks" in result.error
     assert git(workspace, "status", "--short", "--branch") == "## main\n"
     assert (workspace / "menu").read_text() == "tea\n"
     output(sh(hood, "git switch -c control"))

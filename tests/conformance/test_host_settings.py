@@ -91,15 +91,20 @@ def test_files_that_the_host_runs_later_are_flagged(supervisor, workspace, effec
         (workspace / name).parent.mkdir(parents=True, exist_ok=True)
     hood = supervisor({"session": {"effects": effects}})
     assert [sh(hood, "true").warnings for _ in range(3)] == [[]] * 3
+    script = f"for f in {STARTUP} {ORDINARY}; do echo >> $f; done"
+    live = supervisor({"session": {"effects": effects}, "sandbox": {"live": ["."]}})
     for change in ("created", "changed"):
-        result = sh(hood, f"for f in {STARTUP} {ORDINARY}; do echo >> $f; done")
-        flagged = {each.path: each.code for each in result.warnings}
+        flagged = {each.path: each.code for each in sh(live, script).warnings}
         assert flagged == dict.fromkeys(STARTUP.split(), f"trusted_path_{change}")
+    for name in STARTUP.split():
+        (workspace / name).unlink()
+    assert sorted(sh(hood, script).held) == sorted(STARTUP.split())
+    assert not any((workspace / name).exists() for name in STARTUP.split())
 
 
-def test_link_in_place_of_a_settings_folder_is_flagged(hood):
+def test_link_in_place_of_a_settings_folder_is_held(hood, workspace):
     result = sh(hood, "mkdir a; echo > a/tasks.json; ln -s a .vscode")
-    assert ".vscode" in [each.path for each in result.warnings]
+    assert (result.held, listing(workspace)) == ([".vscode"], ["a", "a/tasks.json"])
 
 
 @pytest.mark.parametrize("planted", ["wc", "bash"])

@@ -48,22 +48,21 @@ def test_nested_repository_and_configured_hooks_are_protected(hood, repository):
     ("line", "path"),
     [
         ("echo ../x > .git/commondir", ".git/commondir"),
-        ("git init -q sub", "sub/.git/config"),
-        ("git init -q --bare sub", "sub/config"),
+        ("git init -q sub; git -C sub config core.pager ./x", "sub/.git/config"),
+        ("git init -q --bare sub; git -C sub config core.pager ./x", "sub/HEAD"),
         ("mkdir sub; echo 'gitdir: ../x' > sub/.git", "sub/.git"),
     ],
 )
-def test_creation_that_cannot_be_prevented_is_reported(hood, repository, line, path):
-    assert warned(sh(hood, line))[path] == "trusted_path_created"
+def test_creation_that_cannot_be_prevented_is_taken_out(hood, repository, line, path):
+    assert path in sh(hood, f"{line}; touch plain").held
+    assert [(repository / name).exists() for name in (path, "plain")] == [False, True]
 
 
-def test_new_hook_is_reported_where_there_was_no_hooks_folder(hood, workspace):
+def test_new_hook_is_taken_out_where_there_was_no_hooks_folder(hood, workspace):
     write(workspace / ".git/config")
     result = sh(hood, "mkdir .git/hooks; touch .git/hooks/pre-commit")
-    assert warned(result) == {
-        ".git/hooks": "trusted_path_created",
-        ".git/hooks/pre-commit": "trusted_path_created",
-    }
+    assert result.held == [".git/hooks/pre-commit"]
+    assert not (workspace / ".git/hooks/pre-commit").exists()
 
 
 def test_replacing_a_linked_hooks_folder_is_reported(hood, workspace):
@@ -125,7 +124,7 @@ def test_planted_link_on_path_mounts_nothing(supervisor, workspace, tmp_path, mo
     private = write(tmp_path / "private/bin/tool", SECRET, 0o755).parent.parent
     (workspace / ".venv/bin").mkdir(parents=True)
     monkeypatch.setenv("PATH", f"{workspace}/.venv/bin:{os.environ['PATH']}")
-    hood = supervisor()
+    hood = supervisor(sandbox={"live": ["."]})  # Nothing is held, so the link stays.
     output(sh(hood, plant.format(private)))
     peek = f"cat {private}/bin/tool"
     assert sh(hood, peek).stdout == sh(supervisor(), peek).stdout == ""

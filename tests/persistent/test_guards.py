@@ -8,9 +8,11 @@ import pytest
 
 from support import (
     SECRET,
+    agent,
     cell,
     eventually,
     git,
+    is_running,
     line,
     logged_calls,
     output,
@@ -55,8 +57,11 @@ def test_a_new_secret_is_hidden_before_the_next_call(hood, workspace, name):
     result = line(hood, f"cat {name}")
     assert (result.stdout == "dummy", "sandbox_restarted" in warned(result)) == (is_plain, False)
     assert (cell(hood, f"open('{name}').read()").status == "executed") == is_plain
-    line(hood, f"mv {name.split('/')[0]} moved")
-    assert (workspace / "moved").exists() == is_plain
+    top = name.split("/")[0]
+    result = line(hood, f"mv {top} moved; cat {name.replace(top, 'moved', 1)}")
+    assert (result.stdout == "dummy") == is_plain
+    places = (workspace / name, workspace / name.replace(top, "moved", 1))
+    assert "dummy" in [each.read_text() for each in places if each.exists()]
     assert cell(hood, "kept").value == "1"
 
 
@@ -100,13 +105,16 @@ def test_it_does_while_a_long_call_runs_too(hood, workspace):
         thread.join()
 
 
-def test_a_call_alone_may_use_the_secret_that_it_makes(hood):
-    assert output(line(hood, "echo dummy > .env; sleep 0.3; cat .env")) == "dummy\n"
+def test_a_tool_may_use_the_secret_that_it_makes_until_the_owner_edits_it(hood, workspace):
+    output(line(hood, "echo dummy > .env"))
+    assert output(line(hood, "cat .env")) == "dummy\n"
+    write(workspace / ".env", SECRET)
     assert line(hood, "cat .env").status == "failed"
 
 
-def test_a_running_call_is_stopped_when_the_host_replaces_a_secret(hood, workspace):
+def test_a_running_call_is_stopped_when_the_host_replaces_a_live_secret(supervisor, workspace):
     write(workspace / ".env", "old")
+    hood = supervisor(agent(sandbox={"live": ["."]}))
 
     def replace():
         eventually((workspace / "running").exists)
@@ -123,22 +131,33 @@ def test_a_running_call_is_stopped_when_the_host_replaces_a_secret(hood, workspa
     assert line(hood, "cat .env").status == "failed"
 
 
-def test_a_new_repository_is_made_whole_and_then_protected(hood, workspace):
+def test_a_new_repository_is_published_without_its_hooks(hood, workspace):
     poll(hood, "true")
-    output(line(hood, "git init -q sub && sleep 0.3 && git -C sub config a.b c"))
-    line(hood, "echo x > sub/.git/hooks/pre-commit; mv sub/.git sub/old")
+    output(line(hood, "git init -q sub && git -C sub remote add origin /nowhere"))
+    assert line(hood, "echo x > sub/.git/hooks/pre-commit").held == ["sub/.git/hooks/pre-commit"]
     assert not (workspace / "sub/.git/hooks/pre-commit").exists()
-    assert (workspace / "sub/.git").is_dir()
-    output(line(hood, "git -C sub remote add origin /nowhere"))
     assert git(workspace / "sub", "remote") == "origin\n"
 
 
-def test_git_settings_that_run_programs_do_not_last(hood, workspace):
+def test_git_settings_that_run_programs_are_held(hood, workspace):
     git(workspace, "init", "-q")
-    assert line(hood, "git config core.fsmonitor 'touch ran #'").status == "failed"
-    output(line(hood, "git status"))
+    assert line(hood, "git config core.fsmonitor 'touch ran #'").held == [".git/config"]
+    git(workspace, "status")
     assert "fsmonitor" not in (workspace / ".git/config").read_text()
     assert not (workspace / "ran").exists()
+
+
+@pytest.mark.parametrize("key", ["live", "write"])
+def test_a_repository_outside_the_copy_takes_harmless_settings(supervisor, workspace, key):
+    folder = (workspace if key == "live" else workspace.parent) / "other"
+    git(workspace, "init", "-q", folder)
+    hood = supervisor(agent(sandbox={key: [str(folder)]}))
+    cell(hood, "kept = 1")
+    output(line(hood, f"git -C {folder} config pull.ff only"))
+    for setting in ("core.pager ./x", "remote.origin.url ../x"):
+        assert line(hood, f"git -C {folder} config {setting}").status == "failed"
+    assert (folder / ".git/config").read_text().endswith("[pull]\n\tff = only\n")
+    assert cell(hood, "kept").value == "1"
 
 
 def test_the_hosts_own_git_settings_reach_the_next_call(hood, workspace):
@@ -161,20 +180,92 @@ def test_git_still_changes_all_files_or_none(hood, workspace):
     assert (workspace / "a").read_text() == "two"
 
 
-def test_where_no_guard_can_be_added_the_sandbox_is_replaced(hood, workspace, monkeypatch):
-    from fumehood.profiles.linux import bwrap
+@pytest.fixture(params=["live", "only live", "read", "trusted", "write outside", "read outside"])
+def shared(request, supervisor, workspace, monkeypatch):
+    """A supervisor, and a folder of the host's own that its sandbox shows beside the copy."""
+    kind = request.param
+    folder = (workspace.parent if "outside" in kind else workspace) / "shared"
+    write(folder / "plain", "seen\n")
+    sandbox = {
+        "live": {"live": ["shared"]},
+        "only live": {"live": ["shared"], "read": [str(workspace)]},
+        "read": {"read": [str(folder)]},
+        "trusted": {},
+        "write outside": {"write": [str(folder)], "hide": [f"{folder}/.env"]},
+        "read outside": {"read": [str(folder)], "hide": [f"{folder}/.env"]},
+    }[kind]
+    if kind == "trusted":  # As the host's own virtual environment is.
+        monkeypatch.setattr(
+            "fumehood.executor.planning.host_paths._host_code", lambda: [str(folder)]
+        )
+    return supervisor(agent(sandbox=sandbox)), folder
 
-    real = bwrap.bubblewrap_arguments
-    without_rights = lambda *given, **more: [  # noqa: E731
-        "--cap-drop" if word == "--cap-add" else word for word in real(*given, **more)
-    ]
-    monkeypatch.setattr(bwrap, "bubblewrap_arguments", without_rights)
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_job_is_ended_when_a_secret_appears_outside_the_copy(shared, workspace, is_replaced):
+    hood, folder = shared
+    if is_replaced:
+        write(folder / ".env", "old")
+    marker = str(workspace / "marker")
+    assert output(line(hood, f"sh -c 'sleep 60; :' {marker} & cat {folder}/plain")) == "seen\n"
+    eventually(lambda: is_running(marker))
+    os.replace(write(workspace.parent / "new", "dummy"), folder / ".env")
+    eventually(lambda: not is_running(marker))
+    result = line(hood, f"cat {folder}/plain {folder}/.env")
+    assert (result.stdout, "sandbox_restarted" in warned(result)) == ("seen\n", True)
+
+
+@pytest.mark.parametrize("key", ["live", "read"])
+def test_a_secret_deep_in_a_shared_folder_stays_hidden_in_its_place(supervisor, workspace, key):
+    secret = write(workspace / "a/b/c/d/.env", "dummy")
+    write(secret.parent / "plain", "seen\n")
+    hood = supervisor(agent(sandbox={key: [str(workspace / "a/b")]}))
+    moves = "mv a/b/c/d a/b/c/x; mv a/b/c a/b/x; mv a/b a/x; mv a x"
+    assert line(hood, f"{moves}; cat a/b/c/d/.env a/b/c/d/plain").stdout == "seen\n"
+    assert secret.read_text() == "dummy"
+
+
+def edit_as_the_owner(hood, workspace):
+    """Makes each kind of edit that needs a guard outside the copy, while a job runs."""
+    job = line(hood, "sleep 60 &").jobs[0]
     git(workspace, "init", "-q")
-    assert "live-guards" in line(hood, "touch /tmp/a").enforcement.missing
-    assert output(line(hood, "ls /tmp/a")) == "/tmp/a\n"
-    write(workspace / ".env", "dummy")
-    result = line(hood, "cat .env")
-    assert (result.stdout, warned(result)) == ("", ["sandbox_restarted"])
+    for _ in range(2):
+        os.replace(write(workspace.parent / "new", "dummy"), workspace / ".env")
+        git(workspace, "config", "core.hooksPath", "hooks")
+        write(workspace / "hooks/pre-push"), write(workspace / "deep/.ssh/id", "dummy")
+        result = line(hood, f"sleep 0.2; cat .env deep/.ssh/id; kill -0 {job.pid} && echo alive")
+        assert (result.stdout, "sandbox_restarted" in warned(result)) == ("alive\n", False)
+
+
+def test_the_owners_edits_to_copied_files_end_no_job(hood, workspace):
+    edit_as_the_owner(hood, workspace)
+
+
+def test_they_end_none_beside_a_shared_folder_either(shared, workspace):
+    edit_as_the_owner(shared[0], workspace)
+
+
+def test_a_policy_file_in_the_workspace_stays_the_owners(supervisor, workspace):
+    policy = write(workspace / "policy.toml", 'extends = "agent"\n')
+    hood = supervisor(policy)
+    edit_as_the_owner(hood, workspace)
+    os.replace(write(workspace.parent / "new", "# saved\n"), policy)
+    result = line(hood, "echo x >> policy.toml; rm policy.toml; cat policy.toml")
+    assert (result.stdout, policy.read_text()) == ("# saved\n", "# saved\n")
+    assert [each.remedy for each in result.denials] == [None]
+
+
+def test_a_write_in_a_folder_too_large_to_copy_names_live(supervisor, workspace, monkeypatch):
+    monkeypatch.setattr("fumehood.workspace.views.private_copy.LARGEST_COPY", 10_000)
+    for number in range(20):
+        write(workspace / f"big data/{number}", "x" * 2000)
+    script = "echo y >> 'big data/0'"
+    remedies = [each.remedy for each in line(supervisor("agent"), script).denials]
+    assert remedies == ["--live 'big data'"]
+    output(line(supervisor(agent(sandbox={"live": ["big data"]})), script))
+
+
+WAIT = "until [ -e go ]; do sleep 0.01; done"
 
 
 def background_records(log):
@@ -182,26 +273,25 @@ def background_records(log):
 
 
 def test_a_jobs_changes_are_logged_and_flagged(hood, workspace, log):
-    os.mkfifo(workspace / "go")
-    first = line(hood, "(read < go; echo a > made.txt; echo b > .envrc) &")
+    first = line(hood, f"({WAIT}; echo b > .envrc; echo a > made.txt) &")
     hood.call("write_file", {"path": "by-a-call.txt", "content": ""})
-    (workspace / "go").write_text("\n")
+    write(workspace / "go")
 
     def logged():
         return {each["path"] for call in background_records(log) for each in call["effects"]}
 
-    eventually(lambda: {"made.txt", ".envrc"} <= logged())
+    eventually(lambda: "made.txt" in logged())
     assert "by-a-call.txt" not in logged()
     later = line(hood, "true")
     assert (first.effects, later.effects) == ([], [])
-    assert {"background_changes", "trusted_path_created"} <= set(warned(later))
+    assert {"background_changes", "held_back"} <= set(warned(later))
+    assert not (workspace / ".envrc").exists()
     assert line(hood, "true").warnings == []
 
 
 def test_the_last_changes_are_logged_at_the_end(hood, workspace, log):
-    os.mkfifo(workspace / "go")
-    line(hood, "(read < go; touch made.txt) &")
-    (workspace / "go").write_text("\n")
+    line(hood, f"({WAIT}; touch made.txt) &")
+    write(workspace / "go")
     eventually((workspace / "made.txt").exists)
     hood.close()
     assert "made.txt" in [

@@ -8,7 +8,7 @@ import sys
 import psutil
 import pytest
 
-from fumehood import ConfigurationError, Supervisor
+from fumehood import Supervisor
 from support import (
     agent,
     cell,
@@ -241,24 +241,21 @@ def test_calls_leave_no_descriptors_behind(hood):
     eventually(lambda: psutil.Process().num_fds() <= ours)
 
 
-@pytest.mark.parametrize("options", [{"dry_run": True}, {"keep_undo": True}])
-def test_where_it_cannot_work_the_error_names_the_way_out(supervisor, options):
-    with pytest.raises(ConfigurationError, match=r"--no-persistent.*persistent = false"):
-        supervisor("agent", **options)
-    supervisor(agent({"persistent": False}), **options)
-
-
-def test_review_is_refused_too(supervisor, hood):
-    for attempt in (lambda: supervisor(agent({"mode": "review"})), lambda: hood.set_mode("review")):
-        with pytest.raises(ConfigurationError, match="--no-persistent"):
-            attempt()
+@pytest.mark.parametrize("option", ["dry_run", "keep_undo"])
+def test_it_works_with_dry_runs_and_undo(supervisor, workspace, option):
+    hood = supervisor("agent", **{option: True})
+    assert cell(hood, "kept = 1; open('a', 'w').close()").persistent
+    assert cell(hood, "kept").value == "1"
+    assert (workspace / "a").exists() == (option == "keep_undo")
 
 
 def test_the_flag(workspace):
-    words = ("run", "--policy", "agent", "--workspace", workspace, "--dry-run")
-    proposal = '{"tool": "run_python", "arguments": {"code": "6 * 7"}}'
-    assert "--no-persistent" in cli(*words, "-", input=proposal).stderr
-    assert '"42"' in cli(*words, "--no-persistent", "-", input=proposal).stdout
+    words = ("run", "--policy", "agent", "--workspace", workspace)
+    proposals = "".join(
+        f'{{"tool": "run_python", "arguments": {{"code": "{code}"}}}}\n' for code in ("a=6", "a*7")
+    )
+    assert '"42"' in cli(*words, "-", input=proposals).stdout
+    assert "NameError" in cli(*words, "--no-persistent", "-", input=proposals).stdout
 
 
 def test_explain_sees_each_call(supervisor, tmp_path):

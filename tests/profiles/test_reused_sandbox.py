@@ -61,8 +61,8 @@ def test_killed_sandbox_is_replaced_and_no_call_is_lost(warm, log):
 
 
 def test_call_that_overruns_is_ended(warm, workspace):
-    hood, first_process = warm(timeout=2)
     os.truncate(write(workspace / "sparse", "text\n" * 5000), 1 << 38)  # It takes no room.
+    hood, first_process = warm(timeout=2)
     result = read(hood, "sparse", offset=10_000)
     assert (result.status, result.limit, first_process.children()) == ("killed", "time", [])
     assert read(hood).value == "text\n"

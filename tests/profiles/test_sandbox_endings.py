@@ -1,5 +1,7 @@
 """What must hold after a call or its sandbox has met trouble."""
 
+from pathlib import Path
+
 import pytest
 
 from fumehood.executor.planning.jobs import temporary_name
@@ -8,6 +10,8 @@ from fumehood.profiles.linux.sandbox import LinuxSandbox
 from support import SECRET, agent, output, python, servers, sh, write
 
 FILES = agent({"persistent": False}, {"cache": False})
+# Links are pinned only where a tool writes the owner's own files.
+LIVE = agent({"persistent": False}, {"cache": False, "live": ["."]})
 
 
 @pytest.mark.parametrize("persistent", [False, True])
@@ -33,7 +37,7 @@ def link_to_a_secret(workspace):
 def test_waiting_sandbox_is_not_used_once_its_pinned_link_is_replaced(supervisor, workspace):
     write(workspace / "settings", SECRET)
     link_to_a_secret(workspace)
-    hood = supervisor(FILES)
+    hood = supervisor(LIVE)
     assert hood.call("write_file", {"path": "a", "content": "1"}).status == "executed"
     (first_process,) = servers(workspace)
     link_to_a_secret(workspace)
@@ -44,7 +48,7 @@ def test_waiting_sandbox_is_not_used_once_its_pinned_link_is_replaced(supervisor
 def test_replaced_link_is_pinned_for_the_next_command(supervisor, workspace):
     write(workspace / "settings", SECRET)
     link_to_a_secret(workspace)
-    hood = supervisor(FILES)
+    hood = supervisor(LIVE)
     for _ in range(4):
         output(sh(hood, "sleep 0.05"))
     link_to_a_secret(workspace)
@@ -65,11 +69,13 @@ def test_sandbox_whose_cgroup_met_a_limit_is_not_reused(supervisor, workspace, m
 
 
 def test_interrupted_builtin_leaves_no_temporary_file(supervisor, workspace, monkeypatch):
-    def interrupted_while_writing(_, call, job, profile):
-        write(workspace / temporary_name(call), "half")
+    def interrupted_while_writing(_, call, job, profile, on_start):
+        write(Path(profile.stand_ins[str(workspace)], temporary_name(call)), "half")
         raise KeyboardInterrupt
 
     monkeypatch.setattr(Sandboxes, "run", interrupted_while_writing)
+    hood = supervisor(FILES)
     with pytest.raises(KeyboardInterrupt):
-        supervisor(FILES).call("write_file", {"path": "a", "content": "text"})
+        hood.call("write_file", {"path": "a", "content": "text"})
+    hood.close()
     assert list(workspace.iterdir()) == []

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
     from fumehood.profiles.linux.inside.guards import Guards
-    from fumehood.profiles.linux.inside.messages import CallRequest, GuardMessage, Setup
+    from fumehood.profiles.linux.inside.messages import CallRequest, HomeMessage, Setup
 
 _CHECK_SECONDS = 0.05
 # A resident is interrupted this often, and killed if it has not answered after the last time.
@@ -88,7 +88,7 @@ class CallLoop:
         self._on(control.fileno(), select.POLLIN, self._obey)
         # The kernel wakes us as a mount goes. A mount that only moves is seen at the next check.
         self._on(os.open("/proc/self/mountinfo", os.O_RDONLY), select.POLLPRI, self._check_guards)
-        self._apply(setup["guards"])
+        self._fill_home(setup["home_contents"])
 
     def serve(self) -> "NoReturn":
         """Raises EOFError once the supervisor has hung up."""
@@ -121,14 +121,14 @@ class CallLoop:
             self._start(body, descriptors[0], descriptors[1:])
         elif kind == "home":
             self._check_guards()
-            self._apply(body)
+            self._fill_home(body)
         elif kind == "log":
             self._log(body, descriptors)
         elif kind == "socket":
             hand_out_socket(body, *descriptors)
 
-    def _apply(self, guards: "GuardMessage") -> None:
-        self._home.update(guards["home_files"], guards["copies"])
+    def _fill_home(self, home: "HomeMessage") -> None:
+        self._home.update(home["home_files"], home["copies"])
         self._guards.note_identities()
 
     def _check_guards(self) -> None:

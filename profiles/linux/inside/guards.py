@@ -18,12 +18,11 @@ class Guards:
 
     def __init__(self, setup: "Setup", *, owns_mounts: bool) -> None:
         self._setup = setup
-        guards, inodes = setup["guards"], dict(setup["mounted"])
-        pinned = [path for path, kind in guards["mounts"].items() if kind == "link"]
+        pinned, inodes = setup["pinned_links"], dict(setup["mounted"])
         # A link that is mounted on itself cannot be removed.
         links: list[tuple[str, str, int | None]] = [(each, each, None) for each in pinned]
         # Git replaces a file by renaming, which no mount allows. But it follows a link first.
-        for path, copy in guards["copies"].items():
+        for path, copy in setup["home_contents"]["copies"].items():
             os.symlink(copy, f"{copy}.link")
             links.append((f"{copy}.link", path, inodes[path]))
         self.missing = []
@@ -56,10 +55,11 @@ def _confirm_mounts(setup: "Setup") -> None:
 
     bubblewrap mounts by name, and a concurrent child could have swapped a name for a link.
     """
+    copies = setup["home_contents"]["copies"]
     for path, inode in setup["mounted"]:
         try:
             folder, real = os.path.dirname(path), os.path.realpath(path)
-            if real == setup["guards"]["copies"].get(path):  # `mount_links` confirmed its inode.
+            if real == copies.get(path):  # `mount_links` confirmed its inode.
                 is_meant = os.path.realpath(folder) == folder
             else:
                 is_meant = real == path and inode in (None, os.lstat(path).st_ino)

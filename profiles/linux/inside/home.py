@@ -22,7 +22,7 @@ class Home:
         self._finished: deque[str] = deque()
 
     def update(self, files: dict[str, bytes], copies: dict[str, str]) -> None:
-        """The arguments are those of a `GuardMessage`."""
+        """The arguments are those of a `HomeMessage`."""
         for name, content in files.items():
             if self._files.get(name) != content:
                 self.write(name, content)

@@ -23,9 +23,7 @@ _PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
 _MS_RDONLY, _MS_NOSUID, _MS_NODEV, _MS_NOEXEC = 1, 2, 4, 8
 _MS_REMOUNT, _MS_BIND, _MS_REC = 0x20, 0x1000, 0x4000
 # The calls that Linux 5 added have the same numbers on every architecture.
-_OPEN_TREE, _MOVE_MOUNT, _CLOSE_RANGE, _MOUNT_SETATTR = 428, 429, 436, 442
-_AT_EMPTY_PATH, _AT_RECURSIVE, _OPEN_TREE_CLONE, _BOTH_PATHS_EMPTY = 0x1000, 0x8000, 1, 0x44
-_STATX_ATTR_MOUNT_ROOT = 0x2000
+_CLOSE_RANGE = 436
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 _SECCOMP_SET_MODE_FILTER, _SECCOMP_FILTER_FLAG_NEW_LISTENER = 1, 8
 _BPF_INSTRUCTION_SIZE = 8
@@ -171,11 +169,6 @@ def unmount_if_mounted(path: str) -> None:
 def bind(source: str, target: str) -> None:
     """The copy keeps each mount's flags, read-only among them."""
     _mount(source, target, None, _MS_BIND | _MS_REC)
-
-
-def make_read_only(mount: int) -> None:
-    wanted = (ctypes.c_uint64 * 4)(_MS_RDONLY | _MS_NOSUID | _MS_NODEV)  # A `mount_attr`.
-    _call("syscall", _MOUNT_SETATTR, mount, b"", _AT_EMPTY_PATH, wanted, ctypes.sizeof(wanted))
 
 
 def mount_tmpfs(path: str, size: int) -> None:

@@ -1,10 +1,9 @@
 """What the supervisor tells a sandbox: first how to confine its tools, and then what to run."""
 
-from typing import Literal, TypedDict
+from typing import TypedDict
 
 
-class GuardMessage(TypedDict):
-    mounts: dict[str, Literal["hide", "protect", "link"]]
+class HomeMessage(TypedDict):
     # {protected file: the file in the home that is shown in its place}.
     copies: dict[str, str]
     # By name, relative to the home.
@@ -19,7 +18,8 @@ class Setup(TypedDict):
     persistent: bool
     is_root: bool
 
-    guards: GuardMessage
+    home_contents: HomeMessage
+    pinned_links: list[str]
     # The guards that bubblewrap has mounted, each with the inode to expect. A mask has none.
     mounted: list[tuple[str, int | None]]
     # What Landlock lets a tool write.
