@@ -4,7 +4,9 @@ import argparse
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from datetime import datetime
+from pathlib import Path
 
 from fumehood.audit.text import json_line, shorten, visible
 from fumehood.cli.display import complain
@@ -13,7 +15,7 @@ from fumehood.cli.results import changes, remarks
 from fumehood.executor import ConfigurationError, Result, Supervisor
 from fumehood.executor.changes.effects import effects_of
 from fumehood.executor.changes.held_files import HeldChanges
-from fumehood.executor.changes.history import Entry, History, net_changes
+from fumehood.executor.changes.history import Entry, History, net_changes, read_transactions
 from fumehood.executor.changes.published import listed
 from fumehood.executor.policy.sizes import format_size
 from fumehood.executor.recording.recorder import audit_paths
@@ -22,22 +24,22 @@ from fumehood.workspace.guards import git_files
 from fumehood.workspace.paths.spelling import real_path
 from fumehood.workspace.publishing.folders import size_of
 from fumehood.workspace.publishing.held import HeldFiles
-from fumehood.workspace.publishing.publisher import Publisher
-from fumehood.workspace.publishing.transaction import PublishError, Transaction
+from fumehood.workspace.publishing.publisher import HELD, Publisher
+from fumehood.workspace.publishing.transaction import Transaction
 from fumehood.workspace.views import slots
 
 
 def undo(options: argparse.Namespace) -> int:
     with _supervisor(options, options.call_id) as hood:
         result = hood.undo(options.call_id, _paths(options, hood))
-    return _report(options, result, lambda: f"Undid call {result.value}:")
+    return _report(options, result, lambda: f"Undid call {result.value}.")
 
 
 def restore(options: argparse.Namespace) -> int:
     with _supervisor(options, options.point) as hood:
         result = hood.restore(options.point, _paths(options, hood))
     done = f"Restored {options.point}. `fumehood undo` takes this back."
-    return _report(options, result, lambda: done if result.effects else "Nothing had to change.")
+    return _report(options, result, lambda: done if result.effects else "No file had to change.")
 
 
 def snapshot(options: argparse.Namespace) -> int:
@@ -98,12 +100,19 @@ def space(options: argparse.Namespace) -> int:
         copies[slots.workspace_of(slot)] += size_of(slot)
     for transaction in _transactions(options, workspace):
         saved[transaction.workspace] += size_of(transaction.folder)
-    for name in sorted({*copies, *saved}):
-        row = {"workspace": name, "copies_bytes": copies[name], "history_bytes": saved[name]}
-        sizes = f"copies {format_size(copies[name])}, history {format_size(saved[name])}"
-        print(json_line(row) if options.json else visible(f"{name}: {sizes}"))
-    if not (copies or saved or options.json):
-        print("No copies and no history are kept.")
+    names = {*copies, *saved, workspace or real_path(os.curdir)}
+    held = Counter({name: size_of(HeldFiles(store, name).folder) for name in names})
+    if not workspace:  # Held files do not name their workspace.
+        folders = Path(store, HELD).glob("*")
+        held[""] += sum(size_of(str(folder)) for folder in folders) - held.total()
+    names = {*copies, *saved, *+held}
+    for name in sorted(names):
+        parts = {"copies": copies[name], "history": saved[name], "held": held[name]}
+        row = {"workspace": name or None, **{f"{key}_bytes": n for key, n in parts.items()}}
+        sizes = ", ".join(f"{key} {format_size(size)}" for key, size in parts.items())
+        print(json_line(row) if options.json else visible(f"{name or 'elsewhere'}: {sizes}"))
+    if not (names or options.json):
+        print("No copies, history or held files are kept.")
     return 0
 
 
@@ -118,7 +127,8 @@ def _workspace(options: argparse.Namespace, point: str | None = None) -> str:
     if options.workspace:
         return real_path(options.workspace)
     log, store = audit_paths(options.audit)
-    here, everything = real_path(os.curdir), _transactions(options, None)
+    here = real_path(os.curdir)
+    everything = [each for each in _transactions(options, None) if each.workspace]
     known = {each.workspace for each in everything}
     around = (f for f in (here, *parents(here)) if f in known or HeldFiles(store, f).names())
     nearest, named = next(around, None), History(everything, log).find(point) if point else None
@@ -132,8 +142,8 @@ def _workspace(options: argparse.Namespace, point: str | None = None) -> str:
 
 def _transactions(options: argparse.Namespace, workspace: str | None) -> list[Transaction]:
     try:
-        return Publisher(audit_paths(options.audit)[1]).transactions(workspace)
-    except PublishError as error:
+        return read_transactions(Publisher(audit_paths(options.audit)[1]), workspace)
+    except OSError as error:
         raise ConfigurationError(str(error)) from error
 
 
@@ -148,13 +158,25 @@ def _report(options: argparse.Namespace, result: Result, heading: Callable[[], s
     if options.json:
         print(result.to_json())
     elif result.value:
-        print(visible(heading()), *map(visible, changes(result)), sep="\n  ")
+        print(visible(heading()), *map(visible, _changes(result)), sep="\n  ")
     for remark in (*(finding.message for finding in result.findings), *remarks(result)):
         complain(remark)
+    if any(finding.code == "undo_conflict" for finding in result.findings):
+        complain("give each of them with --path")
     return 0 if result.status == "executed" else NOT_ALL_EXECUTED
 
 
+def _changes(result: Result) -> Iterator[str]:
+    """Git's files are only counted, unless the owner has just accepted them by name."""
+    effects = result.effects or []
+    shown = [e for e in effects if result.tool == "accept" or not git_files.split(e.path)]
+    yield from changes(replace(result, effects=shown))
+    if len(shown) < len(effects):
+        yield f"changed {len(effects) - len(shown)} files of git's"
+
+
 def _show_waiting(held: HeldChanges, as_json: bool) -> None:
+    held.drop_settled()
     waiting = held.at(None)
     for each in waiting:
         path, shown = each.change.path, held.diff([each])
@@ -163,9 +185,12 @@ def _show_waiting(held: HeldChanges, as_json: bool) -> None:
             print(json_line(row))
         else:
             why = "held back" if each.reason == "held" else "set aside"
-            print(visible(f"{path}: {why}, from call {each.call_id}"))
+            what = why if each.change.new else f"deletion {why}"
+            print(visible(f"{path}: {what}, from call {each.call_id}"))
             _print_diff(shown)
     if not as_json:
+        for path, commit in held.lost_branches().items():
+            print(visible(f"{path}: not moved; the tool's branch was at commit {commit}"))
         advice = (
             "`fumehood accept PATH` lets a change through, and `fumehood reject PATH` drops it."
         )
@@ -180,7 +205,8 @@ def _print_diff(text: str) -> None:
 
 def _row(entry: Entry, kept: History) -> str:
     time = datetime.fromtimestamp(entry.time).astimezone().strftime("%Y-%m-%d %H:%M:%S")
-    summary = entry.about("name") or shorten("; ".join(_summary(entry)), 200)
+    summary = entry.about("name") or entry.about("unreadable")
+    summary = summary or shorten("; ".join(_summary(entry)), 200)
     undone = "" if kept.standing(entry) else " (undone)"
     return f"  {entry.id}  {time}  {entry.about('tool') or 'call':<13} {summary}{undone}".rstrip()
 

@@ -60,7 +60,7 @@ def remarks(result: Result) -> Iterator[str]:
     if result.held:
         more = f" and {len(result.held) - _MAX_HELD} more" if len(result.held) > _MAX_HELD else ""
         names = ", ".join(result.held[:_MAX_HELD]) + more
-        yield f"held back, since your programs would run or obey it: {names}; see `fumehood accept`"
+        yield f"held back until you accept the change: {names}; see `fumehood accept`"
     for job in result.jobs:
         yield f"left running: process {job.pid}, {job.command}"
     for warning in result.warnings:

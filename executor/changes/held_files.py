@@ -1,6 +1,7 @@
 """Shows the changes that wait for the owner, and lets them through."""
 
 import contextlib
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, BinaryIO
 
@@ -8,6 +9,7 @@ from fumehood.executor.changes.effects import effects_of
 from fumehood.executor.changes.published import listed
 from fumehood.executor.planning.guard_finder import GuardFinder
 from fumehood.executor.result import Effect
+from fumehood.workspace.guards import git_files
 from fumehood.workspace.guards.holding import LARGEST_JUDGED, HoldRules
 from fumehood.workspace.paths import nodes
 from fumehood.workspace.paths.nodes import Change, are_alike
@@ -19,6 +21,9 @@ from fumehood.workspace.publishing.publisher import Publisher
 from fumehood.workspace.publishing.reversal import fitted
 from fumehood.workspace.publishing.transaction import PublishError
 
+# In a git folder: reflogs, and notes such as ORIG_HEAD.
+_GIT_NOTES = r"(?:^|/)(?:logs/|[A-Z_]+\Z)"
+
 
 class HeldChanges:
     def __init__(self, store: str, guards: GuardFinder) -> None:
@@ -27,10 +32,21 @@ class HeldChanges:
 
     def at(self, paths: Sequence[str] | None) -> list[Waiting]:
         """The latest change for each path. A folder names what is held in it, and a conflict must
-        be named by its own path. None names everything."""
+        be named by its own path. None names everything.
+
+        Git's state files only make sense together. So one that is held names its whole git folder,
+        and one that was set aside is not offered.
+        """
         found: dict[str, Waiting] = {}
-        for each in sorted(self.files.all(), key=lambda each: each.reason == "held"):
+        everything = sorted(self.files.all(), key=lambda each: each.reason == "held")
+        if paths:
+            held = {each.change.path for each in everything if each.reason == "held"}
+            states = [path for path in paths if path in held and git_files.is_state(path)]
+            paths = [*paths, *(parts[0] for parts in map(git_files.split, states) if parts)]
+        for each in everything:
             path = each.change.path
+            if each.reason != "held" and _is_gits_bookkeeping(path):
+                continue
             if (
                 paths is None
                 or path in paths
@@ -38,6 +54,24 @@ class HeldChanges:
             ):
                 found[path] = each
         return [found[path] for path in sorted(found)]
+
+    def drop_settled(self) -> None:
+        """Drops each change that the workspace has already, as after the owner's own checkout."""
+        waiting = self.files.all()
+        for each, change in zip(waiting, self._against_the_workspace(waiting)[0], strict=True):
+            # If a right guess at a secret were dropped, the tool could tell it from a wrong one.
+            if are_alike(change.old, change.new) and not self._guards.look(change.path).hidden:
+                self.files.remove(each.name)
+
+    def lost_branches(self) -> dict[str, str]:
+        """{a branch's file: the commit that a tool left it at}, for those that were set aside."""
+        found = {}
+        for each in self.files.all():
+            path = each.change.path
+            if each.reason != "held" and git_files.is_state(path) and "/refs/heads/" in path:
+                with contextlib.suppress(OSError), self.files.open(each) as file:
+                    found[path] = file.read(64).decode(errors="replace").strip()
+        return found
 
     def effects(self, waiting: Sequence[Waiting]) -> list[Effect]:
         return effects_of(self._against_the_workspace(waiting)[0])
@@ -112,3 +146,9 @@ class HeldChanges:
     def _opener(self, waiting: Sequence[Waiting]) -> Callable[[Change], BinaryIO]:
         by_path = {each.change.path: each for each in waiting}
         return lambda change: self.files.open(by_path[change.path])
+
+
+def _is_gits_bookkeeping(path: str) -> bool:
+    parts = git_files.split(path)
+    is_note = parts is not None and re.search(_GIT_NOTES, parts[1]) is not None
+    return is_note or git_files.is_state(path) or git_files.is_object(path)

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 from datetime import datetime
+from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from fumehood.audit.database import AuditError
@@ -13,7 +14,8 @@ from fumehood.workspace.paths import nodes
 from fumehood.workspace.paths.nodes import Change, are_alike, in_tree_order
 from fumehood.workspace.paths.tree import Tree
 from fumehood.workspace.publishing.diffs import unified_diff
-from fumehood.workspace.publishing.transaction import Transaction
+from fumehood.workspace.publishing.publisher import Publisher
+from fumehood.workspace.publishing.transaction import APPLIED, PublishError, Transaction
 
 _SHORTEST_PREFIX = 4
 
@@ -95,6 +97,22 @@ class History:
         with contextlib.suppress(AuditError), LogReader(self._log) as log:
             return log.record(int(number))
         return None
+
+
+def read_transactions(publisher: Publisher, workspace: str | None) -> list[Transaction]:
+    """Oldest first. A plan that cannot be read must not block the others, nor be passed over in
+    silence. So it is listed for every workspace, with no changes and with the key `unreadable`."""
+    with contextlib.suppress(PublishError):
+        return publisher.transactions(workspace)
+    found = []
+    for plan in Path(publisher.store).glob(f"*/{APPLIED}"):
+        folder, time = str(plan.parent), plan.parent.stat().st_mtime
+        try:
+            found.append(Transaction.load(folder, APPLIED))
+        except PublishError as error:
+            found.append(Transaction(folder, workspace or "", time, [], {"unreadable": str(error)}))
+    ours = (each for each in found if workspace in (None, each.workspace))
+    return sorted(ours, key=lambda each: each.time)
 
 
 def net_changes(transactions: Sequence[Transaction]) -> list[Change]:

@@ -19,6 +19,7 @@ from fumehood.language import N_
 from fumehood.profiles.job import Job, Outcome, SandboxError
 from fumehood.profiles.process import KILLED, Process
 from fumehood.profiles.profile import Profile
+from fumehood.workspace.paths.patterns import is_at_or_in
 from fumehood.workspace.publishing.transaction import PublishError, UnfinishedError
 from fumehood.workspace.views.outgoing import Outgoing, changed_paths
 from fumehood.workspace.views.private_copy import PrivateCopy
@@ -60,7 +61,10 @@ class ReadingCopy(View):
         workspace = profile.workspace
         own = {os.path.join(workspace, path) for path in copy.hidden if copy.is_tools_file(path)}
         hidden = tuple(entry for entry in profile.hidden if entry.path not in own)
-        home = self._plans.planner.home.files([entry.path for entry in hidden])
+        home = {
+            **profile.home_files,
+            **self._plans.planner.home.files([each.path for each in hidden]),
+        }
         home[".config/git/config"] += _GIT_SETTINGS
         # A cache outlasts the call, so it would take changes that the workspace does not.
         cache = None if self._writer and self._writer.withholds else profile.cache
@@ -105,7 +109,6 @@ class OnCopy(ReadingCopy):
                 self._publish_if_approved(outcome)
             else:
                 uninterrupted(lambda: self._publish_now(outcome), call.cancel)
-                self._report()
                 self._ask_about_held_files()
         except UnfinishedError as error:
             call.update(status="failed", value=None, error=str(error), effects=None)
@@ -130,6 +133,7 @@ class OnCopy(ReadingCopy):
                     if outgoing:
                         self._sync.refuse(outgoing, self._call, _STOPPED)
             self._sync.publish(self._writer)
+        self._report()  # Before a signal can end the call, so that the log has the effects.
 
     def _was_stopped(self, outcome: Outcome) -> bool:
         return bool(self._copy.mounted) and git_calls.was_stopped(self.plan.job, outcome)
@@ -147,6 +151,7 @@ class OnCopy(ReadingCopy):
                     raise PublishError(_STOPPED)
                 unread = unreadable_code(outgoing)
                 outgoing.changes = [each for each in outgoing.changes if each.path not in unread]
+                outgoing.held = [each for each in outgoing.held if each.path not in unread]
             reason = describe(call, outgoing, self.plan.profile)
         if call.result.dry_run:
             return
@@ -156,15 +161,15 @@ class OnCopy(ReadingCopy):
             call.update(effects=[])  # This is what the log says if the call ends here.
         if not call.is_rejected:
             uninterrupted(lambda: self._commit(outgoing), call.cancel)
-            self._report()
 
     def _commit(self, outgoing: Outgoing) -> None:
         with self._sync.lock:
+            outgoing.let_through()
             if outgoing.conflicts:  # A person has approved all of the changes, and not a part.
                 paths = listed(change.path for change in outgoing.conflicts)
                 raise PublishError(f"{paths} changed in the workspace while the call ran")
-            outgoing.let_through()
             self._sync.commit(outgoing, self._call)
+        self._report()
 
     def _report(self) -> None:
         call, published = self._call, self._writer.published
@@ -172,6 +177,22 @@ class OnCopy(ReadingCopy):
         set_effects(call, [*published.effects(), *in_place])
         call.update(held=[path for path in published.held if path in self._copy.held_names])
         call.warn(*published.alerts())
+        self._fail_if_lost(published.conflicts)
+
+    def _fail_if_lost(self, conflicts: list[str]) -> None:
+        """A command line's status is its exit code. Any other tool's says that its work is done."""
+        call = self._call
+        if call.tool is None or call.tool.runs_model_code or call.is_served:
+            return
+        if call.is_builtin:  # Other conflicts are those of calls that ran beside it.
+            named = [place.location.relative or "" for place in call.places.values()]
+            conflicts = [path for path in conflicts if is_at_or_in(path, named)]
+        if conflicts and call.result.status == "executed":
+            error = (
+                f"the change to {listed(conflicts)} was not applied, because the workspace's "
+                "version changed meanwhile; read the file again, and then repeat the change"
+            )
+            call.update(status="failed", value=None, error=error)
 
     def _ask_about_held_files(self) -> None:
         """A no leaves the call as it is, and the files waiting."""
@@ -184,7 +205,10 @@ class OnCopy(ReadingCopy):
         question = shallow.copy(call)
         question.notes = {}
         question.update(effects=store.effects(waiting), diff=store.diff(waiting))
-        reason = N_("your programs would run or obey {files}", files=listed(call.result.held))
+        files = listed(call.result.held)
+        reason = N_("your programs would run or obey {files}", files=files)
+        if not all(each.change.new for each in waiting):
+            reason = N_("it deletes or changes {files}, which your programs use", files=files)
         self._review(question, reason)
         if question.is_rejected:
             return

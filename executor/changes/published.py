@@ -39,7 +39,8 @@ class Published:
             return []
         message = (
             f"{listed(self.conflicts)} changed in the workspace meanwhile, or cannot be replaced "
-            "there. The workspace's version stays, and `fumehood accept` shows the tool's"
+            "there. The workspace's version stays, and `fumehood accept` shows the tool's. "
+            "Read the file again before you change it"
         )
         return [Alert("conflict", self.conflicts[0], message)]
 

@@ -22,8 +22,9 @@ _COMPILED = r"(?:^|/)__pycache__/[^/]+\.pyc\Z"
 
 
 def unreadable_code(outgoing: Outgoing) -> set[str]:
-    """New compiled Python, which the host would run and nobody can read. It is not needed."""
-    return {path for path, old, _ in outgoing.changes if not old and re.search(_COMPILED, path)}
+    """Written compiled Python, which the host would run and nobody can read. It is not needed."""
+    changes = (*outgoing.changes, *outgoing.held)
+    return {path for path, _, new in changes if new and re.search(_COMPILED, path)}
 
 
 def describe(call: Call, outgoing: Outgoing, profile: Profile) -> str | None:

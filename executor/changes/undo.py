@@ -10,7 +10,7 @@ from fumehood.audit.database import AuditError
 from fumehood.executor.call import Call
 from fumehood.executor.changes.effects import effects_of, set_effects
 from fumehood.executor.changes.held_files import HeldChanges
-from fumehood.executor.changes.history import History
+from fumehood.executor.changes.history import History, read_transactions
 from fumehood.executor.changes.published import listed, without_digests
 from fumehood.executor.changes.recovery import recover
 from fumehood.executor.common.concurrency import uninterrupted
@@ -96,7 +96,7 @@ class OwnersChange:
         return self._carry_out(act)
 
     def _history(self) -> History:
-        return History(self._publisher.transactions(self._workspace), self._recorder.files[0])
+        return History(read_transactions(self._publisher, self._workspace), self._recorder.files[0])
 
     def _waiting(self) -> list[Waiting]:
         for path in self._paths or ():
@@ -109,6 +109,10 @@ class OwnersChange:
         return self._paths is None or is_at_or_in(path, self._paths)
 
     def _take_back(self, transactions: list[Transaction], name: str, *, is_strict: bool) -> None:
+        for problem in filter(None, (each.about.get("unreadable") for each in transactions)):
+            if is_strict:
+                raise _RefusedError("nothing_to_undo", problem)
+            self._call.warn(Alert("not_restored", None, problem))
         calls = {each.call_id for each in transactions}
         held = [w for w in self._held.files.all() if w.reason == "held" and w.call_id in calls]
         held = [each for each in held if self._is_chosen(each.change.path)]
@@ -129,6 +133,9 @@ class OwnersChange:
             self._publisher.publish(tree.root, changes, reversal.content, reversal.stamps, about)
         for each in held:
             self._held.files.set_aside(each.name)
+        if paths := [each.change.path for each in held]:
+            message = f"the held change to {listed(paths)} is withdrawn, and tools no longer see it"
+            self._call.warn(Alert("held_withdrawn", paths[0], message))
         self._conclude(changes, name)
 
     def _note_problems(self, conflicts: list[str], lost: list[str], *, is_strict: bool) -> None:
@@ -138,7 +145,7 @@ class OwnersChange:
         )
         for paths, problem in problems:
             if paths and is_strict:
-                advice = "nothing was touched; name the other files with --path"
+                advice = "nothing was touched; to undo the other files, name their paths"
                 raise _RefusedError("undo_conflict", f"{listed(paths)} {problem}, so {advice}")
             if paths:
                 message = f"{listed(paths)} {problem}, so it stays as it is"

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Sequence
 
-from fumehood.executor.changes.history import History, diff_since
+from fumehood.executor.changes.history import History, diff_since, read_transactions
 from fumehood.executor.changes.undo import KEPT
 from fumehood.executor.errors import ConfigurationError, require
 from fumehood.executor.host.commands import AnyPath, path_text
@@ -29,7 +29,7 @@ def relative_paths(what: str, paths: Sequence[AnyPath] | None, workspace: str) -
         if name is None:
             raise ConfigurationError(f"{what}: {path} is outside the workspace {workspace}")
         names.append(name)
-    if not names:
+    if not names and what in ("undo", "restore"):  # It could be taken to mean every path.
         raise ConfigurationError(f"{what}: the list of paths is empty; name at least one")
     return names
 
@@ -52,7 +52,9 @@ def keep_snapshot(runner: Runner, identifier: str, name: str | None, session: st
 def diff(runner: Runner, point: str | None) -> str:
     workspace, recorder = runner.planner.host.workspace, runner.recorder
     try:
-        history = History(Publisher(recorder.store).transactions(workspace), recorder.files[0])
+        history = History(
+            read_transactions(Publisher(recorder.store), workspace), recorder.files[0]
+        )
         transactions = history.latest_session() if point is None else history.since(point)
         if transactions is None:
             raise ConfigurationError(

@@ -1,4 +1,4 @@
-"""Dry runs, review and undo, on an overlay where there is one and on a copy."""
+"""Dry runs, review and undo."""
 
 import hashlib
 import json
@@ -6,13 +6,13 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 
 from fumehood.executor import ConfigurationError
-from fumehood.profiles.linux import bwrap
 from fumehood.workspace.publishing import publisher
-from support import SECRET, cli, codes, git, listing, logged_calls, need, output, sh, write
+from support import SECRET, cli, codes, git, listing, logged_calls, need, output, sh, warned, write
 
 UPHEAVAL = (
     "echo new >> edited; rm gone; chmod 700 script; ln -sf gone link; mkdir -p new/empty; "
@@ -23,13 +23,6 @@ UPHEAVAL = (
 REVIEW = {
     "session": {"mode": "review", "tools": ["run_terminal", "write_file", "append_checklist"]}
 }
-
-
-@pytest.fixture(autouse=True, params=["overlay if offered", "copy"])
-def method(request, monkeypatch, chosen_path):
-    if request.param == "copy":
-        offered = bwrap.flags
-        monkeypatch.setattr(bwrap, "flags", lambda program: offered(program) - {"--overlay"})
 
 
 @pytest.fixture
@@ -50,6 +43,11 @@ def contents(folder):
     return {name: described(folder / name) for name in listing(folder)}
 
 
+def folder_of(log, call_id):
+    plans = log.with_name("audit.db.undo").glob("*/applied.json")
+    return next(p.parent for p in plans if json.loads(p.read_text())["call_id"] == call_id)
+
+
 def seen(result):
     return {effect.path: effect.change for effect in result.effects}
 
@@ -65,7 +63,7 @@ def test_dry_run_shows_what_a_real_run_does_and_touches_nothing(supervisor, furn
     assert contents(furnished) == before
     assert "--- a/edited\n+++ b/edited\n@@ -1,1 +1,2 @@\n edited\n+new\n" in dry.diff
     assert "(mode 644 becomes 700)" in dry.diff
-    assert listing(log.with_name("audit.db.undo")) == []
+    assert codes(supervisor().undo()) == ["nothing_to_undo"]
     real = sh(supervisor(), UPHEAVAL)
     # A copy's comparison is by content, so a mere touch is no change.
     assert dry.effects == [effect for effect in real.effects if effect.path != "same"]
@@ -82,16 +80,14 @@ def test_kept_call_equals_a_plain_one_and_undo_restores_everything(supervisor, f
     assert codes(supervisor().undo()) == ["nothing_to_undo"]
 
 
-def test_stage_keeps_every_guard(supervisor, workspace):
+def test_copy_keeps_every_guard(supervisor, workspace):
     write(workspace / "app/.env", SECRET)
-    write(workspace / ".git/config", "config")
-    line = "cat app/.env; mv app moved; cat moved/.env; echo > .git/config; touch ../out; echo ran"
-    result = sh(supervisor(keep_undo=True), line)
-    assert result.stdout == "ran\n"
-    assert ((workspace / "app/.env").read_text(), (workspace / ".git/config").read_text()) == (
-        SECRET,
-        "config",
-    )
+    config = write(workspace / ".git/config", "[core]\n")
+    line = "cat app/.env; mv app moved; cat moved/.env; echo 'pager = x' >> .git/config; "
+    hood = supervisor(keep_undo=True)
+    assert sh(hood, line + "touch ../out; echo ran").stdout == "ran\n"
+    assert sh(hood, "cat moved/.env").stdout == ""
+    assert ((workspace / "moved/.env").read_text(), config.read_text()) == (SECRET, "[core]\n")
     assert not (workspace.parent / "out").exists()
 
 
@@ -136,8 +132,9 @@ def test_review_does_not_show_new_files_that_git_ignores(supervisor, workspace):
     hood = supervisor(REVIEW, approver=lambda request: asked.append(request) or True)
     terminal(hood, "mkdir build __pycache__; touch build/b __pycache__/a.pyc conftest.py; echo >a")
     assert seen(asked[0]) == {"a": "modified", "conftest.py": "created"}
-    assert "(and 2 new files that git ignores)" in asked[0].diff
+    assert "(and 1 new files that git ignores)" in asked[0].diff
     assert (workspace / "build/b").exists()
+    assert not (workspace / "__pycache__/a.pyc").exists()
 
 
 def test_call_cannot_ignore_its_own_files_in_a_review(supervisor, workspace):
@@ -200,7 +197,7 @@ def test_change_made_during_a_review_is_never_overwritten(
         supervisor(REVIEW, approver=meddle), "rm gone; echo | tee edited new folder/c"
     )
     assert (result.status, result.effects, contents(furnished)) == ("failed", [], after)
-    assert "has changed since" in result.error
+    assert "changed" in result.error
     assert (outside / "c").read_text() == "folder/c\n"
 
 
@@ -224,46 +221,56 @@ def test_crash_half_way_loses_nothing(supervisor, furnished, log, during, step):
     before = contents(furnished)
     if during == "undo":
         sh(supervisor(keep_undo=True), UPHEAVAL)
+    start = contents(furnished)
     crash = f"""
 import itertools, os
 from fumehood.executor import Supervisor
+from fumehood.workspace.paths.tree import Tree
 count = itertools.count(1)
 def dying(function):
-    def call(*names, **options):
-        if options and next(count) == {step}:  # Only the workspace is reached by descriptor.
+    def call(tree, *names, **options):
+        done = function(tree, *names, **options)
+        if tree.root == '{furnished}' and next(count) == {step}:
             os._exit(9)
-        return function(*names, **options)
+        return done
     return call
-os.rename, os.rmdir = dying(os.rename), dying(os.rmdir)
+Tree.put, Tree.remove = dying(Tree.put), dying(Tree.remove)
 hood = Supervisor('{furnished}', audit='{log}', keep_undo=True)
 hood.undo() if '{during}' == 'undo' else hood.exec(['sh', '-c', '{UPHEAVAL}'])
 """
     assert subprocess.run([sys.executable, "-c", crash], check=False).returncode == 9
-    assert contents(furnished) != before
+    assert contents(furnished) != start
     following = sh(supervisor(), "true")
-    assert ([each.code for each in following.warnings], contents(furnished)) == (
-        ["recovered"],
-        before,
-    )
+    assert (warned(following), contents(furnished)) == (["recovered"], start)
+    if during == "undo":
+        assert (supervisor().undo().status, contents(furnished)) == ("executed", before)
 
 
 def test_undo_data_is_kept_within_its_size_and_age(supervisor, workspace, log, monkeypatch):
-    monkeypatch.setattr(publisher, "LARGEST_STORE", 25_000)
-    hood = supervisor(keep_undo=True)
-    calls = []
-    for name in "abc":
-        write(workspace / name, "x" * 10_000)
+    hood, calls = supervisor(keep_undo=True), []
+    for name, days in (("a", 8), ("b", 3), ("c", 2), ("d", 0)):
+        write(workspace / name, name * 100_000)
         calls.append(sh(hood, f"rm {name}").call_id)
-    os.utime(log.with_name("audit.db.undo") / calls[1], (0, 0))
-    assert [hood.undo(call).status for call in calls] == ["rejected", "rejected", "executed"]
+        os.utime(folder_of(log, calls[-1]), (time.time() - days * 86400,) * 2)
+    assert hood.undo(calls[0]).status == "rejected"
+    monkeypatch.setattr(publisher, "LARGEST_HISTORY", 250_000)
+    assert [hood.undo(call).status for call in calls[1:3]] == ["rejected", "executed"]
+    monkeypatch.setattr(publisher, "LARGEST_HISTORY", 1)
+    assert hood.undo(calls[3]).status == "executed"  # The owner's files stay for a day.
 
 
-def test_oversized_or_overdeep_changes_are_dropped_whole(supervisor, workspace, log):
+def test_overdeep_folders_block_neither_later_calls_nor_undo(supervisor, workspace, tmp_path):
     hood = supervisor(keep_undo=True)
     dig = "import os\nfor _ in range(2500): os.mkdir('d'); os.chdir('d')"
-    for command in (["sh", "-c", "truncate -s 600M a b"], [sys.executable, "-c", dig]):
-        assert "nothing was applied" in hood.exec(command).error
-        assert listing(workspace) == listing(log.with_name("audit.db.undo")) == []
+    try:
+        start = hood.snapshot()
+        hood.exec([sys.executable, "-c", dig])
+        output(sh(hood, "touch a"))
+        assert (workspace / "a").exists()
+        assert (hood.restore(start).status, os.listdir(workspace)) == ("executed", [])
+    finally:
+        hood.close()
+        subprocess.run(["rm", "-rf", tmp_path], check=True)  # Too deep for pytest to remove.
 
 
 def test_what_cannot_be_staged_is_refused(supervisor, tmp_path):
@@ -317,15 +324,16 @@ def test_times_and_folder_permissions_are_applied_and_restored(supervisor, works
 def test_file_moved_onto_a_fifo_is_not_lost(supervisor, workspace):
     os.mkfifo(workspace / "fifo")
     data = write(workspace / "data", "precious")
-    assert "nothing was applied" in sh(supervisor(keep_undo=True), "mv data fifo").error
+    hood = supervisor(keep_undo=True)
+    assert warned(sh(hood, "mv data fifo")) == ["conflict"]
+    assert (hood.undo().status, (workspace / "fifo").is_fifo()) == ("executed", True)
     assert data.read_text() == "precious"
 
 
 def test_damaged_undo_data_is_refused_and_blocks_no_later_call(supervisor, furnished, log):
     hood = supervisor(keep_undo=True)
     older, newer = (
-        log.with_name("audit.db.undo") / sh(hood, f"echo new > {name}").call_id
-        for name in ("edited", "gone")
+        folder_of(log, sh(hood, f"echo new > {name}").call_id) for name in ("edited", "gone")
     )
     (older / "applied.json").write_text("{")
     (copy,) = (file for file in newer.iterdir() if file.suffix != ".json")
@@ -335,11 +343,12 @@ def test_damaged_undo_data_is_refused_and_blocks_no_later_call(supervisor, furni
     assert (furnished / "gone").read_text() == "new\n"
     copy.write_bytes(saved)
     assert (hood.undo().status, (furnished / "gone").read_text()) == ("executed", "gone\n")
+    assert "damaged" in hood.undo().findings[0].message
 
 
 def test_recovery_leaves_what_was_moved_meanwhile_and_lets_work_go_on(supervisor, furnished, log):
     folder = log.with_name("audit.db.undo")
-    call = folder / sh(supervisor(keep_undo=True), "rm folder/c gone").call_id
+    call = folder_of(log, sh(supervisor(keep_undo=True), "rm folder/c gone").call_id)
     (call / "applied.json").rename(call / "pending.json")  # As a crash would have left it.
     (folder / "unfinished").touch()
     (furnished / "folder").rename(furnished / "moved")

@@ -1,24 +1,18 @@
 import hashlib
-import tempfile
-from pathlib import Path
+import io
 
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fumehood.workspace.paths.nodes import Change, Node
 from fumehood.workspace.publishing.diffs import unified_diff
-from support import write
 
 
 def diff(old, new):
-    with tempfile.TemporaryDirectory() as folder:
-        nodes = []
-        for side, lines in (("old", old), ("new", new)):
-            data = write(
-                Path(folder, side, "f"), "".join(f"{line}\n" for line in lines)
-            ).read_bytes()
-            nodes.append(Node("file", 0o644, hashlib.sha256(data).hexdigest()))
-        return unified_diff(f"{folder}/old", f"{folder}/new", [Change("f", *nodes)]).splitlines()
+    before, after = ("".join(f"{line}\n" for line in lines).encode() for lines in (old, new))
+    nodes = [Node("file", 0o644, hashlib.sha256(data).hexdigest()) for data in (before, after)]
+    openers = (lambda _: io.BytesIO(before), lambda _: io.BytesIO(after))
+    return unified_diff([Change("f", *nodes)], *openers).splitlines()
 
 
 @given(st.lists(st.sampled_from("abc"), max_size=30), st.data())

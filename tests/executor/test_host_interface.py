@@ -63,7 +63,7 @@ def test_wrong_type_for_a_supervisor_is_named(supervisor, options):
         *(lambda hood: hood.exec(None), lambda hood: hood.exec(["echo", 5])),
         *(lambda hood: hood.exec(["cat"], stdin=5), lambda hood: hood.exec(["ls"], env={"A": 1})),
         *(lambda hood: hood.exec(["ls"], timeout="5"), lambda hood: hood.exec(["ls"], read="/")),
-        *(lambda hood: hood.exec(["ls"], memory=-1), lambda hood: hood.undo(5)),
+        *(lambda hood: hood.exec(["ls"], memory=-1), lambda hood: hood.undo(5.0)),
         *(lambda hood: hood.tools(["openai"]), lambda hood: hood.set_mode(None)),
         *(lambda _: tool(name=5), lambda _: tool(paths=5), lambda _: tool(5)),
     ],

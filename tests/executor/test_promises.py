@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from fumehood import Result
-from fumehood.workspace.paths import nodes
+from fumehood.workspace.paths.tree import Tree
 from support import SECRET, cli, codes, listing, logged_calls, output, sh, write
 
 TOOLS = ["run_terminal", "read_file", "write_file", "append_checklist"]
@@ -48,8 +48,9 @@ def test_grant_for_a_path_does_not_follow_a_link(supervisor, workspace, link):
         ["outside_grant"],
         "",
     )
-    supervisor(session("auto")).call("append_checklist", arguments)
-    assert other.read_text()
+    output(supervisor(session("auto")).call("append_checklist", arguments))
+    # A published file leaves its hard links.
+    assert (workspace / ("other.md" if "-s" in link else "todo.md")).read_text()
 
 
 @pytest.mark.parametrize("tool", ["write_file", "run_terminal"])
@@ -86,16 +87,18 @@ def test_signal_leaves_all_the_changes_or_none_and_a_true_record(workspace, log,
     code = f"""
 import os, signal, time
 from fumehood import Supervisor
-from fumehood.workspace.paths import nodes
-hood, put = Supervisor('{workspace}', audit='{log}', keep_undo=True), nodes.put
+from fumehood.workspace.paths.tree import Tree
+hood, put = Supervisor('{workspace}', audit='{log}', keep_undo=True), Tree.put
 change = lambda: hood.exec(['sh', '-c', 'for f in *; do printf new > $f; done'])
-def interrupting(*arguments):
-    put(*arguments)
-    os.kill(os.getpid(), signal.SIGINT)
-    time.sleep(0.1)
+def interrupting(tree, *arguments, **options):
+    stamp = put(tree, *arguments, **options)
+    if tree.root == '{workspace}':
+        os.kill(os.getpid(), signal.SIGINT)
+        time.sleep(0.1)
+    return stamp
 if '{during}' == 'undo':
     change()
-nodes.put = interrupting
+Tree.put = interrupting
 hood.undo() if '{during}' == 'undo' else change()
 """
     done = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True)
@@ -108,20 +111,20 @@ hood.undo() if '{during}' == 'undo' else change()
 def test_failed_undo_is_logged_as_failed(supervisor, workspace, log, monkeypatch, fails_at):
     for name in "ab":
         write(workspace / name, "old")
-    hood, put = supervisor(keep_undo=True), nodes.put
+    hood, put = supervisor(keep_undo=True), Tree.put
     sh(hood, "rm a b")
 
-    def without_room(root, path, *rest):
-        if path == fails_at:
+    def without_room(tree, path, *rest, **options):
+        if (tree.root, path) == (str(workspace), fails_at):
             raise OSError(28, "No space left on device")
-        put(root, path, *rest)
+        return put(tree, path, *rest, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(nodes, "put", without_room)
+        patch.setattr(Tree, "put", without_room)
         result = hood.undo()
     last = logged_calls(log)[-1]
     assert (result.status, last["tool"], last["status"]) == ("failed", "undo", "failed")
-    assert ("nothing was undone" if fails_at == "a" else "partly") in last["error"]
+    assert ("No space left" in last["error"], listing(workspace)) == (True, [])
     assert (hood.undo().status, listing(workspace)) == ("executed", ["a", "b"])
     assert logged_calls(log)[-1]["status"] == "applied"
 

@@ -1,10 +1,7 @@
-"""Staged calls, each on an overlay or a copy of its own."""
-
-import shutil
+"""What a call in the private copy can see and reach."""
 
 import pytest
 
-from fumehood.profiles.linux import bwrap
 from fumehood.profiles.linux.backend import Bubblewrap
 from support import SECRET, listing, output, sh, write
 
@@ -33,7 +30,7 @@ def test_built_ins_are_staged_one_by_one(staging, workspace):
     assert sorted(each.name for each in workspace.glob("*.txt")) == ["0.txt", "1.txt"]
 
 
-def test_the_layers_are_out_of_reach(staging, workspace, log):
+def test_the_store_is_out_of_reach(staging, workspace, log):
     hood = staging(keep_undo=True)
     store = log.with_name("audit.db.undo")
     assert sh(hood, f"echo x >kept; ls -A {store}; touch {store}/planted").stdout == ""
@@ -52,11 +49,8 @@ def test_secret_replaced_as_the_call_starts_stays_hidden(staging, workspace, mon
     assert sh(hood, "cat app/.env; echo ran").stdout == "ran\n"
 
 
-def test_cache_is_read_and_left_unchanged(staging, supervisor):
-    if "--overlay" not in bwrap.flags(shutil.which("bwrap")):
-        pytest.skip("this bubblewrap mounts no overlays")
-    cached = {"cache": True}
-    sh(supervisor(sandbox=cached), "echo kept > ~/.cache/file")
-    hood = staging(sandbox=cached, dry_run=True)
-    results = [sh(hood, "echo more >> ~/.cache/file; cat ~/.cache/file") for _ in range(2)]
-    assert {output(each) for each in results} == {"kept\nmore\n"}
+def test_dry_run_leaves_the_cache_unchanged(supervisor):
+    cached, append = {"cache": True}, "mkdir -p ~/.cache; echo more >> ~/.cache/file"
+    output(sh(supervisor(sandbox=cached), append))
+    output(sh(supervisor(sandbox=cached, dry_run=True), append))
+    assert output(sh(supervisor(sandbox=cached), "cat ~/.cache/file")) == "more\n"
