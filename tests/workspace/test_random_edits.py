@@ -13,6 +13,7 @@ import pytest
 from copies import FOLDER, Agent, do_without_notices, state
 
 from fumehood.workspace.tracking.inotify import Inotify
+from fumehood.workspace.tracking.snapshot import snapshot
 from support import git, write
 
 SEEDS = range(int(os.environ.get("FUMEHOOD_TEST_SEEDS", "3")))
@@ -55,9 +56,12 @@ class Editor:
 
     def _carry_out(self, kind, path, old, text):
         if kind == "remove":
-            return remove(old)
+            remove(old)
+            return
         if kind == "chmod":
-            return old.is_file() and old.chmod(old.stat().st_mode ^ 0o100)
+            if old.is_file():
+                old.chmod(old.stat().st_mode ^ 0o100)
+            return
         path.parent.mkdir(parents=True, exist_ok=True)
         if kind == "rename":
             old.rename(path)
@@ -95,8 +99,8 @@ def is_near(path, others):
     return any(f"{path}/".startswith(f"{p}/") or p.startswith(f"{path}/") for p in others)
 
 
-def check_publication(agent, before, owners, copy_before, tools):
-    """Each argument is a `state`: of the workspace, and of the copy, before and after the edits."""
+def check_publication(agent, touched, before, owners, copy_before, tools):
+    """The last four are the workspace's and the copy's `state`, before and after the edits."""
     now, kept = state(agent.workspace), agent.kept()
     by_owner, by_tools = changed(before, owners), changed(copy_before, tools)
     for path in changed(owners, now):
@@ -107,7 +111,7 @@ def check_publication(agent, before, owners, copy_before, tools):
     guarded = {path for path in [*owners, *tools, *copy_before] if path.endswith((HIDDEN, HELD))}
     for path in by_tools:
         wanted = tools.get(path)
-        if not is_near(path, by_owner | guarded):
+        if not is_near(path, by_owner | touched | guarded):
             assert now.get(path) == wanted, f"{path} was not published"
         elif wanted not in (None, FOLDER, ("file", 0, b"")):
             assert now.get(path) == wanted or (path, wanted) in kept, f"the tool's {path} is lost"
@@ -126,8 +130,10 @@ def check_convergence(agent):
 
 def play_round(agent, editor, *, owner_edits=True, meanwhile=lambda: None):
     workspace = agent.workspace
+    if owner_edits and editor.random.random() < 0.5:
+        editor.edit(workspace, is_owner=True)
     with agent.call() as copy:
-        before, copy_before = state(workspace), state(copy)
+        before, copy_before, stamps = state(workspace), state(copy), snapshot(str(workspace)).stamps
         for _ in range(editor.random.randint(1, 6)):
             is_owner = owner_edits and editor.random.random() < 0.4
             editor.edit(workspace if is_owner else copy, is_owner=is_owner)
@@ -137,8 +143,9 @@ def play_round(agent, editor, *, owner_edits=True, meanwhile=lambda: None):
             editor.has_linked = False
             agent.sync.copy.copy.tracker.doubt()
         owners, tools = state(workspace), state(copy)
+        touched = changed(stamps, snapshot(str(workspace)).stamps)
     print("published")
-    check_publication(agent, before, owners, copy_before, tools)
+    check_publication(agent, touched, before, owners, copy_before, tools)
     check_convergence(agent)
 
 
@@ -189,11 +196,11 @@ def test_restoring_gives_back_every_byte(workspace, seed):
     furnish(workspace)
     start = state(workspace)
     with Agent(workspace) as agent:
-        snapshot = agent.hood.snapshot()
+        point = agent.hood.snapshot()
         for _ in range(8):
             play_round(agent, editor, owner_edits=False)
         end = state(workspace)
-        result = agent.hood.restore(snapshot)
+        result = agent.hood.restore(point)
         assert (result.status, result.warnings, state(workspace)) == ("executed", [], start)
         check_convergence(agent)
         assert (agent.hood.undo(result.call_id).status, state(workspace)) == ("executed", end)
@@ -227,7 +234,7 @@ def test_repository_stays_whole_while_both_sides_use_git(workspace, seed):
     for step in ("init -b main --template=", "add -A", "commit -m first"):
         git(workspace, *step.split())
     with Agent(workspace) as agent:
-        snapshot = agent.hood.snapshot()
+        point = agent.hood.snapshot()
         for number in range(0, 40, 10):
             with agent.call() as copy:
                 for step in range(chance.randint(1, 3)):
@@ -238,5 +245,5 @@ def test_repository_stays_whole_while_both_sides_use_git(workspace, seed):
                 state(agent.look(), with_git=True).keys() == state(workspace, with_git=True).keys()
             )
             assert git(copy, "for-each-ref") == git(workspace, "for-each-ref")
-        assert agent.hood.restore(snapshot).status == "executed"
+        assert agent.hood.restore(point).status == "executed"
         git(workspace, "fsck", "--full")

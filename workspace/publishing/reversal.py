@@ -85,7 +85,7 @@ class Reversal:
                 del changes[path]
 
     def _has_others_changes(self, folder: str) -> bool:
-        """Whether a branch, a reflog or the index has been written since, apart from what goes back."""
+        """Whether someone else has written a branch, a reflog or the index since."""
         since, root = self._transactions[0].time, self._tree.root
         for above, inner, names in os.walk(os.path.join(root, folder)):
             inner[:] = [name for name in inner if name != "objects"]

@@ -22,7 +22,8 @@ from fumehood.workspace.publishing.held import Reason
 from fumehood.workspace.publishing.publisher import Publisher
 from fumehood.workspace.publishing.reversal import fitted
 from fumehood.workspace.publishing.transaction import looker
-from fumehood.workspace.views.private_copy import PrivateCopy, wait_for_the_clock
+from fumehood.workspace.views.copying import wait_for_the_clock
+from fumehood.workspace.views.private_copy import PrivateCopy
 from fumehood.workspace.views.sides import NO_BASE, Base, State, is_relinked, is_untouched
 
 # An entry takes room on the disk even if it is empty.
@@ -329,7 +330,7 @@ class Outgoing:
         is_plain = stamp and stat.S_ISREG(stamp.mode) and stamp.links == 1
         if ours and is_plain and stamp == base.owner and not git_files.split(path):
             with contextlib.suppress(OSError):
-                if owner.stamp(path) == stamp:
+                if stamp and stamp.modified != ours.modified and owner.stamp(path) == stamp:
                     owner.set_time(path, ours.modified)
                     return owner.stamp(path)
         return stamp

@@ -9,9 +9,7 @@ import errno
 import os
 import shutil
 import stat
-import time
-from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Callable, Collection, Iterable
 
 from fumehood.workspace.guards import git_files
 from fumehood.workspace.paths.nodes import Node, Stamp, in_tree_order, is_same
@@ -21,15 +19,15 @@ from fumehood.workspace.publishing.folders import remove_tree, short_digest
 from fumehood.workspace.publishing.held import HeldFiles
 from fumehood.workspace.views import slots
 from fumehood.workspace.views.budget import too_large
+from fumehood.workspace.views.copying import (
+    is_for_root_alone,
+    unless_raced,
+    unlocked,
+    wait_for_the_clock,
+)
 from fumehood.workspace.views.sides import NO_BASE, Base, Side, State, is_relinked, is_untouched
 
 LARGEST_COPY = 10 << 30
-# Two writes this close together may leave a file with the same times.
-_CLOCK_TICK_NS = 10_000_000
-# The other side has changed something on the way to a path. Its next notice brings us back.
-_RACES = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EEXIST, errno.ENOTEMPTY, errno.EINVAL)
-
-_T = TypeVar("_T")
 # Takes how many files are copied, and of how many.
 Progress = Callable[[int, int], None]
 
@@ -57,8 +55,8 @@ class PrivateCopy:
         # A publication that failed has given the owner's files new stamps. By path: the stamp that
         # was agreed, and what the file then held.
         self.retried: dict[str, tuple[Stamp | None, Node | None]] = {}
-        # The folders that a tool has removed, and that stayed for a held file in them.
-        self._stayed = {path for path, base in self.bases.items() if _has_stayed(base)}
+        # The folders that only one side has, for the sake of a held change in them.
+        self._one_sided = {path for path, base in self.bases.items() if base.is_one_sided}
         self.catch_up()
         self._remove_litter()
         for side, index in ((self.owner, 0), (self.copy, 1)):
@@ -122,8 +120,8 @@ class PrivateCopy:
             self._clear_replaced_folders()
         if self.owner.dirty or self.is_new:
             self._bring_in_all(progress)
-        if self._stayed:
-            self._bring_back_folders()
+        if self._one_sided:
+            self._even_out_folders()
 
     def _bring_in_all(self, progress: Progress | None) -> None:
         self._keep_within_budget()
@@ -131,12 +129,12 @@ class PrivateCopy:
         self.owner.dirty = set(paths)
         with Tree(self.owner.root) as source, Tree(self.path) as target:
             for path in [] if self.is_new else reversed(paths):
-                with _unless_raced():
+                with unless_raced():
                     self._make_way(target, path)
             for count, path in enumerate(paths):
                 if progress and count % 500 == 0:
                     progress(count, len(paths))
-                with _unless_raced():
+                with unless_raced():
                     self._bring_in(source, target, path)
         if progress:
             progress(len(paths), len(paths))
@@ -148,15 +146,14 @@ class PrivateCopy:
         """Drops what tools have made of these paths. The next refresh brings in the owner's."""
         with Tree(self.path) as tree:
             for path in reversed(in_tree_order(paths)):
-                with _unless_raced():
+                with unless_raced():
                     now, owners = tree.stamp(path), self.owner.stamp(path)
                     if now and not (now.is_folder and owners and owners.is_folder):
-                        _unlocked(tree, path, lambda p=path, s=now: tree.remove(p, s))  # type: ignore[misc]
+                        unlocked(tree, path, lambda p=path, s=now: tree.remove(p, s))  # type: ignore[misc]
                         now = None
-                    self.bases[path] = Base(None, now)
+                    self.agree(path, Base(None, now))
                 self.held_names.pop(path, None)
                 self.owner.dirty.add(path)
-                self.copy.dirty.discard(path)
 
     def show_held(self) -> None:
         """Puts the changes that earlier sessions left waiting into a copy that is in step."""
@@ -168,7 +165,7 @@ class PrivateCopy:
                 if owner.look(path)[0] != old:
                     self.held.set_aside(waiting.name)
                     continue
-                with _unless_raced(), contextlib.ExitStack() as opened:
+                with unless_raced(), contextlib.ExitStack() as opened:
                     self._make_folders(tree, path)
                     now = tree.stamp(path)
                     if now and (new is None or now.is_folder or new.kind == "folder"):
@@ -178,16 +175,18 @@ class PrivateCopy:
                         is_file = new.kind == "file"
                         source = opened.enter_context(self.held.open(waiting)) if is_file else None
                         now = tree.put(path, new, source, now)
-                    self.bases[path] = Base(self.owner.stamp(path), now, "held")
+                    self.agree(path, Base(self.owner.stamp(path), now, "held"))
                     self.held_names[path] = waiting.name
 
     def agree(self, path: str, base: Base) -> None:
+        # A tool may remove what we have just put there before the tracker has seen it.
+        self.copy.dirty.add(path)
         if base.owner or base.copy:
             self.bases[path] = base
         else:
             self.bases.pop(path, None)
-        if _has_stayed(base):
-            self._stayed.add(path)
+        if base.is_one_sided:
+            self._one_sided.add(path)
         if git_files.is_index(path) and base.copy and base.state != "stand-in":
             with (
                 contextlib.suppress(OSError),
@@ -239,15 +238,14 @@ class PrivateCopy:
         stamp = self.copy.stamp(path)
         return stamp is not None and stamp.is_folder
 
-    def _bring_back_folders(self) -> None:
-        """Once nothing in such a folder is held, tools see that it is still there."""
+    def _even_out_folders(self) -> None:
+        """Once nothing in a one-sided folder is held, the copy follows the workspace again."""
         waiting = {folder for path in self.held_names for folder in folders_above(path)}
-        due = [p for p in self._stayed - waiting if _has_stayed(self.bases.get(p, NO_BASE))]
-        self._stayed &= waiting
-        for path in due:
-            self.bases.pop(path)
-            self.owner.dirty.add(path)
+        due = {p for p in self._one_sided - waiting if self.bases.get(p, NO_BASE).is_one_sided}
+        self._one_sided &= waiting
         if due:
+            with Tree(self.path) as tree:
+                self.reset([p for p in due if not self._has_tools_edit(p, tree.stamp(p))])
             self._bring_in_all(None)
 
     def _keep_within_budget(self) -> None:
@@ -302,12 +300,11 @@ class PrivateCopy:
             return
         self._set_held_aside(path)
         try:
-            _unlocked(tree, path, lambda: tree.remove(path, base.copy))  # type: ignore[arg-type]
+            unlocked(tree, path, lambda: tree.remove(path, base.copy))  # type: ignore[arg-type]
         except OSError as error:
-            if error.errno != errno.ENOTEMPTY:
+            if error.errno != errno.ENOTEMPTY:  # With a tool's files in it, it is the tool's.
                 raise
-            self.copy.dirty.add(path)  # A tool has files in it, so it counts as the tool's folder.
-        self.bases.pop(path)
+        self.agree(path, NO_BASE)
 
     def _bring_in(self, source: Tree, tree: Tree, path: str) -> None:
         base, wanted = self.bases.get(path, NO_BASE), self.owner.stamp(path)
@@ -327,7 +324,7 @@ class PrivateCopy:
         else:
             if not self.is_new:
                 self._make_folders(tree, path)
-            new = _unlocked(tree, path, lambda: self._put(source, tree, path, wanted, now))
+            new = unlocked(tree, path, lambda: self._put(source, tree, path, wanted, now))
         self._set_held_aside(path)
         self.agree(path, new)
         self.owner.dirty.discard(path)
@@ -344,9 +341,9 @@ class PrivateCopy:
                     status = os.fstat(file.fileno())
                     if Stamp.of(status) != wanted:  # It may be a secret that has just come.
                         raise ChangedError(path)
-                    is_closed = _is_for_root_alone(status)
+                    is_closed = is_for_root_alone(status)
                 elif node.kind == "folder" and not is_closed:
-                    is_closed = _is_for_root_alone(os.lstat(os.path.join(source.root, path)))
+                    is_closed = is_for_root_alone(os.lstat(os.path.join(source.root, path)))
             except PermissionError:
                 is_closed = True
             state: State = "stand-in" if is_closed else "shared"
@@ -362,45 +359,8 @@ class PrivateCopy:
         for folder in folders_above(path) if above and not tree.stamp(above) else ():
             if not tree.stamp(folder):
                 made = tree.put(folder, Node("folder", 0o755))
-                self.bases[folder] = Base(self.owner.stamp(folder), made)
+                self.agree(folder, Base(self.owner.stamp(folder), made))
 
     def _set_held_aside(self, path: str) -> None:
         if name := self.held_names.pop(path, None):
             self.held.set_aside(name)
-
-
-def wait_for_the_clock(stamp: Stamp) -> None:
-    """Before a file is read: any later write then gives it another stamp."""
-    left = stamp.changed + _CLOCK_TICK_NS - time.time_ns()
-    if 0 < left <= _CLOCK_TICK_NS:
-        time.sleep(left / 1e9)
-
-
-def _has_stayed(base: Base) -> bool:
-    return base.copy is None and base.state == "own" and base.owner is not None
-
-
-def _is_for_root_alone(status: os.stat_result) -> bool:
-    """Root has no privileges in a sandbox, so it could not have read this there."""
-    return os.getuid() == 0 and status.st_uid != 0 and not status.st_mode & stat.S_IROTH
-
-
-def _unlocked(tree: Tree, path: str, change: Callable[[], _T]) -> _T:
-    """Tools make read-only folders, as Go does for its modules."""
-    try:
-        return change()
-    except PermissionError:
-        if "/" not in path:
-            os.chmod(tree.root, 0o700)
-        else:
-            tree.chmod(path.rpartition("/")[0], 0o755)
-        return change()
-
-
-@contextlib.contextmanager
-def _unless_raced() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if not (isinstance(error, ChangedError) or error.errno in _RACES):
-            raise

@@ -25,6 +25,12 @@ class Base(NamedTuple):
     copy: Stamp | None = None
     state: State = "shared"
 
+    @property
+    def is_one_sided(self) -> bool:
+        """Whether it is a folder that only one side has, and that is neither hidden nor held."""
+        only = None if self.owner and self.copy else self.owner or self.copy
+        return only is not None and only.is_folder and self.state in ("shared", "own")
+
 
 NO_BASE = Base()
 
