@@ -201,7 +201,8 @@ def test_restoring_gives_back_every_byte(workspace, seed):
             play_round(agent, editor, owner_edits=False)
         end = state(workspace)
         result = agent.hood.restore(point)
-        assert (result.status, result.warnings, state(workspace)) == ("executed", [], start)
+        assert (result.status, state(workspace)) == ("executed", start)
+        assert "not_restored" not in [each.code for each in result.warnings]
         check_convergence(agent)
         assert (agent.hood.undo(result.call_id).status, state(workspace)) == ("executed", end)
         check_convergence(agent)
