@@ -5,6 +5,7 @@ The child's text is never kept. The settings are read from it, and git itself wr
 
 import contextlib
 import os
+import re
 import subprocess
 import time
 from collections.abc import Iterator, Mapping
@@ -15,19 +16,20 @@ from fumehood.profiles.job import SandboxError
 from fumehood.profiles.profile import Profile, within
 from fumehood.profiles.programs import find_trusted_program
 from fumehood.profiles.scratch import private_folder
-from fumehood.workspace.guards import git_config, git_settings
+from fumehood.workspace.guards import git, git_config, git_settings
 from fumehood.workspace.paths.files import Folder
 from fumehood.workspace.paths.location import relative_to
 
 _MAX_VALUES = 500
 _MAX_NAMED = 10
 _LOCK_SECONDS = 2
+_LARGEST_GITMODULES = 1 << 18
 
 
 def keep_settings(call: Call, profile: Profile, copies: Mapping[str, bytes]) -> None:
     """A setting that is not kept fails the call, since git has told the model that it is set."""
     for path, data in copies.items():
-        harmless, problem = _judged(profile.copies[path], os.fsdecode(data))
+        harmless, problem = _judged(profile.copies[path], os.fsdecode(data), _submodules(path))
         if problem:
             call.update(denials=[*call.result.denials, Denial("write", path, "observed", None)])
         try:
@@ -41,7 +43,16 @@ def keep_settings(call: Call, profile: Profile, copies: Mapping[str, bytes]) -> 
             call.update(status=status, error=call.result.error or f"{shown}: {problem}")
 
 
-def _judged(old: str, new: str) -> tuple[dict[str, list[str]], str | None]:
+def _submodules(config: str) -> set[tuple[str, str]]:
+    """The addresses in the repository's .gitmodules, which the owner's git would take too."""
+    path = os.path.join(os.path.dirname(os.path.dirname(config)), ".gitmodules")
+    listed = git_config.settings(os.fsdecode(git.read_regular(path, _LARGEST_GITMODULES)))
+    return {(key, value) for key, value in listed if re.fullmatch(r"submodule\..+\.url", key)}
+
+
+def _judged(
+    old: str, new: str, submodules: set[tuple[str, str]]
+) -> tuple[dict[str, list[str]], str | None]:
     """The settings to keep, and why the others are not kept."""
     harmless, refused = git_settings.changes_between(old, new)
     before, keys = git_config.settings(old), {key for key, _ in git_config.settings(new)}
@@ -49,7 +60,9 @@ def _judged(old: str, new: str) -> tuple[dict[str, list[str]], str | None]:
         return {}, "no change was kept, since the file was damaged or lost a setting that must stay"
     kept = [(key, value) for key, value in before if key not in harmless]
     kept += [(key, value) for key, values in harmless.items() for value in values]
-    texts = git_settings.written(before), git_settings.written(kept)
+    initialized = {each for each in submodules if each[0] not in dict(before)}
+    compared = [each for each in kept if each not in initialized]
+    texts = git_settings.written(before), git_settings.written(compared)
     if not git_settings.is_harmless_change(*texts, is_owners=True):
         # The other settings of a remote go with its address, so none of them is kept either.
         return {}, (

@@ -119,6 +119,15 @@ def test_setting_that_runs_a_program_fails_the_call(hood, workspace, setting):
     assert settings(workspace) == before | {"pull.ff=only"}
 
 
+def test_submodule_gets_only_the_address_that_gitmodules_gives(hood, workspace):
+    write(workspace / ".gitmodules", '[submodule "a"]\npath = a\nurl = /listed\n')
+    assert sh(hood, "git config submodule.a.url /other").status == "failed"
+    output(sh(hood, "git config submodule.a.url /listed"))
+    change = "sed -i s/listed/other/ .gitmodules; git config submodule.a.url /other"
+    assert sh(hood, change).status == "failed"
+    assert "submodule.a.url=/listed" in settings(workspace)
+
+
 def test_value_cannot_become_a_setting(hood, workspace):
     output(sh(hood, """git config user.name 'a"\n[core]\npager = ./x'"""))
     assert git(workspace, "config", "--local", "user.name") == 'a"\n[core]\npager = ./x\n'
