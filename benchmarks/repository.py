@@ -15,12 +15,12 @@ from speed import QUIET, bare, compare, filled, timed
 
 from fumehood import Supervisor
 
-COMMIT = "git init -q; git add .; git -c user.name=a -c user.email=a@localhost commit -qm first"
+COMMIT = "git -c gc.auto=0 -c user.name=a -c user.email=a@localhost commit -qm first"
 
 
 def main(root: Path, files: int) -> None:
     folder = filled(root / "repository", files, lambda number: f"line {number}\n" * 300)
-    subprocess.run(f"{COMMIT}; git gc -q", shell=True, cwd=folder, **QUIET)
+    subprocess.run(f"git init -q; git add .; {COMMIT}; git gc -q", shell=True, cwd=folder, **QUIET)
 
     def agent(log: str) -> Supervisor:
         return Supervisor(folder, "agent", audit=root / log / "log.db")

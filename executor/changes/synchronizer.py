@@ -18,6 +18,7 @@ from fumehood.executor.call import Call, new_id
 from fumehood.executor.changes.copy_rules import CopyRules
 from fumehood.executor.changes.effects import MAX_EFFECTS, relative_names
 from fumehood.executor.changes.published import Published, listed
+from fumehood.executor.planning.jobs import persistent_code
 from fumehood.executor.planning.planner import Planner
 from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.result import Alert
@@ -30,7 +31,7 @@ from fumehood.workspace.publishing.publisher import Publisher
 from fumehood.workspace.publishing.transaction import PublishError
 from fumehood.workspace.views import slots
 from fumehood.workspace.views.budget import excess
-from fumehood.workspace.views.outgoing import Outgoing, changed_paths, growth
+from fumehood.workspace.views.outgoing import DEEPEST, Outgoing, changed_paths, growth
 from fumehood.workspace.views.pacing import Pacing
 from fumehood.workspace.views.private_copy import PrivateCopy
 
@@ -85,6 +86,7 @@ class Synchronizer:
         self._untold: dict[Alert, None] = {}
         self._pacing = Pacing()
         self._thread: threading.Thread | None = None
+        self._ending: threading.Thread | None = None
         self._is_closed = False
 
     @property
@@ -165,6 +167,10 @@ class Synchronizer:
         copy = self.copy
         assert copy is not None
         paths = self._share_of(writer, changed_paths(copy))
+        if copy.too_deep:
+            copy.too_deep.clear()
+            message = f"what lies more than {DEEPEST} folders deep stays in the sandbox"
+            self._tell_later(Alert("not_published", None, message))
         if dropped := excess(growth(copy, paths), self.disk - self._added):
             copy.reset(dropped)
             self._stop_for_the_disk(sorted(dropped))
@@ -272,7 +278,9 @@ class Synchronizer:
 
     def _find_hidden(self) -> set[str]:
         guards, workspace = self.planner.guards, self.planner.host.workspace
-        guarded = self.planner.plan("write")[1]
+        # With the latest call's code, the next call of its kind finds its plan made.
+        code = persistent_code(self._latest) if self._latest else ()
+        guarded = self.planner.plan("write", code=code)[1]
         self.hold_rules = HoldRules(guards.guard, relative_names(workspace, guarded.trusted))
         self._run_by_git = relative_names(workspace, guarded.protected)
         return relative_names(workspace, guarded.hidden)
@@ -312,7 +320,11 @@ class Synchronizer:
             message = "background jobs passed the limit on what tools may add (sandbox.disk)"
             self._tell_later(Alert("limit_reached", None, message))
             # In a thread of its own, since ending a sandbox waits for its calls, and they for us.
-            threading.Thread(target=self.end_processes, args=[message], daemon=True).start()
+            if self.has_processes() and not (self._ending and self._ending.is_alive()):
+                self._ending = threading.Thread(
+                    target=self.end_processes, args=[message], daemon=True
+                )
+                self._ending.start()
 
     def _log_background(self, outgoing: Outgoing) -> None:
         published = Published()

@@ -222,7 +222,7 @@ class Tracker:
             self._survey = None
             self._changed_folders.update(path[len(self.root) + 1 :] for path in folders)
         everything |= self.root in folders or previous != self._identity
-        everything |= has_passing_name and self._is_exact
+        self._is_outdated |= has_passing_name and self._is_exact
         linked: set[int] = set()
         if (
             everything

@@ -28,6 +28,8 @@ from fumehood.workspace.views.sides import NO_BASE, Base, State, is_relinked, is
 
 # An entry takes room on the disk even if it is empty.
 _BYTES_AN_ENTRY = 1024
+# The work for a path grows with its depth, so deeper ones are not published.
+DEEPEST = 200
 
 
 def changed_paths(copy: PrivateCopy) -> list[str]:
@@ -42,9 +44,11 @@ def changed_paths(copy: PrivateCopy) -> list[str]:
                 if stamp and stamp.mode & stat.S_IRWXU != stat.S_IRWXU:
                     tree.chmod(path, stamp.mode & 0o777 | stat.S_IRWXU)
                     copy.catch_up()
+    copy.too_deep |= {path for path in copy.copy.dirty if path.count("/") == DEEPEST}
     copy.copy.dirty = {
         path
         for path in copy.copy.dirty
+        if path.count("/") < DEEPEST
         if not is_untouched(copy.copy.stamp(path), copy.bases.get(path, NO_BASE).copy)
         if not (path in copy.mounted or copy.is_mounted(path) or copy.copy.is_unknown(path))
     }

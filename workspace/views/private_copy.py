@@ -46,10 +46,11 @@ class PrivateCopy:
         os.makedirs(self.path, 0o700, exist_ok=True)
         self.bases, self.is_new = bases or {}, bases is None
         self._saved = None if bases is None else dict(bases)
-        self.owner, self.copy = Side(workspace, is_exact=True), Side(self.path, is_exact=False)
+        self.owner, self.copy = Side(workspace), Side(self.path)
         # Those that did not fit in the budget are mounted too, read-only.
         self.mounted, self.oversized = set(mounted), set[str]()
         self.hidden: set[str] = set()
+        self.too_deep: set[str] = set()
         # By path: the name of its record in `held`.
         self.held_names: dict[str, str] = {}
         # A publication that failed has given the owner's files new stamps. By path: the stamp that

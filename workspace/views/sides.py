@@ -38,9 +38,9 @@ NO_BASE = Base()
 class Side:
     """One tree, and the paths in it that may have changed."""
 
-    def __init__(self, root: str, *, is_exact: bool) -> None:
+    def __init__(self, root: str) -> None:
         self.root = root
-        self.tracker = Tracker(root, Guard(disposable=True), is_exact=is_exact)
+        self.tracker = Tracker(root, Guard(disposable=True), is_exact=False)
         self.tracker.watch()
         self.dirty: set[str] = set()
         self._mark: Mark | None = None
