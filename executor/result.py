@@ -97,7 +97,7 @@ class ApprovalRequest:
     text: str
     # Seconds until silence counts as no.
     timeout: float
-    # In review mode, what the call has changed in its staged copy. Otherwise None.
+    # In review mode, what the call has changed in the private copy. Otherwise None.
     effects: list[Effect] | None = None
     diff: str | None = None
     # `scope` in the person's language.

@@ -68,12 +68,6 @@ def is_preference(key: str) -> bool:
     return bool(re.fullmatch(_PREFERENCE, key))
 
 
-def is_address(key: str, values: Iterable[str]) -> bool:
-    """Whether the setting decides where the user's next push or fetch goes."""
-    is_url = key.endswith("url") or any(re.search("[/:]", value) for value in values)
-    return is_url and bool(re.fullmatch(_ADDRESS, key))
-
-
 def written(settings: Iterable[tuple[str, str]]) -> str:
     """The text of a config file with these settings."""
     lines = []

@@ -266,6 +266,8 @@ class Outgoing:
             self.changes.append(change)
         elif is_closed and stamp and base.copy and (stamp.inode, stamp.size) == base.copy[1:3]:
             self._dropped.append(path)  # Only the stand-in's mode or time was changed.
+        elif old is None and stamp and (stamp.mode, stamp.size) == (stat.S_IFREG, 0):
+            self._dropped.append(path)  # A stand-in that was renamed is no file of the owner's.
         # A right guess at a secret must not be told from a wrong one.
         elif old and (is_closed or (base.state == "held" and path in self._copy.hidden)):
             self.secrets.add(path)
