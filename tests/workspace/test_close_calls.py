@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 
 import pytest
 from copies import Agent, do_without_notices, state
@@ -94,6 +95,7 @@ def test_restore_keeps_the_commits_that_the_owners_reflog_names(agent, workspace
     commit = ("commit", "--allow-empty", "-m")
     git(workspace, "init", "--template=")
     git(workspace, *commit, "first")
+    time.sleep(0.03)  # A git file that is newer would keep the objects by itself.
     point = agent.hood.snapshot()
     with agent.call() as copy:
         git(copy, *commit, "the tool's")

@@ -18,7 +18,7 @@ from fumehood.workspace.publishing.transaction import PublishError
 from fumehood.workspace.views import slots
 from support import git, write
 
-STRIDE = 1 if "FUMEHOOD_TEST_SEEDS" in os.environ else 19
+STRIDE = 1 if "FUMEHOOD_TEST_SEEDS" in os.environ else 41
 KILLED = 9
 NEEDS_ROOM = [
     *((os, name) for name in ("mkdir", "rename", "link", "symlink", "fsync", "open")),

@@ -109,6 +109,7 @@ def check_publication(agent, touched, before, owners, copy_before, tools):
             assert path in by_tools, f"nobody changed {path}"
         assert not (path.endswith(HELD) and now.get(path, FOLDER) != FOLDER), f"{path} got through"
     guarded = {path for path in [*owners, *tools, *copy_before] if path.endswith((HIDDEN, HELD))}
+    guarded |= changed(before, copy_before)  # Held changes from earlier rounds.
     for path in by_tools:
         wanted = tools.get(path)
         if not is_near(path, by_owner | touched | guarded):
