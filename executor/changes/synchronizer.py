@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
 from fumehood.audit.database import AuditError
@@ -18,6 +18,8 @@ from fumehood.executor.call import Call, new_id
 from fumehood.executor.changes.copy_rules import CopyRules
 from fumehood.executor.changes.effects import MAX_EFFECTS, relative_names
 from fumehood.executor.changes.published import Published, listed
+from fumehood.executor.changes.recovery import recover
+from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.planning.jobs import persistent_code
 from fumehood.executor.planning.planner import Planner
 from fumehood.executor.recording.recorder import Recorder
@@ -166,6 +168,7 @@ class Synchronizer:
         """What has changed, within the disk limit. None if nothing has."""
         copy = self.copy
         assert copy is not None
+        self._recover()
         paths = self._share_of(writer, changed_paths(copy))
         if copy.too_deep:
             copy.too_deep.clear()
@@ -225,6 +228,17 @@ class Synchronizer:
     def _calls(self) -> list[Writer]:
         """A server counts as a background job."""
         return [writer for writer in self._writers if not writer.call.is_server]
+
+    def _recover(self) -> None:
+        """Another process may have crashed since the latest call began."""
+        latest = self._latest
+        if latest and not latest.result.dry_run and Publisher(self.recorder.store).is_unfinished():
+            witness = Call(latest.proposal, replace(latest.result, warnings=[]))
+            try:
+                recover(witness, self.recorder, self.planner.host.workspace)
+            except (SandboxError, ConfigurationError) as error:
+                raise PublishError(str(error)) from error
+            self._tell_later(*witness.result.warnings)
 
     def _share_of(self, writer: Writer | None, paths: list[str]) -> list[str]:
         """A built-in changes only the paths that it names, so among calls that run side by side

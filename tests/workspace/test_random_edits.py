@@ -36,7 +36,6 @@ class Editor:
 
     def __init__(self, seed):
         self.random, self.count = random.Random(seed), 0
-        self.has_linked = False
 
     def edit(self, root, *, is_owner):
         kind, path = self.random.choice(EDITS), self._place(root)
@@ -66,7 +65,6 @@ class Editor:
         if kind == "rename":
             old.rename(path)
         elif kind == "hard link":
-            self.has_linked = True
             os.link(old, path, follow_symlinks=False)
         elif kind == "save":
             write(path.with_name("draft"), text).rename(path)
@@ -139,10 +137,6 @@ def play_round(agent, editor, *, owner_edits=True, meanwhile=lambda: None):
             is_owner = owner_edits and editor.random.random() < 0.4
             editor.edit(workspace if is_owner else copy, is_owner=is_owner)
         meanwhile()
-        # As at the end of a session: a hard link that came and went raises no notice of its file.
-        if editor.has_linked:
-            editor.has_linked = False
-            agent.sync.copy.copy.tracker.doubt()
         owners, tools = state(workspace), state(copy)
         touched = changed(stamps, snapshot(str(workspace)).stamps)
     print("published")

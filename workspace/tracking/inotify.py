@@ -5,6 +5,7 @@ import os
 import select
 import struct
 import weakref
+from collections.abc import Callable
 from typing import NamedTuple
 
 # Written, attributes set, closed after writing (which covers mmap), moved, created and deleted.
@@ -59,8 +60,9 @@ class _NewNames:
 
 
 class Inotify:
-    def __init__(self) -> None:
-        """Raises OSError."""
+    def __init__(self, may_be_link: Callable[[str], bool]) -> None:
+        """`may_be_link` takes the path of a new name. Raises OSError."""
+        self._may_be_link = may_be_link
         self.reliable = True
         self._libc = ctypes.CDLL(None, use_errno=True)
         self._folders: dict[int, str] = {}
@@ -122,7 +124,8 @@ class Inotify:
                 path = os.path.join(folder, name) if name else folder
                 if name and not mask & _IS_FOLDER:
                     files.add(path)
-                    new_names.note(path, mask, cookie)
+                    if self._may_be_link(path):
+                        new_names.note(path, mask, cookie)
                 else:
                     folders.add(path)
         is_whole = self.reliable and _OVERFLOW not in watches

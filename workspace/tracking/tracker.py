@@ -10,7 +10,7 @@ import stat
 import sys
 import threading
 import weakref
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -58,13 +58,13 @@ class Tracker:
         *,
         may_watch: bool = True,
         has_outside_names: bool = False,
-        is_exact: bool = True,
+        may_be_link: Callable[[str], bool] = lambda _: True,
     ) -> None:
         """`has_outside_names`: tools may write a file here through a hard link elsewhere.
 
-        Without `is_exact`, a write through a hard link that is gone again waits for `doubt`.
+        A name that comes and goes costs a walk, unless `may_be_link` denies that it is a hard link.
         """
-        self._is_exact = is_exact
+        self._may_be_link = may_be_link
         # Those that must be walked again, by relative path.
         self._changed_folders: set[str] = set()
         self.root, self._guard = root, guard
@@ -177,7 +177,7 @@ class Tracker:
             from fumehood.workspace.tracking.inotify import Inotify
 
             with contextlib.suppress(OSError):  # The user's allowance is used up.
-                self._inotify, self._listings = Inotify(), {}
+                self._inotify, self._listings = Inotify(self._may_be_link), {}
                 self._forget()
 
     def _watch_folder(self, folder: str) -> int | None:
@@ -222,7 +222,7 @@ class Tracker:
             self._survey = None
             self._changed_folders.update(path[len(self.root) + 1 :] for path in folders)
         everything |= self.root in folders or previous != self._identity
-        self._is_outdated |= has_passing_name and self._is_exact
+        self._is_outdated |= has_passing_name
         linked: set[int] = set()
         if (
             everything

@@ -40,7 +40,7 @@ class Side:
 
     def __init__(self, root: str) -> None:
         self.root = root
-        self.tracker = Tracker(root, Guard(disposable=True), is_exact=False)
+        self.tracker = Tracker(root, Guard(disposable=True), may_be_link=_may_be_link)
         self.tracker.watch()
         self.dirty: set[str] = set()
         self._mark: Mark | None = None
@@ -78,3 +78,9 @@ def is_relinked(now: Stamp | None, then: Stamp | None) -> bool:
     if now is None or then is None:
         return False
     return now.inode == then.inode and now.links != then.links and is_same(now, then)
+
+
+def _may_be_link(path: str) -> bool:
+    """Git's locks and our own temporary files come and go all the time. A tool that writes through
+    a link of such a name only has its change published late, by the walk at the end."""
+    return "/.git/" not in path and f"/{TEMPORARY}" not in path
