@@ -223,7 +223,7 @@ def test_a_sample_may_use_all_its_own_files(within_sample, tmp_path, policy):
     async def script(box):
         await sh(box, "echo PORT=1 >.env; git init -q project")
         result = await sh(box, "cat .env; rm -rf project && echo removed")
-        assert result.stdout == ("" if policy else "PORT=1\nremoved\n")
+        assert result.stdout == "PORT=1\nremoved\n"
 
     within_sample(script, write(tmp_path / "policy.toml", policy))
 

@@ -8,6 +8,7 @@ import contextlib
 import ctypes
 import errno
 import hashlib
+import io
 import os
 import shutil
 import stat
@@ -186,7 +187,7 @@ class Tree:
         self, folder: int, name: str, source: BinaryIO | None, mode: int, sync: bool
     ) -> Stamp:
         created = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
-        with open(created, "wb") as file:
+        with open(created, "wb", io.DEFAULT_BUFFER_SIZE) as file:
             if source:
                 status = os.fstat(source.fileno())
                 if not self._clone(source.fileno(), created):

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-import json
+import marshal
 import os
 import time
 from collections.abc import Iterator
@@ -62,21 +62,24 @@ def remove_unused(store: str, workspace: str | None, seconds: float) -> None:
 
 
 def load_bases(slot: str) -> dict[str, Base] | None:
+    """None if they cannot be read, and the copy is then made anew. No tool can write this file."""
     try:
-        with open(os.path.join(slot, "bases"), encoding="utf-8") as file:
-            version, rows = json.load(file)
-    except (OSError, ValueError):
+        with open(os.path.join(slot, "bases"), "rb") as file:
+            version, rows = marshal.loads(file.read())
+    except (OSError, ValueError, EOFError, TypeError):
         return None
     if version != _FORMAT:
         return None
-    stamp = Stamp._make
+    new = tuple.__new__  # The constructors would take most of the time.
     return {
-        path: Base(a and stamp(a), b and stamp(b), state) for path, (a, b, state) in rows.items()
+        path: new(Base, (owner and new(Stamp, owner), copy and new(Stamp, copy), state))
+        for path, owner, copy, state in rows
     }
 
 
 def save_bases(slot: str, bases: dict[str, Base]) -> None:
+    rows = [(p, a and tuple(a), b and tuple(b), state) for p, (a, b, state) in bases.items()]
     path = os.path.join(slot, "bases")
-    with open(f"{path}.draft", "w", encoding="utf-8") as file:
-        file.write(json.dumps([_FORMAT, bases]))
+    with open(f"{path}.draft", "wb") as file:
+        file.write(marshal.dumps((_FORMAT, rows)))
     os.rename(f"{path}.draft", path)
