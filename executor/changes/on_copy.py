@@ -15,6 +15,7 @@ from fumehood.executor.common.concurrency import turn, uninterrupted
 from fumehood.executor.planning import git_calls
 from fumehood.executor.planning.call_plans import CallPlans
 from fumehood.executor.policy.sizes import format_size
+from fumehood.executor.result import Alert
 from fumehood.language import N_
 from fumehood.profiles.job import Job, Outcome, SandboxError
 from fumehood.profiles.process import KILLED, Process
@@ -61,10 +62,8 @@ class ReadingCopy(View):
         workspace = profile.workspace
         own = {os.path.join(workspace, path) for path in copy.hidden if copy.is_tools_file(path)}
         hidden = tuple(entry for entry in profile.hidden if entry.path not in own)
-        home = {
-            **profile.home_files,
-            **self._plans.planner.home.files([each.path for each in hidden]),
-        }
+        home = dict(profile.home_files)
+        home |= self._plans.planner.home.files([entry.path for entry in hidden])
         home[".config/git/config"] += _GIT_SETTINGS
         # A cache outlasts the call, so it would take changes that the workspace does not.
         cache = None if self._writer and self._writer.withholds else profile.cache
@@ -115,6 +114,11 @@ class OnCopy(ReadingCopy):
         except (OSError, PublishError) as error:
             call.update(status="failed", value=None, error=f"nothing was applied: {error}")
             set_effects(call, self._writer.published.effects())
+            if self._copy.copy.dirty and not self._writer.withholds:
+                message = (
+                    "the changes are still in the sandbox, and publishing is tried again later"
+                )
+                call.warn(Alert("not_published", None, message))
         self._report_the_disk_limit(outcome)
 
     def _leave(self) -> None:
@@ -190,7 +194,8 @@ class OnCopy(ReadingCopy):
         if conflicts and call.result.status == "executed":
             error = (
                 f"the change to {listed(conflicts)} was not applied, because the workspace's "
-                "version changed meanwhile; read the file again, and then repeat the change"
+                "version changed meanwhile, or is open for writing; read the file again, and then "
+                "repeat the change"
             )
             call.update(status="failed", value=None, error=error)
 

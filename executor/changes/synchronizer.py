@@ -224,6 +224,10 @@ class Synchronizer:
                 self.copy.copy.tracker.doubt()
                 self.flush()
             self.copy = None
+            # No later result can carry this. The next supervisor sets those changes aside.
+            if failures := [each for each in self._untold if each.code == "not_published"]:
+                with contextlib.suppress(AuditError):
+                    self.recorder.background(warnings=failures)
 
     def _calls(self) -> list[Writer]:
         """A server counts as a background job."""

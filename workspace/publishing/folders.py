@@ -31,7 +31,7 @@ def locked(folder: str, wait_until: threading.Event | None = None) -> Iterator[N
     import fcntl  # Windows lacks it, and never makes a store.
 
     deadline = time.monotonic() + _LOCK_WAIT_SECONDS
-    descriptor = os.open(folder, os.O_RDONLY)
+    descriptor, owner = os.open(folder, os.O_RDONLY), os.getpid()
     try:
         while True:
             try:
@@ -43,7 +43,9 @@ def locked(folder: str, wait_until: threading.Event | None = None) -> Iterator[N
         yield
     finally:
         # Closing is not enough: a process forked meanwhile has a copy of the descriptor.
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
+        # For the same reason, a fork that ends must not unlock.
+        if os.getpid() == owner:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
         os.close(descriptor)
 
 
