@@ -37,7 +37,7 @@ def state(root, *, with_git=False):
 
 
 def do_without_notices(monkeypatch):
-    def refuse():
+    def refuse(*_):
         raise OSError("no inotify")
 
     monkeypatch.setattr("fumehood.workspace.tracking.inotify.Inotify", refuse)

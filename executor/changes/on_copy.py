@@ -26,8 +26,10 @@ from fumehood.workspace.views.outgoing import Outgoing, changed_paths
 from fumehood.workspace.views.private_copy import PrivateCopy
 
 # A copied file has another inode and change time than git's index has noted. Without these
-# settings, git would read every file again.
-_GIT_SETTINGS = "[core]\n\tcheckStat = minimal\n\ttrustctime = false\n"
+# settings, git would read every file again, and `git gc` would prune worktrees that it cannot see.
+_GIT_SETTINGS = (
+    "[core]\ncheckStat = minimal\ntrustctime = false\n[gc]\nworktreePruneExpire = never\n"
+)
 _STOPPED = "git had to change a read-only file too; see the denials"
 
 

@@ -33,7 +33,7 @@ from fumehood.workspace.publishing.publisher import Publisher
 from fumehood.workspace.publishing.transaction import PublishError
 from fumehood.workspace.views import slots
 from fumehood.workspace.views.budget import excess
-from fumehood.workspace.views.outgoing import DEEPEST, Outgoing, changed_paths, growth
+from fumehood.workspace.views.outgoing import Outgoing, changed_paths, growth
 from fumehood.workspace.views.pacing import Pacing
 from fumehood.workspace.views.private_copy import PrivateCopy
 
@@ -170,10 +170,11 @@ class Synchronizer:
         assert copy is not None
         self._recover()
         paths = self._share_of(writer, changed_paths(copy))
-        if copy.too_deep:
-            copy.too_deep.clear()
-            message = f"what lies more than {DEEPEST} folders deep stays in the sandbox"
+        for reason in set(copy.unpublished.values()):
+            names = listed(path[:200] for path, why in copy.unpublished.items() if why == reason)
+            message = f"the change to {names} stays in the sandbox, since {reason}"
             self._tell_later(Alert("not_published", None, message))
+        copy.unpublished.clear()
         if dropped := excess(growth(copy, paths), self.disk - self._added):
             copy.reset(dropped)
             self._stop_for_the_disk(sorted(dropped))

@@ -131,3 +131,30 @@ def test_refused_checkout_offers_none_of_gits_state(hood, repository, log):
     assert [row["path"] for row in rows] == [".husky/pre-commit"]
     assert codes(hood.accept([".git/HEAD"])) == ["nothing_held"]
     assert git(repository, "status", "-sb") == "## main\n"
+
+
+def test_harmless_setting_does_not_make_the_config_the_tools(supervisor, repository):
+    git(repository, "remote", "add", "origin", "../origin.git")
+    with supervisor("agent") as hood:
+        assert line(hood, "git config user.name Dummy").held == []
+    assert "Dummy" in (repository / ".git/config").read_text()
+    hood = supervisor("agent")
+    assert line(hood, "git remote set-url origin ../other.git").held == [".git/config"]
+    assert line(hood, "rm .git/config").held == [".git/config"]
+    assert "../origin.git" in (repository / ".git/config").read_text()
+
+
+def test_accepted_edit_does_not_let_a_tool_delete_the_file(hood, workspace):
+    file = write(workspace / "AGENTS.md", "mine\n")
+    hood.accept(line(hood, "echo more >> AGENTS.md").held)
+    assert line(hood, "rm AGENTS.md").held == ["AGENTS.md"]
+    assert file.read_text() == "mine\nmore\n"
+
+
+def test_pruning_leaves_a_worktree_that_the_sandbox_cannot_see(hood, repository, tmp_path):
+    other = tmp_path / "other"
+    git(repository, "worktree", "add", "-q", other, "-b", "two")
+    write(other / "staged.txt", "work\n")
+    git(other, "add", ".")
+    assert ".git/worktrees/other/index" in line(hood, "git worktree prune").held
+    git(other, "commit", "-qm", "still here")

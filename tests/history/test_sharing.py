@@ -127,3 +127,25 @@ def test_oversized_folder_is_read_only_with_a_remedy(hood, workspace, monkeypatc
     assert "live" in result.warnings[0].message
     assert {file.stat().st_size for file in files} == {90_000}
     assert (workspace / "small").exists()
+
+
+def test_tool_that_locks_every_folder_stops_no_later_call(hood, workspace):
+    file = write(workspace / "a/b/file", "text\n")
+    line(hood, "chmod 000 a/b/file a/b a .")
+    assert hood.undo().status == "executed"
+    assert line(hood, "cat a/b/file").stdout == file.read_text() == "text\n"
+
+
+def test_new_mode_of_a_folder_is_not_dropped_in_silence(hood, workspace):
+    (workspace / "private").mkdir(0o700)
+    assert [each.code for each in line(hood, "chmod 755 private").warnings] == ["not_published"]
+    assert line(hood, "true").warnings == []
+
+
+def test_git_works_with_a_submodule_as_the_workspace(supervisor, repository, tmp_path):
+    outer = tmp_path / "outer"
+    outer.mkdir()
+    git(outer, "init", "-q")
+    git(outer, "-c", "protocol.file.allow=always", "submodule", "add", "-q", repository, "part")
+    hood = supervisor("agent", folder=outer / "part")
+    assert line(hood, "git log --format=%s").stdout == "first\n"

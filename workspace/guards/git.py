@@ -137,7 +137,7 @@ def _pointed_to(pointer: str, prefix: str = "") -> str | None:
 
 
 def main_git_folder(workspace: str, untrusted: Sequence[str]) -> str | None:
-    """The repository of a linked worktree, if that repository names this worktree in return.
+    """The repository of a linked worktree or a submodule, if that names this folder in return.
 
     A child can write the pointer in the workspace, but not the one that points back.
     """
@@ -146,12 +146,16 @@ def main_git_folder(workspace: str, untrusted: Sequence[str]) -> str | None:
     if not target:
         return None
     own = real_path(target)
+    if any(relative_to(root, own) is not None for root in untrusted):
+        return None
+    tree = dict(git_config.settings(_read_small(os.path.join(own, "config")))).get("core.worktree")
+    if tree and "\0" not in tree and real_path(os.path.join(own, tree)) == workspace:
+        return own
     worktrees = os.path.dirname(own)
     main = os.path.dirname(worktrees)
     back = _read_small(os.path.join(own, "gitdir")).rstrip("\r\n")
     genuine = (
-        all(relative_to(root, own) is None for root in untrusted)
-        and os.path.basename(worktrees) == "worktrees"
+        os.path.basename(worktrees) == "worktrees"
         and all(os.path.exists(os.path.join(main, name)) for name in ("HEAD", "objects"))
         and "\0" not in back
         and os.path.basename(back) == ".git"

@@ -29,30 +29,54 @@ from fumehood.workspace.views.sides import NO_BASE, Base, State, is_relinked, is
 # An entry takes room on the disk even if it is empty.
 _BYTES_AN_ENTRY = 1024
 # The work for a path grows with its depth, so deeper ones are not published.
-DEEPEST = 200
+_DEEPEST = 200
 
 
 def changed_paths(copy: PrivateCopy) -> list[str]:
     """The paths that tools have really changed, in tree order."""
-    copy.catch_up()
-    locked = [path for path in copy.copy.tracker.snapshot.unreadable if path]
-    locked = [path for path in locked if copy.bases.get(path, NO_BASE).state != "stand-in"]
-    with Tree(copy.path) as tree:
-        for path in locked:
-            with contextlib.suppress(OSError):
-                stamp = tree.stamp(path)
-                if stamp and stamp.mode & stat.S_IRWXU != stat.S_IRWXU:
-                    tree.chmod(path, stamp.mode & 0o777 | stat.S_IRWXU)
-                    copy.catch_up()
-    copy.too_deep |= {path for path in copy.copy.dirty if path.count("/") == DEEPEST}
+    _unlock_folders(copy)
+    for path in copy.copy.dirty:
+        now, base = copy.copy.stamp(path), copy.bases.get(path, NO_BASE)
+        if path.count("/") == _DEEPEST:
+            copy.unpublished[path] = f"it lies more than {_DEEPEST} folders deep"
+        elif now and base.copy and base.owner and base.state != "stand-in":
+            is_same_folder = now.is_folder and base.copy.is_folder
+            if is_same_folder and now.mode != base.copy.mode:
+                copy.unpublished[path] = "a new mode for a folder that exists is not published"
+                copy.bases[path] = base._replace(copy=now)
     copy.copy.dirty = {
         path
         for path in copy.copy.dirty
-        if path.count("/") < DEEPEST
+        if path.count("/") < _DEEPEST
         if not is_untouched(copy.copy.stamp(path), copy.bases.get(path, NO_BASE).copy)
         if not (path in copy.mounted or copy.is_mounted(path) or copy.copy.is_unknown(path))
     }
     return in_tree_order(copy.copy.dirty)
+
+
+def _unlock_folders(copy: PrivateCopy) -> None:
+    """A folder that cannot be entered would hide its changes, and stop every later call."""
+    needed = stat.S_IRUSR | stat.S_IXUSR
+    if os.stat(copy.path).st_mode & stat.S_IRWXU != stat.S_IRWXU:
+        os.chmod(copy.path, stat.S_IRWXU)
+    tried: set[str] = set()
+    while True:
+        copy.catch_up()
+        locked = {
+            path: stamp
+            for path in (copy.copy.dirty | copy.copy.tracker.snapshot.unreadable) - tried
+            if (stamp := copy.copy.stamp(path))
+            and stamp.is_folder
+            and stamp.mode & needed != needed
+            if copy.bases.get(path, NO_BASE).state != "stand-in"
+        }
+        if not locked:
+            return
+        tried.update(locked)
+        with Tree(copy.path) as tree:
+            for path in in_tree_order(locked):
+                with contextlib.suppress(OSError):
+                    tree.chmod(path, locked[path].mode & 0o777 | stat.S_IRWXU)
 
 
 def growth(copy: PrivateCopy, paths: Iterable[str]) -> dict[str, int]:
@@ -114,6 +138,7 @@ class Outgoing:
                 self.held.append(change)
             else:
                 passing[change.path] = change
+        self._keep_worktrees_whole(passing)
         self._keep_repositories_whole(passing)
         with Tree(self._copy.owner.root) as owner:
             self.changes, blocked = fitted(owner, passing, self._owner_stamps)
@@ -179,7 +204,8 @@ class Outgoing:
                 # A folder stays if it holds a file that could not be removed.
                 is_secret = path in self.secrets and new
                 stamp = stamps.get(path) if new else self._folder_that_stayed(owner, path)
-                self._settle(path, stamp, "stand-in" if is_secret else "own")
+                state = copy.bases.get(path, NO_BASE).state_once_published
+                self._settle(path, stamp, "stand-in" if is_secret else state)
             for path in self._same:
                 state = copy.bases.get(path, NO_BASE).state
                 stamp = self._with_copys_time(owner, path)
@@ -304,6 +330,15 @@ class Outgoing:
             with opener(change) if node else contextlib.nullcontext() as file:
                 contents.append(file.read(LARGEST_JUDGED + 1) if file else b"")
         return contents[0], contents[1]
+
+    def _keep_worktrees_whole(self, passing: dict[str, Change]) -> None:
+        """Git takes the owner's worktree for gone if the sandbox cannot see it, and prunes it."""
+        removed = (path for path, _, new in self.held if new is None and git_files.split(path))
+        records = [path.removesuffix("/gitdir") for path in removed if path.endswith("/gitdir")]
+        for path, change in [*passing.items()] if records else ():
+            is_folder = change.old and change.old.kind == "folder"
+            if change.new is None and not is_folder and is_at_or_in(path, records):
+                self.held.append(passing.pop(path))
 
     def _keep_repositories_whole(self, passing: dict[str, Change]) -> None:
         """If both sides have changed a repository's state, only new objects and branches pass."""

@@ -44,13 +44,15 @@ class PrivateCopy:
             with contextlib.suppress(FileExistsError):
                 os.symlink(workspace, os.path.join(slot, "workspace"))
         os.makedirs(self.path, 0o700, exist_ok=True)
+        os.chmod(self.path, 0o700)  # A tool may have locked it.
         self.bases, self.is_new = bases or {}, bases is None
         self._saved = None if bases is None else dict(bases)
         self.owner, self.copy = Side(workspace), Side(self.path)
         # Those that did not fit in the budget are mounted too, read-only.
         self.mounted, self.oversized = set(mounted), set[str]()
         self.hidden: set[str] = set()
-        self.too_deep: set[str] = set()
+        # What stays in the copy, until that has been told: by path, the reason.
+        self.unpublished: dict[str, str] = {}
         # By path: the name of its record in `held`.
         self.held_names: dict[str, str] = {}
         # A publication that failed has given the owner's files new stamps. By path: the stamp that
@@ -87,7 +89,8 @@ class PrivateCopy:
     def is_tools_file(self, path: str) -> bool:
         """Whether a tool wrote what the copy has there, which is then no secret from tools."""
         base = self.bases.get(path, NO_BASE)
-        return base.state in ("own", "held") and base.copy is not None and not base.copy.is_folder
+        is_file = base.copy is not None and not base.copy.is_folder
+        return is_file and base.state in ("own", "edited", "held")
 
     def has_owners_edit(self, path: str) -> bool:
         """Looks at the file itself, so any thread may ask."""
@@ -218,7 +221,7 @@ class PrivateCopy:
                 (node, stamp), (ours, our_stamp) = owner.look(path), tree.look(path)
                 if node == ours:
                     del self.held_names[path]
-                    self.agree(path, Base(stamp, our_stamp, "own"))
+                    self.agree(path, Base(stamp, our_stamp, base.state_once_published))
                 elif is_untouched(our_stamp, base.copy):
                     self.reset([path])
                 else:  # A tool has changed it again, and that is published or held anew.
@@ -279,7 +282,7 @@ class PrivateCopy:
             return False  # Replacing it would take its mount from the sandboxes that are running.
         if not is_untouched(stamp, base.owner):
             return True
-        if stamp is None or base.state in ("own", "held"):
+        if stamp is None or base.state in ("own", "edited", "held"):
             return False
         if base.state == "stand-in":
             return not self._is_closed(path)

@@ -11,10 +11,11 @@ from fumehood.workspace.tracking.snapshot import ancestors
 from fumehood.workspace.tracking.tracker import Mark, Tracker
 
 # shared    the copy has the owner's version
-# own       both have a version that a tool wrote, so it is no secret from tools
+# own       both have a file that a tool created, so it is no secret from tools
+# edited    both have a tool's version of the owner's file, which is no secret either
 # stand-in  the owner's is hidden or mounted, and the copy has an empty, locked entry instead
 # held      the copy has a tool's version, which waits for the owner's word
-State = Literal["shared", "own", "stand-in", "held"]
+State = Literal["shared", "own", "edited", "stand-in", "held"]
 
 
 class Base(NamedTuple):
@@ -29,7 +30,12 @@ class Base(NamedTuple):
     def is_one_sided(self) -> bool:
         """Whether it is a folder that only one side has, and that is neither hidden nor held."""
         only = None if self.owner and self.copy else self.owner or self.copy
-        return only is not None and only.is_folder and self.state in ("shared", "own")
+        return only is not None and only.is_folder and self.state in ("shared", "own", "edited")
+
+    @property
+    def state_once_published(self) -> State:
+        """An edit does not make the owner's file the tool's, which could then change it freely."""
+        return "own" if self.owner is None or self.state == "own" else "edited"
 
 
 NO_BASE = Base()
