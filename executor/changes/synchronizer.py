@@ -168,7 +168,6 @@ class Synchronizer:
         """What has changed, within the disk limit. None if nothing has."""
         copy = self.copy
         assert copy is not None
-        self._recover()
         paths = self._share_of(writer, changed_paths(copy))
         for reason in set(copy.unpublished.values()):
             names = listed(path[:200] for path, why in copy.unpublished.items() if why == reason)
@@ -182,6 +181,7 @@ class Synchronizer:
         if not paths:
             yield None
             return
+        self._recover()
         has_writers = len(self._writers) > bool(writer) or self.has_processes()
         with Publisher(self.recorder.store).stage() as stage:
             yield Outgoing(copy, paths, stage, self.planner.guards.guard, has_writers=has_writers)
