@@ -64,6 +64,7 @@ class Baseline:
         self._workspace = profile.workspace
         self._writable = [*profile.write, *(entry.path for entry in profile.write_files)]
         trackers = [guards.tracker, *(guards.outside_trackers if profile.write else ())]
+        self._has_outside = len(trackers) > 1
         roots = outermost(tracker.root for tracker in trackers)
         hidden = [entry.path for entry in profile.hidden if entry.is_folder]
         self._marks = [
@@ -78,7 +79,10 @@ class Baseline:
         for tracker, mark in self._marks:
             for path, stamps in tracker.since(mark).items():
                 old, new = (None if stamp is None or stamp.is_folder else stamp for stamp in stamps)
-                shown = self._shown(tracker.folder, path)
+                # A file's other name may lie in a writable place outside.
+                is_linked = old and new and old.inode == new.inode and new.links > 1
+                is_reachable = is_linked and self._has_outside and tracker.folder == self._workspace
+                shown = path if is_reachable else self._shown(tracker.folder, path)
                 if not (old or new) or shown is None or shown in known:
                     continue
                 digest, largest = None, min(budget, _LARGEST_HASHED_FILE)

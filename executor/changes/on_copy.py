@@ -180,6 +180,11 @@ class OnCopy(ReadingCopy):
     def _report(self) -> None:
         call, published = self._call, self._writer.published
         in_place = self._baseline.effects() if self._baseline else []
+        in_place = [each for each in in_place if each.path not in published.changes]
+        if self._plans.planner.guards.outside_trackers and not all(
+            os.path.isabs(each.path) for each in in_place
+        ):
+            self._copy.owner.tracker.doubt()  # A write through a hard link raises no notice.
         set_effects(call, [*published.effects(), *in_place])
         call.update(held=[path for path in published.held if path in self._copy.held_names])
         call.warn(*published.alerts())

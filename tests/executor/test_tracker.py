@@ -165,11 +165,13 @@ def test_write_that_raises_no_notice_is_listed_by_its_call(supervisor, workspace
     assert (workspace / effect.path).read_text() == "new"
 
 
-def test_write_through_a_hard_link_in_another_writable_place(supervisor, workspace, tmp_path):
+@pytest.mark.parametrize("live", [["."], []])
+def test_write_through_a_hard_link_in_another_writable_place(supervisor, workspace, tmp_path, live):
     fill(workspace)
     (tmp_path / "out").mkdir()
     os.link(write(workspace / "a"), tmp_path / "out/b")
-    hood = supervisor(sandbox={"write": [tmp_path / "out"], "live": ["."]})
+    hood = supervisor(sandbox={"write": [tmp_path / "out"], "live": live})
     for _ in range(3):
         sh(hood, "true")
     assert "a" in [each.path for each in sh(hood, f"echo new > {tmp_path}/out/b").effects]
+    assert sh(hood, "cat a").stdout == "new\n"

@@ -158,3 +158,8 @@ def test_pruning_leaves_a_worktree_that_the_sandbox_cannot_see(hood, repository,
     git(other, "add", ".")
     assert ".git/worktrees/other/index" in line(hood, "git worktree prune").held
     git(other, "commit", "-qm", "still here")
+
+
+def test_config_that_was_edited_as_text_is_held(hood, repository):
+    assert line(hood, "echo '# note' >> .git/config").held == [".git/config"]
+    assert "# note" not in (repository / ".git/config").read_text()

@@ -1,6 +1,7 @@
 """Decides which of a tool's changes wait for the owner's word. Pure."""
 
 import os
+import re
 from collections.abc import Callable, Collection
 
 from fumehood.workspace.guards import git_files, git_settings
@@ -35,6 +36,9 @@ class HoldRules:
                 if max(len(before), len(after)) > LARGEST_JUDGED:
                     return True
                 is_owners = old is not None and not is_own
+                # `git config` writes no comments, so a new one shows that the text was edited.
+                if is_owners and _comments(after) - _comments(before):
+                    return True
                 texts = os.fsdecode(before), os.fsdecode(after)
                 return not git_settings.is_harmless_change(*texts, is_owners=is_owners)
             is_plain = git_files.is_object(path) or git_files.is_state(path)
@@ -53,3 +57,7 @@ class HoldRules:
         is_trusted = not self._trusted.isdisjoint([folded, *folders_above(folded)])
         is_sample = path.endswith(".sample") and folded not in self._trusted
         return (is_trusted and not is_sample) or self._guard.host_obeys(path, is_link=is_link)
+
+
+def _comments(config: bytes) -> set[bytes]:
+    return set(re.findall(rb"(?m)^[ \t]*[#;].*", config))
