@@ -33,7 +33,7 @@ if ! cmp -s pyproject.toml "$cache/pyproject.toml"; then
     echo "Installing the Windows builds of the dependencies"
     .venv/bin/uv pip install --quiet --system-certs --python .venv/bin/python --target "$packages" \
         --python-platform x86_64-pc-windows-msvc --python-version 3.11 \
-        -r pyproject.toml pytest pytest-xdist hypothesis bashlex
+        -r pyproject.toml pytest pytest-xdist hypothesis bashlex plotly
     # The checkout itself stands as the `fumehood` package.
     ln -sfn ../../../../.. "$packages/fumehood"
     cp pyproject.toml "$cache/pyproject.toml"

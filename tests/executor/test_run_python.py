@@ -9,6 +9,12 @@ import pytest
 from support import SECRET, agent, cell, codes, write
 
 
+@pytest.fixture
+def backend(backend):
+    """Without a sandbox, code runs unasked only if the host has named the backend."""
+    return "directory" if sys.platform == "win32" else backend
+
+
 @pytest.fixture(params=[False, True] if sys.platform == "linux" else [False])
 def hood(request, supervisor):
     return supervisor(agent({"persistent": request.param}), secrets=[SECRET])
