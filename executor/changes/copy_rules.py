@@ -15,8 +15,6 @@ from fumehood.workspace.paths.patterns import folders_above
 from fumehood.workspace.publishing.held import HeldFiles
 from fumehood.workspace.tracking.survey import real_paths_within
 
-_LARGEST_INDEX = 256 << 20
-
 
 class CopyRules:
     def __init__(
@@ -119,7 +117,7 @@ class CopyRules:
         names = [name for name in relative_names(workspace, paths) if ".git" not in name.split("/")]
         if not names:
             return False
-        index = git.read_regular(os.path.join(workspace, ".git", "index"), _LARGEST_INDEX)
+        index = git.read_regular(os.path.join(workspace, ".git", "index"), git.LARGEST_INDEX)
         # Version 4 does not spell its paths out.
         return index[4:8] == b"\0\0\0\4" or any(os.fsencode(name) in index for name in names)
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from fumehood.executor.call import Call
 from fumehood.executor.changes import held_files
 from fumehood.executor.changes.effects import Baseline, Writers, set_effects
-from fumehood.executor.changes.published import listed
+from fumehood.executor.changes.published import about_call, listed
 from fumehood.executor.changes.review import describe, unreadable_code
 from fumehood.executor.changes.synchronizer import Synchronizer, Writer
 from fumehood.executor.changes.views import Review, View
@@ -225,7 +225,7 @@ class OnCopy(ReadingCopy):
         if question.is_rejected:
             return
         result = call.result
-        about = {"call_id": result.call_id, "session": result.session_id, "tool": result.tool}
+        about = about_call(result)
         try:
             uninterrupted(lambda: store.accept(waiting, about), call.cancel)
         except (OSError, PublishError):

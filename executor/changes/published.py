@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from fumehood.executor.changes.effects import effects_of
-from fumehood.executor.result import Alert, Effect
+from fumehood.executor.result import Alert, Effect, Result
 from fumehood.workspace.paths.nodes import Change, are_alike, in_tree_order
 from fumehood.workspace.views.outgoing import Outgoing
 
@@ -54,3 +55,8 @@ def listed(paths: Iterable[str]) -> str:
     names = [*dict.fromkeys(paths)]
     more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
     return ", ".join(names[:_MAX_NAMED]) + more
+
+
+def about_call(result: Result) -> dict[str, Any]:
+    """What a transaction notes of the call that made it."""
+    return {"call_id": result.call_id, "session": result.session_id, "tool": result.tool}

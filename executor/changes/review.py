@@ -29,8 +29,7 @@ def unreadable_code(outgoing: Outgoing) -> set[str]:
 
 def describe(call: Call, outgoing: Outgoing, profile: Profile) -> str | None:
     """Gives the call its diff. Returns why a person should look, unless all is harmless."""
-    everything = (*outgoing.changes, *outgoing.held, *outgoing.conflicts)
-    changes = sorted(everything, key=lambda change: change.path.split("/"))
+    changes = sorted(outgoing.everything, key=lambda change: change.path.split("/"))
     flags = [*_flags(profile.workspace, changes, {change.path for change in outgoing.held})]
     shown = changes
     if not call.result.dry_run:

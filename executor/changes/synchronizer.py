@@ -17,7 +17,7 @@ from fumehood.audit.database import AuditError
 from fumehood.executor.call import Call, new_id
 from fumehood.executor.changes.copy_rules import CopyRules
 from fumehood.executor.changes.effects import MAX_EFFECTS, relative_names
-from fumehood.executor.changes.published import Published, listed
+from fumehood.executor.changes.published import Published, about_call, listed
 from fumehood.executor.changes.recovery import recover
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.planning.jobs import persistent_code
@@ -189,8 +189,7 @@ class Synchronizer:
     def commit(self, outgoing: Outgoing, call: Call) -> None:
         assert self.copy is not None
         added = sum(growth(self.copy, [c.path for c in outgoing.changes + outgoing.held]).values())
-        result = call.result
-        about = {"call_id": result.call_id, "session": result.session_id, "tool": result.tool}
+        about = about_call(call.result)
         outgoing.publish(Publisher(self.recorder.store), about, keep=self.rules.keeps_history)
         self._added = max(0, self._added + added)
         for writer in self._writers:
@@ -200,8 +199,7 @@ class Synchronizer:
 
     def refuse(self, outgoing: Outgoing, call: Call, reason: str) -> NoReturn:
         """Half of a checkout is worse than none, so all of the changes are set aside."""
-        everything = [*outgoing.changes, *outgoing.held, *outgoing.conflicts]
-        outgoing.set_aside(everything, call.result.call_id)
+        outgoing.set_aside(outgoing.everything, call.result.call_id)
         raise PublishError(reason)
 
     def discard(self, paths: list[str]) -> None:
@@ -275,7 +273,7 @@ class Synchronizer:
         if paths := [] if copy.is_new else changed_paths(copy):
             with Publisher(self.recorder.store).stage() as stage:
                 left = Outgoing(copy, paths, stage, self.planner.guards.guard, has_writers=False)
-                left.set_aside([*left.changes, *left.held, *left.conflicts], new_id())
+                left.set_aside(left.everything, new_id())
             copy.reset(paths)
             if kept := [c.path for c in left.changes if c.new and c.new.kind != "folder"]:
                 message = (

@@ -4,14 +4,13 @@ Each is logged before it touches the workspace, and is kept in the history like 
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from fumehood.audit.database import AuditError
 from fumehood.executor.call import Call
 from fumehood.executor.changes.effects import effects_of, set_effects
 from fumehood.executor.changes.held_files import HeldChanges
 from fumehood.executor.changes.history import History, read_transactions
-from fumehood.executor.changes.published import listed, without_digests
+from fumehood.executor.changes.published import about_call, listed, without_digests
 from fumehood.executor.changes.recovery import recover
 from fumehood.executor.common.concurrency import uninterrupted
 from fumehood.executor.errors import ConfigurationError
@@ -79,7 +78,7 @@ class OwnersChange:
             waiting = self._waiting()
             self._call.update(diff=self._held.diff(waiting))
             self._recorder.intent(self._call)
-            changes = self._held.accept(waiting, self._about())
+            changes = self._held.accept(waiting, about_call(self._call.result))
             self._conclude(changes, [each.change.path for each in waiting])
 
         return self._carry_out(act)
@@ -126,7 +125,7 @@ class OwnersChange:
             lost = reversal.missing()
             self._note_problems(sorted(reversal.conflicts), lost, is_strict=is_strict)
             changes = [change for change in reversal.changes if change.path not in lost]
-            about = self._about()
+            about = about_call(self._call.result)
             if is_strict and self._paths is None:
                 about["undoes"] = [each.name for each in transactions]
             self._recorder.intent(self._call)
@@ -150,10 +149,6 @@ class OwnersChange:
             if paths:
                 message = f"{listed(paths)} {problem}, so it stays as it is"
                 self._call.warn(Alert("not_restored", paths[0], message))
-
-    def _about(self) -> dict[str, Any]:
-        result = self._call.result
-        return {"call_id": result.call_id, "session": result.session_id, "tool": result.tool}
 
     def _conclude(self, changes: list[Change], value: object) -> None:
         secrets = {path for path, _, _ in changes if self._guards.guard.judge(path) == "hide"}

@@ -18,7 +18,6 @@ from fumehood.workspace.paths.location import relative_to
 from fumehood.workspace.tracking.snapshot import snapshot_files
 
 _LARGEST_FILE = 1 << 20
-_LARGEST_INDEX = 256 << 20
 # Takes a work tree, the input for `git cat-file --batch` and the output's size. Gives the output.
 AskGit = Callable[[str, bytes, int], bytes]
 
@@ -35,7 +34,7 @@ class SecretExemptions:
         stamps: dict[str, object] = {}
         questions: dict[str, dict[str, tuple[str, bytes]]] = defaultdict(dict)
         index_of = functools.cache(_index_of)
-        read_index = functools.cache(lambda path: git.read_regular(path, _LARGEST_INDEX))
+        read_index = functools.cache(lambda path: git.read_regular(path, git.LARGEST_INDEX))
         exempt = set()
         for path in paths:
             tree, index = index_of(next(git.repositories_above(path), None))

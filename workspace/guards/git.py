@@ -13,6 +13,7 @@ from fumehood.workspace.paths.spelling import fold, real_path
 
 # In a git folder: commands, settings that name commands, and pointers to other git folders.
 TRUSTED_NAMES = ("commondir", "config", "config.worktree", "gitdir", "hooks")
+LARGEST_INDEX = 256 << 20
 _LONGEST_CONFIG = 1 << 20
 _MAX_CONFIG_FILES = 50
 _MAX_SETTINGS = 100

@@ -125,6 +125,10 @@ class Outgoing:
                     new = self._stage_file(source, name, path, staged)
                     self._sort(Change(path, old, new), is_move=path in moved)
 
+    @property
+    def everything(self) -> list[Change]:
+        return [*self.changes, *self.held, *self.conflicts]
+
     def judge(self, rules: HoldRules | None) -> None:
         """Moves to `held` what the rules hold. None holds everything."""
         passing = {}
