@@ -62,8 +62,8 @@ class _CaseRunner(Dummies):
         """The real mounts and namespaces, without our first process, which adds the rest."""
         if sys.platform != "linux":
             raise _NotRunError(N_("bubblewrap runs on Linux only"))
-        from fumehood.profiles.linux.arguments import BwrapFeatures, bubblewrap_arguments
-        from fumehood.profiles.linux.diagnosis import NOT_INSTALLED
+        from fumehood.profiles.linux.bubblewrap.arguments import BwrapFeatures, bubblewrap_arguments
+        from fumehood.profiles.linux.bubblewrap.diagnosis import NOT_INSTALLED
 
         planner = self.supervisor(case, "bubblewrap")._stages.runner.planner
         profile, _ = planner.plan("write", code=(str(CODE[case.tool][0]),))

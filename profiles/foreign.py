@@ -5,7 +5,11 @@ import sys
 from fumehood.profiles.backend import Backend
 from fumehood.profiles.job import Enforcement, Job, SandboxError
 from fumehood.profiles.linux import system as linux
-from fumehood.profiles.linux.arguments import BwrapFeatures, bubblewrap_arguments, described
+from fumehood.profiles.linux.bubblewrap.arguments import (
+    BwrapFeatures,
+    bubblewrap_arguments,
+    described,
+)
 from fumehood.profiles.macos import rules
 from fumehood.profiles.macos import system as macos
 from fumehood.profiles.profile import Profile

@@ -82,12 +82,16 @@ class Profile(Value):
     scripts: Mapping[str, str] = field(default_factory=dict)
     # On backends that mount: a folder whose files seem to lie in the read-only workspace too.
     additions: str | None = None
+    # A host's folder to use as the private home, which then outlasts the sandbox.
+    home: str | None = None
     # A host's folder to show as ~/.cache.
     cache: str | None = None
     # True for a sandbox that outlasts its jobs.
     persistent: bool = False
     # Whether its tools may trace each other, as a debugger does.
     tracing: bool = False
+    # The host's unix sockets that its tools may connect to.
+    granted_sockets: tuple[str, ...] = ()
     # None for no network.
     network: "Network | None" = None
 

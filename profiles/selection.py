@@ -21,7 +21,7 @@ def select_backend(name: str) -> Backend:
 
         return Directory()
     if name == "bubblewrap" and platform == "linux":
-        from fumehood.profiles.linux.backend import Bubblewrap
+        from fumehood.profiles.linux.bubblewrap.backend import Bubblewrap
 
         return Bubblewrap()
     if name == "seatbelt" and platform == "darwin":

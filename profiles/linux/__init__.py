@@ -1,1 +1,1 @@
-"""The Linux backend: bubblewrap outside; seccomp, Landlock and limits inside."""
+"""What the two Linux backends share: the supervisor's end of a sandbox, its filters and limits."""

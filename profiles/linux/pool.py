@@ -10,8 +10,8 @@ from collections.abc import Callable
 
 from fumehood.profiles import descriptors
 from fumehood.profiles.job import Job
-from fumehood.profiles.linux.arguments import mounted_host_paths
-from fumehood.profiles.linux.fork_server import ForkServer
+from fumehood.profiles.linux.bubblewrap.arguments import mounted_host_paths
+from fumehood.profiles.linux.bubblewrap.fork_server import ForkServer
 from fumehood.profiles.linux.mounted import Mounted
 from fumehood.profiles.linux.sandbox import LinuxSandbox
 from fumehood.profiles.process import Process

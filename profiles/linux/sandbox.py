@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 from fumehood.profiles import forks
 from fumehood.profiles.job import Enforcement, Job, Limit, Traffic
+from fumehood.profiles.linux.bubblewrap.setup import build_home, encoded_environment, environment
 from fumehood.profiles.linux.cgroup import Cgroup
 from fumehood.profiles.linux.inside import channel
 from fumehood.profiles.linux.inside.messages import CallRequest
 from fumehood.profiles.linux.mounted import Mounted
 from fumehood.profiles.linux.process import ENDING_SECONDS, CallProcess
-from fumehood.profiles.linux.setup import build_home, encoded_environment, environment
 from fumehood.profiles.posix import START_SECONDS, has_event
 from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Profile
@@ -77,7 +77,7 @@ class LinuxSandbox(Sandbox):
                     return False
                 self._listen(0.05)
             if self._profile.network:
-                from fumehood.profiles.linux.network import attach
+                from fumehood.profiles.linux.bubblewrap.network import attach
 
                 sockets, self._gateway_sockets = self._gateway_sockets, []
                 self.gateway = attach(self._profile.network, sockets)
@@ -157,7 +157,7 @@ class LinuxSandbox(Sandbox):
         return None
 
     def connect(self, port: int) -> socket.socket | None:
-        from fumehood.profiles.linux.network import receive_sockets
+        from fumehood.profiles.linux.bubblewrap.network import receive_sockets
 
         for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
             near, far = forks.private_sockets()

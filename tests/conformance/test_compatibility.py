@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from fumehood.profiles.interpreter import base_executable
-from fumehood.profiles.linux import bwrap
+from fumehood.profiles.linux.bubblewrap import bwrap
 from support import SECRET, git, listing, need, output, python, sh, write
 
 PYTHON_JOBS = {

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from servers import Server, Web
 
-from fumehood.profiles.linux.diagnosis import APPARMOR_COMMANDS
+from fumehood.profiles.linux.bubblewrap.diagnosis import APPARMOR_COMMANDS
 from support import agent, cli, git, line, output, python, sh, write
 
 # Whether the kernel caps memory, and whether calls take the fast path.

@@ -262,7 +262,7 @@ def test_only_known_packages_are_loaded_ahead(supervisor, tmp_path):
 def test_stopped_server_neither_holds_up_a_call_nor_outlives_its_supervisor(
     hood, workspace, monkeypatch
 ):
-    monkeypatch.setattr("fumehood.profiles.linux.fork_server._READY_SECONDS", 0.5)
+    monkeypatch.setattr("fumehood.profiles.linux.bubblewrap.fork_server._READY_SECONDS", 0.5)
     (server,) = servers(with_server(hood) and workspace)
     server.suspend()
     try:

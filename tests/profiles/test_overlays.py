@@ -2,7 +2,7 @@
 
 import pytest
 
-from fumehood.profiles.linux.backend import Bubblewrap
+from fumehood.profiles.linux.bubblewrap.backend import Bubblewrap
 from support import SECRET, listing, output, sh, write
 
 

@@ -9,8 +9,8 @@ import pytest
 
 from fumehood.labs.probes import PROBES, run_probe
 from fumehood.profiles.linux import cgroup
+from fumehood.profiles.linux.bubblewrap.diagnosis import Machine, diagnose
 from fumehood.profiles.linux.delegation import ready_parents
-from fumehood.profiles.linux.diagnosis import Machine, diagnose
 from fumehood.profiles.linux.inside import kernel
 from fumehood.profiles.linux.scope import would_escape
 from fumehood.profiles.profile import Limits

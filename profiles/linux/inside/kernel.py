@@ -212,7 +212,9 @@ def landlock_abi() -> int:
         return 0
 
 
-def restrict_with_landlock(abi: int, writable: list[str], devices: list[str]) -> None:
+def restrict_with_landlock(
+    abi: int, writable: list[str], devices: list[str], sockets: list[str]
+) -> None:
     """Allow writes beneath these paths alone, and connections only to sockets made from here on."""
     file_rights = _WRITE_FILE | (_TRUNCATE if abi >= _TRUNCATE_ABI else 0)
     handled = file_rights | _CHANGE_FOLDER
@@ -220,10 +222,11 @@ def restrict_with_landlock(abi: int, writable: list[str], devices: list[str]) ->
     scoped = _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS if abi >= _SCOPE_ABI else 0
     attributes = (ctypes.c_uint64 * 3)(handled, 0, scoped)
     ruleset = _call("syscall", _LANDLOCK_CREATE_RULESET, attributes, ctypes.sizeof(attributes), 0)
-    for path in (*writable, *devices):
+    for path in (*writable, *devices, *(sockets if handled & _RESOLVE_UNIX else ())):
         whole_folder = path in writable and os.path.isdir(path)
         descriptor = os.open(path, os.O_PATH)
-        rule = _PathBeneath(file_rights | (_CHANGE_FOLDER if whole_folder else 0), descriptor)
+        rights = file_rights | (_CHANGE_FOLDER if whole_folder else 0)
+        rule = _PathBeneath(_RESOLVE_UNIX if path in sockets else rights, descriptor)
         _call("syscall", _LANDLOCK_ADD_RULE, ruleset, _RULE_PATH_BENEATH, ctypes.byref(rule), 0)
         os.close(descriptor)
     _call("syscall", _LANDLOCK_RESTRICT_SELF, ruleset, 0)

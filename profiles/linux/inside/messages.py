@@ -24,6 +24,7 @@ class Setup(TypedDict):
     mounted: list[tuple[str, int | None]]
     # What Landlock lets a tool write.
     writable: list[str]
+    granted_sockets: list[str]
     landlock_abi: int
 
     # The seccomp filters, and the numbers of two system calls.

@@ -74,7 +74,8 @@ def enter_landlock(setup: "Setup", *, on_terminal: bool) -> None:
     if setup["landlock_abi"]:
         # The terminal is the host's device, so the rule on our own /dev does not cover it.
         devices = ["/dev", "/dev/stdin"] if on_terminal else ["/dev"]
-        kernel.restrict_with_landlock(setup["landlock_abi"], setup["writable"], devices)
+        abi, sockets = setup["landlock_abi"], setup["granted_sockets"]
+        kernel.restrict_with_landlock(abi, setup["writable"], devices, sockets)
 
 
 def _reset_signals() -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from fumehood.profiles import forks
 from fumehood.profiles.job import Job, SandboxError
-from fumehood.profiles.linux.bwrap import Bwrap
+from fumehood.profiles.linux.bubblewrap.bwrap import Bwrap
 from fumehood.profiles.linux.cgroup import Cgroup, Parents
 from fumehood.profiles.linux.inside import channel
 from fumehood.profiles.linux.inside.messages import Setup

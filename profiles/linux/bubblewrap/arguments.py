@@ -7,7 +7,7 @@ import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from fumehood.profiles.linux.system import CACHE, PERSISTENT_SCRATCH, SCRATCH, SCRIPTS
+from fumehood.profiles.linux.system import CACHE, HOME, PERSISTENT_SCRATCH, SCRATCH, SCRIPTS
 from fumehood.profiles.profile import (
     Entry,
     Profile,
@@ -76,7 +76,8 @@ def described(arguments: Sequence[str]) -> str:
 
 def mounted_host_paths(profile: Profile) -> list[str]:
     """The host's paths that a sandbox keeps mounted, apart from its guards."""
-    own = filter(None, (profile.cache, profile.stand_ins.get("/tmp")))
+    own = [*filter(None, [profile.cache]), *kept_scratch(profile).values()]
+    own += profile.granted_sockets
     return [*_needed_read_mounts(profile), *profile.write, *pinned_folders(profile), *own]
 
 
@@ -91,9 +92,10 @@ def private_scratch(profile: Profile) -> list[str]:
     return [path for path in folders if path not in granted]
 
 
-def kept_scratch(profile: Profile) -> list[str]:
-    """The scratch folders that outlast the call."""
-    return ["/tmp"] if "/tmp" in profile.stand_ins else []
+def kept_scratch(profile: Profile) -> dict[str, str]:
+    """The scratch folders that outlast the sandbox, each with the host's folder behind it."""
+    folders = {"/tmp": profile.stand_ins.get("/tmp"), HOME: profile.home}
+    return {path: source for path, source in folders.items() if source}
 
 
 def pinned_folders(profile: Profile) -> list[str]:
@@ -118,11 +120,11 @@ def _mounts(profile: Profile, features: BwrapFeatures) -> Iterator[_Mount]:
     # Whatever is mounted beneath a kept folder starts at one of its own entries. No child can
     # rename a mount point, so none can leave a link there for the next bubblewrap to follow.
     kept = kept_scratch(profile)
-    for path in kept:
-        yield _Mount(path, ("--bind", profile.stand_ins[path], path))
+    for path, source in kept.items():
+        yield _Mount(path, ("--bind", source, path))
 
     read = _needed_read_mounts(profile)
-    bound = [*read, *profile.write]
+    bound = [*read, *profile.write, *profile.granted_sockets]
     links = [link for link in profile.links if not within_any(link[0], bound)]
     placed = [profile.workspace, *bound, *(path for path, _ in links)]
     empty = _folders_leading_through([*scratch, *kept], placed) - set(bound)
@@ -151,6 +153,8 @@ def _mounts(profile: Profile, features: BwrapFeatures) -> Iterator[_Mount]:
     for path, _, _ in profile.protected:
         yield _Mount(path, ("--ro-bind", path, path))
     yield from map(_mask, profile.hidden)
+    for path in profile.granted_sockets:
+        yield _Mount(path, ("--ro-bind", path, path))
 
 
 def _needed_read_mounts(profile: Profile) -> list[str]:

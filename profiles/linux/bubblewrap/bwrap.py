@@ -13,8 +13,9 @@ from typing import Any
 
 from fumehood.profiles import forks
 from fumehood.profiles.job import SandboxError
-from fumehood.profiles.linux import diagnosis, system
-from fumehood.profiles.linux.arguments import BwrapFeatures, bubblewrap_arguments
+from fumehood.profiles.linux import system
+from fumehood.profiles.linux.bubblewrap import diagnosis
+from fumehood.profiles.linux.bubblewrap.arguments import BwrapFeatures, bubblewrap_arguments
 from fumehood.profiles.linux.inside import kernel
 from fumehood.profiles.profile import Profile
 from fumehood.profiles.programs import find_trusted_program

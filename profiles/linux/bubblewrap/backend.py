@@ -15,23 +15,22 @@ from fumehood.profiles import copies, forks
 from fumehood.profiles.backend import Backend
 from fumehood.profiles.interpreter import module_command
 from fumehood.profiles.job import Enforcement, Job, SandboxError
-from fumehood.profiles.linux import system
-from fumehood.profiles.linux.arguments import (
+from fumehood.profiles.linux import delegation, system
+from fumehood.profiles.linux.bubblewrap.arguments import (
     BwrapFeatures,
     bubblewrap_arguments,
     described,
     mounted_host_paths,
 )
-from fumehood.profiles.linux.bwrap import Bwrap
+from fumehood.profiles.linux.bubblewrap.bwrap import Bwrap
+from fumehood.profiles.linux.bubblewrap.fork_server import ForkServer
+from fumehood.profiles.linux.bubblewrap.setup import build_setup
 from fumehood.profiles.linux.cgroup import Cgroup, Parents
-from fumehood.profiles.linux.delegation import delegated_parents
-from fumehood.profiles.linux.fork_server import ForkServer
 from fumehood.profiles.linux.inside import channel, kernel
 from fumehood.profiles.linux.mounted import Mounted
 from fumehood.profiles.linux.pool import Pool, ReusedSandboxes, Source
 from fumehood.profiles.linux.process import ENDING_SECONDS
 from fumehood.profiles.linux.sandbox import LinuxSandbox
-from fumehood.profiles.linux.setup import build_setup
 from fumehood.profiles.posix import START_SECONDS
 from fumehood.profiles.profile import Profile, within_any
 from fumehood.profiles.sandbox import Sandbox
@@ -51,7 +50,7 @@ class Bubblewrap(Backend):
     @functools.cached_property
     def cgroup_parents(self) -> Parents | None:
         """Found at the first call and no sooner, since this may ask systemd for a scope."""
-        return delegated_parents()
+        return delegation.delegated_parents()
 
     def close(self) -> None:
         self._finalizer()
@@ -164,6 +163,6 @@ def _close(pool: Pool, owner: int) -> None:
 
 def _with_sockets_hidden(profile: Profile) -> Profile:
     """Without Landlock's help, a host's socket is out of reach only if it is covered."""
-    covered = [entry.path for entry in profile.hidden]
+    covered = [*(entry.path for entry in profile.hidden), *profile.granted_sockets]
     sockets = (entry for entry in profile.sockets if not within_any(entry.path, covered))
     return dataclasses.replace(profile, hidden=(*profile.hidden, *sockets))

@@ -11,8 +11,8 @@ import struct
 
 from fumehood.profiles import forks
 from fumehood.profiles.job import SandboxError
+from fumehood.profiles.linux.bubblewrap.setup import gateway_ports
 from fumehood.profiles.linux.inside.sockets import RESOLVER
-from fumehood.profiles.linux.setup import gateway_ports
 from fumehood.profiles.network import dns
 from fumehood.profiles.network.access import Network
 from fumehood.profiles.network.gateway import Gateway

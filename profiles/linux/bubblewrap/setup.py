@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from fumehood.profiles.job import Job
 from fumehood.profiles.linux import seccomp
-from fumehood.profiles.linux.arguments import (
+from fumehood.profiles.linux.bubblewrap.arguments import (
     kept_scratch,
     private_scratch,
     scratch_size,
@@ -51,6 +51,7 @@ def build_setup(
             *profile.write,
             *(entry.path for entry in profile.write_files),
         ],
+        granted_sockets=list(profile.granted_sockets),
         landlock_abi=landlock_abi,
         allowlist=seccomp.allowlist(),
         denylist=seccomp.denylist(profile.tracing),
@@ -72,7 +73,7 @@ def build_setup(
 
 
 def build_home(profile: Profile) -> HomeMessage:
-    has_home = HOME in private_scratch(profile)
+    has_home = HOME in (*private_scratch(profile), *kept_scratch(profile))
     # A copy is named after its path, so that its mount still leads to it after an update.
     names = {path: f".copy-{_digest(path)}" for path in profile.copies if has_home}
     files = {**profile.home_files, **{name: profile.copies[path] for path, name in names.items()}}

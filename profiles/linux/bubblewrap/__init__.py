@@ -1,0 +1,1 @@
+"""The bubblewrap backend: namespaces and mounts outside; seccomp, Landlock and limits inside."""
