@@ -14,7 +14,6 @@ from fumehood.executor import ConfigurationError
 from fumehood.labs.course.catalogue import find
 from fumehood.labs.course.marking import LearnerMark, mark_class
 from fumehood.language import _
-from fumehood.profiles.selection import select_backend
 
 # Without a terminal, progress is printed once for this many hand-ins.
 _STEP = 10
@@ -26,7 +25,7 @@ def grade(options: argparse.Namespace) -> int:
         folder = os.path.dirname(output) or "."
         if not output.lower().endswith(".csv") or not os.path.isdir(folder):
             raise output_error(output, ".csv")
-    if options.backend == "auto" and select_backend("auto").enforcement.level != "kernel":
+    if options.backend == "auto" and sys.platform == "win32":
         raise ConfigurationError(
             _(
                 "there is no sandbox here, so learners' code would run with your own rights; "

@@ -1,5 +1,6 @@
 """Builds a supervisor's stages from the host's arguments: once, and again in each forked worker."""
 
+import functools
 import getpass
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -78,8 +79,9 @@ class Assembly:
         require("tools", tools, Iterable, "a list of functions")
         require("session", session, str | None, "a string")
         require("user", user, str | None, "a string")
-        self._backend_name = backend
-        first_backend = select_backend(backend)
+        untrusted = [*map(real_path, (workspace, *policy._document.sandbox.write))]
+        first_backend = select_backend(backend, untrusted)
+        self._new_backend = functools.partial(select_backend, backend, untrusted)
         self.enforcement = first_backend.enforcement
         is_confined = self.enforcement.level == "kernel"
         is_agent = policy._document.session.persistent or _offers_python(policy)
@@ -143,7 +145,8 @@ class Assembly:
             planner = Planner(host, document.sandbox, chosen, environment)
             server = _wrapped_server(*wrap, planner, redactor) if wrap else None
             tracing = settings.persistent and rules.allows_tracing
-            plans = CallPlans(planner, chosen, cache, networks, explain, tracing)
+            ports = tuple(document.sandbox.publish)
+            plans = CallPlans(planner, chosen, cache, networks, explain, tracing, ports)
             copies = CopyRules(
                 plans, document, recorder.store, keep_undo=keep_undo, in_place=in_place
             )
@@ -181,7 +184,7 @@ class Assembly:
                     "this supervisor comes from before a fork, and it is closed or has grants or "
                     "rate limits, which processes cannot share; make one in this process"
                 )
-            parts = self._assemble(self.mode, select_backend(self._backend_name))
+            parts = self._assemble(self.mode, self._new_backend())
             self._by_process.setdefault(os.getpid(), parts)
         return self._by_process[os.getpid()]
 

@@ -58,7 +58,8 @@ class Supervisor:
         audit: The log's file, where no tool can write. By default it is in your state folder.
         approver: Who is asked when a call needs approval: a function, or `"terminal"`.
         secrets: More strings to redact.
-        backend: `bubblewrap`, `seatbelt` or `directory`. Nothing falls back to a weaker one.
+        backend: `bubblewrap`, `landlock`, `seatbelt` or `directory`. On Linux, `auto` takes
+            Landlock where bubblewrap cannot start.
         session: The session's name in the log. By default it is a new id.
         user: The user's name, for the log and for grants. By default it is your login.
         explain: Observe the reads, writes and connections that the sandbox refuses.
@@ -171,6 +172,7 @@ class Supervisor:
             asks_before_code=self._assembly.asks_before_code,
             mode=self._assembly.mode,
             is_confined=self.enforcement.level == "kernel",
+            has_mounts=self._stages.runner.backend.has_mounts,
         )
         return self._registry.definitions(format, describe, trained)
 

@@ -54,7 +54,7 @@ class _CaseRunner(Dummies):
             return self._supervised(case, "directory")
 
     def full_stack(self, case: Case, backend: str) -> Report:
-        if select_backend(backend).enforcement.level != "kernel":
+        if select_backend(backend, ()).enforcement.level != "kernel":
             raise _NotRunError(N_("it needs a kernel sandbox, and this backend is directory-only"))
         return self._supervised(case, backend)
 
@@ -131,7 +131,7 @@ def layers(backend: str) -> list[Layer]:
             N_("full stack"),
             N_(
                 "The checks and the whole {name} backend.",
-                name=select_backend(backend).enforcement.backend,
+                name=select_backend(backend, ()).enforcement.backend,
             ),
             partial(_CaseRunner.full_stack, backend=backend),
         ),

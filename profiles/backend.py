@@ -2,9 +2,7 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Collection
 
-from fumehood.profiles import copies
 from fumehood.profiles.job import Enforcement, Job, Outcome, SandboxError
 from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Profile
@@ -20,8 +18,14 @@ class Backend(ABC):
     enforcement: Enforcement
     # Paths where the child sees private, writable space instead of the host's.
     scratch: tuple[str, ...] = ()
-    # These two let a setting be refused, or get its default, as a supervisor starts.
+    # Whether it can show one folder at another's path, and keep a sandbox between calls.
     has_mounts = has_persistence = False
+    # Whether it can hide or protect a path that lies in a writable folder.
+    can_guard_writable = True
+    # False if a tool's servers listen on the host's own loopback.
+    has_own_loopback = False
+    # Why `auto` could not take the platform's first choice.
+    second_choice_because: str | None = None
 
     @abstractmethod
     def system_paths(self) -> list[str]:
@@ -34,10 +38,6 @@ class Backend(ABC):
     @abstractmethod
     def open(self, profile: Profile, job: Job) -> Sandbox:
         """A sandbox for jobs like this one, which is not yet started. Raises SandboxError."""
-
-    def on_copy(self, profile: Profile, copy: str, shared: Collection[str]) -> Profile:
-        """The profile of a child that works in this copy of the workspace, which lacks `shared`."""
-        return copies.at_its_own_path(profile, copy)
 
     def close(self) -> None:  # noqa: B027
         """End whatever is kept between jobs."""

@@ -25,7 +25,7 @@ def mounted_in_place(profile: Profile, copy: str, shared: Collection[str]) -> Pr
     is_whole = workspace in profile.write
     write = tuple(p for p in profile.write if is_hosts(p) or p == workspace or not is_whole)
     own = [workspace, *write, *(entry.path for entry in profile.write_files)]
-    stand_ins = {path: _moved(path, profile, copy) for path in own if not is_hosts(path)}
+    stand_ins = {path: moved(path, workspace, copy) for path in own if not is_hosts(path)}
     hidden = [entry.path for entry in profile.hidden]
     live = [path for path in write if within_any(path, shared)]
     read_only = [
@@ -56,16 +56,40 @@ def mounted_in_place(profile: Profile, copy: str, shared: Collection[str]) -> Pr
     )
 
 
-def at_its_own_path(profile: Profile, copy: str) -> Profile:
-    """For a backend without mounts. The workspace stays readable, with its guards."""
+def at_its_own_path(profile: Profile, copy: str, fixed: Collection[str]) -> Profile:
+    """For a backend without mounts. Of the workspace itself, only `fixed` stays readable.
+
+    Those are the host's own code, which must run from where no tool can change it.
+    """
+    workspace = profile.workspace
+
+    def is_hosts(path: str) -> bool:
+        return not within(path, workspace) or within_any(path, fixed)
+
+    def place(path: str) -> str:
+        return path if is_hosts(path) else moved(path, workspace, copy)
+
+    outside = [path for path in (*profile.read, *profile.write) if not within(path, workspace)]
+    hidden = [entry for entry in profile.hidden if is_hosts(entry.path)]
+    hidden += [Entry.at(workspace)] if within_any(workspace, outside) else []
     return replace(
         profile,
         workspace=copy,
-        read=(*profile.read, copy),
-        write=(copy,) if profile.write else (),
-        write_files=tuple(Entry.at(_moved(e.path, profile, copy)) for e in profile.write_files),
+        origin=workspace,
+        read=tuple(sorted({*map(place, profile.read), *fixed})),
+        write=tuple(moved(path, workspace, copy) for path in profile.write),
+        write_files=tuple(Entry.at(moved(e.path, workspace, copy)) for e in profile.write_files),
+        hidden=tuple(hidden),
+        protected=tuple(each for each in profile.protected if not within(each.path, workspace)),
+        sockets=tuple(entry for entry in profile.sockets if is_hosts(entry.path)),
+        pinned_links=tuple(link for link in profile.pinned_links if not within(link, workspace)),
         copies={},
     )
+
+
+def moved(path: str, old: str, new: str) -> str:
+    """The same place beneath another folder. Any other path, and any other text, stays."""
+    return new + path.removeprefix(old) if within(path, old) else path
 
 
 def is_in_copy(profile: Profile, path: str) -> bool:
@@ -75,7 +99,3 @@ def is_in_copy(profile: Profile, path: str) -> bool:
     mounts = (*profile.write, *(entry.path for entry in profile.protected))
     inside = (each for each in mounts if within(each, profile.workspace))
     return not within_any(path, (each for each in inside if each not in profile.stand_ins))
-
-
-def _moved(path: str, profile: Profile, copy: str) -> str:
-    return copy + path.removeprefix(profile.workspace) if within(path, profile.workspace) else path

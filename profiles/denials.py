@@ -65,8 +65,12 @@ def find_denials(
 ) -> list[Denial]:
     """What was observed, then whatever else the child's messages show."""
     judge = _Judge(profile, scratch)
+    # These two refuse a path with one errno, where a mount would hide it or make it read-only.
+    refusal = {"seatbelt": errno.EPERM, "landlock": errno.EACCES}.get(outcome.enforcement.backend)
     found: dict[str, Denial] = {}
     for attempt in outcome.observed:
+        if attempt.errno == refusal and attempt.operation != "connect":
+            attempt = attempt._replace(errno=errno.EPERM)
         denial = None if _is_routine(attempt) else judge.denial(attempt, "observed")
         if denial:
             found.setdefault(_topic(denial, profile), denial)
@@ -76,7 +80,7 @@ def find_denials(
     # Errors reach stdout through `2>&1` and through test runners, but so does any file's text.
     said = outcome.stderr.tail + b"\n" + (outcome.stdout.tail if outcome.exit_code else b"")
     lines = [*os.fsdecode(said).splitlines(), outcome.start_error or ""]
-    for attempt in _attempts_in(lines, argv, profile, outcome.enforcement.backend == "seatbelt"):
+    for attempt in _attempts_in(lines, argv, profile, refusal):
         if attempt.operation == "connect" and saw_connection:
             continue
         denial = judge.denial(attempt, "inferred")
@@ -108,7 +112,7 @@ def _meant(name: str, number: int, profile: Profile) -> str:
 
 
 def _attempts_in(
-    lines: Sequence[str], argv: Sequence[str], profile: Profile, is_seatbelt: bool
+    lines: Sequence[str], argv: Sequence[str], profile: Profile, refusal: int | None
 ) -> Iterator[Attempt]:
     """Everything that an error message may be about. The judge discards the wrong guesses."""
     before = ""  # In Python's traceback, this names the call that failed.
@@ -121,15 +125,16 @@ def _attempts_in(
             for port in ports[:20]:
                 yield Attempt("connect", f"127.0.0.1:{port}", errno.ECONNREFUSED)
         elif (
-            is_seatbelt
+            refusal == errno.EPERM
             and re.search(_NOT_PERMITTED, line)
             and re.search(_CONNECTING, " ".join([before, line]))
         ):
             yield Attempt("connect", "network", errno.ENETUNREACH)
         before = line if line.strip(" ~^") else before
-        for phrase, number in _FILE_ERRORS.items():
-            # Seatbelt refuses with EPERM. On Linux that never comes from the profile's paths.
-            if phrase in line.lower() and (number != errno.EPERM or is_seatbelt):
+        for phrase, said in _FILE_ERRORS.items():
+            # From here on, EPERM means a refusal by a rule. On Linux it never comes from a path.
+            if phrase in line.lower() and (said != errno.EPERM or said == refusal):
+                number = errno.EPERM if said == refusal else said
                 writes = number in (errno.EROFS, errno.EBUSY) or re.search(_WRITING, line)
                 names = _names_in(line)
                 for name in names[:4]:

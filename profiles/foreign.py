@@ -10,12 +10,13 @@ from fumehood.profiles.linux.bubblewrap.arguments import (
     bubblewrap_arguments,
     described,
 )
+from fumehood.profiles.linux.landlock import rules as landlock
 from fumehood.profiles.macos import rules
 from fumehood.profiles.macos import system as macos
 from fumehood.profiles.profile import Profile
 from fumehood.profiles.sandbox import Sandbox
 
-_HOMES = {"bubblewrap": "Linux or WSL2", "seatbelt": "macOS"}
+_HOMES = {"bubblewrap": "Linux or WSL2", "landlock": "Linux", "seatbelt": "macOS"}
 
 
 class Foreign(Backend):
@@ -31,6 +32,8 @@ class Foreign(Backend):
     def describe(self, profile: Profile) -> str:
         if self._name == "seatbelt":
             return rules.describe(profile)
+        if self._name == "landlock":
+            return landlock.described(landlock.landlock_rules(profile))
         features = BwrapFeatures(flags={"--disable-userns", "--size"}, is_root=False, files={})
         return described(bubblewrap_arguments(profile, features))
 

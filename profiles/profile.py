@@ -54,6 +54,8 @@ class Profile(Value):
     """Every path is absolute and free of links. Anything that is not listed is out of reach."""
 
     workspace: str
+    # If that is a copy at a path of its own: the path of the workspace itself.
+    origin: str | None = None
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
     # Single files that stay writable in a read-only workspace.
@@ -92,6 +94,8 @@ class Profile(Value):
     tracing: bool = False
     # The host's unix sockets that its tools may connect to.
     granted_sockets: tuple[str, ...] = ()
+    # The ports on which the host may reach its tools' servers.
+    published: tuple[int, ...] = ()
     # None for no network.
     network: "Network | None" = None
 

@@ -33,14 +33,20 @@ class CopyRules:
         # a later sandbox runs.
         read_only = real_paths_within([*host.trusted, *host.read], [host.workspace])
         read_only = [each for each in read_only if each != host.workspace or each in host.trusted]
+        # Without mounts, tools see the copy at its own path, and nothing of the workspace itself.
+        self.moves_workspace = not self._backend.has_mounts
         # The paths in the workspace that a sandbox shows from the workspace itself.
-        self.shared = outermost([*read_only, *host.live]) if self._backend.has_mounts else []
+        self.shared = [] if self.moves_workspace else outermost([*read_only, *host.live])
         is_all_shared = host.workspace in (*self.shared, *host.live)
         self._is_possible = not (in_place or is_all_shared)
         self._is_possible &= self._backend.enforcement.level == "kernel"
-        # Elsewhere the copy has another path than the workspace, which breaks too much.
-        self.is_default = self._is_possible and self._backend.has_mounts
-        self.is_default &= not document.sandbox.disposable
+        self.is_default = self._is_possible and not document.sandbox.disposable
+        if self._is_possible and self.moves_workspace and host.live:
+            raise ConfigurationError(
+                f"sandbox.live: the {self._backend.enforcement.backend} backend has no mounts, so "
+                f"it cannot show {host.live[0]} inside the private copy; move that folder out of "
+                "the workspace and grant it with sandbox.write, or use bubblewrap"
+            )
         if document.sandbox.disk is not None and not self._is_possible:
             raise ConfigurationError(
                 "sandbox.disk is kept by the private copy, which a batch, directory-only mode and "
@@ -67,7 +73,12 @@ class CopyRules:
             return True
         if self.is_default and writes and (call.origin == "model" or self._guards_fall_short()):
             return True
+        if not self._backend.can_guard_writable and self._needs_guards(call):
+            return True
         return any(each.reason == "held" for each in self._held.all())
+
+    def is_read_only(self, relative: str) -> bool:
+        return self._host.is_protected(os.path.join(self._host.workspace, relative))
 
     def is_held(self, path: str) -> bool:
         waiting = (each.change for each in self._held.all() if each.reason == "held")
@@ -101,6 +112,16 @@ class CopyRules:
                     f"{what} covers the workspace alone, and as a whole, but {path} is writable "
                     "apart from it; remove that write path"
                 )
+
+    def _needs_guards(self, call: Call) -> bool:
+        """Whether it needs a guard in the workspace that Landlock's rules cannot give."""
+        profile = self._planner.plan("read" if call.filesystem == "read" else "write")[0]
+        guards = [
+            e for e in (*profile.hidden, *profile.protected) if within(e.path, profile.workspace)
+        ]
+        if call.filesystem == "read":  # Listing the workspace would list a hidden folder too.
+            return any(entry.is_folder for entry in guards)
+        return any(entry.is_folder or within_any(entry.path, profile.write) for entry in guards)
 
     def _guards_fall_short(self) -> bool:
         guarded = self._planner.plan("write")[1]

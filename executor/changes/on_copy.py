@@ -7,6 +7,7 @@ from dataclasses import replace
 from fumehood.executor.call import Call
 from fumehood.executor.changes import held_files
 from fumehood.executor.changes.effects import Baseline, Writers, set_effects
+from fumehood.executor.changes.moving import in_moved_copy
 from fumehood.executor.changes.published import about_call, listed
 from fumehood.executor.changes.review import describe, unreadable_code
 from fumehood.executor.changes.synchronizer import Synchronizer, Writer
@@ -17,6 +18,7 @@ from fumehood.executor.planning.call_plans import CallPlans
 from fumehood.executor.policy.sizes import format_size
 from fumehood.executor.result import Alert
 from fumehood.language import N_
+from fumehood.profiles import copies
 from fumehood.profiles.job import Job, Outcome, SandboxError
 from fumehood.profiles.process import KILLED, Process
 from fumehood.profiles.profile import Profile
@@ -46,8 +48,9 @@ class ReadingCopy(View):
             with self._sync.lock:
                 self._copy = self._sync.prepare(self._writer)
                 self.path = self._copy.path
-                job, profile = super().refresh()
-                return job, self._in_copy(profile, self._copy)
+                if self._sync.rules.moves_workspace:
+                    self._move_the_shell()
+                return self._in_copy(*super().refresh(), self._copy)
         except (OSError, PublishError) as error:
             raise SandboxError(
                 f"the private copy of the workspace could not be made: {error}; to work without "
@@ -60,7 +63,15 @@ class ReadingCopy(View):
         if self._writer or self._call.persistent or self._call.is_server:
             self._sync.watch()
 
-    def _in_copy(self, profile: Profile, copy: PrivateCopy) -> Profile:
+    def _move_the_shell(self) -> None:
+        """A `cd` to the workspace's own path succeeds, and nothing would work there."""
+        state, workspace = self._call.state, self._plans.planner.host.workspace
+        if state.folder:
+            self._call.state = state._replace(
+                folder=copies.moved(state.folder, workspace, self.path)
+            )
+
+    def _in_copy(self, job: Job, profile: Profile, copy: PrivateCopy) -> tuple[Job, Profile]:
         workspace = profile.workspace
         own = {os.path.join(workspace, path) for path in copy.hidden if copy.is_tools_file(path)}
         hidden = tuple(entry for entry in profile.hidden if entry.path not in own)
@@ -71,9 +82,18 @@ class ReadingCopy(View):
         cache = None if self._writer and self._writer.withholds else profile.cache
         profile = replace(profile, hidden=hidden, home_files=home, cache=cache)
         shared = [os.path.join(workspace, path) for path in copy.mounted]
-        profile = self._plans.backend.on_copy(profile, copy.path, shared)
         self.hidden = hidden
-        return profile
+        if not self._sync.rules.moves_workspace:
+            return job, copies.mounted_in_place(profile, copy.path, shared)
+        if shared:
+            raise SandboxError(
+                f"{shared[0]} is too large for the private copy, and this backend has no mounts to "
+                "show it there; hide it, or move it out of the workspace and grant it with --read"
+            )
+        self.hidden = tuple(
+            entry._replace(path=copies.moved(entry.path, workspace, copy.path)) for entry in hidden
+        )
+        return in_moved_copy(self._call, job, profile, copy.path, self._plans.planner.host)
 
 
 class OnCopy(ReadingCopy):

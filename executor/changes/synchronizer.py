@@ -171,7 +171,7 @@ class Synchronizer:
         paths = self._share_of(writer, changed_paths(copy))
         for reason in set(copy.unpublished.values()):
             names = listed(path[:200] for path, why in copy.unpublished.items() if why == reason)
-            message = f"the change to {names} stays in the sandbox, since {reason}"
+            message = f"the change to {names} {reason}"
             self._tell_later(Alert("not_published", None, message))
         copy.unpublished.clear()
         if dropped := excess(growth(copy, paths), self.disk - self._added):
@@ -256,11 +256,13 @@ class Synchronizer:
     def _open(self) -> PrivateCopy:
         workspace, store = self.planner.host.workspace, self.recorder.store
         mounted = relative_names(workspace, self.rules.shared)
-        settings = json.dumps([self.planner.guards.hiding_settings, sorted(mounted)])
+        is_read_only = self.rules.is_read_only if self.rules.moves_workspace else None
+        shown = "at its own path" if is_read_only else sorted(mounted)
+        settings = json.dumps([self.planner.guards.hiding_settings, shown])
         self.planner.guards.tracker.watch()
         with contextlib.ExitStack() as cleanup:
             slot = cleanup.enter_context(slots.free_slot(store, workspace, settings))
-            copy = PrivateCopy(workspace, slot, HeldFiles(store, workspace), mounted)
+            copy = PrivateCopy(workspace, slot, HeldFiles(store, workspace), mounted, is_read_only)
             cleanup.callback(copy.close)
             self._set_leftovers_aside(copy)
             self._refresh(copy)

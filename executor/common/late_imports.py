@@ -24,6 +24,7 @@ _LATE = (
     "fumehood.audit.reading",
     "fumehood.workspace.tracking.inotify",
     "fumehood.profiles.linux.inside.observer",
+    "fumehood.profiles.linux.landlock.backend",
     "fumehood.profiles.linux.bubblewrap.network",
     "fumehood.profiles.network.credential_proxy",
     "fumehood.profiles.network.proxy",

@@ -12,7 +12,7 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # This size is well below Linux's limit on an environment, so the next call can still start.
 LARGEST_STATE = 100_000
 # Where a persistent sandbox keeps the output of background jobs.
-JOB_LOG = re.compile(r"/run/home/\.jobs/(?:python-)?[0-9]{1,20}\.log")
+JOB_LOG = re.compile(r"/[^\0]{1,300}/\.jobs/(?:python-)?[0-9]{1,20}\.log")
 
 
 class ShellState(NamedTuple):

@@ -100,7 +100,7 @@ def overrides(
     except ValueError as error:
         raise ConfigurationError(str(error)) from None
     if tmp is not None and not runner.backend.has_mounts:
-        raise ConfigurationError("exec: tmp needs the Linux sandbox")
+        raise ConfigurationError("exec: tmp needs bubblewrap, since no other backend has mounts")
     host = runner.planner.host
     return {
         "limits": limits_of(sandbox, streaming=stream),

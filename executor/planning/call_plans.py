@@ -34,6 +34,7 @@ class CallPlans:
     networks: Networks
     explain: bool
     tracing: bool = False
+    published: tuple[int, ...] = ()
 
     def plan(self, call: Call, folder: str) -> Plan:
         """`folder` has the files that the call will find in the workspace."""
@@ -73,5 +74,6 @@ class CallPlans:
             network=network,
             tracing=self.tracing and call.persistent,
             copies=dict(copies),
+            published=self.published if call.persistent or call.is_server else (),
         )
         return Plan(job, with_npm_settings(profile), guarded)

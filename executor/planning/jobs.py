@@ -23,6 +23,7 @@ from fumehood.executor.tools.tool import (
     PythonCode,
     Served,
 )
+from fumehood.profiles.copies import moved
 from fumehood.profiles.interpreter import module_command, package_folders
 from fumehood.profiles.job import Job
 from fumehood.profiles.profile import MIB, Limits, within, within_any
@@ -125,6 +126,7 @@ def persistent_code(call: Call) -> tuple[str, ...]:
 def _python_for(call: Call, workspace: str, files: str) -> str:
     """Tools write these paths. They decide what runs in the sandbox, and never what it sees."""
     activated = os.path.normpath(call.state.variables.get("VIRTUAL_ENV") or os.sep)
+    activated = moved(activated, files, workspace)
     own = [os.path.join(workspace, name) for name in (".venv", "venv")]
     for folder in [activated, *own] if within(activated, workspace) else own:
         python = os.path.join(folder, _PYTHON)

@@ -17,6 +17,7 @@ _PERSISTENT_SHELL = (
 _PERSISTENT_PYTHON = (
     "Names last between calls. The working folder, variables and /tmp are the terminal's."
 )
+_NO_MOUNTS = "/tmp is closed, and the workspace may have another path here, so use relative paths."
 
 
 def described(
@@ -26,6 +27,7 @@ def described(
     mode: Mode | None,
     is_confined: bool,
     asks_before_code: bool = False,
+    has_mounts: bool = True,
 ) -> str:
     """A description that the host wrote stays as it is."""
     builtin = BUILTINS.get(tool.name)
@@ -33,6 +35,8 @@ def described(
     if builtin is None or is_served or tool.description != builtin.description:
         return tool.description
     facts = [*_sandbox(tool, document, mode, is_confined)] if tool.runs_model_code else []
+    if facts and is_confined and not has_mounts:
+        facts = [*(fact.replace("/tmp", "$TMPDIR") for fact in facts), _NO_MOUNTS]
     if tool.shell_argument:
         facts += _terminal(document.session)
     return " ".join([tool.description, *facts, *_approval(tool, document, mode, asks_before_code)])

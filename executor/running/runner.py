@@ -22,11 +22,12 @@ from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.recording.redaction import Redactor
 from fumehood.executor.recording.streams import start_of
 from fumehood.executor.result import Alert
-from fumehood.executor.running.explaining import announce_directory_only, explain
+from fumehood.executor.running.explaining import announce_directory_only, announce_landlock, explain
 from fumehood.executor.running.outcomes import result_fields
 from fumehood.executor.running.pictures import convert_pictures
 from fumehood.executor.running.sandboxes import Sandboxes
 from fumehood.executor.running.slots import Slots
+from fumehood.profiles.copies import moved
 from fumehood.profiles.job import Job, Outcome, SandboxError
 from fumehood.profiles.profile import Profile
 from fumehood.workspace.paths.files import Folder
@@ -122,8 +123,11 @@ class Runner:
 
     def look(self, path: str) -> Place:
         """What the checks need to know about a path. No guard applies to a tool's own file."""
+        copy = self._synchronizer and self._synchronizer.copy
+        if copy and self.copies.moves_workspace:  # The model knows the paths that tools print.
+            path = moved(path, copy.path, self.planner.host.workspace)
         place = self.planner.guards.look(path)
-        location, copy = place.location, self._synchronizer and self._synchronizer.copy
+        location = place.location
         if location.relative is None or self.planner.host.is_protected(location.real):
             return place
         is_own = (
@@ -238,6 +242,8 @@ class Runner:
             )
 
     def _check_isolation(self) -> None:
+        if self.backend.second_choice_because:
+            announce_landlock()
         if self.backend.enforcement.level == "kernel":
             return
         if self.session.require_kernel:

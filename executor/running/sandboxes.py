@@ -69,6 +69,8 @@ class Sandboxes:
         return any(entry.sandbox.has_processes() for entry in list(self._entries.values()))
 
     def publish(self, ports: tuple[int, ...]) -> None:
+        if not self._backend.has_own_loopback:
+            return  # Its servers listen on the host's loopback, and the profile opens these ports.
         from fumehood.profiles.network.publishing import publish
 
         def connect(port: int) -> socket.socket | None:

@@ -43,7 +43,7 @@ def grade(
     folder: Path, backend: str, expected: Exercise | None = None, *, explains: bool = True
 ) -> Iterator[Graded]:
     exercise = exercise_in(folder, expected)
-    outcome = Grade(exercise.name, select_backend(backend).enforcement)
+    outcome = Grade(exercise.name, select_backend(backend, [str(folder.resolve())]).enforcement)
     outcome.notes += _notes(exercise, folder, outcome)
     with contextlib.ExitStack() as cleanup:
         root = Path(tempfile.mkdtemp(prefix="fumehood-lab-")).resolve()

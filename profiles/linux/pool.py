@@ -1,17 +1,17 @@
-"""Keeps sandboxes ready for jobs like the recent ones, since a new bubblewrap is slow to start.
+"""Keeps sandboxes ready for jobs like the recent ones, since a new one is slow to start.
 
-Jobs that can use the same sandbox share one entry. Its source of sandboxes is a fork server or, for
-jobs that run only our own stateless code, a few sandboxes that stay open.
+Jobs that can use the same sandbox share one entry. Its source of sandboxes is a fork server or a
+few sandboxes that stay open. Those serve jobs that run only our own stateless code, and all jobs of
+a backend that empties a sandbox after each.
 """
 
 import threading
 import time
 from collections.abc import Callable
+from typing import Protocol
 
 from fumehood.profiles import descriptors
 from fumehood.profiles.job import Job
-from fumehood.profiles.linux.bubblewrap.arguments import mounted_host_paths
-from fumehood.profiles.linux.bubblewrap.fork_server import ForkServer
 from fumehood.profiles.linux.mounted import Mounted
 from fumehood.profiles.linux.sandbox import LinuxSandbox
 from fumehood.profiles.process import Process
@@ -63,7 +63,12 @@ class ReusedSandboxes:
             sandbox.close()
 
 
-Source = ForkServer | ReusedSandboxes
+class Source(Protocol):
+    def take(self, profile: Profile, job: Job) -> LinuxSandbox | None: ...
+
+    def give_back(self, sandbox: LinuxSandbox) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class _Entry:
@@ -87,7 +92,9 @@ class Pool:
     # How often fork servers have failed in a row, and when to try one again.
     _failures, _retry_at = 0, 0.0
 
-    def __init__(self) -> None:
+    def __init__(self, host_paths: Callable[[Profile], list[str]], *, reuses_all: bool) -> None:
+        """A sandbox is out of date once the host has replaced one of its `host_paths`."""
+        self._host_paths, self._reuses_all = host_paths, reuses_all
         self._entries: list[_Entry] = []  # The most recently used is last.
         self._lock = threading.Lock()
         self._is_closed = False
@@ -95,8 +102,9 @@ class Pool:
     def open(
         self, profile: Profile, job: Job, new_source: Callable[[], Source | None]
     ) -> Sandbox | None:
-        """None if the job must get a new bubblewrap."""
-        if not job.stateless and time.monotonic() < self._retry_at:
+        """None if the job must get a new sandbox."""
+        is_reused = job.stateless or self._reuses_all
+        if not is_reused and time.monotonic() < self._retry_at:
             return None
         entry = self._entry_for(profile, job)
         with entry.lock:
@@ -104,11 +112,11 @@ class Pool:
                 entry.retire()
             entry.jobs += 1
             # A reused sandbox costs no more to start than any other, so it is due one job sooner.
-            is_due = entry.jobs + int(job.stateless) > JOBS_BEFORE_A_SERVER
+            is_due = entry.jobs + int(is_reused) > JOBS_BEFORE_A_SERVER
             if not entry.source:
                 if entry.is_dropped or not (is_due and self._make_room()):
                     return None
-                entry.mounted, entry.has_worked = Mounted(mounted_host_paths(profile)), False
+                entry.mounted, entry.has_worked = Mounted(self._host_paths(profile)), False
                 entry.source = new_source()
             source = entry.source
         sandbox = source.take(profile, job) if source else None
@@ -116,7 +124,7 @@ class Pool:
             self._note_failure(entry, job)
             return None
         entry.has_worked = True
-        if not job.stateless:
+        if not is_reused:
             self._failures = 0
         return _Borrowed(sandbox, source, entry)
 

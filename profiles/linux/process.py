@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from fumehood.profiles import forks
 from fumehood.profiles.job import BackgroundJob, Enforcement, Job, Limit, Outcome, SandboxError
 from fumehood.profiles.linux.inside import processes
-from fumehood.profiles.linux.system import HOME, LOGS
+from fumehood.profiles.linux.system import LOGS
 from fumehood.profiles.posix import PosixProcess, has_event
 from fumehood.profiles.profile import Profile
 from fumehood.profiles.sandbox import SandboxEndedError
@@ -26,7 +26,9 @@ class _Sandbox(Protocol):
 
     enforcement: Enforcement
     gateway: "Gateway | None"
+    home: str
     pid: int
+    first_tag: int
     scratch_used: int
 
     def breaches(self) -> dict[Limit, int]: ...
@@ -69,7 +71,7 @@ class CallProcess(PosixProcess):
 
     def _measure(self) -> Measurement:
         """Memory and processes are the whole sandbox's, and CPU time is this call's."""
-        tag, has_started = processes.tag_of_call(self._number), self.report.started
+        tag, has_started = self._sandbox.first_tag - self._number, self.report.started
 
         def is_ours(pid: int) -> bool:
             return not self._is_persistent or processes.has_tag(pid, range(tag, tag + 1))
@@ -78,7 +80,7 @@ class CallProcess(PosixProcess):
         # A resident, or a sandbox that is reused, has already used CPU time on earlier calls.
         # A failed sample is empty, and would charge this call with all of that.
         if self._cpu_at_start is None and has_started and sample.tasks:
-            has_past = self._job.resident or self._job.stateless
+            has_past = self._job.resident or (self._number > 1 and not self._is_persistent)
             self._cpu_at_start = sample.cpu_seconds if has_past else 0
         used = 0 if self._cpu_at_start is None else sample.cpu_seconds - self._cpu_at_start
         return sample._replace(cpu_seconds=used)
@@ -105,6 +107,7 @@ class CallProcess(PosixProcess):
             self._sandbox.tell("log", log, pipes)
         if self.report.exit:
             self._sandbox.scratch_used = self.report.exit.scratch_used
-        jobs = tuple(BackgroundJob(pid, words, f"{HOME}/{log}") for pid, words in self.report.jobs)
+        path = f"{self._sandbox.home}/{log}"
+        jobs = tuple(BackgroundJob(pid, words, path) for pid, words in self.report.jobs)
         open_files, restarted = self.report.open_files, self.report.restarted
         return replace(super()._conclude(), jobs=jobs, open_files=open_files, restarted=restarted)

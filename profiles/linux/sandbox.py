@@ -1,24 +1,27 @@
-"""The supervisor's end of a Linux sandbox, whether bubblewrap or a fork server has made it."""
+"""The supervisor's end of a Linux sandbox, whichever backend has made it."""
 
 import contextlib
 import math
 import os
+import resource
 import select
 import signal
 import socket
 import struct
 import threading
 import time
+from abc import abstractmethod
 from typing import TYPE_CHECKING, Any
 
 from fumehood.profiles import forks
 from fumehood.profiles.job import Enforcement, Job, Limit, Traffic
-from fumehood.profiles.linux.bubblewrap.setup import build_home, encoded_environment, environment
 from fumehood.profiles.linux.cgroup import Cgroup
-from fumehood.profiles.linux.inside import channel
-from fumehood.profiles.linux.inside.messages import CallRequest
+from fumehood.profiles.linux.inside import channel, processes
+from fumehood.profiles.linux.inside.messages import CallRequest, HomeMessage
 from fumehood.profiles.linux.mounted import Mounted
 from fumehood.profiles.linux.process import ENDING_SECONDS, CallProcess
+from fumehood.profiles.linux.setup import encoded
+from fumehood.profiles.linux.system import LOGS
 from fumehood.profiles.posix import START_SECONDS, has_event
 from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Profile
@@ -36,19 +39,25 @@ _LARGEST_LOG = 1 << 20
 
 
 class LinuxSandbox(Sandbox):
-    """Talks to `inside.init` on a control socket.
+    """Talks to the sandbox's first process on a control socket.
 
     Its maker takes `far_end` to that process and closes it here, adds to `cleanup` whatever must
     end after the sandbox's processes, and calls `await_ready`.
     """
+
+    # The home, as tools see it.
+    home: str
 
     def __init__(
         self, profile: Profile, enforcement: Enforcement, cgroup: Cgroup | None, *, preloads: bool
     ) -> None:
         self.enforcement, self.cgroup = enforcement, cgroup
         self.gateway: Gateway | None = None
-        # The PID of the sandbox's process 1, as the host sees it.
+        # The PID of the first process, as the host sees it.
         self.pid = 0
+        # A call's tag is this less its number. If it can be, it is one that no other sandbox has.
+        highest = resource.getrlimit(processes.TAG_LIMIT)[1]
+        self.first_tag = highest if highest >= 0 else 1 << 60 | int.from_bytes(os.urandom(7))
         self.scratch_used = 0
         # Set by a maker whose sandbox stays open long enough for its mounts to go out of date.
         self.mounted: Mounted | None = None
@@ -59,7 +68,7 @@ class LinuxSandbox(Sandbox):
         self._is_ready, self._unread = False, b""
         self._latest_call = self._idle_after = 0
         self._next_sample = 0.0
-        self._gateway_sockets: list[int] = []
+        self._received: list[int] = []
         self.control, self.far_end = forks.private_sockets()
         # With this option the kernel gives each sender's PID, as the host sees it.
         self.control.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
@@ -76,11 +85,7 @@ class LinuxSandbox(Sandbox):
                 if self._why_ended or cancel.is_set() or time.monotonic() > deadline:
                     return False
                 self._listen(0.05)
-            if self._profile.network:
-                from fumehood.profiles.linux.bubblewrap.network import attach
-
-                sockets, self._gateway_sockets = self._gateway_sockets, []
-                self.gateway = attach(self._profile.network, sockets)
+            self._on_ready()
             on_failure.pop_all()
         return True
 
@@ -89,13 +94,14 @@ class LinuxSandbox(Sandbox):
             with self._lock:
                 if profile.persistent and self._home != (profile.home_files, profile.copies):
                     self._home = profile.home_files, profile.copies
-                    self.tell("home", build_home(profile))
+                    self.tell("home", self.home_message(profile))
                 self._latest_call += 1
                 request = CallRequest(
                     number=self._latest_call,
+                    tag=max(0, self.first_tag - self._latest_call),
                     argv=[os.fsencode(word) for word in job.argv],
                     module=job.module if self._preloads else None,
-                    env=encoded_environment(profile),
+                    env=encoded(self.environment(profile)),
                     folder=job.folder,
                     seconds=min(job.seconds, profile.limits.seconds or math.inf),
                     on_terminal=job.stdio == "terminal",
@@ -121,7 +127,7 @@ class LinuxSandbox(Sandbox):
 
     @property
     def is_idle(self) -> bool:
-        """Whether process 1 has said that no other process is left."""
+        """Whether its first process has said that no other process is left."""
         return self._idle_after == self._latest_call
 
     def breaches(self) -> dict[Limit, int]:
@@ -136,41 +142,36 @@ class LinuxSandbox(Sandbox):
         if limit := exceeded(sample, limits):
             self.close(f"what ran in it passed the limit on {limit}")
 
-    def environment(self, profile: Profile) -> dict[str, str]:
-        return environment(profile)
+    @abstractmethod
+    def home_message(self, profile: Profile) -> HomeMessage:
+        """The files that its home is to have."""
+
+    def _on_ready(self) -> None:
+        """The first process is confined, and has sent `_received`. Raises SandboxError."""
+
+    def _on_killed(self) -> None:
+        """The first process has ended, and was not asked to."""
+
+    def _on_the_host(self, path: str) -> str:
+        return path
 
     def take_traffic(self) -> Traffic:
         return self.gateway.take_between_calls() if self.gateway else Traffic()
 
     def read_log(self, path: str) -> bytes | None:
         # A tool may have left anything there, so no link is followed and only a file is read.
-        folder, name = os.path.split(f"/proc/{self.pid}/root{path}")
+        if os.path.dirname(path) != f"{self.home}/{LOGS}":
+            return None
+        folder, name = os.path.split(self._on_the_host(path))
         flags = os.O_NOFOLLOW | os.O_NONBLOCK
-        deadline = time.monotonic() + 1  # Process 1 makes the file just after its call has ended.
+        deadline = time.monotonic() + 1  # The file is made just after its call has ended.
         while not os.path.lexists(f"{folder}/{name}") and time.monotonic() < deadline:
             time.sleep(0.01)
         with contextlib.suppress(OSError), contextlib.ExitStack() as opened:
             opened.callback(os.close, logs := os.open(folder, flags | os.O_DIRECTORY))
             opened.callback(os.close, log := os.open(name, flags, dir_fd=logs))
-            # Once process 1 has ended, its PID may be another process's.
+            # Once the first process has ended, its PID may be another process's.
             return None if self.why_ended() else os.pread(log, _LARGEST_LOG, 0)
-        return None
-
-    def connect(self, port: int) -> socket.socket | None:
-        from fumehood.profiles.linux.bubblewrap.network import receive_sockets
-
-        for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
-            near, far = forks.private_sockets()
-            with contextlib.ExitStack() as cleanup, contextlib.suppress(OSError, IndexError):
-                cleanup.callback(forks.close, near, far)
-                self.tell("socket", int(family), [far.fileno()])
-                forks.close(far)
-                near.settimeout(ENDING_SECONDS)
-                inside = receive_sockets(near)[1][0]
-                inside.settimeout(ENDING_SECONDS)
-                if inside.connect_ex((address, port)) == 0:
-                    return inside
-                inside.close()
         return None
 
     def close(self, reason: str = "it was closed") -> None:
@@ -185,13 +186,13 @@ class LinuxSandbox(Sandbox):
             must_wait = self.has_processes()
             self._why_ended, self.is_open = self._why_ended or reason, False
             with contextlib.suppress(OSError):
-                self.control.shutdown(socket.SHUT_WR)  # Process 1 then kills the others, and ends.
-            # While process 1 holds the socket open, no other process can have its PID.
+                self.control.shutdown(socket.SHUT_WR)  # It then kills the others, and ends.
+            # While the first process holds the socket open, no other can have its PID.
             if must_wait and not has_event(self.control, select.POLLRDHUP, ENDING_SECONDS):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(self.pid, signal.SIGKILL)
                 has_event(self.control, select.POLLRDHUP, ENDING_SECONDS)
-            for descriptor in self._gateway_sockets:
+            for descriptor in self._received:
                 os.close(descriptor)
 
     def tell(self, kind: str, body: Any, descriptors: list[int] | None = None) -> None:
@@ -207,7 +208,7 @@ class LinuxSandbox(Sandbox):
                 pass
 
     def _listen(self, seconds: float) -> bool:
-        """False if nothing came. Only the sandbox's process 1 can write here."""
+        """False if nothing came. Only the first process can write here."""
         if not has_event(self.control, select.POLLIN, seconds):
             return False
         chunk = self._receive()
@@ -224,6 +225,7 @@ class LinuxSandbox(Sandbox):
                     self._why_ended = " ".join(words)
         if not chunk:
             self._why_ended = self._why_ended or "its first process was killed"
+            self._on_killed()
         return True
 
     def _receive(self) -> bytes:
@@ -234,7 +236,7 @@ class LinuxSandbox(Sandbox):
             return b""
         for _, kind, packed in notes:
             if kind == socket.SCM_RIGHTS:
-                self._gateway_sockets += memoryview(packed).cast("i")
+                self._received += memoryview(packed).cast("i")
             elif chunk:
                 self.pid = self.pid or _CREDENTIALS.unpack(packed)[0]
         return chunk

@@ -1,6 +1,6 @@
 """The system calls that a child may make, compiled to BPF for the sandbox to load.
 
-Three filters stack, and the kernel takes the strictest answer. A call that no list names gets
+Up to three filters stack, and the kernel takes the strictest answer. A call that no list names gets
 ENOSYS, as on an older kernel, so libraries fall back and new kernel surface stays closed.
 """
 
@@ -11,17 +11,18 @@ import re
 import socket
 import stat
 import termios
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from fumehood.profiles.job import SandboxError
 from fumehood.profiles.linux.inside import kernel
+from fumehood.profiles.linux.inside.messages import Notifier
 
 _FILES = """
     access chdir chmod chown close close_range copy_file_range creat dup dup2 dup3 faccessat
     faccessat2 fadvise64 fchdir fchmod fchmodat fchown fchownat fcntl fdatasync fgetxattr
     flistxattr flock fremovexattr fsetxattr fstat fstatfs fsync ftruncate futimesat getcwd getdents
-    getdents64 getxattr inotify_add_watch inotify_init inotify_init1 inotify_rm_watch ioctl lchown
+    getdents64 getxattr inotify_add_watch inotify_init inotify_init1 inotify_rm_watch lchown
     lgetxattr link linkat listxattr llistxattr lremovexattr lseek lsetxattr lstat mkdir mkdirat
     mknod mknodat newfstatat open openat pipe pipe2 pread64 preadv preadv2 pwrite64 pwritev pwritev2
     read readahead readlink readlinkat readv removexattr rename renameat renameat2 rmdir sendfile
@@ -47,20 +48,22 @@ _PROCESSES = """
 _SIGNALS_AND_WAITING = """
     alarm clock_getres clock_gettime clock_nanosleep epoll_create epoll_create1 epoll_ctl
     epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 futex futex_waitv getitimer gettimeofday
-    kill nanosleep pause pidfd_send_signal poll ppoll pselect6 restart_syscall rt_sigaction
+    kill nanosleep pause poll ppoll pselect6 restart_syscall rt_sigaction
     rt_sigpending rt_sigprocmask rt_sigqueueinfo rt_sigreturn rt_sigsuspend rt_sigtimedwait
     rt_tgsigqueueinfo select setitimer sigaltstack signalfd signalfd4 tgkill time timer_create
     timer_delete timer_getoverrun timer_gettime timer_settime timerfd_create timerfd_gettime
     timerfd_settime tkill
 """
-# These act within the sandbox's own network and IPC namespaces.
-_COMMUNICATION = """
-    accept accept4 bind connect getpeername getsockname getsockopt listen mq_getsetattr mq_notify
-    mq_open mq_timedreceive mq_timedsend mq_unlink msgctl msgget msgrcv msgsnd recvfrom recvmmsg
-    recvmsg semctl semget semop semtimedop sendmmsg sendmsg sendto setsockopt shmat shmctl shmdt
-    shmget shutdown
+_SOCKETS = """
+    accept accept4 bind connect getpeername getsockname getsockopt listen recvfrom recvmmsg recvmsg
+    sendmmsg sendmsg sendto setsockopt shutdown
 """
-_ALLOWED = (_FILES + _MEMORY + _PROCESSES + _SIGNALS_AND_WAITING + _COMMUNICATION).split()
+_ALLOWED = (_FILES + _MEMORY + _PROCESSES + _SIGNALS_AND_WAITING + _SOCKETS).split()
+# Only namespaces and read-only mounts keep these from reaching the host.
+_ONLY_IN_NAMESPACES = """
+    ioctl mq_getsetattr mq_notify mq_open mq_timedreceive mq_timedsend mq_unlink msgctl msgget
+    msgrcv msgsnd pidfd_send_signal semctl semget semop semtimedop shmat shmctl shmdt shmget
+"""
 # Unlisted, these would be refused anyway. EPERM tells the user that it is deliberate.
 _FORBIDDEN_NAMES = """
     add_key bpf chroot io_uring_enter io_uring_register io_uring_setup keyctl mount perf_event_open
@@ -74,90 +77,100 @@ _PERSONALITIES = (0, 0x40000, 0xFFFFFFFF)
 # CLONE_NEWNS, then CLONE_NEWCGROUP to CLONE_NEWNET. clone3 hides its flags, so it is not allowed.
 _NAMESPACE_FLAGS = (0x20000, *(1 << bit for bit in range(25, 31)))
 # The kernel reads 32 bits of these arguments, so a rule on all 64 could be dodged.
-_LOW_HALF = 0xFFFFFFFF
+LOW_HALF = 0xFFFFFFFF
 _PUNCH_HOLE, _COLLAPSE_RANGE, _ZERO_RANGE = 0x3, 0x8, 0x10
 # FS_IOC_RESVSP, FS_IOC_RESVSP64 and FS_IOC_ZERO_RANGE reserve space, as fallocate does.
 _RESERVING_IOCTLS = (0x40305828, 0x4030582A, 0x40305839)
 _MODE_ARGUMENT = {"chmod": 1, "fchmod": 1, "fchmodat": 2, "creat": 1, "mknod": 1, "mknodat": 2}
-_OPEN_FLAGS_ARGUMENT = {"open": 1, "openat": 2}
+OPEN_FLAGS_ARGUMENT = {"open": 1, "openat": 2}
 
-# A system call and its conditions, each (argument, mask, value).
-_Rule = tuple[str, *tuple[tuple[int, int, int], ...]]
+# A system call and its conditions, each (argument, mask, value). Without a mask, the argument must
+# differ from the value.
+Rule = tuple[str, *tuple[tuple[int, int | None, int], ...]]
+NOTIFY = -1
 
 
 @functools.cache
 def allowlist() -> bytes:
-    """The filter for every process in the sandbox, and for the fork server."""
-    library = _library()
-    return _compile(library.ERRNO(errno.ENOSYS), library.ALLOW, _allowed())
+    """The filter for every process in bubblewrap, the fork server included."""
+    rules: list[Rule] = [(name,) for name in _ONLY_IN_NAMESPACES.split()]
+    rules.append(("mount",))  # For the fork server. The denylist takes it from the tool.
+    rules.append(("socketpair", (0, LOW_HALF, socket.AF_UNIX)))
+    return compiled(errno.ENOSYS, {0: [*allowed_everywhere(), *rules]})
 
 
 @functools.cache
 def denylist(tracing: bool = False) -> bytes:
-    """The filter that process 1 adds to the allowlist before it starts any tool."""
-    library = _library()
+    """The filter that the first process adds to the allowlist before it starts any tool."""
     rules = [*_forbidden()]
     # Before Linux 4.8, a tracer could change a system call after the filters had passed it.
     release = [*map(int, re.findall(r"\d+", os.uname().release)[:2])]
     if not tracing or release < [4, 8]:
         rules += [(name,) for name in (*_TRACING, "personality")]
-    return _compile(library.ALLOW, library.ERRNO(errno.EPERM), rules)
+    return compiled(0, {errno.EPERM: rules})
 
 
 @functools.cache
-def observing_filter(explains: bool) -> tuple[bytes, dict[int, str]]:
-    """The observer's filter, and the names of the calls that it reports, by number."""
-    from fumehood.profiles.linux.inside.observer import UNWATCHED, WATCHED_CALLS
+def observing_filter(explains: bool) -> Notifier:
+    from fumehood.profiles.linux.inside.notices import UNWATCHED
+    from fumehood.profiles.linux.inside.observer import WATCHED_CALLS
 
-    library = _library()
-    numbers = {call_number(name): name for name in WATCHED_CALLS}
-    rules: list[_Rule] = [(name,) for name in WATCHED_CALLS if name != "sendmsg"]
+    rules: list[Rule] = [(name,) for name in WATCHED_CALLS if name != "sendmsg"]
     rules.append(("sendmsg", (2, UNWATCHED, 0)))
-    return _compile(library.ALLOW, library.NOTIFY, rules if explains else [("connect",)]), numbers
+    program = compiled(0, {NOTIFY: rules if explains else [("connect",)]})
+    names = {call_number(name): name for name in WATCHED_CALLS}
+    return Notifier(program=program, flags=0, names=names, is_required=explains)
 
 
-def _allowed() -> Iterator[_Rule]:
+def allowed_everywhere() -> Iterator[Rule]:
     yield from ((name,) for name in (*_ALLOWED, *_TRACING))
     for personality in _PERSONALITIES:
-        yield "personality", (0, _LOW_HALF, personality)
+        yield "personality", (0, LOW_HALF, personality)
     # The other modes take disk space without a write, which the file-size limit would miss.
     for mode in (0, _PUNCH_HOLE, _COLLAPSE_RANGE, _ZERO_RANGE):
-        yield "fallocate", (1, _LOW_HALF, mode)
-    yield ("mount",)  # For the fork server. The denylist takes it from the tool.
+        yield "fallocate", (1, LOW_HALF, mode)
     # Not every family obeys the network namespace: vsock reaches the hypervisor.
     for family in (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6):
-        yield "socket", (0, _LOW_HALF, family)
-    yield "socket", (0, _LOW_HALF, socket.AF_NETLINK), (2, _LOW_HALF, socket.NETLINK_ROUTE)
-    yield "socketpair", (0, _LOW_HALF, socket.AF_UNIX)
+        yield "socket", (0, LOW_HALF, family)
+    yield "socket", (0, LOW_HALF, socket.AF_NETLINK), (2, LOW_HALF, socket.NETLINK_ROUTE)
 
 
-def _forbidden() -> Iterator[_Rule]:
+def _forbidden() -> Iterator[Rule]:
     yield from ((name,) for name in _FORBIDDEN_NAMES.split())
     for flag in _NAMESPACE_FLAGS:
         yield "clone", (0, flag, flag)
     for request in (termios.TIOCSTI, termios.TIOCLINUX, *_RESERVING_IOCTLS):
-        yield "ioctl", (1, _LOW_HALF, request)
+        yield "ioctl", (1, LOW_HALF, request)
     # Process 1 is ours, and must stay able to end the others.
     for name in ("prlimit64", "sched_setaffinity", "sched_setattr", "sched_setscheduler"):
-        yield name, (0, _LOW_HALF, 1)
+        yield name, (0, LOW_HALF, 1)
     # A set-user-ID file left in the workspace would lend the user's identity to anyone.
     for name, mode in _MODE_ARGUMENT.items():
         yield name, (mode, stat.S_ISUID, stat.S_ISUID)
-    for name, flags in _OPEN_FLAGS_ARGUMENT.items():
+    for name, flags in OPEN_FLAGS_ARGUMENT.items():
         for creating in (os.O_CREAT, os.O_TMPFILE):
             yield name, (flags, creating, creating), (flags + 1, stat.S_ISUID, stat.S_ISUID)
 
 
-def _compile(default: int, action: int, rules: Iterable[_Rule]) -> bytes:
+def compiled(default: int, rules: Mapping[int, Iterable[Rule]]) -> bytes:
+    """`rules` are by their answer. An answer is an errno, 0 to allow the call, or NOTIFY."""
     library = _library()
-    program = library.SyscallFilter(default)
+
+    def action(answer: int) -> Any:
+        return {0: library.ALLOW, NOTIFY: library.NOTIFY}.get(answer) or library.ERRNO(answer)
+
+    def test(index: int, mask: int | None, value: int) -> Any:
+        comparison = (library.NE, value) if mask is None else (library.MASKED_EQ, mask, value)
+        return library.Arg(index, *comparison)
+
+    program = library.SyscallFilter(action(default))
     # The rules name native calls only, so the 32-bit and x32 entry points end the process.
     program.set_attr(library.Attr.ACT_BADARCH, library.KILL_PROCESS)
-    for name, *conditions in rules:
-        number = call_number(name)
-        if number >= 0:  # Not every architecture has every call.
-            tests = [library.Arg(index, library.MASKED_EQ, *bits) for index, *bits in conditions]
-            program.add_rule(action, number, *tests)
+    for answer, group in rules.items():
+        for name, *conditions in group:
+            number = call_number(name)
+            if number >= 0:  # Not every architecture has every call.
+                program.add_rule(action(answer), number, *(test(*each) for each in conditions))
     with open(kernel.memory_file("filter"), "w+b") as file:
         program.export_bpf(file)
         file.seek(0)

@@ -27,7 +27,7 @@ class ProxyFront:
 
     def __init__(self, gateway: Gateway) -> None:
         self._gateway, login = gateway, f"fumehood:{os.urandom(16).hex()}"
-        self._login = base64.b64encode(login.encode())
+        self.authorization = base64.b64encode(login.encode())
         with forks.no_fork:
             listener = forks.private(socket.create_server(("127.0.0.1", 0)))
         self.port: int = listener.getsockname()[1]
@@ -49,7 +49,7 @@ class ProxyFront:
                 return None
             head += byte
         request, login = _REQUEST.match(head), _LOGIN.search(head)
-        if not (login and hmac.compare_digest(login[1], self._login)):
+        if not (login and hmac.compare_digest(login[1], self.authorization)):
             return _answer(client, _NEED_LOGIN)
         name = plain_name(request[2].decode()) if request else None
         port = int(request[3] or 80) if request else 0

@@ -9,6 +9,4 @@ def hood(supervisor):
 @pytest.fixture(params=["as the machine allows", "sampled"])
 def limiting(request, monkeypatch):
     if request.param == "sampled":
-        monkeypatch.setattr(
-            "fumehood.profiles.linux.delegation.delegated_parents", lambda: None
-        )
+        monkeypatch.setattr("fumehood.profiles.linux.delegation.delegated_parents", lambda: None)

@@ -34,7 +34,7 @@ def profile(workspace):
 def run(profile, line, limits=None, **job):
     argv = ("sh", "-c", line) if isinstance(line, str) else line
     profile = replace(profile, limits=Limits(**limits or {}))
-    return select_backend("directory").run(profile, Job(argv, **job))
+    return select_backend("directory", ()).run(profile, Job(argv, **job))
 
 
 def code(text):
@@ -205,7 +205,7 @@ def test_every_kind_of_record_says_so_and_a_policy_can_refuse_the_mode(superviso
 def test_agent_asks_before_code_unless_the_backend_was_named(
     supervisor, workspace, monkeypatch, named, status
 ):
-    monkeypatch.setattr("fumehood.executor.assembly.select_backend", lambda _: Directory())
+    monkeypatch.setattr("fumehood.executor.assembly.select_backend", lambda *_: Directory())
     hood = supervisor("agent", backend=named, approver=lambda _: False)
     calls = {"run_terminal": {"cmd": "touch a"}, "run_python": {"code": "open('b', 'w').close()"}}
     assert [hood.call(*each).status for each in calls.items()] == [status] * 2

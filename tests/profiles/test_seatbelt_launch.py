@@ -43,7 +43,7 @@ def under(supervisor, tmp_path, monkeypatch):
             sandbox_exec=script(tmp_path / "sandbox-exec", body),
             log=script(tmp_path / "log-program", log),
         )
-        monkeypatch.setattr("fumehood.executor.assembly.select_backend", lambda _: backend)
+        monkeypatch.setattr("fumehood.executor.assembly.select_backend", lambda *_: backend)
         return supervisor(**options)
 
     return make
@@ -189,7 +189,7 @@ def test_no_setting_selects_a_stand_in(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     with monkeypatch.context() as patch:
         patch.setattr(sys, "platform", "darwin")
-        chosen = [select_backend("auto"), select_backend("seatbelt")]
+        chosen = [select_backend("auto", ()), select_backend("seatbelt", ())]
     assert {(type(each), each._sandbox_exec) for each in chosen} == {
         (Seatbelt, "/usr/bin/sandbox-exec")
     }
@@ -206,7 +206,7 @@ def test_no_setting_selects_a_stand_in(tmp_path, monkeypatch):
 def test_foreign_backend_describes_and_never_runs(workspace, monkeypatch, platform, name, shown):
     with monkeypatch.context() as patch:
         patch.setattr(sys, "platform", platform)
-        backend = select_backend(name)
+        backend = select_backend(name, ())
     profile = Profile(str(workspace), write=(str(workspace),))
     assert shown in backend.describe(profile)
     with pytest.raises(SandboxError, match="backend runs on"):

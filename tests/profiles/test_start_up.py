@@ -11,7 +11,7 @@ from fumehood.labs.probes import PROBES, run_probe
 from fumehood.profiles.linux import cgroup
 from fumehood.profiles.linux.bubblewrap.diagnosis import Machine, diagnose
 from fumehood.profiles.linux.delegation import ready_parents
-from fumehood.profiles.linux.inside import kernel
+from fumehood.profiles.linux.inside import rulesets
 from fumehood.profiles.linux.scope import would_escape
 from fumehood.profiles.profile import Limits
 from support import listing, output, sh, write
@@ -97,8 +97,8 @@ def test_wsl1_and_containers_are_recognised():
 
 @pytest.mark.parametrize("abi", [0, 1, 2, 6])
 def test_older_landlock_is_reported_and_sockets_are_covered_instead(supervisor, monkeypatch, abi):
-    abi = min(abi, kernel.landlock_abi())
-    monkeypatch.setattr(kernel, "landlock_abi", lambda: abi)
+    abi = min(abi, rulesets.kernel_abi())
+    monkeypatch.setattr(rulesets, "kernel_abi", lambda: abi)
     result = sh(supervisor(), "mkdir a b; touch a/f; ln a/f b/f")
     output(result)
     assert ("landlock" in result.enforcement.layers) == (abi >= 2)
@@ -146,7 +146,7 @@ def test_descriptors_are_closed_without_a_call_for_every_number(has_close_range)
     """As conda's Python would make: a million calls take over half a second."""
     script = f"""
 import errno, os, pyseccomp
-from fumehood.profiles.linux.inside import kernel
+from fumehood.profiles.linux.inside import kernel, rulesets
 kept, first, last = (os.dup2(1, number) for number in (20, 21, 200))
 rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
 rules.add_rule(pyseccomp.KILL_PROCESS, "close", pyseccomp.Arg(0, pyseccomp.GT, last))

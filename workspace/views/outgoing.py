@@ -30,6 +30,7 @@ from fumehood.workspace.views.sides import NO_BASE, Base, State, is_relinked, is
 _BYTES_AN_ENTRY = 1024
 # The work for a path grows with its depth, so deeper ones are not published.
 _DEEPEST = 200
+_STAYS = "stays in the sandbox, since"
 
 
 def changed_paths(copy: PrivateCopy) -> list[str]:
@@ -38,11 +39,12 @@ def changed_paths(copy: PrivateCopy) -> list[str]:
     for path in copy.copy.dirty:
         now, base = copy.copy.stamp(path), copy.bases.get(path, NO_BASE)
         if path.count("/") == _DEEPEST:
-            copy.unpublished[path] = f"it lies more than {_DEEPEST} folders deep"
+            copy.unpublished[path] = f"{_STAYS} it lies more than {_DEEPEST} folders deep"
         elif now and base.copy and base.owner and base.state != "stand-in":
             is_same_folder = now.is_folder and base.copy.is_folder
             if is_same_folder and now.mode != base.copy.mode:
-                copy.unpublished[path] = "a new mode for a folder that exists is not published"
+                reason = "a new mode for a folder that exists is not published"
+                copy.unpublished[path] = f"{_STAYS} {reason}"
                 copy.bases[path] = base._replace(copy=now)
     copy.copy.dirty = {
         path
@@ -51,6 +53,12 @@ def changed_paths(copy: PrivateCopy) -> list[str]:
         if not is_untouched(copy.copy.stamp(path), copy.bases.get(path, NO_BASE).copy)
         if not (path in copy.mounted or copy.is_mounted(path) or copy.copy.is_unknown(path))
     }
+    if dropped := [*filter(copy.is_read_only, copy.copy.dirty)] if copy.is_read_only else []:
+        copy.reset(dropped)
+        copy.copy.dirty.difference_update(dropped)
+        # Python writes its cache wherever it can.
+        told = (path for path in dropped if "__pycache__" not in path.split("/"))
+        copy.unpublished |= dict.fromkeys(told, "was dropped, since it is read-only for tools")
     return in_tree_order(copy.copy.dirty)
 
 
@@ -265,8 +273,9 @@ class Outgoing:
         """The new node of `path`, whose bytes are those of `name` in `source`."""
         stamp = self._copy_stamps[path] if name == path else source.stamp(name)
         node = source.node_without_content(name, stamp)
+        outward = self._copy.outward
         if stamp is None or node is None or node.kind != "file":
-            return node
+            return outward.of_node(node) if outward and node else node
         if self._has_writers:
             wait_for_the_clock(stamp)
         try:
@@ -277,8 +286,8 @@ class Outgoing:
             os.fchmod(file.fileno(), node.mode)
             self._copy_stamps[path] = source.stamp(name)
         self._staged[path] = str(len(self._staged))
-        with file:
-            staged.create(self._staged[path], file, 0o600)
+        with file, outward.of_file(file) if outward else file as relocated:
+            staged.create(self._staged[path], relocated, 0o600)
         with staged.open(self._staged[path]) as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
         return node._replace(content=digest)

@@ -10,6 +10,7 @@ import os
 import shutil
 import stat
 from collections.abc import Callable, Collection, Iterable
+from typing import BinaryIO
 
 from fumehood.workspace.guards import git_files
 from fumehood.workspace.paths.nodes import Node, Stamp, in_tree_order, is_same
@@ -25,6 +26,7 @@ from fumehood.workspace.views.copying import (
     unlocked,
     wait_for_the_clock,
 )
+from fumehood.workspace.views.relocation import Relocation, is_generated
 from fumehood.workspace.views.sides import NO_BASE, Base, Side, State, is_relinked, is_untouched
 
 LARGEST_COPY = 10 << 30
@@ -34,10 +36,26 @@ Progress = Callable[[int, int], None]
 
 class PrivateCopy:
     def __init__(
-        self, workspace: str, slot: str, held: HeldFiles, mounted: Collection[str]
+        self,
+        workspace: str,
+        slot: str,
+        held: HeldFiles,
+        mounted: Collection[str],
+        is_read_only: Callable[[str], bool] | None = None,
     ) -> None:
-        """`mounted` are the paths that a sandbox shows from the workspace itself."""
+        """`mounted` are the paths that a sandbox shows from the workspace itself.
+
+        `is_read_only` is for a sandbox without mounts. Its tools see the copy at the copy's own
+        path, and can change any file there, so their changes to read-only files are dropped.
+        """
         self.path, self._slot, self.held = os.path.join(slot, "tree"), slot, held
+        self.is_read_only = is_read_only
+        self._inward = self.outward = None
+        if is_read_only:
+            # Programs name a project after its folder.
+            self.path = os.path.join(self.path, os.path.basename(workspace))
+            self._inward = Relocation(workspace, self.path)
+            self.outward = Relocation(self.path, workspace)
         bases = slots.load_bases(slot)
         if bases is None:
             remove_tree(self.path)
@@ -51,7 +69,7 @@ class PrivateCopy:
         # Those that did not fit in the budget are mounted too, read-only.
         self.mounted, self.oversized = set(mounted), set[str]()
         self.hidden: set[str] = set()
-        # What stays in the copy, until that has been told: by path, the reason.
+        # What is not published, until that has been told: by path, what became of it and why.
         self.unpublished: dict[str, str] = {}
         # By path: the name of its record in `held`.
         self.held_names: dict[str, str] = {}
@@ -178,7 +196,7 @@ class PrivateCopy:
                     if new:
                         is_file = new.kind == "file"
                         source = opened.enter_context(self.held.open(waiting)) if is_file else None
-                        now = tree.put(path, new, source, now)
+                        now = tree.put(path, *self._relocated(path, new, source, opened), now)
                     self.agree(path, Base(self.owner.stamp(path), now, "held"))
                     self.held_names[path] = waiting.name
 
@@ -353,9 +371,17 @@ class PrivateCopy:
             state: State = "stand-in" if is_closed else "shared"
             if is_closed:
                 node, file = Node(node.kind, 0o700 if path in self.mounted else 0), None
+            node, file = self._relocated(path, node, file, opened)
             if self.is_new and node.kind == "file":
                 return Base(wanted, tree.create(path, file, node.mode), state)
             return Base(wanted, tree.put(path, node, file, now), state)
+
+    def _relocated(
+        self, path: str, node: Node, file: BinaryIO | None, opened: contextlib.ExitStack
+    ) -> tuple[Node, BinaryIO | None]:
+        if not (self._inward and is_generated(path, self.owner.tracker.snapshot.stamps.get)):
+            return node, file
+        return self._inward.of_node(node), file and opened.enter_context(self._inward.of_file(file))
 
     def _make_folders(self, tree: Tree, path: str) -> None:
         """A tool may have removed a folder to which the owner has just added."""

@@ -5,17 +5,14 @@ Both ways mount the same profile and end in the same process 1, so they confine 
 
 import contextlib
 import dataclasses
-import functools
 import os
-import weakref
-from collections.abc import Collection
 from typing import NamedTuple
 
-from fumehood.profiles import copies, forks
-from fumehood.profiles.backend import Backend
+from fumehood.profiles import forks
 from fumehood.profiles.interpreter import module_command
 from fumehood.profiles.job import Enforcement, Job, SandboxError
-from fumehood.profiles.linux import delegation, system
+from fumehood.profiles.linux import system
+from fumehood.profiles.linux.backend import LinuxBackend, limiting_layers
 from fumehood.profiles.linux.bubblewrap.arguments import (
     BwrapFeatures,
     bubblewrap_arguments,
@@ -24,9 +21,10 @@ from fumehood.profiles.linux.bubblewrap.arguments import (
 )
 from fumehood.profiles.linux.bubblewrap.bwrap import Bwrap
 from fumehood.profiles.linux.bubblewrap.fork_server import ForkServer
+from fumehood.profiles.linux.bubblewrap.sandbox import BubblewrapSandbox
 from fumehood.profiles.linux.bubblewrap.setup import build_setup
 from fumehood.profiles.linux.cgroup import Cgroup, Parents
-from fumehood.profiles.linux.inside import channel, kernel
+from fumehood.profiles.linux.inside import channel, rulesets
 from fumehood.profiles.linux.mounted import Mounted
 from fumehood.profiles.linux.pool import Pool, ReusedSandboxes, Source
 from fumehood.profiles.linux.process import ENDING_SECONDS
@@ -36,24 +34,13 @@ from fumehood.profiles.profile import Profile, within_any
 from fumehood.profiles.sandbox import Sandbox
 
 
-class Bubblewrap(Backend):
+class Bubblewrap(LinuxBackend):
     enforcement = Enforcement("bubblewrap", "kernel")
     scratch: tuple[str, ...] = system.SCRATCH
-    has_mounts = has_persistence = True
+    has_mounts = has_own_loopback = True
 
     def __init__(self) -> None:
-        abi = kernel.landlock_abi()
-        self.landlock_abi = abi if abi >= kernel.LANDLOCK_USABLE_ABI else 0
-        self._pool = Pool()
-        self._finalizer = weakref.finalize(self, _close, self._pool, os.getpid())
-
-    @functools.cached_property
-    def cgroup_parents(self) -> Parents | None:
-        """Found at the first call and no sooner, since this may ask systemd for a scope."""
-        return delegation.delegated_parents()
-
-    def close(self) -> None:
-        self._finalizer()
+        super().__init__(Pool(mounted_host_paths, reuses_all=False))
 
     def system_paths(self) -> list[str]:
         return system.system_paths()
@@ -64,11 +51,8 @@ class Bubblewrap(Backend):
         features = BwrapFeatures(flags, os.getuid() == 0, files, system.private_proc_files())
         return described(bubblewrap_arguments(profile, features))
 
-    def on_copy(self, profile: Profile, copy: str, shared: Collection[str]) -> Profile:
-        return copies.mounted_in_place(profile, copy, shared)
-
     def open(self, profile: Profile, job: Job) -> Sandbox:
-        if self.landlock_abi < kernel.LANDLOCK_UNIX_SOCKET_ABI:
+        if self.landlock_abi < rulesets.UNIX_SOCKET_ABI:
             profile = _with_sockets_hidden(profile)
         factory = _Factory(self.landlock_abi, self.cgroup_parents)
         if not (profile.persistent or profile.additions):  # Those are made for one call.
@@ -88,7 +72,7 @@ class _Factory(NamedTuple):
         """Raises SandboxError."""
         cgroup = Cgroup.make(self.cgroup_parents, profile.limits)
         preloads = job.stateless
-        sandbox = LinuxSandbox(profile, self._enforcement(cgroup), cgroup, preloads=preloads)
+        sandbox = BubblewrapSandbox(profile, self._enforcement(cgroup), cgroup, preloads=preloads)
         sandbox.cleanup.enter_context(cgroup or contextlib.nullcontext())
         if profile.persistent:
             # Installing any package replaces files in /etc, and old ones do no harm there.
@@ -127,7 +111,7 @@ class _Factory(NamedTuple):
 
         def new_sandbox(cgroup: Cgroup | None) -> LinuxSandbox:
             enforcement = self._enforcement(cgroup, "fork-server")
-            return LinuxSandbox(profile, enforcement, cgroup, preloads=preloads)
+            return BubblewrapSandbox(profile, enforcement, cgroup, preloads=preloads)
 
         try:
             setup = build_setup(profile, job, preloads, bool(parents), self.landlock_abi)
@@ -140,25 +124,16 @@ class _Factory(NamedTuple):
         """What holds for a tool that has started, since it does not start if a layer fails."""
         layers, missing = ["bubblewrap", "seccomp"], list[str]()
         (layers if self.landlock_abi else missing).append("landlock")
-        if self.landlock_abi < kernel.LANDLOCK_UNIX_SOCKET_ABI:
+        if self.landlock_abi < rulesets.UNIX_SOCKET_ABI:
             missing.append("landlock-unix-sockets")
-        if cgroup:
-            layers.append("cgroup")
-        else:
-            layers += ["rlimits", "psutil"]
-            missing.append("cgroup")
-        return Enforcement("bubblewrap", "kernel", [*layers, *more], missing)
+        limiting, lacking = limiting_layers(cgroup)
+        return Enforcement("bubblewrap", "kernel", [*layers, *limiting, *more], missing + lacking)
 
 
 def _command(name: str, preloading: Job | None) -> tuple[str, ...]:
     """The command for process 1. To preload a job's module, it starts as that job would."""
     module = f"fumehood.profiles.linux.inside.{name}"
     return (*preloading.argv[:-1], module) if preloading else module_command(module)
-
-
-def _close(pool: Pool, owner: int) -> None:
-    if os.getpid() == owner:  # A fork of the host must leave its parent's sandboxes alone.
-        pool.close()
 
 
 def _with_sockets_hidden(profile: Profile) -> Profile:

@@ -25,6 +25,12 @@ _REFUSED_IF_SET_USER_ID = {"--cap-add", "--disable-userns", "--overlay", "--size
 # bubblewrap's own ceiling is 9,000, the command's words included.
 _MAX_ARGUMENTS = 8_900
 _LONGEST_WAIT = 20
+_QUIETLY: dict[str, Any] = {
+    "env": {},
+    "input": b"",
+    "capture_output": True,
+    "timeout": _LONGEST_WAIT,
+}
 
 
 class Bwrap:
@@ -114,12 +120,35 @@ class Bwrap:
             self._ended.set()
 
 
+def why_unusable(untrusted: Sequence[str]) -> str | None:
+    """None unless it surely cannot start here. A failure that may pass is left to a call."""
+    program = find_trusted_program("bwrap", untrusted)
+    if program is None:
+        return diagnosis.NOT_INSTALLED
+    try:
+        return _trial(program)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+
+
+@functools.cache
+def _trial(program: str) -> str | None:
+    """Makes the namespaces and the mounts that a machine may refuse, and runs nothing of ours."""
+    command = [program, "--unshare-all", "--unshare-user", "--as-pid-1", "--ro-bind", "/", "/"]
+    command += ["--perms", "0755", "--dir", "/dev", "--dev", "/dev", "--proc", "/proc"]
+    with forks.no_fork:
+        ran = subprocess.run([*command, program, "--version"], check=False, **_QUIETLY)
+    if ran.returncode <= 0:
+        return None
+    said = ran.stderr.decode(errors="replace")
+    return diagnosis.diagnose(said, diagnosis.Machine.here(), ran.returncode)
+
+
 @functools.cache
 def flags(program: str) -> frozenset[str]:
-    options: dict[str, Any] = {"env": {}, "input": b"", "timeout": _LONGEST_WAIT}
     try:
         with forks.no_fork:
-            shown = subprocess.run([program, "--help"], capture_output=True, check=False, **options)
+            shown = subprocess.run([program, "--help"], check=False, **_QUIETLY)
     except subprocess.TimeoutExpired:
         raise SandboxError(f"{program} --help did not answer; reinstall bubblewrap") from None
     text = (shown.stdout + shown.stderr).decode(errors="replace")

@@ -10,7 +10,7 @@ from fumehood.profiles.job import Job, SandboxError
 from fumehood.profiles.linux.bubblewrap.bwrap import Bwrap
 from fumehood.profiles.linux.cgroup import Cgroup, Parents
 from fumehood.profiles.linux.inside import channel
-from fumehood.profiles.linux.inside.messages import Setup
+from fumehood.profiles.linux.inside.messages import BubblewrapSetup
 from fumehood.profiles.linux.sandbox import LinuxSandbox
 from fumehood.profiles.posix import START_SECONDS
 from fumehood.profiles.profile import MIB, Profile
@@ -26,7 +26,7 @@ class ForkServer:
     def __init__(
         self,
         profile: Profile,
-        setup: Setup,
+        setup: BubblewrapSetup,
         command: Sequence[str],
         parents: Parents | None,
         new_sandbox: Callable[[Cgroup | None], LinuxSandbox],

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import resource
 from typing import TYPE_CHECKING
 
 from fumehood.profiles.job import Job
@@ -13,7 +12,8 @@ from fumehood.profiles.linux.bubblewrap.arguments import (
     private_scratch,
     scratch_size,
 )
-from fumehood.profiles.linux.inside.messages import HomeMessage, Setup
+from fumehood.profiles.linux.inside.messages import BubblewrapSetup, HomeMessage
+from fumehood.profiles.linux.setup import encoded, rlimits
 from fumehood.profiles.linux.system import (
     CERTIFICATES,
     HOME,
@@ -22,8 +22,7 @@ from fumehood.profiles.linux.system import (
     USER,
     private_proc_files,
 )
-from fumehood.profiles.profile import Limits, Profile
-from fumehood.profiles.rlimits import file_and_cpu_rlimits
+from fumehood.profiles.profile import Profile
 
 if TYPE_CHECKING:
     from fumehood.profiles.network.access import Network
@@ -31,11 +30,14 @@ if TYPE_CHECKING:
 
 def build_setup(
     profile: Profile, job: Job, preloads: bool, has_cgroup: bool, landlock_abi: int
-) -> Setup:
+) -> BubblewrapSetup:
     scratch = private_scratch(profile)
     is_observed = job.observe or profile.network is not None
-    our_threads = 1 + is_observed
-    return Setup(
+    # Before Linux 5.14, the limit on processes counts the user's outside the sandbox too.
+    can_cap = [*map(int, re.findall(r"\d+", os.uname().release)[:2])] >= [5, 14]
+    # With process 1, and one more, so that passing the limit can be seen and named.
+    tasks = profile.limits.processes + 2 if can_cap and not has_cgroup else None
+    return BubblewrapSetup(
         workspace=profile.workspace,
         persistent=profile.persistent,
         is_root=os.getuid() == 0,
@@ -55,12 +57,12 @@ def build_setup(
         landlock_abi=landlock_abi,
         allowlist=seccomp.allowlist(),
         denylist=seccomp.denylist(profile.tracing),
-        observer=seccomp.observing_filter(job.observe) if is_observed else None,
+        notifier=seccomp.observing_filter(job.observe) if is_observed else None,
         seccomp_call=seccomp.call_number("seccomp"),
         clone_call=seccomp.call_number("clone"),
         explains=job.observe,
         ports=gateway_ports(profile.network) if profile.network else None,
-        rlimits=_rlimits(profile.limits, cap_processes=not has_cgroup, threads=our_threads),
+        rlimits=rlimits(profile.limits, tasks),
         scratch=scratch,
         scratch_limit=profile.limits.scratch,
         scratch_size=scratch_size(profile),
@@ -68,7 +70,7 @@ def build_setup(
         home=HOME,
         logs=LOGS,
         preload=job.preload if preloads else (),
-        preload_env=encoded_environment(profile) if preloads else {},
+        preload_env=encoded(environment(profile)) if preloads else {},
     )
 
 
@@ -95,20 +97,5 @@ def environment(profile: Profile) -> dict[str, str]:
     return env
 
 
-def encoded_environment(profile: Profile) -> dict[bytes, bytes]:
-    return {os.fsencode(name): os.fsencode(value) for name, value in environment(profile).items()}
-
-
 def gateway_ports(network: "Network") -> list[int]:
     return sorted({80, 443, *(host.port for host in network.allowed)})
-
-
-def _rlimits(limits: Limits, *, cap_processes: bool, threads: int) -> list[tuple[int, int, int]]:
-    # 1, unlike 0, also stops a dump from being piped to a handler on the host.
-    chosen = [(resource.RLIMIT_CORE, 1, 1), *file_and_cpu_rlimits(limits)]
-    # Before Linux 5.14 this limit counts the user's processes outside the sandbox too.
-    if cap_processes and [*map(int, re.findall(r"\d+", os.uname().release)[:2])] >= [5, 14]:
-        # Our own threads, and one more, so that passing the limit can be seen and named.
-        tasks = limits.processes + threads + 1
-        chosen.append((resource.RLIMIT_NPROC, tasks, tasks))
-    return chosen

@@ -1,1 +1,1 @@
-"""Code that runs inside bubblewrap. Every call starts it, so it imports little."""
+"""Code that runs in a Linux sandbox's first process. Every call forks it, so it imports little."""

@@ -1,24 +1,28 @@
-"""Process 1's loop: starts each call's process, keeps its limits, and reports how it ended.
+"""The first process's loop: starts each call's process, keeps its limits, and reports its end.
 
 Each call has a link of its own, on which it is answered in the lines that `profiles.report`
 describes. The supervisor stops a call by shutting its side of that link.
 
 In a persistent sandbox, calls run side by side and may leave background jobs. Any other sandbox
 takes one call at a time, and kills every process at its end. An error here ends the sandbox.
+
+On the control socket it says `missing NAME`, `ready`, `error TEXT`, and `idle NUMBER` when no
+process is left after the call of that number.
 """
 
 import _signal as signal  # type: ignore[import-not-found]
 import _socket
 import contextlib
 import functools
+import gc
 import os
 import select
 import time
 
-from fumehood.profiles.linux.inside import channel, kernel, processes, tool
+from fumehood.profiles.linux.inside import channel, processes, tool
 from fumehood.profiles.linux.inside.home import Home, JobLog
 from fumehood.profiles.linux.inside.resident import Resident
-from fumehood.profiles.linux.inside.sockets import Sockets, hand_out_socket
+from fumehood.profiles.linux.inside.sockets import hand_out_socket
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,22 +30,51 @@ if TYPE_CHECKING:
     from resource import struct_rusage
     from typing import NoReturn
 
-    from fumehood.profiles.linux.inside.guards import Guards
-    from fumehood.profiles.linux.inside.messages import CallRequest, HomeMessage, Setup
+    from fumehood.profiles.linux.inside.confinement import Confinement
+    from fumehood.profiles.linux.inside.messages import CallRequest, HomeMessage, Notifier, Setup
 
 _CHECK_SECONDS = 0.05
 # A resident is interrupted this often, and killed if it has not answered after the last time.
 _INTERRUPTS, _INTERRUPT_SECONDS = 4, 0.5
 _LARGEST_LOG = 1 << 20
 _MAX_REFUSALS = 20_000
-# An empty file costs the kernel about this much memory.
-_BYTES_PER_INODE = 1024
+
+
+def preload(setup: "Setup") -> None:
+    """Imports once what every call would import. The supervisor names installed modules only."""
+    # A package may run a program as it loads, and tools can write to some folders on PATH.
+    os.environb.update({**setup["preload_env"], b"PATH": os.fsencode(os.defpath)})
+    for name in setup["preload"]:
+        try:
+            __import__(name)
+        except Exception:
+            continue  # The call that needs the module will say why it failed.
+    os.environb.update(setup["preload_env"])
+    gc.freeze()  # Otherwise each collection in a fork would touch, and so copy, every page.
+
+
+def serve(
+    setup: "Setup", control: _socket.socket, cgroups: list[int], confinement: "Confinement"
+) -> "NoReturn":
+    """Serves calls until the supervisor hangs up. However that ends, no tool is left."""
+    try:
+        try:
+            loop = _CallLoop(setup, control, cgroups, confinement)
+            control.sendall(channel.line("ready"), _socket.MSG_NOSIGNAL)
+            loop.serve()
+        finally:
+            processes.kill_all()
+            confinement.close()
+    except (EOFError, ConnectionError):
+        os._exit(0)
+    except Exception as error:
+        channel.fail(control, error)
 
 
 class _Call:
     def __init__(self, request: "CallRequest", link: int, scratch: int) -> None:
         self.request, self.link = request, channel.adopt(link)
-        self.pid, self.tag = 0, processes.tag_of_call(request["number"])
+        self.pid, self.tag = 0, request["tag"]
         # The supervisor keeps time too, but not while Ctrl-Z has stopped it.
         self.deadline = time.monotonic() + request["seconds"]
         self.times_stopped = 0
@@ -65,29 +98,28 @@ class _Call:
             self.report("saw", *refusal[:2], os.fsencode(refusal[2]).hex())
 
 
-class CallLoop:
+class _CallLoop:
     def __init__(
         self,
         setup: "Setup",
         control: _socket.socket,
         cgroups: list[int],
-        guards: "Guards",
+        confinement: "Confinement",
     ) -> None:
-        self._setup, self._control, self._cgroups, self._guards = setup, control, cgroups, guards
-        self._is_persistent = setup["persistent"]
-        self._sockets = None if setup["ports"] is None else Sockets(control, setup["ports"])
+        self._setup, self._control, self._cgroups = setup, control, cgroups
+        self._confinement, self._is_persistent = confinement, setup["persistent"]
         self._home = Home(setup["home"])
         self._calls: dict[int, _Call] = {}  # By process.
         self._resident: Resident | None = None
         self._had_resident, self._is_idle = False, True
-        self._latest_number = self._scratch = 0
+        self._latest_number = self._latest_tag = self._scratch = 0
         self._poller = select.poll()
         self._handlers: dict[int, Callable[[], object]] = {}
         self._wakeups = _wake_on_child_signals()
         self._on(self._wakeups, select.POLLIN, self._reap)
         self._on(control.fileno(), select.POLLIN, self._obey)
-        # The kernel wakes us as a mount goes. A mount that only moves is seen at the next check.
-        self._on(os.open("/proc/self/mountinfo", os.O_RDONLY), select.POLLPRI, self._check_guards)
+        for descriptor in confinement.watched:
+            self._on(descriptor, select.POLLPRI, self._check_guards)
         self._fill_home(setup["home_contents"])
 
     def serve(self) -> "NoReturn":
@@ -129,10 +161,10 @@ class CallLoop:
 
     def _fill_home(self, home: "HomeMessage") -> None:
         self._home.update(home["home_files"], home["copies"])
-        self._guards.note_identities()
+        self._confinement.note_guards()
 
     def _check_guards(self) -> None:
-        for path in self._guards.check()[:1]:
+        for path in self._confinement.lost_guards()[:1]:
             for call in list(self._calls.values()):
                 call.report("unguarded", os.fsencode(path).hex())
                 self._stop(call)
@@ -142,7 +174,7 @@ class CallLoop:
                     raise RuntimeError(f"{path} was replaced from outside, which took its guard")
 
     def _check_limits(self) -> None:
-        before, self._scratch = self._scratch, _scratch_used(self._setup)
+        before, self._scratch = self._scratch, self._confinement.scratch_used()
         # Only growth counts, so that a call can still run to remove files.
         if self._scratch > max(before, self._setup["scratch_limit"]) and not self._calls:
             raise RuntimeError("its background jobs passed the limit on scratch space")
@@ -170,9 +202,10 @@ class CallLoop:
             self._on(pipe, select.POLLIN, functools.partial(copy, pipe))
 
     def _start(self, request: "CallRequest", link: int, streams: list[int]) -> None:
-        self._guards.check_before_call()
+        self._confinement.before_call(request, streams)
         self._reap()
-        self._latest_number, self._is_idle = request["number"], False
+        self._latest_number, self._latest_tag = request["number"], request["tag"]
+        self._is_idle = False
         call = _Call(request, link, self._scratch)
         if request["fresh_home"]:
             request["env"][b"HOME"] = os.fsencode(self._home.make_fresh(request["number"]))
@@ -185,40 +218,54 @@ class CallLoop:
         self._on(link, select.POLLRDHUP, lambda: self._stop(call))
 
     def _fork(self, call: _Call, streams: list[int]) -> None:
-        if self._setup["observer"]:  # Imported before the fork, so that it is imported once.
-            from fumehood.profiles.linux.inside import observer
         near, far = _socket.socketpair()
         try:
             call.pid = pid = os.fork()
         except BlockingIOError:
             raise RuntimeError("its background jobs had reached the limit on processes") from None
         if pid == 0:
-            tool.become(self._setup, self._cgroups, call.request, streams, call.link, far)
+            parts = self._setup, self._confinement, self._cgroups
+            tool.become(*parts, call.request, streams, call.link, far)
         far.close()
         self._calls[pid] = call
+        notifier = self._setup["notifier"]
+        if notifier:
+            self._on(near.fileno(), select.POLLIN, lambda: self._listen_to(pid, near, notifier))
+        else:
+            near.close()
+
+    def _listen_to(self, pid: int, handover: _socket.socket, notifier: "Notifier") -> None:
+        from fumehood.profiles.linux.inside.notices import Listener
+
+        self._off(handover.fileno())
+        listener = Listener.take(handover, notifier["names"])
+        if listener is None:
+            return
 
         def report(refusal: tuple[str, int, str]) -> None:
             if current := self._calls.get(pid):  # A resident outlives the call that started it.
                 current.report_refusal(refusal)
 
-        if self._setup["observer"]:
-            observer.start(self._setup, near, self._sockets, report)
-        else:
-            near.close()
+        def answer() -> None:
+            try:
+                if notice := listener.receive():
+                    self._confinement.answer(notice, report)
+            except EOFError:
+                self._off(listener.file.fileno())
+
+        self._on(listener.file.fileno(), select.POLLIN, answer)
 
     def _hand_to_resident(self, call: _Call, streams: list[int]) -> bool:
         resident = self._resident
         if not (resident and resident.argv == call.request["argv"]):
             return False
-        # Noted first, since the observer's thread may see the resident act at once.
-        call.pid, call.cpu_seconds = resident.pid, -resident.cpu_seconds()
+        cpu_seconds = resident.cpu_seconds()
+        if not resident.hand_over(call.tag, streams):
+            return False
+        call.pid, call.cpu_seconds = resident.pid, -cpu_seconds
         self._calls[call.pid] = call
-        if resident.hand_over(call.tag, streams):
-            call.report("started")
-            return True
-        del self._calls[call.pid]
-        call.cpu_seconds = 0
-        return False
+        call.report("started")
+        return True
 
     def _start_resident(self, call: _Call, streams: list[int]) -> None:
         if self._resident:
@@ -267,7 +314,7 @@ class CallLoop:
             processes.signal_all()
             return
         # A process that has lowered its own tag to escape has one that no call was given.
-        never_given = range(processes.tag_of_call(self._latest_number))
+        never_given = range(self._latest_tag)
         exempt = self._resident.pid if self._resident else 0
         processes.kill_tagged([range(call.tag, call.tag + 1), never_given], exempt)
 
@@ -297,7 +344,7 @@ class CallLoop:
 
     def _note_idle(self) -> None:
         if not self._is_idle:
-            channel.report(self._control, "idle", self._latest_number)
+            self._control.sendall(channel.line("idle", self._latest_number), _socket.MSG_NOSIGNAL)
         self._is_idle = True
 
     def _finish(self, call: _Call, code: int) -> None:
@@ -307,17 +354,20 @@ class CallLoop:
         self._settle_processes(call)
         if not self._is_idle:
             call.report("open", *processes.open_for_writing(self._setup["workspace"]))
-        for path in self._guards.check()[:1]:
+        for path in self._confinement.lost_guards()[:1]:
             call.report("unguarded", os.fsencode(path).hex())
         for path, content in self._home.take_changed_copies().items():
             call.report("copy", os.fsencode(path).hex(), content.hex())
         if call.request["fresh_home"]:
             self._home.remove_fresh(call.request["number"])
-        self._scratch = _scratch_used(self._setup)
+        self._scratch = self._confinement.scratch_used()
         scratch = self._scratch if self._overfills(call) or not self._is_persistent else 0
         scratch = max(scratch, call.scratch_at_stop)
         call.report("exit", code, max(0, call.cpu_seconds), call.memory, tasks, scratch)
         call.link.close()
+        if self._is_idle and self._confinement.reset():
+            self._home, self._scratch = Home(self._setup["home"]), 0
+            self._fill_home(self._setup["home_contents"])
 
     def _settle_processes(self, call: _Call) -> None:
         """Kills what the call has left running, or names it if it may stay."""
@@ -337,18 +387,9 @@ class CallLoop:
 
 def _wake_on_child_signals() -> int:
     """A descriptor that becomes readable when a child ends."""
-    # Process 1 receives only the signals that it handles, so no tool can interrupt it.
+    # Process 1 of a namespace receives only the signals that it handles.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     wakeups, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
     return wakeups
-
-
-def _scratch_used(setup: "Setup") -> int:
-    """System V memory counts too, since it outlives its users as a scratch file does."""
-    return kernel.system_v_memory() + sum(
-        (disk.f_blocks - disk.f_bfree) * disk.f_frsize
-        + (disk.f_files - disk.f_ffree) * _BYTES_PER_INODE
-        for disk in map(os.statvfs, setup["scratch"])
-    )

@@ -32,18 +32,21 @@ def send_bytes(channel: _socket.socket, data: bytes, descriptors: "Sequence[int]
         channel.sendall(data[sent:], _socket.MSG_NOSIGNAL)
 
 
+def receive_bytes(channel: _socket.socket, size: int) -> tuple[bytes, list[int]]:
+    room = _socket.CMSG_SPACE(_DESCRIPTOR * _MAX_DESCRIPTORS)
+    data, rights, _, _ = channel.recvmsg(size, room, _socket.MSG_WAITALL | _socket.MSG_CMSG_CLOEXEC)
+    return data, [each for _, _, packed in rights for each in memoryview(packed).cast("i")]
+
+
 def receive(channel: _socket.socket) -> "tuple[Any, list[int]]":
     """One message and no more. Raises EOFError once the supervisor has hung up."""
-    room = _socket.CMSG_SPACE(_DESCRIPTOR * _MAX_DESCRIPTORS)
-    flags = _socket.MSG_WAITALL | _socket.MSG_CMSG_CLOEXEC
-    header, rights, _, _ = channel.recvmsg(_HEADER, room, flags)
+    header, descriptors = receive_bytes(channel, _HEADER)
     size, body = int.from_bytes(header), b""
     while len(body) < size:
         piece = channel.recv(size - len(body), _socket.MSG_WAITALL)
         if not piece:
             raise EOFError
         body += piece
-    descriptors = [each for _, _, packed in rights for each in memoryview(packed).cast("i")]
     return marshal.loads(body), descriptors
 
 

@@ -10,13 +10,13 @@ import _socket
 import os
 import sys
 
-from fumehood.profiles.linux.inside import channel, init, kernel
+from fumehood.profiles.linux.inside import calls, channel, init, kernel
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
-    from fumehood.profiles.linux.inside.messages import Setup
+    from fumehood.profiles.linux.inside.messages import BubblewrapSetup
 
     # Each name, where it leads if it is a link, and whether it is a folder.
     _Contents = list[tuple[str, str | None, bool]]
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 def main() -> None:
     control = channel.adopt(int(sys.argv[1]))
     os.set_inheritable(control.fileno(), False)
-    setup: Setup = channel.receive(control)[0]
+    setup: BubblewrapSetup = channel.receive(control)[0]
     # Listed before anything could be written there: these are mounts and links, and no more.
     kept = {folder: _contents(folder) for folder in setup["scratch"]}
     if setup["is_root"]:
@@ -62,11 +62,11 @@ def _prepare_as_root() -> None:
     kernel.keep_only_the_right_to_map_root()
 
 
-def _preload(setup: "Setup") -> None:
+def _preload(setup: "BubblewrapSetup") -> None:
     os.chdir("/")  # Away from the files that tools write, which a package might load.
-    if setup["observer"]:
+    if setup["notifier"]:
         __import__("fumehood.profiles.linux.inside.observer")
-    init.preload(setup)
+    calls.preload(setup)
     # A package may have started threads, which only a real fork tells it about losing.
     if len(os.listdir("/proc/self/task")) > 1 and os.fork():
         os.wait()
@@ -74,7 +74,7 @@ def _preload(setup: "Setup") -> None:
 
 
 def _become_sandbox(
-    setup: "Setup",
+    setup: "BubblewrapSetup",
     control: _socket.socket,
     cgroups: list[int],
     maps: dict[str, bytes],

@@ -10,13 +10,13 @@ from fumehood.profiles.linux.inside import kernel
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fumehood.profiles.linux.inside.messages import Setup
+    from fumehood.profiles.linux.inside.messages import BubblewrapSetup
 
 
 class Guards:
     """Mounts links, so process 1 must create this before it drops its capabilities."""
 
-    def __init__(self, setup: "Setup", *, owns_mounts: bool) -> None:
+    def __init__(self, setup: "BubblewrapSetup", *, owns_mounts: bool) -> None:
         self._setup = setup
         pinned, inodes = setup["pinned_links"], dict(setup["mounted"])
         # A link that is mounted on itself cannot be removed.
@@ -50,7 +50,7 @@ class Guards:
         return [path for path, old in pairs if _identity(path) not in (old, errno.EACCES)]
 
 
-def _confirm_mounts(setup: "Setup") -> None:
+def _confirm_mounts(setup: "BubblewrapSetup") -> None:
     """Checks that each guard in a writable place is mounted on the file that was meant.
 
     bubblewrap mounts by name, and a concurrent child could have swapped a name for a link.

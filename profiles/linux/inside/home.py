@@ -1,6 +1,6 @@
-"""What process 1 of a sandbox writes in the home folder, where tools write too.
+"""What a sandbox's first process writes in the home folder, where tools write too.
 
-A link could lead process 1 to its own descriptors in /proc, so none is followed.
+That process can reach more than a tool can, so it follows no link.
 """
 
 import contextlib
@@ -63,8 +63,9 @@ class Home:
         for each, content in self._files.items():
             self.write(f"{name}/{each}", content)
         with contextlib.suppress(OSError), self._folder_of(f"{name}/.cache") as (folder, leaf):
-            if os.path.ismount(f"{self.path}/{leaf}"):
-                os.symlink(f"{self.path}/{leaf}", leaf, dir_fd=folder)
+            cache = f"{self.path}/{leaf}"
+            if os.path.ismount(cache) or os.path.islink(cache):
+                os.symlink(cache, leaf, dir_fd=folder)
         return f"{self.path}/{name}"
 
     def remove_fresh(self, number: int) -> None:

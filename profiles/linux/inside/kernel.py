@@ -10,7 +10,7 @@ import sys
 # A PyDLL keeps the interpreter's lock, which a forked copy must wake up holding.
 _libc = ctypes.PyDLL(None, use_errno=True)
 
-_PR_SET_DUMPABLE, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 4, 24, 38
+_PR_SET_DUMPABLE, _PR_CAPBSET_DROP, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 4, 24, 36, 38
 _CAP_SETFCAP = 31
 _MAX_CAPABILITIES = 64
 _CAPABILITY_VERSION_3 = 0x20080522
@@ -23,21 +23,13 @@ _PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
 _MS_RDONLY, _MS_NOSUID, _MS_NODEV, _MS_NOEXEC = 1, 2, 4, 8
 _MS_REMOUNT, _MS_BIND, _MS_REC = 0x20, 0x1000, 0x4000
 # The calls that Linux 5 added have the same numbers on every architecture.
-_CLOSE_RANGE = 436
+_CLOSE_RANGE, _OPENAT2 = 436, 437
+_RESOLVE_NO_MAGICLINKS = 2
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
-_SECCOMP_SET_MODE_FILTER, _SECCOMP_FILTER_FLAG_NEW_LISTENER = 1, 8
+_SECCOMP_SET_MODE_FILTER = 1
+# Flags of a seccomp filter. With the second, only a fatal signal ends a call that we have read.
+NEW_LISTENER, WAIT_KILLABLE = 8, 32
 _BPF_INSTRUCTION_SIZE = 8
-
-# Landlock's numbers are the same on every architecture.
-_LANDLOCK_CREATE_RULESET, _LANDLOCK_ADD_RULE, _LANDLOCK_RESTRICT_SELF = 444, 445, 446
-_RULE_PATH_BENEATH = 1
-_WRITE_FILE, _TRUNCATE, _RESOLVE_UNIX = 1 << 1, 1 << 14, 1 << 16
-_CHANGE_FOLDER = sum(1 << bit for bit in range(4, 14))  # Remove, make and refer.
-_SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS = 0b11
-# Version 1 forbids every rename between folders, which breaks ordinary tools.
-LANDLOCK_USABLE_ABI = 2
-_TRUNCATE_ABI, _SCOPE_ABI = 3, 6
-LANDLOCK_UNIX_SOCKET_ABI = 9
 
 
 class _FilterProgram(ctypes.Structure):
@@ -46,14 +38,7 @@ class _FilterProgram(ctypes.Structure):
     _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
 
 
-class _PathBeneath(ctypes.Structure):
-    """The kernel's `landlock_path_beneath_attr`."""
-
-    # The kernel packs this structure, which here only drops the padding at its end.
-    _fields_ = (("allowed", ctypes.c_uint64), ("descriptor", ctypes.c_int32))
-
-
-def _call(function: str, *arguments: object) -> int:
+def call(function: str, *arguments: object) -> int:
     widened = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
     result: int = getattr(_libc, function)(*widened)
     if result < 0:
@@ -64,13 +49,13 @@ def _call(function: str, *arguments: object) -> int:
 
 def memory_file(name: str) -> int:
     """A Python built for an old C library, as conda's is, has no `os.memfd_create`."""
-    return _call("memfd_create", name.encode(), _MFD_CLOEXEC)
+    return call("memfd_create", name.encode(), _MFD_CLOEXEC)
 
 
 def close_from(first: int) -> None:
     """In a Python built for an old C library, `os.closerange` makes a call for every number."""
     try:
-        _call("syscall", _CLOSE_RANGE, first, 0xFFFFFFFF, 0)
+        call("syscall", _CLOSE_RANGE, first, 0xFFFFFFFF, 0)
     except OSError:  # Before Linux 5.9.
         os.closerange(first, max(map(int, os.listdir("/proc/self/fd"))) + 1)
 
@@ -83,11 +68,23 @@ def system_v_memory() -> int:
 
 
 def set_dumpable(dumpable: bool) -> None:
-    _call("prctl", _PR_SET_DUMPABLE, int(dumpable), 0, 0, 0)
+    call("prctl", _PR_SET_DUMPABLE, int(dumpable), 0, 0, 0)
 
 
 def forbid_new_privileges() -> None:
-    _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+
+
+def adopt_orphans() -> None:
+    """A descendant whose parent ends becomes our child, as it would for process 1."""
+    call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def pin(folder: int, name: bytes, *, follow: bool) -> int:
+    """An O_PATH descriptor. It follows none of the links in /proc that lead to open files."""
+    flags = os.O_PATH | os.O_CLOEXEC | (0 if follow else os.O_NOFOLLOW)
+    how = (ctypes.c_uint64 * 3)(flags, 0, _RESOLVE_NO_MAGICLINKS)
+    return call("syscall", _OPENAT2, folder, name, how, ctypes.sizeof(how))
 
 
 def drop_capabilities() -> None:
@@ -105,19 +102,19 @@ def keep_only_the_right_to_map_root() -> None:
 
 def _set_capabilities(mask: int) -> None:
     header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0)
-    _call("capset", header, (ctypes.c_uint32 * 6)(mask, mask))  # Effective and permitted.
+    call("capset", header, (ctypes.c_uint32 * 6)(mask, mask))  # Effective and permitted.
 
 
 def _mount(
     source: str | None, target: str, kind: str | None, flags: int, options: str = ""
 ) -> None:
     names = (name and os.fsencode(name) for name in (source, target, kind))
-    _call("mount", *names, flags, options.encode() or None)
+    call("mount", *names, flags, options.encode() or None)
 
 
 def own_mounts() -> None:
     """bubblewrap's mounts may belong to an outer user namespace, where we can add none."""
-    _call("unshare", _CLONE_NEWNS)
+    call("unshare", _CLONE_NEWNS)
 
 
 def seal_devices() -> bool:
@@ -155,12 +152,12 @@ def mount_links(links: list[tuple[str, str, int | None]], *, owns_mounts: bool) 
 def fork_into_namespaces(call_number: int) -> int:
     """`fork`, for a process with one thread, whose child is process 1 of new namespaces."""
     flags = _CLONE_NEWNS | _CLONE_NEWIPC_USER_PID_NET | _SIGCHLD
-    return _call("syscall", call_number, flags, None, None, None, None)
+    return call("syscall", call_number, flags, None, None, None, None)
 
 
 def unmount_if_mounted(path: str) -> None:
     try:
-        _call("umount2", path.encode(), 0)
+        call("umount2", path.encode(), 0)
     except OSError as error:
         if error.errno not in (errno.EINVAL, errno.ENOENT):
             raise
@@ -197,37 +194,7 @@ def raise_loopback() -> None:
     any_socket.close()
 
 
-def load_filter(call_number: int, program: bytes, *, listen: bool = False) -> int:
-    """Filter the calling thread's system calls. With `listen`, returns the descriptor to watch."""
+def load_filter(call_number: int, program: bytes, flags: int = 0) -> int:
+    """Filter the calling thread's system calls. With NEW_LISTENER, returns the listener."""
     described = _FilterProgram(len(program) // _BPF_INSTRUCTION_SIZE, program)
-    flags = _SECCOMP_FILTER_FLAG_NEW_LISTENER if listen else 0
-    return _call("syscall", call_number, _SECCOMP_SET_MODE_FILTER, flags, ctypes.byref(described))
-
-
-def landlock_abi() -> int:
-    """The kernel's Landlock version, or 0 without one."""
-    try:
-        return _call("syscall", _LANDLOCK_CREATE_RULESET, None, 0, 1)
-    except OSError:
-        return 0
-
-
-def restrict_with_landlock(
-    abi: int, writable: list[str], devices: list[str], sockets: list[str]
-) -> None:
-    """Allow writes beneath these paths alone, and connections only to sockets made from here on."""
-    file_rights = _WRITE_FILE | (_TRUNCATE if abi >= _TRUNCATE_ABI else 0)
-    handled = file_rights | _CHANGE_FOLDER
-    handled |= _RESOLVE_UNIX if abi >= LANDLOCK_UNIX_SOCKET_ABI else 0
-    scoped = _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS if abi >= _SCOPE_ABI else 0
-    attributes = (ctypes.c_uint64 * 3)(handled, 0, scoped)
-    ruleset = _call("syscall", _LANDLOCK_CREATE_RULESET, attributes, ctypes.sizeof(attributes), 0)
-    for path in (*writable, *devices, *(sockets if handled & _RESOLVE_UNIX else ())):
-        whole_folder = path in writable and os.path.isdir(path)
-        descriptor = os.open(path, os.O_PATH)
-        rights = file_rights | (_CHANGE_FOLDER if whole_folder else 0)
-        rule = _PathBeneath(_RESOLVE_UNIX if path in sockets else rights, descriptor)
-        _call("syscall", _LANDLOCK_ADD_RULE, ruleset, _RULE_PATH_BENEATH, ctypes.byref(rule), 0)
-        os.close(descriptor)
-    _call("syscall", _LANDLOCK_RESTRICT_SELF, ruleset, 0)
-    os.close(ruleset)
+    return call("syscall", call_number, _SECCOMP_SET_MODE_FILTER, flags, ctypes.byref(described))

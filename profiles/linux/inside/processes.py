@@ -3,25 +3,22 @@
 Linux no longer enforces the limit on file locks, but a process still inherits it, through `setsid`
 and a double fork too. So that limit serves as a tag. Each call's tag is lower than the one before,
 because a process can lower its limit and never raise it.
+
+The caller is the sandbox's first process: process 1 of a PID namespace, or else a subreaper.
 """
 
 import _signal as signal  # type: ignore[import-not-found]
 import contextlib
+import errno
 import os
 import resource
 import stat
 import time
 
 TAG_LIMIT = 10  # RLIMIT_LOCKS
-_INHERITED = resource.getrlimit(TAG_LIMIT)[1]
-_HIGHEST_TAG = 1 << 40 if _INHERITED == resource.RLIM_INFINITY else _INHERITED
-_KILLING_SECONDS = 2
+_KILLING_SECONDS, _PAUSE_SECONDS = 2, 0.0005
 _LARGEST_MAPS = 1 << 20
 _MAX_JOBS_NAMED = _SETTLING_MS = 20
-
-
-def tag_of_call(number: int) -> int:
-    return max(0, _HIGHEST_TAG - number)
 
 
 def has_tag(pid: int, tags: range) -> bool:
@@ -32,8 +29,33 @@ def has_tag(pid: int, tags: range) -> bool:
 
 
 def others() -> list[int]:
-    """Every process but process 1."""
-    return [int(name) for name in os.listdir("/proc") if name.isdigit() and name != "1"]
+    """Every process of the sandbox but the first."""
+    if os.getpid() == 1:
+        return [int(name) for name in os.listdir("/proc") if name.isdigit() and name != "1"]
+    found = _children(os.getpid())
+    for pid in found:
+        found += _children(pid)
+    return found
+
+
+def is_descendant(pid: int) -> bool:
+    """It takes a thread's number too. Raises ProcessLookupError."""
+    parent = _state_and_parent(pid)[1:]
+    if not parent:
+        raise ProcessLookupError(errno.ESRCH, "no such process")
+    while parent and int(parent[0]) not in (0, os.getpid()):
+        # A parent that has just ended has left its children to another, so we look again.
+        parent = _state_and_parent(int(parent[0]))[1:] or _state_and_parent(pid)[1:]
+    return parent == [b"%d" % os.getpid()]
+
+
+def _children(pid: int) -> list[int]:
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except (FileNotFoundError, ProcessLookupError):
+        return []
+    lists = (read(pid, f"task/{each}/children", -1) for each in threads)
+    return [int(child) for each in lists for child in each.split()]
 
 
 def read(pid: int, name: str, largest: int = 4096) -> bytes:
@@ -45,19 +67,31 @@ def read(pid: int, name: str, largest: int = 4096) -> bytes:
 
 
 def signal_all() -> None:
-    # Anywhere but in process 1 of a sandbox, -1 would mean every process of the user's.
-    if os.getpid() == 1:
+    """Without a PID namespace this may miss a process that is forking. `kill_all` does not."""
+    if os.getpid() == 1:  # Anywhere else, -1 would mean every process of the user's.
+        targets = [-1]
+    else:
+        # No fork escapes a signal to its group, and no process changes its group while we leave
+        # the notices unanswered. A child keeps its group's number in use until we reap it.
+        groups = {os.getpgid(pid) for pid in _children(os.getpid())} - {os.getpgrp()}
+        targets = [*(-group for group in groups), *others()]
+    for target in targets:
         with contextlib.suppress(ProcessLookupError):
-            os.kill(-1, signal.SIGKILL)
+            os.kill(target, signal.SIGKILL)
 
 
 def kill_all() -> "list[resource.struct_rusage]":
     """Returns, once they are gone, what each had used."""
-    signal_all()
     used = []
     with contextlib.suppress(ChildProcessError):
-        while os.getpid() == 1:
-            used.append(os.wait4(-1, 0)[2])
+        while True:
+            signal_all()
+            while True:
+                pid, _, usage = os.wait4(-1, os.WNOHANG)
+                if not pid:
+                    break
+                used.append(usage)
+            time.sleep(_PAUSE_SECONDS)
     return used
 
 
@@ -66,15 +100,15 @@ def kill_tagged(tags: list[range], exempt: int) -> None:
     deadline = time.monotonic() + _KILLING_SECONDS
     while True:
         pids = [pid for pid in others() if pid != exempt and any(has_tag(pid, t) for t in tags)]
-        running = _parents(pids)
+        left = running(pids)
         for pid in pids:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-        if not running:
+        if not left:
             return
         if time.monotonic() > deadline:
             raise TimeoutError("a call's processes could not be ended one by one")
-        time.sleep(0.002)
+        time.sleep(_PAUSE_SECONDS)
 
 
 def background_jobs(tag: int, tool: int, argv: list[bytes]) -> dict[int, bytes]:
@@ -84,7 +118,7 @@ def background_jobs(tag: int, tool: int, argv: list[bytes]) -> dict[int, bytes]:
     """
     shell = b"\0".join(argv)[:1024]
     for _ in range(_SETTLING_MS):
-        left = _parents([p for p in others() if p != tool and has_tag(p, range(tag, tag + 1))])
+        left = running([p for p in others() if p != tool and has_tag(p, range(tag, tag + 1))])
         commands = {pid: read(pid, "cmdline") for pid in left}
         forks = {pid for pid in left if commands[pid].startswith(shell) or not commands[pid]}
         if not any(map(_is_busy, forks)):  # A busy fork may be about to execute its command.
@@ -114,7 +148,7 @@ def open_for_writing(folder: str) -> set[int]:
     return inodes
 
 
-def _parents(pids: list[int]) -> dict[int, int]:
+def running(pids: list[int]) -> dict[int, int]:
     """The parent of each of these processes that has not ended."""
     found = {pid: _state_and_parent(pid) for pid in pids}
     return {pid: int(facts[1]) for pid, facts in found.items() if facts and facts[0] not in b"ZX"}

@@ -1,10 +1,11 @@
-"""A tool's own process, from its fork off process 1 until it runs the tool."""
+"""A tool's own process, from its fork off the first process until it runs the tool."""
 
 import _signal as signal  # type: ignore[import-not-found]
 import _socket
 import fcntl
 import os
 import resource
+import sys
 import warnings  # noqa: F401  (os.execvpe would import it in every fork)
 
 from fumehood.profiles.linux.inside import channel, kernel, processes
@@ -13,7 +14,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
-    from fumehood.profiles.linux.inside.messages import CallRequest, Setup
+    from fumehood.profiles.linux.inside.confinement import Confinement
+    from fumehood.profiles.linux.inside.messages import CallRequest, Notifier, Setup
 
 # Above the tool's own descriptors, so that handing those out overwrites nothing.
 _FIRST_FREE_DESCRIPTOR = 10
@@ -21,40 +23,40 @@ _FIRST_FREE_DESCRIPTOR = 10
 
 def become(
     setup: "Setup",
+    confinement: "Confinement",
     cgroups: list[int],
     request: "CallRequest",
     streams: list[int],
     link: _socket.socket,
-    to_observer: _socket.socket,
+    handover: _socket.socket,
 ) -> "NoReturn":
-    """The fork is already under process 1's filters. It stays non-dumpable, so that no other
-    tool can attach to it, for as long as it holds process 1's descriptors."""
+    """The fork is already under the first process's filters. It stays non-dumpable, so that no
+    other tool can attach to it, for as long as it holds that process's descriptors."""
     try:
         os.setsid()
         _reset_signals()
         for descriptor in cgroups:
             os.write(descriptor, b"0")
         _set_rlimits(setup, request)
+        confinement.enter(request, streams)
 
-        _keep_only([*streams, link.fileno(), to_observer.fileno()])
+        _keep_only([*streams, link.fileno(), handover.fileno()])
         link.detach()
-        to_observer.detach()
-        link, to_observer = channel.adopt(len(streams)), channel.adopt(len(streams) + 1)
+        handover.detach()
+        link, handover = channel.adopt(len(streams)), channel.adopt(len(streams) + 1)
         os.set_inheritable(link.fileno(), False)
 
         if request["on_terminal"]:
             import termios
 
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-        if not setup["persistent"]:
-            enter_landlock(setup, on_terminal=request["on_terminal"])
         os.chdir(setup["workspace"])
         if request["folder"]:
             os.chdir(request["folder"])
             request["env"][b"PWD"] = os.getcwdb()
-        if setup["observer"]:
-            _submit_to_observer(setup, link, to_observer)
-        to_observer.close()
+        if setup["notifier"]:
+            _submit(setup["notifier"], setup["seccomp_call"], link, handover)
+        handover.close()
     except Exception as error:
         channel.fail(link, error)
 
@@ -63,19 +65,13 @@ def become(
         if request["module"]:
             link.close()  # The tool must not be able to report in our name.
             kernel.set_dumpable(True)
+            if request["argv"][1:3] != [b"-I", b"-S"] and sys.flags.no_site:
+                __import__("site").main()  # Only now, since it runs the packages' start-up files.
             __import__(request["module"], fromlist=["main"]).main()
         else:
             _execute(request["argv"], request["env"], link)
     finally:
         os._exit(1)
-
-
-def enter_landlock(setup: "Setup", *, on_terminal: bool) -> None:
-    if setup["landlock_abi"]:
-        # The terminal is the host's device, so the rule on our own /dev does not cover it.
-        devices = ["/dev", "/dev/stdin"] if on_terminal else ["/dev"]
-        abi, sockets = setup["landlock_abi"], setup["granted_sockets"]
-        kernel.restrict_with_landlock(abi, setup["writable"], devices, sockets)
 
 
 def _reset_signals() -> None:
@@ -85,7 +81,7 @@ def _reset_signals() -> None:
 
 
 def _set_rlimits(setup: "Setup", request: "CallRequest") -> None:
-    tag = processes.tag_of_call(request["number"])
+    tag = request["tag"]
     for kind, soft, hard in [*setup["rlimits"], (processes.TAG_LIMIT, tag, tag)]:
         if kind == resource.RLIMIT_CPU and request["resident"]:
             continue  # Its CPU time adds up over its calls, so the supervisor measures it instead.
@@ -103,13 +99,15 @@ def _keep_only(descriptors: list[int]) -> None:
     kernel.close_from(len(descriptors))
 
 
-def _submit_to_observer(setup: "Setup", link: _socket.socket, handover: _socket.socket) -> None:
-    from fumehood.profiles.linux.inside import observer
+def _submit(
+    notifier: "Notifier", call_number: int, link: _socket.socket, handover: _socket.socket
+) -> None:
+    from fumehood.profiles.linux.inside import notices
 
     try:
-        observer.submit(setup, handover)
+        notices.submit(call_number, notifier["program"], notifier["flags"], handover)
     except OSError:  # Some containers, and WSL2, have taken the one listener that Linux allows.
-        if setup["explains"]:
+        if notifier["is_required"]:
             raise
         channel.report(link, "missing", "connect-notices")
 

@@ -1,0 +1,1 @@
+"""The Landlock backend: Landlock and seccomp alone, for machines without user namespaces."""
