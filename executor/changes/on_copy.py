@@ -90,9 +90,6 @@ class ReadingCopy(View):
                 f"{shared[0]} is too large for the private copy, and this backend has no mounts to "
                 "show it there; hide it, or move it out of the workspace and grant it with --read"
             )
-        self.hidden = tuple(
-            entry._replace(path=copies.moved(entry.path, workspace, copy.path)) for entry in hidden
-        )
         return in_moved_copy(self._call, job, profile, copy.path, self._plans.planner.host)
 
 

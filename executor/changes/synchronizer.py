@@ -36,6 +36,7 @@ from fumehood.workspace.views.budget import excess
 from fumehood.workspace.views.outgoing import Outgoing, changed_paths, growth
 from fumehood.workspace.views.pacing import Pacing
 from fumehood.workspace.views.private_copy import PrivateCopy
+from fumehood.workspace.views.relocation import link_neighbours
 
 _TICK_SECONDS = 0.05
 # After each look, the thread rests this many times as long.
@@ -264,6 +265,9 @@ class Synchronizer:
             slot = cleanup.enter_context(slots.free_slot(store, workspace, settings))
             copy = PrivateCopy(workspace, slot, HeldFiles(store, workspace), mounted, is_read_only)
             cleanup.callback(copy.close)
+            if is_read_only:
+                host = self.planner.host
+                link_neighbours(workspace, copy.path, [*host.read, *host.write])
             self._set_leftovers_aside(copy)
             self._refresh(copy)
             copy.show_held()

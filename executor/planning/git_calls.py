@@ -36,7 +36,9 @@ def repository_out_of_reach(outcome: Outcome, profile: Profile) -> Iterator[Deni
         dot_git = next(git.repositories_above(os.path.join(profile.workspace, ".")), None)
         folder = dot_git and os.path.realpath(git.folder_behind(dot_git))
         if folder and profile.access(folder) == "none" and os.path.exists(f"{folder}/HEAD"):
-            yield Denial("read", folder, "inferred", f"--read {shlex.quote(folder)}")
+            can_help = outcome.enforcement.backend != "landlock"
+            remedy = f"--read {shlex.quote(folder)}" if can_help else None
+            yield Denial("read", folder, "inferred", remedy)
 
 
 def config_copies(profile: Profile, read_only: tuple[str, ...]) -> Iterator[tuple[str, str]]:

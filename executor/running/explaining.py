@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,9 +13,10 @@ from fumehood.executor.planning.networks import alerts_in, verifier_alerts, with
 from fumehood.executor.result import Alert
 from fumehood.profiles.copies import moved
 from fumehood.profiles.denials import Denial, find_denials
-from fumehood.profiles.job import Job, Outcome
-from fumehood.profiles.profile import Profile, within
+from fumehood.profiles.job import Job, Outcome, Output
+from fumehood.profiles.profile import Profile
 from fumehood.profiles.withheld import withheld_variables
+from fumehood.workspace.views.relocation import surroundings
 
 
 def explain(
@@ -39,40 +41,37 @@ def explain(
         denials += git_calls.repository_out_of_reach(outcome, profile)
         denials += withheld_variables(outcome, profile, environment)
     if outcome.enforcement.backend != "bubblewrap":
-        denials = _without_mounts(call, job, profile, outcome, denials)
+        denials = [_without_mounts(call, denial) for denial in denials]
     call.update(denials=with_network(denials, outcome.traffic, profile, call))
     call.warn(*alerts_in(outcome.traffic), *verifier_alerts(outcome))
     if call.result.status == "executed" and was_stopped:
         call.update(status="failed", error="the sandbox kept git from a part of its work")
 
 
-def _without_mounts(
-    call: Call, job: Job, profile: Profile, outcome: Outcome, denials: list[Denial]
-) -> list[Denial]:
-    """Two usual paths are closed here, and no grant is the remedy for either."""
-    origin, kept = profile.origin, []
+def as_if_in_place(call: Call, job: Job, outcome: Outcome, copy: str, workspace: str) -> Outcome:
+    """For explaining a call that saw the copy at the copy's own path, in the host's own paths."""
     given = [*job.argv, os.fsdecode(job.stdin) if isinstance(job.stdin, bytes) else ""]
-    said = (outcome.stderr.tail + outcome.stdout.tail).lower()
-    was_refused = b"permission denied" in said or b"not permitted" in said
-    names_origin = bool(origin and was_refused and any(origin in text for text in given))
-    for denial in denials:
-        is_origin = bool(origin and within(denial.target, origin))
-        is_tmp = (denial.remedy or "").removeprefix("--write ") in (
-            "/tmp",
-            "/private/tmp",
-            "/var/tmp",
-        )
-        names_origin |= is_origin
-        if is_tmp:
-            call.warn(Alert("path_moved", None, "/tmp is closed here; use $TMPDIR"))
-        target = moved(denial.target, profile.workspace, origin or profile.workspace)
-        kept.append(
-            replace(denial, target=target, remedy=None if is_origin or is_tmp else denial.remedy)
-        )
-    if names_origin:
-        message = f"tools see the workspace at {profile.workspace} here, and not at {origin}"
+    said = os.fsdecode(outcome.stderr.tail + outcome.stdout.tail)
+    was_refused = re.search("(?i)permission denied|not permitted", said)
+    if was_refused and any(workspace in text.replace(copy, "") for text in (*given, said)):
+        message = f"tools see the workspace at {copy} here, and not at {workspace}"
         call.warn(Alert("path_moved", None, f"{message}; use relative paths"))
-    return kept
+    real, twin = [(workspace, copy), *surroundings(workspace, copy)][-1]
+
+    def in_place(output: Output) -> Output:
+        return output._replace(tail=output.tail.replace(os.fsencode(twin), os.fsencode(real)))
+
+    observed = (each._replace(target=moved(each.target, twin, real)) for each in outcome.observed)
+    stdout, stderr = in_place(outcome.stdout), in_place(outcome.stderr)
+    return replace(outcome, stdout=stdout, stderr=stderr, observed=tuple(observed))
+
+
+def _without_mounts(call: Call, denial: Denial) -> Denial:
+    """The host's /tmp holds other programs' files and sockets, so granting it is no remedy."""
+    if denial.remedy not in ("--write /tmp", "--write /var/tmp", "--write /private/tmp"):
+        return denial
+    call.warn(Alert("path_moved", None, "/tmp is closed here; use $TMPDIR"))
+    return replace(denial, remedy=None)
 
 
 def _warn_of_open_network(call: Call) -> None:

@@ -22,7 +22,12 @@ from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.recording.redaction import Redactor
 from fumehood.executor.recording.streams import start_of
 from fumehood.executor.result import Alert
-from fumehood.executor.running.explaining import announce_directory_only, announce_landlock, explain
+from fumehood.executor.running.explaining import (
+    announce_directory_only,
+    announce_landlock,
+    as_if_in_place,
+    explain,
+)
 from fumehood.executor.running.outcomes import result_fields
 from fumehood.executor.running.pictures import convert_pictures
 from fumehood.executor.running.sandboxes import Sandboxes
@@ -167,7 +172,9 @@ class Runner:
             return
         call.update(**result_fields(job, outcome, profile, self.redactor))
         convert_pictures(call, self.plans)
-        guarded = replace(profile, hidden=view.hidden)
+        guarded = replace(view.plan.profile if profile.origin else profile, hidden=view.hidden)
+        if profile.origin:
+            outcome = as_if_in_place(call, job, outcome, profile.workspace, profile.origin)
         explain(call, job, guarded, outcome, self.backend.scratch, self.planner.environment)
         if outcome.copies:
             from fumehood.executor.changes.git_configs import keep_settings

@@ -26,7 +26,7 @@ from fumehood.workspace.views.copying import (
     unlocked,
     wait_for_the_clock,
 )
-from fumehood.workspace.views.relocation import Relocation, is_generated
+from fumehood.workspace.views.relocation import Relocation, is_generated, mirrored
 from fumehood.workspace.views.sides import NO_BASE, Base, Side, State, is_relinked, is_untouched
 
 LARGEST_COPY = 10 << 30
@@ -51,9 +51,9 @@ class PrivateCopy:
         self.path, self._slot, self.held = os.path.join(slot, "tree"), slot, held
         self.is_read_only = is_read_only
         self._inward = self.outward = None
+        self._held_at_start = {each.change.path for each in held.all()} if is_read_only else ()
         if is_read_only:
-            # Programs name a project after its folder.
-            self.path = os.path.join(self.path, os.path.basename(workspace))
+            self.path = mirrored(workspace, self.path)
             self._inward = Relocation(workspace, self.path)
             self.outward = Relocation(self.path, workspace)
         bases = slots.load_bases(slot)
@@ -379,7 +379,10 @@ class PrivateCopy:
     def _relocated(
         self, path: str, node: Node, file: BinaryIO | None, opened: contextlib.ExitStack
     ) -> tuple[Node, BinaryIO | None]:
-        if not (self._inward and is_generated(path, self.owner.tracker.snapshot.stamps.get)):
+        def exists(marker: str) -> bool:
+            return marker in self.owner.tracker.snapshot.stamps or marker in self._held_at_start
+
+        if not (self._inward and is_generated(path, exists)):
             return node, file
         return self._inward.of_node(node), file and opened.enter_context(self._inward.of_file(file))
 

@@ -4,16 +4,18 @@ On the way out, no text file or link may lead the owner's programs into the copy
 only the files that a virtual environment or CMake has generated change, so that git sees no edit.
 """
 
+import contextlib
 import os
 import re
-import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import BinaryIO
 
 from fumehood.workspace.paths.nodes import Node
 from fumehood.workspace.paths.patterns import folders_above
 
 _LARGEST = 4 << 20
+# The copy has the workspace's name, and so have this many of the folders above it.
+_FOLDERS_ABOVE = 2
 # The file that marks a generated folder, and the files in that folder which hold paths.
 _GENERATED = {
     "pyvenv.cfg": re.compile(
@@ -45,6 +47,8 @@ class Relocation:
         data = os.pread(file.fileno(), status.st_size, 0) if status.st_size <= _LARGEST else b""
         if self._old not in data or b"\0" in data:
             return file
+        import tempfile
+
         rewritten = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         os.pwrite(rewritten.fileno(), self._of_bytes(data), 0)
         os.utime(rewritten.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
@@ -60,3 +64,30 @@ def is_generated(path: str, exists: Callable[[str], object]) -> bool:
         for folder in folders_above(path)
         for marker, names in _GENERATED.items()
     )
+
+
+def mirrored(workspace: str, folder: str) -> str:
+    """Where in `folder` the copy goes. Programs name a project after its folder."""
+    return os.path.join(folder, *workspace.split("/")[1:][-1 - _FOLDERS_ABOVE :])
+
+
+def surroundings(workspace: str, copy: str) -> list[tuple[str, str]]:
+    """The folders above the workspace that the copy has too, each with its twin. Nearest first."""
+    pairs = []
+    for _ in range(min(_FOLDERS_ABOVE + 1, workspace.count("/") - 1)):
+        workspace, copy = os.path.dirname(workspace), os.path.dirname(copy)
+        pairs.append((workspace, copy))
+    return pairs
+
+
+def link_neighbours(workspace: str, copy: str, granted: Iterable[str]) -> None:
+    """Makes a path such as ../data lead from the copy to the granted folder. It grants nothing."""
+    ends = [f"{path}/" for path in granted]
+    for real, twin in surroundings(workspace, copy) if ends else ():
+        with contextlib.suppress(OSError):
+            for name in os.listdir(real):
+                path = f"{real}/{name}/"
+                is_granted = any(path.startswith(end) or end.startswith(path) for end in ends)
+                # Git would take the links beside the copy for changes to its files.
+                if is_granted and name != ".git" and not os.path.lexists(f"{twin}/{name}"):
+                    os.symlink(path[:-1], f"{twin}/{name}")

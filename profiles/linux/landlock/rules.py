@@ -34,6 +34,12 @@ def landlock_rules(profile: Profile) -> Rules:
     """Raises SandboxError if Landlock cannot enforce the profile."""
     if profile.stand_ins or profile.additions:
         raise SandboxError("this backend cannot mount what the profile asks for")
+    if profile.scripts:
+        raise SandboxError(
+            "Landlock cannot show git a repository of which the workspace is only a part; take "
+            "its .git off sandbox.read and sandbox.write, or use the whole repository as the "
+            "workspace, or use bubblewrap"
+        )
     hidden = [entry.path for entry in profile.hidden]
     if profile.access(profile.workspace) == "none":  # It may lie beneath a granted folder.
         hidden.append(profile.workspace)
