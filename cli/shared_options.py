@@ -78,10 +78,15 @@ def add_sandbox_options(command: argparse.ArgumentParser, *, may_write: bool = T
         ("--live", "PATH", "change this part of the workspace in place, with no undo"),
         ("--hide", "GLOB", "hide workspace files, by gitignore pattern"),
         ("--env", "NAME", "pass this variable on"),
-        ("--network", "HOST", "let the child reach this host, or HOST:PORT"),
+        ("--network", "HOST", "let the child reach this host, HOST:PORT, * or 'GET HOST/PATH'"),
+        ("--deny-network", "HOST", "refuse this host, whatever else allows it"),
     ):
         shown = summary if may_write or flag not in ("--write", "--live") else argparse.SUPPRESS
         access.add_argument(flag, metavar=value, action="append", default=[], help=shown)
+    summary = "let the child connect to this unix socket; '$NAME' is read from your variables"
+    access.add_argument(
+        "--socket", dest="sockets", metavar="PATH", action="append", default=[], help=summary
+    )
 
     add = command.add_argument_group("limits on the whole process tree").add_argument
     add("--timeout", metavar="SECONDS", type=float, help="default: 60; none when exec streams")

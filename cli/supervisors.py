@@ -90,6 +90,10 @@ def require_runnable(hood: Supervisor, options: argparse.Namespace) -> None:
             )
 
 
+def _flag(key: str) -> str:
+    return "--socket" if key == "sockets" else f"--{key.replace('_', '-')}"
+
+
 def policy_with_flags(options: argparse.Namespace) -> Policy:
     """The policy under the command line's flags: lists are added to, and limits are replaced."""
     settings: dict[str, Any] = {}
@@ -100,7 +104,7 @@ def policy_with_flags(options: argparse.Namespace) -> Policy:
     policy = policy_for(options)
     flags = SandboxSettings(**settings)
     try:
-        check_sandbox(flags, lambda name: f"--{name.replace('_', '-')}")
+        check_sandbox(flags, _flag)
     except ValueError as error:
         raise ConfigurationError(str(error)) from None
     base = policy._document.sandbox

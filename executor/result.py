@@ -147,6 +147,8 @@ class Result:
     persistent: bool = False
     jobs: list[BackgroundJob] = field(default_factory=list)
     connections: list[Connection] = field(default_factory=list)
+    # The host's unix sockets that the call could connect to.
+    sockets: list[str] = field(default_factory=list)
     # From `check`: what a person would be asked. It is not among the JSON fields.
     request: ApprovalRequest | None = field(default=None, compare=False)
     # From a wrapped server, in MCP's form: what `value` and `images` cannot hold. Not in the JSON.

@@ -1,10 +1,12 @@
 """The text of an approval question. However a model pads its arguments, they stay in sight."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from fumehood.audit.text import json_line, visible
+from fumehood.executor.policy.sockets import host_service
 from fumehood.language import _
 
 # Blanks other than the plain space, and characters that are drawn as nothing.
@@ -39,6 +41,13 @@ def question(
         lines += _first_few(list(dict.fromkeys(points)))
         lines += _first_few([_shorten_middle(line, _LONGEST_VALUE) for line in values])
     return "\n".join(lines)
+
+
+def socket_details(entries: Iterable[str]) -> Iterator[str]:
+    for entry in entries:
+        yield _("it can use the socket {path}; what it does there cannot be undone", path=entry)
+        if host_service(entry, os.path.realpath(os.path.expandvars(entry))):
+            yield _("THAT SOCKET GIVES AWAY THIS MACHINE: it can run anything outside the sandbox")
 
 
 def _without_padding(line: str) -> str:

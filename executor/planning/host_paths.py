@@ -6,11 +6,14 @@ All of it is settled when a supervisor starts, before any of its children has ru
 import contextlib
 import os
 import shutil
+import stat
 import sys
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.policy.document import SandboxSettings
+from fumehood.executor.policy.sockets import danger_of, split_variable
 from fumehood.executor.tools.functions import local_modules
 from fumehood.profiles.interpreter import library_folders, package_folders
 from fumehood.profiles.profile import within, within_any
@@ -32,6 +35,18 @@ _OUR_PACKAGES = (
 _KERNEL_FOLDERS = ("/dev", "/proc", "/sys")
 
 
+class HostSocket(Value):
+    """One unix socket that the policy grants."""
+
+    # As the policy spells it.
+    entry: str
+    # Free of links.
+    path: str
+    # What a client needs in order to find it under the policy's spelling.
+    links: Mapping[str, str]
+    variables: Mapping[str, str]
+
+
 class HostPaths(Value):
     """Every path is absolute, and all but `given_workspace` and `trusted` are free of links."""
 
@@ -49,6 +64,7 @@ class HostPaths(Value):
     # The child's PATH, and where each program that the policy fixes was found on it.
     search_path: str
     programs: Mapping[str, str]
+    sockets: tuple[HostSocket, ...] = ()
 
     @property
     def writable(self) -> tuple[str, ...]:
@@ -77,12 +93,16 @@ def resolve_host_paths(
     workspace = resolve_workspace(given)
     writable = [workspace, *map(real_path, sandbox.write)]
     links: dict[str, str] = {}
-    read = [_granted("read", path, writable, links) for path in sandbox.read]
-    write = [_granted("write", path, writable, links) for path in sandbox.write]
+    read = [granted_path("read", path, writable, links) for path in sandbox.read]
+    write = [granted_path("write", path, writable, links) for path in sandbox.write]
     live = [_live(workspace, path, writable) for path in sandbox.live]
     write += live
     for path in audit_files:
         out_of_reach("audit log", path, writable)
+    sockets = [host_socket(entry, writable, audit_files) for entry in sandbox.sockets]
+    for each in sockets:
+        if danger := danger_of(each.entry, each.path):
+            warnings.warn(danger, RuntimeWarning, stacklevel=4)
     with contextlib.suppress(UntrustedLinkError):  # A virtual environment records this spelling.
         links.update(resolve(os.path.abspath(given), writable)[1])
     folders = sandbox.set_env.get("PATH", os.environ.get("PATH", os.defpath))
@@ -108,11 +128,44 @@ def resolve_host_paths(
         tuple(map(real_path, audit_files)),
         search_path,
         fixed,
+        tuple(sockets),
     )
 
 
+def host_socket(entry: str, writable: Sequence[str], audit_files: Iterable[str]) -> HostSocket:
+    """Raises ConfigurationError."""
+    name, path = split_variable(entry)
+    variables = {}
+    if name:
+        value = os.environ.get(name, "")
+        if not os.path.isabs(value):  # The value is not shown, since it could be a secret.
+            problem = "does not hold an absolute path" if value else "is not set"
+            raise ConfigurationError(f"socket {entry}: the variable {name} {problem}")
+        path = value + path
+        if name not in ("HOME", "TMPDIR"):  # Each sandbox has its own.
+            variables[name] = value
+    links: dict[str, str] = {}
+    real = _resolved("socket", path, writable, links)
+    out_of_reach("socket", real, writable)
+    if within_any(real, map(real_path, audit_files)):
+        raise ConfigurationError(f"socket {path} is fumehood's own, and no tool may reach it")
+    if not os.path.exists(real):
+        raise ConfigurationError(f"socket {path} does not exist; start its server first")
+    if not is_socket(real):
+        raise ConfigurationError(f"socket {path} is not a socket; name the socket's own file")
+    return HostSocket(entry, real, links, variables)
+
+
+def is_socket(path: str) -> bool:
+    """False for a path that goes through a link."""
+    try:
+        return stat.S_ISSOCK(os.lstat(path).st_mode) and os.path.realpath(path) == path
+    except OSError:
+        return False
+
+
 def _live(workspace: str, path: str, writable: Sequence[str]) -> str:
-    real = _granted("live", os.path.join(workspace, path), writable, {})
+    real = granted_path("live", os.path.join(workspace, path), writable, {})
     if not within(real, workspace):
         raise ConfigurationError(f"live path {path} is outside the workspace; grant it with write")
     return real
@@ -138,7 +191,7 @@ def _search_path(
 
 def granted_outside(kind: str, path: str, host: HostPaths) -> str:
     """A path that the host grants to one command of its own."""
-    real = _granted(kind, os.path.abspath(path), host.untrusted, {})
+    real = granted_path(kind, os.path.abspath(path), host.untrusted, {})
     if within_any(real, host.untrusted):
         raise ConfigurationError(
             f"{kind} path {path} lies where tools can write already; leave it out"
@@ -168,7 +221,7 @@ def _is_system_folder(path: str) -> bool:
     return within_any(path, _KERNEL_FOLDERS) and not path.startswith("/dev/shm/")
 
 
-def _granted(kind: str, path: str, writable: Sequence[str], links: dict[str, str]) -> str:
+def granted_path(kind: str, path: str, writable: Sequence[str], links: dict[str, str]) -> str:
     real = _resolved(f"{kind} path", path, writable, links)
     if not os.path.exists(real):
         raise ConfigurationError(

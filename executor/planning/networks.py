@@ -1,5 +1,6 @@
 """From a policy to each call's network, and from that call's traffic to its result."""
 
+import json
 import os
 import re
 import shlex
@@ -10,25 +11,30 @@ from typing import TYPE_CHECKING
 
 from fumehood.executor.call import Call
 from fumehood.executor.errors import ConfigurationError
-from fumehood.executor.planning.host_paths import HostPaths, out_of_reach
+from fumehood.executor.planning.host_paths import HostPaths, is_socket, out_of_reach
 from fumehood.executor.policy.document import CredentialEntry, Document
+from fumehood.executor.policy.sockets import host_service
 from fumehood.executor.recording.redaction import spellings_of
 from fumehood.executor.result import Alert
 from fumehood.profiles.denials import MAX_DENIALS, Denial
 from fumehood.profiles.job import Outcome, Refusal, Traffic
 from fumehood.profiles.network.access import Credential, Network, Upstream
 from fumehood.profiles.network.hosts import (
+    EVERY_PORT,
     IPV6_LOOPBACK,
     WEB_PORTS,
     Host,
     allows,
+    explained,
     is_localhost,
     overlap,
+    parse_denied,
     parse_hosts,
     parse_name,
     shown,
 )
-from fumehood.profiles.profile import Profile
+from fumehood.profiles.network.request_rules import METHODS, parse_rules
+from fumehood.profiles.profile import Profile, within_any
 
 if TYPE_CHECKING:
     from fumehood.profiles.network.authority import Authority
@@ -61,9 +67,11 @@ class Networks:
                     f"credentials: {each.variable} is for {each.hosts[-1]}, which no network "
                     "list allows; add that host to sandbox.network"
                 )
-        self._authority = _new_authority() if self._credentials else None
+        self._denied = parse_denied(document.sandbox.deny_network)
+        ends_tls = bool(self._credentials) or any(map(parse_rules, lists))
+        self._authority = _new_authority() if ends_tls else None
         if listed or document.session.ask_network:
-            self._upstream = _upstream(document, listed, host, environment, bool(self._credentials))
+            self._upstream = _upstream(document, listed, host, environment, ends_tls)
 
     def of(self, call: Call) -> Network | None:
         return self.for_list(call.network, asks=call.asks_network) if call.has_network else None
@@ -72,17 +80,30 @@ class Networks:
         if (entries, asks) not in self._made:
             allowed = parse_hosts(entries)
             lent = tuple(each for each in self._credentials if asks or overlap(each.hosts, allowed))
-            authority = self._authority if lent else None
+            rules = parse_rules(entries)
+            authority = self._authority if lent or rules else None
             certificates = self._upstream.trusted + (authority.certificate if authority else "")
-            network = Network(allowed, self._upstream, asks, lent, certificates, authority)
-            self._made[entries, asks] = network
+            self._made[entries, asks] = Network(
+                allowed, self._upstream, asks, lent, certificates, authority, self._denied, rules
+            )
         return self._made[entries, asks]
 
 
 def denials_in(traffic: Traffic, call: Call | None = None) -> Iterator[Denial]:
     for refusal in traffic.refusals:
-        if refusal.cause != "unreachable":
+        if refusal.cause == "request":
+            yield _refused_request(refusal, call)
+        elif refusal.cause != "unreachable":
             yield Denial("connect", shown(*refusal[:2]), "observed", _remedy(refusal, call))
+
+
+def _refused_request(refusal: Refusal, call: Call | None) -> Denial:
+    """The target is written as the entry that would allow this request and no other."""
+    method, _, path = refusal.detail.partition(" ")
+    name = "localhost" if refusal.name == IPV6_LOOPBACK else refusal.name
+    entry = f"{method} {shown(name, refusal.port)}{path.replace('*', '%2A')}"
+    remedy = _listing(entry, call) if method in METHODS else None
+    return Denial("request", entry, "observed", remedy)
 
 
 def with_network(
@@ -91,11 +112,24 @@ def with_network(
     """The gateway's own refusals come first, and make guesses about the same ones needless."""
     seen = [*denials_in(traffic, call)]
     for denial in others:
-        if denial.operation != "connect" or denial.target.startswith("/"):
+        if denial.target.startswith("/") and is_socket(os.path.realpath(denial.target)):
+            seen += _for_socket(denial, profile, call)
+        elif denial.operation != "connect" or denial.target.startswith("/"):
             seen.append(denial)
         elif not (traffic.refusals and denial.source == "inferred"):
             seen += _with_remedy(denial, profile, call)
     return [*dict.fromkeys(seen)][:MAX_DENIALS]
+
+
+def _for_socket(denial: Denial, profile: Profile, call: Call) -> list[Denial]:
+    """A socket that is out of sight looks like a missing file, but `--read` would not open it."""
+    path = os.path.realpath(denial.target)
+    if path in profile.granted_sockets:
+        return []
+    is_grantable = call.takes_sockets and not within_any(path, profile.untrusted)
+    is_advisable = is_grantable and not host_service(denial.target, path)
+    remedy = f"--socket {shlex.quote(denial.target)}" if is_advisable else None
+    return [replace(denial, operation="connect", remedy=remedy)]
 
 
 def _with_remedy(denial: Denial, profile: Profile, call: Call) -> list[Denial]:
@@ -109,6 +143,8 @@ def _with_remedy(denial: Denial, profile: Profile, call: Call) -> list[Denial]:
         return [denial]
     name = "localhost" if is_localhost(name) else name
     port = int(number) if colon else None
+    if allows(parse_denied(call.sandbox.deny_network), name, port or EVERY_PORT):
+        return [denial]
     if profile.network and allows(profile.network.allowed, name, port):
         return []
     return [replace(denial, remedy=remedy_for(name, port, call))]
@@ -117,11 +153,7 @@ def _with_remedy(denial: Denial, profile: Profile, call: Call) -> list[Denial]:
 def alerts_in(traffic: Traffic) -> Iterator[Alert]:
     """An alert for each refusal that a denial's remedy does not explain."""
     for name, port, cause, detail in traffic.refusals:
-        reason = {
-            "declined": "it was not approved",
-            "private": f"the name leads to {detail}, which is not a public address",
-        }.get(cause, detail)
-        if reason:
+        if reason := explained(cause, detail):
             ending = "failed" if cause == "unreachable" else "was stopped"
             message = f"The connection to {shown(name, port)} {ending}: {reason}."
             yield Alert("connection_failed", None, message)
@@ -137,8 +169,12 @@ def verifier_alerts(outcome: Outcome) -> Iterator[Alert]:
 def remedy_for(name: str, port: int | None, call: Call | None) -> str:
     name = "localhost" if name == IPV6_LOOPBACK else name
     entry = shown(name, None if port in WEB_PORTS and name != "localhost" else port)
+    return _listing(entry, call)
+
+
+def _listing(entry: str, call: Call | None) -> str:
     if call and call.tool and call.tool.network is not None:
-        return f'permissions.network = ["{entry}"]'
+        return f"permissions.network = [{json.dumps(entry)}]"
     return f"--network {shlex.quote(entry)}"
 
 
@@ -178,7 +214,8 @@ def _new_authority() -> "Authority":
         from fumehood.profiles.network.authority import Authority
     except ImportError as error:
         raise ConfigurationError(
-            f"credentials need the `credentials` extra ({error}): pip install cryptography"
+            f"credentials and request rules need the `credentials` extra ({error}): "
+            "pip install cryptography"
         ) from None
     return Authority()
 
@@ -188,14 +225,14 @@ def _upstream(
     listed: Sequence[Host],
     host: HostPaths,
     environment: Mapping[str, str],
-    lends: bool,
+    ends_tls: bool,
 ) -> Upstream:
     from fumehood.profiles.network import host_proxy, host_settings
 
     trusted = ""
     try:
         # On macOS the system's verifier is closed to tools, so they always get a file.
-        if lends or sys.platform == "darwin" or host_settings.has_own_certificates(environment):
+        if ends_tls or sys.platform == "darwin" or host_settings.has_own_certificates(environment):
             trusted = host_settings.trusted_certificates(
                 environment, lambda name, path: out_of_reach(name, path, host.untrusted)
             )

@@ -67,11 +67,17 @@ def _network(tool: Tool, document: Document) -> Iterator[str]:
     if asks := session.ask_network and tool.network is None:
         listed = f" but {', '.join(hosts)}" if hosts else ""
         yield f"A person must approve each host{listed}."
+    elif any(host.name == "*" for host in parse_hosts(hosts)):
+        yield f"It can reach these hosts, where * is any public name: {', '.join(hosts)}."
     elif hosts:
         yield f"The only hosts that it can reach are: {', '.join(hosts)}."
     else:
         own = ", except for servers that you start here" if session.persistent else ""
         yield f"There is no network{own}."
+    if sandbox.deny_network and (hosts or asks):
+        yield f"These hosts are always refused: {', '.join(sandbox.deny_network)}."
+    if sandbox.sockets and tool.network is None:
+        yield f"It can connect to these unix sockets: {', '.join(sandbox.sockets)}."
     for each in document.credentials:
         if asks or overlap(parse_hosts(each.hosts), parse_hosts(hosts)):
             yield f"${each.env} works in the {each.header} header for {', '.join(each.hosts)}."

@@ -27,7 +27,8 @@ from fumehood.executor.policy.sizes import parse_size
 from fumehood.executor.policy.tool_entries import registry_for
 from fumehood.executor.tools.tool import Builtin, Command, FileFunction, PythonCode, Tool
 from fumehood.profiles.environment import secret_variables
-from fumehood.profiles.network.hosts import Host, allows, parse_hosts
+from fumehood.profiles.network.hosts import Host, allows, parse_denied, parse_hosts
+from fumehood.profiles.network.request_rules import Rule, open_hosts, parse_rules, rules_for
 
 _Rule = Callable[[str, Any, Any], Iterable[Difference]]
 
@@ -59,8 +60,8 @@ def _settings(document: Document) -> dict[str, Any]:
     sandbox["disk"] = parse_size(sandbox["disk"] or DEFAULT_DISK)
     session = tables["session"]
     session["max_reply"] = session["max_reply"] and parse_size(session["max_reply"])
-    sandbox["network"] = parse_hosts(sandbox["network"])
-    for name in ("read", "write", "live"):
+    sandbox["deny_network"] = parse_denied(sandbox["deny_network"])
+    for name in ("read", "write", "live", "sockets"):
         sandbox[name] = [str(PurePath(path)) for path in sandbox[name]]
     for name in ("allowed_extensions", "blocked_patterns"):
         rules[name] = rules[name] and [text.casefold() for text in rules[name]]
@@ -125,10 +126,10 @@ def _definition_changes(
 
     if old.network != new.network:
         before_hosts, after_hosts = (
-            parse_hosts(document.sandbox.network if tool.network is None else tool.network)
+            document.sandbox.network if tool.network is None else tool.network
             for tool, document in zip((old, new), documents, strict=True)
         )
-        yield from _hosts(f"{key}.permissions.network", before_hosts, after_hosts)
+        yield from _network(f"{key}.permissions.network", before_hosts, after_hosts)
 
     paths = listed(f"{key}.paths", old.paths, new.paths, allows=False)
     # Declaring a path adds checks, but it also lifts the length limit and lets `append` write.
@@ -176,9 +177,37 @@ def _variables(key: str, old: Mapping[str, str], new: Mapping[str, str]) -> Iter
         yield Difference(direction, f"{key}.{name}", before, after)
 
 
-def _hosts(key: str, old: Sequence[Host], new: Sequence[Host]) -> Iterator[Difference]:
+def _network(key: str, old: Sequence[str], new: Sequence[str]) -> Iterator[Difference]:
     """An entry that another one covers changes nothing."""
+    before, after = ([*map(str, (*open_hosts(each), *parse_rules(each)))] for each in (old, new))
     changes: list[tuple[Direction, Any, Any]] = [("adds", new, old), ("removes", old, new)]
+    for direction, these, others in changes:
+        gained = [str(host) for host in open_hosts(these) if not _is_open(others, host)]
+        gained += [str(rule) for rule in parse_rules(these) if not _has_rule(others, rule)]
+        # Without a host's rules, a wider entry such as `*` opens that host to every request.
+        lifted = [
+            str(rule)
+            for rule in parse_rules(others)
+            if _is_open(these, rule.host) and str(rule.host) not in gained
+        ]
+        for entries in filter(None, (gained, lifted)):
+            yield Difference(direction, key, before, after, tuple(entries))
+
+
+def _is_open(entries: Sequence[str], host: Host) -> bool:
+    hosts = parse_hosts(entries)
+    return allows(hosts, *host) and not rules_for(parse_rules(entries), hosts, *host)
+
+
+def _has_rule(entries: Sequence[str], rule: Rule) -> bool:
+    return _is_open(entries, rule.host) or any(
+        each.host.covers(*rule.host) and each.method == rule.method and each.path in ("", rule.path)
+        for each in parse_rules(entries)
+    )
+
+
+def _denied(key: str, old: Sequence[Host], new: Sequence[Host]) -> Iterator[Difference]:
+    changes: list[tuple[Direction, Any, Any]] = [("removes", new, old), ("adds", old, new)]
     for direction, these, others in changes:
         if only_here := tuple(str(host) for host in these if not allows(others, *host)):
             yield Difference(direction, key, [*map(str, old)], [*map(str, new)], only_here)
@@ -188,8 +217,8 @@ def _credential_changes(a: Document, b: Document) -> Iterator[Difference]:
     old, new = ({entry.env: entry for entry in each.credentials} for each in (a, b))
     for name in sorted({*old, *new}):
         key, before, after = f"credentials.{name}", old.get(name), new.get(name)
-        hosts = (parse_hosts(each.hosts if each else ()) for each in (before, after))
-        yield from _hosts(f"{key}.hosts", *hosts)
+        hosts = (each.hosts if each else () for each in (before, after))
+        yield from _network(f"{key}.hosts", *hosts)
         if before and after:
             yield from _unranked(f"{key}.header", before.header, after.header)
             yield from _allowing(f"{key}.methods", before.methods, after.methods)
@@ -225,7 +254,9 @@ _RULES: dict[str, _Rule] = {
     "session.persistent": partial(_ordered, [(False, True)]),
     "session.rate_limits": _rate_limits,
     "session.ask_network": partial(_ordered, [(False, True)]),
-    "sandbox.network": _hosts,
+    "sandbox.network": _network,
+    "sandbox.deny_network": _denied,
+    "sandbox.sockets": _allowing,
     "sandbox.publish": _allowing,
     "sandbox.read": _allowing,
     "sandbox.write": _allowing,

@@ -59,6 +59,10 @@ class SandboxSettings(_Table, kw_only=True):
     env: tuple[str, ...] = ()
     set_env: dict[str, str] = field(default_factory=dict)
     network: tuple[str, ...] = ()
+    deny_network: tuple[str, ...] = ()
+    sockets: tuple[str, ...] = ()
+    # It is a key only so that it can be refused with its cause.
+    gpu: bool = False
     hosts: dict[str, str] = field(default_factory=dict)
     publish: tuple[int, ...] = ()
     cache: bool = False

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from fumehood.executor.policy.document import Document
 from fumehood.profiles.network.hosts import is_address, is_localhost, parse_hosts, parse_name
+from fumehood.profiles.network.request_rules import check_list, parse_rules
 
 _TOKEN = r"[!#$%&'*+.^_`|~0-9A-Za-z-]+"
 _OUR_HEADERS = ("host", "content-length", "transfer-encoding", "connection", "accept-encoding")
@@ -35,6 +36,10 @@ def check_credentials(document: Document) -> None:
                 raise ValueError("env: give the name of a variable, and not its value")
             if not parse_hosts(entry.hosts):
                 raise ValueError("hosts: name at least one")
+            if any(host.name == "*" for host in parse_hosts(entry.hosts)):
+                raise ValueError("hosts: '*' would send the value to anyone; name its hosts")
+            if parse_rules(entry.hosts):
+                raise ValueError("hosts: name hosts alone; put request rules in sandbox.network")
             if not re.fullmatch(_TOKEN, entry.header) or entry.header.lower() in _OUR_HEADERS:
                 raise ValueError("header: give a header's name alone, such as 'X-API-Key'")
             if entry.methods == () or not all(each.isalpha() for each in entry.methods or ()):
@@ -50,6 +55,7 @@ def check_credentials(document: Document) -> None:
 def check_together(document: Document) -> None:
     """Checks the settings against each other, once parents and command line are merged in."""
     sandbox = document.sandbox
+    check_list(sandbox.network)
     for entry in document.credentials:
         if entry.env in (*sandbox.env, *sandbox.set_env):
             raise ValueError(
@@ -63,3 +69,12 @@ def check_together(document: Document) -> None:
     for host in parse_hosts(sandbox.network):
         if host.port in sandbox.publish:
             raise ValueError(f"sandbox.publish: the sandbox's port {host.port} leads to {host}")
+
+
+def needs_gateway(document: Document) -> bool:
+    """Whether the policy has a setting that would be void without the gateway."""
+    sandbox = document.sandbox
+    own_lists = (entry.permissions.network for entry in document.tools)
+    lists = [sandbox.network, *(each for each in own_lists if isinstance(each, tuple))]
+    settings = document.credentials, document.session.ask_network, sandbox.hosts
+    return any((*settings, sandbox.deny_network, *map(parse_rules, lists)))

@@ -8,8 +8,10 @@ from typing import Any
 from fumehood.executor.policy.document import SandboxSettings
 from fumehood.executor.policy.network import check_addresses, check_ports
 from fumehood.executor.policy.sizes import parse_size
+from fumehood.executor.policy.sockets import check_sockets
 from fumehood.executor.tools.templates import unfit_for_argv
-from fumehood.profiles.network.hosts import check_list
+from fumehood.profiles.network.hosts import parse_denied
+from fumehood.profiles.network.request_rules import check_list
 from fumehood.profiles.profile import Limits
 from fumehood.workspace.guards.hiding import HideRules
 
@@ -51,6 +53,11 @@ def _paths(paths: tuple[str, ...]) -> None:
         raise ValueError("a path is empty or holds a NUL")
 
 
+def _no_gpu(is_wanted: bool) -> None:
+    if is_wanted:
+        raise ValueError("this version cannot give a tool a GPU; remove the key")
+
+
 # Key: (the limit that it sets, how its value is read).
 LIMITS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "timeout": ("seconds", _seconds),
@@ -68,6 +75,8 @@ LISTS: dict[str, Callable[[Any], object]] = {
     "hide": HideRules,
     "env": _variable_names,
     "network": check_list,
+    "deny_network": parse_denied,
+    "sockets": check_sockets,
 }
 _CHECKS = {
     **LISTS,
@@ -77,6 +86,7 @@ _CHECKS = {
     "publish": check_ports,
     "cache_size": parse_size,
     "disk": parse_size,
+    "gpu": _no_gpu,
 }
 
 
@@ -97,7 +107,9 @@ def anchored(sandbox: SandboxSettings, folder: str) -> SandboxSettings:
     def absolute(paths: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(os.path.join(folder, os.path.expanduser(path)) for path in paths)
 
-    return replace(sandbox, read=absolute(sandbox.read), write=absolute(sandbox.write))
+    sockets = tuple(each if each[0] == "$" else absolute((each,))[0] for each in sandbox.sockets)
+    read, write = absolute(sandbox.read), absolute(sandbox.write)
+    return replace(sandbox, read=read, write=write, sockets=sockets)
 
 
 def limits_of(sandbox: SandboxSettings, *, streaming: bool) -> Limits:

@@ -11,7 +11,7 @@ STARTER = r"""# A fumehood policy. As it stands, a model can read the workspace 
 # Relative paths start from this file's folder. An unknown key is an error.
 
 # Start from a preset or another file; "agent" has all that a coding agent needs.
-# The keys here then replace its values. hide, deny, deny_commands and blocked_patterns add to them.
+# The keys here then replace its values, but the lists that hide, deny or block add to them.
 #extends = "agent"
 
 [session]
@@ -81,8 +81,16 @@ tools = ["read_file", "read_note", "list_files", "search_docs", "calc"]
 # Variables to give to tools, with their values.
 #set_env = { CI = "1" }
 # Hosts that the terminal and run_python may reach. Without a port: 80 and 443.
-# An allowed host can carry data out.
+# An allowed host can carry data out. "*" is every name that has a public address.
+# An entry such as "GET,HEAD docs.example.com/manual/**" allows only those requests.
 #network = ["api.example.com", "*.example.org:443", "localhost:5432"]
+# Hosts that no tool may reach, whatever else allows them. Without a port: all ports.
+#deny_network = ["*.example.net"]
+# Unix sockets of this machine for the terminal and run_python, such as ["$SSH_AUTH_SOCK"].
+# A container engine's socket gives away the whole machine.
+#sockets = []
+# No tool can have a GPU, so true is refused.
+#gpu = false
 # Addresses for names, as in /etc/hosts. This allows nothing.
 #hosts = { "db.example.org" = "127.0.0.1" }
 # Ports of the persistent sandbox to open on this machine's loopback.

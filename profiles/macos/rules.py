@@ -24,6 +24,7 @@ _MAX_BYTES_IN_ALL = 1 << 19
 # Grants and denials name the same operations, so that their order alone decides between them.
 _READ = "file-read* file-clone file-map-executable process-exec"
 _WRITE = "file-write* file-link"
+_CONNECT = "network-outbound"
 _OPERATIONS: dict[Access, tuple[str, ...]] = {
     "none": (),
     "read": (_READ,),
@@ -65,7 +66,9 @@ def seatbelt_rules(
             lines = [f"; {rule.reason}", f"({rule.action} {rule.operations}"]
             for path in batch:
                 name = names.setdefault(path, f"PATH_{len(names)}")
-                lines.append(f'  ({rule.match} (param "{name}"))')
+                match = f'({rule.match} (param "{name}"))'
+                is_socket = rule.operations == _CONNECT
+                lines.append(f"  (remote unix-socket {match})" if is_socket else f"  {match}")
             if rule.action == "deny":
                 lines.append(f'  (with message "{TAG}")')
             parts.append("\n".join(lines) + ")\n")
@@ -101,9 +104,12 @@ def _path_rules(profile: Profile, scratch: Scratch) -> Iterator[_Rule]:
     files = [entry.path for entry in profile.write_files if profile.access(entry.path) == "write"]
     reason = "Single files that may be rewritten, though not replaced."
     yield _Rule(reason, "allow", "file-read-data file-write-data", "literal", files)
+    sockets = list(profile.granted_sockets)
+    yield _Rule("The host's sockets that are granted.", "allow", _CONNECT, "literal", sockets)
     links = [link for link, _ in profile.links]
     reachable = [path for path, access in grants.items() if access != "none"]
-    on_the_way = {*files, *links, *_folders_above([*reachable, *files, *links])}
+    on_the_way = {*files, *links, *sockets}
+    on_the_way |= _folders_above([*reachable, *on_the_way])
     unseen = sorted(path for path in on_the_way if profile.access(path) == "none" or path in files)
     reason = "The folders and links on the way there can be examined, but not listed."
     yield _Rule(reason, "allow", "file-read-metadata", "literal", unseen)

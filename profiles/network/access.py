@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from fumehood.profiles.network.hosts import Host
+from fumehood.profiles.network.hosts import EVERY_PORT, Host, allows
+from fumehood.profiles.network.request_rules import Rule, rules_for
 from fumehood.profiles.values import Value
 
 if TYPE_CHECKING:
@@ -66,6 +67,21 @@ class Network(Value):
     # For the child to trust, in PEM. Empty for the system's own.
     certificates: str = field(default="", repr=False)
     authority: "Authority | None" = None
+    # These win over `allowed`, and over any answer.
+    denied: tuple[Host, ...] = ()
+    # The host of each is in `allowed` too.
+    rules: tuple[Rule, ...] = ()
+
+    def denies(self, name: str, port: int | None) -> bool:
+        """Without a port, whether all its ports are denied."""
+        return allows(self.denied, name, port or EVERY_PORT)
+
+    def permits(self, name: str, port: int | None) -> bool:
+        return allows(self.allowed, name, port) and not self.denies(name, port)
+
+    def rules_for(self, name: str, port: int) -> list[Rule]:
+        """If there are any, only HTTP requests that one of them allows may go there."""
+        return rules_for(self.rules, self.allowed, name, port)
 
     def variables(self, certificates_path: str) -> dict[str, str]:
         """For the child, which finds `certificates` at that path."""

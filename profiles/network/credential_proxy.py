@@ -1,4 +1,4 @@
-"""An HTTP proxy that puts a credential into requests to its host, and masks it in replies.
+"""An HTTP proxy that applies a host's request rules, adds its credential and masks that in replies.
 
 It also forwards plain HTTP to the host's own proxy. That proxy would fetch any URL, so every
 request needs the same check of its host.
@@ -18,7 +18,7 @@ from fumehood.profiles.network import upstream
 from fumehood.profiles.network.access import Network
 from fumehood.profiles.network.host_proxy import proxy_for
 from fumehood.profiles.network.host_sniffing import all_match, is_tls
-from fumehood.profiles.network.hosts import allows, is_localhost
+from fumehood.profiles.network.hosts import allows, explained, is_localhost
 from fumehood.profiles.network.http_peer import IDLE_SECONDS, Peer, wait
 from fumehood.profiles.network.listening import Link
 from fumehood.profiles.network.masking import Masking
@@ -28,6 +28,7 @@ from fumehood.profiles.network.requests import (
     for_proxy,
     is_websocket,
     masked_reply,
+    ruled_request,
     upstream_request,
 )
 from fumehood.profiles.network.upstream import CONNECT_SECONDS, StoppedError
@@ -36,8 +37,8 @@ from fumehood.profiles.network.websocket import FrameMasking
 _LINGERING_SECONDS = 2
 _ANSWERING = (h11.SEND_RESPONSE, h11.SEND_BODY)
 _UNTRUSTED = (
-    "the program ended the TLS handshake. For a host with a lent credential, it must trust the "
-    "file in $SSL_CERT_FILE, and not a file of its own or the system's verifier"
+    "the program ended the TLS handshake. For a host with a lent credential or request rules, "
+    "it must trust the file in $SSL_CERT_FILE, and not a file of its own or the system's verifier"
 )
 
 
@@ -56,6 +57,7 @@ class CredentialProxy:
         self._network, self._link, self._name, self._port = network, link, name, port
         self._count, self._note = count, note
         self._credentials = [each for each in network.credentials if allows(each.hosts, name, port)]
+        self._rules = network.rules_for(name, port)
         self._server: Peer | None = None
         self._is_tls = self._is_http = False
 
@@ -133,6 +135,8 @@ class CredentialProxy:
         """Queues the rewritten request. Gives the server, and the masking for its reply."""
         name, port, settings = self._name, self._port, self._network.upstream
         is_private = self._is_tls or is_localhost(name)
+        if self._rules:
+            request = ruled_request(request, self._rules)
         request, secrets = upstream_request(request, name, self._credentials, is_private=is_private)
         proxy = proxy_for(settings, name, port, is_http=True)
         is_http = bool(proxy) and not (self._is_tls or is_websocket(request))
@@ -158,6 +162,8 @@ class CredentialProxy:
             has_moved = client.send() | server.send()
             takes_body = client.http.their_state is h11.SEND_BODY and not server.unsent
             event = client.receive() if takes_body else None
+            if self._rules and isinstance(event, h11.EndOfMessage):
+                event = h11.EndOfMessage()  # A server may take trailers for headers.
             if isinstance(event, h11.Event):
                 server.queue(event)
                 has_moved = True
@@ -219,8 +225,9 @@ class CredentialProxy:
     def _refuse(self, client: Peer, error: StoppedError) -> None:
         self._note(error)
         if client.http.our_state in (h11.IDLE, h11.SEND_RESPONSE):
-            body = f"fumehood: {error}\n".encode()
+            body = f"fumehood: {explained(error.cause, str(error))}\n".encode()
             headers = [("Content-Length", str(len(body))), ("Connection", "close")]
+            headers.append(("Content-Type", "text/plain"))  # git shows only such a body.
             status = 502 if error.cause == "unreachable" else 403
             client.queue(h11.Response(status_code=status, headers=headers))
             with contextlib.suppress(h11.ProtocolError):  # An answer to HEAD has no body.

@@ -80,15 +80,15 @@ class Gateway:
         self.listening.close(may_wait)
 
     def note_look_up(self, name: str) -> None:
-        if not allows(self.network.allowed, name, None):
+        if not self.network.permits(name, None):
             for tally in self._open_tallies():
-                tally.note_look_up(name)
+                tally.note_look_up(name, self._cause(name, None))
 
     def may_pass(self, name: str, port: int) -> bool:
         """Decides without asking the approver. False is final, and is recorded."""
-        if allows(self.network.allowed, name, port) or self._can_ask(name):
+        if self.network.permits(name, port) or self._can_ask(name, port):
             return True
-        self.refuse(object(), Destination(name, port), "unlisted")
+        self.refuse(object(), Destination(name, port), self._cause(name, port))
         return False
 
     def refuse(self, key: object, to: Destination, cause: str, detail: str = "") -> None:
@@ -115,7 +115,7 @@ class Gateway:
         def note(error: StoppedError) -> None:
             self.refuse(link.key, to, error.cause, str(error))
 
-        if not (allows(self.network.allowed, name, port) or self._is_approved(link, name, port)):
+        if not (self.network.permits(name, port) or self._is_approved(link, name, port)):
             return link.end()
         link.on_cut = lambda: note(StoppedError(_CUT, "unreachable"))
         try:
@@ -123,11 +123,12 @@ class Gateway:
             has_credential = any(
                 allows(each.hosts, name, port) for each in self.network.credentials
             )
+            must_read = has_credential or bool(self.network.rules_for(name, port))
             proxy = proxy_for(self.network.upstream, name, port, is_http=True)
-            if not (has_credential or (proxy and port != 443)):
+            if not (must_read or (proxy and port != 443)):
                 return self._carry(link, client, to, count, on_open)
             read = on_open()
-            if has_credential or is_http(read or _peek(client, port)):
+            if must_read or is_http(read or _peek(client, port)):
                 from fumehood.profiles.network.credential_proxy import CredentialProxy
 
                 CredentialProxy(self.network, link, name, port, count, note).serve(client, read)
@@ -178,19 +179,24 @@ class Gateway:
         tallies = self._tallies
         return [*tallies] if any(tallies.values()) else [*tallies, self._between_calls]
 
-    def _can_ask(self, name: str) -> bool:
+    def _cause(self, name: str, port: int | None) -> str:
+        return "denied" if self.network.denies(name, port) else "unlisted"
+
+    def _can_ask(self, name: str, port: int) -> bool:
         """The approver is asked only about names. Local ports and addresses must be listed."""
-        return self.network.asks and not (is_address(name) or is_localhost(name))
+        is_name = not (is_address(name) or is_localhost(name))
+        return self.network.asks and is_name and not self.network.denies(name, port)
 
     def _is_approved(self, link: Link, name: str, port: int) -> bool:
         """Asks the approver, and records a refusal."""
-        tally, can_ask = [self._asker, *self._tallies][-1], self._can_ask(name)
+        tally, can_ask = [self._asker, *self._tallies][-1], self._can_ask(name, port)
         answered = threading.Event()
         self._questions.add(answered)
         try:
             if can_ask and tally and tally.ask and tally.ask(name, port, tally.ended):
                 return True
-            self.refuse(link.key, Destination(name, port), "declined" if can_ask else "unlisted")
+            cause = "declined" if can_ask else self._cause(name, port)
+            self.refuse(link.key, Destination(name, port), cause)
             return False
         finally:
             self._questions.discard(answered)

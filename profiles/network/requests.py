@@ -5,18 +5,58 @@ import binascii
 import re
 from collections.abc import Sequence
 from typing import Any
+from urllib.parse import unquote_plus
 
 import h11
 
 from fumehood.profiles.network.access import Credential
 from fumehood.profiles.network.host_sniffing import all_match, hosts_in_target
 from fumehood.profiles.network.masking import Masking
+from fumehood.profiles.network.request_rules import Rule, is_plain
 from fumehood.profiles.network.upstream import StoppedError
 
 Headers = list[tuple[bytes, bytes]]
 # Each could get a reply that cannot be searched, because it is compressed or partial.
 _DROPPED = (b"accept-encoding", b"te", b"range", b"if-range", b"request-range")
 _METHOD_OVERRIDES = (b"x-http-method-override", b"x-http-method", b"x-method-override")
+# Some servers take the path or the site from these.
+_TARGET_OVERRIDES = (b"x-original-url", b"x-original-uri", b"x-rewrite-url", b"x-forwarded-host")
+_LONGEST_SHOWN_PATH = 500
+
+
+def ruled_request(request: h11.Request, rules: Sequence[Rule]) -> h11.Request:
+    """The request to send to a host that has rules. Raises StoppedError."""
+    path = request.target.decode("latin-1").partition("?")[0]
+    for method in sorted(_methods(request)):
+        if any(rule.allows(method, path) for rule in rules):
+            continue
+        if not (is_plain(path) and method.isalpha() and len(method + path) < _LONGEST_SHOWN_PATH):
+            raise StoppedError("no rule allows a request whose path or method is not plain")
+        raise StoppedError(f"{method} {path}", "request")
+    if any(key.replace(b"_", b"-") in _TARGET_OVERRIDES for key, _ in request.headers):
+        raise StoppedError("a header of a request could replace its path or its host")
+    if not (_is_chunked(request) or int(dict(request.headers).get(b"content-length", 0))):
+        return request
+    # A server that leaves a body unread would take it for the next request, which no rule has seen.
+    if request.method in (b"GET", b"HEAD"):
+        raise StoppedError("a GET or HEAD request to a host with rules cannot have a body")
+    headers = [each for each in request.headers.raw_items() if each[0].lower() != b"connection"]
+    headers.append((b"Connection", b"close"))
+    return h11.Request(method=request.method, target=request.target, headers=headers)
+
+
+def _methods(request: h11.Request) -> set[str]:
+    """Each method that a server might take the request to have."""
+    # An upgrade starts as a GET, but can write, so it is listed by name.
+    is_upgrade = is_websocket(request)
+    methods = {"WEBSOCKET"} if is_upgrade else set()
+    if not (is_upgrade and request.method == b"GET"):
+        methods.add(request.method.decode())
+    for key, value in request.headers:
+        if key.replace(b"_", b"-") in _METHOD_OVERRIDES:
+            methods.add(value.decode("latin-1"))
+    query = unquote_plus(request.target.decode("latin-1").partition("?")[2])
+    return methods | set(re.findall(r"(?i)(?:\A|[&;]) *[_.]method=([^&;]*)", query))
 
 
 def upstream_request(
@@ -28,9 +68,6 @@ def upstream_request(
         raise StoppedError("a request named another host")
     if request.method == b"CONNECT":
         raise StoppedError("a tunnel cannot be searched for the credential")
-    methods = {request.method, *(v for key, v in request.headers if key in _METHOD_OVERRIDES)}
-    if is_websocket(request):  # It starts as a GET, but can write, so it is listed by name.
-        methods = (methods - {b"GET"}) | {b"WEBSOCKET"}
     # No other protocol that a connection can be upgraded to is searched.
     dropped = set() if is_websocket(request) else {b"upgrade", b"http2-settings"}
     dropped.add(b"sec-websocket-extensions")  # They compress the frames.
@@ -45,7 +82,7 @@ def upstream_request(
                 continue
             lent = _with_value(value, credential)
             if lent != value:
-                _check_use(credential, methods, is_private)
+                _check_use(credential, _methods(request), is_private)
                 value = lent
                 if lent.startswith(b"Basic "):
                     filled.append(lent.removeprefix(b"Basic "))
@@ -125,10 +162,10 @@ def _with_value(header: bytes, credential: Credential) -> bytes:
     return header.replace(placeholder, value)
 
 
-def _check_use(credential: Credential, methods: set[bytes], is_private: bool) -> None:
+def _check_use(credential: Credential, methods: set[str], is_private: bool) -> None:
     if not is_private:
         raise StoppedError(f"{credential.variable} is never sent in clear text; use https")
-    if credential.methods is not None and methods - {each.encode() for each in credential.methods}:
+    if credential.methods is not None and methods - set(credential.methods):
         raise StoppedError(
             f"{credential.variable} is lent only for {', '.join(credential.methods)}"
         )

@@ -25,7 +25,7 @@ class Tally:
         self.ended = threading.Event()
         self._rows: dict[object, list[int]] = {}
         self._labels: dict[object, tuple[Destination, bool]] = {}
-        self._looked_up: dict[str, None] = {}
+        self._looked_up: dict[str, str] = {}
         self._refusals: dict[Refusal, None] = {}
         self._lock = threading.Lock()
 
@@ -41,11 +41,11 @@ class Tally:
             row[:] = row[0] + sent, row[1] + received
             self._labels[key] = to, allowed and self._labels.get(key, (to, True))[1]
 
-    def note_look_up(self, name: str) -> None:
+    def note_look_up(self, name: str, cause: str) -> None:
         """Records the look-up of a name that is not allowed."""
         with self._lock:
             if len(self._looked_up) < _MAX_ROWS:
-                self._looked_up[name] = None
+                self._looked_up[name] = cause
 
     def note(self, refusal: Refusal) -> None:
         with self._lock:
@@ -57,7 +57,8 @@ class Tally:
             rows = [Connection(*to, ok, *self._rows[key]) for key, (to, ok) in self._labels.items()]
             tried = {row.host for row in rows}
             only_looked_up = [name for name in self._looked_up if name not in tried]
+            refusals = [Refusal(name, None, self._looked_up[name]) for name in only_looked_up]
             return Traffic(
                 (*rows, *(Connection(name, None, False, 0, 0) for name in only_looked_up)),
-                (*self._refusals, *(Refusal(name, None, "unlisted") for name in only_looked_up)),
+                (*self._refusals, *refusals),
             )

@@ -18,6 +18,7 @@ from fumehood.profiles.network.hosts import (
     is_address,
     is_localhost,
     is_public,
+    lists_address,
 )
 
 CONNECT_SECONDS = 20
@@ -47,8 +48,9 @@ def _connect(network: Network, name: str, port: int, *, is_http: bool) -> socket
         return _connect_to_first(_addresses(network, name, port), port)
     if proxy.problem:
         raise OSError(proxy.problem)
-    target = network.upstream.addresses.get(name, name)
-    if proxy.scheme == "socks5":  # As in curl, only socks5h leaves the look-up to the proxy.
+    target = name
+    # As in curl, only socks5h leaves the look-up to the proxy.
+    if proxy.scheme == "socks5" or _needs_address(network, name, port):
         target = min(_addresses(network, name, port), key=lambda each: ":" in each)
     server = _connect_to_first(_resolve(proxy.name, proxy.port), proxy.port)
     try:
@@ -62,13 +64,37 @@ def _connect(network: Network, name: str, port: int, *, is_http: bool) -> socket
     return server
 
 
+def _needs_address(network: Network, name: str, port: int) -> bool:
+    """Whether the policy has a rule on this name's address, which a proxy would not apply."""
+    limited = (*network.denied, *(rule.host for rule in network.rules))
+    if name in network.upstream.addresses or any(is_address(host.name) for host in limited):
+        return True
+    return _has_only_the_star(network, name, port)
+
+
+def _has_only_the_star(network: Network, name: str, port: int) -> bool:
+    return {host.name for host in network.allowed if host.covers(name, port)} == {"*"}
+
+
 def _addresses(network: Network, name: str, port: int) -> list[str]:
+    found = _candidates(network, name, port)
+    kept = [each for each in found if not lists_address(network.denied, each, port)]
+    if not kept:
+        raise StoppedError(found[0], "denied")
+    ruled = [rule.host for rule in network.rules]
+    if not network.rules_for(name, port) and any(lists_address(ruled, each, port) for each in kept):
+        raise StoppedError("its address has request rules, which another name cannot get round")
+    return kept
+
+
+def _candidates(network: Network, name: str, port: int) -> list[str]:
     if is_localhost(name):
         return ["::1", "127.0.0.1"] if name == IPV6_LOOPBACK else ["127.0.0.1", "::1"]
     if is_address(name) or name in network.upstream.addresses:
         return [network.upstream.addresses.get(name, name)]
+    listed = () if _has_only_the_star(network, name, port) else network.allowed
     # The name is resolved once, so that the address that was checked is the one that is used.
-    return permitted_addresses(_resolve(name, port), port, network.allowed)
+    return permitted_addresses(_resolve(name, port), port, listed)
 
 
 def _resolve(name: str, port: int) -> list[str]:

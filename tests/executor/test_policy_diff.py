@@ -118,6 +118,15 @@ SETTINGS = [
     ("tools.permissions.network", "none", ["a.test"], "adds"),
     ("session.ask_network", None, True, "adds"),
     ("sandbox.network", ["a.b.test"], ["*.b.test"], "adds"),
+    ("sandbox.network", ["a.test", "*.b.test"], ["*"], "adds"),
+    ("sandbox.network", ["GET a.test/x"], ["a.test"], "adds"),
+    ("sandbox.network", ["GET a.test/x"], ["GET a.test"], "adds"),
+    ("sandbox.network", ["GET a.test"], ["GET,POST a.test"], "adds"),
+    ("sandbox.network", ["*", "GET a.test"], ["*"], "adds"),
+    ("sandbox.network", ["GET *"], ["GET *", "a.test"], "adds"),
+    ("sandbox.deny_network", None, ["a.test"], "removes"),
+    ("sandbox.deny_network", ["a.b.test:443"], ["*.b.test"], "removes"),
+    ("sandbox.sockets", None, ["$SSH_AUTH_SOCK"], "adds"),
     ("sandbox.hosts", None, {"a.test": "127.0.0.1"}, "changes"),
     ("sandbox.publish", None, [8000], "adds"),
     ("credentials.hosts", ["a.test:443"], ["a.test"], "adds"),
@@ -141,6 +150,7 @@ def test_every_policy_key_has_a_case_above():
     assert set(policy_keys()) - {key for key, *_ in SETTINGS} == identifies_or_describes | {
         "extends",  # It is compared by what it brings.
         "tools.permissions.scope",  # It has one possible value.
+        "sandbox.gpu",  # So has this.
     }
 
 

@@ -64,7 +64,7 @@ def test_what_is_no_name(name):
         ("ssh://git@example.com/a", "write 'example.com:22'"),
         ("git@example.com:a/b.git", "write 'example.com:22'"),
         (".example.com", "write '*.example.com'"),
-        ("*", "a star can only"),
+        ("**", "a star can only"),
         ("a.example, b.example", "entry of its own"),
         ("a.example:0", "1 to 65535"),
         ("192.0.2.0/24", "is a range"),

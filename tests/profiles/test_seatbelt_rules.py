@@ -235,3 +235,13 @@ def test_model_refuses_what_it_does_not_know(text):
 def test_model_follows_the_reported_precedence(text, allowed):
     judge = Model(["-p", f"(version 1) (deny default) {text}", "--"])
     assert judge.allows("file-read-data", "/a") == allowed
+
+
+def test_only_a_granted_socket_can_be_connected_to():
+    path = "/private/tmp/db/.s.PGSQL.5432"
+    granted = model(granted_sockets=(path,))
+    assert granted.allows("network-outbound", path)
+    assert granted.allows("file-read-metadata", "/private/tmp/db")
+    assert not granted.allows("network-outbound", f"{path}1")
+    assert not granted.allows("file-write-unlink", path)
+    assert not model().allows("network-outbound", path)
