@@ -4,6 +4,7 @@ import argparse
 import contextlib
 from argparse import ArgumentParser
 
+from fumehood.cli.audit_options import _time
 from fumehood.cli.shared_options import (
     add_actions,
     add_audit,
@@ -214,6 +215,19 @@ def policy(parent: ArgumentParser) -> None:
     add("--proposals", metavar="FILE", help="also list the verdicts that change; - is stdin")
     add("--workspace", metavar="DIR", help="for the verdicts (default: an empty folder)")
     add("--json", action="store_true", help="print one JSON object")
+
+    summary = "Print a policy that would have allowed the recent denials."
+    command = subcommand(actions, "suggest", summary, "--since 2h > suggested.toml")
+    command.set_defaults(handler=("policy", "suggest"))
+    add = command.add_argument
+    summary = "default: the one that you are in, or else that of the latest denial"
+    add("--workspace", metavar="DIR", help=summary)
+    summary = "the policy to extend (default: that of the latest denial)"
+    add("--policy", metavar="PRESET|FILE", help=summary)
+    add("--session", metavar="ID", help="only this session's denials")
+    summary = "an age or an ISO date (default: 1d)"
+    add("--since", metavar="TIME", type=_time, default="1d", help=summary)
+    add_audit(command)
 
 
 def _steps(text: str) -> int:

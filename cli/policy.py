@@ -1,16 +1,21 @@
-"""The subcommands that write and compare policies."""
+"""The subcommands that write, compare and suggest policies."""
 
 import argparse
+import contextlib
+import os
 from dataclasses import asdict
 
 from fumehood.audit.text import json_line, visible
 from fumehood.cli.calls import open_proposals
 from fumehood.cli.display import painted, status_word
 from fumehood.cli.verdicts import CheckResult, VerdictDiff, verdict_changes
-from fumehood.executor import Policy
+from fumehood.executor import ConfigurationError, Policy
 from fumehood.executor.policy.diff import policy_changes
+from fumehood.executor.policy.presets import PRESETS
 from fumehood.executor.policy.schema_diff import Difference
+from fumehood.executor.policy.sockets import danger_of
 from fumehood.executor.policy.starter import STARTER, write_starter
+from fumehood.profiles.profile import within
 
 _DIRECTION_COLOURS = {"adds": "red", "removes": "green", "changes": "yellow"}
 
@@ -46,6 +51,36 @@ def diff(options: argparse.Namespace) -> int:
     return 0
 
 
+def suggest(options: argparse.Namespace) -> int:
+    from fumehood.audit.database import database_files
+    from fumehood.audit.reading import LogReader
+    from fumehood.audit.records import entries
+    from fumehood.audit.selection import Selection
+    from fumehood.executor.host.suggestions import suggested_policy
+    from fumehood.executor.recording.recorder import audit_paths
+
+    path, store = audit_paths(options.audit)
+    with LogReader(path) as log:
+        recent = log.calls(Selection(session=options.session, since=options.since))
+        calls = [call for call in recent if entries(call, "denials")]
+    workspace = os.path.realpath(options.workspace or ".")
+    known = [str(call.get("workspace")) for call in calls]
+    if known and options.workspace is None:
+        around = (each for each in known if within(workspace, each))
+        workspace = max(around, key=len, default=known[-1])
+    calls = [call for call in calls if call.get("workspace") == workspace]
+    base = Policy.load(options.policy) if options.policy else None
+    if calls and base is None:
+        logged = str(calls[-1].get("policy"))
+        # A policy from a dict is logged as "policy", which must not be taken for a file's name.
+        if logged in PRESETS or os.path.isabs(logged):
+            with contextlib.suppress(ConfigurationError):
+                base = Policy.load(logged)
+    ours = [*database_files(path), store, os.path.dirname(audit_paths(None)[0])]
+    print(suggested_policy(calls, workspace, base, [*map(os.path.realpath, ours)]), end="")
+    return 0
+
+
 def _print_changes(changes: list[Difference], a: str, b: str) -> None:
     print(f"Compared with {a}, {b}" + ("" if changes else " allows the same."))
     for direction, colour in _DIRECTION_COLOURS.items():
@@ -53,6 +88,14 @@ def _print_changes(changes: list[Difference], a: str, b: str) -> None:
             print(painted(f"{direction}:", colour))
             for change in found:
                 print(f"  {visible(change.key)}: {change.described()}")
+                if (direction, change.key) == ("adds", "sandbox.sockets"):
+                    _print_dangers(change.entries)
+
+
+def _print_dangers(sockets: tuple[str, ...]) -> None:
+    for entry in sockets:
+        if danger := danger_of(entry, os.path.realpath(os.path.expandvars(entry))):
+            print(f"    {painted('WARNING:', 'red')} {visible(danger)}")
 
 
 def _print_verdicts(verdicts: VerdictDiff) -> None:
