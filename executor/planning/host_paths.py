@@ -33,6 +33,8 @@ _OUR_PACKAGES = (
 )
 # A grant on these would cover the sandbox's own, or hand over the kernel's settings.
 _KERNEL_FOLDERS = ("/dev", "/proc", "/sys")
+# Clients such as psql look for a socket here, although it is a link to another folder.
+_USUAL_SOCKET_LINK = "/var/run"
 
 
 class HostSocket(Value):
@@ -147,6 +149,8 @@ def host_socket(entry: str, writable: Sequence[str], audit_files: Iterable[str])
     links: dict[str, str] = {}
     real = _resolved("socket", path, writable, links)
     out_of_reach("socket", real, writable)
+    if within(real, real_path(_USUAL_SOCKET_LINK)):
+        _resolved("socket", _USUAL_SOCKET_LINK, writable, links)
     if within_any(real, map(real_path, audit_files)):
         raise ConfigurationError(f"socket {path} is fumehood's own, and no tool may reach it")
     if not os.path.exists(real):

@@ -1,7 +1,9 @@
 """Entries that allow only some methods and paths of a host."""
 
 import base64
+import contextlib
 import posixpath
+import subprocess
 from urllib.parse import unquote
 
 import pytest
@@ -9,7 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fumehood import ConfigurationError, Policy
+from fumehood.profiles.network.gateway import Gateway
 from fumehood.profiles.network.hosts import parse_hosts
+from fumehood.profiles.network.proxy import ProxyFront
 from fumehood.profiles.network.request_rules import parse_rules, rules_for
 from support import git, line, need, output, python, sh, write
 
@@ -171,6 +175,21 @@ def test_other_protocols_do_not_reach_a_host_with_rules(allowing, web):
     assert web.connections == 0
     python(allowing(f"api.test:{web.port}"), SEND, str(web.port), "SSH-2.0-x\r\n\r\n")
     assert web.connections == 1
+
+
+def test_the_proxy_port_applies_rules_and_denies_too(allowing, https, web, tmp_path):
+    """A sandbox without a network of its own reaches the gateway this way."""
+    entries = f"*:{web.port}", f"GET api.test:{web.port}/a", f"GET api.test:{https.port}/echo"
+    hood = allowing(*entries, sandbox={"deny_network": ["other.test"]})
+    network = hood._stages.runner.plans.networks.for_list(entries, asks=False)
+    gateway, trusted = Gateway(network), write(tmp_path / "trusted.pem", network.certificates)
+    urls = [f"http://{name}:{web.port}/a" for name in ("api.test", "other.test")]
+    urls += [f"http://api.test:{web.port}/b"]
+    urls += [f"https://api.test:{https.port}/{path}" for path in ("echo", "b")]
+    with contextlib.closing(gateway):
+        proxy = ProxyFront(gateway).variables["http_proxy"]
+        subprocess.run(["curl", "-s", "-x", proxy, "--cacert", trusted, *urls], check=True)
+    assert (seen(web), seen(https)) == (["GET /a"], ["GET /echo"])
 
 
 def test_another_name_for_a_ruled_address_is_refused(allowing, web):

@@ -83,6 +83,17 @@ def test_a_variable_and_a_link_work_inside(supervisor, shell, folder, listen, mo
     assert was_reached(server)
 
 
+def test_the_systems_own_link_leads_to_a_granted_socket(supervisor, folder, listen, monkeypatch):
+    (folder / "run").mkdir()
+    (folder / "var-run").symlink_to("run")
+    server, sandbox = listen(folder / "run" / "a"), {"sockets": [folder / "run" / "a"]}
+    assert sh(supervisor(sandbox=sandbox), connect(folder / "var-run" / "a")).exit_code
+    link = "fumehood.executor.planning.host_paths._USUAL_SOCKET_LINK"
+    monkeypatch.setattr(link, str(folder / "var-run"))
+    output(sh(supervisor(sandbox=sandbox), connect(folder / "var-run" / "a")))
+    assert was_reached(server)
+
+
 def test_a_dry_run_and_a_tool_without_network_get_none(supervisor, folder, listen):
     server, sandbox = listen(folder / "a"), {"sockets": [folder / "a"]}
     closed = [{"name": "run_terminal", "permissions": {"network": "none"}}]
