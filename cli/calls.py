@@ -94,6 +94,8 @@ def profile(options: argparse.Namespace) -> int:
         hosts, asks = document.sandbox.network, document.session.ask_network
         if hosts or asks:
             shown = replace(shown, network=runner.plans.networks.for_list(hosts, asks=asks))
+        sockets = tuple(each.path for each in runner.planner.host.sockets)
+        shown = replace(shown, granted_sockets=sockets)
         print(runner.backend.describe(shown))
     return 0
 

@@ -48,7 +48,7 @@ _COMMANDS: dict[str, dict[str, tuple[str, str, Callable[[argparse.ArgumentParser
         ),
     },
     "write and try a policy": {
-        "policy": ("Write and compare policies.", "init policy.toml", add.policy),
+        "policy": ("Write, compare and suggest policies.", "init policy.toml", add.policy),
         "check": ("Give the verdicts on a file of proposals; nothing runs.", _PROPOSALS, add.check),
         "profile": ("Print the sandbox that exec would use.", "--hide '*.pem'", add.profile),
     },

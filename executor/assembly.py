@@ -28,7 +28,7 @@ from fumehood.executor.planning.host_paths import resolve_host_paths
 from fumehood.executor.planning.networks import Networks
 from fumehood.executor.planning.planner import Planner
 from fumehood.executor.policy.document import DEFAULT_DISK, Mode
-from fumehood.executor.policy.network import check_together
+from fumehood.executor.policy.network import check_together, needs_gateway
 from fumehood.executor.policy.policy import Policy
 from fumehood.executor.policy.served_tools import add_served, before_listing
 from fumehood.executor.policy.sizes import parse_size
@@ -222,12 +222,11 @@ def _check_network(policy: Policy, is_confined: bool) -> None:
         check_together(document)
     except ValueError as error:
         raise ConfigurationError(f"{policy._name}: {error}") from None
-    if not is_confined and (
-        document.credentials or document.session.ask_network or document.sandbox.hosts
-    ):
+    if not is_confined and needs_gateway(document):
         raise ConfigurationError(
             "directory-only mode has no gateway and cannot enforce a network list, so it cannot "
-            "use credentials, hosts or ask_network; on Windows, use WSL2"
+            "use credentials, hosts, ask_network, deny_network or request rules; "
+            "on Windows, use WSL2"
         )
 
 

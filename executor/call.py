@@ -120,6 +120,20 @@ class Call:
         return bool(self.network) or self.asks_network
 
     @property
+    def takes_sockets(self) -> bool:
+        """The host's sockets go to the calls that `sandbox.network` serves."""
+        return not self.result.dry_run and (self.tool is None or self.tool.network is None)
+
+    @property
+    def sockets(self) -> tuple[str, ...]:
+        """The host's unix sockets that it may connect to, as the policy spells them."""
+        return self.sandbox.sockets if self.takes_sockets else ()
+
+    @property
+    def acts_outside(self) -> bool:
+        return self.has_network or bool(self.sockets)
+
+    @property
     def is_served(self) -> bool:
         return self.tool is not None and isinstance(self.tool.implementation, Served)
 

@@ -177,7 +177,8 @@ class Supervisor:
     def tool_info(self) -> list[ToolInfo]:
         """What each offered tool may do, in the order of `tools`."""
         document = self._policy._document
-        has_list = bool(document.sandbox.network) or document.session.ask_network
+        has_list = bool(document.sandbox.network or document.sandbox.sockets)
+        has_list |= document.session.ask_network
         return [tool.info(has_list) for tool in self._registry.offered()]
 
     def check(self, tool: str, arguments: _Arguments = None) -> Result:

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from fumehood.audit.text import json_line, shorten
-from fumehood.executor.admission.question import question
+from fumehood.executor.admission.question import question, socket_details
 from fumehood.executor.admission.shell.rules import commands_in
 from fumehood.executor.call import Call
 from fumehood.executor.common.digests import json_digest
@@ -115,7 +115,7 @@ class Approvals:
             details.append(_("what it leaves in ~/.cache is kept for later calls"))
         if call.sandbox.disposable:
             details.append(_("the workspace is disposable: its secrets and .git are not guarded"))
-        details += [*_persistent(call), *_network(call, is_review)]
+        details += [*_persistent(call), *_network(call, is_review), *socket_details(call.sockets)]
         for line in (call.result.diff or "").split("\n")[:-1]:
             details.append(f"| {line if line.startswith('+') else self._redactor.text(line)}")
 
@@ -147,7 +147,7 @@ def _digest(call: Call) -> str:
     state = [call.state.folder, call.state.exported]
     places = [place.location for place in call.places.values()]
     what = [call.proposal.tool, call.proposal.arguments, places, state, call.result.diff]
-    rights = [call.filesystem, call.network, call.persistent, call.uses_cache]
+    rights = [call.filesystem, call.network, call.persistent, call.uses_cache, *call.sockets]
     return json_digest([what, rights, call.approval_reason, call.risk_level])
 
 
@@ -175,6 +175,8 @@ def _network(call: Call, is_review: bool) -> Iterator[str]:
     elif call.network and not is_review:
         hosts = ", ".join(call.network)
         yield _("it can connect to {hosts}; a request cannot be taken back", hosts=hosts)
+    if call.network and call.sandbox.deny_network and not is_review:
+        yield _("it cannot connect to {hosts}", hosts=", ".join(call.sandbox.deny_network))
     if call.persistent and call.sandbox.publish:
         ports = json_line(call.sandbox.publish)
         yield _("its ports {ports} are open to this machine's programs", ports=ports)

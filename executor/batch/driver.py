@@ -61,7 +61,7 @@ class Driver:
                         raise SandboxError(result.error)
                     continue
                 # A lost job may have acted on another host, and would then act twice.
-                may_repeat = self._retry_networked or not call.has_network
+                may_repeat = self._retry_networked or not call.acts_outside
                 losses += attempt.is_lost
                 if not (attempt.is_lost and may_repeat and losses < _MOST_LOSSES):
                     break

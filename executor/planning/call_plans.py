@@ -11,6 +11,7 @@ from fumehood.executor.planning.jobs import job_for
 from fumehood.executor.planning.networks import Networks
 from fumehood.executor.planning.npm_settings import with_npm_settings
 from fumehood.executor.planning.planner import Planner
+from fumehood.executor.planning.sockets import with_sockets
 from fumehood.executor.recording.redaction import LOOKAHEAD
 from fumehood.profiles.backend import Backend
 from fumehood.profiles.job import Job
@@ -52,6 +53,7 @@ class CallPlans:
         profile, guarded = self.planner.plan(call.filesystem, code=code, files=files)
         if call.overrides:
             profile = profile.overridden(**call.overrides)
+        profile = with_sockets(profile, self.planner.host, call)
         network = self.networks.of(call) if self.backend.enforcement.level == "kernel" else None
         env = dict(profile.env)
         if job.stdio != "terminal":

@@ -181,6 +181,10 @@ class Recorder:
         known: dict[str, Any] = {"origin": call.origin, "arguments": proposal.arguments}
         if call.has_network and (call.tool or call.command):
             known |= {"network": [*call.network], "ask_network": call.asks_network}
+            if call.sandbox.deny_network:
+                known["deny_network"] = [*call.sandbox.deny_network]
+        if call.sockets and (call.tool or call.command):
+            known["sockets"] = [*call.sockets]
         if call.sandbox.disposable:
             known["disposable"] = True
         if call.persistent and call.sandbox.publish:
@@ -223,7 +227,7 @@ class Recorder:
 
     def _can_act(self, call: Call) -> bool:
         is_confined = self._enforcement["level"] == "kernel"
-        return not is_confined or call.filesystem in ("append", "write") or call.has_network
+        return not is_confined or call.filesystem in ("append", "write") or call.acts_outside
 
     def _write(
         self, kind: Kind, call_id: str, tool: str, status: str, detail: dict[str, Any], **more: Any

@@ -35,6 +35,7 @@ def result_fields(
         "persistent": profile.persistent and job.stdio != "pipes",
         "jobs": [] if job.stdio == "pipes" else [*outcome.jobs],
         "connections": [*outcome.traffic.connections],
+        "sockets": [*profile.granted_sockets],
         "error": outcome.start_error,
     }
     if outcome.stdout.size or outcome.stderr.size:

@@ -271,4 +271,5 @@ def _key(call: Call, profile: Profile) -> object:
     if call.is_server:
         return call
     granted = (*call.overrides.get("read", ()), *profile.stand_ins.values())
-    return call.filesystem, call.network, call.asks_network, profile.limits.memory, granted
+    outside = call.network, call.asks_network, call.sockets
+    return call.filesystem, outside, profile.limits.memory, granted

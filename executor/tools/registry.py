@@ -12,7 +12,7 @@ from fumehood.executor.tools import templates
 from fumehood.executor.tools.builtins import BUILTINS, FORMS
 from fumehood.executor.tools.schema import Schema
 from fumehood.executor.tools.tool import Builtin, Command, FileFunction, PickledFunction, Tool
-from fumehood.profiles.network.hosts import check_list
+from fumehood.profiles.network.request_rules import check_list
 
 _TOOL_NAME = re.compile(r"[\w.:-]{1,128}")
 _SCRIPT_ENDINGS = (".awk", ".bash", ".js", ".mjs", ".pl", ".py", ".rb", ".sh")

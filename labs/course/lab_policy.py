@@ -11,6 +11,7 @@ from fumehood.executor.policy.document import Document
 from fumehood.executor.policy.sandbox import LIMITS, limits_of
 from fumehood.language import _
 from fumehood.profiles.network.hosts import allows, parse_hosts
+from fumehood.profiles.network.request_rules import parse_rules
 from fumehood.profiles.profile import Limits, within
 from fumehood.workspace.guards.hiding import HideRules
 
@@ -88,7 +89,8 @@ def _access(document: Document, variables: Collection[str], may_name_hosts: bool
     by_tool = any(tool.permissions.network not in (None, "none", ()) for tool in document.tools)
     if not may_name_hosts and (sandbox.network or document.credentials or by_tool):
         yield _("this exercise has no network and no credentials")
-    if by_tool or document.session.ask_network or sandbox.hosts or sandbox.publish:
+    others = sandbox.hosts, sandbox.publish, sandbox.sockets, sandbox.deny_network
+    if by_tool or document.session.ask_network or any(others) or parse_rules(sandbox.network):
         yield _("an exercise has no network beyond sandbox.network, and opens no port")
     for variable in (*sandbox.env, *(each.env for each in document.credentials)):
         if variable not in variables:
