@@ -10,6 +10,8 @@ from fumehood.audit.records import Call, entries, reason
 from fumehood.audit.selection import stopping_layer
 from fumehood.audit.text import json_line, visible
 
+# The record that ends a wrapped program's session, with its summary and its diff.
+WRAP_SUMMARY = "wrap_summary"
 _PLAIN_NAME = re.compile(r"[\w.-]+", re.ASCII)
 _FORMULA = r"[\s\"]*[=+\-@＝＋－＠]"
 _STARTS_FORMULA = re.compile(_FORMULA)

@@ -17,6 +17,7 @@ from fumehood.executor.changes.effects import effects_of
 from fumehood.executor.changes.held_files import HeldChanges
 from fumehood.executor.changes.history import Entry, History, net_changes, read_transactions
 from fumehood.executor.changes.published import listed
+from fumehood.executor.planning import program_homes
 from fumehood.executor.policy.sizes import format_size
 from fumehood.executor.recording.recorder import audit_paths
 from fumehood.profiles.profile import parents, within
@@ -90,7 +91,9 @@ def history(options: argparse.Namespace) -> int:
 def space(options: argparse.Namespace) -> int:
     store = audit_paths(options.audit)[1]
     workspace = real_path(options.workspace) if options.workspace else None
-    if options.free:
+    if options.free == "homes":
+        program_homes.remove_homes(workspace)
+    elif options.free:
         slots.remove_unused(store, workspace, 0)
     if options.free == "all":
         Publisher(store).forget(workspace)
@@ -105,9 +108,11 @@ def space(options: argparse.Namespace) -> int:
     if not workspace:  # Held files do not name their workspace.
         folders = Path(store, HELD).glob("*")
         held[""] += sum(size_of(str(folder)) for folder in folders) - held.total()
-    names = {*copies, *saved, *+held}
+    homes = Counter({name: size_of(path) for name, path in program_homes.homes(workspace).items()})
+    names = {*copies, *saved, *+held, *homes}
     for name in sorted(names):
         parts = {"copies": copies[name], "history": saved[name], "held": held[name]}
+        parts["homes"] = homes[name]
         row = {"workspace": name or None, **{f"{key}_bytes": n for key, n in parts.items()}}
         sizes = ", ".join(f"{key} {format_size(size)}" for key, size in parts.items())
         print(json_line(row) if options.json else visible(f"{name or 'elsewhere'}: {sizes}"))
@@ -206,25 +211,31 @@ def _print_diff(text: str) -> None:
 def _row(entry: Entry, kept: History) -> str:
     time = datetime.fromtimestamp(entry.time).astimezone().strftime("%Y-%m-%d %H:%M:%S")
     summary = entry.about("name") or entry.about("unreadable")
-    summary = summary or shorten("; ".join(_summary(entry)), 200)
+    if step := kept.next_steps.get(entry.id):
+        summary = f"before it {described_changes([step])}"
+    summary = shorten(summary or described_changes(entry.transactions), 200)
     undone = "" if kept.standing(entry) else " (undone)"
     return f"  {entry.id}  {time}  {entry.about('tool') or 'call':<13} {summary}{undone}".rstrip()
 
 
-def _summary(entry: Entry) -> Iterator[str]:
-    effects = effects_of(net_changes(entry.transactions))
+def described_changes(transactions: list[Transaction]) -> str:
+    return "; ".join(_summary(transactions))
+
+
+def _summary(transactions: list[Transaction]) -> Iterator[str]:
+    effects = effects_of(net_changes(transactions))
     files = [effect for effect in effects if not git_files.split(effect.path)]
     for change in ("deleted", "modified", "created"):
         if paths := [effect.path for effect in files if effect.change == change]:
             yield f"{change} {listed(paths)}"
     if len(files) < len(effects):
         yield f"changed {len(effects) - len(files)} files of git's"
-    if held := _held_by(entry):
+    if held := _held_by(transactions):
         yield f"held {listed(held)}"
 
 
-def _held_by(entry: Entry) -> list[str]:
-    return sorted({path for each in entry.transactions for path in each.about.get("held", ())})
+def _held_by(transactions: list[Transaction]) -> list[str]:
+    return sorted({path for each in transactions for path in each.about.get("held", ())})
 
 
 def _as_json(entry: Entry, kept: History) -> dict[str, object]:
@@ -234,6 +245,6 @@ def _as_json(entry: Entry, kept: History) -> dict[str, object]:
         "time": entry.time,
         **{key: entry.about(key) or None for key in ("session", "tool", "name")},
         "effects": [{"path": each.path, "change": each.change} for each in effects],
-        "held": _held_by(entry),
+        "held": _held_by(entry.transactions),
         "undone": not kept.standing(entry),
     }

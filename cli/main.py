@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from fumehood.audit.database import AuditError
 from fumehood.cli.display import complain
-from fumehood.cli.parser import NO_SANDBOX, UNUSABLE_INPUT, parse_arguments
+from fumehood.cli.parser import NO_SANDBOX, RUN_A_PROGRAM, UNUSABLE_INPUT, parse_arguments
 from fumehood.executor.errors import ConfigurationError
 from fumehood.language import speaking
 from fumehood.profiles.job import SandboxError
@@ -39,7 +39,7 @@ def main() -> int:
         sys.stdout.flush()
     except (ConfigurationError, AuditError) as error:
         complain(str(error))
-        return NO_SANDBOX if options.command == "exec" else UNUSABLE_INPUT
+        return NO_SANDBOX if options.command in RUN_A_PROGRAM else UNUSABLE_INPUT
     except SandboxError as error:
         complain(str(error))
         return NO_SANDBOX
@@ -51,7 +51,7 @@ def main() -> int:
         if is_closed_pipe(error):
             return _BROKEN_PIPE
         complain(str(error))
-        return NO_SANDBOX if options.command == "exec" else UNUSABLE_INPUT
+        return NO_SANDBOX if options.command in RUN_A_PROGRAM else UNUSABLE_INPUT
     gc.freeze()  # Nothing is left that needs collecting on the way out.
     # A Windows exit code has 32 bits, and Python passes on only a signed one.
     return status - (1 << 32) if status >= 1 << 31 else status

@@ -11,9 +11,12 @@ from fumehood.cli.audit_options import audit
 from fumehood.cli.display import complain
 from fumehood.cli.lab_options import lab
 from fumehood.cli.shared_options import subcommand
+from fumehood.cli.wrap_options import wrap
 from fumehood.executor.errors import suggestion
 
 NOT_ALL_EXECUTED, UNUSABLE_INPUT, TIMED_OUT, NO_SANDBOX = 1, 2, 124, 125
+# These exit with their program's status, so that a status of 2 could be mistaken for its own.
+RUN_A_PROGRAM = ("exec", "wrap")
 _PROPOSALS = "--policy notes --workspace ws calls.jsonl"
 # By group and name: the summary, an example, and what adds its options.
 _COMMANDS: dict[str, dict[str, tuple[str, str, Callable[[argparse.ArgumentParser], None]]]] = {
@@ -22,6 +25,7 @@ _COMMANDS: dict[str, dict[str, tuple[str, str, Callable[[argparse.ArgumentParser
         "doctor": ("Probe what this machine really enforces.", "--json", add.doctor),
     },
     "run code in the sandbox": {
+        "wrap": ("Confine a coding agent, such as Claude Code or Codex.", "-- claude", wrap),
         "exec": ("Confine one command.", "--timeout 60 -- make test", add.execute),
         "run": ("Check and run the proposals in a file.", _PROPOSALS, add.run),
         "batch": (
@@ -88,8 +92,7 @@ class _Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         complain(f"{message} (see `{self.prog} --help`)")
-        # After exec, status 2 could be mistaken for the confined command's own.
-        sys.exit(NO_SANDBOX if self.prog.endswith(" exec") else UNUSABLE_INPUT)
+        sys.exit(NO_SANDBOX if self.prog.split()[-1] in RUN_A_PROGRAM else UNUSABLE_INPUT)
 
 
 def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
@@ -100,9 +103,9 @@ def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
     options, unknown = parser.parse_known_args(words)
     if unknown:
         options.parser.error(f"unrecognised arguments: {' '.join(unknown)}")
-    if options.command in ("exec", "mcp"):
+    if options.command in (*RUN_A_PROGRAM, "mcp"):
         options.argv = options.argv[1:] if options.argv[:1] == ["--"] else options.argv
-        if bool(options.argv) != (options.command == "exec" or options.wrap):
+        if bool(options.argv) != (options.command in RUN_A_PROGRAM or options.wrap):
             problem = "a command needs --wrap" if options.argv else "give a command after --"
             options.parser.error(problem)
     return options

@@ -96,11 +96,24 @@ class Profile(Value):
     network: "Network | None" = None
 
     def overridden(
-        self, limits: Limits, env: Mapping[str, str], read: Iterable[str], tmp: str | None
+        self,
+        limits: Limits,
+        env: Mapping[str, str],
+        read: Iterable[str],
+        tmp: str | None,
+        home: str | None = None,
+        links: Iterable[tuple[str, str]] = (),
     ) -> "Profile":
-        """With other limits, more variables, more to read, and a host's folder as /tmp."""
-        env, stand_ins = {**self.env, **env}, {"/tmp": tmp} if tmp else {}
-        return replace(self, limits=limits, env=env, read=(*self.read, *read), stand_ins=stand_ins)
+        """With other limits, more variables, more to read, and host's folders as /tmp and HOME."""
+        return replace(
+            self,
+            limits=limits,
+            env={**self.env, **env},
+            read=(*self.read, *read),
+            stand_ins={"/tmp": tmp} if tmp else {},
+            home=home,
+            links=tuple(sorted({*self.links, *links})),
+        )
 
     def access(self, path: str) -> Access:
         """What the child may do with a host path. The most specific grant decides."""

@@ -1,6 +1,8 @@
 """Reads a workspace's history: its calls and snapshots, and the points that users name."""
 
 import contextlib
+import itertools
+import math
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
@@ -42,7 +44,19 @@ class History:
         by_call: dict[str, list[Transaction]] = {}
         for each in transactions:
             by_call.setdefault(each.call_id, []).append(each)
+            if name := each.about.get("snapshot"):
+                # A wrapped program's snapshot is noted in the transaction that it follows.
+                about = {"call_id": name, "session": each.about["session"], "tool": "snapshot"}
+                time = math.nextafter(each.time, math.inf)
+                by_call[name] = [Transaction("", each.workspace, time, [], about)]
         self.entries = [Entry(*pair) for pair in by_call.items()]
+        # By a wrapped program's snapshot: the changes that the program made next.
+        self.next_steps = {
+            earlier.about["snapshot"]: later
+            for entry in self.entries
+            for earlier, later in itertools.pairwise(entry.transactions)
+            if "snapshot" in earlier.about
+        }
         # The transactions that are wholly taken back, by an undo that still stands itself.
         self._undone: set[str] = set()
         for each in reversed(transactions):

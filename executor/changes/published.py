@@ -9,6 +9,8 @@ from fumehood.executor.result import Alert, Effect, Result
 from fumehood.workspace.paths.nodes import Change, are_alike, in_tree_order
 from fumehood.workspace.views.outgoing import Outgoing
 
+# The tool's name in the call that runs a wrapped program.
+WRAP = "wrap"
 _MAX_NAMED = 5
 
 

@@ -5,10 +5,12 @@ run, a thread does both: it brings edits in at once, and publishes when the copy
 """
 
 import contextlib
+import fnmatch
 import json
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NoReturn
@@ -17,7 +19,7 @@ from fumehood.audit.database import AuditError
 from fumehood.executor.call import Call, new_id
 from fumehood.executor.changes.copy_rules import CopyRules
 from fumehood.executor.changes.effects import MAX_EFFECTS, relative_names
-from fumehood.executor.changes.published import Published, about_call, listed
+from fumehood.executor.changes.published import WRAP, Published, about_call, listed
 from fumehood.executor.changes.recovery import recover
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.planning.jobs import persistent_code
@@ -86,7 +88,12 @@ class Synchronizer:
         self.hold_rules = HoldRules(self.planner.guards.guard, ())
         self._run_by_git: set[str] = set()
         self._untold: dict[Alert, None] = {}
-        self._pacing = Pacing()
+        # Paths that are in one publication after another, such as a log, are paced apart from the
+        # rest. Otherwise they would hold up every edit.
+        self._pacing, self._busy_pacing = Pacing(), Pacing()
+        self._lately_published: deque[set[str]] = deque([set(), set()], maxlen=2)
+        self._busy: set[str] = set()
+        self._discarded: set[str] = set()
         self._thread: threading.Thread | None = None
         self._ending: threading.Thread | None = None
         self._is_closed = False
@@ -134,7 +141,9 @@ class Synchronizer:
                     if outgoing is None:
                         return
                     outgoing.judge(None if is_unreviewed else self.hold_rules)
-                    if self._calls() and (hooks := outgoing.checked_out(self._run_by_git)):
+                    # A wrapped program runs for hours, and its later work must not wait or be lost.
+                    may_refuse = self._calls() and not _is_wrapped(call)
+                    if may_refuse and (hooks := outgoing.checked_out(self._run_by_git)):
                         if writer:
                             problem = (
                                 f"git would have changed {listed(hooks)}, which git itself runs"
@@ -142,7 +151,7 @@ class Synchronizer:
                             self.refuse(outgoing, call, f"{problem}; the owner must do this step")
                         return
                     try:
-                        self.commit(outgoing, call)
+                        self.commit(outgoing, call, snapshot=_is_wrapped(call) and not writer)
                         return
                     except PublishError as error:
                         # The owner has just saved a file, which the next try sees as a conflict.
@@ -168,7 +177,7 @@ class Synchronizer:
         """What has changed, within the disk limit. None if nothing has."""
         copy = self.copy
         assert copy is not None
-        paths = self._share_of(writer, changed_paths(copy))
+        paths = self._share_of(writer, self._without_discarded(copy, changed_paths(copy)))
         for reason in set(copy.unpublished.values()):
             names = listed(path[:200] for path, why in copy.unpublished.items() if why == reason)
             message = f"the change to {names} stays in the sandbox, since {reason}"
@@ -186,12 +195,15 @@ class Synchronizer:
         with Publisher(self.recorder.store).stage() as stage:
             yield Outgoing(copy, paths, stage, self.planner.guards.guard, has_writers=has_writers)
 
-    def commit(self, outgoing: Outgoing, call: Call) -> None:
+    def commit(self, outgoing: Outgoing, call: Call, *, snapshot: bool = False) -> None:
+        """With `snapshot`, the history gets a point to which `restore` can come back."""
         assert self.copy is not None
         added = sum(growth(self.copy, [c.path for c in outgoing.changes + outgoing.held]).values())
-        about = about_call(call.result)
+        about = about_call(call.result) | ({"snapshot": new_id()} if snapshot else {})
         outgoing.publish(Publisher(self.recorder.store), about, keep=self.rules.keeps_history)
         self._added = max(0, self._added + added)
+        self._lately_published.append({change.path for change in outgoing.everything})
+        self._busy = set.intersection(*self._lately_published)
         for writer in self._writers:
             writer.published.add(outgoing)
         if not self._calls():
@@ -222,6 +234,7 @@ class Synchronizer:
             if self.copy and self._latest:
                 self.copy.copy.tracker.doubt()
                 self.flush()
+                self.copy.reset(self._discarded)
             self.copy = None
             # No later result can carry this. The next supervisor sets those changes aside.
             if failures := [each for each in self._untold if each.code == "not_published"]:
@@ -242,6 +255,16 @@ class Synchronizer:
             except (SandboxError, ConfigurationError) as error:
                 raise PublishError(str(error)) from error
             self._tell_later(*witness.result.warnings)
+
+    def _without_discarded(self, copy: PrivateCopy, paths: list[str]) -> list[str]:
+        """A wrapped program's own working files stay in the copy, and go when it is closed."""
+        call = self._latest
+        patterns = call.proposal.arguments.get("discard", ()) if call and _is_wrapped(call) else ()
+        for pattern in patterns:
+            found = {path for path in paths if fnmatch.fnmatchcase(path.partition("/")[0], pattern)}
+            self._discarded |= found
+            copy.copy.dirty -= found
+        return [path for path in paths if path not in self._discarded]
 
     def _share_of(self, writer: Writer | None, paths: list[str]) -> list[str]:
         """A built-in changes only the paths that it names, so among calls that run side by side
@@ -318,12 +341,18 @@ class Synchronizer:
             rest = _REST * (time.thread_time() - began)
 
     def _tick(self, copy: PrivateCopy) -> None:
-        has_changed = bool(copy.catch_up())
-        if has_changed and excess(growth(copy, copy.copy.dirty), self.disk - self._added):
+        changed = copy.catch_up()
+        if changed and excess(growth(copy, copy.copy.dirty), self.disk - self._added):
             self._stop_for_the_disk([])
         if self.is_withholding:
             return
-        if self._pacing.is_due(time.monotonic(), has_changed, is_waiting=bool(copy.copy.dirty)):
+        now, busy, dirty = time.monotonic(), self._busy, copy.copy.dirty
+        is_due = self._pacing.is_due(now, not changed <= busy, is_waiting=not dirty <= busy)
+        if is_due and self._latest and _is_wrapped(self._latest):
+            self._pacing = Pacing()  # A run of edits to different files is not slowed down.
+        if self._busy_pacing.is_due(now, bool(changed & busy), is_waiting=bool(dirty & busy)):
+            is_due = True
+        if is_due:
             self.flush()
         if copy.owner.dirty or copy.held_names:
             self._refresh(copy)
@@ -359,6 +388,10 @@ class Synchronizer:
 
     def _tell_later(self, *alerts: Alert) -> None:
         self._untold |= dict.fromkeys(alerts[: max(0, _MAX_UNTOLD - len(self._untold))])
+
+
+def _is_wrapped(call: Call) -> bool:
+    return call.origin == "host" and call.result.tool == WRAP
 
 
 def _named(call: Call) -> set[str]:

@@ -20,7 +20,8 @@ _EDITORS = """
 _AGENTS = """
     .mcp.json mcp.json agents.md claude.md claude.local.md gemini.md .cursorrules .windsurfrules
     .clinerules .aider.conf.yml opencode.json opencode.jsonc
-    .github/copilot-instructions.md .github/hooks/
+    .aider.model.settings.yml .aider.model.metadata.json .aider.tags.cache.v3/ .aider.tags.cache.v4/
+    .claude/output-styles/ .github/copilot-instructions.md .github/hooks/
     .claude/settings.json .claude/settings.local.json .claude/agents/ .claude/commands/
     .claude/hooks/ .claude/skills/ .codex/ .cursor/ .gemini/ .continue/ .opencode/ .windsurf/
     .claude/plugins/ .claude/rules/ .claude-plugin/ .agents/ agents.override.md .clinerules/ .roo/
