@@ -48,14 +48,23 @@ def opened_home(host: HostPaths, program: str, files: Mapping[str, str]) -> Iter
         fcntl.flock(lock, fcntl.LOCK_SH)
         os.chmod(home, 0o700)
         for name, text in files.items():
-            # Whatever an earlier run left at the path stays, and no link is followed.
-            with contextlib.suppress(OSError), Folder(home, name, create=True) as parent:
-                flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-                with open(parent.open(parent.name, flags, 0o600), "wb") as file:
-                    file.write(text.encode())
+            with contextlib.suppress(OSError):  # An earlier run left something else in the way.
+                _seed(home, name, text)
         yield home
     finally:
         os.close(lock)
+
+
+def _seed(home: str, name: str, text: str) -> None:
+    """Follows no link. A file that exists only gets a new time, so that a cache stays fresh."""
+    with Folder(home, name, create=True) as parent:
+        try:
+            new = parent.open(parent.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        except FileExistsError:
+            os.utime(parent.name, dir_fd=parent.descriptor, follow_symlinks=False)
+            return
+        with open(new, "wb") as file:
+            file.write(text.encode())
 
 
 def passes(home: str, limit: int) -> bool:
