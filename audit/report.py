@@ -1,6 +1,7 @@
 """One self-contained HTML page. Its totals cover every selected call, its timeline the latest."""
 
 import heapq
+from collections import deque
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -8,9 +9,9 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup, escape
 
-from fumehood.audit.export import arguments_text
+from fumehood.audit.export import WRAP_SUMMARY, arguments_text
 from fumehood.audit.reading import LogReader
-from fumehood.audit.records import Checkpoint, entries, members, reason, timestamp
+from fumehood.audit.records import Call, Checkpoint, entries, members, reason, timestamp
 from fumehood.audit.selection import Selection, Totals
 from fumehood.audit.text import json_line, shorten, visible
 
@@ -18,6 +19,7 @@ MAX_CALLS = 500
 _MAX_ENTRIES = 20
 _LONGEST_TEXT = 300
 _LONGEST_BLOCK = 2000
+_MAX_SUMMARIES, _MAX_DIFF_LINES = 10, 5000
 # MAX_CALLS alone does not bound the page well, because each call's entry can be long.
 _MAX_TIMELINE_BYTES = 4 << 20
 
@@ -25,10 +27,13 @@ _MAX_TIMELINE_BYTES = 4 << 20
 def report_page(log: LogReader, selection: Selection, kept: Checkpoint | None = None) -> str:
     chain = log.verify(kept)
     totals = Totals()
+    summaries: deque[Call] = deque(maxlen=_MAX_SUMMARIES)
 
     def counted() -> Iterator[list[int]]:
         for call in log.calls(selection):
             totals.add(call)
+            if (call["tool"], call.get("origin")) == (WRAP_SUMMARY, "host"):
+                summaries.appendleft(call)
             yield call["records"]
 
     environment = page_environment()
@@ -50,6 +55,7 @@ def report_page(log: LogReader, selection: Selection, kept: Checkpoint | None = 
         kept=kept,
         filters={name: value for name, value in selection._asdict().items() if value is not None},
         totals=totals,
+        summaries=summaries,
         timeline=timeline[::-1],
     )
 
@@ -70,6 +76,7 @@ def page_environment(translate: Callable[..., str] = str.format) -> jinja2.Envir
         "arguments": arguments_text,
         "json": json_line,
         "block": _block,
+        "diff": _diff,
         "number": "{:,}".format,
     }
     environment.globals |= {"most_entries": _MAX_ENTRIES, "_": translate}
@@ -88,3 +95,18 @@ def _as_text(value: object) -> object:
 def _block(text: object) -> Markup:
     """Escapes a longer text, and keeps its line breaks."""
     return escape("\n".join(map(visible, shorten(str(text), _LONGEST_BLOCK).split("\n"))))
+
+
+def _diff(text: object) -> Markup:
+    """Escapes a unified diff, and gives each line the class for its colour."""
+    lines = str(text).rstrip("\n").split("\n")
+    if len(lines) > _MAX_DIFF_LINES:
+        lines[_MAX_DIFF_LINES:] = [f"({len(lines) - _MAX_DIFF_LINES:,} more lines)"]
+    tones = {"+": "good", "-": "bad", "@": "host"}
+    return Markup("\n").join(
+        Markup('<span class="{}">{}</span>').format(
+            "file" if line.startswith(("--- ", "+++ ")) else tones.get(line[:1], ""),
+            visible(line.expandtabs()),
+        )
+        for line in lines
+    )

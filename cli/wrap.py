@@ -18,23 +18,33 @@ from fumehood.executor import ConfigurationError, Policy, Result, Supervisor
 from fumehood.executor.changes.published import WRAP
 from fumehood.executor.host.commands import as_proposal, command_job, overrides
 from fumehood.executor.planning import program_homes
+from fumehood.executor.planning.host_paths import out_of_reach, resolve_workspace
 from fumehood.executor.planning.installation import installation
+from fumehood.executor.policy.document import Session
 from fumehood.executor.policy.recipes import Found, Needs, find_recipe, needs_of, users_folder
 from fumehood.executor.policy.sizes import format_size, parse_size
+from fumehood.executor.recording.recorder import audit_paths
 from fumehood.profiles.profile import GIB
 from fumehood.profiles.selection import select_backend
 from fumehood.workspace.paths.spelling import real_path
 
 # These programs run builds and language servers beside themselves, and threads count as processes.
 _LIMITS = {"memory": 8 * GIB, "processes": 4096, "file_size": 4 * GIB, "scratch": 4 * GIB}
-_TERMINAL_VARIABLES = ("TERM_PROGRAM", "TERM_PROGRAM_VERSION", "TZ")
+# A question holds up its connection and the questions behind it, and often nobody is there.
+_QUESTION_SECONDS = 60
 
 
 def wrap(options: argparse.Namespace) -> int:
     command, *words = options.argv
     found = find_recipe(options.agent, command)
-    home = program_homes.home_path(real_path(options.workspace), found.name)
-    if select_backend(options.backend).has_mounts:
+    home = program_homes.home_path(resolve_workspace(options.workspace), found.name)
+    backend = select_backend(options.backend)
+    if backend.enforcement.level != "kernel":
+        raise ConfigurationError(
+            "wrap switches a program's own safeguards off, so it needs a sandbox, and "
+            "directory-only mode is none; on Windows, use WSL2"
+        )
+    if backend.has_mounts:
         from fumehood.profiles.linux.system import HOME
 
         home = HOME
@@ -67,7 +77,7 @@ def _policy(options: argparse.Namespace, found: Found, needs: Needs) -> Policy:
     sandbox = replace(
         sandbox,
         read=(*sandbox.read, *filter(os.path.exists, map(os.path.expanduser, recipe.read))),
-        env=(*sandbox.env, *recipe.env, *_TERMINAL_VARIABLES),
+        env=(*sandbox.env, *recipe.env),
         set_env={k: v for k, v in needs.set_env.items() if k not in sandbox.env} | sandbox.set_env,
         network=tuple(dict.fromkeys((*needs.hosts, *sandbox.network))),
         timeout=options.timeout,
@@ -76,23 +86,32 @@ def _policy(options: argparse.Namespace, found: Found, needs: Needs) -> Policy:
     )
     own = [each.env for each in document.credentials]
     credentials = (*document.credentials, *(c for c in needs.credentials if c.env not in own))
-    session = replace(session, keep_undo=session.keep_undo is not False)
+    session = replace(session, keep_undo=session.keep_undo is not False, ask_network=options.asks)
+    if session.approval_timeout == Session().approval_timeout:
+        session = replace(session, approval_timeout=_QUESTION_SECONDS)
     document = replace(document, session=session, sandbox=sandbox, credentials=credentials)
     # Tools can change none of a policy's files.
     files = (*policy._parents, users_folder(), *filter(None, [found.file]))
     return for_single_calls(replace(policy, _document=document, _parents=files))
 
 
-def _supervisor(options: argparse.Namespace, policy: Policy) -> Supervisor:
+@contextlib.contextmanager
+def _supervisor(options: argparse.Namespace, policy: Policy) -> Iterator[Supervisor]:
+    from fumehood.executor.admission.remote_approval import remote_approver
+
     session, sandbox = policy._document.session, policy._document.sandbox
-    same = ("audit", "backend", "session", "user", "explain")
-    return Supervisor(
-        options.workspace,
-        policy,
-        # Where a private copy is not the default, as on macOS, only this gives a history.
-        keep_undo=bool(session.keep_undo) and not (sandbox.write or sandbox.live),
-        **{name: getattr(options, name) for name in same},
-    )
+    names = ("audit", "backend", "session", "user", "explain")
+    settings = {name: getattr(options, name) for name in names}
+    # Where a private copy is not the default, as on macOS, only this gives a history.
+    settings["keep_undo"] = session.keep_undo and not (sandbox.write or sandbox.live)
+    # The log's place is checked first, because the approver makes a folder beside it.
+    writable = [real_path(path) for path in (options.workspace, *sandbox.write)]
+    out_of_reach("audit log", audit_paths(options.audit)[0], writable)
+    with (
+        remote_approver(options.audit, options.workspace) as approver,
+        Supervisor(options.workspace, policy, approver=approver, **settings) as hood,
+    ):
+        yield hood
 
 
 def _run(hood: Supervisor, found: Found, argv: list[str], cancel: threading.Event) -> Result:
@@ -112,7 +131,7 @@ def _run(hood: Supervisor, found: Found, argv: list[str], cancel: threading.Even
         if program_homes.passes(home, limit):
             raise ConfigurationError(too_large)
         changed |= {"home": home, "links": links.items()}
-        wrap_summary.print_grants(hood, found, read, home)
+        wrap_summary.print_grants(hood, found, read)
         with _watching(home, limit, cancel) as has_passed:
             fields = {"origin": "host", "command": job, "overrides": changed}
             (result,) = hood._intake.handle([proposal], cancel, **fields)

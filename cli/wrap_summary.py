@@ -28,19 +28,22 @@ from fumehood.workspace.publishing.transaction import PublishError, Transaction
 # A label, and the names or the command that it stands before.
 _Row = tuple[str, list[str]]
 _LOGGED_NAMES, _LOGGED_DIFF = 200, 200_000
-_SHOWN_REMARKS, _SHOWN_SNAPSHOTS, _LONGEST_ACCEPT = 3, 2, 200
+_SHOWN_REMARKS, _LONGEST_ACCEPT = 3, 200
+_LABEL = 11
+_ROOM = WIDTH - _LABEL - 3
 
 
-def print_grants(hood: Supervisor, found: Found, installation: Sequence[str], home: str) -> None:
+def print_grants(hood: Supervisor, found: Found, installation: Sequence[str]) -> None:
     document, host = hood.policy._document, hood._stages.runner.planner.host
     lent = [f"{each.env} ({', '.join(each.hosts)})" for each in document.credentials]
     others = _("others wait for `fumehood approve`") if document.session.ask_network else ""
     rows = [
         (_("writes"), [*host.writable]),
         (_("reads"), [*installation, *host.read]),
-        (_("home"), [home]),
+        (_("home"), [_("a private one, which lasts")]),
         (_("hosts"), [*(document.sandbox.network or [_("none")]), *filter(None, [others])]),
         (_("lent keys"), lent),
+        (_("variables"), [name for name in document.sandbox.env if name in os.environ]),
     ]
     heading = _("recipe {name}", name=found.name) if found.file else _("the plain recipe")
     _print(heading, [(label, ", ".join(names)) for label, names in rows if names])
@@ -63,7 +66,10 @@ def conclude(hood: Supervisor, result: Result, program: str, options: argparse.N
         "program": program,
         "call": result.call_id,
         "exit_code": result.exit_code,
-        "facts": [{"label": a, "count": len(b), "names": b[:_LOGGED_NAMES]} for a, b in facts],
+        "facts": [
+            {"label": label, "names": names[:_LOGGED_NAMES], "more": len(names[_LOGGED_NAMES:])}
+            for label, names in facts
+        ],
         "commands": [{"label": label, "line": line} for label, line in commands],
     }
     kept = hood._assembly.redactor.text(diff, strict=True, keep=_LOGGED_DIFF)
@@ -122,6 +128,10 @@ def _commands(
     def line(name: str, *words: str) -> str:
         return shlex.join(["fumehood", name, *where, *words])
 
+    def deletions(mark: str) -> int:
+        effects = effects_of(history.next_steps[mark].changes)
+        return sum(each.change == "deleted" and not git_files.split(each.path) for each in effects)
+
     if result.held:
         yield N_("read held"), line("accept")
         start = here if within(here, workspace) else workspace
@@ -130,47 +140,34 @@ def _commands(
         # An escaped name would name another file.
         if visible(accept) == accept and sum(map(len, paths)) < _LONGEST_ACCEPT:
             yield N_("accept"), accept
-    if not net_changes(history.transactions):
-        if len(history.entries) > 1:
-            yield N_("all steps"), line("history")
-        return
-    yield N_("see diff"), line("diff", result.call_id)
-    yield N_("undo all"), line("restore", result.call_id)
-    steps = [(each, history.next_steps.get(each.id)) for each in history.entries[1:]]
-    deleting = [(mark, step) for mark, step in steps if step and _deletes(step)]
-    for mark, step in deleting[-_SHOWN_SNAPSHOTS:]:
-        time = datetime.fromtimestamp(step.time).astimezone().strftime("%H:%M:%S")
-        # Names stay out of the command, since a shell might not take # as a comment.
-        yield N_("at {time}", time=time), clipped(visible(described_changes([step])), WIDTH - 14)
-        yield N_("go back"), line("restore", mark.id)
-    if steps:
+    if net_changes(history.transactions):
+        yield N_("see diff"), line("diff", result.call_id)
+        yield N_("undo all"), line("restore", result.call_id)
+    # The snapshot before the step that deleted most is the one that the owner is likeliest to want.
+    if mark := max(reversed(history.next_steps), key=deletions, default=None):
+        if deletions(mark):
+            step = history.next_steps[mark]
+            time = datetime.fromtimestamp(step.time).astimezone().strftime("%H:%M:%S")
+            yield N_("at {time}", time=time), clipped(visible(described_changes([step])), _ROOM)
+            yield N_("go back"), line("restore", mark)
         yield N_("all steps"), line("history")
 
 
-def _deletes(step: Transaction) -> bool:
-    deleted = (each.path for each in effects_of(step.changes) if each.change == "deleted")
-    return any(not git_files.split(path) for path in deleted)
-
-
 def _first_names(names: list[str]) -> str:
-    """As many as fit in one line."""
-    room, fitting = WIDTH - 28, list[str]()
+    """As many as fit in two lines."""
+    room, fitting = 2 * _ROOM - len(" and 100,000 more"), list[str]()
     for name in names:
-        text = clipped(visible(_(name) if isinstance(name, Phrase) else name), WIDTH - 28)
-        room -= width_of(text)
+        text = clipped(visible(_(name) if isinstance(name, Phrase) else name), _ROOM)
+        room -= width_of(text) + 2
         if room < 0:
-            return _(
-                "{names} and {count} more",
-                names=", ".join(fitting),
-                count=len(names) - len(fitting),
-            )
+            more = len(names) - len(fitting)
+            return _("{names} and {count} more", names=", ".join(fitting), count=more)
         fitting.append(text)
-        room -= 2
     return ", ".join(fitting)
 
 
 def _print(heading: str, rows: Iterable[tuple[str, str]]) -> None:
     print(painted(f"fumehood: {visible(heading)}", "bold", sys.stderr), file=sys.stderr)
     for label, text in rows:
-        print(f"  {padded(label, 11)} {visible(text)}", file=sys.stderr)
+        print(f"  {padded(label, _LABEL)} {visible(text)}", file=sys.stderr)
     sys.stderr.flush()

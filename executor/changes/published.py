@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from fumehood.executor.call import Call
 from fumehood.executor.changes.effects import effects_of
 from fumehood.executor.result import Alert, Effect, Result
 from fumehood.workspace.paths.nodes import Change, are_alike, in_tree_order
@@ -57,6 +58,10 @@ def listed(paths: Iterable[str]) -> str:
     names = [*dict.fromkeys(paths)]
     more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
     return ", ".join(names[:_MAX_NAMED]) + more
+
+
+def is_wrapped(call: Call) -> bool:
+    return call.origin == "host" and call.result.tool == WRAP
 
 
 def about_call(result: Result) -> dict[str, Any]:

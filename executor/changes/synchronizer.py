@@ -19,7 +19,7 @@ from fumehood.audit.database import AuditError
 from fumehood.executor.call import Call, new_id
 from fumehood.executor.changes.copy_rules import CopyRules
 from fumehood.executor.changes.effects import MAX_EFFECTS, relative_names
-from fumehood.executor.changes.published import WRAP, Published, about_call, listed
+from fumehood.executor.changes.published import Published, about_call, is_wrapped, listed
 from fumehood.executor.changes.recovery import recover
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.planning.jobs import persistent_code
@@ -142,7 +142,7 @@ class Synchronizer:
                         return
                     outgoing.judge(None if is_unreviewed else self.hold_rules)
                     # A wrapped program runs for hours, and its later work must not wait or be lost.
-                    may_refuse = self._calls() and not _is_wrapped(call)
+                    may_refuse = self._calls() and not is_wrapped(call)
                     if may_refuse and (hooks := outgoing.checked_out(self._run_by_git)):
                         if writer:
                             problem = (
@@ -151,7 +151,7 @@ class Synchronizer:
                             self.refuse(outgoing, call, f"{problem}; the owner must do this step")
                         return
                     try:
-                        self.commit(outgoing, call, snapshot=_is_wrapped(call) and not writer)
+                        self.commit(outgoing, call, snapshot=is_wrapped(call) and not writer)
                         return
                     except PublishError as error:
                         # The owner has just saved a file, which the next try sees as a conflict.
@@ -259,7 +259,7 @@ class Synchronizer:
     def _without_discarded(self, copy: PrivateCopy, paths: list[str]) -> list[str]:
         """A wrapped program's own working files stay in the copy, and go when it is closed."""
         call = self._latest
-        patterns = call.proposal.arguments.get("discard", ()) if call and _is_wrapped(call) else ()
+        patterns = call.proposal.arguments.get("discard", ()) if call and is_wrapped(call) else ()
         for pattern in patterns:
             found = {path for path in paths if fnmatch.fnmatchcase(path.partition("/")[0], pattern)}
             self._discarded |= found
@@ -348,7 +348,7 @@ class Synchronizer:
             return
         now, busy, dirty = time.monotonic(), self._busy, copy.copy.dirty
         is_due = self._pacing.is_due(now, not changed <= busy, is_waiting=not dirty <= busy)
-        if is_due and self._latest and _is_wrapped(self._latest):
+        if is_due and self._latest and is_wrapped(self._latest):
             self._pacing = Pacing()  # A run of edits to different files is not slowed down.
         if self._busy_pacing.is_due(now, bool(changed & busy), is_waiting=bool(dirty & busy)):
             is_due = True
@@ -388,10 +388,6 @@ class Synchronizer:
 
     def _tell_later(self, *alerts: Alert) -> None:
         self._untold |= dict.fromkeys(alerts[: max(0, _MAX_UNTOLD - len(self._untold))])
-
-
-def _is_wrapped(call: Call) -> bool:
-    return call.origin == "host" and call.result.tool == WRAP
 
 
 def _named(call: Call) -> set[str]:
