@@ -51,7 +51,7 @@ def wrap(options: argparse.Namespace) -> int:
     needs = needs_of(found.recipe, os.environ, command, home)
     policy = _policy(options, found, needs)
     with _supervisor(options, policy) as hood, _cancelling_signals() as (cancel, caught):
-        result = _run(hood, found, [command, *needs.args, *words], cancel)
+        result = _run(hood, found, needs, [command, *needs.args, *words], cancel)
         wrap_summary.conclude(hood, result, found.name, options)
     if caught:
         return 128 + caught[0]
@@ -114,7 +114,9 @@ def _supervisor(options: argparse.Namespace, policy: Policy) -> Iterator[Supervi
         yield hood
 
 
-def _run(hood: Supervisor, found: Found, argv: list[str], cancel: threading.Event) -> Result:
+def _run(
+    hood: Supervisor, found: Found, needs: Needs, argv: list[str], cancel: threading.Event
+) -> Result:
     runner, sandbox = hood._stages.runner, hood.policy._document.sandbox
     host, limit = runner.planner.host, parse_size(sandbox.scratch or 0)
     system = [*runner.backend.system_paths()]
@@ -131,7 +133,7 @@ def _run(hood: Supervisor, found: Found, argv: list[str], cancel: threading.Even
         if program_homes.passes(home, limit):
             raise ConfigurationError(too_large)
         changed |= {"home": home, "links": links.items()}
-        wrap_summary.print_grants(hood, found, read)
+        wrap_summary.print_grants(hood, found, needs, read)
         with _watching(home, limit, cancel) as has_passed:
             fields = {"origin": "host", "command": job, "overrides": changed}
             (result,) = hood._intake.handle([proposal], cancel, **fields)

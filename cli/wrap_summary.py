@@ -5,9 +5,8 @@ import contextlib
 import os
 import shlex
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from datetime import datetime
 
 from fumehood.audit.export import WRAP_SUMMARY
 from fumehood.audit.text import visible
@@ -17,7 +16,7 @@ from fumehood.cli.results import remarks
 from fumehood.executor import ConfigurationError, Result, Supervisor
 from fumehood.executor.changes.effects import effects_of
 from fumehood.executor.changes.history import History, diff_since, net_changes, read_transactions
-from fumehood.executor.policy.recipes import Found
+from fumehood.executor.policy.recipes import Found, Needs
 from fumehood.language import N_, Phrase, _
 from fumehood.profiles.network.hosts import shown
 from fumehood.profiles.profile import within
@@ -33,7 +32,7 @@ _LABEL = 11
 _ROOM = WIDTH - _LABEL - 3
 
 
-def print_grants(hood: Supervisor, found: Found, installation: Sequence[str]) -> None:
+def print_grants(hood: Supervisor, found: Found, needs: Needs, installation: list[str]) -> None:
     document, host = hood.policy._document, hood._stages.runner.planner.host
     lent = [f"{each.env} ({', '.join(each.hosts)})" for each in document.credentials]
     others = _("others wait for `fumehood approve`") if document.session.ask_network else ""
@@ -43,6 +42,7 @@ def print_grants(hood: Supervisor, found: Found, installation: Sequence[str]) ->
         (_("home"), [_("a private one, which lasts")]),
         (_("hosts"), [*(document.sandbox.network or [_("none")]), *filter(None, [others])]),
         (_("lent keys"), lent),
+        (_("arguments"), [clipped(shlex.join(needs.args), _ROOM)] if needs.args else []),
         (_("variables"), [name for name in document.sandbox.env if name in os.environ]),
     ]
     heading = _("recipe {name}", name=found.name) if found.file else _("the plain recipe")
@@ -106,7 +106,7 @@ def _facts(result: Result) -> Iterator[_Row]:
     for label in (N_("deleted"), N_("modified"), N_("created")):
         yield label, [each.path for each in files if each.change == label]
     if len(files) < len(effects):
-        yield N_("git"), [N_("{count} files changed", count=len(effects) - len(files))]
+        yield N_("git"), [N_("{count} of its files changed", count=len(effects) - len(files))]
     if result.effects == []:
         yield N_("changed"), [N_("nothing")]
     yield N_("held"), result.held
@@ -147,8 +147,7 @@ def _commands(
     if mark := max(reversed(history.next_steps), key=deletions, default=None):
         if deletions(mark):
             step = history.next_steps[mark]
-            time = datetime.fromtimestamp(step.time).astimezone().strftime("%H:%M:%S")
-            yield N_("at {time}", time=time), clipped(visible(described_changes([step])), _ROOM)
+            yield N_("one step"), clipped(visible(described_changes([step])), _ROOM)
             yield N_("go back"), line("restore", mark)
         yield N_("all steps"), line("history")
 

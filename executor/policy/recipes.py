@@ -43,7 +43,7 @@ class Recipe(_Table):
     """One program's needs. With no key set, it is the plain recipe."""
 
     # If this is set, no command of another name gets the arguments.
-    program: str | None = None
+    program: str | None = pydantic.Field(None, min_length=1)
     args: list[str] = []
     read: list[str] = []
     hosts: list[str] = []
