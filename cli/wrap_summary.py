@@ -109,7 +109,7 @@ def _facts(result: Result) -> Iterator[_Row]:
         yield N_("git"), [N_("{count} of its files changed", count=len(effects) - len(files))]
     if result.effects == []:
         yield N_("changed"), [N_("nothing")]
-    yield N_("held"), result.held
+    yield N_("held back"), result.held
     reached = [shown(each.host, each.port) for each in result.connections if each.allowed]
     refused = [shown(each.host, each.port) for each in result.connections if not each.allowed]
     refused += [each.target for each in result.denials if each.operation == "connect"]

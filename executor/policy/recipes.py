@@ -24,7 +24,7 @@ _SHIPPED = Path(__file__).with_name("agents")
 _LARGEST_RECIPE = 1 << 20
 
 
-class _Table(pydantic.BaseModel, extra="forbid", strict=True, frozen=True):
+class _Table(pydantic.BaseModel, extra="forbid", strict=True):
     """A table of a recipe's file. docs/guides/wrap.md describes the keys."""
 
 
@@ -43,7 +43,7 @@ class Recipe(_Table):
     """One program's needs. With no key set, it is the plain recipe."""
 
     # If this is set, no command of another name gets the arguments.
-    program: str | None = pydantic.Field(None, min_length=1)
+    program: str | None = pydantic.Field(default=None, min_length=1)
     args: list[str] = []
     read: list[str] = []
     hosts: list[str] = []

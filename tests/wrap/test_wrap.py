@@ -153,7 +153,7 @@ def test_a_checkout_that_changes_a_hook_does_not_stop_later_work(wrap, workspace
         git(workspace, "add", ".")
         git(workspace, "commit", "-m", text)
     done = wrap("sh", "-c", "git checkout -q HEAD~; echo work > a")
-    assert re.search("held +hooks/pre-commit", done.stderr)
+    assert re.search("held back +hooks/pre-commit", done.stderr)
     assert (workspace / "hooks/pre-commit").read_text() == "two"
     assert (workspace / "a").read_text() == "work\n"
 
