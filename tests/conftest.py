@@ -36,6 +36,7 @@ SLOW = (
     "executor/test_shell_properties.py",
     "labs/test_*.py",
     "profiles/test_descriptors.py",
+    "wrap/test_real_agent.py",
     "tests/test_docs.py",
     "tests/test_examples.py",
 )

@@ -40,7 +40,8 @@ jobs:
           sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq \
             bubblewrap libseccomp2 apparmor-profiles make git gcc nodejs default-jre-headless zsh \
             ripgrep perl ruby pkg-config curl
-          npm install --global --ignore-scripts @modelcontextprotocol/server-filesystem
+          npm install --global --ignore-scripts @modelcontextprotocol/server-filesystem \
+            @google/gemini-cli@0.72.0
 
       # Ubuntu 24.04 restricts user namespaces. This is the remedy that fumehood tells users to
       # apply, and it leaves the restriction on for every other program.

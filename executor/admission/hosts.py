@@ -2,12 +2,14 @@
 
 import contextvars
 import threading
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from fumehood.executor.admission.approval import Approvals
 from fumehood.executor.call import Call
+from fumehood.executor.changes.published import is_wrapped
 from fumehood.executor.common.concurrency import turn
 from fumehood.executor.errors import ConfigurationError
 from fumehood.language import N_
@@ -31,17 +33,20 @@ class HostApprovals:
     def asker_for(self, call: Call) -> Callable[[str, int, threading.Event], bool]:
         """The function that the gateway's threads call while the call runs."""
         context = contextvars.copy_context()
-        asked: set[str] = set()
+        # By host: when its latest question ended.
+        asked: dict[str, float] = {}
 
         def ask(name: str, port: int, withdrawn: threading.Event) -> bool:
-            answers = self._answers
+            answers, began = self._answers, time.monotonic()
             if name in answers:
                 return answers[name]
             with turn(self._asking, withdrawn) as is_my_turn:
-                is_new = name not in answers and name not in asked
-                if is_my_turn and is_new and len(asked) < _MAX_QUESTIONS_A_CALL:
-                    asked.add(name)
+                may_ask = name not in asked and len(asked) < _MAX_QUESTIONS_A_CALL
+                if is_wrapped(call):  # It runs for hours, so a missed question may come again.
+                    may_ask = asked.get(name, 0) < began
+                if is_my_turn and may_ask and name not in answers:
                     context.copy().run(self._ask, call, name, port, withdrawn, answers)
+                    asked[name] = time.monotonic()
             return answers.get(name, False)
 
         return ask

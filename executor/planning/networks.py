@@ -1,5 +1,6 @@
 """From a policy to each call's network, and from that call's traffic to its result."""
 
+import hashlib
 import os
 import re
 import shlex
@@ -166,7 +167,8 @@ def _credential(entry: CredentialEntry, environment: Mapping[str, str]) -> Crede
     texts = {*spellings_of(value), value.lower(), value.upper(), digits, digits.upper()}
     spellings = {*(each.encode() for each in texts), value.encode("utf-16-le")[:-1]}
     Masking(spellings, [value.encode()])  # Compiled now, and not by many first connections at once.
-    placeholder = f"fumehood-placeholder-{os.urandom(8).hex()}"
+    # The same in every run, because a wrapped program may ask about each key that it has not seen.
+    placeholder = f"fumehood-placeholder-{hashlib.sha256(os.fsencode(entry.env)).hexdigest()[:16]}"
     methods = entry.methods and tuple(each.upper() for each in entry.methods)
     hosts = parse_hosts(entry.hosts)
     return Credential(entry.env, placeholder, value, tuple(spellings), hosts, entry.header, methods)
