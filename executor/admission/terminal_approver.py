@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 import unicodedata
+from typing import NamedTuple
 
 from fumehood.executor.admission.approval import Decision
 from fumehood.executor.common.concurrency import PerProcess
@@ -19,6 +20,45 @@ else:
 
 # Questions are asked one at a time, so that an answer cannot go to the wrong one.
 _asking = PerProcess(threading.Lock)
+
+
+class Shown(NamedTuple):
+    """What a person at a terminal sees of a request. All of it is safe to print."""
+
+    tool: str
+    text: str
+    scope: str | None
+
+    @classmethod
+    def of(cls, request: ApprovalRequest) -> "Shown":
+        return cls(request.tool, request.text, request._shown_scope or request.scope)
+
+    def introduction(self) -> str:
+        lines = [
+            "\n" + _("Approval needed: {request}", request=self.text),
+            _("y           run it once"),
+            _("n [reason]  refuse; the model is told the reason"),
+        ]
+        if self.scope:
+            lines.append(_("s           for this session, allow {scope}", scope=self.scope))
+        return "\n  ".join(lines)
+
+    def prompt(self) -> str:
+        asked = _("Run {tool}?", tool=self.tool)
+        return f"{asked} [y/N{'/s' if self.scope else ''}] "
+
+    def read_answer(self, typed: str) -> Decision | None:
+        # A Chinese input method types wide letters and punctuation, and no space after a comma.
+        word, *rest = re.split(r"[\s,:，：]+", typed.strip(), maxsplit=1)
+        word = unicodedata.normalize("NFKC", word).lower().rstrip("。")
+        reason = "".join(rest)
+        if word in ("", "n", "no", "否", "不", "拒绝", "取消"):
+            return Decision(False, reason=reason.strip())
+        if word in ("y", "yes", "是", "确认") and not reason:
+            return Decision(True)
+        if word in ("s", "session") and not reason and self.scope:
+            return Decision(True, remember=True)
+        return None
 
 
 def has_terminal() -> bool:
@@ -39,14 +79,10 @@ def terminal(request: ApprovalRequest) -> Decision:
             raise TimeoutError
         # What was typed before the question cannot be an answer to it.
         console.discard_typed()
-        print("\n" + _("Approval needed: {request}", request=request.text), file=screen)
-        print("  " + _("y           run it once"), file=screen)
-        print("  " + _("n [reason]  refuse; the model is told the reason"), file=screen)
-        if scope := request._shown_scope or request.scope:
-            print("  " + _("s           for this session, allow {scope}", scope=scope), file=screen)
+        shown = Shown.of(request)
+        print(shown.introduction(), file=screen)
         while True:
-            asked = _("Run {tool}?", tool=request.tool)
-            print(f"{asked} [y/N{'/s' if request.scope else ''}] ", end="", file=screen)
+            print(shown.prompt(), end="", file=screen)
             screen.flush()
             typed = None
             while typed is None:
@@ -54,19 +90,5 @@ def terminal(request: ApprovalRequest) -> Decision:
                 if typed is None and is_over():
                     print(_("no longer waiting, so no"), file=screen)
                     raise TimeoutError
-            if decision := _read_answer(typed, request):
+            if decision := shown.read_answer(typed):
                 return decision
-
-
-def _read_answer(typed: str, request: ApprovalRequest) -> Decision | None:
-    # A Chinese input method types wide letters and punctuation, and no space after a comma.
-    word, *rest = re.split(r"[\s,:，：]+", typed.strip(), maxsplit=1)
-    word = unicodedata.normalize("NFKC", word).lower().rstrip("。")
-    reason = "".join(rest)
-    if word in ("", "n", "no", "否", "不", "拒绝", "取消"):
-        return Decision(False, reason=reason.strip())
-    if word in ("y", "yes", "是", "确认") and not reason:
-        return Decision(True)
-    if word in ("s", "session") and not reason and request.scope:
-        return Decision(True, remember=True)
-    return None

@@ -3,7 +3,7 @@
 import pytest
 
 from fumehood import ApprovalRequest, Policy
-from fumehood.executor.admission.terminal_approver import _read_answer
+from fumehood.executor.admission.terminal_approver import Shown
 from fumehood.executor.formats.envelope import scan
 from support import CASES, codes
 
@@ -49,5 +49,5 @@ def test_an_order_to_drop_the_task_is_flagged(text, is_flagged):
 )
 def test_answers_in_chinese(typed, answer):
     fields = {"tool": "a", "arguments": {}, "risk_level": "low", "reason": "", "text": ""}
-    decision = _read_answer(typed, ApprovalRequest(**fields, scope=None, timeout=1))
+    decision = Shown.of(ApprovalRequest(**fields, scope=None, timeout=1)).read_answer(typed)
     assert (decision and (decision.approved, decision.reason)) == answer
