@@ -18,7 +18,7 @@ from collections.abc import Callable
 from fumehood.profiles import forks
 from fumehood.profiles.job import Job
 from fumehood.profiles.sink import Sinks
-from fumehood.profiles.terminal import borrowed_terminal, restoring_modes
+from fumehood.profiles.terminal import Relay, drawing_only
 
 _CHUNK = 1 << 16
 # Enough reads to empty the largest pipe or terminal buffer.
@@ -35,8 +35,14 @@ class Streams(contextlib.ExitStack):
         self.callback(lambda: self._close(*self._owned))
         self._source = job.stdin if isinstance(job.stdin, int) else None
         self._pending = memoryview(job.stdin if isinstance(job.stdin, bytes) else b"")
-        self._input = -1
-        self._outputs = (sinks.stdout.feed, sinks.stderr.feed)
+        self._input = self._terminal = -1
+        self._relay: Relay | None = None
+        self._outputs = [
+            self.enter_context(drawing_only(sink.feed))
+            if job.passes_output_on and os.isatty(number)
+            else sink.feed
+            for number, sink in ((1, sinks.stdout), (2, sinks.stderr))
+        ]
         self.on_terminal = job.stdio == "terminal"
         # For a piped job: the owner's ends of stdin, stdout and stderr.
         self.near_ends: list[io.FileIO] = []
@@ -47,17 +53,19 @@ class Streams(contextlib.ExitStack):
             return
         if self.on_terminal:
             with forks.no_fork:
-                ends = [*self.enter_context(borrowed_terminal())]
+                ends = os.openpty()
                 files = [forks.private_file(each, "r+") for each in (*ends, *map(os.dup, ends))]
-            ours, stdin, self._input, stdout = self._own(*files)
-            self._readers[ours] = self.enter_context(restoring_modes(sinks.stdout.feed))
+            self._terminal, stdin, self._input, stdout = self._own(*files)
+            termios.tcsetattr(stdin, termios.TCSANOW, termios.tcgetattr(0))
+            self._relay = self.enter_context(Relay(self._terminal, sinks.stdout.feed))
+            self._readers[self._terminal] = self._relay.show
             os.set_blocking(self._input, False)
         elif job.owns_stdin and self._source is not None:
             stdin, self._source = self._source, None
-            stdout = self.pipe_into(sinks.stdout.feed)
+            stdout = self.pipe_into(self._outputs[0])
         else:
             stdin, self._input = self._own(*forks.private_pipe())
-            stdout = self.pipe_into(sinks.stdout.feed)
+            stdout = self.pipe_into(self._outputs[0])
             self._rewind_afterwards(stdin)
             os.set_blocking(self._input, False)
         if self._source is None:  # Input is written now, so that a short tool need not wait.
@@ -67,7 +75,7 @@ class Streams(contextlib.ExitStack):
                 self._end_input()
         # One pipe keeps the order of the two streams when they go to the same place.
         merged = job.passes_output_on and os.path.sameopenfile(1, 2)
-        self.child_ends = [stdin, stdout, stdout if merged else self.pipe_into(sinks.stderr.feed)]
+        self.child_ends = [stdin, stdout, stdout if merged else self.pipe_into(self._outputs[1])]
         if job.wants_reply:
             self.child_ends.append(self.pipe_into(sinks.reply.feed))
 
@@ -90,6 +98,8 @@ class Streams(contextlib.ExitStack):
         deadline = time.monotonic() + seconds
         while not until():
             left = max(0, deadline - time.monotonic())
+            if self._relay and self._terminal in self._readers:
+                self._relay.keep_up(self.drain)
             self._copy_once(left)
             if not left:
                 return until()
@@ -113,7 +123,7 @@ class Streams(contextlib.ExitStack):
             poller.register(self._input, select.POLLOUT)
         elif feeding and self._source is not None:
             poller.register(self._source, select.POLLIN)
-        elif self._input >= 0:
+        elif feeding and self._input >= 0:
             self._end_input()
         ready = poller.poll(seconds * 1000)
         for descriptor, _ in ready:
@@ -161,6 +171,11 @@ class Streams(contextlib.ExitStack):
             pass
         if not self._pending:
             self._source = None
+        if self._relay:
+            self._relay.note_typed(bytes(self._pending))
+            if self._source is None:  # The user's terminal has hung up, so the child's does too.
+                self._readers.pop(self._terminal, None)
+                self._close(self._terminal)
 
     def _rewind_afterwards(self, child_end: int) -> None:
         """Give a file back what we read ahead, so that `while read ...; done < file` works."""

@@ -11,7 +11,6 @@ import io
 import json
 import os
 import shlex
-import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -25,6 +24,7 @@ from fumehood.executor.recording.recorder import audit_paths
 from fumehood.executor.result import ApprovalRequest
 from fumehood.language import _
 from fumehood.profiles import forks
+from fumehood.profiles.terminal import notice
 
 _POLL_SECONDS = 0.05
 
@@ -63,13 +63,12 @@ class RemoteApprover:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX)
                 file.write(_line(asked))
-                notice = _("a question is waiting; run: {command}", command=self._command)
-                print("\a" if os.isatty(2) else f"fumehood: {notice}\n", end="", file=sys.stderr)
-                sys.stderr.flush()
-                while len(_lines(file)) < 2:
-                    is_over = self.closed.is_set() or time.monotonic() > deadline
-                    if is_over or request._withdrawn.wait(_POLL_SECONDS):
-                        raise TimeoutError
+                text = _("a question is waiting; run: {command}", command=self._command)
+                with notice(f"fumehood: {text}"):
+                    while len(_lines(file)) < 2:
+                        is_over = self.closed.is_set() or time.monotonic() > deadline
+                        if is_over or request._withdrawn.wait(_POLL_SECONDS):
+                            raise TimeoutError
                 return Decision(**json.loads(_lines(file)[1]))
             finally:
                 _remove(folder, name)
