@@ -11,7 +11,7 @@ from fumehood.executor.common.shell_state import SavedShellStates, ShellState
 from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.policy.document import Mode, SandboxSettings
 from fumehood.executor.result import Alert, ApprovalRequest, Finding, Result
-from fumehood.executor.tools.tool import Builtin, Filesystem, Risk, Served, Tool
+from fumehood.executor.tools.tool import Builtin, Filesystem, JobInput, Risk, Served, Tool
 from fumehood.profiles.job import Job
 from fumehood.profiles.process import Process
 from fumehood.workspace.paths.location import Location
@@ -126,6 +126,18 @@ class Call:
     @property
     def persistent(self) -> bool:
         return self.saved_states is not None and (self.tool is None or self.tool.runs_model_code)
+
+    @property
+    def types_to(self) -> str | None:
+        """If the call types to an interactive job: the tool that starts such jobs."""
+        code = self.tool and self.tool.implementation
+        return code.tool if isinstance(code, JobInput) else None
+
+    @property
+    def is_interactive(self) -> bool:
+        """Whether it starts an interactive job, or types to one."""
+        is_shell = self.tool is not None and self.tool.shell_argument is not None
+        return bool(self.types_to) or (is_shell and self.arguments.get("interactive") is True)
 
     @property
     def is_server(self) -> bool:

@@ -158,6 +158,8 @@ def _change(effect: Effect) -> str:
 def _persistent(call: Call) -> Iterator[str]:
     if call.persistent:
         yield _("it runs in the persistent sandbox, and what it starts may go on")
+    if call.types_to:  # The job has the folder and variables with which it was started.
+        return
     if call.state.folder:
         yield _("it starts in {folder}", folder=json_line(call.state.folder))
     for name, value in call.state.exported.items():
@@ -184,7 +186,8 @@ def _scope(call: Call) -> tuple[str | None, str | None]:
     """What approving for the session covers: a key for comparing, and the same in words."""
     tool = call.tool
     # Repeating a call that creates a file overwrites it, which always asks.
-    if call.risk_level == "high" or tool is None or tool.overwrites:
+    # The same text means something else at another prompt.
+    if call.risk_level == "high" or tool is None or tool.overwrites or call.types_to:
         return None, None
     # The paths are resolved, so a link that later points elsewhere is outside the scope.
     files = [place.location.relative for place in call.places.values()]

@@ -85,6 +85,10 @@ def judge(call: Call, rules: Rules, look: Callable[[str], Place]) -> list[Findin
     if call.saved_states and call.persistent:
         call.state = call.saved_states.states.get(tool.filesystem, call.state)
     line = _judge_line(tool, call.arguments, call.state, rules)
+    if call.is_interactive:
+        refusal = rules.registry.why_not_interactive()
+        # `allow_commands` covers a line, and not whatever is typed to it later.
+        line = LineVerdict([*line.findings, *filter(None, [refusal])], line.doubt)
     existing = [path for path, place in call.places.items() if place.location.kind == "file"]
     call.replaces_file = tool.overwrites and (bool(existing) or rules.overwrite == "allow")
     # Staged writes land on a copy, so there is nothing to approve beforehand.
@@ -165,6 +169,8 @@ def _need_for_approval(
 ) -> tuple[str | None, str]:
     """Why a person must be asked, if one must, and the rule that says so either way."""
     mode = call.mode
+    if call.types_to and tool.risk_level != "high":  # Typing can do all that a line can.
+        tool = rules.registry.tools[call.types_to]
     risk = f"tools.{tool.name}.risk_level"
     if tool.risk_level == "high":
         return N_("{tool} is a high-risk tool", tool=tool.name), risk

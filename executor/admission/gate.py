@@ -83,7 +83,8 @@ class Gate:
             if not call.is_rejected:
                 call.reject(*self._mode_changed(call), *self._grant_and_rate(call, self._rates))
             if not call.is_rejected:
-                self._rates.count(call.proposal.tool, time.monotonic())
+                for name in _counted_as(call):
+                    self._rates.count(name, time.monotonic())
                 self._grants.use(call, datetime.now(UTC))
 
     def confirm(self, call: Call) -> None:
@@ -115,7 +116,8 @@ class Gate:
         for call in calls:
             call.reject(*self._judge(call, look, rates))
             if call.tool and not call.is_rejected:
-                rates.count(call.tool.name, time.monotonic())
+                for name in _counted_as(call):
+                    rates.count(name, time.monotonic())
                 if call.tool.overwrites:
                     created.update(place.location.real for place in call.places.values())
                 reason = call.approval_reason
@@ -135,9 +137,15 @@ class Gate:
 
     def _grant_and_rate(self, call: Call, rates: Rates) -> list[Finding]:
         granted = self._grants.findings(call, datetime.now(UTC))
-        return [*granted, *rates.findings(call.proposal.tool, time.monotonic())]
+        now = time.monotonic()
+        return [*granted, *(f for name in _counted_as(call) for f in rates.findings(name, now))]
 
     def _mode_changed(self, call: Call) -> list[Finding]:
         if self.mode in (call.mode, "auto"):  # Auto allows whatever another mode allows.
             return []
         return [Finding("permission", "mode_changed", _MODE_CHANGED, "session.mode")]
+
+
+def _counted_as(call: Call) -> list[str]:
+    """Typing to a job can run a command, so it uses up the terminal's rate too."""
+    return [call.proposal.tool, *filter(None, [call.types_to])]

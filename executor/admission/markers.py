@@ -31,6 +31,8 @@ class MarkerCheck(Value):
             return
         places = dict(call.places)
         line = call.arguments.get(call.tool.shell_argument or "") if call.tool else None
+        if call.types_to:
+            line = call.arguments.get("text")
         if isinstance(line, str):
             words = [*dict.fromkeys(re.findall(_SHELL_WORD, line))]
             if len(words) > _MAX_WORDS:

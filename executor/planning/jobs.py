@@ -19,11 +19,12 @@ from fumehood.executor.tools.tool import (
     Builtin,
     Command,
     FileFunction,
+    JobInput,
     PickledFunction,
     PythonCode,
     Served,
 )
-from fumehood.profiles.interpreter import module_command, package_folders
+from fumehood.profiles.interpreter import base_executable, module_command, package_folders
 from fumehood.profiles.job import Job
 from fumehood.profiles.profile import MIB, Limits, within, within_any
 from fumehood.workspace.paths.spelling import real_path
@@ -32,6 +33,8 @@ _WORKER = "fumehood.executor.child.worker"
 _BUILTINS = ("fumehood.executor.child.builtins", "fumehood.executor.child.arithmetic")
 _OUR_CODE = package_folders("audit", "executor", "language", "workspace")
 _CELLS = tuple(package_folders(os.path.join("executor", "child", "python_cells.py")))
+_HOLDER = tuple(package_folders(os.path.join("executor", "child", "terminal_jobs.py")))
+TERMINAL_JOBS = (base_executable(), "-I", "-S", "-X", "utf8", *_HOLDER)
 _PYTHON = os.path.join("Scripts", "python.exe") if sys.platform == "win32" else "bin/python"
 _FUNCTIONS = "fumehood.executor.child.functions"
 
@@ -55,6 +58,8 @@ def job_for(
             program, *arguments = templates.render(template, call.arguments)
             job = Job((host.programs.get(program, program), *arguments), seconds=seconds, **fields)
             return job, persistent_code(call)
+        case JobInput():
+            return Job(TERMINAL_JOBS, seconds=seconds, **fields), persistent_code(call)
         case PythonCode(argument):
             request = {
                 "code": call.arguments[argument],
@@ -74,7 +79,7 @@ def job_for(
                 resident=call.persistent,
                 **fields,
             )
-            return job, _CELLS
+            return job, persistent_code(call) or _CELLS
         case Served():  # It starts no process, but is answered as a function is.
             return Job((call.tool.name,), wants_reply=True, **fields), ()
         case Builtin(method, imports, programs):
@@ -119,7 +124,7 @@ def _trusted_folders(folders: tuple[str, ...], untrusted: tuple[str, ...]) -> li
 
 def persistent_code(call: Call) -> tuple[str, ...]:
     """Every call in a persistent sandbox needs the same profile, so each may read this code."""
-    return _CELLS if call.persistent else ()
+    return _CELLS + _HOLDER if call.persistent else ()
 
 
 def _python_for(call: Call, workspace: str, files: str) -> str:

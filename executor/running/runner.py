@@ -1,6 +1,7 @@
 """The acting half of a call. Every call takes the four steps in `Runner._run_in`."""
 
 import contextlib
+import math
 import os
 import threading
 from dataclasses import dataclass, field, replace
@@ -161,6 +162,8 @@ class Runner:
     ) -> None:
         if call.is_rejected:
             return
+        if call.is_interactive:  # Its own timeout was only a time to wait.
+            job = replace(job, seconds=math.inf)
         call.update(**result_fields(job, outcome, profile, self.redactor))
         convert_pictures(call, self.plans)
         guarded = replace(profile, hidden=view.hidden)

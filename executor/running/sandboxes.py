@@ -17,7 +17,7 @@ from fumehood.executor.planning.call_plans import CallPlans
 from fumehood.executor.planning.networks import alerts_in, denials_in
 from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.result import Alert
-from fumehood.executor.running import shell_capture
+from fumehood.executor.running import interactive, shell_capture
 from fumehood.executor.tools.tool import Filesystem
 from fumehood.profiles.copies import is_in_copy
 from fumehood.profiles.job import Job, Outcome, SandboxError
@@ -102,7 +102,10 @@ class Sandboxes:
             with self._lock:
                 states = {**self.saved_states.states, call.filesystem: call.state}
                 self.saved_states = self.saved_states._replace(states=states)
-        shell_job, shell_profile = shell_capture.with_state(call, job, profile)
+        if call.is_interactive:
+            shell_job, shell_profile = interactive.as_request(call, job, profile), profile
+        else:
+            shell_job, shell_profile = shell_capture.with_state(call, job, profile)
         # The sandbox may end just as the call is sent, and nothing has run then.
         for _ in range(2):
             with (
@@ -114,6 +117,8 @@ class Sandboxes:
                 call.on_start(process)
                 outcome = shell_capture.named_as_typed(process.wait(), job)
                 entry.has_jobs |= bool(outcome.jobs)
+                if call.is_interactive:
+                    outcome = interactive.as_answer(outcome)
                 self._tracker.note_open_files(outcome.open_files)
                 if outcome.restarted:
                     call.warn(Alert("sandbox_restarted", None, _PYTHON_LOST.format(job.argv[0])))

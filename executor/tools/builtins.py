@@ -7,7 +7,7 @@ from typing import Any
 
 from fumehood.executor.child import arithmetic
 from fumehood.executor.result import Finding
-from fumehood.executor.tools.tool import Builtin, Command, PythonCode, Tool
+from fumehood.executor.tools.tool import Builtin, Command, JobInput, PythonCode, Tool
 from fumehood.profiles.windows.command_line import cmd_argv
 
 if sys.platform == "win32":
@@ -28,6 +28,11 @@ _PATH = {"type": "string", "description": "A path relative to the workspace"}
 _TEXT = {"type": "string"}
 _NONEMPTY = {"type": "string", "minLength": 1}
 _SECONDS = {"type": "number", "exclusiveMinimum": 0, "description": "In seconds"}
+_INTERACTIVE = {
+    "type": "boolean",
+    "description": "Start it on a terminal, for a program that prompts, such as a debugger. The "
+    "call returns when it waits for input, or after timeout (default 5), and send_input goes on",
+}
 _GLOB = {
     "type": "string",
     "minLength": 1,
@@ -85,6 +90,15 @@ def _check_timeout(arguments: Mapping[str, Any]) -> Finding | None:
 def _check_code(arguments: Mapping[str, Any]) -> Finding | None:
     if not isinstance(arguments.get("code"), str):
         return Finding("content", "invalid_argument", "code must be a string")
+    return _check_timeout(arguments)
+
+
+def _check_input(arguments: Mapping[str, Any]) -> Finding | None:
+    pid = arguments.get("pid")
+    is_whole = type(pid) is int or (type(pid) is float and pid.is_integer())
+    if not (is_whole and isinstance(arguments.get("text"), str)):
+        message = "pid must be a whole number, and text a string"
+        return Finding("content", "invalid_argument", message)
     return _check_timeout(arguments)
 
 
@@ -181,7 +195,7 @@ _DECLARED = (
         "run_terminal",
         _TERMINAL,
         {"cmd": _NONEMPTY},
-        {"timeout": _SECONDS},
+        {"timeout": _SECONDS, "interactive": _INTERACTIVE},
         filesystem="write",
         risk_level="medium",
         implementation=Command((*_SHELL, "{cmd}")),
@@ -189,6 +203,28 @@ _DECLARED = (
         timeout_argument="timeout",
         check=_check_timeout,
         advice="To see them, filter the output, or send it to a file and read that.",
+        runs_model_code=True,
+        network=None,
+    ),
+    _builtin(
+        "send_input",
+        "Type to a job that run_terminal started with interactive, and get what it prints next. "
+        "The call returns when the job waits for input or ends, or after timeout (default 5).",
+        {
+            "pid": _count("The job's process"),
+            "text": {
+                **_TEXT,
+                "description": "End a line with \\n. Ctrl-C is \\u0003 and Ctrl-D is \\u0004. "
+                "Empty text only gets new output",
+            },
+        },
+        {"timeout": _SECONDS},
+        filesystem="write",
+        risk_level="medium",
+        implementation=JobInput("run_terminal"),
+        timeout_argument="timeout",
+        check=_check_input,
+        advice="To see them, make the job print less at a time.",
         runs_model_code=True,
         network=None,
     ),

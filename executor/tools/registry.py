@@ -8,10 +8,18 @@ from typing import Any
 
 from fumehood.executor.errors import ConfigurationError, suggestion
 from fumehood.executor.formats import schemas
+from fumehood.executor.result import Finding
 from fumehood.executor.tools import templates
 from fumehood.executor.tools.builtins import BUILTINS, FORMS
 from fumehood.executor.tools.schema import Schema
-from fumehood.executor.tools.tool import Builtin, Command, FileFunction, PickledFunction, Tool
+from fumehood.executor.tools.tool import (
+    Builtin,
+    Command,
+    FileFunction,
+    JobInput,
+    PickledFunction,
+    Tool,
+)
 from fumehood.profiles.network.hosts import check_list
 
 _TOOL_NAME = re.compile(r"[\w.:-]{1,128}")
@@ -24,12 +32,35 @@ class Registry:
     def __init__(self) -> None:
         self.tools = dict(BUILTINS)
         self.enabled: dict[str, None] = {}
+        # These two settings of the session decide whether it can have interactive jobs.
+        self.is_persistent = self.has_terminal_rules = False
         self._schemas: dict[tuple[str, str], Schema] = {}
 
     def offered(self) -> list[Tool]:
         """The tools that a model should be told about."""
         tools = (self.tools[name] for name in self.enabled)
-        return [tool for tool in tools if tool.risk_level != "forbidden"]
+        tools = (tool for tool in tools if tool.risk_level != "forbidden")
+        return [tool for tool in tools if not (_types(tool) and self.why_not_interactive())]
+
+    def why_not_interactive(self) -> Finding | None:
+        """Why no interactive job can be started or typed to, if none can."""
+        pair = terminal, typing = self.tools["run_terminal"], self.tools["send_input"]
+        if not self.is_persistent:
+            cause, rule = "there is no persistent sandbox to keep them", "session.persistent"
+        elif self.has_terminal_rules:
+            cause, rule = "the terminal's rules cannot judge what is typed", "built-in: typed_input"
+        elif not all(
+            _is_builtin(tool) and tool.name in self.enabled and tool.risk_level != "forbidden"
+            for tool in pair
+        ):
+            cause, rule = "they need the built-ins run_terminal and send_input", "session.tools"
+        elif (terminal.filesystem, terminal.network) != (typing.filesystem, typing.network):
+            cause = "the policy gives run_terminal and send_input different permissions"
+            rule = "tools.send_input.permissions"
+        else:
+            return None
+        message = f"there are no interactive jobs, because {cause}; pipe a command's input to it"
+        return Finding("permission", "not_interactive", message, rule)
 
     def definitions(self, name: str, describe: Callable[[Tool], str], trained: bool = False) -> Any:
         from fumehood.executor.formats.known import format_named
@@ -40,6 +71,9 @@ class Registry:
         builtins = {tool.name for tool in tools if _is_builtin(tool)}
         natives = [each for each in format.trained if trained and builtins.issuperset(each[1])]
         natives = [each for each in natives if each[0].get("name") not in self.tools]
+        has_native_shell = any("run_terminal" in replaced for _, replaced in natives)
+        if has_native_shell or self.why_not_interactive():
+            tools = [_without_interactive(tool) for tool in tools if not _types(tool)]
         own = [
             schemas.definition(tool.name, describe(tool), tool.parameters, format)
             for tool in tools
@@ -119,6 +153,17 @@ class Registry:
 
 def _is_builtin(tool: Tool) -> bool:
     return tool.name in BUILTINS and tool.implementation == BUILTINS[tool.name].implementation
+
+
+def _types(tool: Tool) -> bool:
+    return isinstance(tool.implementation, JobInput)
+
+
+def _without_interactive(tool: Tool) -> Tool:
+    if not tool.shell_argument:
+        return tool
+    properties = {k: v for k, v in tool.parameters["properties"].items() if k != "interactive"}
+    return replace(tool, parameters={**tool.parameters, "properties": properties})
 
 
 def command_files(template: Sequence[str], workspace: str) -> Iterator[str]:

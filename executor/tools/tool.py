@@ -51,13 +51,19 @@ class PythonCode(NamedTuple):
     argument: str
 
 
+class JobInput(NamedTuple):
+    """Typing to the interactive jobs that another tool has started."""
+
+    tool: str
+
+
 class Served(NamedTuple):
     """A tool of a wrapped MCP server, as the server first listed it."""
 
     definition: dict[str, Any]
 
 
-Implementation = Builtin | Command | FileFunction | PickledFunction | PythonCode | Served
+Implementation = Builtin | Command | FileFunction | JobInput | PickledFunction | PythonCode | Served
 
 
 class Tool(Value, kw_only=True):
