@@ -106,7 +106,8 @@ class _Holder:
     """Reads no more than `room` bytes ahead, so a job that prints more waits for the next call."""
 
     def __init__(self, request: "dict[str, Any]", workspace: str) -> None:
-        self._command, self._room = request["command"], request["room"]
+        self._command: str = request["command"]
+        self._room: int = request["room"]
         self._ours, theirs = os.openpty()
         termios.tcsetwinsize(theirs, _SIZE)
         os.set_blocking(self._ours, False)
