@@ -83,7 +83,8 @@ def pane(workspace):
     with tempfile.TemporaryDirectory() as folder:  # A socket's path must be short.
         pane = Pane(f"{folder}/socket")
         # Unlike bash, dash never repairs the terminal after a command.
-        pane.tmux("new", "-d", "-x", 100, "-y", 30, "-c", workspace, "env 'PS1=outer> ' dash -i")
+        shell = ["env", "PS1=outer> ", "dash", "-i"]
+        pane.tmux("new", "-d", "-x", 100, "-y", 30, "-c", workspace, *shell)
         pane.wait_for("outer>")
         yield pane
         pane.tmux("kill-server")
