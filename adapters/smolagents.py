@@ -78,7 +78,7 @@ class _SmolagentsTool(Tool):  # type: ignore[misc]
             if schema.get("nullable") and not takes_null(definition.parameters, key)
         }
         commands = [each["name"] for each in hood.policy.to_dict()["tools"] if each["command"]]
-        self._is_command = self.tool in ("run_terminal", *commands)
+        self._is_command = self.tool in ("run_terminal", "send_input", *commands)
 
     def forward(self, /, *positional: Any, **named: Any) -> str:
         return _text(self._call(_by_name(self, positional, named), redact=True))

@@ -165,6 +165,14 @@ def _on_history(command: ArgumentParser, handler: str, *, has_json: bool = True)
         command.add_argument("--json", action="store_true", help="print one JSON object a line")
 
 
+def approve(command: ArgumentParser) -> None:
+    command.set_defaults(handler=("approve", "approve"))
+    command.add_argument("--wait", action="store_true", help="stay, and show each new question")
+    command.add_argument("--workspace", metavar="DIR", help="only this one's (default: all)")
+    add_audit(command)
+    add_language(command)
+
+
 def mcp(command: ArgumentParser) -> None:
     command.set_defaults(handler=("mcp", "serve"))
     command.usage = "fumehood mcp [options] [--wrap -- CMD [ARG ...]]"

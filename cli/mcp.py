@@ -14,7 +14,7 @@ def serve(options: argparse.Namespace) -> int:
     except ImportError as error:
         message = f"the MCP server needs the MCP SDK ({error}): pip install 'mcp>=2.4'"
         raise ConfigurationError(message) from None
-    with open_supervisor(options, mcp_calls.mcp_client) as hood:
+    with open_supervisor(options, options.approver or mcp_calls.mcp_client) as hood:
         require_runnable(hood, options)
         is_read_only = hood.policy.to_dict()["session"]["mode"] == "read-only"
         if options.wrap and is_read_only and _all_write(hood):

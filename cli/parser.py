@@ -41,6 +41,7 @@ _COMMANDS: dict[str, dict[str, tuple[str, str, Callable[[argparse.ArgumentParser
             "--policy notes --workspace ws",
             add.mcp,
         ),
+        "approve": ("Answer the questions of a run in another terminal.", "--wait", add.approve),
         "tools": (
             "Print tool definitions for a provider.",
             "--policy notes --format openai",

@@ -58,7 +58,10 @@ def add_supervisor_options(command: argparse.ArgumentParser, *, at_terminal: boo
     if at_terminal:
         add("--json", action="store_true", help="print one JSON object a line")
         summary = "who is asked (default: terminal, or none with --json or without a terminal)"
-        add("--approver", choices=("terminal", "none"), help=summary)
+        add("--approver", choices=("terminal", "remote", "none"), help=summary)
+    else:
+        summary = "ask through `fumehood approve` (default: ask the client)"
+        add("--approver", choices=("remote",), help=summary)
     add("--dry-run", action="store_true", help="run on a view of the workspace and show the diff")
     add(
         "--keep-undo", action="store_true", help="make sure that every call can be undone, exec too"

@@ -15,7 +15,7 @@ from fumehood.executor.policy.sandbox import LIMITS, LISTS, anchored, check_sand
 
 
 def open_supervisor(
-    options: argparse.Namespace, approver: Approver | Literal["terminal"] | None = None
+    options: argparse.Namespace, approver: Approver | Literal["terminal", "remote"] | None = None
 ) -> Supervisor:
     if options.command == "exec" and Policy.load(options.policy)._document.sandbox.publish:
         complain(
@@ -65,11 +65,13 @@ def _with(policy: Policy, **tables: Any) -> Policy:
     return dataclasses.replace(policy, _document=dataclasses.replace(policy._document, **tables))
 
 
-def terminal_approver(options: argparse.Namespace) -> Literal["terminal"] | None:
+def terminal_approver(options: argparse.Namespace) -> Literal["terminal", "remote"] | None:
     from fumehood.executor.admission.terminal_approver import has_terminal
 
     if options.approver == "none":
         return None
+    if options.approver == "remote":
+        return "remote"
     if options.approver is None:
         # A program that captures all our output is not expecting a question.
         watched = any(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))

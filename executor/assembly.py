@@ -93,7 +93,7 @@ class Assembly:
         document, settings = policy._document, policy._document.session
         if settings.scan_patterns and not settings.scan:
             raise ConfigurationError(f"{policy._name}: session.scan_patterns needs scan = true")
-        ask, environment, user = read_approver(approver), dict(os.environ), user or _login()
+        environment, user = dict(os.environ), user or _login()
         known = _secrets(secrets) | secret_variables(environment | document.sandbox.set_env)
         lent = {each.env: environment.get(each.env, "") for each in document.credentials}
         known |= {name: value.strip() for name, value in lent.items() if value.strip()}
@@ -112,7 +112,7 @@ class Assembly:
             policy=policy._file or policy._name,
             enforcement=self.enforcement,
         )
-        self.pauses = Pauses(recorder, real, user, ask)
+        self._audit, self._workspace = audit and os.path.abspath(audit), real
         terminal = TerminalRules(
             settings.programs, settings.deny, settings.deny_commands, settings.allow_commands
         )
@@ -126,6 +126,8 @@ class Assembly:
             self.registry.programs(),
             terminal.named_programs,
         )
+        ask = self.read_approver(approver)
+        self.pauses = Pauses(recorder, real, user, ask)
         guard_imports(host.trusted, host.untrusted)
         rules = Rules(
             self.registry,
@@ -185,6 +187,24 @@ class Assembly:
             self._by_process.setdefault(os.getpid(), parts)
         return self._by_process[os.getpid()]
 
+    def read_approver(self, approver: Approver | str | None) -> Approver | None:
+        if approver == "terminal":
+            from fumehood.executor.admission.terminal_approver import terminal
+
+            return terminal
+        if approver == "remote":
+            if self.enforcement.level != "kernel":
+                raise ConfigurationError(
+                    "in directory-only mode a tool could answer a remote approver's questions; "
+                    "use the terminal approver"
+                )
+            from fumehood.executor.admission.remote_approval import RemoteApprover
+
+            return RemoteApprover(self._audit, self._workspace)
+        if approver is None or callable(approver):
+            return approver
+        raise ConfigurationError("approver must be a function, 'terminal', 'remote' or None")
+
     def list_served_tools(self) -> None:
         if server := self.parts()[0].runner.server:
             offer = server.describe(server_access(self.mode))
@@ -239,16 +259,6 @@ def _wrapped_server(*parts: Any) -> "WrappedServer":
             f"wrap needs the MCP SDK ({error}): pip install 'mcp>=2.4'"
         ) from None
     return WrappedServer(*parts)
-
-
-def read_approver(approver: Approver | str | None) -> Approver | None:
-    if approver == "terminal":
-        from fumehood.executor.admission.terminal_approver import terminal
-
-        return terminal
-    if approver is None or callable(approver):
-        return approver
-    raise ConfigurationError("approver must be a function, 'terminal' or None")
 
 
 def _secrets(secrets: Iterable[str]) -> dict[str, str]:

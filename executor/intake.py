@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from fumehood.audit.text import shorten
-from fumehood.executor.assembly import Assembly, read_approver
+from fumehood.executor.assembly import Assembly
 from fumehood.executor.call import Call, new_id
 from fumehood.executor.common.concurrency import in_thread
 from fumehood.executor.common.late_imports import guard_forks
@@ -79,7 +79,7 @@ class Intake:
         key = fields.get("idempotency_key")
         if key is not None and not (isinstance(key, str) and key):
             raise ConfigurationError("idempotency_key must be a string that is not empty")
-        fields["approver"] = read_approver(fields.get("approver"))
+        fields["approver"] = self._assembly.read_approver(fields.get("approver"))
         stages, callers = self._assembly.parts()
         cancel = cancel or threading.Event()
 

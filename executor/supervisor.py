@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 
 _Paths = Sequence[AnyPath] | None
 _Arguments = Mapping[str, Any] | None
-_Approver = Approver | Literal["terminal"] | None
+_Approver = Approver | Literal["terminal", "remote"] | None
 
 
 class Supervisor:
@@ -56,7 +56,8 @@ class Supervisor:
         policy: A preset's name, a file, a dict with the file's structure, or a `Policy`.
         tools: Functions declared with `@tool`. They are offered beside the policy's tools.
         audit: The log's file, where no tool can write. By default it is in your state folder.
-        approver: Who is asked when a call needs approval: a function, or `"terminal"`.
+        approver: Who is asked when a call needs approval: a function, `"terminal"`, or
+            `"remote"` for `fumehood approve`.
         secrets: More strings to redact.
         backend: `bubblewrap`, `seatbelt` or `directory`. Nothing falls back to a weaker one.
         session: The session's name in the log. By default it is a new id.

@@ -17,6 +17,7 @@ _LATE = (
     *("idna", "ipaddress", "jsonschema_rs", "pathspec", "psutil", "pyseccomp", "pydantic_core"),
     *("gettext", "polib"),
     "fumehood.executor.admission.shell.allowed",
+    "fumehood.executor.admission.remote_approval",
     "fumehood.executor.formats.reading",
     "fumehood.executor.changes.git_configs",
     "fumehood.executor.changes.on_copy",

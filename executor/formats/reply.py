@@ -236,7 +236,8 @@ def _notes(fields: Mapping[str, Any]) -> Iterator[str]:
         yield f"[waiting] {', '.join(held[:_MAX_HELD_NAMED])}{more}"
     for job in fields["jobs"]:
         command = shorten(job["command"], 200)
-        yield f"[background] process {job['pid']}, output in {job['output']}: {command}"
+        where = f"output in {job['output']}" if job["output"] else "still running; use send_input"
+        yield f"[background] process {job['pid']}, {where}: {command}"
 
 
 def _repeats(error: str | None, stderr: str) -> bool:

@@ -82,7 +82,10 @@ def resolve_host_paths(
     live = [_live(workspace, path, writable) for path in sandbox.live]
     write += live
     for path in audit_files:
-        out_of_reach("audit log", path, writable)
+        ours = out_of_reach("audit log", path, writable)
+        for granted in (workspace, *read, *write):
+            if granted != ours and within(granted, ours):
+                raise ConfigurationError(f"{granted} lies in the audit log's store; leave it out")
     with contextlib.suppress(UntrustedLinkError):  # A virtual environment records this spelling.
         links.update(resolve(os.path.abspath(given), writable)[1])
     folders = sandbox.set_env.get("PATH", os.environ.get("PATH", os.defpath))

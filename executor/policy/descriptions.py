@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fumehood.executor.policy.document import Document, Mode, Session
 from fumehood.executor.policy.sandbox import limits_of
 from fumehood.executor.tools.builtins import BUILTINS
-from fumehood.executor.tools.tool import Served, Tool
+from fumehood.executor.tools.tool import JobInput, Served, Tool
 from fumehood.profiles.network.hosts import overlap, parse_hosts
 
 _PERSISTENT_SHELL = (
@@ -31,6 +31,8 @@ def described(
     builtin = BUILTINS.get(tool.name)
     is_served = isinstance(tool.implementation, Served)
     if builtin is None or is_served or tool.description != builtin.description:
+        return tool.description
+    if isinstance(tool.implementation, JobInput):
         return tool.description
     facts = [*_sandbox(tool, document, mode, is_confined)] if tool.runs_model_code else []
     if tool.shell_argument:

@@ -25,7 +25,7 @@ from fumehood.executor.policy.schema_diff import (
 )
 from fumehood.executor.policy.sizes import parse_size
 from fumehood.executor.policy.tool_entries import registry_for
-from fumehood.executor.tools.tool import Builtin, Command, FileFunction, PythonCode, Tool
+from fumehood.executor.tools.tool import Builtin, Command, FileFunction, JobInput, PythonCode, Tool
 from fumehood.profiles.environment import secret_variables
 from fumehood.profiles.network.hosts import Host, allows, parse_hosts
 
@@ -98,7 +98,7 @@ def _summary(tool: Tool | None) -> dict[str, object] | None:
 
 
 def _code(tool: Tool) -> dict[str, object]:
-    if tool.shell_argument or isinstance(tool.implementation, Builtin | PythonCode):
+    if tool.shell_argument or isinstance(tool.implementation, Builtin | JobInput | PythonCode):
         return {"builtin": True}
     match tool.implementation:
         case Command(template):

@@ -14,7 +14,7 @@ _READING = ("read_file", "read_note", "list_files", "search_docs", "calc")
 _ANALYSIS = (*_READING, "run_terminal")
 _CODING = (*_ANALYSIS, "write_file", "create_note", "append_checklist")
 _FILE_TOOLS = ("read_file", "edit_file", "write_file", "find_files", "grep")
-_AGENT = (*_FILE_TOOLS, "run_terminal", "run_python")
+_AGENT = (*_FILE_TOOLS, "run_terminal", "send_input", "run_python")
 # Programs that read and print, and are not interpreters.
 _BATCH_PROGRAMS = (
     *("basename", "cat", "cut", "diff", "dirname", "du", "echo", "find", "grep", "head", "ls"),

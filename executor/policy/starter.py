@@ -24,7 +24,7 @@ mode = "read-only"
 
 # The tools that a model may call. Without this key: those defined under [[tools]] below.
 # The other built-ins are find_files, grep, edit_file, write_file, create_note, append_checklist,
-# run_terminal and run_python.
+# run_terminal, send_input and run_python.
 tools = ["read_file", "read_note", "list_files", "search_docs", "calc"]
 
 # Rules for run_terminal. They are guardrails; the sandbox is the boundary.

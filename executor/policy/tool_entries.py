@@ -17,7 +17,10 @@ _NO_ARGUMENTS = {"type": "object", "properties": {}, "additionalProperties": Fal
 def registry_for(policy: Policy, functions: Iterable[Tool] = ()) -> Registry:
     document = policy._document
     registry = Registry()
-    listed = document.session.tools
+    session, listed = document.session, document.session.tools
+    registry.is_persistent = session.persistent
+    denies = session.deny or session.deny_commands
+    registry.has_terminal_rules = session.programs is not None or bool(denies)
     registry.enabled = dict.fromkeys([e.name for e in document.tools] if listed is None else listed)
     try:
         for index, entry in enumerate(document.tools):

@@ -47,6 +47,10 @@ def main() -> None:
             for target, source in enumerate(streams):
                 os.dup2(source, target)
             _set_limits(request["rlimits"])
+            if request["terminal"]:
+                from fumehood.profiles.inside.job_control import enter_foreground
+
+                enter_foreground()
             _report(channel, "started")
             _execute(request, channel)
     except Exception as error:

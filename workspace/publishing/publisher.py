@@ -130,7 +130,7 @@ class Publisher:
     def _newest_first(self) -> list[os.DirEntry[str]]:
         with os.scandir(self.store) as listed:
             folders = [entry for entry in listed if entry.is_dir(follow_symlinks=False)]
-        ours = (each for each in folders if each.name not in (HELD, COPIES))
+        ours = (each for each in folders if each.name not in (HELD, COPIES, "questions"))
         return sorted(ours, key=_changed_at, reverse=True)
 
     def _pruned_at(self) -> float:

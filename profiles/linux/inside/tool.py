@@ -55,6 +55,10 @@ def become(
         if setup["observer"]:
             _submit_to_observer(setup, link, to_observer)
         to_observer.close()
+        if request["on_terminal"]:
+            from fumehood.profiles.inside.job_control import enter_foreground
+
+            enter_foreground()
     except Exception as error:
         channel.fail(link, error)
 
