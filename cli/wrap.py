@@ -37,8 +37,13 @@ _QUESTION_SECONDS = 60
 def wrap(options: argparse.Namespace) -> int:
     command, *words = options.argv
     found = find_recipe(options.agent, command)
-    home = program_homes.home_path(resolve_workspace(options.workspace), found.name)
-    backend = select_backend(options.backend)
+    workspace = resolve_workspace(options.workspace)
+    needs = needs_of(
+        found.recipe, os.environ, command, program_homes.home_path(workspace, found.name)
+    )
+    policy = _policy(options, found, needs)
+    writable = [workspace, *map(os.path.realpath, policy._document.sandbox.write)]
+    backend = select_backend(options.backend, writable)
     if backend.enforcement.level != "kernel":
         raise ConfigurationError(
             "wrap switches a program's own safeguards off, so it needs a sandbox, and "
@@ -47,9 +52,8 @@ def wrap(options: argparse.Namespace) -> int:
     if backend.has_mounts:
         from fumehood.profiles.linux.system import HOME
 
-        home = HOME
-    needs = needs_of(found.recipe, os.environ, command, home)
-    policy = _policy(options, found, needs)
+        needs = needs_of(found.recipe, os.environ, command, HOME)
+        policy = _policy(options, found, needs)
     with _supervisor(options, policy) as hood, _cancelling_signals() as (cancel, caught):
         result = _run(hood, found, needs, [command, *needs.args, *words], cancel)
         wrap_summary.conclude(hood, result, found.name, options)

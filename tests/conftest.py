@@ -8,6 +8,7 @@ from hypothesis import settings
 from portable import file_applies, function_applies
 
 from fumehood.executor import Policy, Supervisor
+from fumehood.profiles.selection import select_backend
 
 # Seeded, and with no deadline: speed belongs in the benchmarks.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -88,6 +89,21 @@ def pytest_collection_finish():
 @pytest.fixture(scope="session")
 def backend(request):
     return request.config.getoption("--backend")
+
+
+@pytest.fixture(scope="session")
+def confiner(backend):
+    """The backend that `backend` comes to on this machine."""
+    return select_backend(backend, ()).enforcement.backend
+
+
+@pytest.fixture(autouse=True)
+def bubblewrap_if_marked(request, backend):
+    """In CI, a test that cannot run fails, unless another backend was chosen by name."""
+    mark = request.node.get_closest_marker("bubblewrap")
+    if mark and request.getfixturevalue("confiner") != "bubblewrap":
+        stop = pytest.fail if os.environ.get("CI") and backend == "auto" else pytest.skip
+        stop(f"needs bubblewrap: {mark.args[0]}")
 
 
 @pytest.fixture(autouse=True)

@@ -100,7 +100,10 @@ def resolve_host_paths(
     live = [_live(workspace, path, writable) for path in sandbox.live]
     write += live
     for path in audit_files:
-        out_of_reach("audit log", path, writable)
+        ours = out_of_reach("audit log", path, writable)
+        for granted in (workspace, *read, *write):
+            if granted != ours and within(granted, ours):
+                raise ConfigurationError(f"{granted} lies in the audit log's store; leave it out")
     sockets = [host_socket(entry, writable, audit_files) for entry in sandbox.sockets]
     for each in sockets:
         if danger := danger_of(each.entry, each.path):

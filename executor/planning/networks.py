@@ -211,14 +211,9 @@ def _credential(entry: CredentialEntry, environment: Mapping[str, str]) -> Crede
 
 
 def _new_authority() -> "Authority":
-    try:
-        import fumehood.profiles.network.credential_proxy  # noqa: F401
-        from fumehood.profiles.network.authority import Authority
-    except ImportError as error:
-        raise ConfigurationError(
-            f"credentials and request rules need the `credentials` extra ({error}): "
-            "pip install cryptography"
-        ) from None
+    import fumehood.profiles.network.credential_proxy  # noqa: F401
+    from fumehood.profiles.network.authority import Authority
+
     return Authority()
 
 

@@ -18,7 +18,8 @@ from fumehood.executor.errors import ConfigurationError, suggestion
 from fumehood.executor.policy.document import CredentialEntry, Document, SandboxSettings
 from fumehood.executor.policy.network import check_credentials
 from fumehood.executor.policy.sandbox import check_sandbox
-from fumehood.profiles.network.hosts import check_list, is_localhost
+from fumehood.profiles.network.hosts import is_localhost
+from fumehood.profiles.network.request_rules import check_list
 
 _SHIPPED = Path(__file__).with_name("agents")
 _LARGEST_RECIPE = 1 << 20

@@ -18,7 +18,7 @@ from fumehood.profiles.network import upstream
 from fumehood.profiles.network.access import Network
 from fumehood.profiles.network.host_proxy import proxy_for
 from fumehood.profiles.network.host_sniffing import all_match, is_tls
-from fumehood.profiles.network.hosts import allows, explained, is_localhost
+from fumehood.profiles.network.hosts import IPV6_LOOPBACK, allows, explained, is_localhost
 from fumehood.profiles.network.http_peer import IDLE_SECONDS, Peer, wait
 from fumehood.profiles.network.listening import Link
 from fumehood.profiles.network.masking import Masking
@@ -55,6 +55,7 @@ class CredentialProxy:
         note: Callable[[StoppedError], None],
     ) -> None:
         self._network, self._link, self._name, self._port = network, link, name, port
+        self._server_name = name.strip("[]")
         self._count, self._note = count, note
         self._credentials = [each for each in network.credentials if allows(each.hosts, name, port)]
         self._rules = network.rules_for(name, port)
@@ -103,6 +104,8 @@ class CredentialProxy:
         except OSError:
             if all_match(self._name, getattr(secured, "named", [])):
                 raise StoppedError(_UNTRUSTED, "unreachable") from None
+        if self._name == IPV6_LOOPBACK and getattr(secured, "named", []):
+            self._server_name = "localhost"  # The client has only looked that name up.
         if not all_match(self._name, getattr(secured, "named", [])):
             raise StoppedError("its TLS greeting or HTTP request named another host")
         return secured
@@ -119,7 +122,7 @@ class CredentialProxy:
         self._is_http = is_http
         if self._is_tls:
             context = upstream.verifying_context(self._network.upstream.trusted)
-            options = {"server_hostname": self._name.strip("[]"), "do_handshake_on_connect": False}
+            options = {"server_hostname": self._server_name, "do_handshake_on_connect": False}
             secured = context.wrap_socket(wire, **options)  # type: ignore[arg-type]
             self._link.hold(secured)
             try:

@@ -54,6 +54,10 @@ def become(
         if request["folder"]:
             os.chdir(request["folder"])
             request["env"][b"PWD"] = os.getcwdb()
+        if request["on_terminal"]:
+            from fumehood.profiles.inside.job_control import enter_foreground
+
+            enter_foreground()
         if setup["notifier"]:
             _submit(setup["notifier"], setup["seccomp_call"], link, handover)
         handover.close()
