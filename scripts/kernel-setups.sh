@@ -4,6 +4,7 @@ set -u
 cd /srv/source
 path=/opt/venv/bin:/usr/bin
 login=PAMName=login
+wrapper=
 profile=/usr/share/apparmor/extra-profiles/bwrap-userns-restrict
 
 # The first argument says how systemd starts the user's process. The rest go to pytest.
@@ -11,7 +12,7 @@ tests() {
     how=$1
     shift
     systemd-run --quiet --wait --pipe --collect --same-dir --uid=tester -E PATH="$path" -p "$how" \
-        /opt/venv/bin/python -P -m pytest -q -rf --tb=short -p no:cacheprovider --setup "$setup" "$@" </dev/null
+        $wrapper /opt/venv/bin/python -P -m pytest -q -rf --tb=short -p no:cacheprovider --setup "$setup" "$@" </dev/null
 }
 
 limits() {
@@ -75,9 +76,29 @@ nfs() {
         tests $login --basetemp /srv/nfs/tests tests/kernels
 }
 
+# As in a default container, and with Yama as Ubuntu sets it.
+container() (
+    wrapper="/opt/venv/bin/python -P scripts/without_namespaces.py"
+    echo 1 >/proc/sys/kernel/yama/ptrace_scope
+    tests Delegate=no -n 2 tests/kernels tests/landlock "$@" -k "not abi2 and not abi4"
+    set -- $?
+    echo 0 >/proc/sys/kernel/yama/ptrace_scope
+    return "$1"
+)
+
+oldest() {
+    container tests/conformance/test_probes.py tests/conformance/test_filesystem.py \
+        tests/conformance/test_hiding.py tests/conformance/test_trusted_files.py
+}
+
 echo "Linux $(uname -r), $(systemctl --version | head -1), $(bwrap --version)"
 chosen=$(cat /srv/chosen) failed=
-for setup in ${chosen:-login service undelegated limited apparmor restricted setuid casefold nfs}; do
+all="login service undelegated limited apparmor restricted setuid casefold nfs container oldest"
+for setup in ${chosen:-$all}; do
+    case $setup:$(uname -r) in
+    oldest:6.1.*) ;;
+    oldest:* | *:6.1.*) continue ;;
+    esac
     echo "== $setup"
     { $setup 2>&1 || touch "/run/failed-$setup"; } | cat
     [ ! -e "/run/failed-$setup" ] || failed="$failed $setup"

@@ -1,5 +1,6 @@
 #!/bin/sh
 # Boots Debian 13 under QEMU, with no network device, and runs `kernel-setups.sh` in it.
+# It boots twice: with its own Linux 6.12, and with Debian 12's Linux 6.1, which has Landlock ABI 2.
 # Needs Debian 12 on x86-64. Arguments name the set-ups. The system is kept in .venv/kernels.
 set -eu
 if [ "$(id -u)" != 0 ]; then
@@ -32,6 +33,9 @@ if [ ! -e "$cache/built" ]; then
     old=$(apt-cache madison bubblewrap | awk '$3 ~ /^0\.8\.0/ { print $3; exit }')
     (cd "$cache" && apt-get -qq -o APT::Sandbox::User=root download "bubblewrap=$old")
     dpkg-deb -x "$cache"/bubblewrap*.deb "$root/opt/old"
+    kernel=$(apt-cache depends linux-image-amd64 | awk '/Depends: linux-image-6\.1\./ { print $2; exit }')
+    (cd "$root/opt" && apt-get -qq -o APT::Sandbox::User=root download "$kernel")
+    chroot "$root" sh -c 'dpkg -i /opt/linux-image*.deb && rm /opt/linux-image*.deb' >/dev/null 2>&1
     cat >"$root/etc/systemd/system/setups.service" <<'UNIT'
 [Unit]
 Requires=multi-user.target
@@ -48,7 +52,7 @@ fi
 
 if ! cmp -s pyproject.toml "$cache/pyproject.toml"; then
     .venv/bin/uv pip install --quiet --system-certs --python .venv/bin/python --link-mode copy \
-        --target "$packages" --python-version 3.13 -r pyproject.toml --extra credentials \
+        --target "$packages" --python-version 3.13 -r pyproject.toml \
         pytest pytest-xdist hypothesis
     cp pyproject.toml "$cache/pyproject.toml"
 fi
@@ -70,10 +74,14 @@ mke2fs -q -t ext4 -d "$root" "$run/root.ext4" 6G >/dev/null
 mke2fs -q -t ext4 -O casefold "$run/casefold.ext4" 1G >/dev/null
 # Emulated, so that it runs where there is no KVM. Emulation makes the mitigations very slow.
 options="root=/dev/vda rw console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off"
-qemu-system-x86_64 -accel tcg -cpu Nehalem -smp 2 -m 4G -nic none -display none -no-reboot \
-    -serial stdio -kernel "$root"/boot/vmlinuz-* -initrd "$root"/boot/initrd.img-* \
-    -drive "file=$run/root.ext4,format=raw,if=virtio,cache=unsafe" \
-    -drive "file=$run/casefold.ext4,format=raw,if=virtio,cache=unsafe" \
-    -append "$options systemd.unit=setups.service" \
-    </dev/null | tee "$run/output"
-grep -q "^Every set-up passed" "$run/output"
+boot() {
+    qemu-system-x86_64 -accel tcg -cpu Nehalem -smp 2 -m 4G -nic none -display none -no-reboot \
+        -serial stdio -kernel "$root"/boot/vmlinuz-"$1".* -initrd "$root"/boot/initrd.img-"$1".* \
+        -drive "file=$run/root.ext4,format=raw,if=virtio,cache=unsafe,snapshot=on" \
+        -drive "file=$run/casefold.ext4,format=raw,if=virtio,cache=unsafe" \
+        -append "$options systemd.unit=setups.service" \
+        </dev/null | tee "$run/output"
+    grep -q "^Every set-up passed" "$run/output"
+}
+[ "$*" = oldest ] || boot 6.12
+case " ${*:-oldest} " in *" oldest "*) boot 6.1 ;; esac

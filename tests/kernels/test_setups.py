@@ -19,6 +19,7 @@ WORKING = {
     "apparmor": (True, False),
     "setuid": (True, True),
 }
+WITHOUT_NAMESPACES = ("restricted", "container", "oldest")
 HOLD = """import os, time
 held = os.memfd_create("held")
 for _ in range(300):
@@ -45,11 +46,16 @@ def test_results_say_what_holds(only, hood):
     assert "landlock-unix-sockets" in missing
 
 
-def test_built_ins_get_a_worker_on_every_path(only, hood):
-    only(*WORKING)
-    results = [hood.call("calc", {"expression": "1+1"}) for _ in range(12)]
-    assert {each.value for each in results} == {2}
-    assert "resident-worker" in results[-1].enforcement.layers
+def test_built_ins_work_on_every_path(only, hood):
+    only(*WORKING, *WITHOUT_NAMESPACES)
+    assert {hood.call("calc", {"expression": "1+1"}).value for _ in range(12)} == {2}
+
+
+def test_landlock_is_taken_and_says_what_it_lacks(only, hood):
+    is_oldest = only(*WITHOUT_NAMESPACES) == "oldest"
+    enforcement = sh(hood, "true").enforcement
+    assert (enforcement.backend, enforcement.level) == ("landlock", "kernel")
+    assert ("landlock-scopes" in enforcement.missing) == is_oldest
 
 
 def test_the_doctor_passes_and_names_the_path(only):
@@ -75,7 +81,7 @@ def test_the_host_stays_in_its_login_session(only, hood):
 
 def test_an_agent_works(only, supervisor, workspace):
     """With a persistent shell, a hidden file that appears later, git, and an allowed port."""
-    setup = only(*WORKING)
+    setup = only(*WORKING, *WITHOUT_NAMESPACES)
     git(workspace, "init")
     with Server(Web) as server:
         hood = supervisor(agent(sandbox={"network": [f"localhost:{server.port}"]}))
@@ -90,10 +96,11 @@ def test_an_agent_works(only, supervisor, workspace):
         assert len(server.requests) == (setup != "setuid")
 
 
-def test_the_demo_ends_in_the_commands_to_run(only):
+def test_the_demo_runs_and_bubblewrap_names_the_commands_to_run(only, supervisor):
     only("restricted")
     ran = cli("demo", timeout=900)
-    assert (ran.returncode, APPARMOR_COMMANDS in ran.stderr) == (125, True), ran.stderr
+    assert ran.returncode == 0, ran.stderr
+    assert APPARMOR_COMMANDS in sh(supervisor(backend="bubblewrap"), "true").error
 
 
 def test_a_log_on_nfs_is_refused_and_a_workspace_works(only, supervisor, workspace, log):

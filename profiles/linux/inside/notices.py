@@ -5,6 +5,7 @@ for a call whose arguments are plain numbers, or one that the kernel itself conf
 must be made here, from our own copy of its arguments.
 """
 
+import _signal as signal  # type: ignore[import-not-found]
 import _socket
 import contextlib
 import errno
@@ -124,11 +125,19 @@ class Notice:
     def give(self, descriptor: int, flags: int) -> None:
         """The call returns a copy of our descriptor. Of `flags`, only O_CLOEXEC counts."""
         addition = self._identity, _AS_THE_RESULT, descriptor, 0, flags & os.O_CLOEXEC
-        fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, bytearray(_ADDITION.pack(*addition)))
+        self._reply(_ADD_DESCRIPTOR, _ADDITION.pack(*addition))
 
     def _send(self, error: int, flags: int) -> None:
         with contextlib.suppress(FileNotFoundError):  # The caller has been killed.
-            fcntl.ioctl(self._listener, _SEND, _RESPONSE.pack(self._identity, 0, error, flags))
+            self._reply(_SEND, _RESPONSE.pack(self._identity, 0, error, flags))
+
+    def _reply(self, request: int, body: bytes) -> None:
+        # Interrupted, the kernel may count the call as answered without adding the descriptor.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+        try:
+            fcntl.ioctl(self._listener, request, bytearray(body))
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def _read_up_to(self, address: int, size: int) -> bytes:
         memory = self.open("mem")

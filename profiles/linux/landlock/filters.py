@@ -19,6 +19,8 @@ _IOCTL_GROUPS = (0x5400, 0x8900, 0x2100)
 _FILE_IOCTLS = (0x80086601, 0xC020660B, 0x40049409, 0x4020940D)
 _FIOSETOWN, _SIOCSPGRP, _F_SETOWN, _F_SETOWN_EX = 0x8901, 0x8902, 8, 15
 _TCP_MD5SIG, _MSG_FASTOPEN = 14, 0x20000000
+# IP_OPTIONS, IPV6_2292PKTOPTIONS and IPV6_RTHDR.
+_SOURCE_ROUTES = ((socket.IPPROTO_IP, 4), (socket.IPPROTO_IPV6, 6), (socket.IPPROTO_IPV6, 57))
 _SOCK_DIAG: Rule = ("socket", (0, LOW_HALF, socket.AF_NETLINK), (2, LOW_HALF, listeners.SOCK_DIAG))
 
 
@@ -79,6 +81,9 @@ def _refused() -> Iterator[Rule]:
         yield name, (flags, _MSG_FASTOPEN, _MSG_FASTOPEN)
     for option in (_TCP_MD5SIG, loopback.TCP_MD5SIG_EXT):
         yield "setsockopt", (1, LOW_HALF, socket.IPPROTO_TCP), (2, LOW_HALF, option)
+    # A source route would send a packet to another address than the one that we checked.
+    for level, option in _SOURCE_ROUTES:
+        yield "setsockopt", (1, LOW_HALF, level), (2, LOW_HALF, option)
     # Before ABI 3, Landlock lets a call that does not open for writing empty the file.
     for name, flags in seccomp.OPEN_FLAGS_ARGUMENT.items():
         for mode in (os.O_RDONLY, os.O_ACCMODE):

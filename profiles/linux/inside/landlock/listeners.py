@@ -14,7 +14,7 @@ _SO_COOKIE = 57
 SOCK_DIAG, _BY_FAMILY, _DUMP_REQUEST = 4, 20, 0x301
 _ERROR, _DONE = 2, 3
 _LISTENING = 1 << 10
-_SHOW_NAME, _SHOW_FILE, _NAME, _FILE = 1, 2, 0, 1
+_SHOW_FILE, _FILE = 2, 1
 _HEADER = struct.Struct("IHHII")
 
 
@@ -37,19 +37,9 @@ def on_port(port: int) -> set[bytes]:
 def on_inode(inode: int) -> set[bytes]:
     """The unix sockets whose file has this inode, on any device: overlays give another one."""
     wanted = struct.pack("I", inode & 0xFFFFFFFF)
-    return {cookie for cookie, value in _unix(_SHOW_FILE, _FILE) if value.startswith(wanted)}
-
-
-def on_abstract_name(name: bytes) -> set[bytes]:
-    return {cookie for cookie, value in _unix(_SHOW_NAME, _NAME) if value == name}
-
-
-def _unix(show: int, attribute: int) -> Iterator[tuple[bytes, bytes]]:
-    for row in _dump(struct.pack("BxxxIII8x", _socket.AF_UNIX, _LISTENING, 0, show)):
-        if len(row) > 20:  # The attribute that we asked for comes first.
-            length, kind = struct.unpack_from("HH", row, 16)
-            if kind == attribute:
-                yield row[8:16], row[20 : 16 + length]
+    rows = _dump(struct.pack("BxxxIII8x", _socket.AF_UNIX, _LISTENING, 0, _SHOW_FILE))
+    # The attribute that we asked for comes first, if the socket has a file.
+    return {row[8:16] for row in rows if row[18:24] == struct.pack("H", _FILE) + wanted}
 
 
 def _dump(request: bytes) -> Iterator[bytes]:

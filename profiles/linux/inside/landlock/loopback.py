@@ -106,12 +106,10 @@ class Loopback:
             if copy is None:
                 raise failure(errno.EINVAL)
             if copy.family != _socket.AF_UNIX:
-                if not _port_of(copy):
-                    copy.bind(("", 0))
-                # Binding to a link-local address changes the device. No later call can.
-                if copy.getsockopt(_socket.SOL_SOCKET, _SO_BINDTODEVICE, 16) != b"lo\0":
-                    raise failure(errno.EACCES)
+                _keep_on_loopback(copy)
                 self._sign(copy, _port_of(copy))
+            elif not isinstance(copy.getsockname(), str):
+                raise failure(errno.EACCES)  # Any program of the host's could use an abstract name.
             copy.listen(notice.number(1) & 0x7FFFFFFF)
             self._listeners[inode] = listeners.cookie_of(self._copies.pop(inode))
             if len(self._listeners) > _MAX_LISTENERS:
@@ -167,6 +165,8 @@ class Loopback:
         if is_outside(host):
             raise _RefusedError(errno.ENETUNREACH, target)
         mapped = "::ffff:" if copy.family == _socket.AF_INET6 else ""
+        if mapped:
+            _keep_on_loopback(copy)
         proxy = self._setup["proxy"]
         if proxy and port == proxy["port"]:
             return lambda: copy.connect_ex((f"{mapped}127.0.0.1", port))
@@ -184,9 +184,7 @@ class Loopback:
     ) -> Callable[[], int]:
         name = address[2:]
         if name.startswith(b"\0"):
-            if not self._are_ours(listeners.on_abstract_name(name)):
-                raise failure(errno.ECONNREFUSED)
-            return lambda: copy.connect_ex(name)
+            raise failure(errno.ECONNREFUSED)
         pinned = io.FileIO(metadata.pin(notice, AT_FDCWD, name.partition(b"\0")[0], 0))
         path = os.readlink(f"/proc/self/fd/{pinned.fileno()}")
         if path not in self._setup["granted_sockets"]:
@@ -209,6 +207,14 @@ class Loopback:
 
 class _RefusedError(Exception):
     """The arguments are the errno and the target."""
+
+
+def _keep_on_loopback(copy: _socket.socket) -> None:
+    """Binding to a link-local address changes a socket's device. Once it is bound, nothing can."""
+    if not _port_of(copy):
+        copy.bind(("", 0))
+    if copy.getsockopt(_socket.SOL_SOCKET, _SO_BINDTODEVICE, 16) != b"lo\0":
+        raise failure(errno.EACCES)
 
 
 def signing_options(family: int, key: bytes) -> list[bytes]:
