@@ -1,0 +1,1 @@
+"""Code that reads an image's archives, inside a sandbox."""
