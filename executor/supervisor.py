@@ -256,7 +256,7 @@ class Supervisor:
             env: Variables to set. The log keeps their names, and not their values.
             timeout: Seconds. Like `memory` and `max_output`, it replaces the policy's limit.
             read: More paths to read, outside the workspace.
-            tmp: On Linux, a folder of yours to serve as `/tmp`.
+            tmp: With bubblewrap, a folder of yours to serve as `/tmp`.
             action: A few words for the log on what the command is for.
             cancel: Setting this event kills the command.
             cwd: The folder of the workspace in which the command starts.
