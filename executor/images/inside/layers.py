@@ -16,6 +16,7 @@ import tarfile
 from collections.abc import Iterator
 from typing import IO, Any
 
+TOO_LARGE = "it is larger than the limit on an image's size"
 _CHUNK = 1 << 20
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
 # A tar header, with room for a long name and its extended records.
@@ -39,7 +40,7 @@ class Hashed(io.RawIOBase):
         data = self._source.read(len(buffer))
         self._left -= len(data)
         if self._left < 0:
-            raise ImageError("it unpacks to more than the largest size of an image")
+            raise ImageError(TOO_LARGE)
         self._hash.update(data)
         buffer[: len(data)] = data
         return len(data)
@@ -54,14 +55,22 @@ class Hashed(io.RawIOBase):
 class _Entry(tarfile.TarInfo):
     """`tarfile` takes a damaged or missing header for the end of the archive. This does not."""
 
+    ends: tuple[str, ...] = ("EOFHeaderError",)
+
     @classmethod
-    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Any:
+    def fromtarfile(cls, archive: Any) -> Any:
         try:
-            return super().frombuf(buf, encoding, errors)
+            return super().fromtarfile(archive)
         except tarfile.HeaderError as error:
-            if buf == bytes(tarfile.BLOCKSIZE):
+            if type(error).__name__ in cls.ends:
                 raise
             raise ImageError(f"it is no tar archive, or a damaged one ({error})") from None
+
+
+class _LayerEntry(_Entry):
+    """Some builders leave out the blocks that end an archive. A layer's digest shows it whole."""
+
+    ends = (*_Entry.ends, "EmptyHeaderError")
 
 
 class Tree:
@@ -80,8 +89,10 @@ class Tree:
         most = self._most_size + self._most_entries * _BYTES_PER_HEADER
         plain = Hashed(_decompressed(archive), most=most)
         written: set[str] = set()
-        with tarfile.open(fileobj=plain, mode="r|", tarinfo=_Entry) as tar:
+        kind = _LayerEntry if is_layer else _Entry
+        with tarfile.open(fileobj=plain, mode="r|", tarinfo=kind) as tar:
             for entry in iter(tar.next, None):
+                tar.members.clear()  # type: ignore[attr-defined]  # It would keep every entry.
                 self._count(entry)
                 path = self._place(entry.name)
                 if is_layer and os.path.basename(path).startswith(_WHITEOUT):
@@ -113,6 +124,8 @@ class Tree:
         return f"sha256:{digest.hexdigest()}"
 
     def finish(self) -> None:
+        if not os.listdir(self.root):
+            raise ImageError("it holds no files")
         for path, modified in self._folder_times.items():
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
                 if os.path.realpath(path) == path:
@@ -122,7 +135,7 @@ class Tree:
         self.size += max(entry.size, 0)
         self.entries += 1
         if self.size > self._most_size:
-            raise ImageError("it unpacks to more than the largest size of an image")
+            raise ImageError(TOO_LARGE)
         if self.entries > self._most_entries:
             raise ImageError(f"it has more than {self._most_entries:,} entries")
 

@@ -1,7 +1,10 @@
-"""Unpacks one source into `root` in the work folder, and describes it in JSON on stdout."""
+"""Unpacks one source as `root` and `image.json` in the work folder. It answers in JSON."""
 
+import ctypes
+import errno
 import json
 import os
+import resource
 import shutil
 import sys
 from typing import Any
@@ -15,8 +18,6 @@ _MEMORY = 2 << 30
 
 
 def main() -> None:
-    import resource
-
     request = json.load(sys.stdin)
     sys.path += request["libraries"]
     resource.setrlimit(resource.RLIMIT_AS, (_MEMORY, _MEMORY))
@@ -29,7 +30,7 @@ def main() -> None:
         name = os.path.relpath(error.filename or SOURCE, SOURCE)
         answer = {"error": f"{name!r} in it cannot be read by this user"}
     except Exception as error:  # Each decompressor has errors of its own, and JSON has any shape.
-        is_full = isinstance(error, OSError) and error.errno in (28, 122)
+        is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
         problem = "there is no room for it" if is_full else "it is damaged"
         answer = {"error": f"{problem} ({type(error).__name__}: {error})"}
     json.dump(answer, sys.stdout)
@@ -56,7 +57,13 @@ def _unpack(request: dict[str, Any]) -> dict[str, Any]:
     elif folder == SOURCE:
         digest = tree.copy(SOURCE)
     tree.finish()
-    return {"digest": digest, "size": tree.size, **_settings(config)}
+    with open(f"{WORK}/image.json", "w") as file:
+        facts = {"source": request["source"], "digest": digest, "size": tree.size}
+        json.dump(facts | _settings(config), file)
+        file.flush()
+        # Or a power failure could leave an image in the store with some of its files empty.
+        ctypes.CDLL(None).syncfs(file.fileno())
+    return {"digest": digest}
 
 
 def _apply_layers(tree: Tree, folder: str, manifest: Manifest) -> None:
