@@ -18,6 +18,7 @@ from fumehood import ConfigurationError
 from fumehood.executor.images import store as images
 from fumehood.executor.images import unpacking
 from fumehood.executor.images.store import free_images, resolve_image, stored_images
+from fumehood.profiles.linux import ids
 from support import eventually, write
 
 pytestmark = pytest.mark.bubblewrap("an image is unpacked in namespaces")
@@ -75,6 +76,19 @@ def test_entries_keep_their_kind_mode_and_time(saved, store):
     assert (root / "tmp/through").read_text() == "y"
     assert os.listdir(root / "dev") == []
     assert stat.S_IMODE(store.stat().st_mode) == 0o700
+
+
+def test_owners_are_subordinate_ids_or_else_the_users_own(saved, monkeypatch):
+    source = saved(tar(folder("home", uid=1000, gid=7, mode=0o700), file("home/a", uid=1 << 20)))
+    uid, gid = ids.subordinate_ids() or (None, None)
+    status = os.stat(f"{resolve_image(source).root}/home")
+    own = os.getuid(), os.getgid()
+    assert (status.st_uid, status.st_gid) == ((uid + 999, gid + 6) if uid else own)
+    free_images()
+    assert stored_images() == os.listdir(f"{images.store_folder()}/work") == []
+    monkeypatch.setattr(ids, "subordinate_ids", lambda: None)
+    status = os.stat(f"{resolve_image(source).root}/home")
+    assert (status.st_uid, status.st_gid) == own
 
 
 def test_a_folder_is_copied_and_an_edit_gives_another_image(tmp_path, unpackings):

@@ -2,7 +2,6 @@
 
 import bz2
 import contextlib
-import errno
 import gzip
 import hashlib
 import importlib
@@ -18,6 +17,7 @@ from typing import IO, Any
 
 TOO_LARGE = "it is larger than the limit on an image's size"
 _CHUNK = 1 << 20
+_LAST_ID = 65535
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
 # A tar header, with room for a long name and its extended records.
 _BYTES_PER_HEADER = 4096
@@ -76,9 +76,10 @@ class _LayerEntry(_Entry):
 class Tree:
     """A root file system under construction. No entry is written outside it."""
 
-    def __init__(self, root: str, size: int, entries: int, *, has_owners: bool) -> None:
+    def __init__(self, root: str, size: int, entries: int, first_id: int | None) -> None:
+        """`first_id` is the id that user and group 1 get. With None, user 0 owns everything."""
         os.mkdir(root, 0o755)
-        self.root, self._has_owners = root, has_owners
+        self.root, self._first_id = root, first_id
         self._most_size, self._most_entries = size, entries
         self.size = self.entries = 0
         # Writing in a folder changes its time, so the times are set last.
@@ -112,10 +113,9 @@ class Tree:
                 entry = describer.gettarinfo(source, os.path.relpath(source, folder))
                 if entry is None:  # A socket.
                     continue
-                entry.uid = 0 if entry.uid == top.st_uid else entry.uid
-                entry.gid = 0 if entry.gid == top.st_gid else entry.gid
+                entry.uid, entry.gid = _owner(entry.uid, top.st_uid), _owner(entry.gid, top.st_gid)
                 self._count(entry)
-                with open(source if entry.isreg() else os.devnull, "rb") as file:
+                with open(source, "rb") if entry.isreg() else io.BytesIO() as file:
                     content = Hashed(file)
                     self._write(self._place(entry.name), entry, content)
                     digest.update(content.digest().encode())
@@ -205,12 +205,9 @@ class Tree:
             ) from None
 
     def _set_attributes(self, path: str, entry: tarfile.TarInfo) -> None:
-        if self._has_owners:
-            try:
-                os.chown(path, entry.uid, entry.gid, follow_symlinks=False)
-            except OSError as error:
-                if error.errno != errno.EINVAL:  # An id beyond the range stays user 0's.
-                    raise
+        if first := self._first_id:
+            uid, gid = (first + n - 1 if 0 < n <= _LAST_ID else 0 for n in (entry.uid, entry.gid))
+            os.chown(path, uid, gid, follow_symlinks=False)
         if not entry.issym():
             # No sandbox honours a set-id program, and on the host it would run as the store's user.
             os.chmod(path, entry.mode & (0o3777 if entry.isdir() else 0o1777))
@@ -231,6 +228,12 @@ def _decompressed(archive: Any) -> Any:
         name = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
         return importlib.import_module(name).open(stream)
     return stream
+
+
+def _owner(id: int, of_folder: int) -> int:
+    if of_folder == 1:  # A rootless builder has used the first subordinate id for user 0.
+        return id - 1
+    return 0 if id == of_folder else id
 
 
 def _walk(folder: str) -> Iterator[str]:

@@ -38,7 +38,7 @@ def main() -> None:
 
 def _unpack(request: dict[str, Any]) -> dict[str, Any]:
     def new_tree() -> Tree:
-        return Tree(_ROOT, request["size"], request["entries"], has_owners=request["has_owners"])
+        return Tree(_ROOT, request["size"], request["entries"], request["first_id"])
 
     tree, folder, config = new_tree(), SOURCE, {}
     if not os.path.isdir(SOURCE):
