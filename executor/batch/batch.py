@@ -11,6 +11,7 @@ from typing import Any
 from fumehood.executor.assembly import Assembly
 from fumehood.executor.batch.driver import Driver
 from fumehood.executor.batch.folder import JobFolder
+from fumehood.executor.batch.inputs import Inputs
 from fumehood.executor.batch.jobs import BatchJob, job_from, jobs_in
 from fumehood.executor.batch.ledger import Ledger
 from fumehood.executor.batch.node import BatchNode, BatchSettings
@@ -103,6 +104,8 @@ class Batch(contextlib.ExitStack):
         policy = as_policy(policy).disposable_by_default()
         # A node may run jobs without a kernel sandbox only if the host names that backend.
         policy = _for_jobs(policy, require_kernel=bool(ray) and backend == "auto")
+        folder = os.path.dirname(source) if source else os.getcwd()
+        self._inputs = Inputs(folder, None)
         self._workers = _checked(workers, is_local=ray is None)
         # What this run has added to the output, by status.
         self.counts: Counter[str] = Counter()
@@ -150,6 +153,7 @@ class Batch(contextlib.ExitStack):
         for job in self._jobs:
             if job.id is not None and not self.ledger.is_first(job.id):
                 job = job.repeated()
+            job = self._inputs.completed(job)
             if not self.ledger.is_done(job):
                 yield job
 

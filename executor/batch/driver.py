@@ -7,7 +7,7 @@ import socket
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from fumehood.executor.assembly import Assembly
 from fumehood.executor.batch.jobs import BatchJob
@@ -17,7 +17,8 @@ from fumehood.executor.call import Call
 from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.intake import Intake
 from fumehood.executor.pipeline import handle
-from fumehood.profiles.job import Job, SandboxError
+from fumehood.executor.result import Finding, Result
+from fumehood.profiles.job import Enforcement, Job, SandboxError
 
 # Retries are limited, so that a job which crashes its node cannot crash every node.
 _MOST_LOSSES = 4
@@ -65,10 +66,15 @@ class Driver:
                 losses += attempt.is_lost
                 if not (attempt.is_lost and may_repeat and losses < _MOST_LOSSES):
                     break
-        fields = vars(result) | (attempt.finished.fields if attempt.finished else {})
-        return JobResult(
-            **fields, id=job.id, line=job.line, job_sha256=job.sha256(), node=attempt.node
-        )
+        finished = attempt.finished
+        where: dict[str, Any] = {"line": job.line, "node": attempt.node}
+        ran = finished.cases if finished else ()
+        cases = [
+            JobResult(**_case_fields(result, each), id=case.id, **where)
+            for case, each in itertools.zip_longest(job.cases, ran)
+        ]
+        fields = vars(result) | (finished.fields if finished else {})
+        return JobResult(**fields, id=job.id, job_sha256=job.sha256(), cases=cases, **where)
 
     def stop(self) -> None:
         """Ends the jobs that are running, and waits until their outcomes are logged."""
@@ -77,11 +83,28 @@ class Driver:
         self._assembly.close()
 
     def _new_call(self, job: BatchJob, attempt: int, cancel: threading.Event) -> Call:
-        noted = {"id": job.id, "line": job.line, "attempt": attempt, "argv": [*job.argv]}
-        proposal = Proposal("batch", {**noted, "files": [path for path, _ in job.files]})
+        noted: dict[str, Any] = {"id": job.id, "line": job.line, "attempt": attempt}
+        noted["argv"] = [*job.argv]
+        noted["files"] = [each.path for each in job.files]
+        cases = [{"id": each.id, "argv": [*each.argv]} for each in job.cases]
+        # The values of variables are left out, as they may be secrets.
+        more = {"env": [*dict(job.env)], "image": job.image, "template": job.template}
+        noted |= {name: value for name, value in (more | {"cases": cases}).items() if value}
+        proposal = Proposal("batch", noted)
         call = self._intake.new_call(proposal, origin="host", command=Job(job.argv), cancel=cancel)
         call.reject(*job.findings)
         return call
+
+
+def _case_fields(job: Result, case: Finished | None) -> dict[str, Any]:
+    """A case that did not run has a result too, since an empty list would pass for success."""
+    ours: dict[str, Any] = {"call_id": job.call_id, "session_id": job.session_id}
+    if case:
+        return vars(case.result) | ours | (case.exact_output or {}) | case.fields
+    finding = Finding("proposal", "job_failed", "it did not run, as the job's own command failed")
+    unstarted = Enforcement(job.enforcement.backend, job.enforcement.level)
+    refusal = {"status": "rejected", "findings": [finding], "rule": finding.rule}
+    return {**ours, "tool": job.tool, "enforcement": unstarted, **refusal}
 
 
 @dataclass
@@ -110,6 +133,8 @@ class _JobAttempt:
             where = f"node {self.node} can run no job: " if self.cluster else ""
             call.update(status="sandbox_error", error=f"{where}{answer}")
             return
+        if answer.cases:
+            call.notes["cases"] = [each.result.status for each in answer.cases]
         self.finished, call.exact_output = answer, answer.exact_output
         ours = {name: getattr(call.result, name) for name in ("call_id", "session_id")}
         call.result = replace(answer.result, **ours)

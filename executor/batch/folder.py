@@ -6,17 +6,21 @@ import os
 import stat
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from fumehood.audit.syncing import set_lock
 from fumehood.audit.text import shorten
+from fumehood.executor.batch.jobs import JobFile
+from fumehood.executor.batch.trees import copy_tree, unlock
 from fumehood.executor.result import Alert
 from fumehood.profiles.scratch import remove_tree
 from fumehood.workspace.paths.files import Folder, is_real_folder, open_beneath
 from fumehood.workspace.paths.location import windows_hazard
+from fumehood.workspace.paths.nodes import Stamp
 from fumehood.workspace.paths.patterns import folders_above, matcher
 from fumehood.workspace.tracking.snapshot import snapshot
+from fumehood.workspace.views.copying import wait_for_the_clock
 
 _MOST_COLLECTED_BYTES, _MOST_COLLECTED_FILES = 8 << 20, 1000
 MOST_ALERTS = 20
@@ -48,16 +52,53 @@ class JobFolder:
             yield file.fileno()
         os.unlink(path)
 
-    def fill(self, files: Iterable[tuple[str, str]]) -> None:
-        """Writes a job's files into the folder. Raises OSError."""
-        for path, text in files:
+    def fill(self, template: str | None, files: Iterable[JobFile]) -> None:
+        """Copies the template into the folder, and writes the files over it. Raises OSError."""
+        if template:
+            copy_tree(template, self.path, is_template=True)
+        for each in files:
+            path = each.path
             hazard = windows_hazard(path) if sys.platform == "win32" else None
             if hazard:
                 raise FileExistsError(0, hazard[1], path)
             with Folder(self.path, path, create=True) as folder:
-                made = folder.open(folder.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+                if template:
+                    with contextlib.suppress(FileNotFoundError):
+                        os.unlink(folder.at(folder.name), dir_fd=folder.descriptor)
+                flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+                made = folder.open(folder.name, flags, 0o777 if each.is_executable else 0o666)
             with open(made, "wb") as file:
-                file.write(text.encode())
+                file.write(each.data())
+
+    def repeated(self) -> Generator[None, None, None]:
+        """Each step puts the folder back as it was at the first. Raises OSError."""
+        saved = os.path.join(self.parent, "saved")
+        os.mkdir(saved)
+        try:
+            os.chmod(self.path, 0o700)
+            modes = unlock(self.path)
+            copy_tree(self.path, saved)
+            before = None
+            while True:
+                if before is None or before != self._state():
+                    self.empty()
+                    copy_tree(saved, self.path)
+                    for path, mode in reversed(modes.items()):
+                        os.chmod(os.path.join(self.path, path), mode)
+                    before = self._state()
+                yield
+        finally:
+            remove_tree(saved)
+
+    def _state(self) -> list[int] | None:
+        """It differs once anything in the folder is touched. None if that cannot be told."""
+        found = snapshot(self.path)
+        if found.unreadable or sys.platform == "win32":  # Windows keeps no time of change.
+            return None
+        paths = (os.path.join(self.path, path) for path in ("", *found.stamps))
+        changes = [os.lstat(path).st_ctime_ns for path in paths]
+        wait_for_the_clock(Stamp.of(os.lstat(self.path))._replace(changed=max(changes)))
+        return changes
 
     def collect(self, globs: Sequence[str]) -> tuple[dict[str, bytes], list[Alert]]:
         """The contents of the files that match, and why any is left out."""

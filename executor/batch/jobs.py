@@ -1,5 +1,6 @@
 """Reads a batch's jobs. A bad job does not affect the others."""
 
+import base64
 import contextlib
 import functools
 import hashlib
@@ -7,6 +8,7 @@ import io
 import itertools
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
@@ -22,19 +24,56 @@ from fumehood.workspace.paths.patterns import matcher
 JobId = str | int
 _BEFORE_NAME, _BEFORE_VALUE = re.compile(r"\s*[{,]\s*"), re.compile(r"\s*:\s*")
 _TEXT = {"type": "string"}
-_SHAPE = {
+_PATH = {"type": "string", "minLength": 1, "maxLength": 4000}
+_FILE = {
+    "type": ["string", "object"],
+    "additionalProperties": False,
+    "properties": {"text": _TEXT, "base64": _TEXT, "executable": {"type": "boolean"}},
+}
+_CASE: dict[str, Any] = {
     "type": "object",
     "required": ["id", "argv"],
     "additionalProperties": False,
     "properties": {
         "id": {"type": ["string", "integer"], "maxLength": 1000},
         "argv": {"type": "array", "items": _TEXT, "minItems": 1},
-        "files": {"type": "object", "additionalProperties": _TEXT, "maxProperties": 10_000},
         "stdin": _TEXT,
         "timeout": {"type": "number", "exclusiveMinimum": 0, "maximum": 10**9},
-        "collect": {"type": "array", "items": _TEXT, "maxItems": 100},
     },
 }
+_SHAPE = _CASE | {
+    "properties": {
+        **_CASE["properties"],
+        "files": {"type": "object", "additionalProperties": _FILE, "maxProperties": 10_000},
+        "collect": {"type": "array", "items": _TEXT, "maxItems": 100},
+        "env": {"type": "object", "additionalProperties": _TEXT, "maxProperties": 1000},
+        "image": _PATH,
+        "template": _PATH,
+        "cases": {"type": "array", "items": _CASE, "maxItems": 10_000},
+    },
+}
+
+
+class JobFile(NamedTuple):
+    path: str
+    content: str
+    is_base64: bool = False
+    is_executable: bool = False
+
+    def data(self) -> bytes:
+        """Raises ValueError."""
+        if self.is_base64:  # The `base64` program breaks its output into lines.
+            return base64.b64decode("".join(self.content.splitlines()), validate=True)
+        return self.content.encode()
+
+
+class Case(NamedTuple):
+    """One command: a job's own, or one of its cases."""
+
+    id: JobId | None
+    argv: tuple[str, ...]
+    stdin: str
+    timeout: float | None
 
 
 class BatchJob(NamedTuple):
@@ -44,10 +83,16 @@ class BatchJob(NamedTuple):
     # None if the line is not a job.
     id: JobId | None = None
     argv: tuple[str, ...] = ()
-    files: tuple[tuple[str, str], ...] = ()
+    files: tuple[JobFile, ...] = ()
     stdin: str = ""
     timeout: float | None = None
     collect: tuple[str, ...] = ()
+    env: tuple[tuple[str, str], ...] = ()
+    image: str | None = None
+    template: str | None = None
+    cases: tuple[Case, ...] = ()
+    # Of what `template` and `image` name. They stand for those paths in the job's own digest.
+    input_digests: tuple[str | None, ...] = ()
     findings: tuple[Finding, ...] = ()
 
     def sha256(self) -> str:
@@ -56,7 +101,8 @@ class BatchJob(NamedTuple):
             content: object = [self.line, [each.message for each in self.findings]]
         else:
             # Empty fields are left out, so that adding a field later changes no stored digest.
-            fields = self._replace(line=0, id=None)._asdict()
+            fields = self._replace(line=0, id=None, image=None, template=None)._asdict()
+            fields["files"] = [each if any(each[2:]) else each[:2] for each in self.files]
             content = {name: value for name, value in fields.items() if value}
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
@@ -84,21 +130,48 @@ def job_from(number: int, value: object) -> BatchJob:
     if not isinstance(fields, dict):
         message = "a job is one JSON object with an id and an argv, on a line of its own"
         return _unusable(number, Finding("proposal", "invalid_job", message))
-    # Tables write null where a row has no value.
-    fields = {name: each for name, each in fields.items() if each is not None}
-    if findings := _schema().findings(fields) or [*_argv_findings(fields["argv"])]:
+    fields = _without_nulls(fields)
+    if isinstance(fields.get("cases"), list):
+        fields["cases"] = [*map(_without_nulls, fields["cases"])]
+    if isinstance(fields.get("files"), dict):
+        fields["files"] = {path: _without_nulls(each) for path, each in fields["files"].items()}
+    if findings := _schema().findings(fields) or [*_argv_findings(fields["argv"], "argv")]:
         return _unusable(number, *findings)
     files, collect = fields.get("files", {}), tuple(fields.get("collect", ()))
+    faults = itertools.chain(_path_findings([*files], collect), _field_findings(fields))
     return BatchJob(
         number,
+        **_case(fields)._asdict(),
+        files=tuple(sorted(_file(path, value) for path, value in files.items())),
+        collect=tuple(map(_plain, collect)),
+        env=tuple(sorted(fields.get("env", {}).items())),
+        image=fields.get("image"),
+        template=fields.get("template"),
+        cases=tuple(map(_case, fields.get("cases", ()))),
+        findings=tuple(itertools.islice(faults, 20)),
+    )
+
+
+def _without_nulls(fields: Any) -> Any:
+    """Tables write null where a row has no value."""
+    if not isinstance(fields, dict):
+        return fields
+    return {name: each for name, each in fields.items() if each is not None}
+
+
+def _case(fields: dict[str, Any]) -> Case:
+    return Case(
         fields["id"] if isinstance(fields["id"], str) else int(fields["id"]),
         tuple(fields["argv"]),
-        tuple(sorted((_plain(path), text) for path, text in files.items())),
         fields.get("stdin", ""),
         float(fields["timeout"]) if "timeout" in fields else None,
-        tuple(map(_plain, collect)),
-        tuple(itertools.islice(_path_findings([*files], collect), 20)),
     )
+
+
+def _file(path: str, value: str | dict[str, Any]) -> JobFile:
+    parts = {"text": value} if isinstance(value, str) else value
+    content = parts.get("base64", parts.get("text", ""))
+    return JobFile(_plain(path), content, "base64" in parts, parts.get("executable", False))
 
 
 def _from_text(number: int, line: str) -> BatchJob:
@@ -151,11 +224,38 @@ def _schema() -> Schema:
     return Schema(_SHAPE)
 
 
-def _argv_findings(argv: list[Any]) -> Iterator[Finding]:
+def _invalid(message: str) -> Finding:
+    return Finding("schema", "invalid_job", message)
+
+
+def _argv_findings(argv: list[Any], field: str) -> Iterator[Finding]:
     if not argv[0]:
-        yield Finding("schema", "invalid_job", "argv: the first word must name a program")
+        yield _invalid(f"{field}: the first word must name a program")
     if problem := next(filter(None, map(unfit_for_argv, argv)), None):
-        yield Finding("schema", "invalid_job", f"argv: a word {problem}")
+        yield _invalid(f"{field}: a word {problem}")
+
+
+def _field_findings(fields: dict[str, Any]) -> Iterator[Finding]:
+    for name, value in fields.get("env", {}).items():
+        if not name or "=" in name or unfit_for_argv(name + value):
+            yield _invalid(f"env: {shorten(name, 100)!r} cannot be set to that value")
+    for name in ("image", "template"):
+        if problem := unfit_for_argv(fields.get(name, "")):
+            yield _invalid(f"{name}: the path {problem}")
+    for path, value in fields.get("files", {}).items():
+        if isinstance(value, dict) and ("text" in value) == ("base64" in value):
+            yield _invalid(f"files: {shorten(path, 100)!r} must have either text or base64")
+        elif isinstance(value, dict):
+            try:
+                _file(path, value).data()
+            except ValueError as error:
+                yield _invalid(f"files: {shorten(path, 100)!r} is not base64: {error}")
+    cases = fields.get("cases", ())
+    for number, case in enumerate(cases):
+        yield from _argv_findings(case["argv"], f"cases[{number}].argv")
+    for id, count in Counter(case["id"] for case in cases).items():
+        if count > 1:
+            yield _invalid(f"cases: {count} have the id {shorten(json_line(id), 100)}")
 
 
 def _path_findings(files: list[str], collect: tuple[str, ...]) -> Iterator[Finding]:

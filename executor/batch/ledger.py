@@ -54,7 +54,9 @@ class Ledger:
             number, sha256, status = row
             # A row that was written before rows had a digest can be matched only by its id.
             matches_by_id = sha256 is None and status != "rejected" and not job.findings
-            if sha256 == job.sha256() or matches_by_id:
+            # A node rejected the job, and the cause, such as a missing template, may have gone.
+            may_run_now = status == "rejected" and not job.findings
+            if (sha256 == job.sha256() or matches_by_id) and not may_run_now:
                 self._insert(number, name, sha256, status, is_current=True)
                 return True
             self.edited += status != "rejected"

@@ -9,14 +9,14 @@ import math
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from fumehood.audit.text import shorten
 from fumehood.executor.assembly import Assembly
 from fumehood.executor.batch.folder import MOST_ALERTS, JobFolder, remove_abandoned
-from fumehood.executor.batch.jobs import BatchJob
+from fumehood.executor.batch.jobs import BatchJob, Case
 from fumehood.executor.call import Call
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.formats.proposal import Proposal
@@ -25,9 +25,11 @@ from fumehood.executor.policy.policy import Policy
 from fumehood.executor.result import Alert, Finding, Result
 from fumehood.profiles.job import Job, Outcome, SandboxError
 from fumehood.profiles.process import Process
+from fumehood.profiles.profile import within
 
 # These errors mean that a job's file name is bad, so another node would fail in the same way.
 _BAD_NAMES = (0, errno.EEXIST, errno.ENOTDIR, errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ)
+_BAD_TEMPLATES = (errno.ENOENT, errno.EACCES, errno.EISDIR, errno.EPERM, errno.ELOOP)
 
 
 class BatchSettings(NamedTuple):
@@ -48,6 +50,8 @@ class Finished(NamedTuple):
     exact_output: dict[str, Any] | None
     # The fields of `JobResult` that hold files, and bytes that are not UTF-8.
     fields: dict[str, Any]
+    # Those of its cases that ran.
+    cases: tuple["Finished", ...] = ()
 
 
 class BatchNode:
@@ -113,6 +117,7 @@ class _Slot(contextlib.ExitStack):
             self._intake = Intake(self._assembly)
             self._runner = self._assembly.parts()[0].runner
             shared = os.path.dirname(self._folder.parent)
+            self._private = (shared, os.path.realpath(settings.audit), *settings.unseen)
             if self._runner.planner.plan("write")[0].access(shared) != "none":
                 raise ConfigurationError(
                     f"jobs can read {shared}, where other jobs' workspaces lie; grant a narrower "
@@ -121,25 +126,69 @@ class _Slot(contextlib.ExitStack):
             self.push(cleanup.pop_all())
 
     def run(self, job: BatchJob, cancel: threading.Event) -> Finished:
+        own = Case(job.id, job.argv, job.stdin, job.timeout)
+        finished = self._run(own, job, cancel, self._fill(job), job.collect)
+        if job.cases and finished.result.status == "executed":
+            finished = finished._replace(cases=(*self._run_cases(job, cancel),))
+        self._folder.empty()
+        if any(each.result.status == "sandbox_error" for each in (finished, *finished.cases)):
+            self._require_a_sandbox(cancel)
+        return finished
+
+    def _fill(self, job: BatchJob) -> Finding | None:
+        """Why the job cannot run. Raises OSError if the fault is the machine's."""
+        template = job.template and os.path.realpath(job.template)
+        if template and any(within(path, template) for path in self._private):
+            why = "holds the batch's own files or TMPDIR, and so would show other jobs"
+            return Finding("path", "invalid_path", f"template: {template} {why}")
+        try:
+            self._folder.fill(template, job.files)
+        except OSError as error:
+            if error.errno not in _BAD_NAMES + (_BAD_TEMPLATES if template else ()):
+                raise
+            field = "template or files" if template else "files"
+            message = f"{field}: {error.filename!r} cannot be made: {error.strerror}"
+            return Finding("path", "invalid_path", message)
+        return None
+
+    def _run_cases(self, job: BatchJob, cancel: threading.Event) -> Iterator[Finished]:
+        with contextlib.closing(self._folder.repeated()) as fresh_states:
+            refusal = None
+            for case in job.cases:
+                if cancel.is_set():
+                    return
+                try:
+                    next(fresh_states, None)
+                except OSError as error:
+                    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                        raise
+                    why = f"what the job left cannot be copied: {error.strerror}"
+                    refusal = Finding("path", "invalid_path", why)
+                timed = case._replace(timeout=case.timeout or job.timeout)
+                yield self._run(timed, job, cancel, refusal)
+
+    def _run(
+        self,
+        case: Case,
+        job: BatchJob,
+        cancel: threading.Event,
+        refusal: Finding | None,
+        collect: tuple[str, ...] = (),
+    ) -> Finished:
         started: list[Process] = []
-        with self._folder.input_file(job.stdin) as stdin:
-            command = Job(job.argv, stdin, owns_stdin=True, seconds=job.timeout or math.inf)
+        with self._folder.input_file(case.stdin) as stdin:
+            command = Job(case.argv, stdin, owns_stdin=True, seconds=case.timeout or math.inf)
             call = self._new_call(command, cancel)
             call.on_start = started.append
-            try:
-                self._folder.fill(job.files)
-            except OSError as error:
-                if error.errno not in _BAD_NAMES:
-                    raise
-                message = f"files: {error.filename!r} cannot be made: {error.strerror}"
-                call.reject(Finding("path", "invalid_path", message))
+            if job.env:
+                limits = self._runner.planner.limits
+                call.overrides = {"limits": limits, "env": dict(job.env), "read": (), "tmp": None}
+            if refusal:
+                call.reject(refusal)
             else:
                 self._runner.run(call, lambda *_: None)
-        files, left_out = self._folder.collect(() if call.is_rejected else job.collect)
+        files, left_out = self._folder.collect(() if call.is_rejected else collect)
         call.warn(*left_out)
-        self._folder.empty()
-        if call.result.status == "sandbox_error":
-            self._require_a_sandbox(cancel)
         has_output = call.result.stdout or call.result.stderr
         streams = _binary_streams(started[-1].wait()) if has_output else {}
         fields = self._fields(call, files, streams)

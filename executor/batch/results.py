@@ -8,9 +8,9 @@ import shutil
 import stat
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Any, BinaryIO
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, BinaryIO, Self
 
 from fumehood.audit.syncing import set_lock
 from fumehood.executor.batch.jobs import JobId
@@ -41,10 +41,18 @@ class JobResult(Result):
     stderr_base64: str | None = None
     # The host's name, or on Ray the node's id. None if no node answered.
     node: str | None = None
+    # The result of each of the job's cases, in their order. Its `id` is the case's.
+    cases: list["JobResult"] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain JSON types."""
-        return {"id": self.id, **super().to_dict()}
+        own = Result.to_dict(replace(self, cases=[]) if self.cases else self)
+        return {"id": self.id, **own, "cases": [each.to_dict() for each in self.cases]}
+
+    @classmethod
+    def _from_dict(cls, plain: Mapping[str, Any]) -> Self:
+        cases = [cls._from_dict(each) for each in plain.get("cases", ())]
+        return super()._from_dict({**plain, "cases": cases})
 
 
 class ResultFile(contextlib.ExitStack):
