@@ -12,7 +12,7 @@ from fumehood.profiles.programs import UntrustedLinkError, resolve
 from fumehood.workspace.paths.nodes import Stamp
 from fumehood.workspace.tracking.snapshot import snapshot
 
-REGISTRY = "docker://"
+REGISTRY, STORED = "docker://", "stored://"
 _DOCKERFILE = re.compile(r"(.*\.)?(Docker|Container)file(\.(?!tar|tgz).*)?", re.IGNORECASE)
 
 

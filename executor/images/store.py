@@ -9,10 +9,10 @@ An image appears and goes by one rename, so a killed process leaves only a folde
 """
 
 import contextlib
-import fcntl
 import glob
 import json
 import os
+import sys
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,11 +22,15 @@ from fumehood.audit.log import default_path
 from fumehood.audit.text import visible
 from fumehood.executor.common.digests import json_digest
 from fumehood.executor.errors import ConfigurationError
-from fumehood.executor.images import fetching, unpacking
 from fumehood.executor.images.inside.layers import TOO_LARGE, ImageError
-from fumehood.executor.images.sources import Source, read_source, trusted_path
+from fumehood.executor.images.sources import STORED, Source, read_source, trusted_path
 from fumehood.executor.policy.sizes import format_size, parse_size
 from fumehood.profiles.profile import within
+
+if sys.platform == "linux":
+    import fcntl
+
+    from fumehood.executor.images import fetching, unpacking
 
 SIZE_VARIABLE = "FUMEHOOD_IMAGE_SIZE"
 _DEFAULT_SIZE, _MOST_ENTRIES = "20GiB", 1_000_000
@@ -43,19 +47,34 @@ class Image:
     # As the image's settings have it: NAME or UID, perhaps with :GROUP.
     user: str | None
     digest: str
+    # What Docker would start in it. Nothing here starts them.
+    entrypoint: tuple[str, ...] = ()
+    command: tuple[str, ...] = ()
+
+    @property
+    def pinned(self) -> str:
+        """A source that names this very image, for as long as the store has it."""
+        return f"{STORED}{self.digest}"
 
 
 def store_folder() -> str:
     return os.path.join(os.path.dirname(default_path()), "images")
 
 
-def resolve_image(source: str, untrusted: Sequence[str] = ()) -> Image:
-    """Unpacks the source, unless the store has it. `untrusted` is where tools can write.
+def resolve_image(source: str | os.PathLike[str], untrusted: Sequence[str] = ()) -> Image:
+    """Pull, build or unpack an image, unless the store has it. Raises ConfigurationError.
 
-    Raises ConfigurationError.
+    Args:
+        source: What `sandbox.image` takes.
+        untrusted: The folders that tools can write. A source in one of them is refused.
     """
+    if sys.platform != "linux":
+        raise ConfigurationError(f"the image {source} cannot be used: images need Linux")
+    source, untrusted = os.fspath(source), [os.path.realpath(each) for each in untrusted]
     try:
         store = _Store(untrusted)
+        if source.startswith(STORED):
+            return store.stored(source.removeprefix(STORED))
         return store.get(read_source(source, untrusted), source)
     except (ImageError, OSError) as error:
         why = "\n".join(map(visible, str(error).splitlines()))
@@ -91,12 +110,19 @@ class _Store:
         if source.kind == "files" and within(self._folder, source.place):
             raise ImageError("it holds the store of images itself")
         key = source.key()
-        while not (image := self._open(key)):
+        while not (image := self._open(os.path.realpath(self._link(key)))):
             # The lock is on the place, so that one process works while the others wait for it.
             with self._work_folder(json_digest(source)) as work:
                 if not os.path.exists(self._link(key)):
                     self._remove_abandoned()
                     self._record(key, self._add(source, name, work))
+        return image
+
+    def stored(self, digest: str) -> Image:
+        folder = self._image_folder(digest)
+        image = self._open(folder) if folder in _image_folders(self._folder) else None
+        if image is None:
+            raise ImageError("the store does not have it")
         return image
 
     def free(self) -> None:
@@ -111,13 +137,14 @@ class _Store:
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(link)
 
-    def _open(self, key: str) -> Image | None:
-        folder = os.path.realpath(self._link(key))
+    def _open(self, folder: str) -> Image | None:
         lock = _lock(folder, fcntl.LOCK_SH)
         if lock is None:
             return None
         saved = _settings(folder)
-        image = Image(f"{folder}/root", *(saved[n] for n in ("env", "workdir", "user", "digest")))
+        plain = (saved[name] for name in ("env", "workdir", "user", "digest"))
+        start = tuple(saved["entrypoint"]), tuple(saved["command"])
+        image = Image(f"{folder}/root", *plain, *start)
         weakref.finalize(image, os.close, lock)
         return image
 

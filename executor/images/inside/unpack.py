@@ -78,11 +78,15 @@ def _apply_layers(tree: Tree, folder: str, manifest: Manifest) -> None:
 def _settings(config: dict[str, Any]) -> dict[str, Any]:
     variables = config.get("Env") or []
     workdir, user = config.get("WorkingDir") or "", config.get("User") or ""
-    if any(not isinstance(text, str) or "\0" in text for text in [*variables, workdir, user]):
-        raise ImageError("its Env, WorkingDir or User is not text")
+    entrypoint, command = config.get("Entrypoint") or [], config.get("Cmd") or []
+    texts = [*variables, *entrypoint, *command, workdir, user]
+    if any(not isinstance(text, str) or "\0" in text for text in texts):
+        raise ImageError("one of its settings is not text")
     pairs = (each.partition("=") for each in variables)
     return {
         "env": {name: value for name, equals, value in pairs if name and equals},
         "workdir": os.path.normpath("/" + workdir.lstrip("/")) if workdir else None,
         "user": user or None,
+        "entrypoint": entrypoint,
+        "command": command,
     }
