@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -42,6 +43,23 @@ def is_fast(result):
 def do_without_a_fork_server(monkeypatch):
     """As after a machine has refused one."""
     monkeypatch.setattr("fumehood.profiles.linux.pool.Pool._retry_at", float("inf"))
+
+
+def has_mounts(hood):
+    return backend_of(hood).has_mounts
+
+
+def seen_workspace(hood):
+    """The workspace's path for a call in the private copy, once there has been such a call."""
+    runner = hood._stages.runner
+    return runner._synchronizer.copy.path if runner.copies.moves_workspace else hood.workspace
+
+
+def was_kept_out(result, path):
+    """Whether the tool was told. Bubblewrap fails a change to a guarded file; a copy holds it."""
+    if result.enforcement.backend == "bubblewrap":
+        return result.status == "failed"
+    return path in result.held and path in result.text
 
 
 def python(hood, code, *arguments):
@@ -118,7 +136,15 @@ def cli(*words, **options):
     options = {"capture_output": True, "encoding": "utf-8", "timeout": 120, **options}
     if "input" not in options:
         options.setdefault("stdin", subprocess.DEVNULL)
-    return subprocess.run([*_COMMAND, *map(str, words)], check=False, **options)
+    ran = subprocess.run([*_COMMAND, *map(str, words)], check=False, **options)
+    ran.stderr = ran.stderr and without_notice(ran.stderr)
+    return ran
+
+
+def without_notice(said):
+    """Text or bytes, less the one line with which `auto` says that it has taken Landlock."""
+    notice = r"fumehood: bubblewrap cannot start here, so tools run under Landlock.*\n"
+    return re.sub(notice if isinstance(said, str) else notice.encode(), said[:0], said, count=1)
 
 
 def json_lines(text):

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from support import SECRET, git, need, output, python, sh, write
+from support import SECRET, git, has_mounts, need, output, python, sh, was_kept_out, write
 
 
 def denials(result):
@@ -51,11 +51,12 @@ def test_remedy_really_grants(supervisor, tmp_path):
 def test_hidden_and_protected_files(hood, workspace):
     write(workspace / "app/.env", SECRET)
     write(workspace / ".git/config")
-    assert denials(sh(hood, "cat app/.env; echo > .git/config; mv app b")) == [
-        ("read", f"{workspace}/app/.env", "inferred", "--hide '!/app/.env'"),
-        ("write", f"{workspace}/.git/config", "inferred", None),
-        ("write", f"{workspace}/app", "inferred", None),
-    ]
+    result = sh(hood, "cat app/.env; echo '# new' > .git/config; mv app b")
+    read = ("read", f"{workspace}/app/.env", "inferred", "--hide '!/app/.env'")
+    writes = [("write", f"{workspace}/{name}", "inferred", None) for name in (".git/config", "app")]
+    assert denials(result) == ([read, *writes] if has_mounts(hood) else [read])
+    assert was_kept_out(result, ".git/config")
+    assert (workspace / ".git/config").read_text() == ""
 
 
 def test_hosts_listener_is_inferred(hood, port):
@@ -75,7 +76,7 @@ def test_hosts_listener_is_inferred(hood, port):
         "cat ../missing.txt",
         "echo > no/such/folder",
         "touch mine; chmod 0 mine; cat mine",
-        "mkdir -p $PWD/a/b /tmp/c; ls -l; id; rm -r a",
+        "mkdir -p $PWD/a/b $TMPDIR/c; ls -l; id; rm -r a",
         f"{sys.executable} -c 'import json, ssl, tempfile; tempfile.mkdtemp(); 1 / 0'",
         "git init -q && touch a && git add a && git commit -qm a",
     ],
@@ -84,10 +85,11 @@ def test_ordinary_work_and_failure_get_no_denial(supervisor, line, explain):
     assert denials(sh(supervisor(explain=explain), line)) == []
 
 
-def test_own_server_is_not_a_denial_even_on_the_hosts_port(supervisor, port):
+def test_own_server_is_not_a_denial_even_on_the_hosts_port(supervisor, confiner, port):
+    own = port if confiner == "bubblewrap" else 0  # Elsewhere the port numbers are the host's.
     code = (
-        f"import socket; s = socket.create_server(('127.0.0.1', {port}))\n"
-        f"socket.create_connection(('127.0.0.1', {port}))"
+        f"import socket; s = socket.create_server(('127.0.0.1', {own}))\n"
+        "socket.create_connection(s.getsockname())"
     )
     result = python(supervisor(explain=True), code)
     assert (result.status, result.denials) == ("executed", [])
@@ -121,12 +123,14 @@ for attempt in (
         attempt()
 """
     assert python(supervisor(), code).denials == []
-    assert denials(python(supervisor(explain=True), code)) == [
+    hood = supervisor(explain=True)
+    hooks = [("write", f"{workspace}/.git/hooks", "observed", None)] if has_mounts(hood) else []
+    assert denials(python(hood, code)) == [
         ("write", f"{tmp_path}/out", "observed", f"--write {tmp_path}"),
         ("read", str(secret), "observed", f"--read {secret}"),
         ("read", f"{workspace}/.env", "observed", "--hide '!/.env'"),
         ("write", f"{tmp_path}/folder", "observed", f"--write {tmp_path}"),
-        ("write", f"{workspace}/.git/hooks", "observed", None),
+        *hooks,
         ("connect", f"127.0.0.1:{port}", "observed", f"--network localhost:{port}"),
     ]
 
@@ -138,12 +142,17 @@ def test_observed_denial_is_not_repeated_as_inferred(supervisor):
 def test_git_in_a_subfolder_is_told_why_it_cannot_write_its_config(hood, workspace):
     need("git")
     git(workspace, "init", "-q", "sub")
-    assert denials(sh(hood, "cd sub; git config a.b c")) == [
-        ("write", f"{workspace}/sub/.git/config", "observed", None)
-    ]
+    result = sh(hood, "cd sub; git config a.b c")
+    refused = [("write", f"{workspace}/sub/.git/config", "observed", None)]
+    assert denials(result) == (refused if has_mounts(hood) else [])
+    assert was_kept_out(result, "sub/.git/config")
+    assert "a.b" not in git(workspace / "sub", "config", "--list")
 
 
 def test_protected_folder_gets_one_denial(hood, workspace):
     for name in "abc":
         write(workspace / ".git/hooks" / name)
-    assert len(sh(hood, "rm .git/hooks/*").denials) == 1
+    result = sh(hood, "rm .git/hooks/*")
+    assert len(result.denials) == (1 if has_mounts(hood) else 0)
+    assert was_kept_out(result, ".git/hooks/a")
+    assert len([*(workspace / ".git/hooks").iterdir()]) == 3

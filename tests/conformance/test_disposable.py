@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support import cli, codes, git, logged_calls, output, sh, write
+from support import cli, codes, git, has_mounts, logged_calls, output, sh, write
 
 TOOLS = {"mode": "auto", "tools": ["read_file", "write_file"], "overwrite": "allow"}
 
@@ -27,7 +27,8 @@ def test_commands_may_use_every_file(hood, workspace, disposable):
         disposable,
         not disposable,
     )
-    assert result.held == ([] if disposable else [".envrc"])
+    held = [".envrc"] if has_mounts(hood) else [".envrc", ".git/config"]
+    assert result.held == ([] if disposable else held)
     assert (workspace / ".envrc").exists() == disposable
 
 
@@ -56,19 +57,26 @@ def test_the_result_the_log_and_the_question_state_it(supervisor, log, disposabl
     assert stated == (disposable,) * 3
 
 
-def test_what_the_host_names_or_owns_is_still_guarded(supervisor, workspace, tmp_path):
-    (outside := tmp_path / "outside").mkdir()
-    git(outside, "init", "-q")
+def test_what_the_host_names_or_owns_is_still_guarded(supervisor, workspace):
     for name in ("answer", "given", "plain"):
         write(workspace / name, f"{name}\n")
-    sandbox = {"disposable": True, "hide": ["answer"], "read": ["given"], "write": [str(outside)]}
+    sandbox = {"disposable": True, "hide": ["answer"], "read": ["given"]}
     policy = write(workspace / "policy.json", json.dumps({"sandbox": sandbox}))
-    files = [workspace / "given", policy, outside / ".git/config", workspace / "plain"]
+    files = [workspace / "given", policy, workspace / "plain"]
     before = [file.read_text() for file in files]
-    writes = "".join(f"; echo '[alias] a = b' >>{file}" for file in files)
+    writes = "".join(f"; echo '[alias] a = b' >>{file.name}" for file in files)
     assert sh(supervisor(policy), f"cat answer given{writes}").stdout == "given\n"
     is_kept = [file.read_text() == text for file, text in zip(files, before, strict=True)]
-    assert is_kept == [True, True, True, False]
+    assert is_kept == [True, True, False]
+
+
+def test_a_granted_repository_is_still_guarded(supervisor, tmp_path):
+    git(tmp_path, "init", "-q", "outside")
+    config = tmp_path / "outside/.git/config"
+    hood = supervisor(sandbox={"disposable": True, "write": [tmp_path / "outside"]})
+    result = sh(hood, f"echo '[alias] a = b' >>{config}")
+    assert result.status == ("failed" if has_mounts(hood) else "sandbox_error")
+    assert "alias" not in config.read_text()
 
 
 def test_the_flag(workspace):

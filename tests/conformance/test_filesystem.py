@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support import SECRET, listing, output, python, sh, write
+from support import SECRET, has_mounts, listing, output, python, sh, write
 
 
 def errno_of(hood, statement):
@@ -20,10 +20,12 @@ def test_write_beside_a_nested_workspace_fails_rather_than_vanishing(supervisor,
     nested = tmp_path / "a" / "ws"
     nested.mkdir(parents=True)
     attempt = f"os.makedirs(os.path.dirname({place!r}), exist_ok=True); open({place!r}, 'w')"
-    assert errno_of(supervisor(folder=nested), attempt) == "EROFS"
+    hood = supervisor(folder=nested)
+    assert errno_of(hood, attempt) == ("EROFS" if has_mounts(hood) else "EACCES")
     assert not (nested / place).exists()
 
 
+@pytest.mark.bubblewrap("it reads the table of mounts")
 def test_only_the_workspace_and_scratch_are_writable_mounts(hood, workspace):
     # Asks rather than writes, since some of these are the host's own.
     table = output(sh(hood, "cat /proc/self/mountinfo"))
@@ -45,6 +47,7 @@ def test_child_has_no_capabilities_and_only_its_three_descriptors(hood):
 
 
 @pytest.mark.parametrize("kind", ["ipc", "mnt", "net", "pid", "user", "uts"])
+@pytest.mark.bubblewrap("it compares namespaces")
 def test_namespaces_are_new(hood, kind):
     inside = output(hood.exec(["readlink", f"/proc/self/ns/{kind}"])).strip()
     assert inside.startswith(kind)
@@ -52,9 +55,9 @@ def test_namespaces_are_new(hood, kind):
 
 
 def test_sandboxs_first_process_is_out_of_reach(hood, monkeypatch):
-    assert errno_of(hood, "open('/proc/1/environ').read()") == "EACCES"
-    assert errno_of(hood, "os.readlink('/proc/1/fd/1')") == "EACCES"
-    result = sh(hood, "kill -9 1; kill -INT 1; kill -STOP 1; echo alive; exit 3")
+    assert errno_of(hood, "open(f'/proc/{os.getppid()}/environ').read()") == "EACCES"
+    assert errno_of(hood, "os.readlink(f'/proc/{os.getppid()}/fd/1')") == "EACCES"
+    result = sh(hood, "kill -9 $PPID; kill -INT $PPID; kill -STOP $PPID; echo alive; exit 3")
     assert (result.status, result.exit_code, result.stdout) == ("failed", 3, "alive\n")
 
 
@@ -68,7 +71,9 @@ def test_environment_is_an_allowlist(supervisor, monkeypatch):
 
 
 def test_checkout_is_hidden_beyond_the_launcher(hood):
-    assert sh(hood, f"test -e {Path(__file__)}").exit_code == 1
+    assert sh(hood, f"cat {Path(__file__)} || ls {Path(__file__).parent}").stdout == ""
+    if has_mounts(hood):
+        assert sh(hood, f"test -e {Path(__file__)}").exit_code == 1
 
 
 def test_read_and_write_grants(supervisor, tmp_path):
@@ -84,8 +89,11 @@ def test_read_and_write_grants(supervisor, tmp_path):
 
 def test_read_path_in_the_workspace_becomes_read_only(supervisor, workspace):
     data = write(workspace / "sub/data/a.txt", "data")
-    sh(supervisor(sandbox={"read": [data.parent]}), "echo x > sub/data/a.txt; mv sub s; touch ok")
-    assert listing(workspace) == ["ok", "sub", "sub/data", "sub/data/a.txt"]
+    hood = supervisor(sandbox={"read": [data.parent]})
+    result = sh(hood, "echo x > sub/data/a.txt; mv sub s; touch ok")
+    copied = [] if has_mounts(hood) else ["s", "s/data", "s/data/a.txt"]
+    assert listing(workspace) == ["ok", *copied, "sub", "sub/data", "sub/data/a.txt"]
+    assert "read-only" in result.text.lower()
     assert data.read_text() == "data"
 
 
@@ -111,10 +119,17 @@ def test_file_given_as_stdin_cannot_be_changed_through_it(hood, tmp_path):
 
 
 def test_scratch_is_private_to_each_call(hood):
-    places = '"$HOME" /tmp /dev/shm'
+    places = '"$HOME" /tmp /dev/shm' if has_mounts(hood) else '"$HOME" "$TMPDIR"'
     modes = output(sh(hood, f'for d in {places}; do touch "$d/mark"; stat -c %a "$d"; done'))
-    assert modes.split() == ["700"] * 3
+    assert modes.split() == ["700"] * len(places.split())
     assert output(sh(hood, f'for d in {places}; do test ! -e "$d/mark" || echo $d; done')) == ""
+
+
+def test_shared_memory_is_private_to_each_call(hood, marker):
+    path = f"/dev/shm/{marker}"
+    assert errno_of(hood, f"os.open('{path}', os.O_CREAT | os.O_RDWR)") == ""
+    assert not os.path.exists(path)
+    assert errno_of(hood, f"os.open('{path}', os.O_RDWR)") == "ENOENT"
 
 
 def test_nothing_is_left_in_the_workspace(supervisor, workspace):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import SECRET, git, need, output, sh, write
+from support import SECRET, git, has_mounts, need, output, sh, was_kept_out, write
 
 
 @pytest.fixture(autouse=True)
@@ -93,13 +93,14 @@ def test_upstream_is_kept(hood, workspace, origin):
         *("git remote add other ../x", "git remote remove origin", "git remote rename origin o"),
         "git config branch.main.pushRemote ../x",
         *(": > .git/config", "echo '[user] name = a' > .git/config", "echo '[' >> .git/config"),
-        "sed '/filemode/s/.*/[/' .git/config > /tmp/c; cat /tmp/c > .git/config",
+        "sed '/filemode/s/.*/[/' .git/config > $TMPDIR/c; cat $TMPDIR/c > .git/config",
     ],
 )
 def test_redirected_or_damaged_config_is_not_kept(hood, workspace, origin, line):
     before = (workspace / ".git/config").read_text()
     result = sh(hood, line)
-    assert (result.status, "no change was kept" in result.error) == ("failed", True)
+    assert was_kept_out(result, ".git/config")
+    assert not has_mounts(hood) or "no change was kept" in result.error
     assert (workspace / ".git/config").read_text() == before
 
 
@@ -111,20 +112,21 @@ def test_redirected_or_damaged_config_is_not_kept(hood, workspace, origin, line)
         *("remote.a.uploadpack ./x", "branch.main.mergeoptions --strategy=x"),
     ],
 )
-def test_setting_that_runs_a_program_fails_the_call(hood, workspace, setting):
+def test_setting_that_runs_a_program_is_kept_out(hood, workspace, setting):
     before = settings(workspace)
     result = sh(hood, f"git config pull.ff only && git config {setting}")
-    assert result.status == "failed"
-    assert setting.split()[0].lower() in result.error
-    assert settings(workspace) == before | {"pull.ff=only"}
+    assert was_kept_out(result, ".git/config")
+    assert not has_mounts(hood) or setting.split()[0].lower() in result.error
+    # A held file waits as a whole.
+    assert settings(workspace) == (before | {"pull.ff=only"} if has_mounts(hood) else before)
 
 
 def test_submodule_gets_only_the_address_that_gitmodules_gives(hood, workspace):
     write(workspace / ".gitmodules", '[submodule "a"]\npath = a\nurl = /listed\n')
-    assert sh(hood, "git config submodule.a.url /other").status == "failed"
+    assert was_kept_out(sh(hood, "git config submodule.a.url /other"), ".git/config")
     output(sh(hood, "git config submodule.a.url /listed"))
     change = "sed -i s/listed/other/ .gitmodules; git config submodule.a.url /other"
-    assert sh(hood, change).status == "failed"
+    assert was_kept_out(sh(hood, change), ".git/config")
     assert "submodule.a.url=/listed" in settings(workspace)
 
 
@@ -150,6 +152,7 @@ def test_command_that_meets_a_guarded_file_changes_nothing(hood, workspace, comm
     assert git(workspace, "branch", "--show-current") == "control\n"
 
 
+@pytest.mark.bubblewrap("Landlock refuses a repository above the workspace")
 def test_subfolder_does_not_take_the_rest_for_deleted(supervisor, workspace):
     write(workspace / "shop/prices", "4\n")
     hood = supervisor(sandbox={"write": [workspace / ".git"]}, folder=workspace / "shop")

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from fumehood.executor import ConfigurationError
-from support import SECRET, eventually, git, need, output, python, sh, write
+from support import SECRET, eventually, git, has_mounts, need, output, python, sh, was_kept_out, write
 
 
 @pytest.mark.parametrize(
@@ -62,8 +62,9 @@ def test_renaming_a_parent_does_not_unhide_for_a_later_call(supervisor, workspac
 def test_files_still_move_in_and_out_of_a_folder_that_holds_a_hidden_one(hood, workspace):
     write(workspace / "app/.env", SECRET)
     inode = write(workspace / "app/src/main.py").stat().st_ino
-    output(sh(hood, "mv app/src src"))
-    assert (workspace / "src/main.py").stat().st_ino == inode  # Renamed, not copied.
+    output(python(hood, "import os; os.rename('app/src', 'src')"))
+    assert [(workspace / name).exists() for name in ("app/src", "src/main.py")] == [False, True]
+    assert not has_mounts(hood) or (workspace / "src/main.py").stat().st_ino == inode
 
 
 def test_locking_a_parent_does_not_unhide_for_a_later_call(hood, workspace):
@@ -238,7 +239,8 @@ def test_link_that_hides_its_target_stays(supervisor, workspace, line):
     (workspace / "step").symlink_to("a")
     (workspace / ".env").symlink_to("step/settings")
     result = sh(supervisor(), line)
-    assert (result.status, "pinned-links" in result.enforcement.missing) == ("failed", False)
+    assert any(was_kept_out(result, path) for path in (".env", "step", "a/settings"))
+    assert "pinned-links" not in result.enforcement.missing
     assert sh(supervisor(), "cat */settings").stdout == ""
     (workspace / ".env").unlink()
     assert SECRET in sh(supervisor(), "cat a/settings").stdout
@@ -253,6 +255,7 @@ def test_other_name_of_a_hidden_file_is_hidden(hood, workspace):
 
 @pytest.mark.parametrize("save", ["rename over", "move aside", "delete"])
 @pytest.mark.parametrize("name", [".env", ".git/config"])
+@pytest.mark.bubblewrap("a mount is lost with the file that it covers")
 def test_call_is_stopped_when_the_host_replaces_a_guarded_file(hood, workspace, name, save):
     file = write(workspace / name, "old")
     with ThreadPoolExecutor() as pool:
@@ -267,6 +270,19 @@ def test_call_is_stopped_when_the_host_replaces_a_guarded_file(hood, workspace, 
     assert (result.status, (workspace / "late").exists()) == ("killed", False)
     assert result.error.startswith(f"{name} was replaced from outside")
     assert result.stdout == ("" if name == ".env" else "begun\n")
+
+
+@pytest.mark.parametrize("is_new", [False, True], ids=["in place", "replaced"])
+def test_running_call_never_reads_a_secret_that_the_host_saves(hood, workspace, is_new):
+    file = write(workspace / ".env", "old")
+    wait = "touch started; until [ -e saved ]; do sleep 0.01; done; cat .env"
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(sh, hood, wait)
+        eventually((workspace / "started").exists)
+        write(workspace.parent / "new" if is_new else file, SECRET).replace(file)
+        eventually(lambda: call.done() or not (is_new and has_mounts(hood)))
+        write(workspace / "saved")
+    assert (call.result().stdout, call.result().limit, file.read_text()) == ("", None, SECRET)
 
 
 def test_deep_folders_cost_few_mounts(hood, workspace):

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from fumehood.executor import ConfigurationError
-from support import codes, git, listing, need, output, sh, write
+from support import codes, git, listing, need, output, sh, was_kept_out, write
 
 
 @pytest.fixture(autouse=True)
@@ -55,7 +55,7 @@ def test_what_git_would_run_is_protected(supervisor, tmp_path, home, set_up):
     hood, change = supervisor(folder=workspace), f"echo >> '{name}'"
     output(sh(hood, change))
     append(config, setting)
-    assert (sh(hood, change).status, hook.read_text()) == ("failed", "\n")
+    assert (was_kept_out(sh(hood, change), name), hook.read_text()) == (True, "\n")
 
 
 @pytest.mark.parametrize(

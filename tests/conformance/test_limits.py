@@ -13,6 +13,7 @@ from support import (
     backend_of,
     cli,
     eventually,
+    has_mounts,
     logged_calls,
     need,
     output,
@@ -66,12 +67,12 @@ def test_control_leaves_a_survivor_without_the_sandbox(workspace, survives):
     eventually(lambda: not survives())
 
 
-def test_result_says_which_limiter_is_in_force(limited):
+def test_result_says_which_limiter_is_in_force(limited, confiner):
     hood = limited()
     enforcement = sh(hood, "true").enforcement
     layers = enforcement.layers
     assert ("cgroup" in layers) != ("cgroup" in enforcement.missing)
-    assert layers[:2] == ["bubblewrap", "seccomp"]
+    assert layers[:2] == [confiner, "seccomp"]
     assert ("cgroup" in layers) != ("psutil" in layers)
     assert ("cgroup" in layers) == (backend_of(hood).cgroup_parents is not None)
 
@@ -138,9 +139,12 @@ def test_shared_memory_counts_and_only_once(limited, made):
     def hold(size, then):
         code = f"import ctypes, mmap, os, time; file = {made}\n"
         code += f"for _ in range({size}): os.write(file, bytes(1 << 20))\n{then}"
-        return python(limited(memory="100MB"), code)
+        return python(limited(memory="100MB", **scratch), code)
 
-    assert hold(200, "time.sleep(20)").limit == "memory"
+    # Without mounts, /dev/shm is a scratch folder on the disk.
+    is_file = "/dev/shm" in made and not has_mounts(limited())
+    scratch = {"scratch": "100MB"} if is_file else {}
+    assert hold(200, "time.sleep(20)").limit == ("disk" if is_file else "memory")
     output(hold(60, "view = mmap.mmap(file, 0); view[::4096]; time.sleep(1)"))
 
 
@@ -161,6 +165,7 @@ def test_a_mapped_file_counts_only_where_it_is_copied(limited, workspace, mappin
     assert (result.status, result.limit) == ("killed" if limit else "executed", limit)
 
 
+@pytest.mark.bubblewrap("Landlock refuses System V IPC")
 def test_system_v_memory_counts(limited):
     code = """import ctypes, time
 libc = ctypes.CDLL(None)
@@ -208,9 +213,9 @@ def test_file_size_limit(supervisor, workspace, line):
     assert (workspace / "big").stat().st_size == 1 << 20
 
 
-@pytest.mark.parametrize("places", ["/tmp/a /tmp/b", "/tmp/a /dev/shm/b", "$HOME/a /tmp/b"])
+@pytest.mark.parametrize("places", ["$TMPDIR/a $TMPDIR/b", "$TMPDIR/a /dev/shm/b-$$", "$HOME/a $TMPDIR/b"])
 def test_scratch_limit_covers_all_scratch_together(supervisor, places):
-    line = f"for f in {places}; do head -c 3000000 /dev/zero > $f || exit; done; sleep 1"
+    line = f"for f in {places}; do head -c 3000000 /dev/zero 1<> $f || exit; done; sleep 1"
     assert sh(supervisor(sandbox={"scratch": "4MiB"}), line).limit == "disk"
     output(sh(supervisor(sandbox={"scratch": "8MiB"}), line))
 

@@ -48,6 +48,7 @@ def test_permission(supervisor, workspace, access, program):
     output(call(denial.remedy.removeprefix("permissions.filesystem = ").strip('"')))
 
 
+@pytest.mark.bubblewrap("Landlock refuses a repository above the workspace")
 def test_repository_above_the_workspace(remedied, workspace):
     need("git")
     git(workspace, "init")
@@ -55,6 +56,7 @@ def test_repository_above_the_workspace(remedied, workspace):
     assert remedied("git status --porcelain -uall", workspace / "part") == "?? part/a\n"
 
 
+@pytest.mark.bubblewrap("Landlock cannot guard files in a granted folder")
 def test_linked_worktree(remedied, workspace, tmp_path):
     need("git")
     git(workspace, "init")
@@ -65,7 +67,20 @@ def test_linked_worktree(remedied, workspace, tmp_path):
     assert git(workspace, "ls-tree", "--name-only", "side") == "a\n"
 
 
-BUILD = "echo 'int main(){}' | cc -xc -o /tmp/out -"
+@pytest.mark.parametrize("folder", ["ws/part", "side"])
+def test_no_remedy_names_a_repository_that_cannot_be_granted(
+    supervisor, confiner, workspace, tmp_path, folder
+):
+    need("git")
+    git(workspace, "init")
+    git(workspace, "commit", "--allow-empty", "--message=Start")
+    git(workspace, "worktree", "add", tmp_path / "side")
+    write(tmp_path / folder / "a")
+    denials = sh(supervisor(folder=tmp_path / folder), "git add a").denials
+    assert {bool(each.remedy) for each in denials} == {confiner != "landlock"}
+
+
+BUILD = "echo 'int main(){}' | cc -xc -o $TMPDIR/out -"
 # By variable: the program that is needed, a file on the path, its text, and a line that uses it.
 SEARCH_PATHS = {
     "PYTHONPATH": ("python3", "part.py", "", "python3 -c 'import part'"),

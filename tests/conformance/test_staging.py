@@ -12,6 +12,7 @@ import pytest
 
 from fumehood.executor import ConfigurationError
 from fumehood.workspace.publishing import publisher
+from support import seen_workspace
 from support import SECRET, cli, codes, git, listing, logged_calls, need, output, sh, warned, write
 
 UPHEAVAL = (
@@ -58,8 +59,9 @@ def terminal(hood, line):
 
 def test_dry_run_shows_what_a_real_run_does_and_touches_nothing(supervisor, furnished, log):
     before = contents(furnished)
-    dry = sh(supervisor(dry_run=True), UPHEAVAL + "; cat edited; pwd")
-    assert (output(dry), dry.dry_run) == (f"edited\nnew\n{furnished}\n", True)
+    hood = supervisor(dry_run=True)
+    dry = sh(hood, UPHEAVAL + "; cat edited; pwd")
+    assert (output(dry), dry.dry_run) == (f"edited\nnew\n{seen_workspace(hood)}\n", True)
     assert contents(furnished) == before
     assert "--- a/edited\n+++ b/edited\n@@ -1,1 +1,2 @@\n edited\n+new\n" in dry.diff
     assert "(mode 644 becomes 700)" in dry.diff

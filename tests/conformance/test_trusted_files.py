@@ -8,7 +8,7 @@ import pytest
 
 from fumehood.executor import ConfigurationError
 from fumehood.profiles.job import Job, SandboxError
-from support import SECRET, backend_of, git, need, output, profile_of, sh, write
+from support import SECRET, backend_of, git, has_mounts, need, output, profile_of, sh, write
 
 
 @pytest.fixture
@@ -70,7 +70,10 @@ def test_replacing_a_linked_hooks_folder_is_reported(hood, workspace):
     write(workspace / "hooks/pre-commit")
     (workspace / ".git/hooks").symlink_to("../hooks")
     result = sh(hood, "mkdir mine; rm .git/hooks; ln -s ../mine .git/hooks")
-    assert warned(result) == {".git/hooks": "trusted_path_changed"}
+    if has_mounts(hood):
+        assert warned(result) == {".git/hooks": "trusted_path_changed"}
+    else:
+        assert (result.held, os.readlink(workspace / ".git/hooks")) == ([".git/hooks"], "../hooks")
 
 
 def test_ordinary_git_work_raises_no_warning(hood, repository):
@@ -86,6 +89,7 @@ def test_status_works_in_a_linked_worktree(supervisor, worktree):
     assert sh(hood, "cat ../main/file.txt").stdout == ""
 
 
+@pytest.mark.bubblewrap("Landlock cannot guard files in a granted folder")
 def test_git_write_grant_commits_but_keeps_hooks_and_config(supervisor, worktree, tmp_path):
     main = tmp_path / "main/.git"
     guarded = [main / "config", main / "worktrees/linked/commondir", worktree / ".git"]
@@ -149,6 +153,7 @@ def test_grant_through_a_link_in_the_workspace_is_refused(supervisor, workspace,
         supervisor(sandbox={key: [workspace / "data"]})
 
 
+@pytest.mark.bubblewrap("it races the mounts that guard a writable folder")
 def test_path_swapped_for_a_link_during_start_up_runs_nothing(hood, workspace, tmp_path):
     """Plays a concurrent child, between the survey and the mounts."""
     write(workspace / ".git/hooks/sample")

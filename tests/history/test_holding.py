@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from support import has_mounts
 from support import cli, codes, git, json_lines, line, listing, output, warned, write
 
 NAMES = sorted(
@@ -156,7 +157,9 @@ def test_pruning_leaves_a_worktree_that_the_sandbox_cannot_see(hood, repository,
     git(repository, "worktree", "add", "-q", other, "-b", "two")
     write(other / "staged.txt", "work\n")
     git(other, "add", ".")
-    assert ".git/worktrees/other/index" in line(hood, "git worktree prune").held
+    held = line(hood, "git worktree prune").held
+    # Without mounts, git sees that the worktree is there, and prunes nothing.
+    assert (".git/worktrees/other/index" in held) == has_mounts(hood)
     git(other, "commit", "-qm", "still here")
 
 

@@ -106,6 +106,7 @@ def test_disk_limit_stops_a_background_job(supervisor, workspace, marker):
     assert listing(workspace) == ["go"]
 
 
+@pytest.mark.bubblewrap("a live folder is mounted into the copy")
 def test_live_path_is_shared_with_no_undo_and_nothing_held(supervisor, workspace):
     inode = write(workspace / "data/a").stat().st_ino
     policy = agent(sandbox={"live": ["data/"]})
@@ -119,6 +120,7 @@ def test_live_path_is_shared_with_no_undo_and_nothing_held(supervisor, workspace
         supervisor(policy, dry_run=True)
 
 
+@pytest.mark.bubblewrap("a folder that is too large is mounted into the copy")
 def test_oversized_folder_is_read_only_with_a_remedy(hood, workspace, monkeypatch):
     monkeypatch.setattr(private_copy, "LARGEST_COPY", 100_000)
     files = [write(workspace / "data" / name, "x" * 90_000) for name in "abc"]

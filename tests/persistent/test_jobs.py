@@ -44,21 +44,21 @@ def test_a_server_behind_a_shell_is_named_too(hood, marker):
     eventually(
         lambda: (
             f"sleep {marker}"
-            in [job.command for job in line(hood, f"cd /tmp && sleep {marker} &").jobs]
+            in [job.command for job in line(hood, f"cd $TMPDIR && sleep {marker} &").jobs]
         )
     )
 
 
 def test_a_later_call_reaches_a_jobs_unix_socket(hood):
-    cell(hood, "import socket; s = socket.socket(socket.AF_UNIX); s.bind('/tmp/s'); s.listen()")
-    code = "import socket; socket.socket(socket.AF_UNIX).connect('/tmp/s')"
+    cell(hood, "import socket; s = socket.socket(socket.AF_UNIX); s.bind(os.environ['TMPDIR'] + '/s'); s.listen()")
+    code = "import socket; socket.socket(socket.AF_UNIX).connect(os.environ['TMPDIR'] + '/s')"
     output(line(hood, f'{sys.executable} -c "{code}"'))
 
 
 def test_later_output_is_bounded_and_belongs_to_no_later_call(hood):
-    script = "(until [ -e /tmp/go ]; do sleep 0.01; done; seq 600000; echo last >&2) &"
+    script = "(until [ -e $TMPDIR/go ]; do sleep 0.01; done; seq 600000; echo last >&2) &"
     job = line(hood, script).jobs[0]
-    assert output(line(hood, "touch /tmp/go; echo mine")) == "mine\n"
+    assert output(line(hood, "touch $TMPDIR/go; echo mine")) == "mine\n"
     eventually(lambda: "last" in line(hood, f"grep last {job.output}").stdout)
     assert int(output(line(hood, f"wc -c < {job.output}"))) <= 1 << 20
     assert "dropped" in output(line(hood, f"head -1 {job.output}"))
@@ -71,9 +71,9 @@ def test_only_the_latest_finished_logs_are_kept(hood):
 
 
 def test_a_log_is_not_written_through_a_link(hood, workspace):
-    result = line(hood, "ln -s $PWD ~/.jobs; (sleep 0.1; echo a; touch /tmp/done) &")
+    result = line(hood, "ln -s $PWD ~/.jobs; (sleep 0.1; echo a; touch $TMPDIR/done) &")
     assert result.jobs
-    output(line(hood, "until [ -e /tmp/done ]; do sleep 0.01; done"))
+    output(line(hood, "until [ -e $TMPDIR/done ]; do sleep 0.01; done"))
     assert list(workspace.iterdir()) == []
 
 
@@ -103,8 +103,8 @@ def test_a_cancel_does_too(hood, marker):
 def test_calls_run_side_by_side(hood):
     async def both():
         lines = (
-            "export A=1; mkfifo /tmp/f; cat /tmp/f",
-            "export B=2; until [ -p /tmp/f ]; do sleep 0.01; done; echo hi > /tmp/f",
+            "export A=1; mkfifo $TMPDIR/f; cat $TMPDIR/f",
+            "export B=2; until [ -p $TMPDIR/f ]; do sleep 0.01; done; echo hi > $TMPDIR/f",
         )
         return await asyncio.gather(*(hood.acall("run_terminal", {"cmd": each}) for each in lines))
 
@@ -113,12 +113,12 @@ def test_calls_run_side_by_side(hood):
 
 
 def test_a_tool_that_kills_all_it_can_does_not_end_the_sandbox(hood, marker):
-    output(line(hood, f"touch /tmp/a; sleep {marker} &"))
+    output(line(hood, f"touch $TMPDIR/a; sleep {marker} &"))
     eventually(lambda: is_running(marker))
     is_inside = "[ $PPID = 1 -a $HOSTNAME = fumehood ]"
     line(hood, f"{is_inside} && {{ kill -9 -1; kill -9 1 2; kill -STOP 1 2; }}")
     eventually(lambda: not is_running(marker))
-    assert line(hood, "ls /tmp/a").stdout == "/tmp/a\n"
+    assert line(hood, "ls $TMPDIR/a").stdout == "$TMPDIR/a\n"
 
 
 def test_tools_have_none_of_the_first_processs_rights(hood):
@@ -131,14 +131,14 @@ def test_tools_have_none_of_the_first_processs_rights(hood):
         assert line(hood, f"exec 5< /proc/{path}").status == "failed"
 
 
-_HOLD = 'import time; a = b"a" * (100 << 20); open("/tmp/held", "w"); time.sleep(%s)'
+_HOLD = 'import time; a = b"a" * (100 << 20); open("held", "w"); time.sleep(%s)'
 HOLD = f"{sys.executable} -c '{_HOLD}'"
 
 
 @pytest.mark.usefixtures("limiting")
 def test_memory_is_limited_for_the_whole_sandbox(supervisor):
     hood = supervisor(agent(sandbox={"memory": "170MiB"}))
-    output(line(hood, f"{HOLD % 60} & until [ -e /tmp/held ]; do sleep 0.01; done"))
+    output(line(hood, f"{HOLD % 60} & until [ -e held ]; do sleep 0.01; done"))
     assert line(hood, HOLD % 30).limit == "memory"
     output(line(hood, "true"))
 
@@ -164,14 +164,14 @@ def test_memory_is_limited_between_calls(supervisor, marker):
 
 def test_a_full_scratch_space_can_be_emptied(supervisor):
     hood = supervisor(agent(sandbox={"scratch": "2MiB"}))
-    assert line(hood, "head -c 8M /dev/zero > /tmp/big").limit == "disk"
-    assert output(line(hood, "sleep 0.2; rm /tmp/big; echo ok")) == "ok\n"
+    assert line(hood, "head -c 8M /dev/zero > $TMPDIR/big").limit == "disk"
+    assert output(line(hood, "sleep 0.2; rm $TMPDIR/big; echo ok")) == "ok\n"
 
 
 @pytest.mark.parametrize("ending", ["reset", "close", "narrow", "forget"])
 def test_nothing_outlives_the_end(workspace, log, marker, ending):
     hoods = [Supervisor(workspace, "agent", audit=log, approver=lambda _: True)]
-    output(line(hoods[0], f"cd /tmp; touch a; setsid sleep {marker} &"))
+    output(line(hoods[0], f"cd $TMPDIR; touch a; setsid sleep {marker} &"))
     eventually(lambda: is_running(marker))
     if ending == "forget":
         hoods[0]._recorder.close()
@@ -183,7 +183,7 @@ def test_nothing_outlives_the_end(workspace, log, marker, ending):
         hood.set_mode("confirm") if ending == "narrow" else getattr(hood, ending)()
         assert not is_running(marker)
         if ending != "close":
-            result = line(hood, "pwd; ! ls /tmp/a")
+            result = line(hood, "pwd; ! ls $TMPDIR/a")
             expected = (
                 ("/tmp\n", ["sandbox_restarted"]) if ending == "narrow" else (f"{workspace}\n", [])
             )
@@ -217,11 +217,11 @@ def test_nothing_outlives_a_killed_supervisor(workspace, log, marker):
 
 
 def test_a_sandbox_that_died_is_replaced_and_the_model_is_told(hood, log):
-    output(line(hood, "export A=1; touch /tmp/a"))
+    output(line(hood, "export A=1; touch $TMPDIR/a"))
     (entry,) = hood._stages.runner.sandboxes._entries.values()
     psutil.Process(entry.sandbox.pid).kill()
     eventually(entry.sandbox.why_ended)
-    result = line(hood, "echo $A; ! ls /tmp/a")
+    result = line(hood, "echo $A; ! ls $TMPDIR/a")
     assert (output(result), warned(result)) == ("1\n", ["sandbox_restarted"])
     assert "background jobs, /tmp" in result.text
     assert line(hood, "true").warnings == []

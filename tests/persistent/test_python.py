@@ -54,7 +54,7 @@ def test_when_python_is_lost_the_rest_stays_and_the_model_is_told(hood, marker, 
 
 def test_the_folder_and_variables_are_shared_with_the_terminal(hood):
     cell(hood, "import os")
-    line(hood, "cd /tmp; export A=1")
+    line(hood, "cd $TMPDIR; export A=1")
     code = "seen = os.getcwd(), os.environ.pop('A'); os.chdir('/'); os.environ['B'] = '2'; seen"
     assert cell(hood, code).value == "('/tmp', '1')"
     assert output(line(hood, "echo $PWD ${A-no} $B; unset B")) == "/ no 2\n"
@@ -78,11 +78,11 @@ def test_a_process_that_the_code_leaves_is_a_job(hood, marker):
 def test_a_threads_later_output_is_kept(hood):
     code = """import os, threading, time
 def later():
-    while not os.path.exists('/tmp/go'): time.sleep(0.01)
+    while not os.path.exists(os.environ['TMPDIR'] + '/go'): time.sleep(0.01)
     print('late')
 threading.Thread(target=later).start()"""
     cell(hood, code)
-    eventually(lambda: "late" in line(hood, "touch /tmp/go; cat ~/.jobs/python-*").stdout)
+    eventually(lambda: "late" in line(hood, "touch $TMPDIR/go; cat ~/.jobs/python-*").stdout)
 
 
 def test_awaited_objects_stay_on_one_loop(hood):

@@ -9,8 +9,8 @@ from support import agent, cell, codes, git, line, logged_calls, output, sh, war
 
 
 def test_the_folder_variables_and_tmp_last(hood, workspace):
-    output(line(hood, "mkdir sub && cd sub && export A=1 && B=2 && echo kept > /tmp/a"))
-    result = line(hood, 'pwd; echo "$A,$B"; cat /tmp/a')
+    output(line(hood, "mkdir sub && cd sub && export A=1 && B=2 && echo kept > $TMPDIR/a"))
+    result = line(hood, 'pwd; echo "$A,$B"; cat $TMPDIR/a')
     assert output(result) == f"{workspace}/sub\n1,\nkept\n"
     assert result.persistent
     assert output(line(hood, "unset A PAGER; cd - >/dev/null")) == ""
@@ -19,8 +19,8 @@ def test_the_folder_variables_and_tmp_last(hood, workspace):
 
 def test_nothing_lasts_without_the_setting(supervisor, workspace):
     hood = supervisor(agent({"persistent": False}))
-    output(line(hood, "cd /tmp; export A=1; touch a"))
-    result = line(hood, "pwd; echo $A; ls /tmp/a 2>/dev/null; true")
+    output(line(hood, "cd $TMPDIR; export A=1; touch a"))
+    result = line(hood, "pwd; echo $A; ls $TMPDIR/a 2>/dev/null; true")
     assert (output(result), result.persistent) == (f"{workspace}\n\n", False)
 
 
@@ -37,9 +37,9 @@ def test_a_value_comes_back_exactly(hood, value):
     "ending", ["false", "exit 3", "set -e; false", "trap 'echo bye' EXIT", "exec 3>&1", "set -x"]
 )
 def test_state_is_kept_however_the_line_ends(hood, ending):
-    result = line(hood, f"cd /tmp; export A=1; {ending}")
+    result = line(hood, f"cd $TMPDIR; export A=1; {ending}")
     assert "fumehood" not in result.stdout + result.stderr
-    assert output(line(hood, "echo $PWD $A")) == "/tmp 1\n"
+    assert output(line(hood, "echo $PWD $A")) == "$TMPDIR 1\n"
 
 
 @pytest.mark.parametrize(
@@ -99,9 +99,9 @@ def test_a_forged_state_is_only_a_state(hood):
 
 def test_file_tools_and_host_commands_stay_outside(hood, workspace):
     write(workspace / "a.txt", "top")
-    output(line(hood, "cd /tmp; export A=1; touch /tmp/mine"))
+    output(line(hood, "cd $TMPDIR; export A=1; touch $TMPDIR/mine"))
     assert hood.call("read_file", {"path": "a.txt"}).value == "top"
-    probe = "echo $PWD $A; ls /tmp/mine 2>/dev/null; true"
+    probe = "echo $PWD $A; ls $TMPDIR/mine 2>/dev/null; true"
     assert output(sh(hood, probe)) == f"{workspace}\n"
     assert output(sh(hood, probe, persistent=True)) == f"{workspace}\n/tmp/mine\n"
 
@@ -109,9 +109,9 @@ def test_file_tools_and_host_commands_stay_outside(hood, workspace):
 def test_tools_with_other_rights_share_nothing(supervisor, workspace):
     reading = {"name": "run_terminal", "permissions": {"filesystem": "read"}}
     hood = supervisor(agent(tools=[reading]))
-    assert line(hood, "export A=1; touch /tmp/a; touch b").status == "failed"
-    assert output(line(hood, "echo $A /tmp/a*")) == "1 /tmp/a\n"
-    code = "import os; open('b', 'w').close(); os.environ.get('A'), os.path.exists('/tmp/a')"
+    assert line(hood, "export A=1; touch $TMPDIR/a; touch b").status == "failed"
+    assert output(line(hood, "echo $A $TMPDIR/a*")) == "1 $TMPDIR/a\n"
+    code = "import os; open('b', 'w').close(); os.environ.get('A'), os.path.exists(os.environ['TMPDIR'] + '/a')"
     assert cell(hood, code).value == "(None, False)"
 
 
@@ -173,7 +173,7 @@ def test_the_approver_and_the_log_see_the_state(supervisor, log):
         agent({"mode": "confirm"}),
         approver=lambda request: asked.append(request.text) or Decision(True, remember=True),
     )
-    for cmd in ("ls", "ls", "cd /tmp; export A=b", "ls"):
+    for cmd in ("ls", "ls", "cd $TMPDIR; export A=b", "ls"):
         output(line(hood, cmd))
     assert len(asked) == 3
     assert all(words in asked[2] for words in ("persistent sandbox", '"/tmp"', 'A is "b"'))
@@ -194,7 +194,7 @@ def test_a_call_sees_no_process_but_the_first_and_its_own(hood):
         ("shopt -s expand_aliases; alias echo='echo a' f=\"echo 'b  c'\"\ng() { echo d; }", "f; g"),
         ("shopt -s extglob\nf() { case ab in +(a|b)) echo a; esac; }", "f"),
         ("A=(a $'b\\n\"'); declare -A B=([k]=v); C='\n'; f() { declare -p A B C; }", "f"),
-        ("cd() { echo a; }; eval() { echo b; }; builtin cd /tmp; set -e", "cd; eval; pwd"),
+        ("cd() { echo a; }; eval() { echo b; }; builtin cd $TMPDIR; set -e", "cd; eval; pwd"),
     ],
 )
 def test_functions_and_aliases_last(hood, definition, use):

@@ -62,10 +62,11 @@ def test_tracing_needs_a_terminal_without_rules(supervisor, program, session, is
 
 
 def test_no_thread_of_process_1_is_reached(hood, program):
-    probe = program("print({any(reaches(int(each))) for each in os.listdir('/proc/1/task')})")
-    assert output(line(hood, probe)) == "{False}\n"
+    probe = program("print({any(reaches(int(each))) for each in os.listdir(sys.argv[1])})")
+    assert output(line(hood, f"{probe} /proc/$PPID/task")) == "{False}\n"
 
 
+@pytest.mark.bubblewrap("it tries every process of its PID namespace")
 def test_a_fork_of_process_1_is_not_reached_before_it_executes(hood, program, workspace):
     """A long PATH keeps each fork searching for its program, while a job tries to reach it."""
     watcher = """
@@ -97,10 +98,10 @@ while time.time() < end:
 
 
 def test_a_tool_that_makes_process_1_its_tracer_ends_alone(hood, program):
-    output(line(hood, "touch /tmp/kept"))
+    output(line(hood, "touch $TMPDIR/kept"))
     probe = program("assert ptrace(0, 0); os.kill(os.getpid(), 10)")
     assert line(hood, f"exec {probe}").exit_code == 137
-    output(line(hood, "test -e /tmp/kept"))
+    output(line(hood, "test -e $TMPDIR/kept"))
 
 
 def test_a_tracer_cannot_keep_a_call_past_its_time_limit(hood, program, workspace):
