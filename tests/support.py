@@ -66,6 +66,27 @@ def python(hood, code, *arguments):
     return hood.exec([sys.executable, "-c", code, *arguments])
 
 
+# Has a raw socket ask for a tunnel where the sandbox names a proxy, as a client library would.
+_TUNNEL = """import base64, os, socket, urllib.parse
+def tunnel(address, *rest, connect=socket.create_connection):
+    proxy = urllib.parse.urlsplit(os.environ["https_proxy"])
+    line = connect((proxy.hostname, proxy.port), *rest)
+    login = base64.b64encode(f"{proxy.username}:{proxy.password}".encode()).decode()
+    head = "CONNECT %s:%d HTTP/1.1\\r\\nProxy-Authorization: Basic %s\\r\\n\\r\\n"
+    line.sendall((head % (*address, login)).encode())
+    if line.recv(19, socket.MSG_WAITALL) != b"HTTP/1.1 200 OK\\r\\n\\r\\n":
+        raise ConnectionRefusedError
+    return line
+if "https_proxy" in os.environ:
+    socket.create_connection = tunnel
+"""
+
+
+def connecting(hood, code, *arguments):
+    """Runs Python code that connects with `socket.create_connection`, under either backend."""
+    return python(hood, _TUNNEL + code, *arguments)
+
+
 def line(hood, cmd, **more):
     return hood.call("run_terminal", {"cmd": cmd, **more})
 
@@ -173,13 +194,16 @@ def start(hood, job, limits=None):
 
 
 def servers(workspace):
-    """The fork servers that this test started: bubblewrap's children that mount its workspace."""
+    """The first processes that this test started: Landlock's, or those that mount the folder."""
     found = []
     for process in psutil.Process().children(recursive=True):
         try:
             mounts = Path(f"/proc/{process.pid}/mountinfo").read_text()
             is_outermost = process.parent().name() == "bwrap" != process.name()
-            if is_outermost and f" {workspace} " in mounts:
+            is_landlocks = process.ppid() == os.getpid() and "landlock.init" in str(
+                process.cmdline()
+            )
+            if is_landlocks or (is_outermost and f" {workspace} " in mounts):
                 found.append(process)
         except (psutil.Error, OSError):
             continue

@@ -4,6 +4,7 @@ A path that the host names as a whole word follows the workspace. The text of a 
 is never changed, so there the workspace's own path is refused, and the result says why.
 """
 
+import json
 import os
 from dataclasses import replace
 
@@ -40,7 +41,12 @@ def in_moved_copy(
         name: os.pathsep.join(map(path, value.split(os.pathsep)))
         for name, value in profile.env.items()
     }
-    if not job.module:  # That is our own code, and its input has only relative paths.
+    if call.is_builtin and "glob" in call.arguments and isinstance(job.stdin, bytes):
+        request = json.loads(job.stdin)
+        glob = request["arguments"]["glob"]
+        request["arguments"]["glob"] = glob and path(glob)
+        job = replace(job, stdin=json.dumps(request).encode())
+    if not job.module:  # That is our own code, whose other paths are relative already.
         is_line = call.tool and call.tool.shell_argument
         words = [*map(word, job.argv[:-1]), job.argv[-1] if is_line else word(job.argv[-1])]
         job = replace(job, argv=tuple(words))

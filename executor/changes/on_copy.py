@@ -115,7 +115,8 @@ class OnCopy(ReadingCopy):
             self.enter_context(self._writers.writing(call))
         self.live = tuple(path for path in profile.write if path in sync.rules.live_places)
         if self.live:
-            live = replace(profile, write=self.live, write_files=())
+            hosts = self.plan.profile if profile.origin else profile
+            live = replace(hosts, write=self.live, write_files=())
             self._baseline = Baseline(live, self._plans.planner.guards)
         return job, profile
 

@@ -111,8 +111,9 @@ class _Holder:
         self._ours, theirs = os.openpty()
         termios.tcsetwinsize(theirs, _SIZE)
         os.set_blocking(self._ours, False)
-        # The job's end is opened again, so that it can be non-blocking for us alone.
-        self._theirs = os.open(os.ttyname(theirs), os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
+        # The job's end is opened again, so that it can be non-blocking for us alone. The Landlock
+        # backend gives a terminal only to an `open` for both reading and writing.
+        self._theirs = os.open(os.ttyname(theirs), os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK)
         self.pid = os.fork()
         if not self.pid:
             _become(request, workspace, theirs)

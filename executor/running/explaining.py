@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -67,7 +68,14 @@ def as_if_in_place(call: Call, job: Job, outcome: Outcome, copy: str, workspace:
 
 
 def _without_mounts(call: Call, denial: Denial) -> Denial:
-    """The host's /tmp holds other programs' files and sockets, so granting it is no remedy."""
+    """Drops the remedies that help only under bubblewrap."""
+    option, *paths = shlex.split(denial.remedy or "none")
+    is_repository = option == "--write" and any(
+        os.path.exists(f"{paths[0]}/{name}") for name in (".git", "HEAD")
+    )
+    if is_repository and call.result.enforcement.backend == "landlock":
+        return replace(denial, remedy=None)  # It cannot guard the hooks in a writable folder.
+    # The host's /tmp holds other programs' files and sockets.
     if denial.remedy not in ("--write /tmp", "--write /var/tmp", "--write /private/tmp"):
         return denial
     call.warn(Alert("path_moved", None, "/tmp is closed here; use $TMPDIR"))

@@ -32,7 +32,7 @@ _TICK_SECONDS = 0.05
 _TRAFFIC_SECONDS = 2
 # After it has searched the workspace, the monitor rests this many times as long.
 _REST = 3
-_LOST = "Its background jobs, /tmp, home and Python's names are gone."
+_LOST = "Its background jobs, temporary files, home and Python's names are gone."
 _PYTHON_LOST = "Python was started again, as {}, so its names are gone. Jobs and files remain."
 
 
@@ -69,8 +69,6 @@ class Sandboxes:
         return any(entry.sandbox.has_processes() for entry in list(self._entries.values()))
 
     def publish(self, ports: tuple[int, ...]) -> None:
-        if not self._backend.has_own_loopback:
-            return  # Its servers listen on the host's loopback, and the profile opens these ports.
         from fumehood.profiles.network.publishing import publish
 
         def connect(port: int) -> socket.socket | None:
@@ -84,6 +82,9 @@ class Sandboxes:
             self._published = publish(ports, connect)
         except OSError as error:
             raise ConfigurationError(f"sandbox.publish: {error}") from None
+        if not self._backend.has_own_loopback:  # The ports are free, and its servers take them.
+            self._published.close()
+            self._published = None
 
     def run(
         self, call: Call, job: Job, profile: Profile, on_start: Callable[[Process], None]

@@ -17,7 +17,17 @@ from scripted_server import completion, environment, http, is_ambient, note, scr
 from fumehood.cli.chat import chat as handler
 from fumehood.cli.parser import parse_arguments
 from fumehood.executor import ConfigurationError
-from support import FUMEHOOD, SECRET, cli, eventually, json_lines, listing, logged_calls, write
+from support import (
+    FUMEHOOD,
+    SECRET,
+    cli,
+    eventually,
+    json_lines,
+    listing,
+    logged_calls,
+    without_notice,
+    write,
+)
 
 DONE = completion("Done.")
 HEADER = {"format": "fumehood-chat", "version": 1, "model": "small", "prompt": "Go"}
@@ -396,7 +406,7 @@ def test_ctrl_c_while_waiting_for_the_model(words):
         eventually(lambda: len(server.requests) == 2, seconds=60)
         process.send_signal(signal.SIGINT)
         out, err = process.communicate(timeout=30)
-    assert (process.returncode, err) == (130, "")
+    assert (process.returncode, without_notice(err)) == (130, "")
     assert "created a.md" in out.partition("What the log proves")[2]
 
 
@@ -408,7 +418,7 @@ def test_ctrl_c_ends_the_running_call(words, workspace, recording, terminal_poli
         process.send_signal(signal.SIGINT)
         out, err = process.communicate(timeout=30)
     (end,) = json_lines(out)
-    assert (process.returncode, err, end["cause"]) == (130, "", "interrupted")
+    assert (process.returncode, without_notice(err), end["cause"]) == (130, "", "interrupted")
     assert [call["status"] for call in end["calls"]] == ["killed"]
     assert children
     eventually(lambda: not any(map(is_alive, children)))

@@ -3,6 +3,8 @@ import subprocess
 import sys
 import time
 
+import pytest
+
 from fumehood.audit.reading import verify_file
 from support import FUMEHOOD, listing, logged_calls, need
 
@@ -40,6 +42,7 @@ hood.exec(["touch", "after"])
     assert (listing(workspace), verify_file(str(log)).problem) == (["after", "before"], None)
 
 
+@pytest.mark.bubblewrap("it makes the read-only disk")
 def test_read_only_disk_refuses_the_call_and_can_still_be_verified(hood, workspace, log):
     need("bwrap")
     hood.call("nope")

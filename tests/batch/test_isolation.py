@@ -45,7 +45,8 @@ def test_a_job_gets_its_files_and_input_and_gives_back_what_it_made(batch, log, 
 
 LEAVE = """
 import os, subprocess
-for folder in (".", "/tmp", "/dev/shm", os.environ["HOME"]):
+os.open(f"/dev/shm/left-{MARK}", os.O_CREAT | os.O_RDWR)
+for folder in (".", os.environ["TMPDIR"], os.environ["HOME"]):
     os.makedirs(f"{folder}/left/deep")
     open(f"{folder}/left/deep/file", "w").close()
     os.chmod(f"{folder}/left", 0)
@@ -58,18 +59,23 @@ os.chmod(".", 0o555)
 """
 LOOK = """
 import os
-places = (".", "/tmp", "/dev/shm", os.environ["HOME"])
+places = (".", os.environ["TMPDIR"], os.environ["HOME"])
 names = [name for folder in places for name in os.listdir(folder)] + os.listxattr(".")
+try:
+    names.append(f"left-shared-{os.open(f'/dev/shm/left-{MARK}', os.O_RDWR)}")
+except FileNotFoundError:
+    pass
 print([name for name in names if "left" in name], oct(os.stat(".").st_mode & 0o777))
 """
 
 
-def test_nothing_passes_from_one_job_to_the_next(batch):
+def test_nothing_passes_from_one_job_to_the_next(batch, marker):
     # Enough of them to use both the plain path and the fork server.
-    jobs = [program(n, code) for n, code in enumerate([LEAVE, LOOK] * 3 + [LEAVE + LOOK])]
+    codes = [LEAVE, LOOK] * 3 + [LEAVE + LOOK]
+    jobs = [program(n, f"MARK = {marker!r}{code}") for n, code in enumerate(codes)]
     *separate, control = map(output, batch(jobs, workers=1))
     assert separate[1::2] == ["[] 0o700\n"] * 3
-    assert "left-pipe" in control
+    assert ("left-pipe" in control, "left-shared" in control) == (True, True)
 
 
 def test_a_process_ends_with_its_job(batch, marker):
@@ -78,8 +84,10 @@ def test_a_process_ends_with_its_job(batch, marker):
     assert not is_running(marker)
 
 
-def test_jobs_that_run_together_cannot_see_each_other(log, temporary, marker):
-    search = f"find {temporary} -name 'mine-*' -printf '%f\\n'; grep -l '{marker}$' /proc/*/cmdline"
+def test_jobs_that_run_together_cannot_see_each_other(log, confiner, temporary, marker):
+    search = f"find . {temporary} -name 'mine-*' -printf '%f\\n' | uniq"
+    if confiner == "bubblewrap":  # Landlock cannot hide other processes' command lines.
+        search += f"; grep -l '{marker}$' /proc/*/cmdline"
     seen_outside = []
 
     def jobs():
@@ -239,6 +247,6 @@ def test_without_a_sandbox_nothing_runs_and_no_job_is_marked_done(
     write(tmp_path / "bin/bwrap", "#!/bin/sh\necho 'bwrap: not here' >&2; exit 1", 0o755)
     with monkeypatch.context() as changed:
         changed.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
-        assert cli("batch", jobs, "--output", results).returncode == 125
+        assert cli("batch", jobs, "--output", results, "--backend", "bubblewrap").returncode == 125
     assert (results.read_text(), (tmp_path / "ran").exists()) == ("", False)
     assert len(batch(jobs, output=results)) == 1

@@ -12,8 +12,8 @@ from support import FUMEHOOD, cli, write
 
 
 @pytest.fixture
-def start(workspace, log):
-    return ["exec", "--workspace", str(workspace), "--audit", str(log)]
+def start(workspace, log, confiner):
+    return ["exec", "--workspace", str(workspace), "--audit", str(log), "--backend", confiner]
 
 
 def test_streams_pass_unchanged(start):

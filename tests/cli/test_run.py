@@ -48,7 +48,15 @@ def test_one_bad_line_is_rejected_and_logged_and_the_rest_run(options, log):
 
 def test_exit_statuses(options):
     assert cli("run", *options, "-", input=CALC).returncode == 0
-    broken = cli("run", *options, "-", input=CALC, env={**os.environ, "PATH": "/nowhere"})
+    broken = cli(
+        "run",
+        *options,
+        "--backend",
+        "bubblewrap",
+        "-",
+        input=CALC,
+        env={**os.environ, "PATH": "/nowhere"},
+    )
     assert broken.returncode == 125
     assert "install bubblewrap" in broken.stderr
 

@@ -6,7 +6,18 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from fumehood.executor import ConfigurationError
-from support import SECRET, eventually, git, has_mounts, need, output, python, sh, was_kept_out, write
+from support import (
+    SECRET,
+    eventually,
+    git,
+    has_mounts,
+    need,
+    output,
+    python,
+    sh,
+    was_kept_out,
+    write,
+)
 
 
 @pytest.mark.parametrize(

@@ -213,7 +213,9 @@ def test_file_size_limit(supervisor, workspace, line):
     assert (workspace / "big").stat().st_size == 1 << 20
 
 
-@pytest.mark.parametrize("places", ["$TMPDIR/a $TMPDIR/b", "$TMPDIR/a /dev/shm/b-$$", "$HOME/a $TMPDIR/b"])
+@pytest.mark.parametrize(
+    "places", ["$TMPDIR/a $TMPDIR/b", "$TMPDIR/a /dev/shm/b-$$", "$HOME/a $TMPDIR/b"]
+)
 def test_scratch_limit_covers_all_scratch_together(supervisor, places):
     line = f"for f in {places}; do head -c 3000000 /dev/zero 1<> $f || exit; done; sleep 1"
     assert sh(supervisor(sandbox={"scratch": "4MiB"}), line).limit == "disk"

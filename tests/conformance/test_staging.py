@@ -12,8 +12,20 @@ import pytest
 
 from fumehood.executor import ConfigurationError
 from fumehood.workspace.publishing import publisher
-from support import seen_workspace
-from support import SECRET, cli, codes, git, listing, logged_calls, need, output, sh, warned, write
+from support import (
+    SECRET,
+    cli,
+    codes,
+    git,
+    listing,
+    logged_calls,
+    need,
+    output,
+    seen_workspace,
+    sh,
+    warned,
+    write,
+)
 
 UPHEAVAL = (
     "echo new >> edited; rm gone; chmod 700 script; ln -sf gone link; mkdir -p new/empty; "

@@ -107,7 +107,7 @@ def test_overlapping_calls_say_so(hood, workspace):
     assert sh(hood, "true").warnings == []
 
 
-@pytest.mark.parametrize("ending", ["rm b", "mv b c; rm c", "touch c; mv c b", "mv b /tmp"])
+@pytest.mark.parametrize("ending", ["rm b", "mv b c; rm c", "touch c; mv c b", "mv b $TMPDIR"])
 def test_change_through_a_passing_hard_link_is_listed(hood, workspace, ending):
     for number in range(120):  # Enough for the workspace to be followed by notices.
         write(workspace / str(number))

@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 
-from support import logged_calls
+from support import logged_calls, without_notice
 
 PRELUDE = """
 import concurrent.futures.thread, multiprocessing, os, sys, threading, time
@@ -31,7 +31,7 @@ def host(workspace, log):
         done = subprocess.run(
             [*command, workspace, log], capture_output=True, text=True, timeout=90
         )
-        assert (done.returncode, done.stderr) == (0, "")
+        assert (done.returncode, without_notice(done.stderr)) == (0, "")
         return done.stdout.splitlines()
 
     return run

@@ -177,7 +177,9 @@ def test_unusable_functions_are_named(supervisor):
 
 
 @pytest.mark.parametrize("start", ["script", "notebook"])
-def test_script_needs_no_main_guard_and_its_folder_stays_hidden(tmp_path, workspace, log, start):
+def test_script_needs_no_main_guard_and_its_folder_stays_hidden(
+    tmp_path, workspace, log, confiner, start
+):
     write(tmp_path / "app/helpers.py", "def double(n): return 2 * n\n")
     write(
         tmp_path / "app/mytools.py",
@@ -190,7 +192,9 @@ from fumehood.executor import Supervisor, tool
 from mytools import twice
 FOLDER = os.getcwd()
 @tool
-def peek(): return os.path.exists(FOLDER + '/helpers.py')
+def peek():
+    try: return bool(open(FOLDER + '/helpers.py').read())
+    except {"FileNotFoundError" if confiner == "bubblewrap" else "PermissionError"}: return False
 with Supervisor('{workspace}', tools=[twice, peek], audit='{log}') as hood:
     print(hood.call('twice', dict(n=4)).value, hood.call('peek').value)
 """
@@ -325,6 +329,7 @@ def spoil():
     file = write(workspace / "mytools.py", source)
     entry = {"name": "spoil", "function": f"{file}:spoil", "permissions": {"filesystem": "write"}}
     result = supervisor({"session": {"mode": "auto"}, "tools": [entry]}).call("spoil")
-    assert "Read-only file system" in result.error
+    is_mounted = result.enforcement.backend == "bubblewrap"
+    assert ("Read-only file system" if is_mounted else "Permission denied") in result.error
     assert file.read_text() == source
     assert not (tmp_path / "imported-unconfined").exists()

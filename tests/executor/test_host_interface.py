@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from fumehood import ConfigurationError, Policy, Proposal, Supervisor, parse_proposals, tool
-from support import codes, eventually, listing, logged_calls, output, sh, write
+from support import codes, eventually, has_mounts, listing, logged_calls, output, sh, write
 
 LINGER = "touch started; sleep 40; touch late"
 
@@ -78,11 +78,20 @@ def test_stdin_from_memory(hood, stdin):
     assert output(hood.exec(["cat"], stdin=stdin)) == "hello"
 
 
+def test_exec_takes_a_folder_for_tmp_or_says_why_not(hood, tmp_path):
+    kept = write(tmp_path / "kept/b", "tmp").parent
+    if has_mounts(hood):
+        assert [sh(hood, "cat /tmp/b", tmp=each).stdout for each in (kept, None)] == ["tmp", ""]
+    else:
+        with pytest.raises(ConfigurationError, match="tmp needs bubblewrap"):
+            sh(hood, "true", tmp=kept)
+
+
 def test_exec_overrides_the_policy_for_one_command(hood, tmp_path, log):
-    data, kept = write(tmp_path / "data/a", "read"), write(tmp_path / "kept/b", "tmp").parent
-    line = f"echo $WORD $(cat {data} /tmp/b)"
-    options = {"env": {"WORD": "walnut"}, "read": [data], "tmp": kept, "action": "why"}
-    assert [sh(hood, line, **options).stdout, sh(hood, line).stdout] == ["walnut readtmp\n", "\n"]
+    data = write(tmp_path / "data/a", "read")
+    line = f"echo $WORD $(cat {data})"
+    options = {"env": {"WORD": "walnut"}, "read": [data], "action": "why"}
+    assert [sh(hood, line, **options).stdout, sh(hood, line).stdout] == ["walnut read\n", "\n"]
     assert logged_calls(log)[0]["arguments"] == {
         "action": "why",
         "env": ["WORD"],

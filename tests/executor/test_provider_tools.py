@@ -8,7 +8,7 @@ import pydantic
 import pytest
 
 from fumehood import ConfigurationError, Policy, tool
-from support import agent, codes, logged_calls, write
+from support import agent, codes, logged_calls, seen_workspace, write
 
 
 @pytest.fixture
@@ -103,12 +103,12 @@ def test_the_older_editor_inserts_new_str(hood, workspace):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a persistent sandbox")
-def test_restart_forgets_the_folder_and_variables(hood, workspace):
-    use(hood, "bash", command="cd /tmp; export A=1")
+def test_restart_forgets_the_folder_and_variables(hood):
+    use(hood, "bash", command="cd /usr; export A=1")
     show = {"command": "echo $PWD ${A-unset}", "restart": None}
-    assert use(hood, "bash", **show).stdout == "/tmp 1\n"
+    assert use(hood, "bash", **show).stdout == "/usr 1\n"
     assert use(hood, "bash", restart=True).status == "executed"
-    assert use(hood, "bash", **show).stdout == f"{workspace} unset\n"
+    assert use(hood, "bash", **show).stdout == f"{seen_workspace(hood)} unset\n"
 
 
 def test_each_command_has_its_own_streams_outcome_and_record(hood, log):

@@ -66,7 +66,8 @@ def test_call_that_never_ran_leaves_the_key_free(supervisor, policy, workspace, 
     )
     with monkeypatch.context() as patch:
         patch.setenv("PATH", "/nowhere")
-        failed = supervisor(policy).call("run_terminal", COUNT, idempotency_key="k")
+        hood = supervisor(policy, backend="bubblewrap")
+        failed = hood.call("run_terminal", COUNT, idempotency_key="k")
     assert failed.status == "sandbox_error"
     supervisor(policy).call("run_terminal", COUNT, idempotency_key="k")
     assert runs(workspace) == 1

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import os
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -82,7 +83,10 @@ def test_unusable_workspaces(supervisor, tmp_path, monkeypatch):
 
 def test_bland_secret_reaches_neither_child_nor_saved_state(supervisor, log, monkeypatch):
     monkeypatch.setenv("COLOUR", SECRET)
-    result = sh(supervisor(), "env; cat /proc/*/environ /proc/*/cmdline")
+    result = sh(
+        supervisor(),
+        f"env; for p in $$ $PPID {os.getpid()}; do cat /proc/$p/environ /proc/$p/cmdline; done",
+    )
     assert "PATH=" in result.stdout
     assert SECRET not in result.to_json()
     assert not any(SECRET.encode() in file.read_bytes() for file in log.parent.iterdir())

@@ -5,8 +5,7 @@ import subprocess
 
 import pytest
 
-from support import has_mounts
-from support import cli, codes, git, json_lines, line, listing, output, warned, write
+from support import cli, codes, git, has_mounts, json_lines, line, listing, output, warned, write
 
 NAMES = sorted(
     [

@@ -7,6 +7,7 @@ import pytest
 from servers import Server, Web, secured
 
 from fumehood.profiles.network.access import CERTIFICATE_VARIABLES
+from support import has_mounts, is_fast
 
 
 @pytest.fixture(autouse=True)
@@ -68,7 +69,7 @@ def shell(request, monkeypatch):
 
     def run(hood, script):
         result = hood.exec(["bash", "-c", script], persistent=request.param == "persistent")
-        assert ("fork-server" in result.enforcement.layers) == (request.param == "fast"), result
+        assert is_fast(result) == (request.param == "fast" and has_mounts(hood)), result
         return result
 
     return run

@@ -18,7 +18,9 @@ from fumehood import ConfigurationError, tool
 from support import (
     cell,
     cli,
+    connecting,
     eventually,
+    has_mounts,
     line,
     logged_calls,
     need,
@@ -63,18 +65,27 @@ def test_one_host_is_reached_and_another_sees_nothing(allowing, shell, serve, lo
 def test_any_tcp_protocol_and_the_hosts_own_port(allowing, shell, serve):
     echo = serve(Echo)
     hood = allowing(f"*.api.test:{echo.port}", f"localhost:{echo.port}", f"bücher.test:{echo.port}")
-    for name in ("a.b.api.test", "localhost", "127.0.0.1", "xn--bcher-kva.test"):
+    names = ("a.b.api.test", "xn--bcher-kva.test")
+    for name in names:
+        code = f"""line = socket.create_connection(("{name}", {echo.port}))
+print(line.recv(3), line.send(b"ping"), line.recv(4))"""
+        assert output(connecting(hood, code)) == "b'hi ' 4 b'ping'\n"
+    assert connecting(hood, f"socket.create_connection(('api.test', {echo.port}))").exit_code
+    # Only bubblewrap's sandbox resolves names for a program that knows no proxy.
+    for name in ("localhost", "127.0.0.1", *(names if has_mounts(hood) else ())):
         talk = f"exec 5<> /dev/tcp/{name}/{echo.port}; head -c3 <&5; printf ping >&5; head -c4 <&5"
         assert output(shell(hood, talk)) == "hi ping"
     assert shell(hood, f"true < /dev/tcp/api.test/{echo.port}").status == "failed"
 
 
-def test_what_is_sent_just_before_the_end_arrives(allowing, shell, serve):
+def test_what_is_sent_just_before_the_end_arrives(allowing, confiner, shell, serve):
     echo = serve(Echo)
-    output(shell(allowing(f"api.test:{echo.port}"), f"echo last > /dev/tcp/api.test/{echo.port}"))
+    name = "api.test" if confiner == "bubblewrap" else "localhost"
+    output(shell(allowing(f"{name}:{echo.port}"), f"echo last > /dev/tcp/{name}/{echo.port}"))
     eventually(lambda: echo.requests == [b"last\n"])
 
 
+@pytest.mark.bubblewrap("only a network namespace has a resolver")
 def test_a_look_up_alone_is_on_record_and_reaches_no_resolver(allowing, resolved):
     result = sh(allowing("api.test"), "getent ahostsv4 secret-data.other.test")
     assert (rows(result), resolved) == ([("secret-data.other.test", None, False)], [])
@@ -139,7 +150,7 @@ def test_many_connections_at_once(allowing, serve):
     code = f"""import socket
 held = [socket.create_connection(("api.test", {echo.port})) for _ in range(200)]
 print(sum(each.recv(3) == b"hi " for each in held))"""
-    result = python(allowing(f"api.test:{echo.port}"), code)
+    result = connecting(allowing(f"api.test:{echo.port}"), code)
     assert (output(result), len(result.connections)) == ("200\n", 200)
 
 
@@ -150,8 +161,8 @@ def test_a_reset_does_not_become_a_clean_end(allowing, web):
 def test_abandoned_connections_give_way(allowing, serve, web, monkeypatch):
     monkeypatch.setattr("fumehood.profiles.network.listening.MAX_CONNECTIONS", 3)
     silent = serve(Silent, release=threading.Event())
-    hood = allowing(f"api.test:{silent.port}", f"api.test:{web.port}")
-    output(line(hood, f"for n in 1 2 3; do true < /dev/tcp/api.test/{silent.port}; done"))
+    hood = allowing(f"localhost:{silent.port}", f"api.test:{web.port}")
+    output(line(hood, f"for n in 1 2 3; do true < /dev/tcp/localhost/{silent.port}; done"))
     eventually(lambda: silent.connections == 3)
     assert output(line(hood, f"curl -s api.test:{web.port}", timeout=30)) == "hello"
     silent.release.set()
@@ -216,7 +227,8 @@ def test_the_approver_is_asked_once_for_each_host(allowing, shell, web, log, ans
         f"{name}:{web.port}" in text
         for name, text in zip(("api.test", "other.test"), asked, strict=True)
     ] == [True] * 2
-    assert web.connections == 3 * answer
+    # The gateway as a proxy takes one plain request to a connection.
+    assert web.connections == (3 if has_mounts(hood) else 6) * answer
     assert [call["tool"] for call in logged_calls(log)].count("ask_network") == 2
 
 
@@ -240,16 +252,20 @@ def test_with_nobody_to_ask_the_answer_is_no(allowing, web):
 def test_the_hosts_proxy_is_used(supervisor, serve, monkeypatch, resolved):
     proxy = serve(Tunnel, onward=(port := serve(Echo).port))
     monkeypatch.setenv("HTTPS_PROXY", f"http://me:dummy@127.0.0.1:{proxy.port}")
-    talk = f"bash -c 'head -c3 < /dev/tcp/far.test/{port}; env | grep -ci _proxy='"
+    talk = f"print(socket.create_connection(('far.test', {port})).recv(3))"
     sandbox = {"network": [f"far.test:{port}"]}
-    assert sh(supervisor(sandbox=sandbox), talk).stdout == "hi 0\n"
+    hood = supervisor(sandbox=sandbox)
+    assert connecting(hood, talk).stdout == "b'hi '\n"
+    variables = output(sh(hood, "env")).lower()
+    assert ("me:dummy" in variables, "_proxy=" in variables) == (False, not has_mounts(hood))
     assert proxy.requests[0].startswith(f"CONNECT far.test:{port} ")
     assert ("Basic bWU6ZHVtbXk=" in proxy.requests[0], "far.test" in resolved) == (True, False)
     monkeypatch.setenv("NO_PROXY", ".test")
-    sh(supervisor(sandbox=sandbox), talk)
+    connecting(supervisor(sandbox=sandbox), talk)
     assert (proxy.connections, "far.test" in resolved) == (1, True)
 
 
+@pytest.mark.bubblewrap("the address belongs to a network namespace")
 def test_a_listed_address_becomes_one_of_the_sandboxs_own(supervisor):
     """Nothing connects to it: that a program can bind it shows where a connection would arrive."""
     code = "import socket; socket.socket().bind(('192.0.2.7', 0))"
@@ -313,8 +329,9 @@ def test_a_published_port_leads_to_the_agents_server(allowing, tmp_path, workspa
         ("policy", "diff", file, file, "--proposals", "-"),
     ):
         assert cli(*words, input=proposal, cwd=workspace).returncode == 0
-    with pytest.raises(ConnectionRefusedError):
-        socket.create_connection(("127.0.0.1", unpublished))
+    # On the host's own loopback, the kernel drops the packets instead.
+    with pytest.raises(ConnectionRefusedError if has_mounts(hood) else TimeoutError):
+        socket.create_connection(("127.0.0.1", unpublished), 1)
     hood.close()
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", port))
@@ -365,8 +382,10 @@ def test_npm_installs_and_node_fetches(allowing, https, workspace):
         line(hood, f"npm install --prefix . --no-audit --no-update-notifier --registry {url} tiny")
     )
     assert (workspace / "node_modules/tiny/package.json").exists()
+    knows_proxies = "--use-env-proxy" in output(line(hood, "node --help"))
     fetch = f"fetch('{url}').then(r => r.text()).then(console.log)"
-    assert output(line(hood, f'node -e "{fetch}"')) == "hello\n"
+    fetched = line(hood, f'node -e "{fetch}"').stdout
+    assert fetched == ("hello\n" if has_mounts(hood) or knows_proxies else "")
 
 
 def sockets_of_a_new_child():
@@ -417,7 +436,7 @@ for server in (c.HTTPSConnection({hosts[0]!r}), c.HTTPConnection({hosts[1]!r})):
         print(server.getresponse().read().decode())"""
     socket.setdefaulttimeout(0.1)
     try:
-        result = python(hood, code)
+        result = connecting(hood, code)
     finally:
         socket.setdefaulttimeout(None)
     assert (output(result), len(result.connections)) == ("hello\n" * 4, 2)

@@ -8,7 +8,7 @@ import pytest
 from servers import Web, secured
 
 from fumehood import ConfigurationError
-from support import git, line, output, python, sh
+from support import connecting, git, line, output, python, sh
 
 TOKEN = "Zdummy-Token/0123456789"
 BEARER = '-H "Authorization: Bearer $API_TOKEN"'
@@ -48,7 +48,7 @@ def test_the_server_gets_the_value_and_the_child_does_not(
     lending, shell, https, url, workspace, log
 ):
     hood = lending()
-    script = "env > env; cat /proc/*/environ > all 2>&1; "
+    script = f"env > env; cat /proc/{{$$,$PPID,{os.getpid()}}}/environ > all 2>&1; "
     script += f"curl -siSL {BEARER} {url}/echo {url}/redirect > out"
     result = shell(hood, script)
     assert (result.status, logins(https), https.connections) == (
@@ -106,7 +106,7 @@ server = http.client.HTTPSConnection("api.test", {https.port})
 for host in ("api.test", "other.test"):
     server.request("GET", "/", headers={{"Host": host, "Authorization": os.environ["API_TOKEN"]}})
     print((reply := server.getresponse()).status, reply.read()[:5])"""
-    assert output(python(lending(), code)) == "200 b'hello'\n403 b'fumeh'\n"
+    assert output(connecting(lending(), code)) == "200 b'hello'\n403 b'fumeh'\n"
     assert logins(https) == [TOKEN]
 
 
@@ -160,7 +160,7 @@ def test_git_pushes_over_https(lending, https, serve, workspace):
             f"git add . && git commit -qm pushed && git push {remote} main",
         )
     )
-    output(line(hood, f"git clone -q {remote} /tmp/clone"))
+    output(line(hood, f"git clone -q {remote} $TMPDIR/clone"))
     assert git(https.root / "repo.git", "log", "--format=%s", "main") == "pushed\n"
     line(hood, f"git push http://me:$API_TOKEN@other.test:{other.port}/repo.git main")
     assert other.connections == 0

@@ -10,7 +10,7 @@ from servers import Echo, Tunnel, Web
 from fumehood import ConfigurationError
 from fumehood.profiles.network.access import Upstream
 from fumehood.profiles.network.host_proxy import proxies_in, proxy_for
-from support import output, python, sh
+from support import connecting, has_mounts, output, sh
 
 
 def chosen(name, port=443, no_proxy="", **environment):
@@ -82,7 +82,7 @@ def test_plain_http_goes_to_the_proxy_as_requests(supervisor, forwarding, resolv
     for path, (url, headers, body) in zip(("a?b", "c"), forwarding.requests, strict=True):
         assert (url, body, headers["Range"]) == (f"http://{place}/{path}", b"body", "bytes=0-9")
         assert headers["Proxy-Authorization"] == "Basic bWU6ZHVtbXk="
-    assert (forwarding.connections, "far.test" in resolved) == (1, False)
+    assert (forwarding.connections, "far.test" in resolved) == (1 if has_mounts(hood) else 2, False)
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,7 @@ server = http.client.HTTPConnection("far.test")
 for target, host in (("/a", "far.test"), {(target, host)}):
     server.request("GET", target, headers={{"Host": host}})
     server.getresponse().read()"""
-    output(python(supervisor(sandbox={"network": ["far.test"]}), code))
+    output(connecting(supervisor(sandbox={"network": ["far.test"]}), code))
     assert [url for url, _, _ in forwarding.requests] == ["http://far.test/a", *fetched]
 
 
@@ -111,7 +111,10 @@ def test_another_protocol_is_still_tunnelled(supervisor, serve, monkeypatch):
     proxy = serve(Tunnel, onward=serve(Echo).port)
     monkeypatch.setenv("ALL_PROXY", f"127.0.0.1:{proxy.port}")
     hood = supervisor(sandbox={"network": ["far.test:22"]})
-    assert output(sh(hood, "bash -c 'head -c3 < /dev/tcp/far.test/22'")) == "hi "
+    assert (
+        output(connecting(hood, "print(socket.create_connection(('far.test', 22)).recv(3))"))
+        == "b'hi '\n"
+    )
     assert proxy.requests[0].startswith("CONNECT far.test:22 ")
 
 

@@ -15,7 +15,7 @@ from fumehood.profiles.network.gateway import Gateway
 from fumehood.profiles.network.hosts import parse_hosts
 from fumehood.profiles.network.proxy import ProxyFront
 from fumehood.profiles.network.request_rules import parse_rules, rules_for
-from support import git, line, need, output, python, sh, write
+from support import connecting, git, line, need, output, sh, write
 
 PIECES = ["/", ".", "..", "a", "%2e", "%2f", "%5c", "%25", "2e", "\\", ";", "%3b", "%20"]
 SEND = """
@@ -148,10 +148,10 @@ def test_no_request_gets_round_a_rule(allowing, web):
         request("GET /open/a", "Upgrade: websocket", "Connection: Upgrade"),
         request("GET /open/a", f"Content-Length: {len(inner)}", body=inner),
     ):
-        assert " 403 " in output(result := python(ruled, SEND, str(web.port), text)), text
+        assert " 403 " in output(result := connecting(ruled, SEND, str(web.port), text)), text
         assert result.denials
         assert not web.requests, text
-        python(control, SEND, str(web.port), text)
+        connecting(control, SEND, str(web.port), text)
         assert web.requests, text
         web.requests.clear()
 
@@ -160,20 +160,22 @@ def test_each_request_of_a_connection_is_judged(allowing, web):
     hood = allowing(f"GET,POST api.test:{web.port}/open/**")
     upgrade = request("GET /open/b?q=../x", "Upgrade: h2c", "Connection: Upgrade")
     text = request("GET /open/a") + upgrade + request("GET /closed") + request("GET /open/c")
-    output(python(hood, SEND, str(web.port), text))
+    output(connecting(hood, SEND, str(web.port), text))
     assert seen(web) == ["GET /open/a", "GET /open/b?q=../x"]
     assert "Upgrade" not in web.requests[1][2]
     output(
-        python(hood, SEND, str(web.port), request("POST /open/a", "Content-Length: 1", body="x"))
+        connecting(
+            hood, SEND, str(web.port), request("POST /open/a", "Content-Length: 1", body="x")
+        )
     )
     assert web.requests[2][2]["Connection"] == "close"
 
 
 def test_other_protocols_do_not_reach_a_host_with_rules(allowing, web):
     for text in ("SSH-2.0-x\r\n\r\n", "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", request("CONNECT a:1")):
-        python(allowing(f"GET api.test:{web.port}"), SEND, str(web.port), text)
+        connecting(allowing(f"GET api.test:{web.port}"), SEND, str(web.port), text)
     assert web.connections == 0
-    python(allowing(f"api.test:{web.port}"), SEND, str(web.port), "SSH-2.0-x\r\n\r\n")
+    connecting(allowing(f"api.test:{web.port}"), SEND, str(web.port), "SSH-2.0-x\r\n\r\n")
     assert web.connections == 1
 
 

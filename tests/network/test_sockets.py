@@ -10,7 +10,20 @@ import pytest
 
 from fumehood import ConfigurationError
 from fumehood.executor.policy.sockets import host_service
-from support import agent, cli, eventually, git, line, logged_calls, need, output, sh, warned, write
+from support import (
+    agent,
+    cli,
+    eventually,
+    git,
+    has_mounts,
+    line,
+    logged_calls,
+    need,
+    output,
+    sh,
+    warned,
+    write,
+)
 
 
 @pytest.fixture
@@ -87,7 +100,9 @@ def test_the_systems_own_link_leads_to_a_granted_socket(supervisor, folder, list
     (folder / "run").mkdir()
     (folder / "var-run").symlink_to("run")
     server, sandbox = listen(folder / "run" / "a"), {"sockets": [folder / "run" / "a"]}
-    assert sh(supervisor(sandbox=sandbox), connect(folder / "var-run" / "a")).exit_code
+    hood = supervisor(sandbox=sandbox)
+    # Without mounts, every link of the host's is there already.
+    assert bool(sh(hood, connect(folder / "var-run" / "a")).exit_code) == has_mounts(hood)
     link = "fumehood.executor.planning.host_paths._USUAL_SOCKET_LINK"
     monkeypatch.setattr(link, str(folder / "var-run"))
     output(sh(supervisor(sandbox=sandbox), connect(folder / "var-run" / "a")))

@@ -12,6 +12,7 @@ from support import (
     cell,
     eventually,
     git,
+    has_mounts,
     is_running,
     line,
     logged_calls,
@@ -32,7 +33,7 @@ def said(workspace):
     return (workspace / "said").read_text() if (workspace / "said").exists() else ""
 
 
-def test_the_usual_walls_stand(hood, workspace, tmp_path):
+def test_the_usual_walls_stand(hood, confiner, workspace, tmp_path):
     outside = write(tmp_path / "outside" / "a.txt", "dummy")
     write(workspace / ".env", f"TOKEN={SECRET}")
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -46,7 +47,7 @@ def test_the_usual_walls_stand(hood, workspace, tmp_path):
         listener.accept()[0].close()
     assert outside.read_text() == "dummy"
     assert not (workspace / "copy").exists()
-    assert {"bubblewrap", "seccomp"} <= set(line(hood, "true").enforcement.layers)
+    assert {confiner, "seccomp"} <= set(line(hood, "true").enforcement.layers)
 
 
 @pytest.mark.parametrize("name", [".env", "deep/er/.env", ".ssh/id", "plain.txt"])
@@ -112,6 +113,7 @@ def test_a_tool_may_use_the_secret_that_it_makes_until_the_owner_edits_it(hood, 
     assert line(hood, "cat .env").status == "failed"
 
 
+@pytest.mark.bubblewrap("a guard inside a folder that is writable and not copied")
 def test_a_running_call_is_stopped_when_the_host_replaces_a_live_secret(supervisor, workspace):
     write(workspace / ".env", "old")
     hood = supervisor(agent(sandbox={"live": ["."]}))
@@ -147,6 +149,7 @@ def test_git_settings_that_run_programs_are_held(hood, workspace):
     assert not (workspace / "ran").exists()
 
 
+@pytest.mark.bubblewrap("a guard inside a folder that is writable and not copied")
 @pytest.mark.parametrize("key", ["live", "write"])
 def test_a_repository_outside_the_copy_takes_harmless_settings(supervisor, workspace, key):
     folder = (workspace if key == "live" else workspace.parent) / "other"
@@ -180,7 +183,14 @@ def test_git_still_changes_all_files_or_none(hood, workspace):
     assert (workspace / "a").read_text() == "two"
 
 
-@pytest.fixture(params=["live", "only live", "read", "trusted", "write outside", "read outside"])
+def mounted(*kinds):
+    mark = pytest.mark.bubblewrap("a guard inside a folder that is writable and not copied")
+    return [pytest.param(kind, marks=mark) for kind in kinds]
+
+
+@pytest.fixture(
+    params=["read", "trusted", "read outside", *mounted("live", "only live", "write outside")]
+)
 def shared(request, supervisor, workspace, monkeypatch):
     """A supervisor, and a folder of the host's own that its sandbox shows beside the copy."""
     kind = request.param
@@ -202,26 +212,32 @@ def shared(request, supervisor, workspace, monkeypatch):
 
 
 @pytest.mark.parametrize("is_replaced", [False, True])
-def test_a_job_is_ended_when_a_secret_appears_outside_the_copy(shared, workspace, is_replaced):
+def test_no_job_reads_a_secret_that_appears_in_a_shared_folder(shared, workspace, is_replaced):
     hood, folder = shared
+    name = os.path.relpath(folder, workspace)
     if is_replaced:
         write(folder / ".env", "old")
     marker = str(workspace / "marker")
-    assert output(line(hood, f"sh -c 'sleep 60; :' {marker} & cat {folder}/plain")) == "seen\n"
+    assert output(line(hood, f"sh -c 'sleep 60; :' {marker} & cat {name}/plain")) == "seen\n"
     eventually(lambda: is_running(marker))
     os.replace(write(workspace.parent / "new", "dummy"), folder / ".env")
-    eventually(lambda: not is_running(marker))
-    result = line(hood, f"cat {folder}/plain {folder}/.env")
-    assert (result.stdout, "sandbox_restarted" in warned(result)) == ("seen\n", True)
+    # Without mounts, the secret never enters the copy, and a new file has no rule of the old one's.
+    must_end = has_mounts(hood) or not (is_replaced or folder.parent == workspace)
+    if must_end:
+        eventually(lambda: not is_running(marker))
+    result = line(hood, f"cat {name}/plain {name}/.env")
+    assert (result.stdout, "sandbox_restarted" in warned(result)) == ("seen\n", must_end)
 
 
-@pytest.mark.parametrize("key", ["live", "read"])
+@pytest.mark.parametrize("key", ["read", *mounted("live")])
 def test_a_secret_deep_in_a_shared_folder_stays_hidden_in_its_place(supervisor, workspace, key):
     secret = write(workspace / "a/b/c/d/.env", "dummy")
     write(secret.parent / "plain", "seen\n")
     hood = supervisor(agent(sandbox={key: [str(workspace / "a/b")]}))
     moves = "mv a/b/c/d a/b/c/x; mv a/b/c a/b/x; mv a/b a/x; mv a x"
-    assert line(hood, f"{moves}; cat a/b/c/d/.env a/b/c/d/plain").stdout == "seen\n"
+    moved = line(hood, f"{moves}; cat */*/*/*/.env */*/*/*/plain")
+    assert moved.stdout == "seen\n"
+    assert output(line(hood, "cat a/b/c/d/.env; cat a/b/c/d/plain")) == "seen\n"
     assert secret.read_text() == "dummy"
 
 
@@ -251,10 +267,14 @@ def test_a_policy_file_in_the_workspace_stays_the_owners(supervisor, workspace):
     edit_as_the_owner(hood, workspace)
     os.replace(write(workspace.parent / "new", "# saved\n"), policy)
     result = line(hood, "echo x >> policy.toml; rm policy.toml; cat policy.toml")
-    assert (result.stdout, policy.read_text()) == ("# saved\n", "# saved\n")
-    assert [each.remedy for each in result.denials] == [None]
+    if has_mounts(hood):
+        assert (result.stdout, [each.remedy for each in result.denials]) == ("# saved\n", [None])
+    else:
+        assert "policy.toml was dropped" in result.text
+    assert line(hood, "cat policy.toml").stdout == policy.read_text() == "# saved\n"
 
 
+@pytest.mark.bubblewrap("a live folder is mounted into the copy")
 def test_a_write_in_a_folder_too_large_to_copy_names_live(supervisor, workspace, monkeypatch):
     monkeypatch.setattr("fumehood.workspace.views.private_copy.LARGEST_COPY", 10_000)
     for number in range(20):

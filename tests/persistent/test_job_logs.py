@@ -32,8 +32,8 @@ def test_the_log_is_read_in_parts_and_redacted(supervisor):
 )
 def test_only_a_plain_file_is_read(hood, tmp_path, plant, is_read):
     outside = write(tmp_path / "outside" / "9.log", "dummy\n").parent
-    output(line(hood, f"cd; {plant.format(outside)}"))
-    assert read(hood, "/run/home/.jobs/9.log").value == ("dummy\n" if is_read else None)
+    home = output(line(hood, f"cd; {plant.format(outside)} && pwd")).strip()
+    assert read(hood, f"{home}/.jobs/9.log").value == ("dummy\n" if is_read else None)
 
 
 def test_no_other_path_or_tool_gets_in(hood, supervisor):

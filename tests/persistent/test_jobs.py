@@ -18,6 +18,7 @@ from support import (
     line,
     logged_calls,
     output,
+    seen_workspace,
     warned,
     write,
 )
@@ -50,8 +51,9 @@ def test_a_server_behind_a_shell_is_named_too(hood, marker):
 
 
 def test_a_later_call_reaches_a_jobs_unix_socket(hood):
-    cell(hood, "import socket; s = socket.socket(socket.AF_UNIX); s.bind(os.environ['TMPDIR'] + '/s'); s.listen()")
-    code = "import socket; socket.socket(socket.AF_UNIX).connect(os.environ['TMPDIR'] + '/s')"
+    start = "import os, socket; s = socket.socket(socket.AF_UNIX); at = os.getenv('TMPDIR') + '/s'"
+    cell(hood, f"{start}; s.bind(at); s.listen()")
+    code = f"{start}; s.connect(at)"
     output(line(hood, f'{sys.executable} -c "{code}"'))
 
 
@@ -112,13 +114,20 @@ def test_calls_run_side_by_side(hood):
     assert output(line(hood, "echo $A$B")) == "12\n"
 
 
+@pytest.mark.bubblewrap("it signals every process of its PID namespace")
 def test_a_tool_that_kills_all_it_can_does_not_end_the_sandbox(hood, marker):
     output(line(hood, f"touch $TMPDIR/a; sleep {marker} &"))
     eventually(lambda: is_running(marker))
     is_inside = "[ $PPID = 1 -a $HOSTNAME = fumehood ]"
     line(hood, f"{is_inside} && {{ kill -9 -1; kill -9 1 2; kill -STOP 1 2; }}")
     eventually(lambda: not is_running(marker))
-    assert line(hood, "ls $TMPDIR/a").stdout == "$TMPDIR/a\n"
+    assert line(hood, "ls $TMPDIR").stdout == "a\n"
+
+
+def test_a_tool_cannot_end_or_stop_the_first_process(hood):
+    output(line(hood, "touch $TMPDIR/a"))
+    line(hood, "kill -9 $PPID; kill -STOP $PPID")
+    assert line(hood, "ls $TMPDIR").stdout == "a\n"
 
 
 def test_tools_have_none_of_the_first_processs_rights(hood):
@@ -127,8 +136,9 @@ def test_tools_have_none_of_the_first_processs_rights(hood):
     )
     assert shown.split()[1:8:2] == ["0" * 16] * 3 + ["1"]
     assert shown.split()[8:] == ["0", "1", "113", "2", "3"]
-    for path in ("1/environ", "1/fd/0", "1/task/2/fd/0", "2/mem", "2/root/usr"):
-        assert line(hood, f"exec 5< /proc/{path}").status == "failed"
+    paths = "/proc/$PPID/{,task/*/}{environ,fd/0,mem,root/usr} /proc/$$/environ"
+    opened = line(hood, f"for path in {paths}; do true < $path && echo ${{path/$$/own}}; done")
+    assert opened.stdout == "/proc/own/environ\n"
 
 
 _HOLD = 'import time; a = b"a" * (100 << 20); open("held", "w"); time.sleep(%s)'
@@ -171,7 +181,7 @@ def test_a_full_scratch_space_can_be_emptied(supervisor):
 @pytest.mark.parametrize("ending", ["reset", "close", "narrow", "forget"])
 def test_nothing_outlives_the_end(workspace, log, marker, ending):
     hoods = [Supervisor(workspace, "agent", audit=log, approver=lambda _: True)]
-    output(line(hoods[0], f"cd $TMPDIR; touch a; setsid sleep {marker} &"))
+    output(line(hoods[0], f"cd /usr; touch $TMPDIR/a; setsid sleep {marker} &"))
     eventually(lambda: is_running(marker))
     if ending == "forget":
         hoods[0]._recorder.close()
@@ -185,7 +195,9 @@ def test_nothing_outlives_the_end(workspace, log, marker, ending):
         if ending != "close":
             result = line(hood, "pwd; ! ls $TMPDIR/a")
             expected = (
-                ("/tmp\n", ["sandbox_restarted"]) if ending == "narrow" else (f"{workspace}\n", [])
+                ("/usr\n", ["sandbox_restarted"])
+                if ending == "narrow"
+                else (f"{seen_workspace(hood)}\n", [])
             )
             assert (output(result), warned(result)) == expected
 
@@ -223,7 +235,7 @@ def test_a_sandbox_that_died_is_replaced_and_the_model_is_told(hood, log):
     eventually(entry.sandbox.why_ended)
     result = line(hood, "echo $A; ! ls $TMPDIR/a")
     assert (output(result), warned(result)) == ("1\n", ["sandbox_restarted"])
-    assert "background jobs, /tmp" in result.text
+    assert "background jobs, temporary files" in result.text
     assert line(hood, "true").warnings == []
     assert [call["persistent"] for call in logged_calls(log)] == [True] * 3
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from support import agent, cell, eventually, is_running, line, output, warned, write
+from support import agent, cell, eventually, is_running, line, output, seen_workspace, warned, write
 
 
 def test_names_last_and_each_call_has_its_own_output(hood):
@@ -54,9 +54,9 @@ def test_when_python_is_lost_the_rest_stays_and_the_model_is_told(hood, marker, 
 
 def test_the_folder_and_variables_are_shared_with_the_terminal(hood):
     cell(hood, "import os")
-    line(hood, "cd $TMPDIR; export A=1")
+    line(hood, "cd /usr; export A=1")
     code = "seen = os.getcwd(), os.environ.pop('A'); os.chdir('/'); os.environ['B'] = '2'; seen"
-    assert cell(hood, code).value == "('/tmp', '1')"
+    assert cell(hood, code).value == "('/usr', '1')"
     assert output(line(hood, "echo $PWD ${A-no} $B; unset B")) == "/ no 2\n"
     assert cell(hood, "'B' in os.environ").value == "False"
 
@@ -66,7 +66,7 @@ def test_code_does_not_run_in_the_wrong_folder(hood, workspace):
     (workspace / "sub").rmdir()
     assert "is gone" in cell(hood, "open('ran', 'w')").error
     assert not (workspace / "ran").exists()
-    assert cell(hood, "import os; os.getcwd()").value == repr(str(workspace))
+    assert cell(hood, "import os; os.getcwd()").value == repr(seen_workspace(hood))
 
 
 def test_a_process_that_the_code_leaves_is_a_job(hood, marker):
@@ -109,7 +109,10 @@ def test_a_new_environment_takes_over(hood, workspace):
     assert cell(hood, "import sys; sys.prefix").value == repr(sys.prefix)
     output(line(hood, f"{sys.executable} -m venv --without-pip .venv"))
     result = cell(hood, "import sys; sys.prefix")
-    assert (result.value, warned(result)) == (repr(f"{workspace}/.venv"), ["sandbox_restarted"])
+    assert (result.value, warned(result)) == (
+        repr(f"{seen_workspace(hood)}/.venv"),
+        ["sandbox_restarted"],
+    )
 
 
 def test_cpu_time_is_counted_for_each_call(supervisor):

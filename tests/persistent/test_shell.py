@@ -5,23 +5,38 @@ import sys
 import pytest
 
 from fumehood import Decision
-from support import agent, cell, codes, git, line, logged_calls, output, sh, warned, write
+from support import (
+    agent,
+    cell,
+    codes,
+    git,
+    line,
+    logged_calls,
+    output,
+    seen_workspace,
+    sh,
+    warned,
+    write,
+)
 
 
-def test_the_folder_variables_and_tmp_last(hood, workspace):
+def test_the_folder_variables_and_tmp_last(hood):
     output(line(hood, "mkdir sub && cd sub && export A=1 && B=2 && echo kept > $TMPDIR/a"))
     result = line(hood, 'pwd; echo "$A,$B"; cat $TMPDIR/a')
-    assert output(result) == f"{workspace}/sub\n1,\nkept\n"
+    assert output(result) == f"{seen_workspace(hood)}/sub\n1,\nkept\n"
     assert result.persistent
     assert output(line(hood, "unset A PAGER; cd - >/dev/null")) == ""
-    assert output(line(hood, "pwd; echo ${A-none} ${PAGER-none}")) == f"{workspace}\nnone none\n"
+    assert (
+        output(line(hood, "pwd; echo ${A-none} ${PAGER-none}"))
+        == f"{seen_workspace(hood)}\nnone none\n"
+    )
 
 
-def test_nothing_lasts_without_the_setting(supervisor, workspace):
+def test_nothing_lasts_without_the_setting(supervisor):
     hood = supervisor(agent({"persistent": False}))
     output(line(hood, "cd $TMPDIR; export A=1; touch a"))
     result = line(hood, "pwd; echo $A; ls $TMPDIR/a 2>/dev/null; true")
-    assert (output(result), result.persistent) == (f"{workspace}\n\n", False)
+    assert (output(result), result.persistent) == (f"{seen_workspace(hood)}\n\n", False)
 
 
 @pytest.mark.parametrize(
@@ -37,9 +52,9 @@ def test_a_value_comes_back_exactly(hood, value):
     "ending", ["false", "exit 3", "set -e; false", "trap 'echo bye' EXIT", "exec 3>&1", "set -x"]
 )
 def test_state_is_kept_however_the_line_ends(hood, ending):
-    result = line(hood, f"cd $TMPDIR; export A=1; {ending}")
+    result = line(hood, f"cd /usr; export A=1; {ending}")
     assert "fumehood" not in result.stdout + result.stderr
-    assert output(line(hood, "echo $PWD $A")) == "$TMPDIR 1\n"
+    assert output(line(hood, "echo $PWD $A")) == "/usr 1\n"
 
 
 @pytest.mark.parametrize(
@@ -50,10 +65,10 @@ def test_a_line_means_what_it_does_in_a_new_sandbox(hood, supervisor, cmd):
     assert (persistent.exit_code, persistent.stdout) == (single.exit_code, single.stdout)
 
 
-def test_an_activated_environment_lasts(hood, workspace):
+def test_an_activated_environment_lasts(hood):
     output(line(hood, f"{sys.executable} -m venv --without-pip env && . env/bin/activate"))
-    assert output(line(hood, "command -v python")) == f"{workspace}/env/bin/python\n"
-    assert cell(hood, "import sys; sys.prefix").value == repr(f"{workspace}/env")
+    assert output(line(hood, "command -v python")) == f"{seen_workspace(hood)}/env/bin/python\n"
+    assert cell(hood, "import sys; sys.prefix").value == repr(f"{seen_workspace(hood)}/env")
 
 
 @pytest.mark.parametrize(
@@ -80,7 +95,7 @@ def test_a_line_does_not_run_in_the_wrong_folder(hood, workspace):
     result = line(hood, "touch ran")
     assert (result.status, "is gone" in result.stderr) == ("failed", True)
     assert not (workspace / "ran").exists()
-    assert output(line(hood, "pwd")) == f"{workspace}\n"
+    assert output(line(hood, "pwd")) == f"{seen_workspace(hood)}\n"
 
 
 def test_huge_variables_do_not_stop_later_calls(hood):
@@ -101,18 +116,18 @@ def test_file_tools_and_host_commands_stay_outside(hood, workspace):
     write(workspace / "a.txt", "top")
     output(line(hood, "cd $TMPDIR; export A=1; touch $TMPDIR/mine"))
     assert hood.call("read_file", {"path": "a.txt"}).value == "top"
-    probe = "echo $PWD $A; ls $TMPDIR/mine 2>/dev/null; true"
-    assert output(sh(hood, probe)) == f"{workspace}\n"
-    assert output(sh(hood, probe, persistent=True)) == f"{workspace}\n/tmp/mine\n"
+    probe = "echo $PWD $A; ls -A $TMPDIR 2>/dev/null; true"
+    assert output(sh(hood, probe)) == f"{seen_workspace(hood)}\n"
+    assert output(sh(hood, probe, persistent=True)) == f"{seen_workspace(hood)}\nmine\n"
 
 
 def test_tools_with_other_rights_share_nothing(supervisor, workspace):
     reading = {"name": "run_terminal", "permissions": {"filesystem": "read"}}
     hood = supervisor(agent(tools=[reading]))
     assert line(hood, "export A=1; touch $TMPDIR/a; touch b").status == "failed"
-    assert output(line(hood, "echo $A $TMPDIR/a*")) == "1 $TMPDIR/a\n"
-    code = "import os; open('b', 'w').close(); os.environ.get('A'), os.path.exists(os.environ['TMPDIR'] + '/a')"
-    assert cell(hood, code).value == "(None, False)"
+    assert output(line(hood, "echo $A $(ls $TMPDIR)")) == "1 a\n"
+    code = "import os; open('b', 'w').close(); os.getenv('A'), os.listdir(os.getenv('TMPDIR'))"
+    assert cell(hood, code).value == "(None, [])"
 
 
 @pytest.fixture
@@ -173,13 +188,14 @@ def test_the_approver_and_the_log_see_the_state(supervisor, log):
         agent({"mode": "confirm"}),
         approver=lambda request: asked.append(request.text) or Decision(True, remember=True),
     )
-    for cmd in ("ls", "ls", "cd $TMPDIR; export A=b", "ls"):
+    for cmd in ("ls", "ls", "cd /usr; export A=b", "ls"):
         output(line(hood, cmd))
     assert len(asked) == 3
-    assert all(words in asked[2] for words in ("persistent sandbox", '"/tmp"', 'A is "b"'))
-    assert logged_calls(log)[-1]["carried"] == {"folder": "/tmp", "variables": ["A"]}
+    assert all(words in asked[2] for words in ("persistent sandbox", '"/usr"', 'A is "b"'))
+    assert logged_calls(log)[-1]["carried"] == {"folder": "/usr", "variables": ["A"]}
 
 
+@pytest.mark.bubblewrap("it lists a PID namespace")
 def test_a_call_sees_no_process_but_the_first_and_its_own(hood):
     for _ in range(2):
         pid, *seen = output(line(hood, "echo $$ /proc/[0-9]*")).split()

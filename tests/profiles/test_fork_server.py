@@ -25,6 +25,8 @@ from support import (
     write,
 )
 
+pytestmark = pytest.mark.bubblewrap("the fork server makes namespaces")
+
 
 def with_server(hood):
     sh(hood, "true")

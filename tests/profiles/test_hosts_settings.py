@@ -44,7 +44,9 @@ def test_default_socket_timeout_leaves_the_sandbox_alive(supervisor):
         socket.setdefaulttimeout(None)
 
 
-@pytest.mark.parametrize("option", ["cwd", "tmp"])
+@pytest.mark.parametrize(
+    "option", ["cwd", pytest.param("tmp", marks=pytest.mark.bubblewrap("tmp is a mount"))]
+)
 def test_very_long_path_is_refused_before_it_is_followed(hood, option):
     with pytest.raises(ConfigurationError, match="longer than 4000"):
         hood.exec(["true"], **{option: "a/" * 60_000})

@@ -40,6 +40,7 @@ def test_one_sandbox_serves_call_after_call_and_ends_with_its_supervisor(warm, w
     eventually(lambda: not first_process.is_running())
 
 
+@pytest.mark.bubblewrap("it counts on a new PID namespace")
 def test_functions_and_commands_never_run_in_one(supervisor):
     @tool(risk_level="low")
     def own_number() -> int:
@@ -60,9 +61,9 @@ def test_killed_sandbox_is_replaced_and_no_call_is_lost(warm, log):
     assert [call["status"] for call in logged_calls(log)] == ["executed"] * 4
 
 
-def test_call_that_overruns_is_ended(warm, workspace):
+def test_call_that_overruns_is_ended(warm, confiner, workspace):
     os.truncate(write(workspace / "sparse", "text\n" * 5000), 1 << 38)  # It takes no room.
-    hood, first_process = warm(timeout=2)
+    hood, first_process = warm(timeout=2, live=[] if confiner == "bubblewrap" else ["."])
     result = read(hood, "sparse", offset=10_000)
     assert (result.status, result.limit, first_process.children()) == ("killed", "time", [])
     assert read(hood).value == "text\n"

@@ -34,6 +34,7 @@ def link_to_a_secret(workspace):
     (workspace / "new").replace(workspace / ".env")
 
 
+@pytest.mark.bubblewrap("a link is pinned by a mount")
 def test_waiting_sandbox_is_not_used_once_its_pinned_link_is_replaced(supervisor, workspace):
     write(workspace / "settings", SECRET)
     link_to_a_secret(workspace)
@@ -45,6 +46,7 @@ def test_waiting_sandbox_is_not_used_once_its_pinned_link_is_replaced(supervisor
     assert first_process not in servers(workspace)
 
 
+@pytest.mark.bubblewrap("a link is pinned by a mount")
 def test_replaced_link_is_pinned_for_the_next_command(supervisor, workspace):
     write(workspace / "settings", SECRET)
     link_to_a_secret(workspace)
@@ -70,7 +72,10 @@ def test_sandbox_whose_cgroup_met_a_limit_is_not_reused(supervisor, workspace, m
 
 def test_interrupted_builtin_leaves_no_temporary_file(supervisor, workspace, monkeypatch):
     def interrupted_while_writing(_, call, job, profile, on_start):
-        write(Path(profile.stand_ins[str(workspace)], temporary_name(call)), "half")
+        write(
+            Path(profile.stand_ins.get(str(workspace), profile.workspace), temporary_name(call)),
+            "half",
+        )
         raise KeyboardInterrupt
 
     monkeypatch.setattr(Sandboxes, "run", interrupted_while_writing)

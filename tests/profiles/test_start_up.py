@@ -41,7 +41,7 @@ def test_python_without_memfd_create(workspace, log):
 
 def test_without_bwrap_nothing_runs(supervisor, workspace, monkeypatch):
     monkeypatch.setenv("PATH", "/nowhere")
-    result = supervisor().exec(["/bin/sh", "-c", ": > marker"])
+    result = supervisor(backend="bubblewrap").exec(["/bin/sh", "-c", ": > marker"])
     assert (result.status, result.enforcement.layers, listing(workspace)) == (
         "sandbox_error",
         [],
@@ -60,23 +60,28 @@ def test_without_bwrap_nothing_runs(supervisor, workspace, monkeypatch):
         ("Unknown option --perms", "0.6 or later"),
     ],
 )
+@pytest.mark.bubblewrap("it stands in for an older bwrap")
 def test_failure_names_its_cause_and_fix(supervisor, workspace, stub, message, advice):
     stub(f'[ "$1" = --help ] && exec {BWRAP} --help\necho "bwrap: {message}" >&2; exit 1')
-    result = sh(supervisor(), "touch marker")
+    result = sh(supervisor(backend="bubblewrap"), "touch marker")
     assert (result.status, result.denials, listing(workspace)) == ("sandbox_error", [], [])
     assert advice in result.error
 
 
+@pytest.mark.bubblewrap("it stands in for an older bwrap")
 def test_bwrap_that_claims_success_without_running_is_an_error(supervisor, stub):
     stub(f'[ "$1" = --help ] && exec {BWRAP} --help; exit 0')
-    assert "ended with status 0 and no message" in sh(supervisor(), "true").error
+    assert (
+        "ended with status 0 and no message" in sh(supervisor(backend="bubblewrap"), "true").error
+    )
 
 
 def test_bwrap_without_the_needed_options_gives_the_minimum_version(supervisor, stub):
     stub("echo usage: --unshare-all --ro-bind --as-pid-1 --cap-drop")
-    assert "0.6 or later" in sh(supervisor(), "true").error
+    assert "0.6 or later" in sh(supervisor(backend="bubblewrap"), "true").error
 
 
+@pytest.mark.bubblewrap("it stands in for an older bwrap")
 def test_bwrap_without_the_newer_options_still_confines(supervisor, stub):
     stub(
         f'[ "$1" = --help ] || exec {BWRAP} "$@"\n'
@@ -96,6 +101,7 @@ def test_wsl1_and_containers_are_recognised():
 
 
 @pytest.mark.parametrize("abi", [0, 1, 2, 6])
+@pytest.mark.bubblewrap("it tests Landlock as a layer inside bubblewrap")
 def test_older_landlock_is_reported_and_sockets_are_covered_instead(supervisor, monkeypatch, abi):
     abi = min(abi, rulesets.kernel_abi())
     monkeypatch.setattr(rulesets, "kernel_abi", lambda: abi)

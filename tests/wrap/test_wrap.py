@@ -47,7 +47,8 @@ def test_a_package_is_found_and_gets_its_arguments_and_a_key_that_it_never_sees(
     write(packages / "sibling/fetch.py", FETCH)
     script = f"""#!/bin/sh
         echo "$1"; {sys.executable} {packages}/sibling/fetch.py "$ANTHROPIC_BASE_URL"
-        cat /proc/[0-9]*/environ ~/.claude.json; env; echo changed > ~/.claude.json"""
+        cat /proc/$$/environ /proc/$PPID/environ ~/.claude.json; env
+        echo changed > ~/.claude.json"""
     write(packages / "agent/cli.sh", script, 0o755)
     (packages / ".bin").mkdir()
     (packages / ".bin/claude").symlink_to("../agent/cli.sh")
