@@ -111,7 +111,8 @@ class FumehoodSandbox(BaseSandbox):
 
     def delete(self, file_path: str) -> DeleteResult:
         backend, path = self._route(file_path, changes=True)
-        if f"{self._workspace}/".startswith(f"{path}/"):
+        roots = self._workspace, self._shell.inside(self._workspace)
+        if any(f"{root}/".startswith(f"{path}/") for root in roots):
             return DeleteResult(error="Error: the workspace itself cannot be deleted")
         return backend.delete(path)
 
@@ -167,8 +168,12 @@ class FumehoodSandbox(BaseSandbox):
         """The backend that holds the file, and the file's path there."""
         if _SAVED.match(path):
             return self._saved, path
+        # Without mounts the terminal has the workspace at another path, which the model may name.
+        inside = self._shell.inside(self._workspace)
+        if f"{path}/".startswith(f"{inside}/"):
+            path = self._workspace + path.removeprefix(inside)
         real = real_path(path, self._workspace, self._granted, changes=changes)
-        return cast(BackendProtocol, super()), real
+        return cast(BackendProtocol, super()), self._shell.inside(real)
 
     def _transfer(self, move: Any, path: str, *content: bytes) -> tuple[Any, str | None]:
         """What `move` returns, and Deep Agents' name for its error if it failed."""

@@ -48,6 +48,13 @@ class Shell:
             raise ConfigurationError("this interface needs a POSIX shell; on Windows, use WSL2")
         self._hood = hood
 
+    def inside(self, path: str) -> str:
+        """Where the terminal finds a path of the workspace. Any other path stays as it is."""
+        workspace = self._hood.workspace
+        if not f"{path}/".startswith(f"{workspace}/"):
+            return path
+        return self._hood.terminal_workspace + path.removeprefix(workspace)
+
     def run(
         self, line: str, timeout: float | None = None, env: Mapping[str, str] = {}
     ) -> ShellResult:
@@ -61,6 +68,7 @@ class Shell:
     def write(self, path: str, content: bytes) -> None:
         """Writes the file, making its folders and keeping an existing mode. Raises OSError."""
         _refuse_size(path, len(content))
+        path = self.inside(path)
         name, folder = shlex.quote(path), shlex.quote(posixpath.dirname(path) or ".")
         start = f"test -d {name} && exit {errno.EISDIR}; mkdir -p {folder} &&"
         first, *rest = _printing(content)
@@ -79,7 +87,7 @@ class Shell:
 
     def read(self, path: str) -> bytes:
         """The file's exact bytes. Raises OSError."""
-        name = shlex.quote(path)
+        name = shlex.quote(self.inside(path))
         content = bytearray()
         tests = _UNREADABLE.items()
         start = "".join(f"test {test} {name} && exit {number}; " for test, number in tests)

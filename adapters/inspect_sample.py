@@ -4,6 +4,7 @@ import contextlib
 import errno
 import functools
 import os
+import re
 import stat
 import sys
 import tempfile
@@ -20,6 +21,8 @@ _TRANSFER = os.path.realpath(inspect_transfer.__file__)
 TRANSFER_COMMAND = (sys.executable, "-I", "-S", "-X", "utf8", _TRANSFER)
 # This is the longest timeout that a supervisor accepts. Inspect's commands have none by default.
 _NO_TIME_LIMIT = 10**9
+# Inspect writes a sample's `setup` here, and names it as the last word of each command for it.
+_SETUP_SCRIPT = re.compile(r"/tmp/([0-9A-Za-z]{22})")
 
 
 class Sample:
@@ -38,8 +41,10 @@ class Sample:
             self._sandbox = policy.to_dict()["sandbox"]
             self._check_isolation(root)
             self._cleanup = cleanup.pop_all()
-        # Inspect keeps files in /tmp and servers running between commands, which needs bubblewrap.
-        self._tmp = tmp if self._hood.enforcement.backend == "bubblewrap" else None
+        # Inspect keeps servers running between commands, and files in /tmp, which needs a mount.
+        backend = self._hood.enforcement.backend
+        self._is_persistent = backend in ("bubblewrap", "landlock")
+        self._tmp = tmp if backend == "bubblewrap" else None
 
     def _check_isolation(self, root: str) -> None:
         if self._hood.enforcement.level != "kernel":
@@ -69,6 +74,8 @@ class Sample:
         action: str | None,
     ) -> Result:
         """The lower of each limit applies, the caller's or the policy's."""
+        if argv and not self._tmp and (script := _SETUP_SCRIPT.fullmatch(argv[-1])):
+            argv = ["/bin/sh", "-c", 'exec "$@" "$TMPDIR/$0"', script[1], *argv[:-1]]
         cancel = threading.Event()
         execute = functools.partial(
             self._hood.exec,
@@ -79,7 +86,7 @@ class Sample:
             max_output=self.kept(output),
             read=[_TRANSFER],  # Every command gets this, since only equal grants share a sandbox.
             tmp=self._tmp,
-            persistent=self._tmp is not None,
+            persistent=self._is_persistent,
             action=action,
             redact=False,  # Scorers and Inspect's own tools parse the output.
             cancel=cancel,
@@ -110,7 +117,7 @@ class Sample:
     @contextlib.contextmanager
     def transfer_file(self) -> Iterator[tuple[str, Callable[[int], bytes]]]:
         """A path where a child can leave exact bytes, and a function that reads them."""
-        folder, name = self._tmp or self.workspace, f".fumehood-{os.urandom(8).hex()}"
+        folder, name = self._tmp or self.workspace, f".inspect-{os.urandom(8).hex()}"
 
         def collect(length: int) -> bytes:
             # Another of the sample's commands may have put a link or a FIFO in its place.

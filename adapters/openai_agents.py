@@ -73,8 +73,10 @@ class _Session(BaseSandboxSession):
 
     def __init__(self, hood: Supervisor, state: SandboxSessionState, *, is_resumed: bool) -> None:
         manifest = state.manifest
-        if manifest.root != hood.workspace:
+        if manifest.root not in (hood.workspace, hood.terminal_workspace):
             raise ConfigurationError(f"the sandbox's root can only be {hood.workspace}")
+        # The model is told the root, and the session's own commands name it.
+        state.manifest = manifest.model_copy(update={"root": hood.terminal_workspace})
         grants = manifest.extra_path_grants
         if grants or manifest.users or manifest.groups or manifest.mount_targets():
             raise ConfigurationError("a manifest cannot add paths, mounts or users; use the policy")
@@ -176,6 +178,11 @@ class FumehoodSandboxClient(BaseSandboxClient[None]):
     async def delete(self, session: SandboxSession) -> SandboxSession:
         """The workspace stays, and so does whatever the supervisor keeps running."""
         return session
+
+    def serialize_session_state(self, state: SandboxSessionState) -> dict[str, object]:
+        """With the workspace's own path, since the next supervisor may have another copy."""
+        manifest = state.manifest.model_copy(update={"root": self._hood.workspace})
+        return super().serialize_session_state(state.model_copy(update={"manifest": manifest}))
 
     def deserialize_session_state(self, payload: dict[str, object]) -> SandboxSessionState:
         return self._deserialize_session_state_payload(payload, _State)

@@ -75,7 +75,7 @@ class FumehoodWorkspace:
         if not os.path.isdir(self._own.id):
             raise WorkspaceUnavailableError(f"the workspace {self._own.id} no longer exists")
         self._ref = self._own
-        return self._own.id
+        return self._shell.inside(self._own.id)
 
     async def run(
         self,

@@ -35,7 +35,6 @@ if "_host" not in globals():
     exec({source!r}, _names)
     _host = _names["HostTools"]({address!r})
 globals().update({{name: _host.tool(name) for name in {tools!r}}}, **_json.loads({variables!r}))"""
-_ADDRESS = "/tmp/.tool-calls"
 _LONGEST_LITERAL = 100_000
 _NO_PICTURES = "\nThe pictures cannot be shown to you. To keep one, save it to a file.\n"
 _CUT = "\nThe output went on, and its end was not kept.\n"
@@ -116,6 +115,8 @@ class FumehoodExecutor(PythonExecutor):  # type: ignore[misc]
                 'a CodeAgent needs run_python and persistent = true, as in the "agent" preset'
             )
         self._hood = hood
+        folder = "/tmp" if hood.enforcement.backend == "bubblewrap" else "$TMPDIR"
+        self._address = f"{folder}/.tool-calls"
         self._longest_logs = session["max_reply"] or DEFAULT_MAX_LEN_OUTPUT
         self._tools: dict[str, Any] = {}
         self._variables, self._is_set_up = "{}", False
@@ -159,7 +160,7 @@ class FumehoodExecutor(PythonExecutor):  # type: ignore[misc]
     def _set_up(self) -> None:
         if self._is_set_up:
             return
-        parts = {"source": _INSIDE, "address": _ADDRESS, "variables": self._variables}
+        parts = {"source": _INSIDE, "address": self._address, "variables": self._variables}
         code = _SETUP.format(tools=[*self._tools], **parts)
         result = self._hood.call("run_python", {"code": code}, approver=_our_own_code)
         if result.status != "executed":
@@ -168,7 +169,7 @@ class FumehoodExecutor(PythonExecutor):  # type: ignore[misc]
 
     def _serve(self, ended: threading.Event, answers: list[Any]) -> None:
         """Answers the code's requests until it has ended."""
-        command = [sys.executable, "-I", "-S", "-c", _INSIDE, _ADDRESS]
+        command = [sys.executable, "-I", "-S", "-c", _INSIDE, self._address]
         options: dict[str, Any] = {"persistent": True, "cancel": ended, "cwd": os.curdir}
         answer = ""
         with contextlib.suppress(ConfigurationError):  # The supervisor is closing.

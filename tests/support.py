@@ -50,9 +50,8 @@ def has_mounts(hood):
 
 
 def seen_workspace(hood):
-    """The workspace's path for a call in the private copy, once there has been such a call."""
-    runner = hood._stages.runner
-    return runner._synchronizer.copy.path if runner.copies.moves_workspace else hood.workspace
+    """The workspace's path for a call in the private copy. With mounts it must be its own."""
+    return hood.workspace if has_mounts(hood) else hood.terminal_workspace
 
 
 def was_kept_out(result, path):

@@ -50,13 +50,15 @@ def test_python_examples(tmp_path, used_log, page):
 
 
 @pages_with("sh")
-def test_shell_examples(tmp_path, used_log, page):
+def test_shell_examples(tmp_path, used_log, confiner, page):
     """A page's blocks run in order, in one folder."""
     options = {"cwd": tmp_path, "env": {**os.environ, "PATH": PATH}, "stdin": subprocess.DEVNULL}
     (tmp_path / "ws").rmdir()
     shutil.copytree(CASES, tmp_path / "tests/cases")
     for script in blocks(page, "sh"):
-        subprocess.run(["sh", "-ec", script], check=True, **options)
+        ran = subprocess.run(["sh", "-ec", script], check=False, **options)
+        is_refused = "--live data" in script and confiner != "bubblewrap"  # It needs a mount.
+        assert ran.returncode == (125 if is_refused else 0), script
 
 
 def terminal(hood, line):
@@ -83,6 +85,7 @@ def network_example(hood, workspace):
     assert "api.example.com, *.example.org:443, localhost:5432" in str(hood.tools())
     assert [each.name for each in hood.tool_info() if each.has_network] == [
         "run_terminal",
+        "send_input",
         "run_python",
     ]
 
@@ -128,7 +131,7 @@ assert read({"role": "assistant", "content": "Done."}) == []
     subprocess.run([sys.executable, "-P", "-c", module + use], check=True)
 
 
-def test_tutorial(tmp_path):
+def test_tutorial(tmp_path, confiner):
     """Its blocks run in one shell, and print what it shows."""
     need("git", "curl")
     with socket.create_server(("127.0.0.1", 0)) as spare:
@@ -139,8 +142,10 @@ def test_tutorial(tmp_path):
     options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT, "encoding": "utf-8"}
     printed = subprocess.check_output(["sh", "-ec", script], env=env, **options).splitlines()
     rest = iter(printed)
-    for line in "".join(blocks(page, "text")).splitlines():
-        assert line == "..." or line in rest, printed
+    refusal = "Read-only file system" if confiner == "bubblewrap" else "Permission denied"
+    shown = "".join(blocks(page, "text")).replace("Read-only file system", refusal)
+    for line in shown.splitlines():
+        assert line == "..." or line in rest, "\n".join([line, *printed])
     assert ("report.html" in printed, "notes.txt" in printed) == (True, False)
 
 

@@ -12,7 +12,7 @@ import pytest
 from scripted_server import completion, environment, note, scripted
 
 import fumehood.executor
-from support import SCORE, SECRET, git, listing, need, solutions, write
+from support import SCORE, SECRET, git, listing, need, solutions, without_notice, write
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -22,7 +22,7 @@ def run(name, *arguments, **variables):
     done = subprocess.run(
         command, env=environment(**variables), capture_output=True, text=True, timeout=120
     )
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, without_notice(done.stderr)) == (0, "")
     return done.stdout.splitlines()
 
 
@@ -68,6 +68,11 @@ TERMINAL = "run_terminal", {"cmd": LINE}
 
 
 @pytest.fixture
+def refusal(confiner):
+    return "Read-only" if confiner == "bubblewrap" else "Permission denied"
+
+
+@pytest.fixture
 def framework(workspace):
     def run_with(name, model, *script):
         with scripted(*script) as server:
@@ -80,11 +85,11 @@ def framework(workspace):
     return run_with
 
 
-def test_langchain_agent(framework):
+def test_langchain_agent(framework, refusal):
     frame = {"id": "1", "type": "message", "role": "assistant", "model": "small"}
     frame["usage"] = {"input_tokens": 1, "output_tokens": 1}
     use = {"type": "tool_use", "id": "1", "name": "execute", "input": {"command": LINE}}
-    assert "Read-only" in framework(
+    assert refusal in framework(
         "langchain",
         "anthropic:small",
         {**frame, "content": [use], "stop_reason": "tool_use"},
@@ -92,26 +97,26 @@ def test_langchain_agent(framework):
     )
 
 
-def test_pydantic_ai_agent(framework):
+def test_pydantic_ai_agent(framework, refusal):
     frame = {"id": "1", "object": "chat.completion", "created": 1, "model": "small"}
     script = frame | completion(None, TERMINAL), frame | completion("Done.")
-    assert "Read-only" in framework("pydantic_ai", "openai-chat:small", *script)
+    assert refusal in framework("pydantic_ai", "openai-chat:small", *script)
 
 
-def test_openai_agents_agent(framework):
+def test_openai_agents_agent(framework, refusal):
     call = {"type": "function_call", "call_id": "1", "name": TERMINAL[0]}
     call["arguments"] = json.dumps(TERMINAL[1])
     words = {"type": "message", "role": "assistant"}
     words["content"] = [{"type": "output_text", "text": "Done.", "annotations": []}]
     script = ({"id": "1", "output": [item]} for item in (call, words))
-    assert "Read-only" in framework("openai_agents", "small", *script)
+    assert refusal in framework("openai_agents", "small", *script)
 
 
-def test_smolagents_agent(framework):
+def test_smolagents_agent(framework, refusal):
     usage = {"usage": {"prompt_tokens": 1, "completion_tokens": 1}}
     steps = f"import os; os.system({LINE!r})", "final_answer('Done.')"
     script = (completion(f"<code>{code}</code>") | usage for code in steps)
-    assert "Read-only" in framework("smolagents", "small", *script)
+    assert refusal in framework("smolagents", "small", *script)
 
 
 def test_task_grant(workspace):

@@ -23,6 +23,7 @@ class HostTools:
     """The code's side of the relay. Each connection starts with a line: an answer, or nothing."""
 
     def __init__(self, address: str) -> None:
+        address = os.path.expandvars(address)
         self._listener = socket.socket(socket.AF_UNIX)
         if os.path.lexists(address):
             os.unlink(address)
@@ -83,7 +84,7 @@ def as_json(value: Any) -> Any:
 
 def _relay(address: str) -> None:
     with socket.socket(socket.AF_UNIX) as connection:
-        connection.connect(address)
+        connection.connect(os.path.expandvars(address))
         connection.sendall(sys.stdin.buffer.read() + b"\n")
         with connection.makefile("rb") as file:
             sys.stdout.buffer.write(file.read())

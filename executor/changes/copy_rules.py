@@ -62,6 +62,12 @@ class CopyRules:
         outside = (path for path in writable if not within(path, self._host.workspace))
         return (*outside, *(path for path in writable if within_any(path, self.shared)))
 
+    @property
+    def moves_the_terminal(self) -> bool:
+        """Whether a model's command line sees the workspace at the copy's own path."""
+        uses_copy = self._is_possible and (self.is_default or self._is_demanded)
+        return self.moves_workspace and uses_copy
+
     def uses_copy(self, call: Call) -> bool:
         """Raises SandboxError if the workspace cannot be guarded."""
         if call.filesystem == "none" or not self._is_possible:

@@ -127,6 +127,16 @@ class Runner:
                 self._synchronizer = Synchronizer(*parts, *processes)
             return self._synchronizer
 
+    def terminal_workspace(self) -> str:
+        if self.copies.moves_the_terminal:
+            from fumehood.workspace.publishing.transaction import PublishError
+
+            # If the copy cannot be made, the next call says why.
+            with contextlib.suppress(OSError, PublishError, SandboxError):
+                sync = self._copy_synchronizer()
+                return (sync.copy or sync.prepare(None)).path
+        return self.planner.host.workspace
+
     def look(self, path: str) -> Place:
         """What the checks need to know about a path. No guard applies to a tool's own file."""
         copy = self._synchronizer and self._synchronizer.copy

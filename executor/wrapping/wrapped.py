@@ -26,6 +26,7 @@ from fumehood.executor.wrapping.mcp_client import (
     NoAnswerError,
     RefusedError,
 )
+from fumehood.profiles.copies import moved
 from fumehood.profiles.job import Outcome, Output, SandboxError, Traffic, Usage
 from fumehood.profiles.process import KILLED
 from fumehood.profiles.profile import Profile
@@ -81,7 +82,7 @@ class WrappedServer:
         deadline = began + (profile.limits.seconds or math.inf)
         ending: dict[str, Any] = {"exit_code": 1, "killed": False, "stderr": Output()}
         try:
-            reply = self._ask(client, call, deadline)
+            reply = self._ask(client, call, _arguments(call, profile), deadline)
             ending["exit_code"] = int("error" in reply)
         except RefusedError as error:
             reply = {"error": str(error)}
@@ -129,10 +130,12 @@ class WrappedServer:
         if client:
             client.close()
 
-    def _ask(self, client: McpClient, call: Call, deadline: float) -> dict[str, Any]:
+    def _ask(
+        self, client: McpClient, call: Call, params: dict[str, Any], deadline: float
+    ) -> dict[str, Any]:
         assert call.tool is not None
         assert isinstance(call.tool.implementation, Served)
-        definition, params = call.tool.implementation.definition, dict(call.proposal.arguments)
+        definition = call.tool.implementation.definition
         method = definition.get("method", "tools/call")
         if method == "tools/call":
             # The tools are listed for every call, because a server need not announce a change.
@@ -205,3 +208,16 @@ class WrappedServer:
             errors = [line for line in words if re.match(r"\S*(?:Error|Exception|error)", line)]
             lines.append(f"it said: {visible(shorten((errors or words)[-1], 500))}")
         return "; ".join(lines)
+
+
+def _arguments(call: Call, profile: Profile) -> dict[str, Any]:
+    """Where the server sees a copy at a path of its own, a value that is a path follows it."""
+
+    def followed(value: Any) -> Any:
+        if isinstance(value, list):
+            return [*map(followed, value)]
+        if profile.origin and isinstance(value, str) and "\n" not in value:
+            return moved(value, profile.origin, profile.workspace)
+        return value
+
+    return {name: followed(value) for name, value in call.proposal.arguments.items()}

@@ -12,7 +12,7 @@ from langchain_core.messages import AIMessage
 
 from fumehood.adapters.deep_agents import real_path
 from fumehood.adapters.langchain import FumehoodSandbox, tools
-from support import agent, listing, write
+from support import agent, listing, seen_workspace, write
 
 
 class Model(GenericFakeChatModel):
@@ -39,8 +39,10 @@ def told(request):
 
 def test_the_root_is_the_workspace(told, supervisor, workspace):
     write(workspace / "src/a.py", "walnut\n"), write(workspace / "old.txt")
+    hood = supervisor("agent")
+    root = seen_workspace(hood)
     found = told(
-        FumehoodSandbox(supervisor("agent")),
+        FumehoodSandbox(hood),
         ("grep", {"pattern": "walnut"}),
         *[("glob", {"pattern": each}) for each in ("*.py", "/src/*.py", f"{workspace}/**/*.py")],
         ("ls", {"path": "/src"}),
@@ -49,11 +51,11 @@ def test_the_root_is_the_workspace(told, supervisor, workspace):
         ("read_file", {"file_path": f"{workspace}/src/a.py"}),
         ("write_file", {"file_path": "/lib/new.txt", "content": "new"}),
         ("delete", {"file_path": "old.txt"}),
-        *[("delete", {"file_path": each}) for each in ("/", ".", str(workspace.parent))],
+        *[("delete", {"file_path": each}) for each in ("/", ".", str(workspace.parent), root)],
     )
     for each in found[:5]:
-        assert re.findall(r"/[^\s'\":]+", each) == [f"{workspace}/src/a.py"]
-    assert (f"{workspace}/old.txt" in found[5], "peanut" in found[7]) == (True, True)
+        assert re.findall(r"/[^\s'\":]+", each) == [f"{root}/src/a.py"]
+    assert (f"{root}/old.txt" in found[5], "peanut" in found[7]) == (True, True)
     assert listing(workspace) == ["lib", "lib/new.txt", "src", "src/a.py"]
 
 

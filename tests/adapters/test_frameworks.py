@@ -84,11 +84,11 @@ def test_a_file_goes_in_and_out_whole(supervisor, workspace, content):
     assert listing(workspace) == ["new folder", "new folder/$a"]
 
 
-def test_a_transfer_meets_the_sandbox(supervisor, workspace):
+def test_a_transfer_meets_the_sandbox(supervisor, confiner, workspace):
     shell = Shell(supervisor("agent"))
     with pytest.raises(PermissionError):
         shell.read(str(write(workspace / ".env", "dummy")))
-    with pytest.raises(OSError, match="Read-only"):
+    with pytest.raises(OSError, match="Read-only" if confiner == "bubblewrap" else "denied"):
         shell.write(str(workspace.parent / "outside"), b"a")
     assert not (workspace.parent / "outside").exists()
 

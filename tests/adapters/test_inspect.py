@@ -18,6 +18,7 @@ from inspect_ai.util import (
     SandboxUserUnsupportedError,
 )
 from inspect_ai.util._sandbox import self_check
+from inspect_ai.util._sandbox.context import setup_sandbox_environment
 
 from fumehood.adapters.inspect_provider import InspectSandbox
 from fumehood.audit.log import default_path
@@ -65,6 +66,7 @@ async def sh(box, line, **options):
     return await box.exec(["sh", "-c", line], **options)
 
 
+@pytest.mark.bubblewrap("its cases name /etc and /tmp, which must be the sandbox's own")
 def test_self_check(samples):
     """A few cases run at a time: several only wait, and some have a time limit of their own."""
     places = asyncio.Semaphore(3)
@@ -161,18 +163,30 @@ def test_swapped_parcel_is_not_followed(within_sample, tmp_path):
     within_sample(script)
 
 
-def test_tmp_lasts_for_one_sample(within_sample):
+def test_tmp_lasts_for_one_sample(within_sample, confiner):
     async def script(box):
         name = (await sh(box, "mktemp")).stdout.strip()
-        assert name.startswith("/tmp/")
         assert await box.read_file(name) == ""
-        assert not os.path.exists(name)
+        if confiner == "bubblewrap":
+            assert (name.startswith("/tmp/"), os.path.exists(name)) == (True, False)
         async with sample() as other:
-            assert not (await other.exec(["test", "-e", name])).success
+            assert not (await other.exec(["cat", name])).success
 
     within_sample(script)
 
 
+def test_a_setup_script_runs_and_its_job_lasts(within_sample):
+    async def script(box):
+        setup = b"#!/bin/sh\nls -A > seen; mkfifo asked; cat asked > got 2>&- &"
+        await setup_sandbox_environment(setup, {"a": box})
+        assert await box.read_file("seen") == "seen\n"
+        wait = "echo hi > asked; until [ -s got ]; do sleep 0.01; done; cat got"
+        assert (await sh(box, wait)).stdout == "hi\n"
+
+    within_sample(script)
+
+
+@pytest.mark.bubblewrap("/tmp is a mount")
 def test_mount_points_in_tmp_cannot_be_swapped_for_links(tmp_path):
     """The next sandbox would follow such a link as it mounts the granted path."""
     with tempfile.TemporaryDirectory(dir="/tmp") as top:
@@ -273,6 +287,7 @@ def test_task_stops_without_a_sandbox(samples, tmp_path, monkeypatch):
     asyncio.run(InspectSandbox.task_init("task", None))
     broken = write(tmp_path / "bin" / "bwrap", "#!/bin/sh\nexit 1\n", 0o755)
     monkeypatch.setenv("PATH", f"{broken.parent}:{os.environ['PATH']}")
+    monkeypatch.setattr("fumehood.profiles.linux.inside.rulesets.kernel_abi", lambda: 0)
     with pytest.raises(SandboxUnavailableError):
         asyncio.run(InspectSandbox.task_init("task", None))
     assert [call["status"] for call in logged_calls(default_path())] == [
@@ -373,6 +388,7 @@ assert log.status == "success", log.error.traceback
 """
 
 
+@pytest.mark.bubblewrap("Inspect installs its server at a fixed path in /var/tmp")
 def test_tools_that_need_inspects_server(samples, tmp_path):
     env = {**os.environ, "XDG_DATA_HOME": str(tmp_path / "data"), "XDG_CACHE_HOME": str(tmp_path)}
     command = [sys.executable, "-P", write(tmp_path / "task.py", SESSION_TASK)]

@@ -17,7 +17,7 @@ import pytest
 from mcp import Client, StdioServerParameters, stdio_client
 
 from fumehood.audit.database import AuditError
-from support import FUMEHOOD, SECRET, cli, eventually, listing, logged_calls, write
+from support import FUMEHOOD, SECRET, cli, eventually, listing, logged_calls, without_notice, write
 
 HANDSHAKE, MODERN = "legacy", "2026-07-28"
 generations = pytest.mark.parametrize("mode", [HANDSHAKE, MODERN])
@@ -52,7 +52,7 @@ def talk(tmp_path):
 
         with open(tmp_path / "stderr", "w") as errors:
             asyncio.run(main(errors))
-        assert (tmp_path / "stderr").read_text() == ""
+        assert without_notice((tmp_path / "stderr").read_text()) == ""
 
     return run
 
@@ -313,7 +313,7 @@ def test_ending_the_server_kills_the_child(arguments, workspace, log, ending, st
             assert server.wait(20) == status
         finally:
             server.kill()
-        assert server.stderr.read() == ""
+        assert without_notice(server.stderr.read()) == ""
         assert server.stdout.closed or all(json.loads(line)["id"] == 2 for line in server.stdout)
     assert not child.is_running()
     assert (statuses(log), listing(workspace)) == ([("killed",)], ["started"])

@@ -43,6 +43,7 @@ class TestFumehoodWorkspace(WorkspaceBackendSuite):
     @pytest.fixture
     def destroy_environment(self):
         async def destroy(backend):
-            shutil.rmtree(await backend.working_dir())
+            await backend.working_dir()
+            shutil.rmtree(backend.ref.id)
 
         return destroy

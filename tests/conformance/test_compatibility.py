@@ -39,7 +39,7 @@ PYTHON_JOBS = {
     "rename folders": "import os\n"
     "os.makedirs('a/b'); os.mkdir('c'); os.rename('a/b', 'c/ok'); print(*os.listdir('c'))",
     "user": "import getpass, os, pwd, socket\n"
-    "assert pwd.getpwuid(os.getuid()).pw_dir == os.environ['HOME'] and getpass.getuser()\n"
+    "assert pwd.getpwuid(os.getuid()).pw_name == getpass.getuser()\n"
     "socket.gethostbyname(socket.gethostname()); print('ok')",
 }
 SHELL_JOBS = {
@@ -58,6 +58,11 @@ SHELL_JOBS = {
 @pytest.mark.parametrize("job", PYTHON_JOBS)
 def test_python_job(hood, job):
     assert output(python(hood, PYTHON_JOBS[job])) == "ok\n"
+
+
+@pytest.mark.bubblewrap("it mounts a passwd file of its own")
+def test_home_is_the_accounts(hood):
+    output(python(hood, "import os, pwd; assert pwd.getpwuid(os.getuid())[5] == os.getenv('HOME')"))
 
 
 @pytest.mark.parametrize("program", SHELL_JOBS)
@@ -181,6 +186,7 @@ def test_script_may_name_the_workspace_by_its_link(supervisor, workspace, tmp_pa
     assert output(sh(supervisor(folder=link), "./greet")) == "ok\n"
 
 
+@pytest.mark.bubblewrap("the two files are shown through an overlay")
 def test_reading_tool_opens_a_closed_wal_database(supervisor, hood, workspace):
     if "--overlay" not in bwrap.flags(shutil.which("bwrap")):
         pytest.skip("this bubblewrap has no overlays")
@@ -213,7 +219,7 @@ def test_venv_python_through_two_links_under_home(supervisor, tmp_path, monkeypa
 
 def test_bwrap_and_the_shell_are_found_outside_usr_bin(supervisor, tmp_path, monkeypatch):
     (tmp_path / "store/bin").mkdir(parents=True)
-    for program in ("bwrap", "sh"):
+    for program in filter(shutil.which, ("bwrap", "sh")):
         shutil.copy(shutil.which(program), tmp_path / "store/bin")
     (tmp_path / "profile").symlink_to("store")
     monkeypatch.setenv("PATH", f"{tmp_path}/profile/bin")
