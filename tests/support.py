@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -44,8 +45,45 @@ def do_without_a_fork_server(monkeypatch):
     monkeypatch.setattr("fumehood.profiles.linux.pool.Pool._retry_at", float("inf"))
 
 
+def has_mounts(hood):
+    return backend_of(hood).has_mounts
+
+
+def seen_workspace(hood):
+    """The workspace's path for a call in the private copy. With mounts it must be its own."""
+    return hood.workspace if has_mounts(hood) else hood.terminal_workspace
+
+
+def was_kept_out(result, path):
+    """Whether the tool was told. Bubblewrap fails a change to a guarded file; a copy holds it."""
+    if result.enforcement.backend == "bubblewrap":
+        return result.status == "failed"
+    return path in result.held and path in result.text
+
+
 def python(hood, code, *arguments):
     return hood.exec([sys.executable, "-c", code, *arguments])
+
+
+# Has a raw socket ask for a tunnel where the sandbox names a proxy, as a client library would.
+_TUNNEL = """import base64, os, socket, urllib.parse
+def tunnel(address, *rest, connect=socket.create_connection):
+    proxy = urllib.parse.urlsplit(os.environ["https_proxy"])
+    line = connect((proxy.hostname, proxy.port), *rest)
+    login = base64.b64encode(f"{proxy.username}:{proxy.password}".encode()).decode()
+    head = "CONNECT %s:%d HTTP/1.1\\r\\nProxy-Authorization: Basic %s\\r\\n\\r\\n"
+    line.sendall((head % (*address, login)).encode())
+    if line.recv(19, socket.MSG_WAITALL) != b"HTTP/1.1 200 OK\\r\\n\\r\\n":
+        raise ConnectionRefusedError
+    return line
+if "https_proxy" in os.environ:
+    socket.create_connection = tunnel
+"""
+
+
+def connecting(hood, code, *arguments):
+    """Runs Python code that connects with `socket.create_connection`, under either backend."""
+    return python(hood, _TUNNEL + code, *arguments)
 
 
 def line(hood, cmd, **more):
@@ -118,7 +156,15 @@ def cli(*words, **options):
     options = {"capture_output": True, "encoding": "utf-8", "timeout": 120, **options}
     if "input" not in options:
         options.setdefault("stdin", subprocess.DEVNULL)
-    return subprocess.run([*_COMMAND, *map(str, words)], check=False, **options)
+    ran = subprocess.run([*_COMMAND, *map(str, words)], check=False, **options)
+    ran.stderr = ran.stderr and without_notice(ran.stderr)
+    return ran
+
+
+def without_notice(said):
+    """Text or bytes, less the one line with which `auto` says that it has taken Landlock."""
+    notice = r"fumehood: bubblewrap cannot start here, so tools run under Landlock.*\n"
+    return re.sub(notice if isinstance(said, str) else notice.encode(), said[:0], said, count=1)
 
 
 def json_lines(text):
@@ -147,13 +193,16 @@ def start(hood, job, limits=None):
 
 
 def servers(workspace):
-    """The fork servers that this test started: bubblewrap's children that mount its workspace."""
+    """The first processes that this test started: Landlock's, or those that mount the folder."""
     found = []
     for process in psutil.Process().children(recursive=True):
         try:
             mounts = Path(f"/proc/{process.pid}/mountinfo").read_text()
             is_outermost = process.parent().name() == "bwrap" != process.name()
-            if is_outermost and f" {workspace} " in mounts:
+            is_landlocks = process.ppid() == os.getpid() and "landlock.init" in str(
+                process.cmdline()
+            )
+            if is_landlocks or (is_outermost and f" {workspace} " in mounts):
                 found.append(process)
         except (psutil.Error, OSError):
             continue
