@@ -3,7 +3,8 @@
 import errno
 import os
 from collections.abc import Mapping, Sequence
-from typing import Literal, overload
+from dataclasses import replace
+from typing import Any, Literal, overload
 
 import anyio
 from inspect_ai.util import (
@@ -16,19 +17,26 @@ from inspect_ai.util import (
     SandboxTimeoutError,
     SandboxUnavailableError,
     SandboxUserUnsupportedError,
-    is_compose_yaml,
     is_dockerfile,
     sandboxenv,
 )
 
-from fumehood import ConfigurationError, Policy, Result
-from fumehood.adapters.inspect_sample import TRANSFER_COMMAND, Sample
+from fumehood import ConfigurationError, Policy, Result, resolve_image
+from fumehood.adapters import compose
+from fumehood.adapters.container import Container
+from fumehood.adapters.sample import Sample
 
-_IN_FOLDER = ("/bin/sh", "-c", 'cd "$1" && shift && exec "$@"', "sh")
 _TRANSFER_SECONDS = 600
 _NOT_EXECUTABLE = 126
+_METADATA = "SAMPLE_METADATA_"
 _COMPOSE_FILES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
 _IMAGE_FILES = (*_COMPOSE_FILES, "Dockerfile")
+# By source, until the run ends. A build's context may hold the run's own log, which grows.
+_images: dict[str, Any] = {}
+
+
+class _NeedsSampleError(Exception):
+    """The compose file uses a sample's metadata, so only a sample can be started from it."""
 
 
 @sandboxenv(name="fumehood")
@@ -39,7 +47,7 @@ class InspectSandbox(SandboxEnvironment):
 
     @classmethod
     def config_files(cls) -> list[str]:
-        """Makes Inspect pass a task's image to us, so that it is refused and not ignored."""
+        """Makes Inspect pass a task's image to us."""
         return [*_IMAGE_FILES]
 
     @classmethod
@@ -49,7 +57,10 @@ class InspectSandbox(SandboxEnvironment):
     @classmethod
     async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
         """Stops the task if no sandbox works. A later failure would be scored as the model's."""
-        trial = cls(Sample(_policy(config), task_name))
+        try:
+            trial = cls(await _new_sample(config, task_name, None))
+        except _NeedsSampleError:
+            return
         try:
             await trial.exec(["true"])
         finally:
@@ -60,7 +71,13 @@ class InspectSandbox(SandboxEnvironment):
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
         name = f"{task_name}/{metadata.get('__sample_id__', '')}"
-        return {"default": cls(Sample(_policy(config), name))}
+        return {"default": cls(await _new_sample(config, name, metadata))}
+
+    @classmethod
+    async def task_cleanup(
+        cls, task_name: str, config: SandboxEnvironmentConfigType | None, cleanup: bool
+    ) -> None:
+        _images.clear()
 
     @classmethod
     async def sample_cleanup(
@@ -84,10 +101,8 @@ class InspectSandbox(SandboxEnvironment):
         timeout_retry: bool = True,
         concurrency: bool = True,
     ) -> ExecResult[str]:
-        if cwd is not None:
-            cmd = [*_IN_FOLDER, os.path.join(self.sample.workspace, cwd), *cmd]
         try:
-            result = await self._run(cmd, input or b"", env or {}, user, timeout)
+            result = await self._run(cmd, input or b"", env or {}, user, timeout, cwd=cwd)
         except ConfigurationError as error:  # A model's command must not end the sample.
             return ExecResult(False, _NOT_EXECUTABLE, "", f"fumehood: {error}\n")
         if result.truncated:
@@ -118,9 +133,11 @@ class InspectSandbox(SandboxEnvironment):
         self, file: str, text: bool = True, *, user: str | None = None
     ) -> str | bytes:
         limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
-        with self.sample.transfer_file() as (path, collect):
+        with self.sample.transfer_file() as (path, opened):
             await self._transfer("read", file, (path, str(limit + 1)), b"", user)
-            contents = await anyio.to_thread.run_sync(collect, limit + 1)
+            with opened() as copy:
+                size = min(limit + 1, os.fstat(copy.fileno()).st_size)
+                contents = await anyio.to_thread.run_sync(copy.read, size)
         if len(contents) > limit:
             raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
         return contents.decode() if text else contents
@@ -128,7 +145,7 @@ class InspectSandbox(SandboxEnvironment):
     async def _transfer(
         self, action: str, file: str, more: Sequence[str], stdin: str | bytes, user: str | None
     ) -> None:
-        command = (*TRANSFER_COMMAND, action, file, *more)
+        command = (*self.sample.transfer_command, action, file, *more)
         try:
             result = await self._run(
                 command, stdin, {}, user, _TRANSFER_SECONDS, f"{action} {file}"
@@ -159,9 +176,12 @@ class InspectSandbox(SandboxEnvironment):
         user: str | None,
         seconds: float | None,
         action: str | None = None,
+        cwd: str | None = None,
     ) -> Result:
-        if user is not None and user != str(os.getuid()):
-            raise SandboxUserUnsupportedError(f"the fumehood sandbox cannot switch to user {user}")
+        if not isinstance(self.sample, Container) and user == str(os.getuid()):
+            user = None
+        if user is not None and (why := await self.sample.why_not_as(user)):
+            raise SandboxUserUnsupportedError(f"cannot switch to user {user}: {why}")
         result = await self.sample.run(
             argv,
             stdin.encode() if isinstance(stdin, str) else stdin,
@@ -169,6 +189,8 @@ class InspectSandbox(SandboxEnvironment):
             seconds=seconds,
             output=SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE,
             action=action,
+            cwd=cwd,
+            user=user,
         )
         if result.exit_code is None:
             raise SandboxUnavailableError(result.error or "the sample has ended")
@@ -178,25 +200,54 @@ class InspectSandbox(SandboxEnvironment):
         return result
 
 
-def _policy(config: SandboxEnvironmentConfigType | None) -> Policy:
-    if image := _image_for(config):
-        raise ConfigurationError(
-            f"this task needs the image that {image} describes, and the fumehood sandbox cannot "
-            "run images. Use Docker. If the task does not need it, pass --sandbox "
-            "fumehood:read-only, or name a policy file in another folder"
-        )
-    if config is not None and not isinstance(config, str):
-        raise ConfigurationError("the fumehood sandbox's config must be a policy file's path")
-    return Policy.load(config or "read-only")
+async def _new_sample(
+    config: SandboxEnvironmentConfigType | None, name: str, metadata: dict[str, str] | None
+) -> Sample:
+    described = _described_by(config)
+    if described is None and not isinstance(config, str | None):
+        raise ConfigurationError("the fumehood sandbox's config must be a file's path")
+    policy = Policy.load(config if isinstance(config, str) and config != described else "read-only")
+    sandbox = policy.to_dict()["sandbox"]
+    if sandbox["image"]:
+        service = compose.Service(sandbox["image"])
+    elif described:
+        service = _service(described, metadata)
+    else:
+        return Sample(policy, name)
+
+    def make() -> Container:
+        image = _images.get(service.image) or resolve_image(service.image, sandbox["write"])
+        pinned = _images.setdefault(service.image, image).pinned
+        return Container(policy, name, replace(service, image=pinned))
+
+    container = await anyio.to_thread.run_sync(make)
+    await container.start()
+    return container
 
 
-def _image_for(config: SandboxEnvironmentConfigType | None) -> str | None:
+def _described_by(config: SandboxEnvironmentConfigType | None) -> str | ComposeConfig | None:
+    """The task's Dockerfile or compose file."""
     if isinstance(config, ComposeConfig):
-        return "its ComposeConfig"
-    if is_dockerfile(config) or is_compose_yaml(config):
         return config
-    if isinstance(config, str) and os.path.isfile(config):
-        # Given a policy, Inspect does not look for an image. The policy usually lies by the task.
-        beside = (os.path.join(os.path.dirname(config), name) for name in _IMAGE_FILES)
-        return next(filter(os.path.isfile, beside), None)
-    return None
+    if not isinstance(config, str):
+        return None
+    if is_dockerfile(config) or config.endswith((".yaml", ".yml")):
+        return config
+    # Given a policy, Inspect does not look for an image. The policy usually lies by the task.
+    beside = (os.path.join(os.path.dirname(config), name) for name in _IMAGE_FILES)
+    return next(filter(os.path.isfile, beside), None) if os.path.isfile(config) else None
+
+
+def _service(described: str | ComposeConfig, metadata: dict[str, str] | None) -> compose.Service:
+    if isinstance(described, ComposeConfig):
+        document = described.model_dump(exclude_none=True, by_alias=True)
+        name, folder = "the task's ComposeConfig", os.getcwd()
+    elif described.endswith((".yaml", ".yml")):
+        document = compose.load(described)
+        name, folder = described, os.path.dirname(os.path.abspath(described))
+    else:
+        return compose.Service(os.path.abspath(described))
+    if metadata is None and _METADATA in str(document):
+        raise _NeedsSampleError
+    own = {_METADATA + k.replace(" ", "_").upper(): str(v) for k, v in (metadata or {}).items()}
+    return compose.read_service(document, name, folder, {**os.environ, **own})

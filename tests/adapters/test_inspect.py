@@ -152,13 +152,14 @@ def test_swapped_parcel_is_not_followed(within_sample, tmp_path):
 
     async def script(box):
         for line, reason in [(f"ln -s {private}", "symbolic links"), ("mkfifo", "regular file")]:
-            with box.sample.transfer_file() as (path, collect):
+            with box.sample.transfer_file() as (path, opened):
                 await sh(box, f"{line} {path}")
-                with pytest.raises(OSError, match=reason):
-                    collect(100)
-        with box.sample.transfer_file() as (path, collect):
+                with pytest.raises(OSError, match=reason), opened():
+                    pass
+        with box.sample.transfer_file() as (path, opened):
             await sh(box, f"printf plain > {path}")
-            assert collect(100) == b"plain"
+            with opened() as file:
+                assert file.read() == b"plain"
 
     within_sample(script)
 

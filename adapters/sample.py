@@ -1,4 +1,4 @@
-"""One Inspect sample's folders and supervisor. Everything that it runs is confined and logged."""
+"""The folders and the supervisor of an evaluation's sample. All it runs is confined and logged."""
 
 import contextlib
 import errno
@@ -11,6 +11,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import anyio
 
@@ -18,19 +19,24 @@ from fumehood import ConfigurationError, Policy, Result, Supervisor, remove_tree
 from fumehood.adapters.inside import inspect_transfer
 
 _TRANSFER = os.path.realpath(inspect_transfer.__file__)
-TRANSFER_COMMAND = (sys.executable, "-I", "-S", "-X", "utf8", _TRANSFER)
+_IN_FOLDER = ("/bin/sh", "-c", 'cd "$1" && shift && exec "$@"', "sh")
 # This is the longest timeout that a supervisor accepts. Inspect's commands have none by default.
 _NO_TIME_LIMIT = 10**9
 # Inspect writes a sample's `setup` here, and names it as the last word of each command for it.
 _SETUP_SCRIPT = re.compile(r"/tmp/([0-9A-Za-z]{22})")
 
+Stdin = bytes | BinaryIO
+_Opened = contextlib.AbstractContextManager[BinaryIO]
+
 
 class Sample:
     """A workspace, a /tmp and the commands that are running in them."""
 
+    transfer_command: tuple[str, ...] = (sys.executable, "-I", "-S", "-X", "utf8", _TRANSFER)
+
     def __init__(self, policy: Policy, name: str) -> None:
         with contextlib.ExitStack() as cleanup:
-            root = os.path.realpath(tempfile.mkdtemp(prefix="fumehood-inspect-"))
+            root = os.path.realpath(tempfile.mkdtemp(prefix="fumehood-sample-"))
             cleanup.callback(remove_tree, root)
             self.workspace, tmp = os.path.join(root, "workspace"), os.path.join(root, "tmp")
             os.mkdir(self.workspace)
@@ -66,16 +72,20 @@ class Sample:
     async def run(
         self,
         argv: Sequence[str],
-        stdin: bytes,
+        stdin: Stdin,
         env: Mapping[str, str],
         *,
-        seconds: float | None,
-        output: int,
-        action: str | None,
+        seconds: float | None = None,
+        output: int = 1 << 20,
+        action: str | None = None,
+        cwd: str | None = None,
+        user: str | None = None,
     ) -> Result:
         """The lower of each limit applies, the caller's or the policy's."""
         if argv and not self._tmp and (script := _SETUP_SCRIPT.fullmatch(argv[-1])):
             argv = ["/bin/sh", "-c", 'exec "$@" "$TMPDIR/$0"', script[1], *argv[:-1]]
+        if cwd is not None:
+            argv = [*_IN_FOLDER, os.path.join(os.curdir, cwd), *argv]
         cancel = threading.Event()
         execute = functools.partial(
             self._hood.exec,
@@ -84,12 +94,11 @@ class Sample:
             env=env,
             timeout=min(filter(None, (seconds, self._sandbox["timeout"], _NO_TIME_LIMIT))),
             max_output=self.kept(output),
-            read=[_TRANSFER],  # Every command gets this, since only equal grants share a sandbox.
-            tmp=self._tmp,
-            persistent=self._is_persistent,
+            user=user,
             action=action,
             redact=False,  # Scorers and Inspect's own tools parse the output.
             cancel=cancel,
+            **self._place(),
         )
 
         async def kill_when_cancelled() -> None:
@@ -114,22 +123,34 @@ class Sample:
         await anyio.lowlevel.checkpoint()  # A command that was cancelled has no result.
         return result
 
-    @contextlib.contextmanager
-    def transfer_file(self) -> Iterator[tuple[str, Callable[[int], bytes]]]:
-        """A path where a child can leave exact bytes, and a function that reads them."""
-        folder, name = self._tmp or self.workspace, f".inspect-{os.urandom(8).hex()}"
+    async def why_not_as(self, user: str) -> str | None:
+        """Why no command can run as this user."""
+        return "the task has no image"
 
-        def collect(length: int) -> bytes:
+    def _place(self) -> dict[str, Any]:
+        """Every command gets the same grants, since only equal grants share a sandbox."""
+        return {"read": [_TRANSFER], "tmp": self._tmp, "persistent": self._is_persistent}
+
+    def _transfer_folder(self) -> tuple[str, str]:
+        """Its path on the host, and in the sandbox."""
+        return (self._tmp, "/tmp") if self._tmp else (self.workspace, self.workspace)
+
+    @contextlib.contextmanager
+    def transfer_file(self) -> Iterator[tuple[str, Callable[[], _Opened]]]:
+        """A path where a child can leave exact bytes, and a function that opens them."""
+        (folder, inside), name = self._transfer_folder(), f".transfer-{os.urandom(8).hex()}"
+
+        @contextlib.contextmanager
+        def opened() -> Iterator[BinaryIO]:
             # Another of the sample's commands may have put a link or a FIFO in its place.
             flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
             with open(os.open(os.path.join(folder, name), flags), "rb") as file:
-                status = os.fstat(file.fileno())
-                if not stat.S_ISREG(status.st_mode):
+                if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                     raise PermissionError(errno.EINVAL, "Not a regular file", name)
-                return file.read(min(length, status.st_size))
+                yield file
 
         try:
-            yield os.path.join("/tmp" if self._tmp else folder, name), collect
+            yield os.path.join(inside, name), opened
         finally:
             with contextlib.suppress(OSError):
                 os.unlink(os.path.join(folder, name))
