@@ -18,14 +18,27 @@ from fumehood.workspace.tracking.survey import real_paths_within
 
 class CopyRules:
     def __init__(
-        self, plans: CallPlans, document: Document, store: str, *, keep_undo: bool, in_place: bool
+        self,
+        plans: CallPlans,
+        document: Document,
+        store: str,
+        *,
+        keep_undo: bool,
+        in_place: bool,
+        is_private: bool = False,
     ) -> None:
-        """`keep_undo`: the host has asked for it by name. `in_place`: no call may use a copy."""
+        """`keep_undo`: the host has asked for it by name. `in_place`: no call may use a copy.
+
+        `is_private`: no other user of the host can reach the workspace, as with `in_place`.
+        """
+        self.root = plans.root
         self._planner, self._backend = plans.planner, plans.backend
         self._host = host = plans.planner.host
         self._held = HeldFiles(store, host.workspace)
         self.keeps_history = keep_undo or document.session.keep_undo is not False
         self._is_demanded = keep_undo or document.sandbox.disk is not None
+        # A tool in an image may make files that must never stand in the owner's own folder.
+        self._is_demanded |= bool(self.root) and not is_private
         self._covers_host = bool(document.session.keep_undo)
         self._latest: tuple[Guarded, bool] | None = None
 
@@ -47,7 +60,7 @@ class CopyRules:
                 f"it cannot show {host.live[0]} inside the private copy; move that folder out of "
                 "the workspace and grant it with sandbox.write, or use bubblewrap"
             )
-        if document.sandbox.disk is not None and not self._is_possible:
+        if document.sandbox.disk is not None and not (self._is_possible or self.root):
             raise ConfigurationError(
                 "sandbox.disk is kept by the private copy, which a batch, directory-only mode and "
                 "a workspace that is live as a whole do not have; remove it"

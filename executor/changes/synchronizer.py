@@ -7,6 +7,7 @@ run, a thread does both: it brings edits in at once, and publishes when the copy
 import contextlib
 import fnmatch
 import json
+import os
 import sys
 import threading
 import time
@@ -178,13 +179,16 @@ class Synchronizer:
         """What has changed, within the disk limit. None if nothing has."""
         copy = self.copy
         assert copy is not None
+        if not self._owns_all(copy, may_wait=not writer):
+            yield None
+            return
         paths = self._share_of(writer, self._without_discarded(copy, changed_paths(copy)))
         for reason in set(copy.unpublished.values()):
             names = listed(path[:200] for path, why in copy.unpublished.items() if why == reason)
             message = f"the change to {names} {reason}"
             self._tell_later(Alert("not_published", None, message))
         copy.unpublished.clear()
-        if dropped := excess(growth(copy, paths), self.disk - self._added):
+        if dropped := excess(growth(copy, paths), self._room()):
             copy.reset(dropped)
             self._stop_for_the_disk(sorted(dropped))
             paths = [path for path in paths if path not in dropped]
@@ -203,6 +207,8 @@ class Synchronizer:
         about = about_call(call.result) | ({"snapshot": new_id()} if snapshot else {})
         outgoing.publish(Publisher(self.recorder.store), about, keep=self.rules.keeps_history)
         self._added = max(0, self._added + added)
+        if self.rules.root:
+            self.rules.root.added_to_workspace = self._added
         self._lately_published.append({change.path for change in outgoing.everything})
         self._busy = set.intersection(*self._lately_published)
         for writer in self._writers:
@@ -246,6 +252,22 @@ class Synchronizer:
         """A server counts as a background job."""
         return [writer for writer in self._writers if not writer.call.is_server]
 
+    def _room(self) -> int:
+        return self.disk - self._added - (self.rules.root.used if self.rules.root else 0)
+
+    def _owns_all(self, copy: PrivateCopy, *, may_wait: bool) -> bool:
+        """Takes back what a tool in an image has given to other users, once its call has ended."""
+        root = self.rules.root
+        if root and root.has_users:
+            with contextlib.suppress(PermissionError):
+                copy.catch_up()
+            if root.has_others_files(copy.path, copy.copy.dirty):
+                if may_wait and self._calls():
+                    return False
+                root.give_back(copy.path)
+                copy.copy.tracker.doubt()
+        return True
+
     def _recover(self) -> None:
         """Another process may have crashed since the latest call began."""
         latest = self._latest
@@ -285,9 +307,13 @@ class Synchronizer:
         settings = json.dumps([self.planner.guards.hiding_settings, shown])
         self.planner.guards.tracker.watch()
         with contextlib.ExitStack() as cleanup:
-            slot = cleanup.enter_context(slots.free_slot(store, workspace, settings))
+            # Other users' files may be left in an image's copy, so it goes when the root does.
+            folder = self.rules.root.folder if self.rules.root else store
+            slot = cleanup.enter_context(slots.free_slot(folder, workspace, settings))
             copy = PrivateCopy(workspace, slot, HeldFiles(store, workspace), mounted, is_read_only)
             cleanup.callback(copy.close)
+            if self.rules.root:  # The image's other users must be able to enter it.
+                os.chmod(copy.path, 0o755)
             if is_read_only:
                 host = self.planner.host
                 link_neighbours(workspace, copy.path, [*host.read, *host.write])
@@ -348,7 +374,7 @@ class Synchronizer:
 
     def _tick(self, copy: PrivateCopy) -> None:
         changed = copy.catch_up()
-        if changed and excess(growth(copy, copy.copy.dirty), self.disk - self._added):
+        if changed and excess(growth(copy, copy.copy.dirty), self._room()):
             self._stop_for_the_disk([])
         if self.is_withholding:
             return

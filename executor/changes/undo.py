@@ -37,8 +37,15 @@ class OwnersChange:
     """Carries out one. `paths` are relative to the workspace, and None means all."""
 
     def __init__(
-        self, call: Call, recorder: Recorder, guards: GuardFinder, paths: Sequence[str] | None
+        self,
+        call: Call,
+        recorder: Recorder,
+        guards: GuardFinder,
+        paths: Sequence[str] | None,
+        restore_root: Callable[[str, str], bool] | None = None,
     ) -> None:
+        """`restore_root` is as in `Runner`, for a supervisor that has an image."""
+        self._restore_root = None if paths else restore_root
         self._call, self._recorder, self._guards, self._paths = call, recorder, guards, paths
         self._workspace = guards.tracker.root
         self._publisher = Publisher(recorder.store, call.cancel)
@@ -58,6 +65,8 @@ class OwnersChange:
                 raise _RefusedError("nothing_to_undo", f"in {self._workspace}, {what}; {KEPT}")
             self._call.proposal.arguments["call_id"] = entry.id
             self._take_back(history.standing(entry), entry.id, is_strict=True)
+            if self._restore_root and entry.about("tool") in ("restore", "undo"):
+                self._restore_root(entry.id, self._call.result.call_id)
 
         return self._carry_out(act)
 
@@ -65,11 +74,16 @@ class OwnersChange:
         """A file that the owner has changed since stays as it is, and is named in a warning."""
 
         def act() -> None:
-            transactions = self._history().since(point)
+            history = self._history()
+            transactions = history.since(point)
             if transactions is None:
                 message = f"in {self._workspace}, no snapshot, call or session is {point}; {KEPT}"
                 raise _RefusedError("no_such_point", message)
             self._take_back(transactions, point, is_strict=False)
+            entry, call_id = history.find(point), self._call.result.call_id
+            if self._restore_root and not self._restore_root(entry.id if entry else "", call_id):
+                message = f"{point} is no snapshot of this session, so only the workspace went back"
+                self._call.warn(Alert("not_restored", None, message))
 
         return self._carry_out(act)
 

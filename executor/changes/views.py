@@ -33,7 +33,12 @@ class View(contextlib.ExitStack):
 
         Raises SandboxError if this view cannot be had.
         """
-        self.plan = self._plans.plan(self._call, self.path)
+        call, root, overlay = self._call, self._plans.root, None
+        if root and call.is_in_image:
+            discards = call.result.dry_run and not call.persistent
+            overlay = self.enter_context(root.in_use(discards=discards))
+            call.update(image=root.image.digest)
+        self.plan = self._plans.plan(call, self.path, overlay)
         self.hidden = self.plan.profile.hidden
         return self.plan.job, self.plan.profile
 
@@ -65,6 +70,9 @@ class Live(View):
         return job, profile
 
     def publish(self, outcome: Outcome) -> None:
+        root, used = self._plans.root, self.plan.profile.root
+        if root and used and used.is_private and root.has_others_files(self.path):
+            root.give_back(self.path)
         if not self._needs_baseline:
             return
         effects = self._baseline.effects()

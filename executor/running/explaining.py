@@ -14,7 +14,7 @@ from fumehood.executor.result import Alert
 from fumehood.profiles.copies import moved
 from fumehood.profiles.denials import Denial, find_denials
 from fumehood.profiles.job import Job, Outcome, Output
-from fumehood.profiles.profile import Profile
+from fumehood.profiles.profile import Profile, within_any
 from fumehood.profiles.withheld import withheld_variables
 from fumehood.workspace.views.relocation import surroundings
 
@@ -32,11 +32,16 @@ def explain(
         if call.has_network:
             _warn_of_open_network(call)
         return
+    if profile.root:
+        outcome = _with_path_replaced(outcome, profile.root.workdir, profile.workspace)
     has_signs = outcome.exit_code or outcome.stderr.size or outcome.observed or any(outcome.traffic)
     was_stopped = git_calls.was_stopped(job, outcome)
     if not (has_signs or was_stopped):
         return
     denials = find_denials(profile, scratch, job.argv, outcome)
+    if profile.root:  # Any other path is the image's, and no grant of the host's would help.
+        shown = (profile.workspace, *profile.read, *profile.write)
+        denials = [d for d in denials if d.operation == "connect" or within_any(d.target, shown)]
     if outcome.exit_code:
         denials += git_calls.repository_out_of_reach(outcome, profile)
         denials += withheld_variables(outcome, profile, environment)
@@ -57,11 +62,14 @@ def as_if_in_place(call: Call, job: Job, outcome: Outcome, copy: str, workspace:
         message = f"tools see the workspace at {copy} here, and not at {workspace}"
         call.warn(Alert("path_moved", None, f"{message}; use relative paths"))
     real, twin = [(workspace, copy), *surroundings(workspace, copy)][-1]
+    return _with_path_replaced(outcome, twin, real)
 
+
+def _with_path_replaced(outcome: Outcome, seen: str, real: str) -> Outcome:
     def in_place(output: Output) -> Output:
-        return output._replace(tail=output.tail.replace(os.fsencode(twin), os.fsencode(real)))
+        return output._replace(tail=output.tail.replace(os.fsencode(seen), os.fsencode(real)))
 
-    observed = (each._replace(target=moved(each.target, twin, real)) for each in outcome.observed)
+    observed = (each._replace(target=moved(each.target, seen, real)) for each in outcome.observed)
     stdout, stderr = in_place(outcome.stdout), in_place(outcome.stderr)
     return replace(outcome, stdout=stdout, stderr=stderr, observed=tuple(observed))
 

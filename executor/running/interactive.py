@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from fumehood.executor.call import Call
 from fumehood.executor.formats.excerpts import as_displayed
-from fumehood.executor.planning.jobs import TERMINAL_JOBS
+from fumehood.executor.planning.jobs import PRELOADED_TERMINAL, TERMINAL_JOBS
 from fumehood.profiles.job import BackgroundJob, Job, Outcome, Output
 from fumehood.profiles.profile import MIB, Profile
 
@@ -36,6 +36,7 @@ def as_request(call: Call, job: Job, profile: Profile) -> Job:
             "room": min(limits.kept_output or MIB, MIB),
         }
     stdin = json.dumps(request).encode()
+    job = replace(job, module=PRELOADED_TERMINAL) if profile.root else job
     return replace(job, argv=TERMINAL_JOBS, stdin=stdin, wants_reply=True, seconds=math.inf)
 
 

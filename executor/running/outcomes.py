@@ -44,7 +44,9 @@ def result_fields(
         fields |= _reply_fields(outcome, limits)
     if outcome.limit:
         fields["error"] = _limit_message(outcome.limit, limits)
-        if limits is not profile.limits:  # The model chose this limit, and cannot pass flags.
+        if outcome.limit == "disk" and profile.root and profile.root.overlay.is_full:
+            fields["error"] = "reached the limit on what tools may add (--disk); remove some files"
+        elif limits is not profile.limits:  # The model chose this limit, and cannot pass flags.
             fields["error"] = fields["error"].replace("--timeout", "its timeout argument")
     elif outcome.killed:
         fields["error"] = f"ended by signal {outcome.exit_code - 128}"

@@ -130,6 +130,7 @@ class Runner:
     def look(self, path: str) -> Place:
         """What the checks need to know about a path. No guard applies to a tool's own file."""
         copy = self._synchronizer and self._synchronizer.copy
+        path = self.on_the_host(path)
         if copy and self.copies.moves_workspace:  # The model knows the paths that tools print.
             path = moved(path, copy.path, self.planner.host.workspace)
         place = self.planner.guards.look(path)
@@ -147,6 +148,11 @@ class Runner:
         if is_new and place.hidden and self.planner.guards.is_hidden_by_default(location.real):
             return place._replace(hidden=False)
         return place
+
+    def on_the_host(self, path: str) -> str:
+        """A path in the workspace, as the host names it, if it is given as a tool sees it."""
+        root = self.plans.root
+        return moved(path, root.workdir, self.planner.host.workspace) if root else path
 
     def _start_and_wait(self, call: Call, job: Job, profile: Profile, view: View) -> Outcome:
         if self.server and call.is_served:
@@ -219,6 +225,15 @@ class Runner:
         if self.server:
             self.server.end()
         self.flush()
+
+    def restore_root(self, point: str, call_id: str) -> bool:
+        """Takes the root to a snapshot, or to before the latest restore. False for other points."""
+        root = self.plans.root
+        state = root.state_at(point) if root else None
+        if root is None or state is None:
+            return False
+        root.restore(state, call_id, lambda: self.sandboxes.end_all("the host restored a snapshot"))
+        return True
 
     def flush(self) -> None:
         """Publishes and logs what background jobs have changed so far."""

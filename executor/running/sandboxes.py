@@ -33,6 +33,7 @@ _TRAFFIC_SECONDS = 2
 # After it has searched the workspace, the monitor rests this many times as long.
 _REST = 3
 _LOST = "Its background jobs, /tmp, home and Python's names are gone."
+_LOST_IN_IMAGE = "Its background jobs and Python's names are gone."
 _PYTHON_LOST = "Python was started again, as {}, so its names are gone. Jobs and files remain."
 
 
@@ -141,16 +142,28 @@ class Sandboxes:
             if not reason:
                 self._untold.clear()
 
+    def close_if_idle(self) -> bool:
+        """Closes all, unless a process runs in one. In an image they keep nothing else."""
+        with self._lock:
+            if self.has_processes():
+                return False
+            for key in list(self._entries):
+                is_whole = not self._entries[key].sandbox.why_ended()
+                self._retire(key, "its root was frozen")
+                if is_whole:
+                    self._untold.pop(key, None)
+            return True
+
     def close(self) -> None:
         self.closing.set()
         if self._published:
             self._published.close()
-        self._end_all("the supervisor was closed")
+        self.end_all("the supervisor was closed")
         monitor = self._monitor
         if monitor and monitor.is_alive() and monitor is not threading.current_thread():
             monitor.join()
 
-    def _end_all(self, reason: str) -> None:
+    def end_all(self, reason: str) -> None:
         with self._lock:
             for key in list(self._entries):
                 self._retire(key, reason)
@@ -206,7 +219,8 @@ class Sandboxes:
             sandbox = self._backend.open(profile, job)
             self._entries[key] = _Persistent(sandbox, profile, call.filesystem)
             if reason := self._untold.pop(key, None):
-                message = f"The sandbox was replaced, because {reason}. {_LOST}"
+                lost = _LOST_IN_IMAGE if profile.root else _LOST
+                message = f"The sandbox was replaced, because {reason}. {lost}"
                 call.warn(Alert("sandbox_restarted", None, message))
         if self._monitor is None:
             self._monitor = threading.Thread(target=self._look_after, name="fumehood", daemon=True)
@@ -249,11 +263,11 @@ class Sandboxes:
                 self.closing.wait(_REST * (time.thread_time() - began))
                 if not (watched and self._tracker.wait(_TICK_SECONDS)):
                     self.closing.wait(_TICK_SECONDS)
-            self._end_all("the supervisor was closed")
+            self.end_all("the supervisor was closed")
         except Exception as error:  # A sandbox must not run on without guards or a log.
             with self._lock:
                 self._monitor = None
-                self._end_all(f"it could no longer be watched: {error}")
+                self.end_all(f"it could no longer be watched: {error}")
 
     def _guard(self, entry: _Persistent) -> bool:
         """Ends a sandbox in which a job could read a new secret. False if none needs watching."""
@@ -279,4 +293,5 @@ def _key(call: Call, profile: Profile) -> object:
         return call
     granted = (*call.overrides.get("read", ()), *profile.stand_ins.values())
     outside = call.network, call.asks_network, call.sockets
-    return call.filesystem, outside, profile.limits.memory, granted
+    is_root_writable = profile.root and profile.root.is_writable
+    return call.filesystem, outside, profile.limits.memory, granted, is_root_writable

@@ -41,6 +41,24 @@ _AROUND_A_LINE = "; ".join(
         "{ __fumehood_save $?; } 2>/dev/null",  # Here too, as the line may have its own trap.
     )
 )
+# The same for an image that has only a POSIX shell. Its functions and aliases are not kept.
+_AROUND_A_SH_LINE = "; ".join(
+    (
+        "exec 9>&3 3>&-",
+        '__fumehood_save() { set +x; [ "${__fumehood_saved-}" ] || {'
+        " printf '%s\\0' \"${PWD-}\"; export -p; printf '\\0'; } >&9;"
+        ' __fumehood_saved=1; return "$1"; }',
+        "trap '{ __fumehood_save $?; } 2>/dev/null' EXIT",
+        '[ -z "$__fumehood_folder" ] || { cd -- "$__fumehood_folder" 2>/dev/null || {'
+        ' echo "The working folder $__fumehood_folder is gone, so the line did not run.'
+        ' The next one starts in the workspace." >&2; exit 1; }; OLDPWD=$__fumehood_previous; }',
+        "unset __fumehood_folder __fumehood_previous __fumehood_defined",
+        'eval "unset __fumehood_line; $__fumehood_line"',
+        "{ __fumehood_save $?; } 2>/dev/null",
+    )
+)
+_EXPORTED_BY_SH = re.compile(rb"""^export (\w+)=((?:'[^']*+'|"'++")*+)$""", re.M)
+_QUOTED_BY_SH = re.compile(rb"""'([^']*)'|"('+)\"""")
 _EXPORTED = re.compile(
     rb"""^declare -\w+ (\w+)=(?:"((?:[^"\\]|\\.)*+)"|\$'((?:[^'\\]|\\.)*+)')$""", re.M | re.S
 )
@@ -72,9 +90,10 @@ def with_state(call: Call, job: Job, profile: Profile) -> tuple[Job, Profile]:
     }
     # Scripts use the low descriptors and round numbers, so the state takes an unusual high one.
     descriptor = min(113, descriptors.limit() - 3)
+    around = _AROUND_A_LINE.replace("STATE", str(descriptor)), "bash"
     job = replace(
         job,
-        argv=(*job.argv[:-1], _AROUND_A_LINE.replace("STATE", str(descriptor)), "bash"),
+        argv=(*job.argv[:-1], *((_AROUND_A_SH_LINE, "sh") if job.argv[0] == "/bin/sh" else around)),
         wants_reply=True,
         reply_margin=4 * LARGEST_STATE,
         fresh_home=call.runs_unasked_by_name,
@@ -157,6 +176,8 @@ def _from_bash(said: bytes, given: Mapping[str, str]) -> Changes:
         )
         for name, quoted, escaped in _EXPORTED.findall(exports)
     }
+    for name, quoted in [] if exports.startswith(b"declare") else _EXPORTED_BY_SH.findall(exports):
+        now[name.decode()] = os.fsdecode(_QUOTED_BY_SH.sub(rb"\1\2", quoted))
     names = (name for name in {*given, *now} if given.get(name) != now.get(name))
     return Changes(os.fsdecode(folder), {name: now.get(name) for name in names})
 

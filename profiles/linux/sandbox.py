@@ -105,6 +105,7 @@ class LinuxSandbox(Sandbox):
                     folder=job.folder,
                     seconds=min(job.seconds, profile.limits.seconds or math.inf),
                     on_terminal=job.stdio == "terminal",
+                    user=job.user,
                     resident=job.resident,
                     fresh_home=job.fresh_home,
                 )
