@@ -74,6 +74,10 @@ def add_supervisor_options(command: argparse.ArgumentParser, *, at_terminal: boo
 def add_sandbox_options(command: argparse.ArgumentParser, *, may_write: bool = True) -> None:
     summary = "the workspace is nobody's work: guard no secret files or .git (default: in a batch)"
     command.add_argument("--disposable", action=argparse.BooleanOptionalAction, help=summary)
+    summary = "run in this image: a folder, a tar, an OCI layout or docker://NAME"
+    command.add_argument("--image", metavar="SOURCE", help=summary)
+    summary = "where the workspace appears in the image (default: the image's, or /workspace)"
+    command.add_argument("--workdir", metavar="PATH", help=summary)
     access = command.add_argument_group("access, added to the policy's; each may be repeated")
     for flag, value, summary in (
         ("--read", "PATH", "let the child read this"),

@@ -97,10 +97,10 @@ def _flag(key: str) -> str:
 
 
 def policy_with_flags(options: argparse.Namespace) -> Policy:
-    """The policy under the command line's flags: lists are added to, and limits are replaced."""
+    """The policy under the command line's flags: lists are added to, and the rest is replaced."""
     settings: dict[str, Any] = {}
-    limits = (*LIMITS, "disk")
-    for name in (*LISTS, *limits):
+    single = (*LIMITS, "disk", "image", "workdir")
+    for name in (*LISTS, *single):
         value = getattr(options, name)
         settings[name] = tuple(value) if isinstance(value, list) else value
     policy = policy_for(options)
@@ -112,7 +112,7 @@ def policy_with_flags(options: argparse.Namespace) -> Policy:
     base = policy._document.sandbox
     flags = anchored(flags, os.getcwd())
     changes = {name: getattr(base, name) + getattr(flags, name) for name in LISTS}
-    changes |= {name: getattr(flags, name) for name in limits if getattr(flags, name) is not None}
+    changes |= {name: getattr(flags, name) for name in single if getattr(flags, name) is not None}
     if options.disposable is not None:
         changes["disposable"] = options.disposable
     return _with(policy, sandbox=dataclasses.replace(base, **changes))

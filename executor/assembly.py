@@ -1,8 +1,11 @@
 """Builds a supervisor's stages from the host's arguments: once, and again in each forked worker."""
 
+import contextlib
+import copy
 import functools
 import getpass
 import os
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -23,9 +26,10 @@ from fumehood.executor.common.late_imports import guard_imports
 from fumehood.executor.errors import ConfigurationError, require, suggestion
 from fumehood.executor.host.spawning import Spawned
 from fumehood.executor.pipeline import Stages
-from fumehood.executor.planning.cache import cache_for
+from fumehood.executor.planning.cache import Cache, cache_for
 from fumehood.executor.planning.call_plans import CallPlans
 from fumehood.executor.planning.host_paths import resolve_host_paths
+from fumehood.executor.planning.jobs import PRELOADED_TERMINAL
 from fumehood.executor.planning.networks import Networks
 from fumehood.executor.planning.planner import Planner
 from fumehood.executor.policy.document import DEFAULT_DISK, Mode
@@ -34,7 +38,7 @@ from fumehood.executor.policy.policy import Policy
 from fumehood.executor.policy.served_tools import add_served, before_listing
 from fumehood.executor.policy.sizes import parse_size
 from fumehood.executor.policy.tool_entries import registry_for
-from fumehood.executor.recording.recorder import Recorder
+from fumehood.executor.recording.recorder import Recorder, audit_paths
 from fumehood.executor.recording.redaction import Redactor
 from fumehood.executor.running.runner import Runner
 from fumehood.executor.tools.functions import function_tool
@@ -46,6 +50,8 @@ from fumehood.profiles.selection import BACKENDS, select_backend
 from fumehood.workspace.paths.spelling import real_path
 
 if TYPE_CHECKING:
+    from fumehood.executor.images.family import Family
+    from fumehood.executor.images.roots import Root, State
     from fumehood.executor.wrapping.wrapped import WrappedServer
 
 
@@ -104,16 +110,16 @@ class Assembly:
         functions = [function_tool(each, known) for each in tools]
         self.registry = registry_for(before_listing(policy) if wrap else policy, functions)
         real = real_path(workspace)
-        self.recorder = recorder = Recorder(
-            audit,
+        self._new_recorder = functools.partial(
+            Recorder,
+            audit_paths(audit)[0],
             document.global_rules.audit_log,
             redactor,
-            session=self.session,
             user=user,
-            workspace=real,
             policy=policy._file or policy._name,
             enforcement=self.enforcement,
         )
+        self.recorder = recorder = self._new_recorder(session=self.session, workspace=real)
         self._audit, self._workspace = audit and os.path.abspath(audit), real
         terminal = TerminalRules(
             settings.programs, settings.deny, settings.deny_commands, settings.allow_commands
@@ -143,35 +149,121 @@ class Assembly:
         _check_network(policy, is_confined)
         networks = Networks(document, lists, host, environment)
 
-        def assemble(mode: Mode | None, chosen: Backend) -> tuple[Stages, Callers]:
-            planner = Planner(host, document.sandbox, chosen, environment)
-            server = _wrapped_server(*wrap, planner, redactor) if wrap else None
-            tracing = settings.persistent and rules.allows_tracing
-            ports = tuple(document.sandbox.publish)
-            plans = CallPlans(planner, chosen, cache, networks, explain, tracing, ports)
-            copies = CopyRules(
-                plans, document, recorder.store, keep_undo=keep_undo, in_place=in_place
-            )
-            disk = parse_size(document.sandbox.disk or DEFAULT_DISK)
-            runner = Runner(plans, recorder, redactor, settings, copies, disk, server)
-            look, seconds = runner.look, planner.limits.seconds or 0
-            approvals = Approvals(ask, settings.approval_timeout, redactor)
-            markers = MarkerCheck(real, look, redactor)
-            gate = Gate(
-                rules,
-                replace(settings, mode=mode),
-                look,
-                approvals,
-                Grants(user, real),
-                markers,
-                HostApprovals(approvals, recorder.change),
-            )
-            keys = IdempotencyKeys(recorder, real, user, rules.registry.enabled, seconds)
-            return Stages(keys, gate, recorder, runner), Callers(runner.close, recorder.close)
-
+        self._rules, self._networks, self._environment = rules, networks, environment
+        self._host, self._cache, self._ask, self._user = host, cache, ask, user
+        self._wrap, self._explain = wrap, explain
+        self._copying = {"keep_undo": keep_undo, "in_place": in_place, "is_private": in_place}
+        self._disk = parse_size(document.sandbox.disk or DEFAULT_DISK)
         self.server_info: dict[str, Any] | None = None
-        self._assemble = assemble
-        self._by_process = {os.getpid(): assemble(settings.mode, first_backend)}
+        # What every call's records in the log say.
+        self.notes: dict[str, str] = {}
+        self.root: Root | None = None
+        self.is_fork = False
+        self._family: Family | None = None
+        self._family_lock = threading.Lock()
+        # What ends after the calls have: the root, and a fork's folder.
+        self._cleanup = contextlib.ExitStack()
+        with contextlib.ExitStack() as on_failure:
+            on_failure.push(self._cleanup)
+            self._open_image(first_backend)
+            self._by_process = {os.getpid(): self._assemble(settings.mode, first_backend)}
+            on_failure.pop_all()
+
+    def fork(self, fill: Callable[[str], None], state: "State") -> "Assembly":
+        """One for a copy of the workspace, which `fill` makes, and a root in this state.
+
+        Raises OSError or SandboxError.
+        """
+        from fumehood.executor.host.forking import paths_of_fork
+
+        family, fork = self._own_family(), copy.copy(self)
+        with contextlib.ExitStack() as cleanup:
+            family.join(cleanup)
+            folder = family.private_folder(cleanup)
+            fork._workspace = workspace = os.path.join(folder, "workspace")
+            os.mkdir(workspace)
+            fill(workspace)
+            if self.root:
+                fork.root = cleanup.enter_context(contextlib.closing(self.root.fork(state)))
+            fork.is_fork, fork.session = True, new_id()
+            fork.recorder = self._new_recorder(session=fork.session, workspace=workspace)
+            fork.recorder.store = os.path.join(folder, "store")  # Its history goes with it.
+            fork.pauses = Pauses(fork.recorder, workspace, self._user, self._ask)
+            fork._host = paths_of_fork(self._host, workspace)
+            fork._cache = self._cache and Cache(os.path.join(folder, "cache"), self._cache.limit)
+            fork._copying = {**self._copying, "is_private": True}
+            fork._cleanup = contextlib.ExitStack()
+            parent = self.parts()[0].runner.planner
+            fork._by_process = {os.getpid(): fork._assemble(self.mode, self._new_backend(), parent)}
+            fork._cleanup.push(cleanup.pop_all())
+        return fork
+
+    def _own_family(self) -> "Family":
+        from fumehood.executor.images.family import Family
+
+        with self._family_lock:
+            if self._family is None:
+                self._family = Family(self.recorder.store, self._workspace, self._host.untrusted)
+                self._family.join(self._cleanup)
+            return self._family
+
+    def _open_image(self, backend: Backend) -> None:
+        sandbox = self.policy._document.sandbox
+        if sandbox.image is None:
+            if sandbox.workdir is not None:
+                raise ConfigurationError("sandbox.workdir is a path in an image; set sandbox.image")
+            return
+        if not backend.has_mounts:
+            cause = backend.second_choice_because or "use bubblewrap, on Linux"
+            raise ConfigurationError(
+                "sandbox.image needs user namespaces and an overlay, and the "
+                f"{self.enforcement.backend} backend has neither: {cause}"
+            )
+        from fumehood.executor.images.roots import open_root
+        from fumehood.executor.images.store import resolve_image
+
+        image = resolve_image(sandbox.image, self._host.untrusted)
+        try:
+            family = self._own_family()
+        except OSError as error:
+            raise ConfigurationError(
+                f"sandbox.image needs a folder beside the log: {error}"
+            ) from None
+        self.root = open_root(
+            family, image, sandbox.workdir, self._disk, backend, [PRELOADED_TERMINAL]
+        )
+        self._cleanup.callback(self.root.close)
+        self.notes = {"image": image.digest, "image_source": sandbox.image}
+
+    def _assemble(
+        self, mode: Mode | None, backend: Backend, parent: Planner | None = None
+    ) -> tuple[Stages, Callers]:
+        document, settings = self.policy._document, self.policy._document.session
+        recorder, redactor, rules = self.recorder, self.redactor, self._rules
+        workspace, user = self._workspace, self._user
+        planner = Planner(self._host, document.sandbox, backend, self._environment, parent)
+        server = _wrapped_server(*self._wrap, planner, redactor) if self._wrap else None
+        tracing = settings.persistent and rules.allows_tracing
+        ports = () if self.is_fork else tuple(document.sandbox.publish)
+        plans = CallPlans(
+            planner, backend, self._cache, self._networks, self._explain, tracing, ports, self.root
+        )
+        copies = CopyRules(plans, document, recorder.store, **self._copying)
+        runner = Runner(plans, recorder, redactor, settings, copies, self._disk, server)
+        look, seconds = runner.look, planner.limits.seconds or 0
+        approvals = Approvals(self._ask, settings.approval_timeout, redactor)
+        gate = Gate(
+            rules,
+            replace(settings, mode=mode),
+            look,
+            approvals,
+            Grants(user, workspace),
+            MarkerCheck(workspace, look, redactor),
+            HostApprovals(approvals, recorder.change),
+        )
+        keys = IdempotencyKeys(recorder, workspace, user, rules.registry.enabled, seconds)
+        callers = Callers(runner.close, recorder.close, self._cleanup.close)
+        return Stages(keys, gate, recorder, runner), callers
 
     @property
     def mode(self) -> Mode | None:
@@ -181,11 +273,13 @@ class Assembly:
         """A forked worker gets new stages, as it has none of its parent's threads or sandboxes."""
         if os.getpid() not in self._by_process:
             stages, callers = [*self._by_process.values()][-1]
-            if stages.gate.keeps_counts or callers.is_closed:
+            if stages.gate.keeps_counts or callers.is_closed or self.root:
                 raise ConfigurationError(
-                    "this supervisor comes from before a fork, and it is closed or has grants or "
-                    "rate limits, which processes cannot share; make one in this process"
+                    "this supervisor comes from before a fork, and it is closed or has an image, "
+                    "grants or rate limits, which processes cannot share; make one in this process"
                 )
+            # The folders stay with the process that made them.
+            self._family, self._cleanup = None, contextlib.ExitStack()
             parts = self._assemble(self.mode, self._new_backend())
             self._by_process.setdefault(os.getpid(), parts)
         return self._by_process[os.getpid()]

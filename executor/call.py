@@ -11,7 +11,16 @@ from fumehood.executor.common.shell_state import SavedShellStates, ShellState
 from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.policy.document import Mode, SandboxSettings
 from fumehood.executor.result import Alert, ApprovalRequest, Finding, Result
-from fumehood.executor.tools.tool import Builtin, Filesystem, JobInput, Risk, Served, Tool
+from fumehood.executor.tools.tool import (
+    Builtin,
+    Command,
+    Filesystem,
+    JobInput,
+    PythonCode,
+    Risk,
+    Served,
+    Tool,
+)
 from fumehood.profiles.job import Job
 from fumehood.profiles.process import Process
 from fumehood.workspace.paths.location import Location
@@ -163,9 +172,18 @@ class Call:
         return self.tool is not None and isinstance(self.tool.implementation, Builtin)
 
     @property
+    def is_in_image(self) -> bool:
+        """The file built-ins and Python functions need the host's Python, so they stay outside."""
+        if self.command:
+            return bool(self.sandbox.image) and not self.command.module
+        code = self.tool and self.tool.implementation
+        return bool(self.sandbox.image) and isinstance(code, Command | JobInput | PythonCode)
+
+    @property
     def uses_cache(self) -> bool:
-        """A tool that may not write gets no folder that outlasts its call."""
-        return self.sandbox.cache and self.filesystem == "write" and not self.is_builtin
+        """A tool that may not write gets no folder that outlasts its call. An image has its own."""
+        is_writer = self.filesystem == "write" and not (self.is_builtin or self.is_in_image)
+        return self.sandbox.cache and is_writer
 
     @property
     def is_reviewed(self) -> bool:

@@ -1,6 +1,5 @@
 """Makes each proposal's record, and sends it down the pipeline while the supervisor is open."""
 
-import functools
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -36,6 +35,8 @@ class Intake:
     def __init__(self, assembly: Assembly, dry_run: bool = False) -> None:
         self._assembly, self._dry_run = assembly, dry_run
         max_reply = assembly.policy._document.session.max_reply
+        self._lacks_image_files = bool(assembly.root and not (assembly.is_fork or dry_run))
+        self._adding = threading.Lock()
         self._max_reply = parse_size(max_reply) if max_reply else None
 
     def new_call(self, proposal: Proposal, **fields: Any) -> Call:
@@ -43,8 +44,12 @@ class Intake:
         assembly = self._assembly
         stages, document = assembly.parts()[0], assembly.policy._document
         if fields.get("origin") != "host":
-            folder = functools.partial(folder_named, stages.runner.planner.host.workspace)
-            proposal = bound(proposal, assembly.registry, folder)
+            runner, workspace = stages.runner, stages.runner.planner.host.workspace
+            proposal = bound(
+                proposal,
+                assembly.registry,
+                lambda path: folder_named(workspace, runner.on_the_host(path)),
+            )
         result = Result(
             call_id=new_id(),
             provider_call_id=proposal.provider_call_id,
@@ -70,6 +75,7 @@ class Intake:
             mode=stages.gate.mode,
             sandbox=document.sandbox,
             may_ask_network=document.session.ask_network,
+            notes=dict(assembly.notes),
             **fields,
         )
 
@@ -90,8 +96,27 @@ class Intake:
                 stages.gate.note_returned(call.proposal.tool, result)
             return result
 
+        self.add_image_files()
         with callers.entering(cancel):
             return [self._by_command(proposal, run) for proposal in proposals]
+
+    def add_image_files(self) -> None:
+        """Once, before anything runs: the workspace gets what the image has at its place."""
+        if not self._lacks_image_files:
+            return
+        from fumehood.executor.host.image_files import copying_call
+
+        stages, callers = self._assembly.parts()
+        cancel = threading.Event()
+        with self._adding, callers.entering(cancel):
+            if fields := self._lacks_image_files and copying_call(stages.runner):
+                result = handle(
+                    self.new_call(Proposal("image_files"), cancel=cancel, **fields), stages
+                )
+                if result.status != "executed":
+                    problem = result.error or result.stderr.strip()
+                    raise ConfigurationError(f"the image's files could not be added: {problem}")
+            self._lacks_image_files = False
 
     def _by_command(self, proposal: Proposal, run: Callable[[Proposal], Result]) -> Result:
         """Several commands run one by one, unless they are refused together."""

@@ -143,6 +143,8 @@ class Result:
     cache: bool = False
     # Whether the workspace was nobody's work, and so had no default guards.
     disposable: bool = False
+    # The digest of the image that it ran in.
+    image: str | None = None
     # Whether it ran in a sandbox that outlasts it, and what it left running there.
     persistent: bool = False
     jobs: list[BackgroundJob] = field(default_factory=list)

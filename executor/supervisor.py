@@ -23,6 +23,7 @@ from fumehood.executor.host.commands import (
     command_job,
     overrides,
     path_text,
+    placed,
 )
 from fumehood.executor.host.spawning import Spawned
 from fumehood.executor.intake import Intake, proposals_in
@@ -90,7 +91,7 @@ class Supervisor:
         self._policy, self._dry_run = policy, bool(dry_run)
         settings = policy._document.session
         argv = () if wrap is None else command_job(wrap, None, False, None, "").argv
-        self._assembly = Assembly(
+        assembly = Assembly(
             path_text("workspace", workspace),
             policy,
             tools=tools,
@@ -104,15 +105,12 @@ class Supervisor:
             keep_undo=keep_undo,
             wrap=(argv, functools.partial(self._start_server, argv)) if argv else None,
         )
-        self._registry, self._recorder = self._assembly.registry, self._assembly.recorder
-        self._intake = Intake(self._assembly, self._dry_run)
-        # The monitor thread would keep the sandboxes alive after the host has dropped this object.
-        weakref.finalize(self, self._assembly.abandon)
-        if dry_run or settings.mode == "review":
-            self._stages.runner.require_staging()
-        elif keep_undo:
-            self._stages.runner.copies.require_whole_cover()
+        self._take(assembly)
         try:
+            if dry_run or settings.mode == "review":
+                self._stages.runner.require_staging()
+            elif keep_undo:
+                self._stages.runner.copies.require_whole_cover()
             if ports := policy._document.sandbox.publish:
                 self._stages.runner.sandboxes.publish(ports)
             self._assembly.list_served_tools()
@@ -245,6 +243,7 @@ class Supervisor:
         cwd: AnyPath | None = None,
         redact: bool = True,
         persistent: bool = False,
+        user: str | int | None = None,
     ) -> Result:
         """Run the host's own command, confined and logged. It may write the workspace.
 
@@ -259,16 +258,17 @@ class Supervisor:
             tmp: With bubblewrap, a folder of yours to serve as `/tmp`.
             action: A few words for the log on what the command is for.
             cancel: Setting this event kills the command.
-            cwd: The folder of the workspace in which the command starts.
+            cwd: The folder in which the command starts: in the workspace, or in the image.
             redact: False gives the exact output, as in `call`.
             persistent: On Linux, run it in the persistent sandbox, where it may leave processes.
                 Commands with another `read`, `tmp` or `memory` get another sandbox.
+            user: In an image, who runs it: a name or a number, perhaps with `:GROUP`.
         """
         require("exec: cancel", cancel, threading.Event | None, "a threading.Event")
         require("exec: redact", redact, bool, "True or False")
         require("exec: persistent", persistent, bool, "True or False")
         runner, sandbox = self._stages.runner, self._policy._document.sandbox
-        job = command_job(argv, stdin, stream, cwd, self.workspace)
+        job = placed(command_job(argv, stdin, stream, None, ""), runner, cwd, user, tmp)
         limits = {"timeout": timeout, "memory": memory, "max_output": max_output}
         changed = overrides(runner, sandbox, stream, env, read, tmp, **limits)
         fields = {"command": job, "overrides": changed, "exact_output": None if redact else {}}
@@ -337,20 +337,52 @@ class Supervisor:
         return self._change("undo", paths, lambda change: change.undo(name), call_id=name)
 
     def snapshot(self, name: str | None = None) -> Snapshot:
-        """Mark the workspace's present state, for `restore` and `diff`. It copies nothing."""
+        """Mark the present state of the files, for `restore`, `diff` and `fork`.
+
+        In an image it covers the whole file system. It never covers processes.
+        """
         from fumehood.executor.host.history import keep_snapshot
 
         require("snapshot: name", name, str | None, "a string")
         runner = self._stages.runner
         runner.copies.cover_everything()
+        self._intake.add_image_files()
         identifier = self._intake.log_change("snapshot", {"name": name})
-        runner.flush()
-        return keep_snapshot(runner, identifier, name, self._assembly.session)
+        with self._callers.entering(threading.Event()):
+            runner.flush()
+            return keep_snapshot(runner, identifier, name, self._assembly.session)
+
+    def fork(self, snapshot: Snapshot | str | int | None = None) -> "Supervisor":
+        """A new supervisor with its own copy of the files, as they are now or were at a snapshot.
+
+        It has this one's policy, mode and log, and none of its processes. Closing it removes the
+        copy. It may stay open after this one is closed.
+        """
+        from fumehood.executor.host.forking import forked
+
+        if self._stages.gate.keeps_counts or self._stages.runner.server:
+            raise ConfigurationError(
+                "a fork cannot share grants, rate limits or a wrapped server; "
+                "give each fork its grants afterwards"
+            )
+        self._intake.add_image_files()
+        fork = object.__new__(type(self))
+        fork._policy, fork._dry_run = self._policy, self._dry_run
+        with self._callers.entering(threading.Event()):
+            fork._take(forked(self._stages.runner, snapshot, self._assembly.fork))
+        about = {"parent": self._assembly.session, "snapshot": getattr(snapshot, "id", snapshot)}
+        try:
+            fork._intake.log_change("fork", about)
+        except BaseException:
+            fork.close()
+            raise
+        return fork
 
     def restore(self, snapshot: Snapshot | str | int, paths: _Paths = None) -> Result:
         """Take back what calls and their jobs did since a snapshot, a call or a session began.
 
         A file that you have changed since stays, and is named in a warning. `undo` takes this back.
+        In an image, a snapshot's whole file system comes back, and the persistent sandbox ends.
         """
         from fumehood.executor.host.history import point_name
 
@@ -418,6 +450,13 @@ class Supervisor:
         self._stages.gate.add_grant(tool, grant)
         return grant
 
+    def _take(self, assembly: Assembly) -> None:
+        self._assembly = assembly
+        self._registry, self._recorder = assembly.registry, assembly.recorder
+        self._intake = Intake(assembly, self._dry_run)
+        # The monitor thread would keep the sandboxes alive after the host has dropped this object.
+        weakref.finalize(self, assembly.abandon)
+
     @property
     def _stages(self) -> Stages:
         return self._assembly.parts()[0]
@@ -440,7 +479,8 @@ class Supervisor:
         if self._dry_run:
             raise ConfigurationError("spawn starts processes that go on, so it cannot be a dry run")
         runner, sandbox = self._stages.runner, replace(self._policy._document.sandbox, timeout=None)
-        job = replace(command_job(argv, None, False, cwd, self.workspace), stdio="pipes")
+        job = placed(command_job(argv, None, False, None, ""), runner, cwd, None, None)
+        job = replace(job, stdio="pipes")
         changed = overrides(runner, sandbox, True, tmp=None, **options)
         proposal = as_proposal("spawn", job, changed, action)
         fields = {"origin": "host", "command": job, "overrides": changed, "host_access": access}
@@ -458,9 +498,12 @@ class Supervisor:
         proposal = Proposal(name, arguments | ({"paths": names} if names else {}))
         call = self._intake.new_call(proposal, origin="host", saved_states=None)
         call.update(dry_run=False)
+        restore_root = runner.restore_root if runner.plans.root else None
         with self._callers.entering(call.cancel):
             runner.flush()
-            return act(OwnersChange(call, self._recorder, runner.planner.guards, names))
+            return act(
+                OwnersChange(call, self._recorder, runner.planner.guards, names, restore_root)
+            )
 
     def _preview(self, proposals: Iterable[Proposal]) -> Iterator[Result]:
         calls = self._stages.gate.preview(map(self._intake.new_call, proposals))

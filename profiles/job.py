@@ -58,8 +58,10 @@ class Job(Value):
     reply_margin: int = 0
     # A time limit below the profile's. Jobs that differ in it can still share a sandbox.
     seconds: float = math.inf
-    # Where the job starts, relative to the workspace.
+    # Where the job starts, relative to the workspace. In an image, it may be absolute.
     folder: str = ""
+    # In an image: NAME or UID, perhaps with :GROUP. None is user 0.
+    user: str | None = None
     # Setting this event does what `Process.kill` does, even before there is a process.
     cancel: threading.Event = field(default_factory=threading.Event)
     # If `argv` only calls `main` in one of our modules: that module, and what it will import.

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from fumehood.profiles.values import Value
 
 if TYPE_CHECKING:
+    from fumehood.profiles.linux.bubblewrap.root_server import Overlay
     from fumehood.profiles.network.access import Network
 
 MIB = 1 << 20
@@ -50,10 +51,24 @@ class Entry(NamedTuple):
         return cls(path, status.st_ino, stat.S_ISDIR(status.st_mode))
 
 
+class Root(Value):
+    """An image that a child has in place of the host's system."""
+
+    overlay: "Overlay"
+    # Where the workspace appears.
+    workdir: str
+    is_writable: bool
+    # Whether no other user of the host can reach any folder that the child writes. Only then may
+    # it make set-user-ID files, or files of other users.
+    is_private: bool
+
+
 class Profile(Value):
     """Every path is absolute and free of links. Anything that is not listed is out of reach."""
 
     workspace: str
+    # None for the host's own system.
+    root: Root | None = None
     # If that is a copy at a path of its own: the path of the workspace itself.
     origin: str | None = None
     read: tuple[str, ...] = ()

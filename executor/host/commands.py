@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import IO, Any
@@ -13,6 +14,7 @@ from fumehood.executor.policy.document import SandboxSettings
 from fumehood.executor.policy.sandbox import check_sandbox, limits_of
 from fumehood.executor.running.runner import Runner
 from fumehood.executor.tools.templates import unfit_for_argv
+from fumehood.profiles.copies import moved
 from fumehood.profiles.job import Job, Stdio
 from fumehood.workspace.paths.location import LONGEST_PATH, locate
 
@@ -52,6 +54,34 @@ def command_job(
     return Job(words, source, stdio=stdio, folder=_folder(cwd, workspace))
 
 
+def placed(
+    job: Job, runner: Runner, cwd: AnyPath | None, user: str | int | None, tmp: object
+) -> Job:
+    """The job with its working folder and its user. In an image, that folder may be anywhere."""
+    require("exec: user", user, str | int | None, "a user's name or number")
+    root, host = runner.plans.root, runner.planner.host
+    if root is None:
+        if user is not None:
+            raise ConfigurationError("exec: user needs an image; set sandbox.image")
+        return replace(job, folder=_folder(cwd, host.workspace))
+    name = None if user is None else str(user)
+    if name is not None and not re.fullmatch(r"[^:\s\0]+(:[^:\s\0]+)?", name):
+        raise ConfigurationError(f"exec: user {name!r} must be NAME or UID, perhaps with :GROUP")
+    if name and not {*name.split(":")} <= {"root", "0"}:
+        if not root.has_users:
+            raise ConfigurationError(
+                f"exec: user {name} needs subordinate ids, and this machine gives you none; "
+                "install uidmap, and have a range of 65536 ids in /etc/subuid and /etc/subgid"
+            )
+        if host.write or host.live or tmp:
+            raise ConfigurationError(
+                f"exec: user {name} could leave files that you cannot remove in a folder of "
+                "yours; do not use it with write, live or tmp"
+            )
+    folder = "" if cwd is None else path_text("exec: cwd", cwd)
+    return replace(job, folder=moved(folder, host.workspace, root.workdir), user=name)
+
+
 def as_proposal(tool: str, job: Job, changed: Mapping[str, Any], action: str | None) -> Proposal:
     """The command as the log shows it. Variables' values are left out, as they may be secrets."""
     require(f"{tool}: action", action, str | None, "a string")
@@ -60,6 +90,7 @@ def as_proposal(tool: str, job: Job, changed: Mapping[str, Any], action: str | N
         "env": sorted(changed["env"]),
         "read": changed["read"],
         "cwd": job.folder,
+        "user": job.user,
         "argv": [*job.argv],
     }
     return Proposal(tool, {name: value for name, value in noted.items() if value})

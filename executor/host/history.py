@@ -10,6 +10,7 @@ from fumehood.executor.errors import ConfigurationError, require
 from fumehood.executor.host.commands import AnyPath, path_text
 from fumehood.executor.result import Snapshot
 from fumehood.executor.running.runner import Runner
+from fumehood.profiles.job import SandboxError
 from fumehood.workspace.paths.location import relative_to
 from fumehood.workspace.paths.spelling import real_path
 from fumehood.workspace.publishing.publisher import Publisher
@@ -40,11 +41,13 @@ def point_name(what: str, point: Snapshot | str | int) -> str:
 
 
 def keep_snapshot(runner: Runner, identifier: str, name: str | None, session: str) -> Snapshot:
-    """A snapshot holds no files. It is a place in the history, which has every change since."""
+    """Of the workspace, it is only a place in the history, which has every change since."""
     about = {"call_id": identifier, "session": session, "tool": "snapshot", "name": name}
     try:
+        if root := runner.plans.root:
+            root.snapshots[identifier] = root.freeze(runner.sandboxes.close_if_idle)
         Publisher(runner.recorder.store).mark(runner.planner.host.workspace, about)
-    except (OSError, PublishError) as error:
+    except (OSError, PublishError, SandboxError) as error:
         raise ConfigurationError(f"the snapshot could not be kept: {error}") from error
     return Snapshot(identifier, name, time.time())
 

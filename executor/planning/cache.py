@@ -28,7 +28,7 @@ _QUICK_SECONDS, _MEASURING_SHARE = 0.02, 0.05
 
 class Cache:
     def __init__(self, folder: str, limit: int) -> None:
-        self._folder, self._limit = folder, limit
+        self._folder, self.limit = folder, limit
         self._next_measurement = 0.0
 
     def made(self) -> str:
@@ -54,10 +54,10 @@ class Cache:
         if cost > _QUICK_SECONDS:
             self._next_measurement = time.monotonic() + cost / _MEASURING_SHARE
         size = sum(stamp.size + _BYTES_PER_ENTRY for stamp in found.stamps.values())
-        if size > self._limit or found.unreadable:
+        if size > self.limit or found.unreadable:
             _remove(self._folder)
-            why = f"passed {format_size(self._limit)} (sandbox.cache_size)"
-            why = why if size > self._limit else "held a folder that cannot be measured"
+            why = f"passed {format_size(self.limit)} (sandbox.cache_size)"
+            why = why if size > self.limit else "held a folder that cannot be measured"
             yield Alert("cache_emptied", None, f"~/.cache {why}, so it was emptied")
 
 

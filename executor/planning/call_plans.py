@@ -1,7 +1,7 @@
 """Gives one call its job and its profile: the planner's, with what is particular to that call."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from fumehood.executor.call import Call
 from fumehood.executor.planning import git_calls
@@ -17,6 +17,10 @@ from fumehood.profiles.backend import Backend
 from fumehood.profiles.job import Job
 from fumehood.profiles.network.access import CERTIFICATE_VARIABLES
 from fumehood.profiles.profile import Profile
+
+if TYPE_CHECKING:
+    from fumehood.executor.images.roots import Root
+    from fumehood.profiles.linux.bubblewrap.root_server import Overlay
 
 
 class Plan(NamedTuple):
@@ -36,9 +40,13 @@ class CallPlans:
     explain: bool
     tracing: bool = False
     published: tuple[int, ...] = ()
+    root: "Root | None" = None
 
-    def plan(self, call: Call, folder: str) -> Plan:
-        """`folder` has the files that the call will find in the workspace."""
+    def plan(self, call: Call, folder: str, overlay: "Overlay | None" = None) -> Plan:
+        """`folder` has the files that the call will find in the workspace.
+
+        `overlay` is the mount of the root, for a call that runs in the image.
+        """
         job, code = job_for(
             call,
             self.planner.host,
@@ -54,6 +62,11 @@ class CallPlans:
         profile, guarded = self.planner.plan(call.filesystem, code=code, files=files)
         if call.overrides:
             profile = profile.overridden(**call.overrides)
+        if self.root and overlay:
+            from fumehood.executor.planning.in_image import job_in_image, profile_in_image
+
+            job = job_in_image(call, job, self.root, self.planner.host, folder)
+            profile = profile_in_image(call, profile, self.planner, self.root, overlay)
         profile = with_sockets(profile, self.planner.host, call)
         network = self.networks.of(call) if self.backend.enforcement.level == "kernel" else None
         env = dict(profile.env)

@@ -33,9 +33,10 @@ from fumehood.workspace.paths.spelling import real_path
 _WORKER = "fumehood.executor.child.worker"
 _BUILTINS = ("fumehood.executor.child.builtins", "fumehood.executor.child.arithmetic")
 _OUR_CODE = package_folders("audit", "executor", "language", "workspace")
-_CELLS = tuple(package_folders(os.path.join("executor", "child", "python_cells.py")))
+CELLS = tuple(package_folders(os.path.join("executor", "child", "python_cells.py")))
 _HOLDER = tuple(package_folders(os.path.join("executor", "child", "terminal_jobs.py")))
 TERMINAL_JOBS = (base_executable(), "-I", "-S", "-X", "utf8", *_HOLDER)
+PRELOADED_TERMINAL = "fumehood.executor.child.preloaded_terminal"
 _PYTHON = os.path.join("Scripts", "python.exe") if sys.platform == "win32" else "bin/python"
 _FUNCTIONS = "fumehood.executor.child.functions"
 
@@ -48,7 +49,8 @@ def job_for(
     `folder` has the files that the job will find in the workspace.
     """
     if call.command:
-        return replace(call.command, **fields), persistent_code(call)
+        ours = tuple(_OUR_CODE) if call.command.module else ()
+        return replace(call.command, **fields), ours or persistent_code(call)
     assert call.tool is not None
     code = [*_OUR_CODE]
     request: dict[str, Any] = {"arguments": call.proposal.arguments}
@@ -72,7 +74,7 @@ def job_for(
             }
             python = (_python_for(call, host.workspace, folder), "-u", "-X", "utf8")
             job = Job(
-                (*python, *_CELLS, *(["resident"] if call.persistent else [])),
+                (*python, *CELLS, *(["resident"] if call.persistent else [])),
                 json.dumps(request).encode(),
                 wants_reply=True,
                 reply_margin=IMAGE_ROOM,
@@ -80,7 +82,7 @@ def job_for(
                 resident=call.persistent,
                 **fields,
             )
-            return job, persistent_code(call) or _CELLS
+            return job, persistent_code(call) or CELLS
         case Served():  # It starts no process, but is answered as a function is.
             return Job((call.tool.name,), wants_reply=True, **fields), ()
         case Builtin(method, imports, programs):
@@ -125,7 +127,7 @@ def _trusted_folders(folders: tuple[str, ...], untrusted: tuple[str, ...]) -> li
 
 def persistent_code(call: Call) -> tuple[str, ...]:
     """Every call in a persistent sandbox needs the same profile, so each may read this code."""
-    return _CELLS + _HOLDER if call.persistent else ()
+    return CELLS + _HOLDER if call.persistent else ()
 
 
 def _python_for(call: Call, workspace: str, files: str) -> str:

@@ -33,7 +33,9 @@ class Planner:
         sandbox: SandboxSettings,
         backend: Backend,
         environment: Mapping[str, str],
+        parent: "Planner | None" = None,
     ) -> None:
+        """A fork takes its programs from its `parent`, which knows the links not to trust."""
         self.host, self.guards = host, GuardFinder(host, sandbox, environment)
         self.home = HomeFiles(host, environment)
         self.limits = limits_of(sandbox, streaming=False)
@@ -41,6 +43,18 @@ class Planner:
         self.environment = {**environment, "PATH": host.search_path}
         # The one cache of plans, by the tool's access and its code.
         self._plans: dict[object, tuple[Profile, Guarded]] = {}
+        if parent:
+            inherited = parent.common
+            self.common = replace(
+                inherited,
+                workspace=host.workspace,
+                read=(
+                    *(path for path in inherited.read if path not in parent.host.read),
+                    *host.read,
+                ),
+                untrusted=tuple(dict.fromkeys((*host.untrusted, *inherited.untrusted))),
+                scripts={},
+            )
 
     def plan(
         self,
@@ -85,13 +99,13 @@ class Planner:
 
     def _grants(self, filesystem: Filesystem, code: tuple[str, ...]) -> Profile:
         """The part of a profile that no call can change."""
-        common, host = self._common, self.host
+        common, host = self.common, self.host
         read = {*common.read, *code, *(host.untrusted if filesystem != "none" else ())}
         write = host.writable if filesystem == "write" else ()
         return replace(common, read=tuple(sorted(read)), write=write)
 
     @functools.cached_property
-    def _common(self) -> Profile:
+    def common(self) -> Profile:
         """What every child gets."""
         host = self.host
         programs = Programs(self._backend.system_paths(), self.environment, host.untrusted)
@@ -115,7 +129,7 @@ class Planner:
 
     def _ask_git(self, tree: str, names: bytes, size: int) -> bytes:
         """Runs git in a reading tool's sandbox, where being in git exempts no file from hiding."""
-        program = find_trusted_program("git", self.host.untrusted)
+        program = find_trusted_program("git", self.common.untrusted)
         if program is None:
             return b""
         profile, _ = self.plan("read", ask_git=lambda *_: b"")

@@ -49,6 +49,10 @@ class Session(_Table, kw_only=True):
 class SandboxSettings(_Table, kw_only=True):
     """None means the default. The defaults for time and output differ when a command streams."""
 
+    # The root in which commands run, in place of the host's system: a path, or docker://NAME.
+    image: str | None = None
+    # Where the workspace appears in the image.
+    workdir: str | None = None
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
     hide: tuple[str, ...] = ()

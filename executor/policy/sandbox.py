@@ -53,6 +53,11 @@ def _paths(paths: tuple[str, ...]) -> None:
         raise ValueError("a path is empty or holds a NUL")
 
 
+def _workdir(path: str) -> None:
+    if not path.startswith("/") or "\0" in path:
+        raise ValueError(f"{path!r} must be an absolute path in the image, such as /app")
+
+
 def _no_gpu(is_wanted: bool) -> None:
     if is_wanted:
         raise ValueError("this version cannot give a tool a GPU; remove the key")
@@ -87,6 +92,8 @@ _CHECKS = {
     "cache_size": parse_size,
     "disk": parse_size,
     "gpu": _no_gpu,
+    "image": lambda source: _paths((source,)),
+    "workdir": _workdir,
 }
 
 
@@ -109,7 +116,10 @@ def anchored(sandbox: SandboxSettings, folder: str) -> SandboxSettings:
 
     sockets = tuple(each if each[0] == "$" else absolute((each,))[0] for each in sandbox.sockets)
     read, write = absolute(sandbox.read), absolute(sandbox.write)
-    return replace(sandbox, read=read, write=write, sockets=sockets)
+    image = sandbox.image
+    if image and "://" not in image:
+        image = absolute((image,))[0]
+    return replace(sandbox, image=image, read=read, write=write, sockets=sockets)
 
 
 def limits_of(sandbox: SandboxSettings, *, streaming: bool) -> Limits:

@@ -69,6 +69,11 @@ _FORBIDDEN_NAMES = """
     add_key bpf chroot io_uring_enter io_uring_register io_uring_setup keyctl mount perf_event_open
     pivot_root request_key setns umount2 unshare userfaultfd
 """
+# With these, an image's sandbox builds its root. The denylist then takes them away.
+_MOUNTING = (
+    *("fsconfig", "fsmount", "fsopen", "mount_setattr", "move_mount", "open_tree"),
+    *("openat2", "pivot_root", "umount2"),
+)
 # These reach only the sandbox's own tools. Process 1 is not dumpable, and nor is a fork of it
 # before it executes, so the kernel refuses them to a tracer that has no capabilities.
 _TRACING = ("ptrace", "process_vm_readv", "process_vm_writev")
@@ -82,19 +87,22 @@ _PUNCH_HOLE, _COLLAPSE_RANGE, _ZERO_RANGE = 0x3, 0x8, 0x10
 # FS_IOC_RESVSP, FS_IOC_RESVSP64 and FS_IOC_ZERO_RANGE reserve space, as fallocate does.
 _RESERVING_IOCTLS = (0x40305828, 0x4030582A, 0x40305839)
 _MODE_ARGUMENT = {"chmod": 1, "fchmod": 1, "fchmodat": 2, "creat": 1, "mknod": 1, "mknodat": 2}
+_CHANGING_OWNER = ("chown", "fchown", "fchownat", "lchown")
+_NETLINK_AUDIT = 9
 OPEN_FLAGS_ARGUMENT = {"open": 1, "openat": 2}
 
 # A system call and its conditions, each (argument, mask, value). Without a mask, the argument must
 # differ from the value.
 Rule = tuple[str, *tuple[tuple[int, int | None, int], ...]]
-NOTIFY = -1
+NOTIFY, _SKIP = -1, -2
 
 
 @functools.cache
-def allowlist() -> bytes:
+def allowlist(*, for_root_server: bool = False) -> bytes:
     """The filter for every process in bubblewrap, the fork server included."""
     rules: list[Rule] = [(name,) for name in _ONLY_IN_NAMESPACES.split()]
     rules.append(("mount",))  # For the fork server. The denylist takes it from the tool.
+    rules += [(name,) for name in _MOUNTING] if for_root_server else []
     rules.append(("socketpair", (0, LOW_HALF, socket.AF_UNIX)))
     return compiled(errno.ENOSYS, {0: [*allowed_everywhere(), *rules]})
 
@@ -102,12 +110,22 @@ def allowlist() -> bytes:
 @functools.cache
 def denylist(tracing: bool = False) -> bytes:
     """The filter that the first process adds to the allowlist before it starts any tool."""
-    rules = [*_forbidden()]
-    # Before Linux 4.8, a tracer could change a system call after the filters had passed it.
-    release = [*map(int, re.findall(r"\d+", os.uname().release)[:2])]
-    if not tracing or release < [4, 8]:
-        rules += [(name,) for name in (*_TRACING, "personality")]
-    return compiled(0, {errno.EPERM: rules})
+    return compiled(0, {errno.EPERM: [*_forbidden(tracing), *_set_user_id()]})
+
+
+@functools.cache
+def denylist_in_image(tracing: bool, is_private: bool, has_users: bool) -> bytes:
+    """As `denylist`. `is_private` is as in `Root`."""
+    # `su` and `useradd` give up on any other error, and take this one to mean no auditing.
+    audit: Rule = "socket", (0, LOW_HALF, socket.AF_NETLINK), (2, LOW_HALF, _NETLINK_AUDIT)
+    rules: dict[int, list[Rule]] = {
+        errno.EPERM: [*_forbidden(tracing), *(() if is_private else _set_user_id())],
+        errno.EPROTONOSUPPORT: [audit],
+        errno.ENOSYS: [(name,) for name in _MOUNTING if name not in _FORBIDDEN_NAMES.split()],
+        # Package managers stop when they cannot give a file away. Its owner stays user 0.
+        _SKIP: [] if has_users else [(name,) for name in _CHANGING_OWNER],
+    }
+    return compiled(0, rules)
 
 
 @functools.cache
@@ -135,7 +153,11 @@ def allowed_everywhere() -> Iterator[Rule]:
     yield "socket", (0, LOW_HALF, socket.AF_NETLINK), (2, LOW_HALF, socket.NETLINK_ROUTE)
 
 
-def _forbidden() -> Iterator[Rule]:
+def _forbidden(tracing: bool) -> Iterator[Rule]:
+    # Before Linux 4.8, a tracer could change a system call after the filters had passed it.
+    release = [*map(int, re.findall(r"\d+", os.uname().release)[:2])]
+    if not tracing or release < [4, 8]:
+        yield from ((name,) for name in (*_TRACING, "personality"))
     yield from ((name,) for name in _FORBIDDEN_NAMES.split())
     for flag in _NAMESPACE_FLAGS:
         yield "clone", (0, flag, flag)
@@ -144,7 +166,10 @@ def _forbidden() -> Iterator[Rule]:
     # Process 1 is ours, and must stay able to end the others.
     for name in ("prlimit64", "sched_setaffinity", "sched_setattr", "sched_setscheduler"):
         yield name, (0, LOW_HALF, 1)
-    # A set-user-ID file left in the workspace would lend the user's identity to anyone.
+
+
+def _set_user_id() -> Iterator[Rule]:
+    """A set-user-ID file left in the workspace would lend the user's identity to anyone."""
     for name, mode in _MODE_ARGUMENT.items():
         yield name, (mode, stat.S_ISUID, stat.S_ISUID)
     for name, flags in OPEN_FLAGS_ARGUMENT.items():
@@ -157,7 +182,8 @@ def compiled(default: int, rules: Mapping[int, Iterable[Rule]]) -> bytes:
     library = _library()
 
     def action(answer: int) -> Any:
-        return {0: library.ALLOW, NOTIFY: library.NOTIFY}.get(answer) or library.ERRNO(answer)
+        named = {0: library.ALLOW, NOTIFY: library.NOTIFY, _SKIP: library.ERRNO(0)}
+        return named.get(answer) or library.ERRNO(answer)
 
     def test(index: int, mask: int | None, value: int) -> Any:
         comparison = (library.NE, value) if mask is None else (library.MASKED_EQ, mask, value)

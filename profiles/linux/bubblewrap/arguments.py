@@ -56,7 +56,7 @@ def bubblewrap_arguments(
         for path in features.private_proc_files:
             arguments += ["--ro-bind", os.devnull, path]
 
-    mounts = sorted(_mounts(profile, features), key=lambda mount: mount.path.split("/"))
+    mounts = ordered_mounts(profile, features)
     for mount in mounts:
         arguments += mount.arguments
     # If these folders stayed writable, a stray write would succeed and then be lost.
@@ -64,6 +64,10 @@ def bubblewrap_arguments(
     for path in (*sealed, *(() if for_server else ["/proc"]), "/dev", "/"):
         arguments += ["--remount-ro", path]
     return [*arguments, "--chdir", profile.workspace]
+
+
+def ordered_mounts(profile: Profile, features: BwrapFeatures) -> list[_Mount]:
+    return sorted(_mounts(profile, features), key=lambda mount: mount.path.split("/"))
 
 
 def described(arguments: Sequence[str]) -> str:
@@ -89,6 +93,8 @@ def private_scratch(profile: Profile) -> list[str]:
     """The scratch folders that the host has not replaced with a folder of its own."""
     granted = (profile.workspace, *profile.read, *profile.write, *kept_scratch(profile))
     folders = (*SCRATCH, PERSISTENT_SCRATCH) if profile.persistent else SCRATCH
+    if profile.root and profile.root.is_writable:  # The root keeps the others.
+        folders = ("/dev/shm", HOME)
     return [path for path in folders if path not in granted]
 
 

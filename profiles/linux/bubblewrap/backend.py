@@ -55,6 +55,8 @@ class Bubblewrap(LinuxBackend):
         if self.landlock_abi < rulesets.UNIX_SOCKET_ABI:
             profile = _with_sockets_hidden(profile)
         factory = _Factory(self.landlock_abi, self.cgroup_parents)
+        if profile.root:
+            return factory.new_in_image(profile, job)
         if not (profile.persistent or profile.additions):  # Those are made for one call.
             pooled = self._pool.open(profile, job, lambda: factory.new_source(profile, job))
             if pooled:
@@ -100,6 +102,18 @@ class _Factory(NamedTuple):
         if sandbox.pid:
             raise SandboxError(f"the sandbox could not be set up: {sandbox.why_ended()}")
         raise SandboxError(bwrap.diagnosis())
+
+    def new_in_image(self, profile: Profile, job: Job) -> LinuxSandbox:
+        """Raises SandboxError."""
+        from fumehood.profiles.linux.bubblewrap.image import ImageSandbox
+
+        if profile.additions:
+            raise SandboxError("an image's sandbox cannot add files to the workspace")
+        cgroup = Cgroup.make(self.cgroup_parents, profile.limits)
+        sandbox = ImageSandbox(profile, self._enforcement(cgroup, "overlay"), cgroup)
+        sandbox.cleanup.enter_context(cgroup or contextlib.nullcontext())
+        sandbox.launch(job, self.landlock_abi)
+        return sandbox
 
     def new_source(self, profile: Profile, job: Job) -> Source | None:
         """None if no fork server starts. A new bubblewrap will then say why, if it fails too."""

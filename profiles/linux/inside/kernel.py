@@ -24,7 +24,7 @@ _MS_RDONLY, _MS_NOSUID, _MS_NODEV, _MS_NOEXEC = 1, 2, 4, 8
 _MS_REMOUNT, _MS_BIND, _MS_REC = 0x20, 0x1000, 0x4000
 # The calls that Linux 5 added have the same numbers on every architecture.
 _CLOSE_RANGE, _OPENAT2 = 436, 437
-_RESOLVE_NO_MAGICLINKS = 2
+_RESOLVE_NO_MAGICLINKS, _RESOLVE_NO_SYMLINKS = 2, 4
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 _SECCOMP_SET_MODE_FILTER = 1
 # Flags of a seccomp filter. With the second, only a fatal signal ends a call that we have read.
@@ -80,27 +80,31 @@ def adopt_orphans() -> None:
     call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def pin(folder: int, name: bytes, *, follow: bool) -> int:
+def pin(folder: int, name: bytes, *, follow: bool, any_links: bool = True) -> int:
     """An O_PATH descriptor. It follows none of the links in /proc that lead to open files."""
     flags = os.O_PATH | os.O_CLOEXEC | (0 if follow else os.O_NOFOLLOW)
-    how = (ctypes.c_uint64 * 3)(flags, 0, _RESOLVE_NO_MAGICLINKS)
+    refused = _RESOLVE_NO_MAGICLINKS if any_links else _RESOLVE_NO_SYMLINKS
+    how = (ctypes.c_uint64 * 3)(flags, 0, refused)
     return call("syscall", _OPENAT2, folder, name, how, ctypes.sizeof(how))
 
 
-def drop_capabilities() -> None:
+def drop_capabilities(for_programs: int = 0, kept: int = 0) -> None:
+    """Keeps the `kept` mask. No program that is executed later gets more than `for_programs`."""
     for capability in range(_MAX_CAPABILITIES):
+        if for_programs >> capability & 1:
+            continue
         # The call fails past the last capability, and where there is none to drop.
         if _libc.prctl(_PR_CAPBSET_DROP, ctypes.c_long(capability), None, None, None):
             break
-    _set_capabilities(0)
+    set_capabilities(kept)
 
 
 def keep_only_the_right_to_map_root() -> None:
     """Root needs CAP_SETFCAP to be root in a new user namespace too."""
-    _set_capabilities(1 << _CAP_SETFCAP)
+    set_capabilities(1 << _CAP_SETFCAP)
 
 
-def _set_capabilities(mask: int) -> None:
+def set_capabilities(mask: int) -> None:
     header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0)
     call("capset", header, (ctypes.c_uint32 * 6)(mask, mask))  # Effective and permitted.
 

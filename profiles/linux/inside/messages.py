@@ -65,6 +65,19 @@ class BubblewrapSetup(Setup):
     private_proc_files: list[str]
 
 
+class ImageSetup(BubblewrapSetup):
+    # Where the root server has mounted the root.
+    root: str
+    is_writable: bool
+    # Whether tools may change user, and give files to other users.
+    has_users: bool
+    # Read-only files of ours, by path.
+    files: dict[str, bytes]
+    # In order: bubblewrap's option, the source, the target, and whether it ends up read-only.
+    mounts: list[tuple[str, str, str, bool]]
+    pivot_call: int
+
+
 class Proxy(TypedDict):
     """The gateway, on the host's loopback."""
 
@@ -107,6 +120,7 @@ class CallRequest(TypedDict):
     folder: str
     seconds: float
     on_terminal: bool
-    # These two are as in `Job`.
+    # These three are as in `Job`.
+    user: str | None
     resident: bool
     fresh_home: bool
