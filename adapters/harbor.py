@@ -151,9 +151,8 @@ class FumehoodEnvironment(BaseEnvironment):  # type: ignore[misc]
         argv = ["/bin/sh", "-c", script, "sh", *words]
         result = await self._started.run(argv, stdin, {}, user="0", action=action)
         if result.status != "executed":
-            raise RuntimeError(
-                f"cannot {action}: {result.error or result.stderr or 'no such file'}"
-            )
+            cause = result.error or result.stderr or "there is no such file"
+            raise RuntimeError(f"cannot {action}: {cause}")
 
     def _policy(self) -> Policy:
         """The task's allowlist applies as it is. The policy's list narrows a public network."""

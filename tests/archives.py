@@ -13,25 +13,7 @@ from functools import cache
 
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine())
 MANIFEST = "application/vnd.oci.image.manifest.v1+json"
-PROGRAMS = [
-    "sh",
-    "bash",
-    "cat",
-    "chmod",
-    "cp",
-    "env",
-    "id",
-    "ls",
-    "mkdir",
-    "rm",
-    "sleep",
-    "stat",
-    "tar",
-    "head",
-    "base64",
-    "true",
-    "test",
-]
+PROGRAMS = "sh bash cat chmod cp env head id ls mkdir rm sleep stat tar test true"
 
 
 def entry(name, kind=tarfile.REGTYPE, content=b"", **more):
@@ -65,7 +47,7 @@ def tar(*entries):
 @cache
 def system():
     """The entries of a root file system: a few of this machine's programs, and their libraries."""
-    programs = {f"bin/{name}": shutil.which(name) for name in PROGRAMS}
+    programs = {f"bin/{name}": shutil.which(name) for name in PROGRAMS.split()}
     listed = subprocess.run(["ldd", *programs.values()], capture_output=True, text=True).stdout
     libraries = {word[1:]: word for word in listed.split() if word[0] == "/" and ".so" in word}
     found = [folder("tmp", mode=0o1777), folder("root")]

@@ -14,8 +14,9 @@ from fumehood.executor.batch.folder import JobFolder
 from fumehood.executor.batch.inputs import Inputs
 from fumehood.executor.batch.jobs import BatchJob, job_from, jobs_in
 from fumehood.executor.batch.ledger import Ledger
-from fumehood.executor.batch.node import BatchNode, BatchSettings
+from fumehood.executor.batch.node import BatchNode
 from fumehood.executor.batch.results import JobResult, ResultFile, results_in
+from fumehood.executor.batch.slot import BatchSettings, in_image
 from fumehood.executor.common.thread_map import thread_map
 from fumehood.executor.errors import ConfigurationError, require
 from fumehood.executor.host.commands import AnyPath, path_text
@@ -105,7 +106,7 @@ class Batch(contextlib.ExitStack):
         # A node may run jobs without a kernel sandbox only if the host names that backend.
         policy = _for_jobs(policy, require_kernel=bool(ray) and backend == "auto")
         folder = os.path.dirname(source) if source else os.getcwd()
-        self._inputs = Inputs(folder, None)
+        self._inputs = Inputs(folder, policy._document.sandbox.image)
         self._workers = _checked(workers, is_local=ray is None)
         # What this run has added to the output, by status.
         self.counts: Counter[str] = Counter()
@@ -117,8 +118,7 @@ class Batch(contextlib.ExitStack):
             # The driver runs nothing, and the paths that jobs read may be on the nodes alone.
             empty = JobFolder()
             cleanup.callback(empty.remove)
-            sandbox = replace(policy._document.sandbox, read=())
-            policy = replace(policy, _document=replace(policy._document, sandbox=sandbox))
+            policy = in_image(policy, None, read=())
             options: dict[str, Any] = {"audit": log, "backend": backend, "in_place": True, **names}
             assembly = Assembly(empty.path, policy, **options)
             self.ledger = cleanup.enter_context(contextlib.closing(Ledger()))

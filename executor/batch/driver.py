@@ -11,8 +11,9 @@ from typing import Any, Protocol, TypeVar
 
 from fumehood.executor.assembly import Assembly
 from fumehood.executor.batch.jobs import BatchJob
-from fumehood.executor.batch.node import BatchNode, Finished
+from fumehood.executor.batch.node import BatchNode
 from fumehood.executor.batch.results import JobResult
+from fumehood.executor.batch.slot import Finished
 from fumehood.executor.call import Call
 from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.intake import Intake

@@ -3,13 +3,11 @@
 import contextlib
 import functools
 import os
-import sys
 
 from fumehood.executor.batch.jobs import BatchJob
 from fumehood.executor.batch.trees import tree_digest
 from fumehood.executor.errors import ConfigurationError
-
-_REGISTRY = "docker://"
+from fumehood.executor.images.store import resolve_image
 
 
 class Inputs:
@@ -26,7 +24,7 @@ class Inputs:
         if job.findings or not (job.template or image):
             return job
         template = job.template and self._absolute(job.template)
-        if image and not image.startswith(_REGISTRY):
+        if image and "://" not in image:
             image = self._absolute(image)
         # The paths stand in for the digests where only a cluster's nodes have the files.
         digests = (
@@ -47,9 +45,7 @@ def _template_digest(folder: str) -> str | None:
 
 def _image_digest(source: str) -> str | None:
     """An image in a registry is known by its name, so that only the nodes pull it."""
-    if sys.platform == "linux" and not source.startswith(_REGISTRY):
-        from fumehood.executor.images.store import resolve_image
-
+    if "://" not in source:
         with contextlib.suppress(ConfigurationError):
             return resolve_image(source).digest
     return None

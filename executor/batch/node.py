@@ -1,57 +1,17 @@
 """Runs jobs on this machine, for a driver that has logged their intents. It keeps no log."""
 
 import atexit
-import base64
-import codecs
 import contextlib
-import errno
-import math
-import os
-import sys
 import threading
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Callable
 
-from fumehood.audit.text import shorten
-from fumehood.executor.assembly import Assembly
-from fumehood.executor.batch.folder import MOST_ALERTS, JobFolder, remove_abandoned
-from fumehood.executor.batch.jobs import BatchJob, Case
-from fumehood.executor.call import Call
+from fumehood.executor.batch.folder import remove_abandoned
+from fumehood.executor.batch.jobs import BatchJob
+from fumehood.executor.batch.slot import BatchSettings, Finished, Slot
 from fumehood.executor.errors import ConfigurationError
-from fumehood.executor.formats.proposal import Proposal
-from fumehood.executor.intake import Intake
-from fumehood.executor.policy.policy import Policy
-from fumehood.executor.result import Alert, Finding, Result
-from fumehood.profiles.job import Job, Outcome, SandboxError
-from fumehood.profiles.process import Process
-from fumehood.profiles.profile import within
-
-# These errors mean that a job's file name is bad, so another node would fail in the same way.
-_BAD_NAMES = (0, errno.EEXIST, errno.ENOTDIR, errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ)
-_BAD_TEMPLATES = (errno.ENOENT, errno.EACCES, errno.EISDIR, errno.EPERM, errno.ELOOP)
-
-
-class BatchSettings(NamedTuple):
-    policy: Policy
-    backend: str
-    audit: str
-    # The batch's input and output files. They are hidden, because they reveal other jobs.
-    unseen: tuple[str, ...]
-    redact: bool
-
-
-class Finished(NamedTuple):
-    """What a node sends back for one job."""
-
-    # The result for the log. The node redacts it, as the driver does not know the node's secrets.
-    result: Result
-    # The streams, unless they are to be redacted for the caller too.
-    exact_output: dict[str, Any] | None
-    # The fields of `JobResult` that hold files, and bytes that are not UTF-8.
-    fields: dict[str, Any]
-    # Those of its cases that ran.
-    cases: tuple["Finished", ...] = ()
+from fumehood.executor.images.store import Image, resolve_image
+from fumehood.executor.result import Finding
+from fumehood.profiles.job import SandboxError
 
 
 class BatchNode:
@@ -59,7 +19,10 @@ class BatchNode:
 
     def __init__(self, settings: BatchSettings) -> None:
         self._settings = settings
-        self._idle: list[_Slot] = []
+        self._idle: list[Slot] = []
+        self._lock = threading.Lock()
+        # By source: the image, which cannot be freed while it is here, or why it is unusable.
+        self._images: dict[str, Image | str] = {}
         remove_abandoned()
 
     def __reduce__(self) -> tuple[Callable[[BatchSettings], "BatchNode"], tuple[BatchSettings]]:
@@ -67,18 +30,19 @@ class BatchNode:
 
     def prepare(self) -> None:
         """Sets up the first slot, so that a ConfigurationError is raised before any job runs."""
-        self._idle.append(_Slot(self._settings))
+        source = self._settings.policy._document.sandbox.image
+        slot, refusal = self._slot_for(source)
+        self._idle.append(slot)
+        if refusal:
+            raise ConfigurationError(refusal.message)
 
     def run(self, job: BatchJob, cancel: threading.Event | None = None) -> Finished:
         """Raises SandboxError or ConfigurationError if this machine can run no job."""
         try:
-            try:
-                slot = self._idle.pop()
-            except IndexError:
-                slot = _Slot(self._settings)
+            slot, refusal = self._slot_for(job.image)
             with contextlib.ExitStack() as on_failure:
                 on_failure.push(slot)
-                finished = slot.run(job, cancel or threading.Event())
+                finished = slot.run(job, cancel or threading.Event(), refusal)
                 on_failure.pop_all()
         except OSError as error:
             raise SandboxError(f"a job's workspace could not be made: {error}") from error
@@ -89,155 +53,33 @@ class BatchNode:
         """Call this only when no job is running."""
         while self._idle:
             self._idle.pop().close()
+        self._images.clear()
 
-
-class _Slot(contextlib.ExitStack):
-    """One folder with its sandboxes, for one job at a time."""
-
-    def __init__(self, settings: BatchSettings) -> None:
-        super().__init__()
-        with contextlib.ExitStack() as cleanup:
-            self._folder, self._redact = JobFolder(), settings.redact
-            cleanup.callback(self._folder.remove)
-            # A sandbox may check even `fstat(0)` against the path behind the descriptor.
-            document = settings.policy._document
-            read = (*document.sandbox.read, self._folder.input_folder)
-            document = replace(document, sandbox=replace(document.sandbox, read=read))
-            self._assembly = Assembly(
-                self._folder.path,
-                replace(settings.policy, _document=document),
-                audit=settings.audit,
-                backend=settings.backend,
-                session=None,
-                user=None,
-                unseen=settings.unseen,
-                in_place=True,
-            )
-            cleanup.callback(self._assembly.close)
-            self._intake = Intake(self._assembly)
-            self._runner = self._assembly.parts()[0].runner
-            shared = os.path.dirname(self._folder.parent)
-            self._private = (shared, os.path.realpath(settings.audit), *settings.unseen)
-            if self._runner.planner.plan("write")[0].access(shared) != "none":
-                raise ConfigurationError(
-                    f"jobs can read {shared}, where other jobs' workspaces lie; grant a narrower "
-                    "path, or set TMPDIR to another folder"
-                )
-            self.push(cleanup.pop_all())
-
-    def run(self, job: BatchJob, cancel: threading.Event) -> Finished:
-        own = Case(job.id, job.argv, job.stdin, job.timeout)
-        finished = self._run(own, job, cancel, self._fill(job), job.collect)
-        if job.cases and finished.result.status == "executed":
-            finished = finished._replace(cases=(*self._run_cases(job, cancel),))
-        self._folder.empty()
-        if any(each.result.status == "sandbox_error" for each in (finished, *finished.cases)):
-            self._require_a_sandbox(cancel)
-        return finished
-
-    def _fill(self, job: BatchJob) -> Finding | None:
-        """Why the job cannot run. Raises OSError if the fault is the machine's."""
-        template = job.template and os.path.realpath(job.template)
-        if template and any(within(path, template) for path in self._private):
-            why = "holds the batch's own files or TMPDIR, and so would show other jobs"
-            return Finding("path", "invalid_path", f"template: {template} {why}")
+    def _slot_for(self, source: str | None) -> tuple[Slot, Finding | None]:
+        """If the image is unusable, a slot without one, and the cause."""
+        if source is None:
+            return self._take(None), None
+        image = self._images.get(source)
         try:
-            self._folder.fill(template, job.files)
-        except OSError as error:
-            if error.errno not in _BAD_NAMES + (_BAD_TEMPLATES if template else ()):
-                raise
-            field = "template or files" if template else "files"
-            message = f"{field}: {error.filename!r} cannot be made: {error.strerror}"
-            return Finding("path", "invalid_path", message)
-        return None
+            image = image or self._images.setdefault(source, resolve_image(source))
+            if isinstance(image, Image):
+                return self._take(image.pinned), None
+        except ConfigurationError as error:
+            image = self._images[source] = str(error)
+        return self._take(None), Finding("path", "invalid_image", image)
 
-    def _run_cases(self, job: BatchJob, cancel: threading.Event) -> Iterator[Finished]:
-        with contextlib.closing(self._folder.repeated()) as fresh_states:
-            refusal = None
-            for case in job.cases:
-                if cancel.is_set():
-                    return
-                try:
-                    next(fresh_states, None)
-                except OSError as error:
-                    if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                        raise
-                    why = f"what the job left cannot be copied: {error.strerror}"
-                    refusal = Finding("path", "invalid_path", why)
-                timed = case._replace(timeout=case.timeout or job.timeout)
-                yield self._run(timed, job, cancel, refusal)
-
-    def _run(
-        self,
-        case: Case,
-        job: BatchJob,
-        cancel: threading.Event,
-        refusal: Finding | None,
-        collect: tuple[str, ...] = (),
-    ) -> Finished:
-        started: list[Process] = []
-        with self._folder.input_file(case.stdin) as stdin:
-            command = Job(case.argv, stdin, owns_stdin=True, seconds=case.timeout or math.inf)
-            call = self._new_call(command, cancel)
-            call.on_start = started.append
-            if job.env:
-                limits = self._runner.planner.limits
-                call.overrides = {"limits": limits, "env": dict(job.env), "read": (), "tmp": None}
-            if refusal:
-                call.reject(refusal)
-            else:
-                self._runner.run(call, lambda *_: None)
-        files, left_out = self._folder.collect(() if call.is_rejected else collect)
-        call.warn(*left_out)
-        has_output = call.result.stdout or call.result.stderr
-        streams = _binary_streams(started[-1].wait()) if has_output else {}
-        fields = self._fields(call, files, streams)
-        return Finished(self._assembly.recorder.redacted(call.result), call.exact_output, fields)
-
-    def _fields(
-        self, call: Call, files: dict[str, bytes], streams: dict[str, bytes]
-    ) -> dict[str, Any]:
-        binary = {path: data for path, data in files.items() if not _is_text(data)}
-        texts = {path: data.decode() for path, data in files.items() if path not in binary}
-        if not self._redact:
-            encoded = {f"{name}_base64": _base64(data) for name, data in streams.items()}
-            collected_base64 = {path: _base64(data) for path, data in binary.items()}
-            return {"collected": texts, "collected_base64": collected_base64, **encoded}
-        why = "is not UTF-8, and such bytes cannot be redacted"
-        call.warn(*(Alert("bytes_replaced", None, f"{name} {why}") for name in streams))
-        for path in [*binary][:MOST_ALERTS]:
-            call.warn(Alert("not_collected", path, f"{shorten(path, 200)} {why}"))
-        return {"collected": self._assembly.redactor.json(texts)}
-
-    def _new_call(self, command: Job, cancel: threading.Event) -> Call:
-        fields: dict[str, Any] = {"command": command, "exact_output": None if self._redact else {}}
-        return self._intake.new_call(Proposal("batch"), origin="host", cancel=cancel, **fields)
-
-    def _require_a_sandbox(self, cancel: threading.Event) -> None:
-        """Raises SandboxError if even an empty job fails, since the fault is then the machine's."""
-        call = self._new_call(Job((sys.executable, "-I", "-S", "-c", "")), cancel)
-        self._runner.run(call, lambda *_: None)
-        if call.result.status == "sandbox_error":
-            raise SandboxError(call.result.error)
-
-
-def _binary_streams(outcome: Outcome) -> dict[str, bytes]:
-    streams = {"stdout": outcome.stdout, "stderr": outcome.stderr}
-    return {
-        name: each.kept for name, each in streams.items() if not _is_text(each.kept, each.truncated)
-    }
-
-
-def _is_text(data: bytes, is_cut: bool = False) -> bool:
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(data, final=not is_cut)
-    except UnicodeDecodeError:
-        return False
-    return True
-
-
-def _base64(data: bytes) -> str:
-    return base64.b64encode(data).decode()
+    def _take(self, image: str | None) -> Slot:
+        """A new slot replaces an idle one, so that there are never more slots than workers."""
+        with self._lock:
+            fitting = [slot for slot in self._idle if slot.image == image]
+            slot = fitting[-1] if fitting else self._idle[0] if self._idle else None
+            if slot:
+                self._idle.remove(slot)
+        if slot and fitting:
+            return slot
+        if slot:
+            slot.close()
+        return Slot(self._settings, image)
 
 
 _kept: list[BatchNode] = []

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from archives import system, tar
 
 from fumehood import SandboxError
 from support import (
@@ -170,3 +171,21 @@ def test_a_local_cluster(jobs_file, tmp_path, monkeypatch):
     assert "external connectivity" not in done.stderr
     rows = json_lines((tmp_path / "out").read_text())
     assert sorted(row["stdout"] for row in rows) == [f"{n}\n" for n in range(4)]
+
+
+def test_templates_cases_and_an_image_that_each_node_unpacks_once(
+    cluster, batch, tmp_path, monkeypatch
+):
+    (image := tmp_path / "image.tar").write_bytes(tar(*system()))
+    write(tmp_path / "start/data", "start ")
+    for name in ("a", "b"):
+        with monkeypatch.context() as changed:
+            changed.setenv("XDG_STATE_HOME", str(tmp_path / name))
+            cluster.add_node(num_cpus=2, **SMALL)
+    cases = [{"id": n, "argv": ["sh", "-c", "cat data /built; rm data /built"]} for n in (1, 2)]
+    job = {"argv": ["sh", "-c", "sleep 0.5; echo $A >/built"], "cases": cases, "env": {"A": "b"}}
+    job |= {"image": str(image), "template": str(tmp_path / "start")}
+    results = batch([{"id": n, **job} for n in range(12)], ray=cluster.address)
+    assert {case.stdout for result in results for case in result.cases} == {"start b\n"}
+    assert len({result.node for result in results}) == 2
+    assert [len([*tmp_path.glob(f"{name}/fumehood/images/sha*")]) for name in "ab"] == [1, 1]
