@@ -21,7 +21,6 @@ from harbor.environments.definition import (
 )
 from harbor.environments.options import EnvironmentOptions
 from harbor.environments.tar_transfer import extract_dir
-from harbor.models.trial.paths import EnvironmentPaths
 
 from fumehood import ConfigurationError, Policy
 from fumehood.adapters import compose
@@ -65,7 +64,7 @@ class FumehoodEnvironment(BaseEnvironment):  # type: ignore[misc]
     def _validate_definition(self) -> None:
         image = self.task_env_config.docker_image
         require_agent_environment_definition(self.environment_dir, docker_image=image)
-        if self._mounts:
+        if self._host_mounts:
             raise ConfigurationError("the fumehood environment cannot honour mounts")
         self._service(force_build=False)
 
@@ -75,8 +74,7 @@ class FumehoodEnvironment(BaseEnvironment):  # type: ignore[misc]
         await container.start()
         self._container = container
         await self._upload_environment_dir_after_start()
-        paths = EnvironmentPaths()
-        await self.ensure_dirs([paths.agent_dir, paths.verifier_dir, paths.artifacts_dir])
+        await self.ensure_dirs(self._mount_targets(writable_only=True))
 
     async def stop(self, delete: bool) -> None:
         if self._container:

@@ -13,7 +13,7 @@ from functools import cache
 
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine())
 MANIFEST = "application/vnd.oci.image.manifest.v1+json"
-PROGRAMS = "sh bash cat chmod cp env head id ls mkdir rm sleep stat tar test true"
+PROGRAMS = "sh bash cat chmod cp env head id ln ls mkdir rm sleep stat tar test true"
 
 
 def entry(name, kind=tarfile.REGTYPE, content=b"", **more):

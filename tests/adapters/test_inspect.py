@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import socket
 import subprocess
@@ -10,8 +11,10 @@ import tempfile
 from pathlib import Path
 
 import anyio
+import archives
 import psutil
 import pytest
+from archives import docker_save, system, tar
 from inspect_ai.util import (
     OutputLimitExceededError,
     SandboxUnavailableError,
@@ -23,6 +26,7 @@ from inspect_ai.util._sandbox.context import setup_sandbox_environment
 from fumehood.adapters.inspect_provider import InspectSandbox
 from fumehood.audit.log import default_path
 from fumehood.executor import ConfigurationError
+from fumehood.profiles.linux import ids
 from support import SECRET, eventually, listing, logged_calls, write
 
 # Each makes an account as root, which a sandbox with one user cannot do.
@@ -243,38 +247,106 @@ def test_a_sample_may_use_all_its_own_files(within_sample, tmp_path, policy):
     within_sample(script, write(tmp_path / "policy.toml", policy))
 
 
+@pytest.fixture
+def compose_file(tmp_path):
+    """One service, in a tiny image."""
+    layer = tar(*system(), archives.folder("app", uid=1000), archives.file("app/own", "own"))
+    settings = {"Env": ["A=image", "B=image"], "WorkingDir": "/app"}
+    settings["Entrypoint"] = ["sh", "-c", 'echo "$@" >/tmp/started', "sh"]
+    (tmp_path / "image.tar").write_bytes(tar(*docker_save(layer, **settings)))
+
+    def save(**service):
+        document = {"services": {"default": {"image": "./image.tar", **service}}}
+        return write(tmp_path / "compose.yaml", json.dumps(document))
+
+    return save
+
+
+@pytest.mark.bubblewrap("an image needs an overlay")
+def test_a_sample_runs_in_its_image(within_sample, compose_file):
+    async def script(box):
+        assert (await sh(box, 'cat own; echo " $A $B $PWD"')).stdout == "own image compose /app\n"
+        wait = "until [ -s /tmp/started ]; do sleep 0.01; done; cat /tmp/started"
+        assert (await sh(box, wait)).stdout == "two words\n"
+        await box.write_file("/new/-deep/file", data := bytes(range(256)))
+        assert await box.read_file("../new/-deep/file", text=False) == data
+        for name, error in (("none", FileNotFoundError), ("/app", IsADirectoryError)):
+            with pytest.raises(error):
+                await box.read_file(name)
+        with pytest.raises(PermissionError):
+            await box.read_file("/dev/zero")
+        async with sample(config) as other:
+            assert not (await other.exec(["ls", "/new"])).success
+
+    config = compose_file(environment=["B=compose"], command="two words")
+    within_sample(script, config)
+
+
+@pytest.mark.bubblewrap("an image needs an overlay")
+def test_another_user_is_real_or_refused(within_sample, compose_file):
+    async def script(box):
+        await box.write_file("/root/secret", "words", user="root")
+        if not ids.subordinate_ids():
+            with pytest.raises(SandboxUserUnsupportedError, match="subordinate ids"):
+                await box.exec(["id", "-u"], user="ann")
+            return
+        await box.write_file("hers", "text", user="ann")
+        assert (await sh(box, "id -u; stat -c %u hers .", user="ann")).stdout == "1000\n" * 3
+        assert await box.read_file("/root/secret", user="ann") == "words"
+        await box.exec(["chmod", "600", "/root/secret"])
+        with pytest.raises(PermissionError):
+            await box.read_file("/root/secret", user="ann")
+        with pytest.raises(PermissionError):
+            await box.write_file("/root/secret", "", user="ann")
+        with pytest.raises(SandboxUserUnsupportedError, match="nobody-at-all"):
+            await box.exec(["id"], user="nobody-at-all")
+
+    within_sample(script, compose_file())
+
+
 IMAGE_TASKS = """
 import os
 from inspect_ai import Task, eval
 from inspect_ai.dataset import Sample
-from inspect_ai.util import ComposeConfig, ComposeService
+from inspect_ai.solver import solver
+from inspect_ai.util import ComposeConfig, ComposeService, sandbox
+
+@solver
+def look():
+    async def solve(state, _):
+        state.output.completion = (await sandbox().exec(["sh", "-c", "echo $B"])).stdout.strip()
+        return state
+    return solve
 
 def run(override="fumehood", own=None, declared="docker"):
-    task = Task([Sample("a", sandbox=own)], solver=[], sandbox=declared)
+    task = Task([Sample("a", sandbox=own, metadata={"b": "meta"})], solver=look(), sandbox=declared)
     (log,) = eval(task, "mockllm/model", sandbox=override, display="none")
-    print("refused" if "needs the image" in str(log.error) else log.error or log.status)
+    print(log.error.message if log.error else log.samples[0].output.completion or "host")
 
+run(declared=("docker", "compose.yaml"))
+run(own=("docker", ComposeConfig(services={"default": ComposeService(image="./image.tar")})))
+run(("fumehood", "read-only"))
+os.remove("compose.yaml")
 run()
-run(declared=("docker", "box/compose.yaml"))
-run(own=("docker", "box/test.Dockerfile"))
-run(own=("docker", ComposeConfig(services={"default": ComposeService(image="none")})))
-os.rename("box/test.Dockerfile", "Dockerfile")
+os.rename("recipe", "Dockerfile")
 run()
 run(("fumehood", "policy.toml"))
-run(("fumehood", "read-only"))
 """
 
 
-def test_a_task_that_needs_an_image_is_refused(samples, tmp_path):
-    write(tmp_path / "box/compose.yaml", "services: {}")
-    write(tmp_path / "box/test.Dockerfile", "FROM scratch")
-    write(tmp_path / "policy.toml")
-    env = {**os.environ, "XDG_DATA_HOME": str(tmp_path / "data"), "XDG_CACHE_HOME": str(tmp_path)}
-    command = [sys.executable, "-P", write(tmp_path / "task.py", IMAGE_TASKS)]
-    done = subprocess.run(
-        command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=300
-    )
-    assert done.stdout.splitlines() == ["success", *["refused"] * 5, "success"], done.stderr
+@pytest.mark.bubblewrap("an image needs an overlay")
+@pytest.mark.usefixtures("buildah")
+def test_inspect_finds_a_tasks_image(samples, tmp_path, compose_file):
+    task = tmp_path / "task"
+    write(task / "policy.toml")
+    compose_file(environment={"B": "${SAMPLE_METADATA_B}"}).rename(task / "compose.yaml")
+    (tmp_path / "image.tar").rename(task / "image.tar")
+    (task / "root.tar").write_bytes(tar(*system()))
+    write(task / "recipe", "FROM scratch\nADD root.tar /\nENV B=built")
+    env = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
+    command = [sys.executable, "-P", write(task / "task.py", IMAGE_TASKS)]
+    done = subprocess.run(command, cwd=task, env=env, capture_output=True, text=True, timeout=300)
+    assert done.stdout.split() == ["meta", "image", "host", "host", "built", "built"], done
 
 
 def test_policy_may_not_grant_the_samples_folders(samples, tmp_path):

@@ -1,0 +1,58 @@
+"""Tasks under Harbor's own runner. `make test-harbor` runs this file, with Python 3.12."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from archives import docker_save, file, system, tar
+
+from support import write
+
+TEST = """#!/bin/bash
+mkdir /logs/verifier/more; ln -s /app/own /logs/verifier/more/link || exit
+[ "$(cat answer)" = "own given task" ]
+echo $((1 - $?)) >/logs/verifier/reward.txt
+"""
+
+
+@pytest.fixture
+def task(tmp_path):
+    layer = tar(*system(), file("app/own", "own"))
+    (tmp_path / "image.tar").write_bytes(tar(*docker_save(layer, WorkingDir="/app")))
+    settings = f'docker_image = "{tmp_path}/image.tar"\nnetwork_mode = "no-network"'
+    write(tmp_path / "task/task.toml", f'[environment]\n{settings}\nenv = {{ A = "task" }}')
+    write(tmp_path / "task/instruction.md", "Write the answer.")
+    write(tmp_path / "task/environment/given", "given")
+    solution = '#!/bin/bash\necho "$(cat own) $(cat given) $A" >answer'
+    write(tmp_path / "task/solution/solve.sh", solution)
+    write(tmp_path / "task/tests/test.sh", TEST)
+    return tmp_path / "task"
+
+
+def run(task, agent):
+    jobs = task.with_name(agent)
+    command = [Path(sys.executable).with_name("harbor"), "run", "--path", task, "--agent", agent]
+    command += ["--env", "fumehood.adapters.harbor:FumehoodEnvironment", "--jobs-dir", jobs]
+    quiet = {"HARBOR_TELEMETRY": "0", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+    env = {**os.environ, **quiet, "HOME": str(task.parent)}
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=180)
+    results = [json.loads(path.read_text()) for path in jobs.glob("*/*/result.json")]
+    return results, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(("agent", "reward"), [("oracle", 1), ("nop", 0)])
+def test_the_solution_scores_and_doing_nothing_does_not(task, agent, reward):
+    [result], said = run(task, agent)
+    assert result["exception_info"] is None, said
+    assert result["verifier_result"]["rewards"] == {"reward": reward}
+    [downloaded] = task.parent.glob(f"{agent}/*/*/verifier/more")
+    assert os.listdir(downloaded) == []
+
+
+def test_several_services_are_refused_by_name(task):
+    write(task / "environment/docker-compose.yaml", "services: {main: {}, db: {}}")
+    results, said = run(task, "nop")
+    assert "has: main, db" in " ".join(f"{results} {said}".split())
