@@ -110,11 +110,11 @@ def _image(settings: dict[str, Any], folder: str, base: Service | None) -> str:
         build = settings["build"]
         build = {"context": build} if isinstance(build, str) else build
         _refuse(_flat({"build": build}), {"build.context", "build.dockerfile"})
-        context = os.path.join(folder, build.get("context", "."))
+        context = os.path.realpath(os.path.join(folder, build.get("context", ".")))
         dockerfile = os.path.join(context, build.get("dockerfile", "Dockerfile"))
         if not os.path.isfile(dockerfile):
             raise ValueError(f"{dockerfile} does not exist")
-        return f"{context}:{dockerfile}"
+        return f"{context}:{os.path.relpath(dockerfile, context)}"
     if "image" in settings:
         return image_source(settings["image"], folder)
     if base is None:
@@ -130,7 +130,7 @@ def _refuse(settings: Mapping[str, Any], known: set[str]) -> None:
 
 def _flat(table: Mapping[str, Any]) -> dict[str, Any]:
     """With dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         if isinstance(value, dict):
             flat |= {f"{key}.{inner}": each for inner, each in _flat(value).items()}

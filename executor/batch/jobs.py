@@ -171,7 +171,7 @@ def _case(fields: dict[str, Any]) -> Case:
 def _file(path: str, value: str | dict[str, Any]) -> JobFile:
     parts = {"text": value} if isinstance(value, str) else value
     content = parts.get("base64", parts.get("text", ""))
-    return JobFile(_plain(path), content, "base64" in parts, parts.get("executable", False))
+    return JobFile(_plain(path), content, "base64" in parts, bool(parts.get("executable")))
 
 
 def _from_text(number: int, line: str) -> BatchJob:

@@ -142,9 +142,9 @@ class _Store:
         if lock is None:
             return None
         saved = _settings(folder)
-        plain = (saved[name] for name in ("env", "workdir", "user", "digest"))
-        start = tuple(saved["entrypoint"]), tuple(saved["command"])
-        image = Image(f"{folder}/root", *plain, *start)
+        fields = {name: saved[name] for name in ("env", "workdir", "user", "digest")}
+        fields |= {name: tuple(saved[name]) for name in ("entrypoint", "command")}
+        image = Image(f"{folder}/root", **fields)
         weakref.finalize(image, os.close, lock)
         return image
 

@@ -28,7 +28,7 @@ def test_a_service_is_read_as_docker_reads_it(caplog):
 def test_a_build_names_its_context_and_its_dockerfile(tmp_path):
     write(tmp_path / "src/docker/recipe")
     service = read({"build": {"context": "src", "dockerfile": "docker/recipe"}}, tmp_path)
-    assert service.image == f"{tmp_path}/src:{tmp_path}/src/docker/recipe"
+    assert service.image == f"{tmp_path}/src:docker/recipe"
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,8 @@ def _unpack(request: dict[str, Any]) -> dict[str, Any]:
     def new_tree() -> Tree:
         return Tree(_ROOT, request["size"], request["entries"], request["first_id"])
 
-    tree, folder, config = new_tree(), SOURCE, {}
+    tree, folder = new_tree(), SOURCE
+    config: dict[str, Any] = {}
     if not os.path.isdir(SOURCE):
         with open(SOURCE, "rb", buffering=0) as archive:
             digest, folder = tree.apply(archive, is_layer=False), _ROOT
