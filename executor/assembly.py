@@ -38,7 +38,7 @@ from fumehood.executor.policy.policy import Policy
 from fumehood.executor.policy.served_tools import add_served, before_listing
 from fumehood.executor.policy.sizes import parse_size
 from fumehood.executor.policy.tool_entries import registry_for
-from fumehood.executor.recording.recorder import Recorder, audit_paths
+from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.recording.redaction import Redactor
 from fumehood.executor.running.runner import Runner
 from fumehood.executor.tools.functions import function_tool
@@ -110,16 +110,16 @@ class Assembly:
         functions = [function_tool(each, known) for each in tools]
         self.registry = registry_for(before_listing(policy) if wrap else policy, functions)
         real = real_path(workspace)
-        self._new_recorder = functools.partial(
-            Recorder,
-            audit_paths(audit)[0],
+        self.recorder = recorder = Recorder(
+            audit,
             document.global_rules.audit_log,
             redactor,
+            session=self.session,
             user=user,
+            workspace=real,
             policy=policy._file or policy._name,
             enforcement=self.enforcement,
         )
-        self.recorder = recorder = self._new_recorder(session=self.session, workspace=real)
         self._audit, self._workspace = audit and os.path.abspath(audit), real
         terminal = TerminalRules(
             settings.programs, settings.deny, settings.deny_commands, settings.allow_commands
@@ -174,7 +174,7 @@ class Assembly:
 
         Raises OSError or SandboxError.
         """
-        from fumehood.executor.host.forking import paths_of_fork
+        from fumehood.executor.host.forking import ForkRecorder, paths_of_fork
 
         family, fork = self._own_family(), copy.copy(self)
         with contextlib.ExitStack() as cleanup:
@@ -186,8 +186,9 @@ class Assembly:
             if self.root:
                 fork.root = cleanup.enter_context(contextlib.closing(self.root.fork(state)))
             fork.is_fork, fork.session = True, new_id()
-            fork.recorder = self._new_recorder(session=fork.session, workspace=workspace)
-            fork.recorder.store = os.path.join(folder, "store")  # Its history goes with it.
+            fork.notes = {**self.notes, "fork_of": self.session}
+            store = os.path.join(folder, "store")  # So that its history goes with it.
+            fork.recorder = ForkRecorder(self.recorder, fork.session, workspace, store)
             fork.pauses = Pauses(fork.recorder, workspace, self._user, self._ask)
             fork._host = paths_of_fork(self._host, workspace)
             fork._cache = self._cache and Cache(os.path.join(folder, "cache"), self._cache.limit)
@@ -204,6 +205,7 @@ class Assembly:
         with self._family_lock:
             if self._family is None:
                 self._family = Family(self.recorder.store, self._workspace, self._host.untrusted)
+                self._family.cleanup.callback(self.recorder.close)  # Forks write to this log too.
                 self._family.join(self._cleanup)
             return self._family
 

@@ -370,12 +370,6 @@ class Supervisor:
         fork._policy, fork._dry_run = self._policy, self._dry_run
         with self._callers.entering(threading.Event()):
             fork._take(forked(self._stages.runner, snapshot, self._assembly.fork))
-        about = {"parent": self._assembly.session, "snapshot": getattr(snapshot, "id", snapshot)}
-        try:
-            fork._intake.log_change("fork", about)
-        except BaseException:
-            fork.close()
-            raise
         return fork
 
     def restore(self, snapshot: Snapshot | str | int, paths: _Paths = None) -> Result:

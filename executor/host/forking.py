@@ -12,6 +12,7 @@ from fumehood.executor.child.copying import copy_missing
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.host.history import point_name
 from fumehood.executor.planning.host_paths import HostPaths
+from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.result import Snapshot
 from fumehood.executor.running.runner import Runner
 from fumehood.profiles.copies import moved
@@ -29,6 +30,18 @@ if TYPE_CHECKING:
     from fumehood.executor.images.roots import State
 
 _T = TypeVar("_T")
+
+
+class ForkRecorder(Recorder):
+    """Writes through its parent's connection, since a new one would double the cost of a fork."""
+
+    def __init__(self, parent: Recorder, session: str, workspace: str, store: str) -> None:
+        vars(self).update(vars(parent))
+        self.store, self._session = store, session
+        self._where = {**parent._where, "workspace": workspace}
+
+    def close(self) -> None:
+        """The last of the family closes the log."""
 
 
 def forked(

@@ -36,17 +36,18 @@ class Family:
         self.unused: deque[str] = deque()
         name = f"{short_digest(workspace)}{_MARK}{os.urandom(8).hex()}"
         self.folder = os.path.join(store, COPIES, name)
-        self._cleanup = contextlib.ExitStack()
+        # What ends when the last member leaves.
+        self.cleanup = contextlib.ExitStack()
         for folder in (store, os.path.dirname(self.folder)):
             os.makedirs(folder, 0o700, exist_ok=True)
         remove_abandoned(store, untrusted)
         with _locked(os.path.dirname(self.folder), threading.Event()):
             os.mkdir(self.folder, 0o700)
-            self._cleanup.enter_context(_locked(self.folder))
-        self._cleanup.callback(_remove, self.folder, untrusted)
+            self.cleanup.enter_context(_locked(self.folder))
+        self.cleanup.callback(_remove, self.folder, untrusted)
         with contextlib.suppress(OSError):  # Windows may refuse a link. It only names the owner.
             os.symlink(workspace, os.path.join(self.folder, "workspace"))
-        self._close = weakref.finalize(self, _close, self._cleanup, os.getpid())
+        self._close = weakref.finalize(self, _close, self.cleanup, os.getpid())
 
     def start_server(
         self, image: str, preload: Sequence[str], admit: Callable[[int], None] | None
@@ -56,8 +57,8 @@ class Family:
 
         os.symlink(image, os.path.join(self.folder, "image"))
         self.server = RootServer(self.folder, self._untrusted, preload, admit)
-        self._cleanup.callback(self.server.close)
-        self._cleanup.callback(_remove_with, self.server, self.folder)
+        self.cleanup.callback(self.server.close)
+        self.cleanup.callback(_remove_with, self.server, self.folder)
         return self.server
 
     def new_folder(self) -> str:

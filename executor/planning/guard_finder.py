@@ -289,7 +289,8 @@ class GuardFinder:
 
 
 def _visible(paths: tuple[str, ...], read: tuple[str, ...]) -> list[str]:
-    return [path for path in paths if within_any(path, read)]
+    folders = tuple(os.path.normcase(each).rstrip(os.sep) + os.sep for each in read)
+    return [path for path in paths if (os.path.normcase(path) + os.sep).startswith(folders)]
 
 
 def _widened(path: str, roots: Sequence[str]) -> str:
