@@ -1,18 +1,15 @@
-"""The supervisor's end of one call in a Linux sandbox."""
+"""The supervisor's end of one call in a sandbox on Linux or macOS."""
 
-import select
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 from fumehood.profiles import forks
 from fumehood.profiles.job import BackgroundJob, Enforcement, Job, Limit, Outcome, SandboxError
-from fumehood.profiles.linux.inside import processes
-from fumehood.profiles.linux.system import LOGS
-from fumehood.profiles.posix import PosixProcess, has_event
+from fumehood.profiles.posix import LOGS, PosixProcess, hangs_up
 from fumehood.profiles.profile import Profile
 from fumehood.profiles.sandbox import SandboxEndedError
-from fumehood.profiles.usage import Measurement, measure_descendants
+from fumehood.profiles.usage import Measurement
 
 if TYPE_CHECKING:
     from fumehood.profiles.network.gateway import Gateway
@@ -22,16 +19,16 @@ ENDING_SECONDS = 5
 
 
 class _Sandbox(Protocol):
-    """What a call needs of its `LinuxSandbox`."""
+    """What a call needs of its `PosixSandbox`."""
 
     enforcement: Enforcement
     gateway: "Gateway | None"
     home: str
-    pid: int
-    first_tag: int
     scratch_used: int
 
     def breaches(self) -> dict[Limit, int]: ...
+
+    def measure(self, number: int) -> Measurement: ...
 
     def tell(self, kind: str, body: Any, descriptors: list[int]) -> None: ...
 
@@ -70,13 +67,8 @@ class CallProcess(PosixProcess):
             raise
 
     def _measure(self) -> Measurement:
-        """Memory and processes are the whole sandbox's, and CPU time is this call's."""
-        tag, has_started = self._sandbox.first_tag - self._number, self.report.started
-
-        def is_ours(pid: int) -> bool:
-            return not self._is_persistent or processes.has_tag(pid, range(tag, tag + 1))
-
-        sample = measure_descendants(self._sandbox.pid, self._limits.memory, is_timed=is_ours)
+        has_started = self.report.started
+        sample = self._sandbox.measure(self._number)
         # A resident, or a sandbox that is reused, has already used CPU time on earlier calls.
         # A failed sample is empty, and would charge this call with all of that.
         if self._cpu_at_start is None and has_started and sample.tasks:
@@ -95,7 +87,7 @@ class CallProcess(PosixProcess):
         if self.report.exit is None and not self._is_gone:
             forks.close(self.far_end)
             self._stop()
-            if not has_event(self.link, select.POLLRDHUP, ENDING_SECONDS):
+            if not hangs_up(self.link, ENDING_SECONDS):
                 self._sandbox.close("it stopped answering")
             self._is_gone = True
 

@@ -54,6 +54,10 @@ def child_environment(
     return {**fixed, "PATH": host.get("PATH", os.defpath), **inherited}
 
 
+def encoded(variables: Mapping[str, str]) -> dict[bytes, bytes]:
+    return {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}
+
+
 def secret_variables(host: Mapping[str, str]) -> dict[str, str]:
     """The host's variables whose names mark them as secrets."""
     return {

@@ -24,12 +24,26 @@ if TYPE_CHECKING:
     from fumehood.profiles.network.gateway import Gateway
 
 START_SECONDS = 30
+# In the home of a persistent sandbox: the output of background jobs.
+LOGS = ".jobs"
 
 
 def has_event(connection: socket.socket, event: int, seconds: float) -> bool:
     poller = select.poll()
     poller.register(connection, event)
     return bool(poller.poll(seconds * 1000))
+
+
+def hangs_up(connection: socket.socket, seconds: float) -> bool:
+    """Waits for the other side to close, and reads nothing. Our side must be shut for writing."""
+    deadline = time.monotonic() + seconds
+    # macOS has no POLLRDHUP, and its `poll` returns at once while there is unread data.
+    event = getattr(select, "POLLRDHUP", select.POLLHUP)
+    while not has_event(connection, event, max(0, deadline - time.monotonic())):
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.001)
+    return True
 
 
 class PosixProcess(Process):

@@ -1,44 +1,37 @@
-"""The supervisor's end of a Linux sandbox, whichever backend has made it."""
+"""The supervisor's end of a sandbox on Linux or macOS, whichever backend has made it."""
 
 import contextlib
 import math
 import os
-import resource
 import select
 import signal
 import socket
-import struct
 import threading
 import time
 from abc import abstractmethod
 from typing import TYPE_CHECKING, Any
 
 from fumehood.profiles import forks
+from fumehood.profiles.call_process import ENDING_SECONDS, CallProcess
+from fumehood.profiles.environment import encoded
+from fumehood.profiles.inside import channel
+from fumehood.profiles.inside.messages import CallRequest, HomeMessage
 from fumehood.profiles.job import Enforcement, Job, Limit, Traffic
-from fumehood.profiles.linux.cgroup import Cgroup
-from fumehood.profiles.linux.inside import channel, processes
-from fumehood.profiles.linux.inside.messages import CallRequest, HomeMessage
-from fumehood.profiles.linux.mounted import Mounted
-from fumehood.profiles.linux.process import ENDING_SECONDS, CallProcess
-from fumehood.profiles.linux.setup import encoded
-from fumehood.profiles.linux.system import LOGS
-from fumehood.profiles.posix import START_SECONDS, has_event
+from fumehood.profiles.posix import LOGS, START_SECONDS, hangs_up, has_event
 from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Profile
 from fumehood.profiles.sandbox import Sandbox
-from fumehood.profiles.usage import exceeded, measure_descendants
+from fumehood.profiles.usage import Measurement, exceeded
 
 if TYPE_CHECKING:
     from fumehood.profiles.network.gateway import Gateway
 
 # Sampling between calls may take this share of one core.
 _SAMPLING_SHARE = 0.05
-_CREDENTIALS = struct.Struct("iII")
-_MAX_SOCKETS = 128
 _LARGEST_LOG = 1 << 20
 
 
-class LinuxSandbox(Sandbox):
+class PosixSandbox(Sandbox):
     """Talks to the sandbox's first process on a control socket.
 
     Its maker takes `far_end` to that process and closes it here, adds to `cleanup` whatever must
@@ -47,31 +40,23 @@ class LinuxSandbox(Sandbox):
 
     # The home, as tools see it.
     home: str
+    # A call's tag is this less its number.
+    first_tag = 1 << 60
 
-    def __init__(
-        self, profile: Profile, enforcement: Enforcement, cgroup: Cgroup | None, *, preloads: bool
-    ) -> None:
-        self.enforcement, self.cgroup = enforcement, cgroup
+    def __init__(self, profile: Profile, enforcement: Enforcement, *, preloads: bool) -> None:
+        self.enforcement = enforcement
         self.gateway: Gateway | None = None
         # The PID of the first process, as the host sees it.
         self.pid = 0
-        # A call's tag is this less its number. If it can be, it is one that no other sandbox has.
-        highest = resource.getrlimit(processes.TAG_LIMIT)[1]
-        self.first_tag = highest if highest >= 0 else 1 << 60 | int.from_bytes(os.urandom(7))
         self.scratch_used = 0
-        # Set by a maker whose sandbox stays open long enough for its mounts to go out of date.
-        self.mounted: Mounted | None = None
         self._profile, self._preloads = profile, preloads
         self._home = profile.home_files, profile.copies
         self._lock = threading.RLock()
         self._why_ended: str | None = None
         self._is_ready, self._unread = False, b""
-        self._latest_call = self._idle_after = 0
+        self._latest_call = self._idle_after = self._taken = 0
         self._next_sample = 0.0
-        self._received: list[int] = []
         self.control, self.far_end = forks.private_sockets()
-        # With this option the kernel gives each sender's PID, as the host sees it.
-        self.control.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         self.control.settimeout(START_SECONDS)
         self.cleanup = contextlib.ExitStack()
         self.cleanup.callback(forks.close, self.control, self.far_end)
@@ -111,14 +96,12 @@ class LinuxSandbox(Sandbox):
                 self.tell("start", request, descriptors)
                 return self._latest_call
 
-        process = CallProcess(self, profile)
+        process = self._new_process(profile)
         process.run(job, send)
         return process
 
     def why_ended(self) -> str | None:
         self._catch_up()
-        if not self._why_ended and self.mounted and not self.mounted.is_current():
-            self.close("a path that it was granted has been replaced")
         return self._why_ended
 
     def has_processes(self) -> bool:
@@ -131,23 +114,31 @@ class LinuxSandbox(Sandbox):
         return self._idle_after == self._latest_call
 
     def breaches(self) -> dict[Limit, int]:
-        return self.cgroup.breaches() if self.cgroup else {}
+        """How often the kernel has refused something at each limit."""
+        return {}
 
     def keep_limits(self) -> None:
-        if self.cgroup or time.monotonic() < self._next_sample or not self.has_processes():
+        if time.monotonic() < self._next_sample or not self.has_processes():
             return
         began, limits = time.thread_time(), self._profile.limits
-        sample = measure_descendants(self.pid, limits.memory)._replace(cpu_seconds=0)
+        sample = self.measure(0)._replace(cpu_seconds=0)
         self._next_sample = time.monotonic() + (time.thread_time() - began) / _SAMPLING_SHARE
         if limit := exceeded(sample, limits):
             self.close(f"what ran in it passed the limit on {limit}")
 
     @abstractmethod
+    def measure(self, number: int) -> Measurement:
+        """Memory and processes are the whole sandbox's, and CPU time is that of this call."""
+
+    @abstractmethod
     def home_message(self, profile: Profile) -> HomeMessage:
         """The files that its home is to have."""
 
+    def _new_process(self, profile: Profile) -> CallProcess:
+        return CallProcess(self, profile)
+
     def _on_ready(self) -> None:
-        """The first process is confined, and has sent `_received`. Raises SandboxError."""
+        """The first process is confined. Raises SandboxError."""
 
     def _on_killed(self) -> None:
         """The first process has ended, and was not asked to."""
@@ -188,12 +179,10 @@ class LinuxSandbox(Sandbox):
             with contextlib.suppress(OSError):
                 self.control.shutdown(socket.SHUT_WR)  # It then kills the others, and ends.
             # While the first process holds the socket open, no other can have its PID.
-            if must_wait and not has_event(self.control, select.POLLRDHUP, ENDING_SECONDS):
+            if must_wait and not hangs_up(self.control, ENDING_SECONDS):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(self.pid, signal.SIGKILL)
-                has_event(self.control, select.POLLRDHUP, ENDING_SECONDS)
-            for descriptor in self._received:
-                os.close(descriptor)
+                hangs_up(self.control, ENDING_SECONDS)
 
     def tell(self, kind: str, body: Any, descriptors: list[int] | None = None) -> None:
         with self._lock:
@@ -217,6 +206,8 @@ class LinuxSandbox(Sandbox):
             match line.decode().split(" "):
                 case ["idle", number]:
                     self._idle_after = int(number)
+                case ["taken", number]:
+                    self._taken = int(number)
                 case ["missing", name]:
                     self.enforcement.missing.append(name)
                 case ["ready"]:
@@ -229,14 +220,7 @@ class LinuxSandbox(Sandbox):
         return True
 
     def _receive(self) -> bytes:
-        room = socket.CMSG_SPACE(_CREDENTIALS.size) + socket.CMSG_SPACE(4 * _MAX_SOCKETS)
         try:
-            chunk, notes, _, _ = self.control.recvmsg(4096, room, socket.MSG_CMSG_CLOEXEC)
+            return self.control.recv(4096)
         except ConnectionError:
             return b""
-        for _, kind, packed in notes:
-            if kind == socket.SCM_RIGHTS:
-                self._received += memoryview(packed).cast("i")
-            elif chunk:
-                self.pid = self.pid or _CREDENTIALS.unpack(packed)[0]
-        return chunk

@@ -2,7 +2,7 @@
 
 error TEXT                   the confinement is not as requested, and nothing ran
 missing NAME                 a protection could not be applied
-started                      the tool is about to run, so any later failure is its own
+started PID                  the tool is about to run, so any later failure is its own
 unrunnable ERRNO             the program could not be executed
 late                         the time limit has passed
 saw OPERATION ERRNO TARGET   the tool was refused something
@@ -32,6 +32,7 @@ class ChildReport:
     def __init__(self) -> None:
         self.is_over = False
         self.started = False
+        self.pid = 0
         self.late = False
         self.unguarded: str | None = None
         self.error: str | None = None
@@ -55,8 +56,8 @@ class ChildReport:
         match words:
             case ["exit", code, cpu, memory, tasks, scratch]:
                 self.exit = Exit(int(code), float(cpu), int(memory), int(tasks), int(scratch))
-            case ["started"]:
-                self.started = True
+            case ["started", pid]:
+                self.pid, self.started = int(pid), True
             case ["late"]:
                 self.late = True
             case ["unguarded", path]:

@@ -1,1 +1,1 @@
-"""Code that runs in the child's session, on backends without namespaces."""
+"""Code that runs in a sandbox's first process and its forks, on Linux and macOS alike."""

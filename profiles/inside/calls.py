@@ -17,12 +17,12 @@ import functools
 import gc
 import os
 import select
+import sys
 import time
 
-from fumehood.profiles.linux.inside import channel, processes, tool
-from fumehood.profiles.linux.inside.home import Home, JobLog
-from fumehood.profiles.linux.inside.resident import Resident
-from fumehood.profiles.linux.inside.sockets import hand_out_socket
+from fumehood.profiles.inside import channel, tool
+from fumehood.profiles.inside.home import Home, JobLog
+from fumehood.profiles.inside.resident import Resident
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,14 +30,16 @@ if TYPE_CHECKING:
     from resource import struct_rusage
     from typing import NoReturn
 
-    from fumehood.profiles.linux.inside.confinement import Confinement
-    from fumehood.profiles.linux.inside.messages import CallRequest, HomeMessage, Notifier, Setup
+    from fumehood.profiles.inside.confinement import Confinement
+    from fumehood.profiles.inside.messages import CallRequest, HomeMessage, Setup
 
 _CHECK_SECONDS = 0.05
 # A resident is interrupted this often, and killed if it has not answered after the last time.
 _INTERRUPTS, _INTERRUPT_SECONDS = 4, 0.5
 _LARGEST_LOG = 1 << 20
 _MAX_REFUSALS = 20_000
+# getrusage counts bytes on macOS and kibibytes elsewhere.
+_MEMORY_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 def preload(setup: "Setup") -> None:
@@ -60,10 +62,10 @@ def serve(
     try:
         try:
             loop = _CallLoop(setup, control, cgroups, confinement)
-            control.sendall(channel.line("ready"), _socket.MSG_NOSIGNAL)
+            control.sendall(channel.line("ready"), channel.NO_SIGNAL)
             loop.serve()
         finally:
-            processes.kill_all()
+            confinement.processes.kill_all()
             confinement.close()
     except (EOFError, ConnectionError):
         os._exit(0)
@@ -86,11 +88,11 @@ class _Call:
 
     def charge(self, usage: "struct_rusage") -> None:
         self.cpu_seconds += usage.ru_utime + usage.ru_stime
-        self.memory = max(self.memory, usage.ru_maxrss * 1024)
+        self.memory = max(self.memory, usage.ru_maxrss * _MEMORY_UNIT)
 
     def report(self, *words: object) -> None:
         with contextlib.suppress(OSError):  # Its owner has left, and the call is being ended.
-            self.link.sendall(channel.line(*words), _socket.MSG_NOSIGNAL)
+            self.link.sendall(channel.line(*words), channel.NO_SIGNAL)
 
     def report_refusal(self, refusal: tuple[str, int, str]) -> None:
         if refusal not in self._refusals and len(self._refusals) < _MAX_REFUSALS:
@@ -108,7 +110,7 @@ class _CallLoop:
     ) -> None:
         self._setup, self._control, self._cgroups = setup, control, cgroups
         self._confinement, self._is_persistent = confinement, setup["persistent"]
-        self._home = Home(setup["home"])
+        self._processes, self._home = confinement.processes, Home(setup["home"])
         self._calls: dict[int, _Call] = {}  # By process.
         self._resident: Resident | None = None
         self._had_resident, self._is_idle = False, True
@@ -138,6 +140,7 @@ class _CallLoop:
                 checked = time.monotonic()
                 self._check_guards()
                 self._check_limits()
+                self._reap()  # No signal tells of an orphan's end.
 
     def _on(self, descriptor: int, event: int, handler: "Callable[[], object]") -> None:
         self._poller.register(descriptor, event)
@@ -156,8 +159,9 @@ class _CallLoop:
             self._fill_home(body)
         elif kind == "log":
             self._log(body, descriptors)
-        elif kind == "socket":
-            hand_out_socket(body, *descriptors)
+        else:
+            self._confinement.obey(kind, body, descriptors)
+            self._is_idle = self._is_idle and not self._processes.has_orphans()
 
     def _fill_home(self, home: "HomeMessage") -> None:
         self._home.update(home["home_files"], home["copies"])
@@ -169,7 +173,7 @@ class _CallLoop:
                 call.report("unguarded", os.fsencode(path).hex())
                 self._stop(call)
             if self._is_persistent:  # Background jobs must not run on without the guard either.
-                processes.signal_all()
+                self._processes.signal_all()
                 if not self._calls:
                     raise RuntimeError(f"{path} was replaced from outside, which took its guard")
 
@@ -215,7 +219,7 @@ class _CallLoop:
             self._start_resident(call, streams)
         for stream in streams:
             os.close(stream)
-        self._on(link, select.POLLRDHUP, lambda: self._stop(call))
+        self._on(link, select.POLLIN, lambda: self._stop(call))  # Only its end ever comes.
 
     def _fork(self, call: _Call, streams: list[int]) -> None:
         near, far = _socket.socketpair()
@@ -228,43 +232,36 @@ class _CallLoop:
             tool.become(*parts, call.request, streams, call.link, far)
         far.close()
         self._calls[pid] = call
-        notifier = self._setup["notifier"]
-        if notifier:
-            self._on(near.fileno(), select.POLLIN, lambda: self._listen_to(pid, near, notifier))
+        self._processes.note_tool(pid, call.tag)
+        if self._setup["notifier"]:
+            self._on(near.fileno(), select.POLLIN, lambda: self._listen_to(pid, near))
         else:
             near.close()
 
-    def _listen_to(self, pid: int, handover: _socket.socket, notifier: "Notifier") -> None:
-        from fumehood.profiles.linux.inside.notices import Listener
-
-        self._off(handover.fileno())
-        listener = Listener.take(handover, notifier["names"])
-        if listener is None:
-            return
-
+    def _listen_to(self, pid: int, handover: _socket.socket) -> None:
         def report(refusal: tuple[str, int, str]) -> None:
             if current := self._calls.get(pid):  # A resident outlives the call that started it.
                 current.report_refusal(refusal)
 
-        def answer() -> None:
-            try:
-                if notice := listener.receive():
-                    self._confinement.answer(notice, report)
-            except EOFError:
-                self._off(listener.file.fileno())
-
-        self._on(listener.file.fileno(), select.POLLIN, answer)
+        self._off(handover.fileno())
+        if listener := self._confinement.listen(self._setup, handover, report):
+            descriptor, answer = listener
+            self._on(descriptor, select.POLLIN, lambda: None if answer() else self._off(descriptor))
 
     def _hand_to_resident(self, call: _Call, streams: list[int]) -> bool:
         resident = self._resident
         if not (resident and resident.argv == call.request["argv"]):
             return False
-        cpu_seconds = resident.cpu_seconds()
-        if not resident.hand_over(call.tag, streams):
+        cpu_seconds = self._processes.cpu_seconds(resident.pid)
+        try:
+            self._processes.retag(resident.pid, call.tag)
+        except OSError:
+            return False
+        if not resident.hand_over(streams):
             return False
         call.pid, call.cpu_seconds = resident.pid, -cpu_seconds
         self._calls[call.pid] = call
-        call.report("started")
+        call.report("started", call.pid)
         return True
 
     def _start_resident(self, call: _Call, streams: list[int]) -> None:
@@ -293,8 +290,8 @@ class _CallLoop:
         if status is None:  # It is ending, and will be reaped.
             self._off(resident.socket.fileno())
         elif call := self._calls.get(resident.pid):
-            call.cpu_seconds += resident.cpu_seconds()
-            call.memory = resident.memory()
+            call.cpu_seconds += self._processes.cpu_seconds(resident.pid)
+            call.memory = self._processes.memory(resident.pid)
             self._finish(call, -signal.SIGINT if call.times_stopped else status)
 
     def _stop(self, call: _Call) -> None:
@@ -311,12 +308,12 @@ class _CallLoop:
 
     def _kill_descendants(self, call: _Call) -> None:
         if not self._is_persistent:
-            processes.signal_all()
+            self._processes.signal_all()
             return
         # A process that has lowered its own tag to escape has one that no call was given.
         never_given = range(self._latest_tag)
         exempt = self._resident.pid if self._resident else 0
-        processes.kill_tagged([range(call.tag, call.tag + 1), never_given], exempt)
+        self._processes.kill_tagged([range(call.tag, call.tag + 1), never_given], exempt)
 
     def _reap(self) -> None:
         with contextlib.suppress(BlockingIOError):
@@ -338,22 +335,23 @@ class _CallLoop:
                     if call.pid == pid or not self._is_persistent:
                         call.charge(usage)
         except ChildProcessError:
-            self._note_idle()
+            if not self._processes.has_orphans():
+                self._note_idle()
         for call, code in ended.items():
             self._finish(call, code)
 
     def _note_idle(self) -> None:
         if not self._is_idle:
-            self._control.sendall(channel.line("idle", self._latest_number), _socket.MSG_NOSIGNAL)
+            self._control.sendall(channel.line("idle", self._latest_number), channel.NO_SIGNAL)
         self._is_idle = True
 
     def _finish(self, call: _Call, code: int) -> None:
         del self._calls[call.pid]
         self._off(call.link.fileno())
-        tasks = len(processes.others()) if code and not self._is_idle else 0
+        tasks = len(self._processes.others()) if code and not self._is_idle else 0
         self._settle_processes(call)
         if not self._is_idle:
-            call.report("open", *processes.open_for_writing(self._setup["workspace"]))
+            call.report("open", *self._processes.open_for_writing(self._setup["workspace"]))
         for path in self._confinement.lost_guards()[:1]:
             call.report("unguarded", os.fsencode(path).hex())
         for path, content in self._home.take_changed_copies().items():
@@ -374,13 +372,13 @@ class _CallLoop:
         if self._is_idle:
             return
         if not self._is_persistent:
-            for usage in processes.kill_all():
+            for usage in self._processes.kill_all():
                 call.charge(usage)
             self._note_idle()
         elif call.times_stopped:
             self._kill_descendants(call)
         else:
-            jobs = processes.background_jobs(call.tag, call.pid, call.request["argv"])
+            jobs = self._processes.background_jobs(call.tag, call.pid, call.request["argv"])
             for pid, command in jobs.items():
                 call.report("job", pid, command.hex())
 
@@ -390,6 +388,8 @@ def _wake_on_child_signals() -> int:
     # Process 1 of a namespace receives only the signals that it handles.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGCHLD, lambda *_: None)
-    wakeups, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    wakeups, waker = os.pipe()
+    os.set_blocking(wakeups, False)
+    os.set_blocking(waker, False)
     signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
     return wakeups

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 _HEADER = 8
 _DESCRIPTOR = 4
 _MAX_DESCRIPTORS = 8
+# macOS lacks these flags. Python ignores SIGPIPE, and a tool's process closes every descriptor.
+NO_SIGNAL: int = getattr(_socket, "MSG_NOSIGNAL", 0)
+CLOSE_ON_EXEC: int = getattr(_socket, "MSG_CMSG_CLOEXEC", 0)
 
 
 def adopt(descriptor: int) -> _socket.socket:
@@ -27,14 +30,14 @@ def send(channel: _socket.socket, message: "Any", descriptors: "Sequence[int]" =
 def send_bytes(channel: _socket.socket, data: bytes, descriptors: "Sequence[int]") -> None:
     packed = b"".join(each.to_bytes(_DESCRIPTOR, sys.byteorder) for each in descriptors)
     rights = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, packed)] if descriptors else []
-    sent = channel.sendmsg([data], rights, _socket.MSG_NOSIGNAL)
+    sent = channel.sendmsg([data], rights, NO_SIGNAL)
     if sent < len(data):
-        channel.sendall(data[sent:], _socket.MSG_NOSIGNAL)
+        channel.sendall(data[sent:], NO_SIGNAL)
 
 
 def receive_bytes(channel: _socket.socket, size: int) -> tuple[bytes, list[int]]:
     room = _socket.CMSG_SPACE(_DESCRIPTOR * _MAX_DESCRIPTORS)
-    data, rights, _, _ = channel.recvmsg(size, room, _socket.MSG_WAITALL | _socket.MSG_CMSG_CLOEXEC)
+    data, rights, _, _ = channel.recvmsg(size, room, _socket.MSG_WAITALL | CLOSE_ON_EXEC)
     return data, [each for _, _, packed in rights for each in memoryview(packed).cast("i")]
 
 
@@ -56,7 +59,7 @@ def line(*words: object) -> bytes:
 
 def report(channel: _socket.socket, *words: object) -> None:
     try:
-        channel.sendall(line(*words), _socket.MSG_NOSIGNAL)
+        channel.sendall(line(*words), NO_SIGNAL)
     except OSError:
         os._exit(1)  # Nobody is listening, so nothing may go on.
 

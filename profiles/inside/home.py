@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 _FINISHED_LOGS = 20
 _LARGEST_COPY = 1 << 20
+_FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY  # macOS has no O_PATH.
 
 
 class Home:
@@ -86,12 +87,12 @@ class Home:
     def _folder_of(self, name: str) -> Iterator[tuple[int, str]]:
         *folders, leaf = name.split("/")
         with contextlib.ExitStack() as opened:
-            folder = os.open(self.path, os.O_PATH)
+            folder = os.open(self.path, _FOLDER)
             opened.callback(os.close, folder)
             for each in folders:
                 with contextlib.suppress(FileExistsError):
                     os.mkdir(each, dir_fd=folder)
-                folder = os.open(each, os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY, dir_fd=folder)
+                folder = os.open(each, _FOLDER | os.O_NOFOLLOW, dir_fd=folder)
                 opened.callback(os.close, folder)
             yield folder, leaf
 

@@ -51,7 +51,7 @@ def main() -> None:
                 from fumehood.profiles.inside.job_control import enter_foreground
 
                 enter_foreground()
-            _report(channel, "started")
+            _report(channel, "started", os.getsid(0))
             _execute(request, channel)
     except Exception as error:
         _report(channel, "error", ascii(str(error))[1:-1])

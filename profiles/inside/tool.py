@@ -8,14 +8,14 @@ import resource
 import sys
 import warnings  # noqa: F401  (os.execvpe would import it in every fork)
 
-from fumehood.profiles.linux.inside import channel, kernel, processes
+from fumehood.profiles.inside import channel
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
-    from fumehood.profiles.linux.inside.confinement import Confinement
-    from fumehood.profiles.linux.inside.messages import CallRequest, Notifier, Setup
+    from fumehood.profiles.inside.confinement import Confinement
+    from fumehood.profiles.inside.messages import CallRequest, Setup
 
 # Above the tool's own descriptors, so that handing those out overwrites nothing.
 _FIRST_FREE_DESCRIPTOR = 10
@@ -30,17 +30,20 @@ def become(
     link: _socket.socket,
     handover: _socket.socket,
 ) -> "NoReturn":
-    """The fork is already under the first process's filters. It stays non-dumpable, so that no
-    other tool can attach to it, for as long as it holds that process's descriptors."""
+    """The fork is already under the first process's filters. On Linux it stays non-dumpable, so
+    that no other tool can attach to it, for as long as it holds that process's descriptors."""
     try:
         os.setsid()
+        leader = os.getpid()
         _reset_signals()
         for descriptor in cgroups:
             os.write(descriptor, b"0")
         _set_rlimits(setup, request)
+        confinement.processes.take_tag(request["tag"])
         confinement.enter(request, streams)
 
-        _keep_only([*streams, link.fileno(), handover.fileno()])
+        _renumber([*streams, link.fileno(), handover.fileno()])
+        confinement.close_from(len(streams) + 2)
         link.detach()
         handover.detach()
         link, handover = channel.adopt(len(streams)), channel.adopt(len(streams) + 1)
@@ -59,16 +62,16 @@ def become(
 
             enter_foreground()
         if setup["notifier"]:
-            _submit(setup["notifier"], setup["seccomp_call"], link, handover)
+            confinement.submit(setup, link, handover)
         handover.close()
     except Exception as error:
         channel.fail(link, error)
 
-    channel.report(link, "started")
+    channel.report(link, "started", leader)
     try:
         if request["module"]:
             link.close()  # The tool must not be able to report in our name.
-            kernel.set_dumpable(True)
+            confinement.before_module()
             if request["argv"][1:3] != [b"-I", b"-S"] and sys.flags.no_site:
                 __import__("site").main()  # Only now, since it runs the packages' start-up files.
             __import__(request["module"], fromlist=["main"]).main()
@@ -85,8 +88,7 @@ def _reset_signals() -> None:
 
 
 def _set_rlimits(setup: "Setup", request: "CallRequest") -> None:
-    tag = request["tag"]
-    for kind, soft, hard in [*setup["rlimits"], (processes.TAG_LIMIT, tag, tag)]:
+    for kind, soft, hard in setup["rlimits"]:
         if kind == resource.RLIMIT_CPU and request["resident"]:
             continue  # Its CPU time adds up over its calls, so the supervisor measures it instead.
         inherited = resource.getrlimit(kind)[1]
@@ -95,25 +97,11 @@ def _set_rlimits(setup: "Setup", request: "CallRequest") -> None:
         resource.setrlimit(kind, (soft, hard))
 
 
-def _keep_only(descriptors: list[int]) -> None:
-    """They become 0, 1, 2 and so on, and all others are closed."""
+def _renumber(descriptors: list[int]) -> None:
+    """They become 0, 1, 2 and so on."""
     moved = [fcntl.fcntl(each, fcntl.F_DUPFD, _FIRST_FREE_DESCRIPTOR) for each in descriptors]
     for target, source in enumerate(moved):
         os.dup2(source, target)
-    kernel.close_from(len(descriptors))
-
-
-def _submit(
-    notifier: "Notifier", call_number: int, link: _socket.socket, handover: _socket.socket
-) -> None:
-    from fumehood.profiles.linux.inside import notices
-
-    try:
-        notices.submit(call_number, notifier["program"], notifier["flags"], handover)
-    except OSError:  # Some containers, and WSL2, have taken the one listener that Linux allows.
-        if notifier["is_required"]:
-            raise
-        channel.report(link, "missing", "connect-notices")
 
 
 def _execute(argv: list[bytes], env: dict[bytes, bytes], link: _socket.socket) -> "NoReturn":

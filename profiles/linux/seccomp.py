@@ -14,9 +14,9 @@ import termios
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from fumehood.profiles.inside.messages import Notifier
 from fumehood.profiles.job import SandboxError
 from fumehood.profiles.linux.inside import kernel
-from fumehood.profiles.linux.inside.messages import Notifier
 
 _FILES = """
     access chdir chmod chown close close_range copy_file_range creat dup dup2 dup3 faccessat

@@ -1,15 +1,9 @@
 """The part of a sandbox's set-up that both Linux backends build alike."""
 
-import os
 import resource
-from collections.abc import Mapping
 
 from fumehood.profiles.profile import Limits
 from fumehood.profiles.rlimits import Rlimit, file_and_cpu_rlimits
-
-
-def encoded(variables: Mapping[str, str]) -> dict[bytes, bytes]:
-    return {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}
 
 
 def rlimits(limits: Limits, tasks: int | None) -> list[Rlimit]:

@@ -13,8 +13,6 @@ CERTIFICATES = "/run/certificates.pem"
 SCRATCH = ("/tmp", "/dev/shm", HOME)
 # Programs that keep a server's files expect this folder to last.
 PERSISTENT_SCRATCH = "/var/tmp"
-# In the home of a persistent sandbox: the output of background jobs.
-LOGS = ".jobs"
 USER = "sandbox"
 
 _PROGRAMS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/gnu/store")

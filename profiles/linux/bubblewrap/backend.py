@@ -9,6 +9,8 @@ import os
 from typing import NamedTuple
 
 from fumehood.profiles import forks
+from fumehood.profiles.call_process import ENDING_SECONDS
+from fumehood.profiles.inside import channel
 from fumehood.profiles.interpreter import module_command
 from fumehood.profiles.job import Enforcement, Job, SandboxError
 from fumehood.profiles.linux import system
@@ -24,10 +26,9 @@ from fumehood.profiles.linux.bubblewrap.fork_server import ForkServer
 from fumehood.profiles.linux.bubblewrap.sandbox import BubblewrapSandbox
 from fumehood.profiles.linux.bubblewrap.setup import build_setup
 from fumehood.profiles.linux.cgroup import Cgroup, Parents
-from fumehood.profiles.linux.inside import channel, rulesets
+from fumehood.profiles.linux.inside import rulesets
 from fumehood.profiles.linux.mounted import Mounted
 from fumehood.profiles.linux.pool import Pool, ReusedSandboxes, Source
-from fumehood.profiles.linux.process import ENDING_SECONDS
 from fumehood.profiles.linux.sandbox import LinuxSandbox
 from fumehood.profiles.posix import START_SECONDS
 from fumehood.profiles.profile import Profile, within_any

@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from fumehood.profiles import forks
+from fumehood.profiles.inside import channel
 from fumehood.profiles.job import Job, SandboxError
 from fumehood.profiles.linux.bubblewrap.bwrap import Bwrap
 from fumehood.profiles.linux.cgroup import Cgroup, Parents
-from fumehood.profiles.linux.inside import channel
 from fumehood.profiles.linux.inside.messages import BubblewrapSetup
 from fumehood.profiles.linux.sandbox import LinuxSandbox
 from fumehood.profiles.posix import START_SECONDS

@@ -4,9 +4,9 @@ import contextlib
 import socket
 
 from fumehood.profiles import forks
+from fumehood.profiles.call_process import ENDING_SECONDS
+from fumehood.profiles.inside.messages import HomeMessage
 from fumehood.profiles.linux.bubblewrap.setup import build_home, environment
-from fumehood.profiles.linux.inside.messages import HomeMessage
-from fumehood.profiles.linux.process import ENDING_SECONDS
 from fumehood.profiles.linux.sandbox import LinuxSandbox
 from fumehood.profiles.linux.system import HOME
 from fumehood.profiles.profile import Profile

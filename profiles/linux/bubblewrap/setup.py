@@ -5,6 +5,8 @@ import os
 import re
 from typing import TYPE_CHECKING
 
+from fumehood.profiles.environment import encoded
+from fumehood.profiles.inside.messages import HomeMessage
 from fumehood.profiles.job import Job
 from fumehood.profiles.linux import seccomp
 from fumehood.profiles.linux.bubblewrap.arguments import (
@@ -12,16 +14,16 @@ from fumehood.profiles.linux.bubblewrap.arguments import (
     private_scratch,
     scratch_size,
 )
-from fumehood.profiles.linux.inside.messages import BubblewrapSetup, HomeMessage
-from fumehood.profiles.linux.setup import encoded, rlimits
+from fumehood.profiles.linux.inside.messages import BubblewrapSetup
+from fumehood.profiles.linux.setup import rlimits
 from fumehood.profiles.linux.system import (
     CERTIFICATES,
     HOME,
-    LOGS,
     SCRIPTS,
     USER,
     private_proc_files,
 )
+from fumehood.profiles.posix import LOGS
 from fumehood.profiles.profile import Profile
 
 if TYPE_CHECKING:

@@ -10,7 +10,8 @@ import _socket
 import os
 import sys
 
-from fumehood.profiles.linux.inside import calls, channel, init, kernel
+from fumehood.profiles.inside import calls, channel
+from fumehood.profiles.linux.inside import init, kernel
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -8,7 +8,8 @@ import _socket
 import os
 import sys
 
-from fumehood.profiles.linux.inside import calls, channel, kernel
+from fumehood.profiles.inside import calls, channel
+from fumehood.profiles.linux.inside import kernel
 from fumehood.profiles.linux.inside.guards import Guards
 from fumehood.profiles.linux.inside.namespaces import Namespaces
 

@@ -1,39 +1,12 @@
-"""What the supervisor tells a sandbox: first how to confine its tools, and then what to run."""
+"""What the supervisor tells a Linux sandbox about how to confine its tools."""
 
 from typing import TypedDict
 
-
-class HomeMessage(TypedDict):
-    # {protected file: the file in the home that is shown in its place}.
-    copies: dict[str, str]
-    # By name, relative to the home.
-    home_files: dict[str, bytes]
+from fumehood.profiles.inside.messages import Setup
 
 
-class Notifier(TypedDict):
-    """The filter that holds some of a tool's calls until the first process has answered them."""
-
-    program: bytes
-    flags: int
-    # The calls, by number.
-    names: dict[int, str]
-    # False if a tool may also run without it.
-    is_required: bool
-
-
-class Setup(TypedDict):
-    """All that can be prepared before a command is known."""
-
-    workspace: str
-    # Whether a call may leave processes behind.
-    persistent: bool
-    home: str
-    home_contents: HomeMessage
-    # The folder of the background jobs' output, relative to the home.
-    logs: str
+class LinuxSetup(Setup):
     scratch: list[str]
-    scratch_limit: int
-    rlimits: list[tuple[int, int, int]]
 
     landlock_abi: int
     # What Landlock lets a tool write, and connect to.
@@ -43,17 +16,12 @@ class Setup(TypedDict):
     # The seccomp filters, and the number of the system call that loads them.
     allowlist: bytes
     denylist: bytes
-    notifier: Notifier | None
     seccomp_call: int
     # Whether every refusal is reported, and not only connections to the outside.
     explains: bool
 
-    # Modules to import before the first call, and the environment to import them in.
-    preload: tuple[str, ...]
-    preload_env: dict[bytes, bytes]
 
-
-class BubblewrapSetup(Setup):
+class BubblewrapSetup(LinuxSetup):
     is_root: bool
     pinned_links: list[str]
     # The guards that bubblewrap has mounted, each with the inode to expect. A mask has none.
@@ -74,7 +42,7 @@ class Proxy(TypedDict):
     forwarded: list[int]
 
 
-class LandlockSetup(Setup):
+class LandlockSetup(LinuxSetup):
     readable: list[str]
     # The hidden paths beneath readable ones.
     hidden: list[str]
@@ -91,22 +59,3 @@ class LandlockSetup(Setup):
     published: list[int]
     # Where the preloaded modules' packages are.
     import_path: list[str]
-
-
-class CallRequest(TypedDict):
-    """One call. Its link and its streams come with it, as descriptors."""
-
-    number: int
-    # What marks its processes: see `processes`.
-    tag: int
-    argv: list[bytes]
-    # A preloaded module whose `main` does what `argv` would.
-    module: str | None
-    env: dict[bytes, bytes]
-    # Where it starts, relative to the workspace.
-    folder: str
-    seconds: float
-    on_terminal: bool
-    # These two are as in `Job`.
-    resident: bool
-    fresh_home: bool

@@ -4,7 +4,7 @@ import _socket
 import os
 
 from fumehood.profiles.linux.inside import kernel, rulesets
-from fumehood.profiles.linux.inside.confinement import Confinement
+from fumehood.profiles.linux.inside.confinement import LinuxConfinement
 from fumehood.profiles.linux.inside.guards import Guards
 from fumehood.profiles.linux.inside.sockets import Sockets
 
@@ -12,14 +12,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from fumehood.profiles.linux.inside.messages import BubblewrapSetup, CallRequest
+    from fumehood.profiles.inside.messages import CallRequest
+    from fumehood.profiles.linux.inside.messages import BubblewrapSetup
     from fumehood.profiles.linux.inside.notices import Notice, Refusal
 
 # An empty file costs the kernel about this much memory.
 _BYTES_PER_INODE = 1024
 
 
-class Namespaces(Confinement):
+class Namespaces(LinuxConfinement):
     def __init__(self, setup: "BubblewrapSetup", control: _socket.socket, guards: Guards) -> None:
         self._setup, self._guards = setup, guards
         self._sockets = None if setup["ports"] is None else Sockets(control, setup["ports"])

@@ -14,7 +14,8 @@ import os
 import select
 import struct
 
-from fumehood.profiles.linux.inside import channel, kernel
+from fumehood.profiles.inside import channel
+from fumehood.profiles.linux.inside import kernel
 
 # The operation, the errno and the target of something that a tool was refused.
 Refusal = tuple[str, int, str]

@@ -21,6 +21,36 @@ _LARGEST_MAPS = 1 << 20
 _MAX_JOBS_NAMED = _SETTLING_MS = 20
 
 
+def take_tag(tag: int) -> None:
+    inherited = resource.getrlimit(TAG_LIMIT)[1]
+    tag = tag if inherited == resource.RLIM_INFINITY else min(tag, inherited)
+    resource.setrlimit(TAG_LIMIT, (tag, tag))
+
+
+def note_tool(pid: int, tag: int) -> None:
+    """There is nothing to note, since each process carries its tag."""
+
+
+def retag(pid: int, tag: int) -> None:
+    resource.prlimit(pid, TAG_LIMIT, (tag, tag))
+
+
+def has_orphans() -> bool:
+    """An orphan becomes the first process's child."""
+    return False
+
+
+def cpu_seconds(pid: int) -> float:
+    with contextlib.suppress(OSError):
+        return time.clock_gettime(~pid << 3 | 2)  # What clock_getcpuclockid gives.
+    return 0
+
+
+def memory(pid: int) -> int:
+    sizes = read(pid, "statm").split()
+    return int(sizes[1]) * resource.getpagesize() if sizes else 0
+
+
 def has_tag(pid: int, tags: range) -> bool:
     try:
         return resource.prlimit(pid, TAG_LIMIT)[1] in tags

@@ -4,7 +4,7 @@ import _socket
 import _thread
 import contextlib
 
-from fumehood.profiles.linux.inside import channel
+from fumehood.profiles.inside import channel
 
 RESOLVER = "127.0.0.53"
 # The gateway gives each name an address that starts so.

@@ -6,10 +6,10 @@ import os
 import socket
 from collections.abc import Iterator
 
+from fumehood.profiles.inside.messages import Notifier
 from fumehood.profiles.linux import seccomp
 from fumehood.profiles.linux.inside import kernel, observer, rulesets
 from fumehood.profiles.linux.inside.landlock import devices, listeners, loopback, metadata, targets
-from fumehood.profiles.linux.inside.messages import Notifier
 from fumehood.profiles.linux.seccomp import LOW_HALF, Rule
 
 # A file system's own requests change files through a descriptor that is only open for reading.

@@ -9,19 +9,22 @@ import sys
 import time
 
 from fumehood.profiles import forks
+from fumehood.profiles.call_process import ENDING_SECONDS
+from fumehood.profiles.environment import encoded
+from fumehood.profiles.inside import channel
+from fumehood.profiles.inside.messages import HomeMessage
 from fumehood.profiles.interpreter import library_folders, module_command
 from fumehood.profiles.job import Enforcement, Job, SandboxError
 from fumehood.profiles.linux import seccomp
 from fumehood.profiles.linux.cgroup import Cgroup
-from fumehood.profiles.linux.inside import channel, processes
-from fumehood.profiles.linux.inside.messages import HomeMessage, LandlockSetup, Proxy
+from fumehood.profiles.linux.inside import processes
+from fumehood.profiles.linux.inside.messages import LandlockSetup, Proxy
 from fumehood.profiles.linux.landlock import filters
 from fumehood.profiles.linux.landlock.rules import Rules
-from fumehood.profiles.linux.process import ENDING_SECONDS
 from fumehood.profiles.linux.sandbox import LinuxSandbox
-from fumehood.profiles.linux.setup import encoded, rlimits
-from fumehood.profiles.linux.system import LOGS
+from fumehood.profiles.linux.setup import rlimits
 from fumehood.profiles.network.access import Network
+from fumehood.profiles.posix import LOGS
 from fumehood.profiles.profile import Profile
 from fumehood.profiles.scratch import private_folder
 

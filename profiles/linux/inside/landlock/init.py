@@ -16,8 +16,9 @@ import errno
 import os
 import sys
 
-from fumehood.profiles.linux.inside import calls, channel, kernel, observer, rulesets
-from fumehood.profiles.linux.inside.confinement import Confinement
+from fumehood.profiles.inside import calls, channel
+from fumehood.profiles.linux.inside import kernel, observer, rulesets
+from fumehood.profiles.linux.inside.confinement import LinuxConfinement
 from fumehood.profiles.linux.inside.landlock import devices, loopback, metadata, targets
 from fumehood.profiles.linux.inside.landlock.files import FileRules
 from fumehood.profiles.linux.inside.landlock.scratch import Scratch
@@ -26,7 +27,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from fumehood.profiles.linux.inside.messages import CallRequest, LandlockSetup
+    from fumehood.profiles.inside.messages import CallRequest
+    from fumehood.profiles.linux.inside.messages import LandlockSetup
     from fumehood.profiles.linux.inside.notices import Notice, Refusal
 
 
@@ -61,7 +63,7 @@ def _enter_scope(abi: int) -> None:
         rules.enter()
 
 
-class _Landlocked(Confinement):
+class _Landlocked(LinuxConfinement):
     def __init__(self, setup: "LandlockSetup") -> None:
         self._setup = setup
         self._files, self._scratch = FileRules(setup), Scratch(setup)
