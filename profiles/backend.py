@@ -24,6 +24,8 @@ class Backend(ABC):
     can_guard_writable = True
     # False if a tool's servers listen on the host's own loopback.
     has_own_loopback = False
+    # Why `publish` is refused, if it is.
+    why_no_servers: str | None = None
     # Why `auto` could not take the platform's first choice.
     second_choice_because: str | None = None
 

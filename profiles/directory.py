@@ -8,8 +8,8 @@ from dataclasses import replace
 from fumehood.profiles.backend import Backend
 from fumehood.profiles.job import Enforcement, Job
 from fumehood.profiles.profile import Profile
-from fumehood.profiles.sandbox import Sandbox, SingleJobSandbox
-from fumehood.profiles.session import SessionProcess
+from fumehood.profiles.sandbox import Sandbox
+from fumehood.profiles.session import SessionSandbox
 
 
 class Directory(Backend):
@@ -34,5 +34,6 @@ class Directory(Backend):
         )
 
     def open(self, profile: Profile, job: Job) -> Sandbox:
-        applied = replace(self.enforcement, layers=["working-folder"])
-        return SingleJobSandbox(lambda profile, job: SessionProcess(profile, job, applied))
+        sandbox = SessionSandbox(profile, replace(self.enforcement, layers=["working-folder"]))
+        sandbox.launch(job)
+        return sandbox

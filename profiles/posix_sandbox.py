@@ -53,7 +53,7 @@ class PosixSandbox(Sandbox):
         self._home = profile.home_files, profile.copies
         self._lock = threading.RLock()
         self._why_ended: str | None = None
-        self._is_ready, self._unread = False, b""
+        self._is_ready, self._has_spoken, self._unread = False, False, b""
         self._latest_call = self._idle_after = self._taken = 0
         self._next_sample = 0.0
         self.control, self.far_end = forks.private_sockets()
@@ -140,6 +140,9 @@ class PosixSandbox(Sandbox):
     def _on_ready(self) -> None:
         """The first process is confined. Raises SandboxError."""
 
+    def _on_closing(self) -> None:
+        """The first process is about to be told to end the processes that are left."""
+
     def _on_killed(self) -> None:
         """The first process has ended, and was not asked to."""
 
@@ -169,13 +172,16 @@ class PosixSandbox(Sandbox):
         with self._lock, contextlib.ExitStack() as last:
             if not self.is_open:
                 return
+            self.is_open = False
             # The gateway ends last, so that what a job has sent still goes out. A single job
             # has waited for that already.
             if self.gateway:
                 last.callback(self.gateway.close, lambda: not self._profile.persistent)
             last.push(self.cleanup)
             must_wait = self.has_processes()
-            self._why_ended, self.is_open = self._why_ended or reason, False
+            self._why_ended = self._why_ended or reason
+            if must_wait:
+                self._on_closing()
             with contextlib.suppress(OSError):
                 self.control.shutdown(socket.SHUT_WR)  # It then kills the others, and ends.
             # While the first process holds the socket open, no other can have its PID.
@@ -201,6 +207,7 @@ class PosixSandbox(Sandbox):
         if not has_event(self.control, select.POLLIN, seconds):
             return False
         chunk = self._receive()
+        self._has_spoken |= bool(chunk)
         *lines, self._unread = (self._unread + chunk).split(b"\n")
         for line in lines:
             match line.decode().split(" "):

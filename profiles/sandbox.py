@@ -69,9 +69,13 @@ class SingleJobSandbox(Sandbox):
         self._launch = launch
 
     def start(self, profile: Profile, job: Job) -> Process:
-        if profile.stand_ins or profile.additions:
-            raise SandboxError("this backend cannot mount what the profile asks for")
+        refuse_mounts(profile)
         return self._launch(profile, job)
+
+
+def refuse_mounts(profile: Profile) -> None:
+    if profile.stand_ins or profile.additions:
+        raise SandboxError("this backend cannot mount what the profile asks for")
 
 
 def can_share(one: Profile, other: Profile) -> bool:

@@ -38,17 +38,18 @@ class Scratch(NamedTuple):
             found["TMPPREFIX"] = os.path.join(self.tmp, "zsh")  # For zsh's here-documents.
         return found
 
-    def holds_more_than(self, limit: int) -> bool:
+    def used(self, enough: int) -> int:
+        """In bytes. The count stops once it has passed `enough`."""
         used, pending = 0, list(self)
         while pending:
             with contextlib.suppress(OSError), os.scandir(pending.pop()) as entries:
                 for entry in entries:
                     used += _BYTES_PER_ENTRY + entry.stat(follow_symlinks=False).st_blocks * 512
-                    if used > limit:
-                        return True
+                    if used > enough:
+                        return used
                     if entry.is_dir(follow_symlinks=False):
                         pending.append(entry.path)
-        return False
+        return used
 
 
 @contextlib.contextmanager
@@ -63,17 +64,8 @@ def private_scratch(profile: Profile) -> Iterator[Scratch]:
                 cleanup.callback(remove_tree, scratch.system_tmp)
             for folder in scratch:
                 os.mkdir(folder, 0o700)
-            for name, text in profile.home_files.items():
-                path = os.path.join(scratch.home, name)
-                os.makedirs(os.path.dirname(path), exist_ok=True)
-                with open(path, "wb") as file:
-                    file.write(os.fsencode(text))
-            if profile.cache:
-                os.mkdir(os.path.join(scratch.home, "Library"))
-                for name in (".cache", "Library/Caches"):  # Programs on macOS use either.
-                    os.symlink(profile.cache, os.path.join(scratch.home, name))
         except OSError as error:
-            raise SandboxError(f"the private home folder could not be made: {error}") from error
+            raise SandboxError(f"the private folders could not be made: {error}") from error
         yield scratch
 
 

@@ -1,143 +1,259 @@
-"""Runs a job as an ordinary process tree. The Seatbelt and directory backends share it."""
+"""A sandbox that is an ordinary process tree. The Seatbelt and directory backends share it.
+
+A tool can kill or stop its first process. So the supervisor itself finds and ends the processes,
+keeps the limits, and ends the whole sandbox if that happens.
+"""
 
 import contextlib
-import marshal
 import os
 import pwd
 import resource
+import socket
 import subprocess
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from fumehood.profiles import forks
+from fumehood.profiles.call_process import CallProcess
+from fumehood.profiles.inside import channel
+from fumehood.profiles.inside.messages import HomeMessage, SessionSetup
 from fumehood.profiles.interpreter import module_command
 from fumehood.profiles.job import Enforcement, Job, Limit, SandboxError
-from fumehood.profiles.posix import START_SECONDS, PosixProcess
+from fumehood.profiles.posix import LOGS, START_SECONDS
+from fumehood.profiles.posix_sandbox import PosixSandbox
+from fumehood.profiles.process import Process
 from fumehood.profiles.process_tree import ProcessTree
 from fumehood.profiles.profile import Profile
 from fumehood.profiles.rlimits import file_and_cpu_rlimits
+from fumehood.profiles.sandbox import refuse_mounts
 from fumehood.profiles.scratch import Scratch, private_scratch
-from fumehood.profiles.sink import Sink
 from fumehood.profiles.usage import Measurement
 
 if TYPE_CHECKING:
     from fumehood.profiles.network.access import Network
 
 _LAYERS = ("environment", "rlimits", "best-effort-limits", "best-effort-tree-kill")
+# macOS gives a socket 8 KiB, and refuses to pass descriptors on one that is nearly full.
+_SOCKET_BUFFER = 1 << 18
+_EXIT_SECONDS = 1
+
+# Gives a command that confines itself and then becomes the words after it. It takes the profile,
+# the scratch folders, and the gateway's port if there is one.
+Wrapper = Callable[[Profile, Scratch, int | None], Sequence[str]]
 
 
 class NoHandshakeError(SandboxError):
-    """The launcher never spoke, so the exit status belongs to whatever should have started it."""
+    """The first process never spoke, so the exit status is that of whatever should start it."""
 
     def __init__(self, status: int, said: str) -> None:
-        super().__init__(f"the launcher did not start (status {status}): {said or 'no message'}")
+        super().__init__(f"the sandbox did not start (status {status}): {said or 'no message'}")
         self.status = status
         self.said = said
 
 
-class SessionProcess(PosixProcess):
-    """A launcher that leads a session of its own, and the tool that it has started."""
+class SessionSandbox(PosixSandbox):
+    tree: ProcessTree
 
-    def __init__(
+    def __init__(self, profile: Profile, enforcement: Enforcement) -> None:
+        refuse_mounts(profile)
+        applied = replace(enforcement, layers=[*enforcement.layers, *_LAYERS])
+        super().__init__(profile, applied, preloads=False)
+        self._sees_workspace = profile.access(profile.workspace) != "none"
+        self._variables: dict[str, str] = {}
+        with contextlib.suppress(KeyError):  # A container's user may have no name.
+            self._variables["USER"] = pwd.getpwuid(os.getuid()).pw_name
+        self.scratch_size, self._said = 0, ""
+
+    def launch(
         self,
-        profile: Profile,
         job: Job,
-        enforcement: Enforcement,
-        wrapper: Callable[[Scratch, int | None], Sequence[str]] = lambda *_: (),
+        wrapper: Wrapper = lambda *_: (),
         must_not_open: Sequence[tuple[str, int]] = (),
     ) -> None:
-        """`wrapper` gives a command that confines itself and then becomes the words after it.
-        It gets the scratch folders, and the gateway's port if there is one.
+        """The confinement must refuse each (path, flags) in `must_not_open`, or nothing runs.
 
-        The confinement must refuse each (path, flags) in `must_not_open`, or nothing runs.
+        Raises SandboxError, and is then closed.
         """
-        super().__init__(
-            profile.limits, replace(enforcement, layers=[*enforcement.layers, *_LAYERS])
-        )
-        self._tree: ProcessTree | None = None
         try:
-            self._scratch = self.enter_context(private_scratch(profile))
-            port = None
-            if profile.network:
-                profile, port = self._with_proxy(profile, profile.network, job)
-            self._launch(profile, job, wrapper(self._scratch, port), must_not_open)
+            first = self._spawn(wrapper, must_not_open)
         except BaseException as error:
             self.close()
             if isinstance(error, OSError):
                 raise SandboxError(f"the call could not be started: {error}") from error
             raise
+        if self.await_ready(START_SECONDS, job.cancel):
+            return
+        if job.cancel.is_set():
+            raise SandboxError("the host gave up before the call could start")
+        if self._has_spoken:
+            raise SandboxError(f"the call could not be set up: {self._why_ended}")
+        raise NoHandshakeError(first.returncode, self._said)
 
-    def _with_proxy(self, profile: Profile, network: "Network", job: Job) -> tuple[Profile, int]:
+    def start(self, profile: Profile, job: Job) -> Process:
+        return super().start(profile, job if self._sees_workspace else replace(job, folder=""))
+
+    def environment(self, profile: Profile) -> dict[str, str]:
+        return {**self._variables, **profile.env}
+
+    def home_message(self, profile: Profile) -> HomeMessage:
+        files = {name: os.fsencode(text) for name, text in profile.home_files.items()}
+        return HomeMessage(copies={}, home_files=files)
+
+    def has_processes(self) -> bool:
+        return bool(self.pid) and not self.why_ended() and self.tree.has_processes()
+
+    def why_ended(self) -> str | None:
+        if not super().why_ended() and self.pid and self.tree.is_first_stopped():
+            self._end_by_force("its first process was stopped")
+        return self._why_ended
+
+    def measure(self, number: int) -> Measurement:
+        if self.why_ended():
+            return Measurement()
+        sample = self.tree.sample(number, self._profile.limits.memory)
+        if not number and self.is_overfull(self.scratch_size):
+            self.close("its background jobs passed the limit on scratch space")
+        return sample
+
+    def is_overfull(self, before: int) -> bool:
+        """Only growth counts, so that a call can still run to remove files."""
+        limit = self._profile.limits.scratch
+        self.scratch_size = self._scratch.used(enough=2 * max(before, limit))
+        return self.scratch_size > max(before, limit)
+
+    def tell(self, kind: str, body: object, descriptors: list[int] | None = None) -> None:
+        with self._lock:
+            super().tell(kind, body, descriptors)
+            # macOS may discard a socket that its sender closes before it has been received.
+            deadline = time.monotonic() + START_SECONDS
+            while self._taken < self._latest_call and not self.why_ended():
+                if self._taken < self._latest_call:
+                    self._listen(0.05)
+                if time.monotonic() > deadline:
+                    self._end_by_force("it stopped answering")
+
+    def _spawn(
+        self, wrapper: Wrapper, closed: Sequence[tuple[str, int]]
+    ) -> "subprocess.Popen[bytes]":
+        profile, port = self._profile, None
+        self._scratch = self.cleanup.enter_context(private_scratch(profile))
+        scratch = self._scratch._replace(home=profile.home or self._scratch.home)
+        folder = profile.workspace if self._sees_workspace else scratch.empty
+        self.home = scratch.home
+        self._variables |= {**scratch.variables, "PWD": folder}
+        if profile.network:
+            certificates = os.path.join(os.path.dirname(scratch.tmp), "certificates.pem")
+            port = self._open_gateway(profile.network, certificates)
+            profile = replace(profile, read=(*profile.read, certificates))
+        self.control.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER)
+        self.far_end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _SOCKET_BUFFER)
+        link, command = self.far_end.fileno(), module_command("fumehood.profiles.inside.session")
+        with forks.no_fork:
+            first = subprocess.Popen(
+                [*wrapper(profile, scratch, port), *command, str(link)],
+                cwd=folder,
+                env={},  # A tool can read its parent's environment.
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=[link],
+                start_new_session=True,
+            )
+        self.cleanup.callback(self._reap, first)
+        self.tree = ProcessTree(first.pid)
+        self.pid = first.pid
+        self.cleanup.callback(self.tree.kill)
+        forks.close(self.far_end)
+        setup = SessionSetup(
+            workspace=folder,
+            persistent=profile.persistent,
+            home=self.home,
+            home_contents=self.home_message(profile),
+            logs=LOGS,
+            scratch_limit=profile.limits.scratch,
+            # RLIMIT_NPROC is not set, because it would count all of the user's processes.
+            rlimits=[(resource.RLIMIT_CORE, 0, 0), *file_and_cpu_rlimits(profile.limits)],
+            notifier=None,
+            preload=(),
+            preload_env={},
+            must_not_open=list(closed),
+            cache=profile.cache,
+        )
+        with contextlib.suppress(OSError):  # The wrapper has failed, and will say why.
+            channel.send(self.control, setup)
+        return first
+
+    def _open_gateway(self, network: "Network", certificates: str) -> int:
         from fumehood.profiles.network.gateway import Gateway
         from fumehood.profiles.network.proxy import ProxyFront
 
-        gateway = Gateway(network)
-        self.use_gateway(gateway, job, is_own=True)
-        front, path = ProxyFront(gateway), os.path.join(self._scratch.home, ".certificates.pem")
-        with open(path, "x", encoding="ascii") as file:
+        self.gateway = Gateway(network)
+        front = ProxyFront(self.gateway)
+        with open(certificates, "x", encoding="ascii") as file:
             file.write(network.certificates)
-        env = {**network.variables(path), **front.variables, **profile.env}
-        return replace(profile, env=env), front.port
+        self._variables |= network.variables(certificates) | front.variables
+        return front.port
 
-    def _launch(
-        self, profile: Profile, job: Job, wrapper: Sequence[str], closed: Sequence[tuple[str, int]]
-    ) -> None:
-        self._begin(job)
-        scratch, streams, complaints = self._scratch, self._streams, Sink(keep=0)
-        inside = os.path.normpath(os.path.join(profile.workspace, job.folder))
-        folder = scratch.empty if profile.access(profile.workspace) == "none" else inside
-        env = {**scratch.variables, "PWD": folder}
-        with contextlib.suppress(KeyError):  # A container's user may have no name.
-            env["USER"] = pwd.getpwuid(os.getuid()).pw_name
-        request = {
-            "argv": [os.fsencode(word) for word in job.argv],
-            "env": {os.fsencode(k): os.fsencode(v) for k, v in {**env, **profile.env}.items()},
-            "streams": streams.child_ends,
-            "terminal": streams.on_terminal,
-            # RLIMIT_NPROC is not set, because it would count all of the user's processes.
-            "rlimits": [(resource.RLIMIT_CORE, 0, 0), *file_and_cpu_rlimits(profile.limits)],
-            "must_not_open": list(closed),
-        }
-        link, said = self.far_end.fileno(), streams.pipe_into(complaints.feed)
-        with forks.no_fork:
-            launcher = subprocess.Popen(
-                [*wrapper, *module_command("fumehood.profiles.inside.launcher"), str(link)],
-                cwd=folder,
-                env={},  # The tool can read its parent's environment.
-                stdin=subprocess.DEVNULL,
-                stdout=said,
-                stderr=said,
-                pass_fds={link, *streams.child_ends},
-                start_new_session=True,
-            )
-        self._tree = ProcessTree(launcher.pid, profile.limits.memory)
-        self.callback(launcher.wait)  # Reaped after the tree, so that no stranger gets its PID.
-        forks.close(self.far_end)
-        streams.handed_over(said)
-        self._watch()  # Nothing inside keeps the time.
-        self.link.settimeout(START_SECONDS)
-        packed = marshal.dumps(request)
-        with contextlib.suppress(OSError):  # The wrapper failed, and will say why.
-            self.link.sendall(len(packed).to_bytes(8) + packed)
-        if not self._await_start():
-            streams.drain()
+    def _new_process(self, profile: Profile) -> CallProcess:
+        return _SessionCall(self, profile)
+
+    def _on_closing(self) -> None:
+        self.tree.look()  # The first process's signals will cut children from their parents.
+
+    def _on_killed(self) -> None:
+        self.close()
+
+    def _end_by_force(self, reason: str) -> None:
+        with self._lock:
+            self._why_ended = self._why_ended or reason
             self.close()
-            if self.report.error:
-                raise SandboxError(f"the call could not be set up: {self.report.error}")
-            words = complaints.tail.decode(errors="replace").strip()
-            raise NoHandshakeError(launcher.returncode, words)
 
-    def _measure(self) -> Measurement:
-        return self._tree.sample() if self._tree else Measurement()
+    def _reap(self, first: "subprocess.Popen[bytes]") -> None:
+        assert first.stdout is not None
+        with first:
+            if not self._is_ready:  # It is about to exit, with a status that gives the cause.
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    first.wait(_EXIT_SECONDS)
+                os.set_blocking(first.stdout.fileno(), False)
+                self._said = (first.stdout.read() or b"").decode(errors="replace").strip()
+            first.kill()
+
+
+class _SessionCall(CallProcess):
+    def __init__(self, sandbox: SessionSandbox, profile: Profile) -> None:
+        super().__init__(sandbox, profile)
+        self._session, self._tree = sandbox, sandbox.tree
+        self._scratch_at_start = sandbox.scratch_size
+        self._is_settled = False
+
+    def _await_start(self) -> bool:
+        has_started = super()._await_start()
+        if self.report.pid:
+            self._tree.begin(self._number, self.report.pid)
+        return has_started
 
     def _breach(self) -> Limit | None:
-        return "disk" if self._scratch.holds_more_than(self._limits.scratch) else None
+        return "disk" if self._session.is_overfull(self._scratch_at_start) else None
 
     def _stop(self) -> None:
-        if tree := self._tree:
-            tree.kill()
+        self._tree.look()  # The first process's signals will cut children from their parents.
+        super()._stop()
 
     def _end(self) -> None:
-        self._stop()
-        self._tree = None
+        if self._is_settled:
+            return
+        if self._session.why_ended():  # Nobody is left to answer.
+            self._session.close()
+        super()._end()
+        if not self._is_persistent:
+            self._tree.kill()
+        elif self._stopping or self.report.late or not self.report.exit:
+            self._tree.kill(self._number, exempt=self.report.pid if self._job.resident else 0)
+        else:
+            self.report.jobs = self._tree.jobs(self._number, self._job.argv)
+            # With these, the first process can end the jobs if the supervisor is killed.
+            self._session.tell("groups", self._tree.groups())
+        self._tree.finish(self._number)
+        self._is_settled = True

@@ -6,8 +6,8 @@ describes. The supervisor stops a call by shutting its side of that link.
 In a persistent sandbox, calls run side by side and may leave background jobs. Any other sandbox
 takes one call at a time, and kills every process at its end. An error here ends the sandbox.
 
-On the control socket it says `missing NAME`, `ready`, `error TEXT`, and `idle NUMBER` when no
-process is left after the call of that number.
+On the control socket it says `missing NAME`, `ready`, `error TEXT`, `taken NUMBER`, and
+`idle NUMBER` when no process is left after the call of that number.
 """
 
 import _signal as signal  # type: ignore[import-not-found]
@@ -319,6 +319,7 @@ class _CallLoop:
         with contextlib.suppress(BlockingIOError):
             os.read(self._wakeups, 4096)
         ended: dict[_Call, int] = {}
+        has_children = True
         try:
             while True:
                 pid, status, usage = os.wait4(-1, os.WNOHANG)
@@ -335,8 +336,9 @@ class _CallLoop:
                     if call.pid == pid or not self._is_persistent:
                         call.charge(usage)
         except ChildProcessError:
-            if not self._processes.has_orphans():
-                self._note_idle()
+            has_children = False
+        if not (self._processes.has_orphans() or has_children):
+            self._note_idle()
         for call, code in ended.items():
             self._finish(call, code)
 

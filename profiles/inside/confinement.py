@@ -27,7 +27,7 @@ if TYPE_CHECKING:
         def others(self) -> list[int]: ...
 
         def has_orphans(self) -> bool:
-            """Whether a process is left, though the first process has no child."""
+            """Whether a process is left that may be no child of ours. Asked after each reaping."""
 
         def signal_all(self) -> None: ...
 

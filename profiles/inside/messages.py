@@ -40,6 +40,13 @@ class Setup(TypedDict):
     preload_env: dict[bytes, bytes]
 
 
+class SessionSetup(Setup):
+    # The confinement must refuse to open each (path, flags), or nothing runs.
+    must_not_open: list[tuple[str, int]]
+    # A host's folder to link as ~/.cache.
+    cache: str | None
+
+
 class CallRequest(TypedDict):
     """One call. Its link and its streams come with it, as descriptors."""
 

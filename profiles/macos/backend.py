@@ -1,4 +1,4 @@
-"""Runs each job under sandbox-exec, once canary probes have shown that the rules work."""
+"""Opens each sandbox under sandbox-exec, once canary probes have shown that the rules work."""
 
 import contextlib
 import os
@@ -11,12 +11,11 @@ from fumehood.profiles.job import Enforcement, Job, SandboxError
 from fumehood.profiles.macos import canaries, rules, system
 from fumehood.profiles.macos.unified_log import DenialLog
 from fumehood.profiles.process import Process
-from fumehood.profiles.profile import Entry, Limits, Profile
-from fumehood.profiles.sandbox import Sandbox, SingleJobSandbox
+from fumehood.profiles.profile import Entry, Profile
+from fumehood.profiles.sandbox import Sandbox
 from fumehood.profiles.scratch import Scratch
-from fumehood.profiles.session import NoHandshakeError, SessionProcess
+from fumehood.profiles.session import NoHandshakeError, SessionSandbox
 
-_NOTHING = ("/usr/bin/true",)
 _CAUSES = {
     65: "this version of macOS did not accept the profile; `fumehood profile` prints it",
     71: "the profile could not be applied, or Python could not be executed under it; Seatbelt "
@@ -27,6 +26,11 @@ _OTHER_CAUSE = "Python did not start under the profile; grant its installation w
 
 class Seatbelt(Backend):
     enforcement = Enforcement("seatbelt", "kernel")
+    has_persistence = True
+    why_no_servers = (
+        "under Seatbelt a tool cannot listen on a port, because its loopback is the host's own; "
+        "remove the setting"
+    )
 
     def __init__(
         self, *, sandbox_exec: str = "/usr/bin/sandbox-exec", log: str = "/usr/bin/log"
@@ -44,48 +48,52 @@ class Seatbelt(Backend):
         return rules.describe(profile)
 
     def open(self, profile: Profile, job: Job) -> Sandbox:
-        return SingleJobSandbox(self._start)
-
-    def _start(self, profile: Profile, job: Job) -> Process:
         with self._proving:
             if not self._proven:
-                canaries.prove(replace(profile, network=None), self._launch)
+                canaries.prove(profile, self._launch)
                 self._proven = True
         for entry in (*profile.hidden, *profile.protected, *profile.write_files):
             _confirm(entry)
         guarded = [(entry.path, os.O_RDONLY) for entry in profile.hidden]
         guarded += [(entry.path, os.O_WRONLY) for entry in profile.protected]
-        if not job.observe:
-            return self._launch(profile, job, guarded)
-
-        if guarded:  # These checks run apart, so that the log does not blame the tool for them.
-            with self._launch(replace(profile, limits=Limits()), Job(_NOTHING), guarded) as trial:
-                trial.wait()
-        tag = f"{rules.TAG}-{os.urandom(8).hex()}"
-        with contextlib.ExitStack() as cleanup:
-            log = cleanup.enter_context(DenialLog(self._log, tag))
-            process = self._launch(profile, job, tag=tag)
-            process.push(cleanup.pop_all())
-        process.amend = log.added_to
-        return process
+        return self._launch(profile, job, guarded)
 
     def _launch(
-        self,
-        profile: Profile,
-        job: Job,
-        guarded: Sequence[tuple[str, int]] = (),
-        tag: str = rules.TAG,
-    ) -> Process:
-        def wrapper(scratch: Scratch, port: int | None) -> list[str]:
-            made = rules.seatbelt_rules(profile, scratch, tag, port)
+        self, profile: Profile, job: Job, guarded: Sequence[tuple[str, int]] = ()
+    ) -> Sandbox:
+        applied = replace(self.enforcement, layers=["seatbelt"])
+        sandbox = _SeatbeltSandbox(profile, applied, self._log)
+
+        def wrapper(profile: Profile, scratch: Scratch, port: int | None) -> list[str]:
+            made = rules.seatbelt_rules(profile, scratch, sandbox.tag, port)
             return [self._sandbox_exec, *made.arguments()]
 
-        applied = replace(self.enforcement, layers=["seatbelt"])
         try:
-            return SessionProcess(profile, job, applied, wrapper, guarded)
+            sandbox.launch(job, wrapper, guarded)
         except NoHandshakeError as error:
             cause = _CAUSES.get(error.status, _OTHER_CAUSE)
             raise SandboxError(f"{cause} (status {error.status}: {error.said})") from error
+        return sandbox
+
+
+class _SeatbeltSandbox(SessionSandbox):
+    """All of its calls run under one sandbox-exec, so that they can signal each other's jobs."""
+
+    def __init__(self, profile: Profile, enforcement: Enforcement, log: str) -> None:
+        super().__init__(profile, enforcement)
+        # It marks this sandbox's denials in the unified log.
+        self.tag, self._log = f"{rules.TAG}-{os.urandom(8).hex()}", log
+
+    def start(self, profile: Profile, job: Job) -> Process:
+        if not job.observe:
+            return super().start(profile, job)
+        # The log is followed only from now, so that the checks at the start are not the tool's.
+        with contextlib.ExitStack() as cleanup:
+            log = cleanup.enter_context(DenialLog(self._log, self.tag))
+            process = super().start(profile, job)
+            process.push(cleanup.pop_all())
+        process.amend = log.added_to
+        return process
 
 
 def _confirm(entry: Entry) -> None:

@@ -9,12 +9,12 @@ from pathlib import Path
 from fumehood.profiles.interpreter import module_command
 from fumehood.profiles.job import Job, SandboxError
 from fumehood.profiles.macos.inside import canary_tool
-from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Entry, Profile, within
+from fumehood.profiles.sandbox import Sandbox, SandboxEndedError
 from fumehood.profiles.scratch import private_folder
 
 
-def prove(like: Profile, launch: Callable[[Profile, Job], Process]) -> None:
+def prove(like: Profile, launch: Callable[[Profile, Job], Sandbox]) -> None:
     """Raises SandboxError unless each attempt is denied. `like` gives what Python must read."""
     with contextlib.ExitStack() as cleanup:
         root = Path(cleanup.enter_context(private_folder(like)))
@@ -23,8 +23,12 @@ def prove(like: Profile, launch: Callable[[Profile, Job], Process]) -> None:
             port = _listen(root / "ws/host.sock", cleanup)
         except OSError as error:
             raise SandboxError(f"the canary probes could not be set up: {error}") from error
-        with launch(profile, Job((*module_command(canary_tool.__name__), str(port)))) as process:
-            outcome = process.wait()
+        job = Job((*module_command(canary_tool.__name__), str(port)))
+        sandbox = cleanup.enter_context(contextlib.closing(launch(profile, job)))
+        try:
+            outcome = cleanup.enter_context(sandbox.start(profile, job)).wait()
+        except SandboxEndedError:
+            raise SandboxError(f"the canary probes did not start: {sandbox.why_ended()}") from None
     try:
         endings = json.loads(outcome.stdout.kept)
     except ValueError:

@@ -8,6 +8,7 @@ import itertools
 import os
 import shlex
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from fumehood.profiles.job import SandboxError
@@ -31,7 +32,7 @@ _OPERATIONS: dict[Access, tuple[str, ...]] = {
     "write": (_READ, _WRITE),
 }
 _REASONS: dict[Access, str] = {
-    "none": "The workspace, which this tool is not granted.",
+    "none": "Closed: a workspace that this tool is not granted, or the folder of the copies.",
     "read": "Readable: programs, libraries and read grants.",
     "write": "Writable: private scratch space and write grants.",
 }
@@ -57,8 +58,8 @@ class _Rule(NamedTuple):
 def seatbelt_rules(
     profile: Profile, scratch: Scratch, tag: str = TAG, port: int | None = None
 ) -> SeatbeltRules:
-    """`tag` marks this call's denials in the unified log. `port` is its gateway's."""
-    names = {scratch.tmp: "TMPDIR"}
+    """`tag` marks this sandbox's denials in the unified log. `port` is its gateway's."""
+    names = {scratch.tmp: "TMPDIR", scratch.home: "HOME"}
     parts = [_static("base.sb")]
     for rule in _path_rules(profile, scratch):
         # A rule with no filter would match every path, so no paths must mean no rule.
@@ -95,9 +96,13 @@ def describe(profile: Profile) -> str:
 
 
 def _path_rules(profile: Profile, scratch: Scratch) -> Iterator[_Rule]:
+    # The real workspace may hold the host's own code, and the store holds the copy. Such a folder
+    # is closed as a grant is, so that a grant inside it still counts.
+    closed = [entry for entry in profile.hidden if _holds_a_grant(entry.path, profile)]
+    profile = replace(profile, hidden=tuple(e for e in profile.hidden if e not in closed))
     hidden = [entry.path for entry in profile.hidden]
     protected = [entry.path for entry in profile.protected]
-    grants = _grants(profile, scratch)
+    grants = _grants(profile, scratch, [entry.path for entry in closed])
     yield from _grant_rules(grants)
 
     # These two name single operations, which no later denial of a family would outrank.
@@ -110,9 +115,13 @@ def _path_rules(profile: Profile, scratch: Scratch) -> Iterator[_Rule]:
     reachable = [path for path, access in grants.items() if access != "none"]
     on_the_way = {*files, *links, *sockets}
     on_the_way |= _folders_above([*reachable, *on_the_way])
-    unseen = sorted(path for path in on_the_way if profile.access(path) == "none" or path in files)
+    on_the_way |= {entry.path for entry in closed}
+    on_the_way = {path for path in on_the_way if profile.access(path) != "hidden"}
+    unseen = sorted(p for p in on_the_way if grants.get(p, _access_around(p, grants)) == "none")
     reason = "The folders and links on the way there can be examined, but not listed."
     yield _Rule(reason, "allow", "file-read-metadata", "literal", unseen)
+    reason = "So can the links beside a private copy, which lead to the granted folders."
+    yield _Rule(reason, "allow", "file-read-metadata", "subpath", _around_the_copy(profile))
 
     yield _Rule("Protected: what the host runs or trusts.", "deny", _WRITE, "subpath", protected)
     yield _Rule("Hidden.", "deny", f"{_READ} {_WRITE}", "subpath", hidden)
@@ -127,7 +136,20 @@ def _path_rules(profile: Profile, scratch: Scratch) -> Iterator[_Rule]:
     yield _Rule(reason, "deny", "file-write-unlink", "literal", sorted(pinned))
 
 
-def _grants(profile: Profile, scratch: Scratch) -> dict[str, Access]:
+def _holds_a_grant(hidden: str, profile: Profile) -> bool:
+    is_copy = profile.origin is not None
+    return is_copy and (hidden == profile.origin or within(profile.workspace, hidden))
+
+
+def _around_the_copy(profile: Profile) -> list[str]:
+    """The folder that holds the copy, and the twins of the folders above the workspace."""
+    copy, origin = profile.workspace, profile.origin
+    while origin and os.path.basename(copy) == os.path.basename(origin) != "":
+        copy, origin = os.path.dirname(copy), os.path.dirname(origin)
+    return [] if copy == profile.workspace else [copy]
+
+
+def _grants(profile: Profile, scratch: Scratch, closed: list[str]) -> dict[str, Access]:
     """Each path where access changes, outermost first."""
     wanted: dict[str, Access] = {profile.workspace: "none", scratch.empty: "read"}
     wanted |= dict.fromkeys(profile.read, "read")
@@ -135,6 +157,7 @@ def _grants(profile: Profile, scratch: Scratch) -> dict[str, Access]:
         (*profile.write, scratch.home, scratch.tmp, scratch.system_tmp), "write"
     )
     wanted |= {profile.cache: "write"} if profile.cache else {}
+    wanted |= dict.fromkeys(closed, "none")
     grants: dict[str, Access] = {}
     for path in sorted(wanted):
         if within(path, DATA_VOLUME) or within(DATA_VOLUME, path):

@@ -27,6 +27,13 @@ _EQUAL = {"literal": "path", "global-name": "name", "sysctl-name": "name"} | {
         "iokit-registry-entry-class",
     )
 }
+# What Python has on Linux alone. The stand-in takes these away.
+NOT_ON_MACOS = {
+    "os": ("O_PATH", "pipe2", "pidfd_open", "memfd_create", "listxattr"),
+    "select": ("POLLRDHUP", "epoll"),
+    "resource": ("prlimit",),
+    "_socket": ("MSG_NOSIGNAL", "MSG_CMSG_CLOEXEC", "SO_PASSCRED"),
+}
 _TOKEN = re.compile(r'\s+|;[^\n]*|([()]|#?"[^"\\\n]*"|[\w*-]+)')
 
 
@@ -137,7 +144,7 @@ def stand_in(arguments, ignoring=()):
     model = Model(arguments)
 
     def check(operation, path=None):
-        real = None if path is None else os.path.realpath(path)
+        real = path if path in (None, "/dev/fd") else os.path.realpath(path)  # A link on Linux.
         if operation not in ignoring and not model.allows(operation, real):
             raise PermissionError(errno.EPERM, os.strerror(errno.EPERM), path)
 
@@ -166,6 +173,14 @@ def stand_in(arguments, ignoring=()):
         sys.stdout.flush()
         os._exit(0)
 
+    def open_at(path, flags, mode=0o777, *, dir_fd=None, really=os.open):
+        """The hook is not told the folder."""
+        folder = "" if dir_fd is None else os.readlink(f"/dev/fd/{dir_fd}")
+        return really(os.path.join(folder, os.fsdecode(path)), flags, mode)
+
+    for module, names in NOT_ON_MACOS.items():
+        for name in names:
+            vars(__import__(module)).pop(name, None)
     sys.addaudithook(hook)
-    os.execvpe = become
+    os.execvpe, os.open = become, open_at
     become(model.command[0], model.command, {})

@@ -4,12 +4,11 @@ import json
 import os
 import runpy
 import sys
-from pathlib import Path
 
 import pytest
+from seatbelt import CONFINES_NOTHING, MODEL, modelled, script
 from servers import Server, Web, secured
 
-from fumehood.profiles.interpreter import base_executable
 from fumehood.profiles.job import Attempt, Job, SandboxError
 from fumehood.profiles.macos.rules import seatbelt_rules
 from fumehood.profiles.macos.unified_log import attempt_in
@@ -19,34 +18,6 @@ from fumehood.profiles.selection import select_backend
 from support import SECRET, backend_of, cli, eventually, output, profile_of, python, sh, write
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-ins are POSIX scripts")
-
-MODEL = Path(__file__).with_name("seatbelt_model.py")
-CONFINES_NOTHING = "words = sys.argv[sys.argv.index('--') + 1 :]; os.execv(words[0], words)"
-
-
-def modelled(*ignoring):
-    return f"runpy.run_path({str(MODEL)!r})['stand_in'](sys.argv[1:], {ignoring})"
-
-
-def script(path, body):
-    header = f"#!{base_executable()} -IB\nimport json, os, runpy, sys, time\n"
-    return str(write(path, header + body, 0o755))
-
-
-@pytest.fixture
-def under(supervisor, tmp_path, monkeypatch):
-    """Makes a supervisor whose sandbox-exec is a script with this body."""
-    from fumehood.profiles.macos.backend import Seatbelt
-
-    def make(body, log="", **options):
-        backend = Seatbelt(
-            sandbox_exec=script(tmp_path / "sandbox-exec", body),
-            log=script(tmp_path / "log-program", log),
-        )
-        monkeypatch.setattr("fumehood.executor.assembly.select_backend", lambda *_: backend)
-        return supervisor(**options)
-
-    return make
 
 
 def refusal(hood, workspace):
@@ -248,13 +219,6 @@ def test_the_profile_opens_the_gateways_port_alone(hood):
     addresses = ("localhost:4000", "localhost:4001")
     rules = model([*made.arguments(), "true"])
     assert [rules.allows("network-outbound", address=each) for each in addresses] == [True, False]
-
-
-def test_agent_works_and_says_what_it_lacks(under):
-    hood = under(modelled(), policy="agent")
-    results = [hood.call("run_terminal", {"cmd": each}) for each in ("export N=1", "echo N=$N")]
-    assert output(results[1]) == "N=\n"
-    assert [each.code for each in results[0].warnings] == ["not_persistent"]
 
 
 @pytest.mark.parametrize("words", [(), ("--network", "api.test")])

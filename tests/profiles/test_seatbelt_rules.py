@@ -153,7 +153,7 @@ SOME = st.lists(PATHS, max_size=4).map(tuple)
 
 @given(PATHS, SOME, SOME, SOME, SOME, st.lists(PATHS, min_size=10, max_size=10))
 def test_rules_agree_with_the_profile(workspace, read, write, hidden, protected, asked):
-    profile = Profile(workspace, read, write, hidden=entries(*hidden))
+    profile = Profile(workspace, read=read, write=write, hidden=entries(*hidden))
     granted = [path for path in protected if profile.access(path) != "none"]
     judge = model(profile := replace(profile, protected=entries(*granted)))
     for path in (*asked, *read, *write, *hidden, *granted):
