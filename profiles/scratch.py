@@ -38,7 +38,7 @@ class Scratch(NamedTuple):
             found["TMPPREFIX"] = os.path.join(self.tmp, "zsh")  # For zsh's here-documents.
         return found
 
-    def used(self, enough: int) -> int:
+    def used(self, enough: float) -> int:
         """In bytes. The count stops once it has passed `enough`."""
         used, pending = 0, list(self)
         while pending:

@@ -5,6 +5,7 @@ keeps the limits, and ends the whole sandbox if that happens.
 """
 
 import contextlib
+import math
 import os
 import pwd
 import resource
@@ -120,8 +121,11 @@ class SessionSandbox(PosixSandbox):
     def is_overfull(self, before: int) -> bool:
         """Only growth counts, so that a call can still run to remove files."""
         limit = self._profile.limits.scratch
-        self.scratch_size = self._scratch.used(enough=2 * max(before, limit))
-        return self.scratch_size > max(before, limit)
+        return self.count_scratch(enough=max(before, limit)) > max(before, limit)
+
+    def count_scratch(self, enough: float = math.inf) -> int:
+        self.scratch_size = size = self._scratch.used(enough)
+        return size
 
     def tell(self, kind: str, body: object, descriptors: list[int] | None = None) -> None:
         with self._lock:
@@ -240,6 +244,8 @@ class _SessionCall(CallProcess):
     def _stop(self) -> None:
         self._tree.look()  # The first process's signals will cut children from their parents.
         super()._stop()
+        if self._job.resident and self.report.pid:  # `os.system` ignores SIGINT while it waits.
+            self._tree.kill(self._number, exempt=self.report.pid)
 
     def _end(self) -> None:
         if self._is_settled:
@@ -256,4 +262,6 @@ class _SessionCall(CallProcess):
             # With these, the first process can end the jobs if the supervisor is killed.
             self._session.tell("groups", self._tree.groups())
         self._tree.finish(self._number)
+        if self._is_persistent:  # A sample may have stopped counting, and the next call needs all.
+            self._session.count_scratch()
         self._is_settled = True

@@ -168,6 +168,7 @@ def stand_in(arguments, ignoring=()):
             really(program, argv, env)
         code, *rest = words[words.index("-c") + 1 :]
         sys.argv = ["-c", *rest]
+        os.environb.update(env)
         sys.path_importer_cache.clear()  # It holds listings from before the hook.
         exec(code, {})
         sys.stdout.flush()

@@ -245,3 +245,31 @@ def test_only_a_granted_socket_can_be_connected_to():
     assert not granted.allows("network-outbound", f"{path}1")
     assert not granted.allows("file-write-unlink", path)
     assert not model().allows("network-outbound", path)
+
+
+STORE = f"{HOME}/state"
+COPY = f"{STORE}/slot/tree/Users/ada/ws"
+
+
+@pytest.mark.parametrize("is_home_granted", [False, True])
+def test_the_copy_is_open_and_the_workspace_closed_but_for_the_hosts_code(is_home_granted):
+    hidden = (f"{WS}/.venv/.env", *((WS, STORE) if is_home_granted else ()))
+    read = (COPY, f"{WS}/.venv", *([HOME] if is_home_granted else []))
+    judge = model(Profile(COPY, origin=WS, read=read, write=(COPY,), hidden=entries(*hidden)))
+    assert judge.allows("file-write-create", f"{COPY}/new")
+    assert judge.allows("process-exec", f"{WS}/.venv/bin/tool")
+    assert not judge.allows("file-write-data", f"{WS}/.venv/bin/tool")
+    for closed in (f"{WS}/note", f"{WS}/.venv/.env", f"{STORE}/audit.db", f"{STORE}/slot/bases"):
+        assert not judge.allows("file-read-data", closed)
+    assert not judge.allows("file-read-metadata", f"{WS}/note")
+    for folder in (WS, *(str(each) for each in Path(COPY).parents if each.is_relative_to(STORE))):
+        assert judge.allows("file-read-metadata", folder)
+        assert not judge.allows("file-read-data", folder)
+    assert judge.allows("file-read-metadata", f"{Path(COPY).parent}/link-to-a-neighbour")
+
+
+def test_sockets_work_in_the_private_home_and_no_port_does():
+    judge = model()
+    assert judge.allows("network-bind", f"{SCRATCH.home}/.terminals/7")
+    assert not judge.allows("network-bind", f"{WS}/socket")
+    assert not judge.allows("network-bind", address="localhost:8000")
