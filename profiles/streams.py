@@ -25,6 +25,21 @@ _CHUNK = 1 << 16
 _DRAINING_ROUNDS = 64
 
 
+class _Selector:
+    """Stands in for `poll`, which on macOS does not support devices such as a terminal."""
+
+    def __init__(self) -> None:
+        self._wanted: dict[int, list[int]] = {select.POLLIN: [], select.POLLOUT: []}
+
+    def register(self, descriptor: int, event: int) -> None:
+        self._wanted[event].append(descriptor)
+
+    def poll(self, milliseconds: float) -> list[tuple[int, int]]:
+        reading, writing = self._wanted.values()
+        readable, writable, _ = select.select(reading, writing, [], milliseconds / 1000)
+        return [(each, 0) for each in (*readable, *writable)]
+
+
 class Streams(contextlib.ExitStack):
     """The descriptors of one job. `child_ends` become the child's 0, 1, 2 and, for a reply, 3."""
 
@@ -116,7 +131,7 @@ class Streams(contextlib.ExitStack):
         return [each for each, consume in self._readers.items() if consume in self._outputs]
 
     def _copy_once(self, seconds: float, *, feeding: bool = True) -> bool:
-        poller = select.poll()
+        poller = _Selector() if sys.platform == "darwin" and self.on_terminal else select.poll()
         for descriptor in self._readers:
             poller.register(descriptor, select.POLLIN)
         if feeding and self._pending:

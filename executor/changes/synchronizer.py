@@ -43,6 +43,8 @@ from fumehood.workspace.views.relocation import link_neighbours
 _TICK_SECONDS = 0.05
 # After each look, the thread rests this many times as long.
 _REST = 3
+# The same where no notices come, as on macOS, and each look walks both trees.
+_WALK_SECONDS, _WALK_REST = 0.5, 20
 _ATTEMPTS = 3
 _MAX_UNTOLD = 100
 _FILES_WITHOUT_PROGRESS = 5000
@@ -285,7 +287,9 @@ class Synchronizer:
         settings = json.dumps([self.planner.guards.hiding_settings, shown])
         self.planner.guards.tracker.watch()
         with contextlib.ExitStack() as cleanup:
-            slot = cleanup.enter_context(slots.free_slot(store, workspace, settings))
+            slot = cleanup.enter_context(
+                slots.free_slot(store, workspace, settings, is_seen=bool(is_read_only))
+            )
             copy = PrivateCopy(workspace, slot, HeldFiles(store, workspace), mounted, is_read_only)
             cleanup.callback(copy.close)
             if is_read_only:
@@ -344,7 +348,9 @@ class Synchronizer:
                 # The next call meets the same error, and reports it.
                 with contextlib.suppress(OSError, SandboxError):
                     self._tick(self.copy)
-            rest = _REST * (time.thread_time() - began)
+                has_walked = self.copy.copy.tracker.version() is None
+            cost = time.thread_time() - began
+            rest = max(_WALK_SECONDS, _WALK_REST * cost) if has_walked else _REST * cost
 
     def _tick(self, copy: PrivateCopy) -> None:
         changed = copy.catch_up()

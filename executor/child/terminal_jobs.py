@@ -71,7 +71,7 @@ def _start(request: "dict[str, Any]", workspace: str) -> int:
         os.close(writer)
         return int(os.read(reader, 64) or sys.exit("The job could not be started."))
     try:
-        os.setsid()
+        os.setpgid(0, 0)  # It stays in the call's session, by which it is found on macOS.
         os.close(3)
         holder = _Holder(request, workspace)
         nothing = os.open(os.devnull, os.O_RDWR)
@@ -186,7 +186,10 @@ class _Holder:
         readable, writable, _ = select.select(reading, writing, [], 0 if is_draining else seconds)
         with contextlib.suppress(BlockingIOError):
             if self._ours in readable:
-                self._output += os.read(self._ours, min(1 << 16, self._room - len(self._output)))
+                chunk = os.read(self._ours, min(1 << 16, self._room - len(self._output)))
+                self._output += chunk
+                # macOS closes the terminal with the job, and its end is then readable for ever.
+                self._has_ended = is_draining and not chunk
                 self._last_activity = time.monotonic()
             elif is_draining:
                 self._has_ended = True
@@ -204,7 +207,7 @@ class _Holder:
         return time.monotonic() - self._last_activity
 
     def _reads_keys(self) -> bool:
-        return not termios.tcgetattr(self._theirs)[3] & termios.ICANON
+        return not termios.tcgetattr(self._ours)[3] & termios.ICANON
 
     def _is_waiting(self) -> bool:
         """Whether the job seems to wait for input, and not to work or to sleep."""

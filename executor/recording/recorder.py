@@ -66,6 +66,10 @@ class Recorder:
             )
         # No tool may see these paths.
         self.files = [*database_files(self._path), self.store, *filter(None, [copy])]
+        if " " in self.store:
+            from fumehood.workspace.views.slots import spare_folder
+
+            self.files += filter(None, [spare_folder(self.store)])
         self._log = AuditLog(self._path, copy)
         self._redactor = redactor
         self._session = redactor.text(session)

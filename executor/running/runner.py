@@ -247,8 +247,8 @@ class Runner:
     def require_persistence(self) -> None:
         if not self.backend.has_persistence:
             raise ConfigurationError(
-                "a persistent sandbox needs the Linux sandbox: elsewhere its "
-                f"processes cannot all be found and ended; {_NOT_PERSISTENT}"
+                "a persistent sandbox needs the Linux sandbox or the macOS one, "
+                f"which this is not; {_NOT_PERSISTENT}"
             )
 
     def _check_isolation(self) -> None:

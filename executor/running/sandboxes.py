@@ -32,6 +32,8 @@ _TICK_SECONDS = 0.05
 _TRAFFIC_SECONDS = 2
 # After it has searched the workspace, the monitor rests this many times as long.
 _REST = 3
+# The same for a sandbox in a copy at its own path, where only a walk can show a change.
+_WALK_SECONDS, _WALK_REST = 1, 20
 _LOST = "Its background jobs, /tmp, home and Python's names are gone."
 _PYTHON_LOST = "Python was started again, as {}, so its names are gone. Jobs and files remain."
 
@@ -45,6 +47,7 @@ class _Persistent:
     # How many calls are running.
     running: int = 0
     has_jobs: bool = False
+    next_walk: float = 0
     # Python takes one call at a time.
     resident: threading.Lock = field(default_factory=threading.Lock)
 
@@ -69,6 +72,8 @@ class Sandboxes:
         return any(entry.sandbox.has_processes() for entry in list(self._entries.values()))
 
     def publish(self, ports: tuple[int, ...]) -> None:
+        if self._backend.why_no_servers:
+            raise ConfigurationError(f"sandbox.publish: {self._backend.why_no_servers}")
         if not self._backend.has_own_loopback:
             return  # Its servers listen on the host's loopback, and the profile opens these ports.
         from fumehood.profiles.network.publishing import publish
@@ -267,7 +272,13 @@ class Sandboxes:
         sees_hosts_files = profile.protected or host.read or host.write
         if profile.workspace in profile.stand_ins and not sees_hosts_files:
             return False  # It sees nothing but the copy, which no secret enters.
-        for path in self._plans.planner.plan(entry.access)[1].hidden:
+        if time.monotonic() < entry.next_walk:
+            return True
+        began, hidden = time.thread_time(), self._plans.planner.plan(entry.access)[1].hidden
+        if profile.origin and self._tracker.version() is None:
+            rest = max(_WALK_SECONDS, _WALK_REST * (time.thread_time() - began))
+            entry.next_walk = time.monotonic() + rest
+        for path in hidden:
             if profile.access(path) not in ("none", "hidden") and not is_in_copy(profile, path):
                 entry.sandbox.close(f"{path} needs a new guard")
         return True

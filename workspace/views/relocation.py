@@ -68,7 +68,11 @@ def is_generated(path: str, exists: Callable[[str], object]) -> bool:
 
 def mirrored(workspace: str, folder: str) -> str:
     """Where in `folder` the copy goes. Programs name a project after its folder."""
-    return os.path.join(folder, *workspace.split("/")[1:][-1 - _FOLDERS_ABOVE :])
+    names = workspace.split("/")[1:]
+    # Programs quote a path only if it has a space, and what they write must work in both places.
+    if " " in "".join(names[: -1 - _FOLDERS_ABOVE]):
+        folder = os.path.join(folder, "with space")
+    return os.path.join(folder, *names[-1 - _FOLDERS_ABOVE :])
 
 
 def surroundings(workspace: str, copy: str) -> list[tuple[str, str]]:

@@ -4,6 +4,8 @@ import contextlib
 import itertools
 import marshal
 import os
+import stat
+import sys
 import time
 from collections.abc import Iterator
 
@@ -15,13 +17,42 @@ from fumehood.workspace.views.sides import Base
 _FORMAT = 1
 
 
+def spare_folder(store: str) -> str | None:
+    """Where the copies that tools see go, if the store's path has a space, as it has on macOS.
+
+    A space would break a `#!` line, and every path that a script does not quote.
+    """
+    if " " not in store or sys.platform == "win32":
+        return None
+    name, state = short_digest(store), os.path.realpath(os.path.expanduser("~/.local/state"))
+    if " " in state or not os.path.isdir(os.path.expanduser("~")):
+        return os.path.join(os.path.realpath("/var/tmp"), f"fumehood-{os.getuid()}-{name}")
+    return os.path.join(state, "fumehood", f"{COPIES}-{name}")
+
+
+def _is_ours(folder: str) -> bool:
+    """Anyone can take a name in /var/tmp."""
+    with contextlib.suppress(OSError):
+        status = os.lstat(folder)
+        return stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid()
+    return False
+
+
 @contextlib.contextmanager
-def free_slot(store: str, workspace: str, settings: str) -> Iterator[str]:
-    """Copies with other `settings` hide other files, so one never serves for another."""
+def free_slot(store: str, workspace: str, settings: str, *, is_seen: bool = False) -> Iterator[str]:
+    """Copies with other `settings` hide other files, so one never serves for another.
+
+    `is_seen`: tools see the copy at its own path.
+    """
     os.makedirs(store, 0o700, exist_ok=True)
+    spare = spare_folder(store) if is_seen else None
+    if spare:
+        os.makedirs(spare, 0o700, exist_ok=True)
+        if not _is_ours(spare):
+            raise OSError(f"{spare} is not a folder of this user's")
     for number in itertools.count():
         name = f"{short_digest(workspace)}-{short_digest(settings)}-{number}"
-        folder = os.path.join(store, COPIES, name)
+        folder = os.path.join(spare or os.path.join(store, COPIES), name)
         os.makedirs(folder, 0o700, exist_ok=True)
         with contextlib.ExitStack() as held:
             try:
@@ -37,10 +68,11 @@ def free_slot(store: str, workspace: str, settings: str) -> Iterator[str]:
 
 
 def slots_of(store: str, workspace: str | None) -> list[str]:
-    folder = os.path.join(store, COPIES)
-    names = os.listdir(folder) if os.path.isdir(folder) else []
+    spare = spare_folder(store)
+    folders = [os.path.join(store, COPIES), *([spare] if spare and _is_ours(spare) else [])]
     prefix = short_digest(workspace) if workspace else ""
-    return [os.path.join(folder, name) for name in names if name.startswith(prefix)]
+    found = [(each, name) for each in filter(os.path.isdir, folders) for name in os.listdir(each)]
+    return [os.path.join(folder, name) for folder, name in found if name.startswith(prefix)]
 
 
 def workspace_of(slot: str) -> str:
