@@ -103,11 +103,9 @@ def _policy(options: argparse.Namespace, found: Found, needs: Needs) -> Policy:
 def _supervisor(options: argparse.Namespace, policy: Policy) -> Iterator[Supervisor]:
     from fumehood.executor.admission.remote_approval import remote_approver
 
-    session, sandbox = policy._document.session, policy._document.sandbox
+    sandbox = policy._document.sandbox
     names = ("audit", "backend", "session", "user", "explain")
     settings = {name: getattr(options, name) for name in names}
-    # Where a private copy is not the default, as on macOS, only this gives a history.
-    settings["keep_undo"] = session.keep_undo and not (sandbox.write or sandbox.live)
     # The log's place is checked first, because the approver makes a folder beside it.
     writable = [real_path(path) for path in (options.workspace, *sandbox.write)]
     out_of_reach("audit log", audit_paths(options.audit)[0], writable)
