@@ -28,6 +28,7 @@ from fumehood.executor.common.thread_map import thread_map
 from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.policy.descriptions import described
 from fumehood.executor.policy.tool_entries import registry_for
+from fumehood.profiles.copies import at_its_own_path
 
 
 def execute(options: argparse.Namespace) -> int:
@@ -96,6 +97,8 @@ def profile(options: argparse.Namespace) -> int:
             shown = replace(shown, network=runner.plans.networks.for_list(hosts, asks=asks))
         sockets = tuple(each.path for each in runner.planner.host.sockets)
         shown = replace(shown, granted_sockets=sockets)
+        if runner.copies.needs_copy_for_guards("write"):
+            shown = at_its_own_path(shown, os.path.join(runner.recorder.store, "COPY"), ())
         print(runner.backend.describe(shown))
     return 0
 

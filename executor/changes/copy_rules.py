@@ -73,7 +73,7 @@ class CopyRules:
             return True
         if self.is_default and writes and (call.origin == "model" or self._guards_fall_short()):
             return True
-        if not self._backend.can_guard_writable and self._needs_guards(call):
+        if self.needs_copy_for_guards(call.filesystem):
             return True
         return any(each.reason == "held" for each in self._held.all())
 
@@ -113,13 +113,15 @@ class CopyRules:
                     "apart from it; remove that write path"
                 )
 
-    def _needs_guards(self, call: Call) -> bool:
-        """Whether it needs a guard in the workspace that Landlock's rules cannot give."""
-        profile = self._planner.plan("read" if call.filesystem == "read" else "write")[0]
+    def needs_copy_for_guards(self, filesystem: str) -> bool:
+        """Whether the workspace has a guard that Landlock's rules cannot give to such a call."""
+        if self._backend.can_guard_writable or not self._is_possible:
+            return False
+        profile = self._planner.plan("read" if filesystem == "read" else "write")[0]
         guards = [
             e for e in (*profile.hidden, *profile.protected) if within(e.path, profile.workspace)
         ]
-        if call.filesystem == "read":  # Listing the workspace would list a hidden folder too.
+        if filesystem == "read":  # Listing the workspace would list a hidden folder too.
             return any(entry.is_folder for entry in guards)
         return any(entry.is_folder or within_any(entry.path, profile.write) for entry in guards)
 

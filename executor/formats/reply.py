@@ -25,6 +25,7 @@ _WARNINGS = {
 # The model needs the full message of these warnings. A message can quote names that a tool chose.
 _TOLD_IN_FULL = (
     *("sandbox_restarted", "sandbox_ended", "variables_withheld", "connection_failed"),
+    "path_moved",
     *("picture_changed", "conflict", "too_large_to_copy", "not_published"),
 )
 _HELD = (
