@@ -1,233 +1,62 @@
-"""The supervisor's end of a Linux sandbox, whichever backend has made it."""
+"""What Linux adds to a sandbox's supervisor: a cgroup, tags, and sockets from inside."""
 
-import contextlib
-import math
 import os
 import resource
-import select
-import signal
 import socket
 import struct
-import threading
-import time
-from abc import abstractmethod
-from typing import TYPE_CHECKING, Any
 
-from fumehood.profiles import forks
-from fumehood.profiles.job import Enforcement, Job, Limit, Traffic
+from fumehood.profiles.job import Enforcement, Limit
 from fumehood.profiles.linux.cgroup import Cgroup
-from fumehood.profiles.linux.inside import channel, processes
-from fumehood.profiles.linux.inside.messages import CallRequest, HomeMessage
+from fumehood.profiles.linux.inside import processes
 from fumehood.profiles.linux.mounted import Mounted
-from fumehood.profiles.linux.process import ENDING_SECONDS, CallProcess
-from fumehood.profiles.linux.setup import encoded
-from fumehood.profiles.linux.system import LOGS
-from fumehood.profiles.posix import START_SECONDS, has_event
-from fumehood.profiles.process import Process
+from fumehood.profiles.posix_sandbox import PosixSandbox
 from fumehood.profiles.profile import Profile
-from fumehood.profiles.sandbox import Sandbox
-from fumehood.profiles.usage import exceeded, measure_descendants
+from fumehood.profiles.usage import Measurement, measure_descendants
 
-if TYPE_CHECKING:
-    from fumehood.profiles.network.gateway import Gateway
-
-# Sampling between calls may take this share of one core.
-_SAMPLING_SHARE = 0.05
 _CREDENTIALS = struct.Struct("iII")
 _MAX_SOCKETS = 128
-_LARGEST_LOG = 1 << 20
 
 
-class LinuxSandbox(Sandbox):
-    """Talks to the sandbox's first process on a control socket.
-
-    Its maker takes `far_end` to that process and closes it here, adds to `cleanup` whatever must
-    end after the sandbox's processes, and calls `await_ready`.
-    """
-
-    # The home, as tools see it.
-    home: str
-
+class LinuxSandbox(PosixSandbox):
     def __init__(
         self, profile: Profile, enforcement: Enforcement, cgroup: Cgroup | None, *, preloads: bool
     ) -> None:
-        self.enforcement, self.cgroup = enforcement, cgroup
-        self.gateway: Gateway | None = None
-        # The PID of the first process, as the host sees it.
-        self.pid = 0
-        # A call's tag is this less its number. If it can be, it is one that no other sandbox has.
+        super().__init__(profile, enforcement, preloads=preloads)
+        self.cgroup = cgroup
+        # If they can be, its tags are ones that no other sandbox has.
         highest = resource.getrlimit(processes.TAG_LIMIT)[1]
         self.first_tag = highest if highest >= 0 else 1 << 60 | int.from_bytes(os.urandom(7))
-        self.scratch_used = 0
         # Set by a maker whose sandbox stays open long enough for its mounts to go out of date.
         self.mounted: Mounted | None = None
-        self._profile, self._preloads = profile, preloads
-        self._home = profile.home_files, profile.copies
-        self._lock = threading.RLock()
-        self._why_ended: str | None = None
-        self._is_ready, self._unread = False, b""
-        self._latest_call = self._idle_after = 0
-        self._next_sample = 0.0
+        # The descriptors that the first process has sent before it was ready.
         self._received: list[int] = []
-        self.control, self.far_end = forks.private_sockets()
+        self.cleanup.callback(self._close_received)
         # With this option the kernel gives each sender's PID, as the host sees it.
         self.control.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
-        self.control.settimeout(START_SECONDS)
-        self.cleanup = contextlib.ExitStack()
-        self.cleanup.callback(forks.close, self.control, self.far_end)
-
-    def await_ready(self, seconds: float, cancel: threading.Event) -> bool:
-        """False if it did not start, and it is then closed. Raises SandboxError."""
-        deadline = time.monotonic() + seconds
-        with contextlib.ExitStack() as on_failure:
-            on_failure.callback(self.close, "it did not start")
-            while not self._is_ready:
-                if self._why_ended or cancel.is_set() or time.monotonic() > deadline:
-                    return False
-                self._listen(0.05)
-            self._on_ready()
-            on_failure.pop_all()
-        return True
-
-    def start(self, profile: Profile, job: Job) -> Process:
-        def send(descriptors: list[int]) -> int:
-            with self._lock:
-                if profile.persistent and self._home != (profile.home_files, profile.copies):
-                    self._home = profile.home_files, profile.copies
-                    self.tell("home", self.home_message(profile))
-                self._latest_call += 1
-                request = CallRequest(
-                    number=self._latest_call,
-                    tag=max(0, self.first_tag - self._latest_call),
-                    argv=[os.fsencode(word) for word in job.argv],
-                    module=job.module if self._preloads else None,
-                    env=encoded(self.environment(profile)),
-                    folder=job.folder,
-                    seconds=min(job.seconds, profile.limits.seconds or math.inf),
-                    on_terminal=job.stdio == "terminal",
-                    user=job.user,
-                    resident=job.resident,
-                    fresh_home=job.fresh_home,
-                )
-                self.tell("start", request, descriptors)
-                return self._latest_call
-
-        process = CallProcess(self, profile)
-        process.run(job, send)
-        return process
 
     def why_ended(self) -> str | None:
-        self._catch_up()
-        if not self._why_ended and self.mounted and not self.mounted.is_current():
+        if not super().why_ended() and self.mounted and not self.mounted.is_current():
             self.close("a path that it was granted has been replaced")
         return self._why_ended
-
-    def has_processes(self) -> bool:
-        self._catch_up()
-        return not (self._why_ended or self.is_idle)
-
-    @property
-    def is_idle(self) -> bool:
-        """Whether its first process has said that no other process is left."""
-        return self._idle_after == self._latest_call
 
     def breaches(self) -> dict[Limit, int]:
         return self.cgroup.breaches() if self.cgroup else {}
 
     def keep_limits(self) -> None:
-        if self.cgroup or time.monotonic() < self._next_sample or not self.has_processes():
-            return
-        began, limits = time.thread_time(), self._profile.limits
-        sample = measure_descendants(self.pid, limits.memory)._replace(cpu_seconds=0)
-        self._next_sample = time.monotonic() + (time.thread_time() - began) / _SAMPLING_SHARE
-        if limit := exceeded(sample, limits):
-            self.close(f"what ran in it passed the limit on {limit}")
+        if not self.cgroup:
+            super().keep_limits()
 
-    @abstractmethod
-    def home_message(self, profile: Profile) -> HomeMessage:
-        """The files that its home is to have."""
+    def measure(self, number: int) -> Measurement:
+        tag = self.first_tag - number
 
-    def _on_ready(self) -> None:
-        """The first process is confined, and has sent `_received`. Raises SandboxError."""
+        def is_timed(pid: int) -> bool:
+            return not self._profile.persistent or processes.has_tag(pid, range(tag, tag + 1))
 
-    def _on_killed(self) -> None:
-        """The first process has ended, and was not asked to."""
+        return measure_descendants(self.pid, self._profile.limits.memory, is_timed)
 
-    def _on_the_host(self, path: str) -> str:
-        return path
-
-    def take_traffic(self) -> Traffic:
-        return self.gateway.take_between_calls() if self.gateway else Traffic()
-
-    def read_log(self, path: str) -> bytes | None:
-        # A tool may have left anything there, so no link is followed and only a file is read.
-        if os.path.dirname(path) != f"{self.home}/{LOGS}":
-            return None
-        folder, name = os.path.split(self._on_the_host(path))
-        flags = os.O_NOFOLLOW | os.O_NONBLOCK
-        deadline = time.monotonic() + 1  # The file is made just after its call has ended.
-        while not os.path.lexists(f"{folder}/{name}") and time.monotonic() < deadline:
-            time.sleep(0.01)
-        with contextlib.suppress(OSError), contextlib.ExitStack() as opened:
-            opened.callback(os.close, logs := os.open(folder, flags | os.O_DIRECTORY))
-            opened.callback(os.close, log := os.open(name, flags, dir_fd=logs))
-            # Once the first process has ended, its PID may be another process's.
-            return None if self.why_ended() else os.pread(log, _LARGEST_LOG, 0)
-        return None
-
-    def close(self, reason: str = "it was closed") -> None:
-        with self._lock, contextlib.ExitStack() as last:
-            if not self.is_open:
-                return
-            # The gateway ends last, so that what a job has sent still goes out. A single job
-            # has waited for that already.
-            if self.gateway:
-                last.callback(self.gateway.close, lambda: not self._profile.persistent)
-            last.push(self.cleanup)
-            must_wait = self.has_processes()
-            self._why_ended, self.is_open = self._why_ended or reason, False
-            with contextlib.suppress(OSError):
-                self.control.shutdown(socket.SHUT_WR)  # It then kills the others, and ends.
-            # While the first process holds the socket open, no other can have its PID.
-            if must_wait and not has_event(self.control, select.POLLRDHUP, ENDING_SECONDS):
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(self.pid, signal.SIGKILL)
-                has_event(self.control, select.POLLRDHUP, ENDING_SECONDS)
-            for descriptor in self._received:
-                os.close(descriptor)
-
-    def tell(self, kind: str, body: Any, descriptors: list[int] | None = None) -> None:
-        with self._lock:
-            try:
-                channel.send(self.control, (kind, body), descriptors or ())
-            except OSError:
-                self.close("it stopped answering")
-
-    def _catch_up(self) -> None:
-        with self._lock:
-            while not self._why_ended and self._listen(0):
-                pass
-
-    def _listen(self, seconds: float) -> bool:
-        """False if nothing came. Only the first process can write here."""
-        if not has_event(self.control, select.POLLIN, seconds):
-            return False
-        chunk = self._receive()
-        *lines, self._unread = (self._unread + chunk).split(b"\n")
-        for line in lines:
-            match line.decode().split(" "):
-                case ["idle", number]:
-                    self._idle_after = int(number)
-                case ["missing", name]:
-                    self.enforcement.missing.append(name)
-                case ["ready"]:
-                    self._is_ready = True
-                case ["error", *words]:
-                    self._why_ended = " ".join(words)
-        if not chunk:
-            self._why_ended = self._why_ended or "its first process was killed"
-            self._on_killed()
-        return True
+    def _close_received(self) -> None:
+        for descriptor in self._received:
+            os.close(descriptor)
 
     def _receive(self) -> bytes:
         room = socket.CMSG_SPACE(_CREDENTIALS.size) + socket.CMSG_SPACE(4 * _MAX_SOCKETS)

@@ -10,6 +10,8 @@ from dataclasses import replace
 
 from fumehood.profiles import forks
 from fumehood.profiles.copies import moved
+from fumehood.profiles.inside import channel
+from fumehood.profiles.inside.messages import HomeMessage
 from fumehood.profiles.job import Enforcement, Job, Limit, Outcome, SandboxError
 from fumehood.profiles.linux import seccomp, system
 from fumehood.profiles.linux.bubblewrap.arguments import (
@@ -21,8 +23,7 @@ from fumehood.profiles.linux.bubblewrap.arguments import (
 from fumehood.profiles.linux.bubblewrap.sandbox import BubblewrapSandbox
 from fumehood.profiles.linux.bubblewrap.setup import build_home, build_setup
 from fumehood.profiles.linux.cgroup import Cgroup
-from fumehood.profiles.linux.inside import channel
-from fumehood.profiles.linux.inside.messages import HomeMessage, ImageSetup
+from fumehood.profiles.linux.inside.messages import ImageSetup
 from fumehood.profiles.linux.mounted import Mounted
 from fumehood.profiles.posix import START_SECONDS
 from fumehood.profiles.process import Process
