@@ -119,6 +119,30 @@ def peers(workspace: Path) -> Iterator[tuple[str, Work | None]]:
     yield "sandbox-runtime command", run or None
 
 
+def tiny_image(folder: Path, padding: int) -> Path:
+    """This machine's /bin/true with its libraries, and so many more files."""
+    listed = subprocess.run(["ldd", "/bin/true"], capture_output=True, text=True, check=True)
+    for path in ("/bin/sh", "/bin/true", *(w for w in listed.stdout.split() if w[0] == "/")):
+        (folder / path[1:]).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, folder / path[1:])
+    filled(folder / "padding", padding, str)
+    return folder
+
+
+def forks(title: str, hood: Supervisor, unit: Work) -> None:
+    """From `fork()` to its first result. Closing the fork is not timed."""
+    hood.exec(["/bin/true"])
+    snapshot, made = hood.snapshot(), []
+
+    def first_result() -> object:
+        made.append(hood.fork(snapshot))
+        return made[-1].exec(["/bin/true"])
+
+    compare(title, first_result, unit, rounds=30)
+    for fork in made:
+        fork.close()
+
+
 def growth(title: str, calls: int, work: Work, *, with_sandbox: bool = False) -> None:
     """Against the first 1,000 calls. Only root can see all of a sandbox's descriptors."""
     sizes = []
@@ -155,6 +179,14 @@ def main(root: Path, calls: int) -> None:
         compare("agent: run_python", lambda: hood.call(*PYTHON), unit, each=100)
     with Supervisor(repository, audit=root / "log.db", dry_run=True) as hood:
         compare("exec, as a dry run", lambda: hood.exec(["touch", "new"]), unit, each=20)
+    for padding in (0, 20_000):
+        policy = {"sandbox": {"image": str(tiny_image(root / f"image{padding}", padding))}}
+        with Supervisor(empty, policy, audit=root / "log.db") as hood:
+            forks(f"fork, image of {padding:,} more files", hood, unit)
+            if padding:
+                compare("exec in an image", lambda: hood.exec(["/bin/true"]), unit, each=20)
+    with supervisor(empty) as hood:
+        forks("fork, no image", hood, unit)
     program = Path(sys.executable).with_name("fumehood")
     command = [program, "exec", "--workspace", empty, "--audit", root / "log.db", "--", "/bin/true"]
     compare("fumehood exec, whole process", lambda: subprocess.run(command, **QUIET), unit, each=2)

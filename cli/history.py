@@ -17,6 +17,7 @@ from fumehood.executor.changes.effects import effects_of
 from fumehood.executor.changes.held_files import HeldChanges
 from fumehood.executor.changes.history import Entry, History, net_changes, read_transactions
 from fumehood.executor.changes.published import listed
+from fumehood.executor.images import family
 from fumehood.executor.planning import program_homes
 from fumehood.executor.policy.sizes import format_size
 from fumehood.executor.recording.recorder import audit_paths
@@ -94,13 +95,15 @@ def space(options: argparse.Namespace) -> int:
     if options.free == "homes":
         program_homes.remove_homes(workspace)
     elif options.free:
+        family.remove_abandoned(store)
         slots.remove_unused(store, workspace, 0)
     if options.free == "all":
         Publisher(store).forget(workspace)
     copies: Counter[str] = Counter()
+    roots: Counter[str] = Counter()
     saved: Counter[str] = Counter()
     for slot in slots.slots_of(store, workspace):
-        copies[slots.workspace_of(slot)] += size_of(slot)
+        (roots if family.is_family(slot) else copies)[slots.workspace_of(slot)] += size_of(slot)
     for transaction in _transactions(options, workspace):
         saved[transaction.workspace] += size_of(transaction.folder)
     names = {*copies, *saved, workspace or real_path(os.curdir)}
@@ -109,10 +112,11 @@ def space(options: argparse.Namespace) -> int:
         folders = Path(store, HELD).glob("*")
         held[""] += sum(size_of(str(folder)) for folder in folders) - held.total()
     homes = Counter({name: size_of(path) for name, path in program_homes.homes(workspace).items()})
-    names = {*copies, *saved, *+held, *homes}
+    names = {*copies, *roots, *saved, *+held, *homes}
     for name in sorted(names):
         parts = {"copies": copies[name], "history": saved[name], "held": held[name]}
         parts["homes"] = homes[name]
+        parts |= {"roots": roots[name]} if name in roots else {}
         row = {"workspace": name or None, **{f"{key}_bytes": n for key, n in parts.items()}}
         sizes = ", ".join(f"{key} {format_size(size)}" for key, size in parts.items())
         print(json_line(row) if options.json else visible(f"{name or 'elsewhere'}: {sizes}"))

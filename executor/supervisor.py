@@ -165,6 +165,7 @@ class Supervisor:
 
         With `trained`, the tools that its models are trained on stand in for the built-ins.
         """
+        root = self._assembly.root
         describe = functools.partial(
             described,
             document=self._assembly.policy._document,
@@ -172,6 +173,8 @@ class Supervisor:
             mode=self._assembly.mode,
             is_confined=self.enforcement.level == "kernel",
             has_mounts=self._stages.runner.backend.has_mounts,
+            workdir=root.workdir if root else None,
+            has_bash=root is None or root.bash is not None,
         )
         return self._registry.definitions(format, describe, trained)
 
@@ -492,11 +495,11 @@ class Supervisor:
         proposal = Proposal(name, arguments | ({"paths": names} if names else {}))
         call = self._intake.new_call(proposal, origin="host", saved_states=None)
         call.update(dry_run=False)
-        restore_root = runner.restore_root if runner.plans.root else None
+        prepare_root = runner.prepare_root if runner.plans.root else None
         with self._callers.entering(call.cancel):
             runner.flush()
             return act(
-                OwnersChange(call, self._recorder, runner.planner.guards, names, restore_root)
+                OwnersChange(call, self._recorder, runner.planner.guards, names, prepare_root)
             )
 
     def _preview(self, proposals: Iterable[Proposal]) -> Iterator[Result]:

@@ -27,6 +27,8 @@ from fumehood.workspace.publishing.reversal import Reversal
 from fumehood.workspace.publishing.transaction import PublishError, Transaction, UnfinishedError
 
 KEPT = "`fumehood history` lists what is kept, which is the last 7 days"
+# As `Runner.prepare_root`.
+PrepareRoot = Callable[[str], Callable[[str], None] | None]
 
 
 class _RefusedError(Exception):
@@ -42,10 +44,10 @@ class OwnersChange:
         recorder: Recorder,
         guards: GuardFinder,
         paths: Sequence[str] | None,
-        restore_root: Callable[[str, str], bool] | None = None,
+        prepare_root: PrepareRoot | None = None,
     ) -> None:
-        """`restore_root` is as in `Runner`, for a supervisor that has an image."""
-        self._restore_root = None if paths else restore_root
+        """`prepare_root` is for a supervisor that has an image."""
+        self._prepare_root = None if paths else prepare_root
         self._call, self._recorder, self._guards, self._paths = call, recorder, guards, paths
         self._workspace = guards.tracker.root
         self._publisher = Publisher(recorder.store, call.cancel)
@@ -64,9 +66,10 @@ class OwnersChange:
                 what = f"call {name} has no undo data" if name else "there is nothing to undo"
                 raise _RefusedError("nothing_to_undo", f"in {self._workspace}, {what}; {KEPT}")
             self._call.proposal.arguments["call_id"] = entry.id
+            restore_root = self._prepare_root(entry.id) if self._prepare_root else None
             self._take_back(history.standing(entry), entry.id, is_strict=True)
-            if self._restore_root and entry.about("tool") in ("restore", "undo"):
-                self._restore_root(entry.id, self._call.result.call_id)
+            if restore_root:
+                restore_root(self._call.result.call_id)
 
         return self._carry_out(act)
 
@@ -74,15 +77,19 @@ class OwnersChange:
         """A file that the owner has changed since stays as it is, and is named in a warning."""
 
         def act() -> None:
-            history = self._history()
-            transactions = history.since(point)
+            entry = self._history().find(point) if self._prepare_root else None
+            restore_root = self._prepare_root(entry.id) if self._prepare_root and entry else None
+            transactions = self._history().since(point)
             if transactions is None:
                 message = f"in {self._workspace}, no snapshot, call or session is {point}; {KEPT}"
                 raise _RefusedError("no_such_point", message)
             self._take_back(transactions, point, is_strict=False)
-            entry, call_id = history.find(point), self._call.result.call_id
-            if self._restore_root and not self._restore_root(entry.id if entry else "", call_id):
-                message = f"{point} is no snapshot of this session, so only the workspace went back"
+            if restore_root:
+                restore_root(self._call.result.call_id)
+            elif self._prepare_root:
+                message = (
+                    f"{point} is no snapshot of this supervisor, so only the workspace went back"
+                )
                 self._call.warn(Alert("not_restored", None, message))
 
         return self._carry_out(act)

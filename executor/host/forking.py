@@ -51,6 +51,7 @@ def forked(
 ) -> _T:
     """Calls `fork` with what fills a new workspace, and with the state of the root."""
     root = runner.plans.root
+    later: list[Transaction]
     try:
         runner.flush()
         if snapshot is None:

@@ -54,6 +54,7 @@ class Root:
         self._replaced: dict[str, State] = {}
         self._changed = threading.Condition()
         self._calls = 0
+        self._state: State = state
         self._cleanup = contextlib.ExitStack()
         self._mount(state)
 
@@ -61,6 +62,12 @@ class Root:
     def folder(self) -> str:
         """For files that go when the root does."""
         return self.family.private_folder(self._cleanup)
+
+    @functools.cached_property
+    def bash(self) -> str | None:
+        """Its path in the image, if the image came with one."""
+        root, paths = self.image.root, ("/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash")
+        return next((path for path in paths if os.path.isfile(root + real_in(root, path))), None)
 
     @functools.cached_property
     def files_at_workdir(self) -> str | None:

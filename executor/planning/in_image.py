@@ -5,7 +5,7 @@ import os
 from dataclasses import replace
 
 from fumehood.executor.call import Call
-from fumehood.executor.images.roots import Root, real_in
+from fumehood.executor.images.roots import Root
 from fumehood.executor.planning.host_paths import HostPaths
 from fumehood.executor.planning.jobs import CELLS, persistent_code
 from fumehood.executor.planning.planner import Planner
@@ -31,7 +31,7 @@ def job_in_image(call: Call, job: Job, root: Root, host: HostPaths, files: str) 
             words = (f"{SCRIPTS}/{_CELLS}" if word in CELLS else word for word in job.argv[1:])
             return replace(job, argv=(_python(call, root.workdir, files), *words))
         case Command() if call.tool and call.tool.shell_argument:
-            bash = bash_in(root.image.root)
+            bash = root.bash
             argv = (bash, *job.argv[1:]) if bash else ("/bin/sh", "-c", "--", job.argv[-1])
             return replace(job, argv=argv)
         case Command(template):
@@ -56,6 +56,7 @@ def profile_in_image(
     # Nobody can review what a call writes to the root, and nor can a sandbox that stays forget it.
     is_withheld = call.is_reviewed or (call.result.dry_run and call.persistent)
     is_writable = call.filesystem == "write" and not is_withheld
+    is_full = is_writable and overlay.is_full
     shares_folders = bool(host.write or host.live or own.get("tmp") or own.get("home"))
     return replace(
         profile,
@@ -65,14 +66,8 @@ def profile_in_image(
         env={**env, **call.sandbox.set_env, **own.get("env", {})},
         scripts={_CELLS: _cells()} if runs_cells else {},
         # In a full root, a tool can still remove files, but write to none.
-        limits=replace(profile.limits, file_size=0) if overlay.is_full else profile.limits,
+        limits=replace(profile.limits, file_size=0) if is_full else profile.limits,
     )
-
-
-@functools.lru_cache(maxsize=32)
-def bash_in(root: str) -> str | None:
-    paths = (f"{folder}/bash" for folder in ("/bin", "/usr/bin", "/usr/local/bin"))
-    return next((path for path in paths if os.path.isfile(root + real_in(root, path))), None)
 
 
 @functools.cache

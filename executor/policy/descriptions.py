@@ -28,8 +28,10 @@ def described(
     is_confined: bool,
     asks_before_code: bool = False,
     has_mounts: bool = True,
+    workdir: str | None = None,
+    has_bash: bool = True,
 ) -> str:
-    """A description that the host wrote stays as it is."""
+    """A description that the host wrote stays as it is. The last two are facts of an image."""
     builtin = BUILTINS.get(tool.name)
     is_served = isinstance(tool.implementation, Served)
     if builtin is None or is_served or tool.description != builtin.description:
@@ -39,6 +41,11 @@ def described(
     facts = [*_sandbox(tool, document, mode, is_confined)] if tool.runs_model_code else []
     if facts and is_confined and not has_mounts:
         facts = [*(fact.replace("/tmp", "$TMPDIR") for fact in facts), _NO_MOUNTS]
+    if facts and workdir:
+        facts.append(f"It runs as root in an image, where the workspace is {workdir}.")
+    if tool.shell_argument and not has_bash:
+        facts = [fact.replace("do too", "do not") for fact in facts]
+        facts.append("The image has no bash, so the line runs in a POSIX sh.")
     if tool.shell_argument:
         facts += _terminal(document.session)
     return " ".join([tool.description, *facts, *_approval(tool, document, mode, asks_before_code)])
@@ -53,14 +60,15 @@ def _sandbox(tool: Tool, document: Document, mode: Mode | None, is_confined: boo
         yield shell if tool.shell_argument else _PERSISTENT_PYTHON
     else:
         program = "shell" if tool.shell_argument else "Python"
-        yield f"Each call has a new {program}, home and /tmp, and its background jobs end with it."
+        new = program if sandbox.image and tool.writes else f"{program}, home and /tmp"
+        yield f"Each call has a new {new}, and its background jobs end with it."
     if is_confined:
         yield from _network(tool, document)
         if tool.filesystem == "write":
             places = ["the workspace", *sandbox.write]
-            if sandbox.cache:
+            if sandbox.cache and not sandbox.image:
                 places.append("~/.cache")
-            when = "After this session, files" if session.persistent else "Files"
+            when = "After this session, files" if session.persistent or sandbox.image else "Files"
             yield f"{when} last only in {', '.join(places)}."
         else:
             yield "It cannot change the workspace."

@@ -1,9 +1,11 @@
 """The acting half of a call. Every call takes the four steps in `Runner._run_in`."""
 
 import contextlib
+import functools
 import math
 import os
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -226,14 +228,19 @@ class Runner:
             self.server.end()
         self.flush()
 
-    def restore_root(self, point: str, call_id: str) -> bool:
-        """Takes the root to a snapshot, or to before the latest restore. False for other points."""
+    def prepare_root(self, point: str) -> Callable[[str], None] | None:
+        """Ends the processes, and gives what takes the root to that point, under a call's id.
+
+        None unless the point is a snapshot or the latest restore.
+        """
         root = self.plans.root
         state = root.state_at(point) if root else None
         if root is None or state is None:
-            return False
-        root.restore(state, call_id, lambda: self.sandboxes.end_all("the host restored a snapshot"))
-        return True
+            return None
+        end = functools.partial(self.sandboxes.end_all, "the host restored a snapshot")
+        end()
+        self.flush()
+        return lambda call_id: root.restore(state, call_id, end)
 
     def flush(self) -> None:
         """Publishes and logs what background jobs have changed so far."""

@@ -92,7 +92,7 @@ def scratch_size(profile: Profile) -> int:
 def private_scratch(profile: Profile) -> list[str]:
     """The scratch folders that the host has not replaced with a folder of its own."""
     granted = (profile.workspace, *profile.read, *profile.write, *kept_scratch(profile))
-    folders = (*SCRATCH, PERSISTENT_SCRATCH) if profile.persistent else SCRATCH
+    folders: tuple[str, ...] = (*SCRATCH, PERSISTENT_SCRATCH) if profile.persistent else SCRATCH
     if profile.root and profile.root.is_writable:  # The root keeps the others.
         folders = ("/dev/shm", HOME)
     return [path for path in folders if path not in granted]

@@ -47,6 +47,10 @@ class Bubblewrap(LinuxBackend):
         return system.system_paths()
 
     def describe(self, profile: Profile) -> str:
+        if profile.root:
+            from fumehood.profiles.linux.bubblewrap.image import described_image
+
+            return described_image(profile)
         files = {path: number for number, path in enumerate(system.stand_in_files(profile), 10)}
         flags = {"--cap-add", "--disable-userns", "--size"}
         features = BwrapFeatures(flags, os.getuid() == 0, files, system.private_proc_files())

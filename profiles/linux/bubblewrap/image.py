@@ -6,6 +6,7 @@ module translates both ways.
 
 import contextlib
 import os
+import shlex
 from dataclasses import replace
 
 from fumehood.profiles import forks
@@ -127,7 +128,7 @@ class ImageSandbox(BubblewrapSandbox):
             "is_writable": root.is_writable,
             "has_users": self._has_users,
             "files": {path: os.fsencode(text) for path, text in self._files().items()},
-            "mounts": image_mounts(profile),
+            "mounts": _image_mounts(profile),
             "pivot_call": seccomp.call_number("pivot_root"),
         }
 
@@ -145,7 +146,12 @@ class ImageSandbox(BubblewrapSandbox):
         return files
 
 
-def image_mounts(profile: Profile) -> list[tuple[str, str, str, bool]]:
+def described_image(profile: Profile) -> str:
+    lines = (shlex.join(mount[:3]) for mount in _image_mounts(profile))
+    return "\n  ".join(["the image at /, under an overlay, with its own /dev and /proc", *lines])
+
+
+def _image_mounts(profile: Profile) -> list[tuple[str, str, str, bool]]:
     """As `ImageSetup` has them."""
     assert profile.root is not None
     workspace, workdir = profile.workspace, profile.root.workdir

@@ -80,6 +80,7 @@ def main() -> None:
 
 
 def _answer(link: int, act: "Callable[..., object]", arguments: "tuple[Any, ...]") -> None:
+    answer: tuple[object, str | None]
     try:
         answer = act(*arguments), None
     except RecursionError:
