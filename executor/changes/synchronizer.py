@@ -44,6 +44,8 @@ from fumehood.workspace.views.relocation import link_neighbours
 _TICK_SECONDS = 0.05
 # After each look, the thread rests this many times as long.
 _REST = 3
+# The same where no notices come, as on macOS, and each look walks both trees.
+_WALK_SECONDS, _WALK_REST = 0.5, 20
 _ATTEMPTS = 3
 _MAX_UNTOLD = 100
 _FILES_WITHOUT_PROGRESS = 5000
@@ -309,7 +311,9 @@ class Synchronizer:
         with contextlib.ExitStack() as cleanup:
             # Other users' files may be left in an image's copy, so it goes when the root does.
             folder = self.rules.root.folder if self.rules.root else store
-            slot = cleanup.enter_context(slots.free_slot(folder, workspace, settings))
+            slot = cleanup.enter_context(
+                slots.free_slot(folder, workspace, settings, is_seen=bool(is_read_only))
+            )
             copy = PrivateCopy(workspace, slot, HeldFiles(store, workspace), mounted, is_read_only)
             cleanup.callback(copy.close)
             if self.rules.root:  # The image's other users must be able to enter it.
@@ -370,7 +374,9 @@ class Synchronizer:
                 # The next call meets the same error, and reports it.
                 with contextlib.suppress(OSError, SandboxError):
                     self._tick(self.copy)
-            rest = _REST * (time.thread_time() - began)
+                has_walked = self.copy.copy.tracker.version() is None
+            cost = time.thread_time() - began
+            rest = max(_WALK_SECONDS, _WALK_REST * cost) if has_walked else _REST * cost
 
     def _tick(self, copy: PrivateCopy) -> None:
         changed = copy.catch_up()

@@ -6,10 +6,13 @@ module translates both ways.
 
 import contextlib
 import os
+import shlex
 from dataclasses import replace
 
 from fumehood.profiles import forks
 from fumehood.profiles.copies import moved
+from fumehood.profiles.inside import channel
+from fumehood.profiles.inside.messages import HomeMessage
 from fumehood.profiles.job import Enforcement, Job, Limit, Outcome, SandboxError
 from fumehood.profiles.linux import seccomp, system
 from fumehood.profiles.linux.bubblewrap.arguments import (
@@ -21,8 +24,7 @@ from fumehood.profiles.linux.bubblewrap.arguments import (
 from fumehood.profiles.linux.bubblewrap.sandbox import BubblewrapSandbox
 from fumehood.profiles.linux.bubblewrap.setup import build_home, build_setup
 from fumehood.profiles.linux.cgroup import Cgroup
-from fumehood.profiles.linux.inside import channel
-from fumehood.profiles.linux.inside.messages import HomeMessage, ImageSetup
+from fumehood.profiles.linux.inside.messages import ImageSetup
 from fumehood.profiles.linux.mounted import Mounted
 from fumehood.profiles.posix import START_SECONDS
 from fumehood.profiles.process import Process
@@ -126,7 +128,7 @@ class ImageSandbox(BubblewrapSandbox):
             "is_writable": root.is_writable,
             "has_users": self._has_users,
             "files": {path: os.fsencode(text) for path, text in self._files().items()},
-            "mounts": image_mounts(profile),
+            "mounts": _image_mounts(profile),
             "pivot_call": seccomp.call_number("pivot_root"),
         }
 
@@ -144,7 +146,12 @@ class ImageSandbox(BubblewrapSandbox):
         return files
 
 
-def image_mounts(profile: Profile) -> list[tuple[str, str, str, bool]]:
+def described_image(profile: Profile) -> str:
+    lines = (shlex.join(mount[:3]) for mount in _image_mounts(profile))
+    return "\n  ".join(["the image at /, under an overlay, with its own /dev and /proc", *lines])
+
+
+def _image_mounts(profile: Profile) -> list[tuple[str, str, str, bool]]:
     """As `ImageSetup` has them."""
     assert profile.root is not None
     workspace, workdir = profile.workspace, profile.root.workdir

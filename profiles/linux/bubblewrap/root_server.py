@@ -13,11 +13,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fumehood.profiles import forks
+from fumehood.profiles.inside import channel
 from fumehood.profiles.interpreter import base_executable, module_command
 from fumehood.profiles.job import SandboxError
 from fumehood.profiles.linux import ids, seccomp
 from fumehood.profiles.linux.bubblewrap import diagnosis
-from fumehood.profiles.linux.inside import channel
 from fumehood.profiles.posix import START_SECONDS
 from fumehood.profiles.programs import find_trusted_program, system_program
 

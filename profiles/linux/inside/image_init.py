@@ -10,7 +10,8 @@ import os
 import stat
 import sys
 
-from fumehood.profiles.linux.inside import calls, channel, kernel, mounting
+from fumehood.profiles.inside import calls, channel
+from fumehood.profiles.linux.inside import kernel, mounting
 from fumehood.profiles.linux.inside.guards import Guards
 from fumehood.profiles.linux.inside.namespaces import Namespaces
 
@@ -18,7 +19,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
-    from fumehood.profiles.linux.inside.messages import CallRequest, ImageSetup
+    from fumehood.profiles.inside.messages import CallRequest
+    from fumehood.profiles.linux.inside.messages import ImageSetup
 
 # CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_FSETID, CAP_KILL and CAP_NET_BIND_SERVICE.
 _FOR_TOOLS = sum(1 << number for number in (1, 3, 4, 5, 10))

@@ -11,7 +11,8 @@ import gc
 import os
 import sys
 
-from fumehood.profiles.linux.inside import channel, image_init, kernel, layers, mounting
+from fumehood.profiles.inside import channel
+from fumehood.profiles.linux.inside import image_init, kernel, layers, mounting
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -79,6 +80,7 @@ def main() -> None:
 
 
 def _answer(link: int, act: "Callable[..., object]", arguments: "tuple[Any, ...]") -> None:
+    answer: tuple[object, str | None]
     try:
         answer = act(*arguments), None
     except RecursionError:
