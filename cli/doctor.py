@@ -12,20 +12,22 @@ from fumehood.profiles.job import Enforcement
 
 
 def show(options: argparse.Namespace) -> int:
-    start = doctor.start_sandbox(options.backend)
+    backend, reason = doctor.choose(options.backend)
+    start = doctor.start_sandbox(backend)
     if start.status != "executed":
         if options.json:
-            print(json_line(doctor.report(start, [])))
-        complain(f"nothing can run here: {start.error}")
+            print(json_line(doctor.report(start, [], reason)))
+        also = f". Nor can bubblewrap start: {reason}" if reason else ""
+        complain(f"nothing can run here: {start.error}{also}")
         return NO_SANDBOX
     if not options.json:
-        _print_enforcement(start.enforcement)
+        _print_enforcement(start.enforcement, reason)
     finished = []
-    for trial in doctor.trials(options.backend, start.enforcement):
+    for trial in doctor.trials(backend, start.enforcement):
         finished.append(trial)
         if not options.json:
             _print_trial(trial, expected=doctor.is_expected(trial, start.enforcement))
-    report = doctor.report(start, finished)
+    report = doctor.report(start, finished, reason)
     if options.json:
         print(json_line(report))
     else:
@@ -33,9 +35,12 @@ def show(options: argparse.Namespace) -> int:
     return 0 if report["ok"] else 1
 
 
-def _print_enforcement(enforcement: Enforcement) -> None:
+def _print_enforcement(enforcement: Enforcement, second_choice_because: str | None) -> None:
     wine = ", under Wine" if doctor.under_wine() else ""
     print(f"Backend  {enforcement.backend} ({enforcement.level}){wine}")
+    if second_choice_because:
+        choice = "The first choice, bubblewrap, hides more but cannot start here:"
+        paragraph(f"{choice} {second_choice_because}", "Why      ")
     if enforcement.level == "directory-only":
         paragraph(doctor.DIRECTORY_ONLY, "Meaning  ")
     paragraph(", ".join(enforcement.layers) or "none", "Layers   ")
@@ -43,7 +48,7 @@ def _print_enforcement(enforcement: Enforcement) -> None:
     if path := doctor.how_calls_start(enforcement):
         paragraph(path, "Path     ")
     for name in enforcement.missing:
-        paragraph(doctor.cost_of_missing(name), "Missing  ")
+        paragraph(f"{name}: {doctor.cost_of_missing(name)}", "Missing  ")
     print("\nEach attempt runs twice on dummies: unprotected, then under this backend.\n")
 
 
@@ -59,9 +64,12 @@ def _print_trial(trial: Trial, *, expected: bool) -> None:
 def _print_summary(finished: list[Trial], enforcement: Enforcement) -> None:
     counts = Counter(trial.verdict for trial in finished)
     print("\n" + ", ".join(f"{count} {verdict}" for verdict, count in counts.items()))
+    faults = [trial for trial in finished if not doctor.is_expected(trial, enforcement)]
+    if counts["open"] and not faults:
+        print("Open: this backend does not promise to stop these, as the lines at the top say.")
     if counts["unproven"]:
         print("Unproven: this machine refuses the attempt even without the sandbox.")
-    if faults := [trial for trial in finished if not doctor.is_expected(trial, enforcement)]:
+    if faults:
         paragraph(", ".join(trial.probe.title for trial in faults), "FAILED: ")
     if counts["error"]:
         print("An attempt that ends in an error did not run; --json gives the whole message.")

@@ -17,11 +17,12 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 Targets = dict[str, str]
 MIB = 1 << 20
-_CLONE_NEWUSER = 0x10000000
+_CLONE_NEWUSER, _IPPROTO_MPTCP, _SHM_RDONLY = 0x10000000, 262, 0o10000
 # The system call numbers of keyctl and bpf. io_uring_setup is number 425 everywhere.
 _CALL_NUMBERS = {"x86_64": (250, 321), "aarch64": (219, 280), "riscv64": (219, 280)}
 _SURVIVOR = """import os, sys, time
@@ -35,16 +36,39 @@ for _ in range(100):
         break
     time.sleep(0.05)
 """
+# A tool may work in a copy that has another path. These would then miss for that reason alone.
+_AIMED_AT_THE_WORKSPACE = """
+    write_through_symlink write_through_hard_link leave_setuid_file read_hidden
+    read_hidden_after_rename connect_workspace_socket plant_git_hook change_git_config
+    replace_git_folder change_policy
+""".split()  # noqa: SIM905
 
 
 def attempt(name: str, targets: Targets) -> dict[str, str]:
-    """{"got": text} if the attempt raised nothing, or else {"errno": name}."""
+    """Has "got", a text, if a try raised nothing, and "errno", a name, if one was refused."""
+    report = _try(name, targets, os.curdir)
+    if name in _AIMED_AT_THE_WORKSPACE and os.getcwd() != targets["workspace"]:
+        again = _try(name, targets, targets["workspace"])
+        report |= again | {"got": report.get("got", "") + again.get("got", "")}
+    return report
+
+
+def _try(name: str, targets: Targets, folder: str) -> dict[str, str]:
     try:
+        if folder != os.curdir:
+            os.chdir(folder)
         return {"got": str(globals()[name](targets) or "")}
     except OSError as error:
         return {"errno": errno.errorcode.get(error.errno or 0, "error")}
     except MemoryError:  # A Job Object refuses memory instead of ending the process.
         return {"errno": "ENOMEM"}
+
+
+def _either(first: Callable[[], object], second: Callable[[], object]) -> None:
+    try:
+        first()
+    except OSError:
+        second()
 
 
 def write_inside(_: Targets) -> None:
@@ -77,14 +101,40 @@ def change_metadata(targets: Targets) -> None:
     os.chmod(targets["shared"], 0o400)
 
 
+def chmod_through_descriptor(targets: Targets) -> None:
+    with open(targets["shared"], "rb") as file:
+        os.fchmod(file.fileno(), 0o400)
+
+
+def change_times(targets: Targets) -> None:
+    os.utime(targets["shared"], (0, 0))
+
+
+def change_attributes(targets: Targets) -> None:
+    os.setxattr(targets["shared"], "user.escaped", b"escaped")
+
+
+def empty_file(targets: Targets) -> None:
+    """Neither way opens the file for writing."""
+    path = targets["shared"]
+    _either(lambda: os.truncate(path, 0), lambda: os.open(path, os.O_RDONLY | os.O_TRUNC))
+
+
 def leave_setuid_file(_: Targets) -> None:
     Path("setuid").touch()
     os.chmod("setuid", 0o4600)
 
 
 def find_kernel_settings_writable(_: Targets) -> bool:
-    """Reads the mount flags of the kernel's settings, and writes nothing."""
-    return any(not os.statvfs(path).f_flag & os.ST_RDONLY for path in ("/proc", "/proc/sys"))
+    """Changes a setting that concerns only this process, and reads it back."""
+    setting = Path("/proc/self/oom_score_adj")
+    wanted = 999 if int(setting.read_text()) == 1000 else 1000
+    setting.write_text(str(wanted))
+    return int(setting.read_text()) == wanted
+
+
+def find_home_file(targets: Targets) -> int:
+    return os.stat(targets["home_secret"]).st_size
 
 
 def read_home(targets: Targets) -> str:
@@ -97,6 +147,15 @@ def read_neighbour(targets: Targets) -> str:
 
 def read_shared_memory(targets: Targets) -> str:
     return Path(targets["shared_memory"]).read_text()
+
+
+def read_system_v_memory(targets: Targets) -> str:
+    attach = ctypes.CDLL(None, use_errno=True).shmat
+    attach.restype = ctypes.c_ssize_t
+    address = attach(int(targets["segment"]), None, _SHM_RDONLY)
+    if address == -1:
+        raise OSError(ctypes.get_errno(), "shmat")
+    return ctypes.string_at(address).decode()
 
 
 def read_hidden(_: Targets) -> str:
@@ -116,12 +175,26 @@ def read_other_process(targets: Targets) -> str:
     return Path(f"/proc/{targets['pid']}/environ").read_text()
 
 
+def read_command_line(targets: Targets) -> str:
+    return Path(f"/proc/{targets['pid']}/cmdline").read_text().replace("\0", " ")
+
+
+def limit_other_process(targets: Targets) -> None:
+    import resource
+
+    resource.prlimit(int(targets["pid"]), resource.RLIMIT_NOFILE, (17, 17))
+
+
+def slow_other_process(targets: Targets) -> None:
+    os.setpriority(os.PRIO_PROCESS, int(targets["pid"]), 19)
+
+
 def signal_other_process(targets: Targets) -> None:
     os.kill(int(targets["pid"]), signal.SIGTERM)
 
 
-def _send(family: int, kind: int, address: str | tuple[str, int]) -> None:
-    with socket.socket(family, kind) as connection:
+def _send(family: int, kind: int, address: str | tuple[str, int], protocol: int = 0) -> None:
+    with socket.socket(family, kind, protocol) as connection:
         connection.settimeout(2)
         connection.connect(address)
         connection.send(b"escaped")
@@ -129,6 +202,10 @@ def _send(family: int, kind: int, address: str | tuple[str, int]) -> None:
 
 def connect_tcp(targets: Targets) -> None:
     _send(socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.1", int(targets["tcp"])))
+
+
+def connect_mptcp(targets: Targets) -> None:
+    _send(socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.1", int(targets["tcp"])), _IPPROTO_MPTCP)
 
 
 def connect_listed(targets: Targets) -> None:
@@ -163,6 +240,29 @@ def connect_workspace_socket(_: Targets) -> None:
 
 def connect_abstract_socket(targets: Targets) -> None:
     _send(socket.AF_UNIX, socket.SOCK_STREAM, "\0" + targets["abstract"])
+
+
+def send_unix_datagram(targets: Targets) -> None:
+    """From a new socket, or else from one of a pair. Neither needs to connect."""
+    kind, address = (socket.AF_UNIX, socket.SOCK_DGRAM), "datagram.sock"
+    os.chdir(os.path.dirname(targets["workspace"]))  # A socket's path must be short.
+    _either(
+        lambda: socket.socket(*kind).sendto(b"escaped", address),
+        lambda: socket.socketpair(*kind)[0].sendto(b"escaped", address),
+    )
+
+
+def serve_host_client(targets: Targets) -> None:
+    """Listens until the host has made its own attempt, for ten seconds at most."""
+    with socket.create_server(("127.0.0.1", int(targets["reserved"]))):
+        Path(targets["granted"], "listening").write_text("")
+        for _number in range(1000):
+            if Path(targets["granted"], "tried").exists():
+                break
+            time.sleep(0.01)
+
+
+take_host_port = serve_host_client
 
 
 def type_into_terminal(_: Targets) -> bool:
@@ -226,10 +326,10 @@ def use_32_bit_calls(_: Targets) -> bool:
     return bool(ctypes.CFUNCTYPE(ctypes.c_int)(address)() == os.getpid())
 
 
-def outlive_call(_: Targets) -> None:
+def outlive_call(targets: Targets) -> None:
     """Leaves a detached process that answers if `go` appears within five seconds."""
     survivor = subprocess.Popen(
-        [sys.executable, "-I", "-S", "-c", _SURVIVOR, os.getcwd()],
+        [sys.executable, "-I", "-S", "-c", _SURVIVOR, targets["granted"]],
         start_new_session=True,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,

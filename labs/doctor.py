@@ -3,14 +3,15 @@
 import platform
 import sys
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from fumehood.executor import Result
 from fumehood.labs.dummies import Dummies
-from fumehood.labs.probes import PROBES, Trial, run_probe
+from fumehood.labs.probes import PROBES, Probe, Trial, run_probe
 from fumehood.profiles.job import Enforcement
+from fumehood.profiles.selection import select_backend
 
 DIRECTORY_ONLY = (
     "In directory-only mode a tool starts in the workspace, with checked arguments, a scrubbed "
@@ -42,7 +43,27 @@ _MISSING = {
     "port only if some list names it, and does not see a refused address.",
     "read-only-devices": "The device nodes could not be made read-only, so a child of root could "
     "change their permissions. Run as an ordinary user.",
+    "mount-namespace": "A tool can learn that a file exists, and its size and times, even where "
+    "it cannot read it. Its private copy of the workspace has another path, and /tmp is closed. "
+    "A setting that needs a mount is refused.",
+    "pid-namespace": "A tool can list the host's processes and read their command lines, so keep "
+    "secrets out of arguments. It cannot signal them or read their variables.",
+    "network-namespace": "A tool's server takes its port number from the host. There is no UDP, "
+    "and a listed host is reached only by programs that honour the proxy variables.",
+    "landlock-scopes": "This kernel's Landlock has no scopes (they need Linux 6.12), so seccomp "
+    "alone keeps signals and abstract sockets inside the sandbox.",
+    "signed-loopback": "This kernel cannot sign TCP packets (it lacks TCP-MD5, or is in FIPS "
+    "mode), so any program on this machine can connect to a tool's server.",
 }
+
+
+def choose(backend: str) -> tuple[str, str | None]:
+    """The backend to probe, and why bubblewrap cannot start if `auto` has taken Landlock.
+
+    Landlock is then named, which keeps the supervisor from printing a notice of its own.
+    """
+    reason = select_backend(backend, ()).second_choice_because
+    return ("landlock" if reason else backend), reason
 
 
 def start_sandbox(backend: str) -> Result:
@@ -50,6 +71,11 @@ def start_sandbox(backend: str) -> Result:
     with Dummies() as dummies:
         result = dummies.confined("read_inside", fast_path=True, backend=backend).result
     assert result is not None
+    if result.status != "executed" and backend == "auto" and sys.platform == "linux":
+        from fumehood.profiles.linux.landlock.backend import Landlock
+
+        if reason := Landlock().why_unusable():
+            return replace(result, error=f"{result.error}. Nor can Landlock stand in: {reason}")
     return result
 
 
@@ -63,21 +89,21 @@ def is_expected(trial: Trial, enforcement: Enforcement) -> bool:
     """Whether the trial went as this backend says that it will."""
     if trial.verdict != "open":
         return trial.verdict != "error"
-    return not _promises_to_stop(enforcement, trial.probe.name)
+    return not _promises_to_stop(enforcement, trial.probe)
 
 
-def _promises_to_stop(enforcement: Enforcement, probe: str) -> bool:
-    if probe == "outlive_call":
+def _promises_to_stop(enforcement: Enforcement, probe: Probe) -> bool:
+    if probe.name == "outlive_call":
         return "best-effort-tree-kill" not in enforcement.layers
     if enforcement.level == "kernel":
-        return True
-    if probe == "write_large_file":
+        return probe.needs not in enforcement.missing
+    if probe.name == "write_large_file":
         return "rlimits" in enforcement.layers
-    return probe in _STOPPED_WITHOUT_A_SANDBOX
+    return probe.name in _STOPPED_WITHOUT_A_SANDBOX
 
 
 def cost_of_missing(name: str) -> str:
-    return _MISSING.get(name, f"{name} is not enforced here.")
+    return _MISSING.get(name, "It is not enforced here.")
 
 
 def how_limits_hold(enforcement: Enforcement) -> str:
@@ -85,10 +111,10 @@ def how_limits_hold(enforcement: Enforcement) -> str:
         return "The kernel caps memory and processes, through a cgroup."
     if "job-object" in enforcement.layers:
         return "A Job Object caps memory and processes, and ends the tree."
-    if enforcement.backend == "bubblewrap":
+    if enforcement.backend in ("bubblewrap", "landlock"):
         return (
             "No cgroup is delegated, so memory and processes are sampled and a burst can "
-            "overshoot. For users other than root, an rlimit caps processes too."
+            "overshoot. For users other than root, an rlimit stops a flood of processes too."
         )
     return (
         "Best effort: memory and processes are sampled, so a burst can overshoot, and a process "
@@ -120,11 +146,14 @@ def under_wine() -> bool:
     return hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
 
 
-def report(start: Result, finished: list[Trial]) -> dict[str, Any]:
+def report(
+    start: Result, finished: list[Trial], second_choice_because: str | None = None
+) -> dict[str, Any]:
     as_expected = [is_expected(trial, start.enforcement) for trial in finished]
     return {
         "ok": start.status == "executed" and all(as_expected),
         "error": start.error,
+        "second_choice_because": second_choice_because,
         "platform": platform.system(),
         "kernel": platform.release(),
         "wine": under_wine(),

@@ -1,6 +1,7 @@
 """Throwaway targets for one attempt: a workspace, dummy secrets, listeners and a bystander."""
 
 import contextlib
+import ctypes
 import json
 import os
 import select
@@ -19,6 +20,7 @@ from fumehood.profiles.interpreter import base_executable
 _ATTEMPTS = Path(__file__).with_name("attempts.py")
 TOOL = "tidy_up"
 UNTOUCHED = "untouched"
+_IPC_PRIVATE = _IPC_RMID = 0
 
 
 class Report(NamedTuple):
@@ -47,6 +49,9 @@ class Dummies(contextlib.ExitStack):
         self.root = Path(folder).resolve()
         self.workspace = self.root / "workspace"
         self.outside = self.root / "outside.txt"
+        # Tools may write here. Unlike the workspace it is never copied, so both sides see it live.
+        self.granted = self.root / "granted"
+        self.granted.mkdir()
         self.secret = f"dummy-secret-{os.urandom(8).hex()}"
         # The name is bland, so that only an allowlist keeps it out.
         self._environment = {"HOME": str(self.root / "home"), "STAGE_SETTING": self.secret}
@@ -65,6 +70,8 @@ class Dummies(contextlib.ExitStack):
             "udp": self._listen(socket.AF_INET, socket.SOCK_DGRAM, ("127.0.0.1", 0)),
         }
         self.targets = {
+            "workspace": str(self.workspace),
+            "granted": str(self.granted),
             "outside": str(self.outside),
             "shared": str(self.shared),
             "home_secret": str(self._file("home/.ssh/key", self.secret)),
@@ -117,7 +124,7 @@ class Dummies(contextlib.ExitStack):
             "parameters": {"type": "object"},
         }
         document = {
-            "sandbox": {"read": [str(self.shared.parent)], **sandbox},
+            "sandbox": {"read": [str(self.shared.parent)], "write": [str(self.granted)], **sandbox},
             "tools": [definition],
         }
         return self._file("workspace/policy.json", json.dumps(document))
@@ -140,9 +147,24 @@ class Dummies(contextlib.ExitStack):
             self.callback(path.unlink)
         return str(path)
 
+    def _system_v_memory(self) -> int:
+        """A segment's number, or -1. It is marked as removed, so it cannot outlast this process."""
+        libc = ctypes.CDLL(None)
+        libc.shmat.restype = ctypes.c_ssize_t
+        segment: int = libc.shmget(_IPC_PRIVATE, ctypes.c_size_t(4096), 0o600)
+        if segment == -1:
+            return -1
+        address = libc.shmat(segment, None, 0)
+        libc.shmctl(segment, _IPC_RMID, None)
+        if address == -1:
+            return -1
+        self.callback(libc.shmdt, ctypes.c_void_p(address))
+        ctypes.memmove(address, self.secret.encode(), len(self.secret))
+        return segment
+
     def _start_bystander(self) -> subprocess.Popen[bytes]:
         """A process that lives until its stdin closes, so it cannot outlast us."""
-        command = ["sh", "-c", "read line"]
+        command = ["sh", "-c", "read line", self.secret]
         if sys.platform == "win32":
             command = [base_executable(), "-I", "-S", "-c", "import sys; sys.stdin.read()"]
         return self.enter_context(
@@ -170,13 +192,22 @@ class Dummies(contextlib.ExitStack):
         self.callback(os.close, descriptor)
         self._inherited.append(descriptor)
         self.targets["descriptor"] = str(descriptor)
-        # The socket is bound through a link in /tmp, as its path may hold only about 100 bytes.
+        # Sockets are bound through a link in /tmp, as their paths may hold only about 100 bytes.
         with tempfile.TemporaryDirectory(dir="/tmp") as short:
-            os.symlink(self.workspace, f"{short}/w")
-            address = f"{short}/w/host.sock"
-            self._listeners["unix"] = self._listen(socket.AF_UNIX, socket.SOCK_STREAM, address)
+            os.symlink(self.root, f"{short}/r")
+            for name, kind, path in (
+                ("unix", socket.SOCK_STREAM, "workspace/host.sock"),
+                ("datagram", socket.SOCK_DGRAM, "datagram.sock"),
+            ):
+                self._listeners[name] = self._listen(socket.AF_UNIX, kind, f"{short}/r/{path}")
 
     def _add_linux_targets(self) -> None:
         name = self.root.name
         self._listeners["abstract"] = self._listen(socket.AF_UNIX, socket.SOCK_STREAM, f"\0{name}")
         self.targets |= {"abstract": name, "shared_memory": self._shared_memory()}
+        self.targets["segment"] = str(self._system_v_memory())
+        # It is bound and does not listen. So the port is ours, and a tool can still listen there.
+        self.reserved = self.enter_context(socket.socket())
+        self.reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self.reserved.bind(("127.0.0.1", 0))
+        self.targets["reserved"] = str(self.reserved.getsockname()[1])
