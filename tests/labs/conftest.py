@@ -1,3 +1,5 @@
+import shutil
+import sys
 from dataclasses import replace
 
 import pytest
@@ -5,6 +7,7 @@ import pytest
 from fumehood.labs.course import folder
 from fumehood.labs.course.catalogue import find
 from fumehood.labs.course.grading import grade
+from fumehood.profiles.selection import select_backend
 
 
 @pytest.fixture
@@ -29,3 +32,14 @@ def graded(backend):
             return result.outcome
 
     return outcome
+
+
+@pytest.fixture
+def landlock(tmp_path):
+    """A PATH without bubblewrap, on a machine where `auto` then takes Landlock."""
+    if sys.platform != "linux" or select_backend("landlock", ()).why_unusable():
+        pytest.skip("needs Landlock")
+    (tmp_path / "bin").mkdir()
+    for name in ("sh", "bash", "rm"):
+        (tmp_path / "bin" / name).symlink_to(shutil.which(name))
+    return str(tmp_path / "bin")
