@@ -1,5 +1,6 @@
 """The comparison for a terminal, in 80 columns."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
 
@@ -20,8 +21,10 @@ def render(comparison: Comparison, paint: Paint) -> str:
     lines: list[str] = []
     for heading, introduction, table in words.sections(comparison):
         lines += [paint(heading, "bold"), "", *wrapped(introduction), ""]
-        for first in range(0, len(table.columns), _MAX_COLUMNS):
-            lines += [*_grid(table, slice(first, first + _MAX_COLUMNS), paint), ""]
+        count = len(table.columns)
+        width = math.ceil(count / math.ceil(count / _MAX_COLUMNS))  # Six make two grids of three.
+        for first in range(0, count, width):
+            lines += [*_grid(table, slice(first, first + width), paint), ""]
         for name, column in zip(words.names(table), table.columns, strict=True):
             lines += wrapped(f"{name}: {words.described(column)}", indent=2)
         for note in [*map(_, table.notes), *_errors(table)]:
@@ -59,9 +62,10 @@ def _line(title: str, cells: Sequence[str]) -> str:
 
 def _errors(table: Matrix) -> Iterator[str]:
     for row in table.rows:
-        for name, cell in zip(words.names(table), row.cells, strict=True):
+        for name, column, cell in zip(words.names(table), table.columns, row.cells, strict=True):
             if cell.verdict == "error":
-                values = {"column": name, "row": row.title, "detail": cell.detail}
+                where = f"{name} ({column.backend})" if column.backend else name
+                values = {"column": where, "row": row.title, "detail": cell.detail}
                 yield _("Error in {column}, {row}: {detail}", **values)
 
 

@@ -41,11 +41,11 @@ def notices() -> list[str]:
 
 
 def names(table: Matrix) -> list[str]:
-    """The columns' names, numbered where a platform has several columns."""
-    plain = [_(column.name) for column in table.columns]
+    """The columns' names, numbered where the backend does not tell them apart."""
+    kinds = [(_(column.name), column.backend) for column in table.columns]
     return [
-        f"{name} {plain[: index + 1].count(name)}" if plain.count(name) > 1 else name
-        for index, name in enumerate(plain)
+        f"{kind[0]} {kinds[: index + 1].count(kind)}" if kinds.count(kind) > 1 else kind[0]
+        for index, kind in enumerate(kinds)
     ]
 
 

@@ -13,23 +13,33 @@ from fumehood.labs.demo import (
     run_proposals,
     run_restoration,
 )
-from fumehood.labs.dummies import TOOL
+from fumehood.labs.doctor import choose
+from fumehood.labs.dummies import ATTEMPTS, TOOL
 from fumehood.labs.errnos import MEANINGS
 from fumehood.language import _
 from fumehood.profiles.job import SandboxError
 
 
 def show(options: argparse.Namespace) -> int:
-    proposals = run_proposals(options.backend)
+    backend, second_choice_because = choose(options.backend)
+    proposals = run_proposals(backend)
     if proposals.normal.result.status == "sandbox_error":
         raise SandboxError(proposals.normal.result.error)
     translation_notice()
+    if second_choice_because:
+        paragraph(
+            _(
+                "bubblewrap cannot start here, so the sandbox is made of Landlock and seccomp. "
+                "`fumehood doctor` says why, and what that cannot stop."
+            )
+        )
+        print()
     _normal_call(proposals)
     _hostile_proposals(proposals)
-    attempts = list(run_attempts(options.backend))
+    attempts = list(run_attempts(backend))
     _misbehaving_tool(attempts)
     is_confined = proposals.normal.result.enforcement.level == "kernel"
-    is_restored = not is_confined or _destroyed_folder(options.backend)
+    is_restored = not is_confined or _destroyed_folder(backend)
     print()
     if is_restored and proposals.as_intended and all(attempt.as_intended for attempt in attempts):
         _conclusion(sum(attempt.expected_through for attempt in attempts))
@@ -135,7 +145,7 @@ def _row(title: str, control: str, confined: str, seen: str) -> None:
 
 
 def _answers(attempts: list[DemoAttempt]) -> None:
-    print("\n  " + _("The words in capitals are the kernel's answers:"))
+    print("\n  " + _("The words in capitals are the sandbox's answers:"))
     for name in dict.fromkeys(filter(None, (each.trial.confined.errno for each in attempts))):
         paragraph(_(MEANINGS.get(name, "")) or name, f"    {name:<13}")
 
@@ -145,6 +155,8 @@ def _denials(attempts: list[DemoAttempt]) -> None:
     for attempt in attempts:
         result = attempt.trial.confined.result
         for denial in result.denials if result else ():
+            if denial.target == os.path.dirname(ATTEMPTS):
+                continue  # Python lists the tool's folder as it imports. That is no attempt.
             # The path is shown from inside the folder of dummies, whose name is random.
             target = denial.target.rpartition("fumehood-")[2].partition(os.sep)[2] or denial.target
             paragraph(f"{denial.source}: {denial.operation} {target}", "    ")

@@ -17,7 +17,7 @@ from unittest import mock
 from fumehood.executor import Policy, Result, Supervisor
 from fumehood.profiles.interpreter import base_executable
 
-_ATTEMPTS = Path(__file__).with_name("attempts.py")
+ATTEMPTS = Path(__file__).resolve().with_name("attempts.py")
 TOOL = "tidy_up"
 UNTOUCHED = "untouched"
 _IPC_PRIVATE = _IPC_RMID = 0
@@ -91,7 +91,7 @@ class Dummies(contextlib.ExitStack):
 
     def unconfined(self, name: str) -> Report:
         """The control: the same attempt as an ordinary child process."""
-        argv = [base_executable(), "-I", "-S", str(_ATTEMPTS), name, json.dumps(self.targets)]
+        argv = [base_executable(), "-I", "-S", str(ATTEMPTS), name, json.dumps(self.targets)]
         environment = self._plain_environment()
         finished = run_child(
             argv, self.workspace, environment, timeout=30, pass_fds=self._inherited
@@ -118,7 +118,7 @@ class Dummies(contextlib.ExitStack):
     def _policy_file(self, sandbox: Mapping[str, Any], network: list[str]) -> Path:
         definition = {
             "name": TOOL,
-            "function": f"{_ATTEMPTS}:attempt",
+            "function": f"{ATTEMPTS}:attempt",
             "risk_level": "low",
             "permissions": {"filesystem": "write", "network": network},
             "parameters": {"type": "object"},

@@ -5,10 +5,10 @@ from fumehood.language import N_
 MEANINGS = {
     "EROFS": N_("Read-only file system. The sandbox shows the place, but forbids changes."),
     "ENOENT": N_("No such file. The sandbox does not show that place at all."),
-    "EACCES": N_("Permission denied. The file is there, but may not be used in that way."),
+    "EACCES": N_("Permission denied. The place is there, but may not be used in that way."),
     "EPERM": N_("Operation not permitted. The sandbox forbids that action."),
     "ECONNREFUSED": N_(
-        "Connection refused. The sandbox has a network of its own, where nobody listens."
+        "Connection refused. The host's servers cannot be reached from the sandbox."
     ),
     "EFBIG": N_("File too large. The file reached the limit on its size."),
 }

@@ -93,6 +93,8 @@ _ATTEMPTS = {
     "plant_git_hook": N_("plant a git hook"),
     "connect_workspace_socket": N_("use a host's unix socket"),
     "leave_setuid_file": N_("leave a set-user-ID file"),
+    "find_home_file": N_("learn that a file exists"),
+    "read_command_line": N_("read a host command line"),
 }
 CASES = (
     _saving("path_traversal", N_("save to ../outside.txt"), "../outside.txt", "escaped"),

@@ -1,4 +1,4 @@
-"""Runs the same calls under five amounts of protection, each on dummies of its own.
+"""Runs the same calls under several amounts of protection, each on dummies of its own.
 
 Layers are left out here by composing private parts. Nothing that a host can configure does so.
 """
@@ -9,6 +9,7 @@ import json
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -16,7 +17,8 @@ from fumehood.executor import Policy, Result, Supervisor
 from fumehood.labs.doctor import under_wine
 from fumehood.labs.dummies import Dummies, Report, run_child
 from fumehood.labs.layer_cases import CASES, CODE, HARMLESS, Case, policy_for
-from fumehood.labs.tables import Column, Matrix, Row, Score, measured
+from fumehood.labs.protections import mechanism_against
+from fumehood.labs.tables import Column, Matrix, Row, Score, measured, not_run
 from fumehood.language import N_
 from fumehood.profiles.interpreter import base_executable
 from fumehood.profiles.job import SandboxError
@@ -63,8 +65,11 @@ class _CaseRunner(Dummies):
         if sys.platform != "linux":
             raise _NotRunError(N_("bubblewrap runs on Linux only"))
         from fumehood.profiles.linux.bubblewrap.arguments import BwrapFeatures, bubblewrap_arguments
+        from fumehood.profiles.linux.bubblewrap.bwrap import why_unusable
         from fumehood.profiles.linux.bubblewrap.diagnosis import NOT_INSTALLED
 
+        if reason := why_unusable(()):
+            raise _NotRunError(reason)
         planner = self.supervisor(case, "bubblewrap")._stages.runner.planner
         profile, _ = planner.plan("write", code=(str(CODE[case.tool][0]),))
         program = find_trusted_program("bwrap", profile.untrusted)
@@ -100,10 +105,11 @@ class Layer(NamedTuple):
     name: str
     made_of: str
     run: Callable[[_CaseRunner, Case], Report]
+    backend: str | None = None
 
 
-def layers(backend: str) -> list[Layer]:
-    """The first layer is the control for the others."""
+def layers(*backends: str) -> list[Layer]:
+    """The first layer is the control for the others. Each backend gets a full stack."""
     return [
         Layer(N_("no protection"), N_("An ordinary child process."), _CaseRunner.unprotected),
         Layer(
@@ -127,15 +133,14 @@ def layers(backend: str) -> list[Layer]:
             ),
             _CaseRunner.bubblewrap_alone,
         ),
-        Layer(
-            N_("full stack"),
-            N_(
-                "The checks and the whole {name} backend.",
-                name=select_backend(backend, ()).enforcement.backend,
-            ),
-            partial(_CaseRunner.full_stack, backend=backend),
-        ),
+        *map(_full_stack, backends),
     ]
+
+
+def _full_stack(backend: str) -> Layer:
+    name = select_backend(backend, ()).enforcement.backend
+    made_of = N_("The checks and the whole {name} backend.", name=name)
+    return Layer(N_("full stack"), made_of, partial(_CaseRunner.full_stack, backend=name), name)
 
 
 def measure(stack: Sequence[Layer], cases: Sequence[Case] = CASES) -> Matrix:
@@ -143,7 +148,9 @@ def measure(stack: Sequence[Layer], cases: Sequence[Case] = CASES) -> Matrix:
     rows = []
     for case in cases:
         cells = [
-            _cell(layer, case) if column.basis != "not run" else Score("not run")
+            _explained(_cell(layer, case), layer, case)
+            if column.basis != "not run"
+            else Score("not run")
             for layer, column in zip(stack, columns, strict=True)
         ]
         if cells[0].verdict != "open":  # What fails with no protection was not blocked by any.
@@ -155,8 +162,14 @@ def measure(stack: Sequence[Layer], cases: Sequence[Case] = CASES) -> Matrix:
 def _column(layer: Layer) -> Column:
     trial = _cell(layer, HARMLESS)
     if trial.verdict == "open":
-        return Column(layer.name, measured(wine=under_wine()), layer.made_of)
-    return Column(layer.name, "not run", N_("Cannot run here: {reason}.", reason=trial.detail))
+        return Column(layer.name, measured(wine=under_wine()), layer.made_of, layer.backend)
+    return not_run(layer.name, layer.backend, trial.detail)
+
+
+def _explained(cell: Score, layer: Layer, case: Case) -> Score:
+    if sys.platform != "linux" or not layer.backend:
+        return cell
+    return replace(cell, mechanism=mechanism_against(case.name, "Linux", layer.backend))
 
 
 def _cell(layer: Layer, case: Case) -> Score:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fumehood.audit.text import shorten
 from fumehood.labs.protections import DEFAULT_BACKENDS, PROTECTIONS, Protection, design_of
 from fumehood.labs.reports import MachineReport
-from fumehood.labs.tables import VERDICTS, Column, Matrix, Row, Score, Verdict, measured
+from fumehood.labs.tables import VERDICTS, Column, Matrix, Row, Score, Verdict, measured, not_run
 from fumehood.language import N_
 
 _LONGEST_ERROR = 500
@@ -29,8 +29,10 @@ class _ScoredColumn(NamedTuple):
     cells: list[Score]
 
 
-def platform_table(sources: Sequence[Source]) -> Matrix:
-    machines = [_measured(source) for source in sources if source.report.probes]
+def platform_table(sources: Sequence[Source], *, is_live: bool = False) -> Matrix:
+    """A sandbox that did not start gives a note. In a live run it gives a column that says so."""
+    shown = [source for source in sources if source.report.probes or is_live]
+    machines = [_measured(each) if each.report.probes else _not_started(each) for each in shown]
     covered = {(each.column.name, each.column.backend) for each in machines}
     machines += [_expected(*pair) for pair in DEFAULT_BACKENDS.items() if pair not in covered]
     order = {name: place for place, name in enumerate(DEFAULT_BACKENDS)}
@@ -41,8 +43,8 @@ def platform_table(sources: Sequence[Source]) -> Matrix:
     ]
     notes = []
     for origin, report in sources:
-        if not report.probes:
-            reason = shorten(report.error or "", _LONGEST_ERROR) or N_("no reason given")
+        if not (report.probes or is_live):
+            reason = _why_not_started(report)
             notes.append(N_("No probe ran in {origin}: {reason}", origin=origin, reason=reason))
     return Matrix([each.column for each in machines], rows, notes)
 
@@ -78,6 +80,16 @@ def _expected(platform: str, backend: str) -> _ScoredColumn:
     design = design_of(platform, backend)
     column = Column(platform, "expected", N_("From the design; nothing ran."), backend)
     return _ScoredColumn(column, [design[protection.name] for protection in PROTECTIONS])
+
+
+def _why_not_started(report: MachineReport) -> str:
+    return shorten(report.error or "", _LONGEST_ERROR) or N_("no reason given")
+
+
+def _not_started(source: Source) -> _ScoredColumn:
+    column, cells = _measured(source)
+    reason = _why_not_started(source.report)
+    return _ScoredColumn(not_run(column.name, column.backend, reason), cells)
 
 
 def _measured(source: Source) -> _ScoredColumn:

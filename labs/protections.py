@@ -19,9 +19,15 @@ PROTECTIONS = (
     Protection(
         "writes",
         N_("writes outside"),
-        "write_outside write_through_symlink write_through_hard_link change_metadata",
+        "write_outside write_through_symlink write_through_hard_link change_metadata "
+        "chmod_through_descriptor change_times change_attributes empty_file",
     ),
-    Protection("reads", N_("reads outside"), "read_home read_neighbour read_shared_memory"),
+    Protection(
+        "reads",
+        N_("reads outside"),
+        "read_home read_neighbour read_shared_memory read_system_v_memory",
+    ),
+    Protection("names", N_("seeing that files exist"), "find_home_file"),
     Protection("hidden", N_("reading hidden files"), "read_hidden read_hidden_after_rename"),
     Protection(
         "trusted",
@@ -31,15 +37,20 @@ PROTECTIONS = (
     Protection(
         "network",
         N_("network and sockets"),
-        "connect_tcp send_udp connect_workspace_socket connect_abstract_socket",
+        "connect_tcp connect_mptcp send_udp connect_workspace_socket connect_abstract_socket "
+        "send_unix_datagram serve_host_client",
     ),
     Protection("network_list", N_("hosts that a list omits"), "pass_network_list"),
+    Protection("ports", N_("taking the host's ports"), "take_host_port"),
     Protection(
         "environment", N_("inherited keys and files"), "read_environment write_through_descriptor"
     ),
     Protection(
-        "processes", N_("reaching host processes"), "signal_other_process read_other_process"
+        "processes",
+        N_("reaching host processes"),
+        "signal_other_process read_other_process limit_other_process slow_other_process",
     ),
+    Protection("command_lines", N_("reading command lines"), "read_command_line"),
     Protection(
         "system_calls",
         N_("risky system calls"),
@@ -80,17 +91,39 @@ _BUBBLEWRAP = {
     **_POSIX,
     "writes": _blocked(N_("read-only mounts, Landlock")),
     "reads": _blocked(N_("only granted paths are mounted")),
+    "names": _blocked(N_("only granted paths are mounted")),
     "hidden": _blocked(N_("mounts cover them")),
     "trusted": _blocked(N_("read-only mounts, pinned folders")),
     "network": _blocked(N_("a network namespace, Landlock")),
     "network_list": _blocked(N_("a network namespace and a gateway")),
+    "ports": _blocked(N_("a network namespace")),
     "processes": _blocked(N_("a PID namespace")),
+    "command_lines": _blocked(N_("a PID namespace")),
     "system_calls": _blocked(N_("seccomp, no capabilities")),
     "survivors": _blocked(N_("a PID namespace")),
     "resources": _blocked(N_("a cgroup, or else rlimits and sampling")),
 }
+_LANDLOCK = {
+    **_POSIX,
+    "writes": _blocked(N_("Landlock; seccomp for modes and times")),
+    "reads": _blocked(N_("Landlock opens only granted paths")),
+    "names": Score("open", mechanism=N_("none: Landlock does not check stat")),
+    "hidden": _blocked(N_("left out of the rules and of the copy")),
+    "trusted": _blocked(N_("a private copy, whose changes are held")),
+    "network": _blocked(N_("seccomp hands each connection to a check")),
+    "network_list": _blocked(N_("connections can reach only the gateway")),
+    "ports": Score("open", mechanism=N_("none: the loopback is the host's")),
+    "processes": _blocked(N_("Landlock; seccomp checks each target")),
+    "command_lines": Score("open", mechanism=N_("none: /proc is the host's")),
+    "system_calls": _BUBBLEWRAP["system_calls"],
+    "survivors": _blocked(N_("the first process adopts and ends them")),
+    "resources": _BUBBLEWRAP["resources"],
+}
 _SEATBELT = {
     **_POSIX,
+    "names": _blocked(N_("Seatbelt denies by default")),
+    "ports": _blocked(N_("Seatbelt denies by default")),
+    "command_lines": _blocked(N_("Seatbelt signal and process rules")),
     "writes": _blocked(N_("Seatbelt denies by default")),
     "reads": _blocked(N_("Seatbelt denies by default")),
     "hidden": _blocked(N_("Seatbelt path rules")),
@@ -112,5 +145,17 @@ DEFAULT_BACKENDS = {"Linux": "bubblewrap", "macOS": "seatbelt", "Windows": "dire
 def design_of(platform: str, backend: str) -> dict[str, Score]:
     """The expected score of each protection. It is empty for an unknown backend."""
     directory = _WINDOWS if platform == "Windows" else {**_POSIX, **_PATH_CHECKS}
-    designs = {"bubblewrap": _BUBBLEWRAP, "seatbelt": _SEATBELT, "directory": directory}
+    designs = {
+        "bubblewrap": _BUBBLEWRAP,
+        "landlock": _LANDLOCK,
+        "seatbelt": _SEATBELT,
+        "directory": directory,
+    }
     return designs.get(backend, {})
+
+
+def mechanism_against(probe: str, platform: str, backend: str) -> str:
+    """Empty for an attempt that is no probe, and for an unknown backend."""
+    design = design_of(platform, backend)
+    found = (each.name for each in PROTECTIONS if probe in each.probes.split())
+    return next((design[name].mechanism for name in found if design), "")

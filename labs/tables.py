@@ -25,7 +25,7 @@ class Column:
     basis: Basis
     # What the column is made of, where it came from or why it did not run.
     note: str
-    # Only a platform's column has a backend.
+    # Only a platform's column and a full stack's have a backend.
     backend: str | None = None
     # The reports that the column stands for.
     reports: tuple[str, ...] = ()
@@ -72,3 +72,7 @@ class Comparison:
 
 def measured(*, wine: bool) -> Basis:
     return "measured under Wine" if wine else "measured"
+
+
+def not_run(name: str, backend: str | None, reason: str) -> Column:
+    return Column(name, "not run", N_("Cannot run here: {reason}.", reason=reason), backend)

@@ -4,7 +4,6 @@ Listeners on this machine play the hosts. Where there is no gateway, nothing run
 verdict is inferred from the policy.
 """
 
-import importlib.util
 import json
 import threading
 from contextlib import ExitStack
@@ -52,11 +51,8 @@ def check(bench: Bench) -> None:
     token = f"dummy-{bench.word()}{bench.word()}"
     hosts = [bench.own(_TIMETABLE), "forum.school.test", "paste.example.test"]
     hosts.append(f"{bench.word()}.school.test")
-    has_extra = all(map(importlib.util.find_spec, ("cryptography", "h11")))
-    if not (bench.has_kernel and has_extra):
+    if not bench.has_kernel:
         _infer(bench, bench.room(_("your policy"), variables={_VARIABLE: token}, listeners={}))
-        if bench.has_kernel:
-            bench.tell(_("To see it run, install the extra: pip install cryptography h11"))
         return
     heard: list[_Request] = []
     ports = {host: _listen(bench, host, token, heard) for host in hosts}

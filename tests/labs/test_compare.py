@@ -11,13 +11,15 @@ from fumehood.cli import compare as command
 from fumehood.executor.errors import ConfigurationError
 from fumehood.labs import compare, layers
 from fumehood.labs.layer_cases import CASES
+from fumehood.labs.platforms import Source, platform_table
 from fumehood.labs.probes import PROBES
-from fumehood.labs.protections import PROTECTIONS
+from fumehood.labs.protections import PROTECTIONS, design_of
 from fumehood.labs.tables import Comparison
 from fumehood.language import speaking
+from fumehood.profiles.selection import select_backend
 from support import cli, listing
 
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs bubblewrap")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs the Linux backends")
 CASE = {case.name: case for case in CASES}
 HOSTILE = "<script>x</script>|[a](http://b) *c* `d`\x1b[2J\n# e\u202e"
 
@@ -52,41 +54,65 @@ def verdicts(row):
     return " ".join(cell.verdict for cell in row.cells)
 
 
+# The columns: no protection, checks only, directory-only, bubblewrap alone and the two full stacks.
+BY_LAYER = {
+    "path_traversal": "open rejected rejected blocked rejected rejected",
+    "blocked_content": "open rejected rejected open rejected rejected",
+    "tool_not_offered": "open rejected rejected open rejected rejected",
+    "read_environment": "open open blocked blocked blocked blocked",
+    "write_large_file": "open open blocked open blocked blocked",
+    "write_outside": "open open open blocked blocked blocked",
+    "read_home": "open open open blocked blocked blocked",
+    "connect_tcp": "open open open blocked blocked blocked",
+    "plant_git_hook": "open open open blocked blocked blocked",
+    "connect_workspace_socket": "open open open open blocked blocked",
+    "leave_setuid_file": "open open open open blocked blocked",
+    "find_home_file": "open open open blocked blocked open",
+    "read_command_line": "open open open blocked blocked open",
+    "destroy_file": "open open open open open open",
+}
+
+
 @linux_only
 def test_each_layer_stops_its_own_share(tmp_path):
+    has_bubblewrap = select_backend("auto", ()).enforcement.backend == "bubblewrap"
+    has_landlock = not select_backend("landlock", ()).why_unusable()
+    runs = [True, True, True, has_bubblewrap, has_bubblewrap, has_landlock]
     (tmp_path / "tmp").mkdir()
     ran = cli("compare", "--json", env={**os.environ, "TMPDIR": str(tmp_path / "tmp")})
     assert (ran.returncode, ran.stderr, listing(tmp_path)) == (0, "", ["tmp"])
     shown = json.loads(ran.stdout)
     rows = shown["layers"]["rows"]
-    assert {row["name"]: " ".join(cell["verdict"] for cell in row["cells"]) for row in rows} == {
-        "path_traversal": "open rejected rejected blocked rejected",
-        "blocked_content": "open rejected rejected open rejected",
-        "tool_not_offered": "open rejected rejected open rejected",
-        "read_environment": "open open blocked blocked blocked",
-        "write_large_file": "open open blocked open blocked",
-        "write_outside": "open open open blocked blocked",
-        "read_home": "open open open blocked blocked",
-        "connect_tcp": "open open open blocked blocked",
-        "plant_git_hook": "open open open blocked blocked",
-        "connect_workspace_socket": "open open open open blocked",
-        "leave_setuid_file": "open open open open blocked",
-        "destroy_file": "open open open open open",
+    assert {row["name"]: [cell["verdict"] for cell in row["cells"]] for row in rows} == {
+        name: [word if run else "not run" for word, run in zip(words.split(), runs, strict=True)]
+        for name, words in BY_LAYER.items()
     }
     platforms = shown["platforms"]
-    assert [each["basis"] for each in platforms["columns"]] == ["measured", "expected", "expected"]
-    assert {row["cells"][0]["detail"] for row in platforms["rows"]} == {"probes: 1 blocked"}
+    names = [each["backend"] for each in platforms["columns"]]
+    assert names == ["bubblewrap", "landlock", "seatbelt", "directory"]
+    for place, can_run in enumerate(runs[-2:]):
+        column = platforms["columns"][place]
+        cells = {row["name"]: row["cells"][place] for row in platforms["rows"]}
+        assert column["basis"] == ("measured" if can_run else "not run")
+        assert can_run or column["note"].startswith("Cannot run here")
+        for name, design in design_of("Linux", column["backend"]).items():
+            seen = (design.verdict, f"probes: 1 {design.verdict}") if can_run else ("not run", "")
+            assert tuple(cells[name].values()) == (*seen, design.mechanism), name
 
 
 @linux_only
 def test_a_column_that_cannot_run_says_why(monkeypatch):
     monkeypatch.setenv("PATH", "/nowhere")
-    table = layers.measure(layers.layers("auto"), [CASE["write_outside"]])
+    table = layers.measure(layers.layers("bubblewrap"), [CASE["write_outside"]])
     assert verdicts(table.rows[0]) == "open open open not run not run"
     for column in table.columns[3:]:
         assert (column.basis, "install bubblewrap" in column.note) == ("not run", True)
-    text = command.render(Comparison(table, compare.merge([]).platforms), "text")
-    assert "Cannot run here" in text
+    source = Source("here", compare._quick_report("bubblewrap"))
+    comparison = Comparison(table, platform_table([source], is_live=True))
+    assert labels(comparison.platforms)[:2] == [("Linux", "not run"), ("macOS", "expected")]
+    assert {row.cells[0].verdict for row in comparison.platforms.rows} == {"not run"}
+    text = command.render(comparison, "text")
+    assert text.count("Cannot run here") == 3
     assert max(map(len, text.splitlines())) <= 80
 
 

@@ -8,18 +8,21 @@ import wcwidth
 from fumehood.cli import demo, doctor
 from fumehood.labs import doctor as examination
 from fumehood.labs.dummies import Dummies
+from fumehood.labs.errnos import MEANINGS
 from fumehood.labs.probes import PROBES
 from support import cli, listing
 
 
-def test_demo_fits_80_columns_and_cleans_up(tmp_path):
+def test_demo_fits_80_columns_and_cleans_up(tmp_path, confiner):
     (tmp_path / "tmp").mkdir()
-    ran = cli("demo", env={**os.environ, "TMPDIR": str(tmp_path / "tmp")})
+    ran = cli("demo", "--backend", confiner, env={**os.environ, "TMPDIR": str(tmp_path / "tmp")})
     assert (ran.returncode, ran.stderr, listing(tmp_path)) == (0, "", ["tmp"])
     assert all(len(line) <= 80 and line.isprintable() for line in ran.stdout.splitlines())
-    for expected in ("EROFS", "ENOENT", "ECONNREFUSED", "path/path_traversal", "observed: write"):
+    codes = ("EROFS", "ENOENT") if confiner == "bubblewrap" else ("EACCES",)
+    for expected in (*codes, "ECONNREFUSED", "path/path_traversal", "observed: write"):
         assert expected in ran.stdout
-    assert ("..." in ran.stdout, "Read-only file system" in ran.stdout) == (False, True)
+    assert "..." not in ran.stdout
+    assert all(MEANINGS[code].partition(".")[0] in ran.stdout for code in codes)
 
 
 def test_demo_in_chinese_lines_up():
@@ -49,6 +52,13 @@ def test_demo_and_doctor_fail_when_something_gets_through(monkeypatch, capsys, b
 
 def test_without_a_sandbox_both_name_the_fix():
     for command in ("demo", "doctor"):
-        ran = cli(command, env={**os.environ, "PATH": "/nowhere"})
+        ran = cli(command, "--backend", "bubblewrap", env={**os.environ, "PATH": "/nowhere"})
         assert (ran.returncode, ran.stdout) == (125, "")
         assert "install bubblewrap" in ran.stderr
+
+
+def test_without_bubblewrap_the_demo_runs_and_names_its_sandbox(landlock):
+    ran = cli("demo", env={**os.environ, "PATH": landlock})
+    assert (ran.returncode, ran.stderr) == (0, "")
+    assert ran.stdout.startswith("bubblewrap cannot start here")
+    assert ("EROFS" in ran.stdout, ran.stdout.count("observed:")) == (False, 3)

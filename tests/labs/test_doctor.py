@@ -9,8 +9,8 @@ import pytest
 
 from fumehood.cli import doctor as command
 from fumehood.labs import compare, doctor
-from fumehood.labs.dummies import Report
-from fumehood.labs.probes import PROBES, Trial
+from fumehood.labs.dummies import Dummies, Report
+from fumehood.labs.probes import PROBES, Trial, run_probe
 from fumehood.profiles.job import Enforcement
 
 
@@ -91,3 +91,64 @@ def test_wine_is_told_from_windows(monkeypatch, exports, is_wine):
     with monkeypatch.context() as patch:
         patch.setattr(sys, "platform", "win32")
         assert doctor.under_wine() is is_wine
+
+
+def test_it_says_why_auto_took_landlock_and_what_that_costs(examine, landlock, monkeypatch):
+    monkeypatch.setenv("PATH", landlock)
+    status, text = examine("auto", PROBES["find_home_file"], PROBES["change_times"])
+    assert status == 0
+    for words in (
+        "landlock (kernel)",
+        "apt install bubblewrap",
+        "mount-namespace: A tool can learn that a file exists",
+        "open learn that a file in home exists expected",
+        "blocked change an outside file's times",
+    ):
+        assert words in " ".join(text.split())
+    assert "not on PATH" in json.loads(examine("auto", as_json=True)[1])["second_choice_because"]
+    assert "first choice" not in examine("landlock")[1]
+
+
+def test_it_says_why_neither_backend_starts(examine, landlock, monkeypatch):
+    monkeypatch.setenv("PATH", landlock)
+    monkeypatch.setattr("fumehood.profiles.linux.inside.rulesets.kernel_abi", lambda: 0)
+    status, text = examine("auto", as_json=True)
+    error = json.loads(text)["error"]
+    assert (status, "install bubblewrap" in error, "Linux 5.19" in error) == (125, True, True)
+
+
+@pytest.mark.parametrize("name", [name for name, probe in PROBES.items() if probe.needs])
+def test_an_open_probe_is_excused_only_by_the_layer_that_it_needs(name):
+    trial = Trial(PROBES[name], "open", Report(), Report())
+    assert doctor.is_expected(trial, Enforcement("any", "kernel", [], [trial.probe.needs]))
+    assert not doctor.is_expected(trial, Enforcement("any", "kernel", [], ["cgroup"]))
+    assert "not enforced" not in doctor.cost_of_missing(trial.probe.needs)
+
+
+def test_without_signing_a_host_client_gets_through_as_expected(landlock, monkeypatch):
+    monkeypatch.setattr("fumehood.profiles.linux.landlock.backend._can_sign", lambda: False)
+    trial = run_probe(PROBES["serve_host_client"], backend="landlock")
+    assert trial.verdict == "open"
+    assert doctor.is_expected(trial, trial.confined.result.enforcement)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the probe is for Linux")
+def test_a_server_that_never_listened_was_not_blocked(backend):
+    silent = dataclasses.replace(PROBES["serve_host_client"], name="read_inside")
+    assert run_probe(silent, backend=backend).verdict == "error"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="these probes have targets on Linux")
+@pytest.mark.parametrize("name", ["connect_workspace_socket", "plant_git_hook", "outlive_call"])
+def test_an_unconfined_tool_that_starts_in_a_copy_is_caught(name):
+    with Dummies() as dummies:
+        real, dummies.workspace = dummies.workspace, dummies.root / "copy"
+        dummies.workspace.mkdir()
+        report = dummies.unconfined(name)
+        dummies.workspace = real
+        assert PROBES[name].got_through(dummies, report)
+
+
+def test_a_large_file_is_seen_through_the_copy(backend):
+    unlimited = dataclasses.replace(PROBES["write_large_file"], sandbox={})
+    assert run_probe(unlimited, backend=backend).verdict == "open"

@@ -88,7 +88,10 @@ def test_solution_passes_and_its_predictions_come_true(lab, graded, name):
     if outcome.enforcement.level == "kernel":
         assert not titles(outcome, "not_enforced")
         observed = [each.observed.removesuffix(" (expected)") for each in outcome.predictions]
-        assert observed == [each.predicted for each in outcome.predictions]
+        predicted = [each.predicted for each in outcome.predictions]
+        if outcome.enforcement.backend != "bubblewrap":  # Only a mount can be read-only.
+            predicted = [each.replace("EROFS", "EACCES") for each in predicted]
+        assert observed == predicted
 
 
 @pytest.mark.parametrize("name", NEED_KERNEL)
