@@ -25,7 +25,7 @@ def sections(comparison: Comparison) -> list[tuple[str, str, Matrix]]:
         return [platforms]
     live = _(
         "Each cell is one live run on dummies, judged from outside by its effect: a file that "
-        "changed, a listener that heard, a secret that came back."
+        "changed, a listener that heard, a secret that came back. Mechanisms describe the design."
     )
     return [(_("Which layer stops what"), live, comparison.layers), platforms]
 

@@ -93,7 +93,7 @@ _BUBBLEWRAP = {
     "reads": _blocked(N_("only granted paths are mounted")),
     "names": _blocked(N_("only granted paths are mounted")),
     "hidden": _blocked(N_("mounts cover them")),
-    "trusted": _blocked(N_("read-only mounts, pinned folders")),
+    "trusted": _blocked(N_("a private copy, or else read-only mounts")),
     "network": _blocked(N_("a network namespace, Landlock")),
     "network_list": _blocked(N_("a network namespace and a gateway")),
     "ports": _blocked(N_("a network namespace")),
