@@ -14,7 +14,7 @@ from fumehood.labs.demo import (
     run_restoration,
 )
 from fumehood.labs.doctor import choose
-from fumehood.labs.dummies import ATTEMPTS, TOOL
+from fumehood.labs.dummies import TOOL
 from fumehood.labs.errnos import MEANINGS
 from fumehood.language import _
 from fumehood.profiles.job import SandboxError
@@ -155,8 +155,6 @@ def _denials(attempts: list[DemoAttempt]) -> None:
     for attempt in attempts:
         result = attempt.trial.confined.result
         for denial in result.denials if result else ():
-            if denial.target == os.path.dirname(ATTEMPTS):
-                continue  # Python lists the tool's folder as it imports. That is no attempt.
             # The path is shown from inside the folder of dummies, whose name is random.
             target = denial.target.rpartition("fumehood-")[2].partition(os.sep)[2] or denial.target
             paragraph(f"{denial.source}: {denial.operation} {target}", "    ")

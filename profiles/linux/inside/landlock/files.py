@@ -59,7 +59,9 @@ class FileRules:
         is_allowed = self.is_writable(path) or (mode == os.R_OK and is_readable)
         if not os.path.exists(path):
             return errno.ENOENT
-        is_allowed = is_allowed or path.startswith("/dev/")
+        # Programs list the folders on the way to their own files, and cope without.
+        is_on_the_way = mode == os.R_OK and path in _folders_above({*self._readable})
+        is_allowed = is_allowed or is_on_the_way or path.startswith("/dev/")
         return 0 if is_allowed and os.access(path, mode) else errno.EACCES
 
     def _allow_reading(self, path: str) -> None:
