@@ -25,7 +25,7 @@ def sections(comparison: Comparison) -> list[tuple[str, str, Matrix]]:
         return [platforms]
     live = _(
         "Each cell is one live run on dummies, judged from outside by its effect: a file that "
-        "changed, a listener that heard, a secret that came back."
+        "changed, a listener that heard, a secret that came back. Mechanisms describe the design."
     )
     return [(_("Which layer stops what"), live, comparison.layers), platforms]
 
@@ -41,11 +41,11 @@ def notices() -> list[str]:
 
 
 def names(table: Matrix) -> list[str]:
-    """The columns' names, numbered where a platform has several columns."""
-    plain = [_(column.name) for column in table.columns]
+    """The columns' names, numbered where the backend does not tell them apart."""
+    kinds = [(_(column.name), column.backend) for column in table.columns]
     return [
-        f"{name} {plain[: index + 1].count(name)}" if plain.count(name) > 1 else name
-        for index, name in enumerate(plain)
+        f"{kind[0]} {kinds[: index + 1].count(kind)}" if kinds.count(kind) > 1 else kind[0]
+        for index, kind in enumerate(kinds)
     ]
 
 
