@@ -19,7 +19,7 @@ from fumehood.executor.images import store as images
 from fumehood.executor.images import unpacking
 from fumehood.executor.images.store import free_images, resolve_image, stored_images
 from fumehood.profiles.linux import ids
-from support import eventually, write
+from support import cli, eventually, json_lines, write
 
 pytestmark = pytest.mark.bubblewrap("an image is unpacked in namespaces")
 SMALL = tar(file("etc/name", "small"))
@@ -238,6 +238,22 @@ def test_only_images_that_are_not_in_use_are_freed(saved):
     free_images()
     assert [(each["digest"], each["size"]) for each in stored_images()] == [(used.digest, 5)]
     assert os.listdir(resolve_image(other).root) == ["locked"]
+
+
+def test_space_shows_and_frees_images(saved):
+    digest = resolve_image(source := saved(SMALL)).digest
+    assert json_lines(cli("space", "--json").stdout) == [
+        {"image": source, "digest": digest, "bytes": 5}
+    ]
+    assert cli("space", "--free", "images", "--json").stdout == ""
+
+
+def test_a_pinned_source_names_a_stored_image(saved):
+    image = resolve_image(saved(SMALL))
+    assert resolve_image(image.pinned) == image
+    for other in ("stored://sha256:00", "stored://sources"):
+        with pytest.raises(ConfigurationError, match="does not have it"):
+            resolve_image(other)
 
 
 @pytest.mark.parametrize(("source", "program"), [("docker://", "skopeo"), ("", "buildah")])
