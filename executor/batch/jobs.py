@@ -237,8 +237,9 @@ def _argv_findings(argv: list[Any], field: str) -> Iterator[Finding]:
 
 def _field_findings(fields: dict[str, Any]) -> Iterator[Finding]:
     for name, value in fields.get("env", {}).items():
-        if not name or "=" in name or unfit_for_argv(name + value):
-            yield _invalid(f"env: {shorten(name, 100)!r} cannot be set to that value")
+        problem = unfit_for_argv(name + value) if name and "=" not in name else "is not a name"
+        if problem:
+            yield _invalid(f"env: {shorten(name, 100)!r} {problem}")
     for name in ("image", "template"):
         if problem := unfit_for_argv(fields.get(name, "")):
             yield _invalid(f"{name}: the path {problem}")

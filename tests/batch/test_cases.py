@@ -38,7 +38,7 @@ def test_files_may_be_binary_or_executable(batch):
     [
         ({"files": {"a": {"base64": "@@@@"}}}, "not base64"),
         ({"files": {"a": {"text": "", "base64": ""}}}, "either text or base64"),
-        ({"env": {"A=B": ""}}, "cannot be set"),
+        ({"env": {"A=B": ""}}, "is not a name"),
         ({"cases": [sh(1, ""), sh(1, "")]}, "2 have the id 1"),
         ({"cases": [{"id": 1, "argv": [""]}]}, "cases[0].argv"),
         ({"template": "no-such-folder"}, "no-such-folder"),

@@ -58,10 +58,12 @@ def test_every_compression_gives_the_same_image(saved):
 
 def test_entries_keep_their_kind_mode_and_time(saved, store):
     archive = tar(
+        folder(".", mode=0o700, uid=1000),
         folder("locked", mode=0o555, mtime=1000),
         file("locked/set-id", "x", mode=0o6755, mtime=2000),
         folder("tmp", mode=0o1777),
         link("hard", "locked/set-id", tarfile.LNKTYPE),
+        link("hard", "hard", tarfile.LNKTYPE),
         link("absolute", "/locked/set-id"),
         link("relative", "tmp"),
         file("relative/through", "y"),
@@ -75,7 +77,7 @@ def test_entries_keep_their_kind_mode_and_time(saved, store):
     assert os.readlink(root / "absolute") == "/locked/set-id"
     assert (root / "tmp/through").read_text() == "y"
     assert os.listdir(root / "dev") == []
-    assert stat.S_IMODE(store.stat().st_mode) == 0o700
+    assert [stat.S_IMODE(each.stat().st_mode) for each in (store, root)] == [0o700, 0o755]
 
 
 def test_owners_are_subordinate_ids_or_else_the_users_own(saved, monkeypatch):

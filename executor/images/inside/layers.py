@@ -174,8 +174,12 @@ class Tree:
             os.mkdir(folder, 0o755)
 
     def _write(self, path: str, entry: tarfile.TarInfo, content: Any) -> None:
-        if path == self.root and not entry.isdir():
-            raise ImageError(f"the entry {entry.name!r} would replace the image's root")
+        if path == self.root:  # It keeps its mode and owner, as in Docker.
+            if not entry.isdir():
+                raise ImageError(f"the entry {entry.name!r} would replace the image's root")
+            return
+        if entry.islnk() and entry.linkname == entry.name and os.path.lexists(path):
+            return  # GNU tar writes this for a file that was named twice.
         self._make_folders(os.path.dirname(path))
         if not (entry.isdir() and _is_folder(path)):
             _remove(path)
