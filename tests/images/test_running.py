@@ -246,10 +246,12 @@ def test_the_root_counts_against_disk(in_image, target):
         assert sh(hood, "rm /big").status == sh(hood, "echo more > /more").status == "executed"
 
 
-def test_a_background_job_cannot_pass_disk(in_image, marker):
+def test_a_background_job_cannot_pass_disk(in_image, workspace, marker):
     hood = in_image(disk="4MiB")
-    job = f"(sleep 0.3; dd if=/dev/zero of=/big bs=1M count=8; sleep {marker}) >/dev/null 2>&1 &"
-    assert sh(hood, job, persistent=True).jobs
+    job = "until [ -e go ]; do sleep 0.05; done; dd if=/dev/zero of=/big bs=1M count=8"
+    sh(hood, f"sleep {marker} & ({job}) &", persistent=True)
+    eventually(lambda: is_running(marker))
+    write(workspace / "go")
     eventually(lambda: not is_running(marker))
     assert "sandbox_restarted" in warned(sh(hood, "true", persistent=True))
 
