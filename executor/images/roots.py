@@ -132,7 +132,9 @@ class Root:
             self._switch(state)
 
     def fork(self, state: State) -> "Root":
-        return Root(self.family, self.image, self.workdir, self._disk, state)
+        fork = Root(self.family, self.image, self.workdir, self._disk, state)
+        fork._overlay.start_ahead()
+        return fork
 
     def has_others_files(self, folder: str, paths: set[str] | None = None) -> bool:
         """Whether a tool has given away the folder, or one of these paths, or else any in it."""
@@ -143,7 +145,7 @@ class Root:
 
     def close(self) -> None:
         with contextlib.suppress(SandboxError):
-            self._server.ask("unmount", self._overlay.path)
+            self._overlay.unmount()
         self._state, self.snapshots, self._replaced = (), {}, {}
         del self._upper
         self._cleanup.close()
@@ -168,7 +170,7 @@ class Root:
         self._upper, self._state = upper, state
 
     def _switch(self, state: State) -> None:
-        self._server.ask("unmount", self._overlay.path)
+        self._overlay.unmount()
         self._mount(state)
         self.family.remove_unused()
 

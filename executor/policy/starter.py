@@ -76,6 +76,9 @@ tools = ["read_file", "read_note", "list_files", "search_docs", "calc"]
 #hide = ["secrets/", "*.pem", "!public.pem"]
 # The workspace is nobody's work, so its secret files and its .git are not guarded.
 #disposable = true
+# Run commands as root in this image, and not on your own system. The workspace appears at workdir.
+#image = "images/debian.tar"
+#workdir = "/app"
 # Names of environment variables to pass on to tools.
 #env = ["TZ"]
 # Variables to give to tools, with their values.

@@ -75,6 +75,8 @@ SETTINGS = [
     ("sandbox.set_env", {"CI": "0"}, {"CI": "1"}, "changes"),
     ("sandbox.disposable", None, True, "adds"),
     ("sandbox.disposable", False, None, "adds"),
+    ("sandbox.image", None, "docker://debian", "changes"),
+    ("sandbox.workdir", "/app", "/work", "changes"),
     ("sandbox.cache", None, True, "adds"),
     ("sandbox.live", [], ["data"], "adds"),
     ("sandbox.disk", None, "20GiB", "adds"),
@@ -308,7 +310,7 @@ def test_the_starter_shows_every_key():
 def test_the_starter_s_examples_work(tmp_path, workspace, supervisor, monkeypatch):
     text = EXAMPLE_MARK.sub("", STARTER).replace('"calc"]', '"calc", "line_count"]')
     # It must open no fixed port, and not need Linux.
-    text = re.sub(r"(?m)^(publish|persistent) = .*", "", text)
+    text = re.sub(r"(?m)^(publish|persistent|image|workdir) = .*", "", text)
     monkeypatch.setenv("API_TOKEN", "dummy-token-0123")
     write(tmp_path / "mytools.py", "def today(): ...\n")
     (tmp_path / "output").mkdir()

@@ -113,6 +113,14 @@ def test_an_agent_works_with_sh_alone(in_image):
     assert "got it" in hood.call("send_input", {"pid": job.pid, "text": "it\n"}).stdout
 
 
+def test_an_image_needs_only_sh(supervisor, tmp_path):
+    image = make_image(tmp_path / "image", "sh")
+    for name in ("etc", "opt", "root", "tmp"):
+        shutil.rmtree(image / name)
+    hood = supervisor(agent(sandbox={"image": str(image)}))
+    assert output(line(hood, "echo a > /tmp/a; read a < /tmp/a; echo $a; pwd")) == "a\n/workspace\n"
+
+
 def test_cwd_may_be_anywhere(in_image, workspace):
     (workspace / "sub").mkdir()
     hood = in_image()

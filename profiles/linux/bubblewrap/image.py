@@ -31,6 +31,7 @@ from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Profile, within_any
 
 _APT_SETTINGS, _GIT_SETTINGS = "/run/apt.conf", "/run/git.conf"
+_REFUSED = "the kernel refused the sandbox its namespaces; close some forks, and try again"
 # The image keeps its own users and hosts.
 _IMAGES_OWN = ("/etc/passwd", "/etc/group", "/etc/hosts", "/etc/nsswitch.conf")
 
@@ -51,17 +52,16 @@ class ImageSandbox(BubblewrapSandbox):
         profile, cgroups = self._profile, self.cgroup.descriptors if self.cgroup else []
         if profile.persistent:
             self.mounted = Mounted(mounted_host_paths(profile))
-        try:
-            self._overlay.server.send("sandbox", [self.far_end.fileno(), *cgroups])
-            forks.close(self.far_end)
+        with contextlib.ExitStack() as on_failure, contextlib.ExitStack() as opened:
+            on_failure.callback(self.close)
+            line = self._overlay.new_sandbox()
+            opened.callback(forks.close, line, self.far_end)
             setup = self._setup(job, landlock_abi)
-            with contextlib.suppress(OSError):  # The sandbox has failed, and will say why.
-                channel.send(self.control, setup)
-        except BaseException as error:
-            self.close()
-            if isinstance(error, OSError):
-                raise SandboxError("the image's server has ended; make a new supervisor") from None
-            raise
+            try:
+                channel.send(line, setup, [self.far_end.fileno(), *cgroups])
+            except OSError:
+                raise SandboxError(_REFUSED) from None
+            on_failure.pop_all()
         if not self.await_ready(START_SECONDS, job.cancel):
             raise SandboxError(f"the sandbox could not be set up: {self.why_ended()}")
 

@@ -22,6 +22,7 @@ from fumehood.profiles.posix import START_SECONDS
 from fumehood.profiles.programs import find_trusted_program, system_program
 
 _MODULE = "fumehood.profiles.linux.inside.root_server"
+_ENDED = "the image's server has ended; make a new supervisor"
 # Measuring a root may take this share of the time.
 _MEASURING_SHARE, _SHORTEST_REST = 0.05, 0.2
 
@@ -61,23 +62,29 @@ class RootServer:
             self._cleanup = cleanup.pop_all()
 
     def ask(self, kind: str, *arguments: object) -> Any:
-        near, far = forks.private_sockets()
+        line = self.send(kind, *arguments)
         try:
-            self.send(kind, [far.fileno()], arguments)
-            forks.close(far)
-            value, error = channel.receive(near)[0]
+            value, error = channel.receive(line)[0]
         except (OSError, EOFError):
-            raise SandboxError("the image's server has ended; make a new supervisor") from None
+            raise SandboxError(_ENDED) from None
         finally:
-            forks.close(near, far)
+            forks.close(line)
         if error:
             raise SandboxError(error)
         return value
 
-    def send(self, kind: str, descriptors: list[int], arguments: tuple[object, ...] = ()) -> None:
-        """Raises OSError."""
-        with self._lock:
-            channel.send(self._control, (kind, arguments), descriptors)
+    def send(self, kind: str, *arguments: object) -> socket.socket:
+        """Gives a socket that leads to the process which serves the request."""
+        near, far = forks.private_sockets()
+        try:
+            with self._lock:
+                channel.send(self._control, (kind, arguments), [far.fileno()])
+        except OSError:
+            forks.close(near)
+            raise SandboxError(_ENDED) from None
+        finally:
+            forks.close(far)
+        return near
 
     def remove(self, *paths: str) -> None:
         self.ask("remove", system_program("rm"), [*paths])
@@ -152,8 +159,24 @@ class Overlay:
                 "and a local file system that is not an overlay itself; put the audit log on one"
             ) from None
         self._lock = threading.Lock()
+        self._ahead: list[socket.socket] = []
         self._breaches, self._free = 0, shutil.disk_usage(server.folder).free
         self._due = time.monotonic() + _SHORTEST_REST
+
+    def start_ahead(self) -> None:
+        """Has the next sandbox's namespaces made now, while the supervisor does other work."""
+        self._ahead.append(self.server.send("sandbox"))
+
+    def new_sandbox(self) -> socket.socket:
+        """Leads to a first process that waits for its `ImageSetup`."""
+        with contextlib.suppress(IndexError):
+            return self._ahead.pop()
+        return self.server.send("sandbox")
+
+    def unmount(self) -> None:
+        while self._ahead:
+            forks.close(self._ahead.pop())
+        self.server.ask("unmount", self.path)
 
     @property
     def is_full(self) -> bool:

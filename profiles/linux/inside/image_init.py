@@ -31,9 +31,13 @@ _FOR_US = sum(1 << number for number in (19, 24))
 _LARGEST_TABLE = 1 << 20
 
 
-def run(control: _socket.socket, cgroups: list[int]) -> "NoReturn":
+def run(line: _socket.socket) -> "NoReturn":
+    """Waits on `line` to be told what it is for. Raises EOFError if it is never needed."""
+    setup: ImageSetup
+    setup, (link, *cgroups) = channel.receive(line)
+    line.close()
+    control = channel.adopt(link)
     try:
-        setup: ImageSetup = channel.receive(control)[0]
         # From here on, a file that Python found would be the image's. Only built-in modules load.
         del sys.meta_path[2:]
         mounting.enter_root(setup)

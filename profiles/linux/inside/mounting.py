@@ -83,7 +83,7 @@ class _Root:
             self.add("--symlink", target, f"/dev/{name}")
         ptys = self._new("devpts", "ptmxmode=0666,mode=620", _NO_SUID | _NO_PROGRAMS)
         self._attach(ptys, "/dev/pts")
-        self._fill_hosts()
+        self._fill_gaps()
 
     def add_file(self, path: str, text: bytes) -> None:
         devices = self._mounts["/dev"][0]
@@ -117,8 +117,12 @@ class _Root:
         for mount in (*self._sealed, *whole):
             _restrict(mount, _READ_ONLY)
 
-    def _fill_hosts(self) -> None:
-        """Container engines supply this file, so an image's own is often empty."""
+    def _fill_gaps(self) -> None:
+        """A small image may lack /tmp. Its /etc/hosts is often empty, as engines supply one."""
+        with contextlib.suppress(OSError):
+            os.mkdir("tmp", dir_fd=self._mounts["/"][0])
+            made = kernel.pin(self._mounts["/"][0], b"tmp", follow=True, any_links=False)
+            os.chmod(f"/proc/self/fd/{self._kept(made)}", 0o1777)
         with contextlib.suppress(OSError):
             folder = self._place("/etc", is_folder=True)
             with contextlib.suppress(FileNotFoundError):

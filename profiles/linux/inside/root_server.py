@@ -61,7 +61,7 @@ def main() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps them.
     while True:
         try:
-            (kind, arguments), (link, *cgroups) = channel.receive(control)
+            (kind, arguments), (link,) = channel.receive(control)
         except (EOFError, ConnectionError):
             os._exit(0)
         if kind in _HERE:
@@ -69,14 +69,13 @@ def main() -> None:
             continue
         with contextlib.suppress(OSError):  # The link closes, and so tells of the failure.
             if kind == "sandbox":
-                _fork_sandbox(setup, control, link, cgroups)
+                _fork_sandbox(setup, control, link)
             elif os.fork() == 0:
                 control.close()
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 _answer(link, _IN_A_FORK[kind], arguments)
                 os._exit(0)
-        for descriptor in (link, *cgroups):
-            os.close(descriptor)
+        os.close(link)
 
 
 def _answer(link: int, act: "Callable[..., object]", arguments: "tuple[Any, ...]") -> None:
@@ -91,9 +90,7 @@ def _answer(link: int, act: "Callable[..., object]", arguments: "tuple[Any, ...]
         channel.send(line, answer)
 
 
-def _fork_sandbox(
-    setup: "dict[str, Any]", control: "_socket.socket", link: int, cgroups: list[int]
-) -> None:
+def _fork_sandbox(setup: "dict[str, Any]", control: "_socket.socket", link: int) -> None:
     """Only a process outside a user namespace can map several ids into it."""
     reader, writer = os.pipe()
     try:
@@ -104,7 +101,7 @@ def _fork_sandbox(
                 os.close(writer)
                 if os.read(reader, 1):
                     os.close(reader)
-                    image_init.run(channel.adopt(link), cgroups)
+                    image_init.run(channel.adopt(link))
             finally:
                 os._exit(1)
         for name in ("uid_map", "gid_map"):
