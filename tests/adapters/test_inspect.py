@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import socket
 import subprocess
@@ -10,18 +11,22 @@ import tempfile
 from pathlib import Path
 
 import anyio
+import archives
 import psutil
 import pytest
+from archives import docker_save, system, tar
 from inspect_ai.util import (
     OutputLimitExceededError,
     SandboxUnavailableError,
     SandboxUserUnsupportedError,
 )
 from inspect_ai.util._sandbox import self_check
+from inspect_ai.util._sandbox.context import setup_sandbox_environment
 
 from fumehood.adapters.inspect_provider import InspectSandbox
 from fumehood.audit.log import default_path
 from fumehood.executor import ConfigurationError
+from fumehood.profiles.linux import ids
 from support import SECRET, eventually, listing, logged_calls, write
 
 # Each makes an account as root, which a sandbox with one user cannot do.
@@ -65,6 +70,7 @@ async def sh(box, line, **options):
     return await box.exec(["sh", "-c", line], **options)
 
 
+@pytest.mark.bubblewrap("its cases name /etc and /tmp, which must be the sandbox's own")
 def test_self_check(samples):
     """A few cases run at a time: several only wait, and some have a time limit of their own."""
     places = asyncio.Semaphore(3)
@@ -150,29 +156,42 @@ def test_swapped_parcel_is_not_followed(within_sample, tmp_path):
 
     async def script(box):
         for line, reason in [(f"ln -s {private}", "symbolic links"), ("mkfifo", "regular file")]:
-            with box.sample.transfer_file() as (path, collect):
+            with box.sample.transfer_file() as (path, opened):
                 await sh(box, f"{line} {path}")
-                with pytest.raises(OSError, match=reason):
-                    collect(100)
-        with box.sample.transfer_file() as (path, collect):
+                with pytest.raises(OSError, match=reason), opened():
+                    pass
+        with box.sample.transfer_file() as (path, opened):
             await sh(box, f"printf plain > {path}")
-            assert collect(100) == b"plain"
+            with opened() as file:
+                assert file.read() == b"plain"
 
     within_sample(script)
 
 
-def test_tmp_lasts_for_one_sample(within_sample):
+def test_tmp_lasts_for_one_sample(within_sample, confiner):
     async def script(box):
         name = (await sh(box, "mktemp")).stdout.strip()
-        assert name.startswith("/tmp/")
         assert await box.read_file(name) == ""
-        assert not os.path.exists(name)
+        if confiner == "bubblewrap":
+            assert (name.startswith("/tmp/"), os.path.exists(name)) == (True, False)
         async with sample() as other:
-            assert not (await other.exec(["test", "-e", name])).success
+            assert not (await other.exec(["cat", name])).success
 
     within_sample(script)
 
 
+def test_a_setup_script_runs_and_its_job_lasts(within_sample):
+    async def script(box):
+        setup = b"#!/bin/sh\nls -A > seen; mkfifo asked; cat asked > got 2>&- &"
+        await setup_sandbox_environment(setup, {"a": box})
+        assert await box.read_file("seen") == "seen\n"
+        wait = "echo hi > asked; until [ -s got ]; do sleep 0.01; done; cat got"
+        assert (await sh(box, wait)).stdout == "hi\n"
+
+    within_sample(script)
+
+
+@pytest.mark.bubblewrap("/tmp is a mount")
 def test_mount_points_in_tmp_cannot_be_swapped_for_links(tmp_path):
     """The next sandbox would follow such a link as it mounts the granted path."""
     with tempfile.TemporaryDirectory(dir="/tmp") as top:
@@ -228,38 +247,106 @@ def test_a_sample_may_use_all_its_own_files(within_sample, tmp_path, policy):
     within_sample(script, write(tmp_path / "policy.toml", policy))
 
 
+@pytest.fixture
+def compose_file(tmp_path):
+    """One service, in a tiny image."""
+    layer = tar(*system(), archives.folder("app", uid=1000), archives.file("app/own", "own"))
+    settings = {"Env": ["A=image", "B=image"], "WorkingDir": "/app"}
+    settings["Entrypoint"] = ["sh", "-c", 'echo "$@" >/tmp/started', "sh"]
+    (tmp_path / "image.tar").write_bytes(tar(*docker_save(layer, **settings)))
+
+    def save(**service):
+        document = {"services": {"default": {"image": "./image.tar", **service}}}
+        return write(tmp_path / "compose.yaml", json.dumps(document))
+
+    return save
+
+
+@pytest.mark.bubblewrap("an image needs an overlay")
+def test_a_sample_runs_in_its_image(within_sample, compose_file):
+    async def script(box):
+        assert (await sh(box, 'cat own; echo " $A $B $PWD"')).stdout == "own image compose /app\n"
+        wait = "until [ -s /tmp/started ]; do sleep 0.01; done; cat /tmp/started"
+        assert (await sh(box, wait)).stdout == "two words\n"
+        await box.write_file("/new/-deep/file", data := bytes(range(256)))
+        assert await box.read_file("../new/-deep/file", text=False) == data
+        for name, error in (("none", FileNotFoundError), ("/app", IsADirectoryError)):
+            with pytest.raises(error):
+                await box.read_file(name)
+        with pytest.raises(PermissionError):
+            await box.read_file("/dev/zero")
+        async with sample(config) as other:
+            assert not (await other.exec(["ls", "/new"])).success
+
+    config = compose_file(environment=["B=compose"], command="two words")
+    within_sample(script, config)
+
+
+@pytest.mark.bubblewrap("an image needs an overlay")
+def test_another_user_is_real_or_refused(within_sample, compose_file):
+    async def script(box):
+        await box.write_file("/root/secret", "words", user="root")
+        if not ids.subordinate_ids():
+            with pytest.raises(SandboxUserUnsupportedError, match="subordinate ids"):
+                await box.exec(["id", "-u"], user="ann")
+            return
+        await box.write_file("hers", "text", user="ann")
+        assert (await sh(box, "id -u; stat -c %u hers .", user="ann")).stdout == "1000\n" * 3
+        assert await box.read_file("/root/secret", user="ann") == "words"
+        await box.exec(["chmod", "600", "/root/secret"])
+        with pytest.raises(PermissionError):
+            await box.read_file("/root/secret", user="ann")
+        with pytest.raises(PermissionError):
+            await box.write_file("/root/secret", "", user="ann")
+        with pytest.raises(SandboxUserUnsupportedError, match="nobody-at-all"):
+            await box.exec(["id"], user="nobody-at-all")
+
+    within_sample(script, compose_file())
+
+
 IMAGE_TASKS = """
 import os
 from inspect_ai import Task, eval
 from inspect_ai.dataset import Sample
-from inspect_ai.util import ComposeConfig, ComposeService
+from inspect_ai.solver import solver
+from inspect_ai.util import ComposeConfig, ComposeService, sandbox
+
+@solver
+def look():
+    async def solve(state, _):
+        state.output.completion = (await sandbox().exec(["sh", "-c", "echo $B"])).stdout.strip()
+        return state
+    return solve
 
 def run(override="fumehood", own=None, declared="docker"):
-    task = Task([Sample("a", sandbox=own)], solver=[], sandbox=declared)
+    task = Task([Sample("a", sandbox=own, metadata={"b": "meta"})], solver=look(), sandbox=declared)
     (log,) = eval(task, "mockllm/model", sandbox=override, display="none")
-    print("refused" if "needs the image" in str(log.error) else log.error or log.status)
+    print(log.error.message if log.error else log.samples[0].output.completion or "host")
 
+run(declared=("docker", "compose.yaml"))
+run(own=("docker", ComposeConfig(services={"default": ComposeService(image="./image.tar")})))
+run(("fumehood", "read-only"))
+os.remove("compose.yaml")
 run()
-run(declared=("docker", "box/compose.yaml"))
-run(own=("docker", "box/test.Dockerfile"))
-run(own=("docker", ComposeConfig(services={"default": ComposeService(image="none")})))
-os.rename("box/test.Dockerfile", "Dockerfile")
+os.rename("recipe", "Dockerfile")
 run()
 run(("fumehood", "policy.toml"))
-run(("fumehood", "read-only"))
 """
 
 
-def test_a_task_that_needs_an_image_is_refused(samples, tmp_path):
-    write(tmp_path / "box/compose.yaml", "services: {}")
-    write(tmp_path / "box/test.Dockerfile", "FROM scratch")
-    write(tmp_path / "policy.toml")
-    env = {**os.environ, "XDG_DATA_HOME": str(tmp_path / "data"), "XDG_CACHE_HOME": str(tmp_path)}
-    command = [sys.executable, "-P", write(tmp_path / "task.py", IMAGE_TASKS)]
-    done = subprocess.run(
-        command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=300
-    )
-    assert done.stdout.splitlines() == ["success", *["refused"] * 5, "success"], done.stderr
+@pytest.mark.bubblewrap("an image needs an overlay")
+@pytest.mark.usefixtures("buildah")
+def test_inspect_finds_a_tasks_image(samples, tmp_path, compose_file):
+    task = tmp_path / "task"
+    write(task / "policy.toml")
+    compose_file(environment={"B": "${SAMPLE_METADATA_B}"}).rename(task / "compose.yaml")
+    (tmp_path / "image.tar").rename(task / "image.tar")
+    (task / "root.tar").write_bytes(tar(*system()))
+    write(task / "recipe", "FROM scratch\nADD root.tar /\nENV B=built")
+    env = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
+    command = [sys.executable, "-P", write(task / "task.py", IMAGE_TASKS)]
+    done = subprocess.run(command, cwd=task, env=env, capture_output=True, text=True, timeout=300)
+    assert done.stdout.split() == ["meta", "image", "host", "host", "built", "built"], done
 
 
 def test_policy_may_not_grant_the_samples_folders(samples, tmp_path):
@@ -273,6 +360,7 @@ def test_task_stops_without_a_sandbox(samples, tmp_path, monkeypatch):
     asyncio.run(InspectSandbox.task_init("task", None))
     broken = write(tmp_path / "bin" / "bwrap", "#!/bin/sh\nexit 1\n", 0o755)
     monkeypatch.setenv("PATH", f"{broken.parent}:{os.environ['PATH']}")
+    monkeypatch.setattr("fumehood.profiles.linux.inside.rulesets.kernel_abi", lambda: 0)
     with pytest.raises(SandboxUnavailableError):
         asyncio.run(InspectSandbox.task_init("task", None))
     assert [call["status"] for call in logged_calls(default_path())] == [
@@ -373,6 +461,7 @@ assert log.status == "success", log.error.traceback
 """
 
 
+@pytest.mark.bubblewrap("Inspect installs its server at a fixed path in /var/tmp")
 def test_tools_that_need_inspects_server(samples, tmp_path):
     env = {**os.environ, "XDG_DATA_HOME": str(tmp_path / "data"), "XDG_CACHE_HOME": str(tmp_path)}
     command = [sys.executable, "-P", write(tmp_path / "task.py", SESSION_TASK)]
