@@ -4,12 +4,11 @@ import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import field, replace
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from fumehood.profiles.values import Value
 
 if TYPE_CHECKING:
-    from fumehood.profiles.linux.bubblewrap.root_server import Overlay
     from fumehood.profiles.network.access import Network
 
 MIB = 1 << 20
@@ -54,7 +53,8 @@ class Entry(NamedTuple):
 class Root(Value):
     """An image that a child has in place of the host's system."""
 
-    overlay: "Overlay"
+    # The backend's own handle on the mounted image.
+    overlay: Any
     # Where the workspace appears.
     workdir: str
     is_writable: bool

@@ -130,6 +130,8 @@ class Runner:
             return self._synchronizer
 
     def terminal_workspace(self) -> str:
+        if self.plans.root:
+            return self.plans.root.workdir
         if self.copies.moves_the_terminal:
             from fumehood.workspace.publishing.transaction import PublishError
 

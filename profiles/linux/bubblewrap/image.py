@@ -21,6 +21,7 @@ from fumehood.profiles.linux.bubblewrap.arguments import (
     ordered_mounts,
     scratch_size,
 )
+from fumehood.profiles.linux.bubblewrap.root_server import Overlay
 from fumehood.profiles.linux.bubblewrap.sandbox import BubblewrapSandbox
 from fumehood.profiles.linux.bubblewrap.setup import build_home, build_setup
 from fumehood.profiles.linux.cgroup import Cgroup
@@ -40,7 +41,8 @@ class ImageSandbox(BubblewrapSandbox):
     def __init__(self, profile: Profile, enforcement: Enforcement, cgroup: Cgroup | None) -> None:
         super().__init__(profile, enforcement, cgroup, preloads=True)
         assert profile.root is not None
-        self._root, self._overlay = profile.root, profile.root.overlay
+        self._root = profile.root
+        self._overlay: Overlay = profile.root.overlay
         self._has_users = self._root.is_private and self._overlay.server.has_users
         is_shared = self._has_users and profile.workspace in profile.write
         files = profile.stand_ins.get(profile.workspace, profile.workspace)
