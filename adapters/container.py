@@ -6,7 +6,7 @@ from typing import Any
 
 from fumehood import ConfigurationError, Policy, Result, resolve_image
 from fumehood.adapters.compose import Service
-from fumehood.adapters.sample import Sample, Stdin
+from fumehood.adapters.sample import IN_FOLDER, Sample, Stdin
 
 # The workspace only carries files out. The task's own folders then stay as the image has them.
 _WORKSPACE = "/.fumehood"
@@ -66,8 +66,12 @@ class Container(Sample):
         self, argv: Sequence[str], stdin: Stdin, env: Mapping[str, str], **options: Any
     ) -> Result:
         options["user"] = options.get("user") or self._user
-        options["cwd"] = os.path.join(self.folder, options.get("cwd") or "")
-        return await super().run(argv, stdin, {**self._env, **env}, **options)
+        folder, env = os.path.join(self.folder, options.pop("cwd", "") or ""), {**self._env, **env}
+        result = await super().run(argv, stdin, env, cwd=folder, **options)
+        if result.status != "sandbox_error":
+            return result
+        # Nothing ran. If the cause is a missing folder, the command must fail, and not the sample.
+        return await super().run([*IN_FOLDER, folder, *argv], stdin, env, cwd="/", **options)
 
     async def why_not_as(self, user: str) -> str | None:
         if user not in self._known_users:
@@ -78,8 +82,8 @@ class Container(Sample):
             self._known_users.add(user)
         return None
 
-    def _place(self) -> dict[str, Any]:
-        return {"persistent": True}
+    def _placed(self, argv: Sequence[str], cwd: str | None) -> dict[str, Any]:
+        return {"argv": argv, "cwd": cwd, "persistent": True}
 
     def _transfer_folder(self) -> tuple[str, str]:
         return self.workspace, _WORKSPACE

@@ -19,7 +19,7 @@ from fumehood import ConfigurationError, Policy, Result, Supervisor, remove_tree
 from fumehood.adapters.inside import inspect_transfer
 
 _TRANSFER = os.path.realpath(inspect_transfer.__file__)
-_IN_FOLDER = ("/bin/sh", "-c", 'cd "$1" && shift && exec "$@"', "sh")
+IN_FOLDER = ("/bin/sh", "-c", 'cd "$1" && shift && exec "$@"', "sh")
 # This is the longest timeout that a supervisor accepts. Inspect's commands have none by default.
 _NO_TIME_LIMIT = 10**9
 # Inspect writes a sample's `setup` here, and names it as the last word of each command for it.
@@ -84,12 +84,9 @@ class Sample:
         """The lower of each limit applies, the caller's or the policy's."""
         if argv and not self._tmp and (script := _SETUP_SCRIPT.fullmatch(argv[-1])):
             argv = ["/bin/sh", "-c", 'exec "$@" "$TMPDIR/$0"', script[1], *argv[:-1]]
-        if cwd is not None:
-            argv = [*_IN_FOLDER, os.path.join(os.curdir, cwd), *argv]
         cancel = threading.Event()
         execute = functools.partial(
             self._hood.exec,
-            argv,
             stdin=stdin,
             env=env,
             timeout=min(filter(None, (seconds, self._sandbox["timeout"], _NO_TIME_LIMIT))),
@@ -98,7 +95,7 @@ class Sample:
             action=action,
             redact=False,  # Scorers and Inspect's own tools parse the output.
             cancel=cancel,
-            **self._place(),
+            **self._placed(argv, cwd),
         )
 
         async def kill_when_cancelled() -> None:
@@ -127,9 +124,13 @@ class Sample:
         """Why no command can run as this user."""
         return "the task has no image"
 
-    def _place(self) -> dict[str, Any]:
-        """Every command gets the same grants, since only equal grants share a sandbox."""
-        return {"read": [_TRANSFER], "tmp": self._tmp, "persistent": self._is_persistent}
+    def _placed(self, argv: Sequence[str], cwd: str | None) -> dict[str, Any]:
+        """The arguments of `exec` that say where the command runs."""
+        if cwd is not None:
+            argv = [*IN_FOLDER, os.path.join(os.curdir, cwd), *argv]
+        # Every command gets the same grants, since only equal grants share a sandbox.
+        grants = {"read": [_TRANSFER], "tmp": self._tmp}
+        return {"argv": argv, "persistent": self._is_persistent, **grants}
 
     def _transfer_folder(self) -> tuple[str, str]:
         """Its path on the host, and in the sandbox."""

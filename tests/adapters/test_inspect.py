@@ -21,7 +21,7 @@ from inspect_ai.util import (
     SandboxUserUnsupportedError,
 )
 from inspect_ai.util._sandbox import self_check
-from inspect_ai.util._sandbox.context import setup_sandbox_environment
+from inspect_ai.util._sandbox.context import sandbox_default_context_var, setup_sandbox_environment
 
 from fumehood.adapters.inspect_provider import InspectSandbox
 from fumehood.audit.log import default_path
@@ -183,6 +183,7 @@ def test_tmp_lasts_for_one_sample(within_sample, confiner):
 def test_a_setup_script_runs_and_its_job_lasts(within_sample):
     async def script(box):
         setup = b"#!/bin/sh\nls -A > seen; mkfifo asked; cat asked > got 2>&- &"
+        sandbox_default_context_var.set("a")
         await setup_sandbox_environment(setup, {"a": box})
         assert await box.read_file("seen") == "seen\n"
         wait = "echo hi > asked; until [ -s got ]; do sleep 0.01; done; cat got"
@@ -275,6 +276,10 @@ def test_a_sample_runs_in_its_image(within_sample, compose_file):
                 await box.read_file(name)
         with pytest.raises(PermissionError):
             await box.read_file("/dev/zero")
+        with pytest.raises(PermissionError):
+            await box.exec(["./own"])
+        missing = await box.exec(["ls"], cwd="absent")
+        assert (missing.success, missing.stdout, "absent" in missing.stderr) == (False, "", True)
         async with sample(config) as other:
             assert not (await other.exec(["ls", "/new"])).success
 
