@@ -1,13 +1,11 @@
 """Writes the entries of tar archives into one folder, as the layers of an image."""
 
-import bz2
 import contextlib
-import gzip
 import hashlib
 import importlib
 import io
-import lzma
 import os
+import re
 import shutil
 import stat
 import sys
@@ -18,6 +16,13 @@ from typing import IO, Any
 TOO_LARGE = "it is larger than the limit on an image's size"
 _CHUNK = 1 << 20
 _LAST_ID = 65535
+# Each module is imported on use, since a Python may be built without it.
+_COMPRESSIONS = {
+    rb"\x1f\x8b": "gzip",
+    rb"\xfd7zXZ\x00": "lzma",
+    rb"BZh\d1AY&SY": "bz2",
+    rb"\x28\xb5\x2f\xfd": "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd",
+}
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
 # A tar header, with room for a long name and its extended records.
 _BYTES_PER_HEADER = 4096
@@ -221,16 +226,9 @@ class Tree:
 def _decompressed(archive: Any) -> Any:
     """The first bytes decide, since file names and media types are often wrong."""
     stream = io.BufferedReader(archive, _CHUNK)
-    start = stream.peek(10)
-    if start.startswith(b"\x1f\x8b"):
-        return gzip.open(stream)
-    if start.startswith(b"\xfd7zXZ\x00"):
-        return lzma.open(stream)
-    if start.startswith(b"BZh") and start[4:10] == b"1AY&SY":
-        return bz2.open(stream)
-    if start.startswith(b"\x28\xb5\x2f\xfd"):
-        name = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
-        return importlib.import_module(name).open(stream)
+    for start, module in _COMPRESSIONS.items():
+        if re.match(start, stream.peek(10)):
+            return importlib.import_module(module).open(stream)
     return stream
 
 

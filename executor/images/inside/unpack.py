@@ -26,6 +26,8 @@ def main() -> None:
         answer = _unpack(request)
     except ImageError as error:
         answer = {"error": str(error)}
+    except ImportError as error:
+        answer = {"error": f"this Python cannot decompress it, as it lacks {error.name}"}
     except PermissionError as error:
         name = os.path.relpath(error.filename or SOURCE, SOURCE)
         answer = {"error": f"{name!r} in it cannot be read by this user"}
