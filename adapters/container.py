@@ -47,6 +47,7 @@ class Container(Sample):
         self._main = (*entrypoint, *(usual if service.command is None else service.command))
         sandbox |= {key: sandbox[key] or value for key, value in service.limits.items()}
         sandbox |= {"image": image.pinned, "workdir": _WORKSPACE}
+        document["session"]["keep_undo"] = False  # Nothing of a sample outlasts it.
         if service.is_offline:
             sandbox |= {"network": [], "deny_network": [], "hosts": {}}
             document["credentials"] = []

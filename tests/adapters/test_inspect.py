@@ -27,7 +27,7 @@ from fumehood.adapters.inspect_provider import InspectSandbox
 from fumehood.audit.log import default_path
 from fumehood.executor import ConfigurationError
 from fumehood.profiles.linux import ids
-from support import SECRET, eventually, listing, logged_calls, write
+from support import SECRET, cli, eventually, listing, logged_calls, write
 
 # Each makes an account as root, which a sandbox with one user cannot do.
 NEED_ANOTHER_USER = ["test_exec_as_user", "test_read_file_as_user", "test_write_file_as_user"]
@@ -285,6 +285,7 @@ def test_a_sample_runs_in_its_image(within_sample, compose_file):
 
     config = compose_file(environment=["B=compose"], command="two words")
     within_sample(script, config)
+    assert "fumehood-sample" not in cli("space").stdout
 
 
 @pytest.mark.bubblewrap("an image needs an overlay")
