@@ -67,13 +67,13 @@ def python(hood, code, *arguments):
 
 # Has a raw socket ask for a tunnel where the sandbox names a proxy, as a client library would.
 _TUNNEL = """import base64, os, socket, urllib.parse
-def tunnel(address, *rest, connect=socket.create_connection):
+def tunnel(address, *rest, connect=socket.create_connection, **more):
     proxy = urllib.parse.urlsplit(os.environ["https_proxy"])
-    line = connect((proxy.hostname, proxy.port), *rest)
+    line = connect((proxy.hostname, proxy.port), *rest, **more)
     login = base64.b64encode(f"{proxy.username}:{proxy.password}".encode()).decode()
     head = "CONNECT %s:%d HTTP/1.1\\r\\nProxy-Authorization: Basic %s\\r\\n\\r\\n"
     line.sendall((head % (*address, login)).encode())
-    if line.recv(19, socket.MSG_WAITALL) != b"HTTP/1.1 200 OK\\r\\n\\r\\n":
+    if b"".join(line.recv(1) for _ in range(19)) != b"HTTP/1.1 200 OK\\r\\n\\r\\n":
         raise ConnectionRefusedError
     return line
 if "https_proxy" in os.environ:

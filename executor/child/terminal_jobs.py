@@ -88,6 +88,7 @@ def _start(request: "dict[str, Any]", workspace: str) -> int:
 def _become(request: "dict[str, Any]", workspace: str, terminal: int) -> "NoReturn":
     try:
         os.login_tty(terminal)
+        _keep_streams_openable()
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these.
             signal.signal(number, signal.SIG_DFL)
         folder = request["folder"] or workspace
@@ -100,6 +101,16 @@ def _become(request: "dict[str, Any]", workspace: str, terminal: int) -> "NoRetu
         print(f"The line did not run: {error}", file=sys.stderr, flush=True)
     finally:
         os._exit(1)
+
+
+def _keep_streams_openable() -> None:
+    """Landlock has no rule for a new terminal, so /dev/stdout must lead to /dev/tty instead."""
+    try:
+        os.close(os.open("/dev/stdout", os.O_WRONLY))
+    except PermissionError:
+        terminal = os.open("/dev/tty", os.O_RDWR)
+        for stream in (0, 1, 2):
+            os.dup2(terminal, stream)
 
 
 class _Holder:

@@ -18,7 +18,7 @@ from inspect_ai.util import (
     SandboxUserUnsupportedError,
 )
 from inspect_ai.util._sandbox import self_check
-from inspect_ai.util._sandbox.context import setup_sandbox_environment
+from inspect_ai.util._sandbox.context import sandbox_default_context_var, setup_sandbox_environment
 
 from fumehood.adapters.inspect_provider import InspectSandbox
 from fumehood.audit.log import default_path
@@ -178,6 +178,7 @@ def test_tmp_lasts_for_one_sample(within_sample, confiner):
 def test_a_setup_script_runs_and_its_job_lasts(within_sample):
     async def script(box):
         setup = b"#!/bin/sh\nls -A > seen; mkfifo asked; cat asked > got 2>&- &"
+        sandbox_default_context_var.set("a")
         await setup_sandbox_environment(setup, {"a": box})
         assert await box.read_file("seen") == "seen\n"
         wait = "echo hi > asked; until [ -s got ]; do sleep 0.01; done; cat got"

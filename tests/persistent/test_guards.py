@@ -222,8 +222,8 @@ def test_no_job_reads_a_secret_that_appears_in_a_shared_folder(shared, workspace
     eventually(lambda: is_running(marker))
     os.replace(write(workspace.parent / "new", "dummy"), folder / ".env")
     # Without mounts, the secret never enters the copy, and a new file has no rule of the old one's.
-    must_end = has_mounts(hood) or not (is_replaced or folder.parent == workspace)
-    if must_end:
+    must_end = has_mounts(hood) or folder.parent != workspace
+    if has_mounts(hood) or (must_end and not is_replaced):
         eventually(lambda: not is_running(marker))
     result = line(hood, f"cat {name}/plain {name}/.env")
     assert (result.stdout, "sandbox_restarted" in warned(result)) == ("seen\n", must_end)

@@ -3,6 +3,7 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from fumehood.executor import tool
@@ -13,6 +14,14 @@ FILES = agent({"persistent": False}, {"cache": False})
 
 def read(hood, path="a", **more):
     return hood.call("read_file", {"path": path, **more})
+
+
+def has_ended(process):
+    """Under Landlock it is our own child, which stays a zombie until the next call."""
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 @pytest.fixture
@@ -56,7 +65,7 @@ def test_functions_and_commands_never_run_in_one(supervisor):
 def test_killed_sandbox_is_replaced_and_no_call_is_lost(warm, log):
     hood, first_process = warm()
     first_process.kill()
-    eventually(lambda: not first_process.is_running())
+    eventually(lambda: has_ended(first_process))
     assert [read(hood).value for _ in range(3)] == ["text\n"] * 3
     assert [call["status"] for call in logged_calls(log)] == ["executed"] * 4
 
