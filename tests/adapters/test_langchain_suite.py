@@ -9,7 +9,7 @@ from langchain_tests.integration_tests import SandboxIntegrationTests
 
 from fumehood import Supervisor
 from fumehood.adapters.langchain import FumehoodSandbox
-from support import has_mounts
+from support import line, output
 
 # Deep Agents' own base class does these operations, and has changed since the suite was written.
 OUTDATED = {
@@ -45,9 +45,11 @@ def anyio_backend():
 @pytest.mark.anyio
 @pytest.mark.filterwarnings("ignore:Class-scoped fixtures defined as instance")  # The suite's own.
 class TestFumehoodSandbox(SandboxIntegrationTests):
+    top = "/tmp"
+
     @property
     def sandbox_root_dir(self):
-        """Without mounts /tmp is closed, so the cases work in the workspace."""
+        """Without mounts /tmp is closed, so the cases work in the sandbox's own TMPDIR."""
         return f"{self.top}/test_sandbox_ops/"
 
     @pytest.fixture(scope="class")
@@ -58,5 +60,5 @@ class TestFumehoodSandbox(SandboxIntegrationTests):
         with pytest.MonkeyPatch.context() as changed:  # Some cases run `python`.
             changed.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
             with Supervisor(workspace, policy, audit=state / "log.db") as hood:
-                cls.top = "/tmp" if has_mounts(hood) else hood.terminal_workspace
+                cls.top = output(line(hood, "printf %s $TMPDIR"))
                 yield FumehoodSandbox(hood)

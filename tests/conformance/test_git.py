@@ -127,7 +127,9 @@ def test_submodule_gets_only_the_address_that_gitmodules_gives(hood, workspace):
     output(sh(hood, "git config submodule.a.url /listed"))
     change = "sed -i s/listed/other/ .gitmodules; git config submodule.a.url /other"
     assert was_kept_out(sh(hood, change), ".git/config")
-    assert "submodule.a.url=/listed" in settings(workspace)
+    # A copy holds every address of a submodule.
+    kept = [each for each in settings(workspace) if each.startswith("submodule")]
+    assert kept == (["submodule.a.url=/listed"] if has_mounts(hood) else [])
 
 
 def test_value_cannot_become_a_setting(hood, workspace):

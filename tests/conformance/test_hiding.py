@@ -254,7 +254,8 @@ def test_link_that_hides_its_target_stays(supervisor, workspace, line):
     assert "pinned-links" not in result.enforcement.missing
     assert sh(supervisor(), "cat */settings").stdout == ""
     (workspace / ".env").unlink()
-    assert SECRET in sh(supervisor(), "cat a/settings").stdout
+    # With another log, which has no held change to show.
+    assert SECRET in sh(supervisor(audit=workspace.parent / "other/log"), "cat a/settings").stdout
 
 
 def test_other_name_of_a_hidden_file_is_hidden(hood, workspace):

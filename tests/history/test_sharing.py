@@ -144,6 +144,7 @@ def test_new_mode_of_a_folder_is_not_dropped_in_silence(hood, workspace):
     assert line(hood, "true").warnings == []
 
 
+@pytest.mark.bubblewrap("the repository lies above the workspace")
 def test_git_works_with_a_submodule_as_the_workspace(supervisor, repository, tmp_path):
     outer = tmp_path / "outer"
     outer.mkdir()
