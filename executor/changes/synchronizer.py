@@ -286,7 +286,8 @@ class Synchronizer:
         self.planner.guards.tracker.watch()
         with contextlib.ExitStack() as cleanup:
             slot = cleanup.enter_context(slots.free_slot(store, workspace, settings))
-            copy = PrivateCopy(workspace, slot, HeldFiles(store, workspace), mounted, is_read_only)
+            held, alias = HeldFiles(store, workspace), self.planner.host.given_workspace
+            copy = PrivateCopy(workspace, slot, held, mounted, is_read_only, alias)
             cleanup.callback(copy.close)
             if is_read_only:
                 host = self.planner.host

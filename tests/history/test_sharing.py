@@ -152,3 +152,10 @@ def test_git_works_with_a_submodule_as_the_workspace(supervisor, repository, tmp
     git(outer, "-c", "protocol.file.allow=always", "submodule", "add", "-q", repository, "part")
     hood = supervisor("agent", folder=outer / "part")
     assert line(hood, "git log --format=%s").stdout == "first\n"
+
+
+def test_a_script_that_names_the_workspace_through_a_link_runs(supervisor, workspace, tmp_path):
+    (link := tmp_path / "link").symlink_to(workspace)
+    write(workspace / "env/pyvenv.cfg"), write(workspace / "word", "walnut")
+    write(workspace / "env/bin/greet", f"#!/bin/sh\ncat {link}/word\n", 0o755)
+    assert output(line(supervisor("agent", folder=link), "env/bin/greet")) == "walnut"

@@ -42,11 +42,13 @@ class PrivateCopy:
         held: HeldFiles,
         mounted: Collection[str],
         is_read_only: Callable[[str], bool] | None = None,
+        alias: str | None = None,
     ) -> None:
         """`mounted` are the paths that a sandbox shows from the workspace itself.
 
         `is_read_only` is for a sandbox without mounts. Its tools see the copy at the copy's own
         path, and can change any file there, so their changes to read-only files are dropped.
+        `alias` is the workspace's path as the host gave it.
         """
         self.path, self._slot, self.held = os.path.join(slot, "tree"), slot, held
         self.is_read_only = is_read_only
@@ -54,7 +56,7 @@ class PrivateCopy:
         self._held_at_start = {each.change.path for each in held.all()} if is_read_only else ()
         if is_read_only:
             self.path = mirrored(workspace, self.path)
-            self._inward = Relocation(workspace, self.path)
+            self._inward = Relocation(workspace, self.path, alias)
             self.outward = Relocation(self.path, workspace)
         bases = slots.load_bases(slot)
         if bases is None:

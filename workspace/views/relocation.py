@@ -28,13 +28,15 @@ _GENERATED = {
 
 
 class Relocation:
-    """One direction."""
+    """One direction. `alias` is another name for `old`, through a link."""
 
-    def __init__(self, old: str, new: str) -> None:
-        self._old, self._new = os.fsencode(old), os.fsencode(new)
+    def __init__(self, old: str, new: str, alias: str | None = None) -> None:
+        self._olds = sorted(map(os.fsencode, {old, alias or old}), key=len, reverse=True)
+        self._new = os.fsencode(new)
         # The whole path, and no part of a longer name. A compiler's -I or -L may stand before it.
         start = rb"(?:(?<![\w./~-])|(?<=-[IL])|(?<=file://))"
-        self._pattern = re.compile(start + re.escape(self._old) + rb"(?![\w.-])")
+        olds = b"|".join(map(re.escape, self._olds))
+        self._pattern = re.compile(rb"%b(?:%b)(?![\w.-])" % (start, olds))
 
     def of_node(self, node: Node) -> Node:
         if node.kind != "link":
@@ -45,7 +47,7 @@ class Relocation:
         """This file, or a rewritten one with the same times. The caller closes both."""
         status = os.fstat(file.fileno())
         data = os.pread(file.fileno(), status.st_size, 0) if status.st_size <= _LARGEST else b""
-        if self._old not in data or b"\0" in data:
+        if not any(old in data for old in self._olds) or b"\0" in data:
             return file
         import tempfile
 
