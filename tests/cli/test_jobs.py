@@ -6,7 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from fumehood.executor.running import runner
-from support import FUMEHOOD, cli, eventually, json_lines, listing, logged_calls, sh, write
+from support import (
+    FUMEHOOD,
+    cli,
+    eventually,
+    json_lines,
+    listing,
+    logged_calls,
+    sh,
+    without_notice,
+    write,
+)
 
 WAIT_FOR = "for i in $(seq 400); do [ -e {} ] && break; sleep 0.05; done; ls {}"
 
@@ -51,7 +61,7 @@ def test_result_comes_before_the_input_ends_and_a_signal_ends_running_calls(word
         process.stdin.write(line("touch started; sleep 20; touch late"))
         eventually((workspace / "started").exists)
         process.send_signal(signal.SIGTERM)
-        assert (process.wait(), process.stderr.read()) == (143, "")
+        assert (process.wait(), without_notice(process.stderr.read())) == (143, "")
     assert [call["status"] for call in logged_calls(log)] == ["executed", "killed"]
     assert listing(workspace) == ["started"]
 

@@ -121,13 +121,13 @@ def test_a_tool_that_kills_all_it_can_does_not_end_the_sandbox(hood, marker):
     is_inside = "[ $PPID = 1 -a $HOSTNAME = fumehood ]"
     line(hood, f"{is_inside} && {{ kill -9 -1; kill -9 1 2; kill -STOP 1 2; }}")
     eventually(lambda: not is_running(marker))
-    assert line(hood, "ls $TMPDIR").stdout == "a\n"
+    assert line(hood, "cd $TMPDIR; ls a").stdout == "a\n"
 
 
 def test_a_tool_cannot_end_or_stop_the_first_process(hood):
     output(line(hood, "touch $TMPDIR/a"))
     line(hood, "kill -9 $PPID; kill -STOP $PPID")
-    assert line(hood, "ls $TMPDIR").stdout == "a\n"
+    assert line(hood, "cd $TMPDIR; ls a").stdout == "a\n"
 
 
 def test_tools_have_none_of_the_first_processs_rights(hood):

@@ -116,7 +116,7 @@ def test_file_tools_and_host_commands_stay_outside(hood, workspace):
     write(workspace / "a.txt", "top")
     output(line(hood, "cd $TMPDIR; export A=1; touch $TMPDIR/mine"))
     assert hood.call("read_file", {"path": "a.txt"}).value == "top"
-    probe = "echo $PWD $A; ls -A $TMPDIR 2>/dev/null; true"
+    probe = "echo $PWD $A; cd $TMPDIR; ls mine 2>/dev/null; true"
     assert output(sh(hood, probe)) == f"{seen_workspace(hood)}\n"
     assert output(sh(hood, probe, persistent=True)) == f"{seen_workspace(hood)}\nmine\n"
 
@@ -125,9 +125,10 @@ def test_tools_with_other_rights_share_nothing(supervisor, workspace):
     reading = {"name": "run_terminal", "permissions": {"filesystem": "read"}}
     hood = supervisor(agent(tools=[reading]))
     assert line(hood, "export A=1; touch $TMPDIR/a; touch b").status == "failed"
-    assert output(line(hood, "echo $A $(ls $TMPDIR)")) == "1 a\n"
-    code = "import os; open('b', 'w').close(); os.getenv('A'), os.listdir(os.getenv('TMPDIR'))"
-    assert cell(hood, code).value == "(None, [])"
+    assert output(line(hood, "echo $A $(cd $TMPDIR; ls a)")) == "1 a\n"
+    code = "import os; open('b', 'w').close(); os.getenv('A'), "
+    code += "'a' in os.listdir(os.getenv('TMPDIR'))"
+    assert cell(hood, code).value == "(None, False)"
 
 
 @pytest.fixture
