@@ -158,6 +158,11 @@ class Supervisor:
         return self._stages.runner.planner.host.workspace
 
     @property
+    def terminal_workspace(self) -> str:
+        """Its path for `run_terminal`: without mounts, the private copy's, which this makes."""
+        return self._stages.runner.terminal_workspace()
+
+    @property
     def server_info(self) -> dict[str, Any] | None:
         """A wrapped server's `instructions`, and under `tools` each `title` and `outputSchema`."""
         return self._assembly.server_info

@@ -56,7 +56,8 @@ class ProxyFront:
         if not (request and name and 0 < port < 1 << 16):
             return _answer(client, b"400 Bad request")
         if not self._gateway.may_pass(name, port):
-            return _answer(client, b"403 The host is not allowed")
+            # A client would take an answer to a plain request for the server's own, and go on.
+            return link.end() if request[1] else _answer(client, b"403 The host is not allowed")
 
         def on_open() -> bytes:
             if not request[1]:

@@ -171,8 +171,9 @@ class Loopback:
         if proxy and port == proxy["port"]:
             return lambda: copy.connect_ex((f"{mapped}127.0.0.1", port))
         if proxy and port in proxy["forwarded"]:
+            place = b"%s:%d" % (b"[::1]" if host == "::1" else b"localhost", port)
             return lambda: _through_gateway(
-                copy, (f"{mapped}127.0.0.1", proxy["port"]), port, proxy["authorization"]
+                copy, (f"{mapped}127.0.0.1", proxy["port"]), place, proxy["authorization"]
             )
         if not self._are_ours(listeners.on_port(port)):
             raise _RefusedError(errno.ECONNREFUSED, target)
@@ -220,15 +221,15 @@ def signing_options(family: int, key: bytes) -> list[bytes]:
 
 
 def _through_gateway(
-    copy: _socket.socket, gateway: tuple[str, int], port: int, authorization: bytes
+    copy: _socket.socket, gateway: tuple[str, int], place: bytes, authorization: bytes
 ) -> int:
     """Asks the gateway for a tunnel, as a program that honours a proxy would have."""
     error = copy.connect_ex(gateway)
     if error not in (0, errno.EINPROGRESS):
         return error
     _await(copy, select.POLLOUT)
-    request = b"CONNECT localhost:%d HTTP/1.1\r\nProxy-Authorization: Basic %s\r\n\r\n"
-    copy.send(request % (port, authorization), _socket.MSG_NOSIGNAL)
+    request = b"CONNECT %s HTTP/1.1\r\nProxy-Authorization: Basic %s\r\n\r\n"
+    copy.send(request % (place, authorization), _socket.MSG_NOSIGNAL)
     reply = b""
     while not reply.endswith(b"\r\n\r\n"):  # Byte by byte, since the rest is the tool's.
         _await(copy, select.POLLIN)

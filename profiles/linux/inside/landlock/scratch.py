@@ -5,6 +5,8 @@ import os
 import stat
 import time
 
+from fumehood.profiles.linux.inside import processes
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fumehood.profiles.linux.inside.messages import LandlockSetup
@@ -25,7 +27,7 @@ class Scratch:
     def used(self) -> int:
         if time.monotonic() >= self._next_walk:
             began = time.thread_time()
-            self._used = self._walk()
+            self._used = self._walk() + self._unnamed()
             cost = time.thread_time() - began
             if cost > _QUICK_SECONDS:
                 self._next_walk = time.monotonic() + cost / _MEASURING_SHARE
@@ -53,6 +55,18 @@ class Scratch:
         if self._cache:
             with contextlib.suppress(FileExistsError):  # In a home that lasts.
                 os.symlink(self._cache, f"{self._home}/.cache")
+
+    def _unnamed(self) -> int:
+        """A file that is removed while it is open still takes its room."""
+        sizes = {}
+        for pid in processes.others():
+            with contextlib.suppress(OSError), os.scandir(f"/proc/{pid}/fd") as links:
+                for link in links:
+                    with contextlib.suppress(OSError):
+                        is_ours = os.readlink(link).startswith(f"{self._root}/")
+                        if is_ours and not link.stat().st_nlink:
+                            sizes[link.stat().st_ino] = link.stat().st_blocks * 512
+        return sum(sizes.values())
 
     def _walk(self) -> int:
         used, pending = 0, [*self._folders]
