@@ -88,6 +88,7 @@ def _start(request: "dict[str, Any]", workspace: str) -> int:
 def _become(request: "dict[str, Any]", workspace: str, terminal: int) -> "NoReturn":
     try:
         os.login_tty(terminal)
+        _keep_streams_openable()
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these.
             signal.signal(number, signal.SIG_DFL)
         folder = request["folder"] or workspace
@@ -102,6 +103,16 @@ def _become(request: "dict[str, Any]", workspace: str, terminal: int) -> "NoRetu
         os._exit(1)
 
 
+def _keep_streams_openable() -> None:
+    """Landlock has no rule for a new terminal, so /dev/stdout must lead to /dev/tty instead."""
+    try:
+        os.close(os.open("/dev/stdout", os.O_WRONLY))
+    except PermissionError:
+        terminal = os.open("/dev/tty", os.O_RDWR)
+        for stream in (0, 1, 2):
+            os.dup2(terminal, stream)
+
+
 class _Holder:
     """Reads no more than `room` bytes ahead, so a job that prints more waits for the next call."""
 
@@ -111,8 +122,9 @@ class _Holder:
         self._ours, theirs = os.openpty()
         termios.tcsetwinsize(theirs, _SIZE)
         os.set_blocking(self._ours, False)
-        # The job's end is opened again, so that it can be non-blocking for us alone.
-        self._theirs = os.open(os.ttyname(theirs), os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
+        # The job's end is opened again, so that it can be non-blocking for us alone. The Landlock
+        # backend gives a terminal only to an `open` for both reading and writing.
+        self._theirs = os.open(os.ttyname(theirs), os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK)
         self.pid = os.fork()
         if not self.pid:
             _become(request, workspace, theirs)
