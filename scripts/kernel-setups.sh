@@ -80,7 +80,7 @@ nfs() {
 container() (
     wrapper="/opt/venv/bin/python -P scripts/without_namespaces.py"
     echo 1 >/proc/sys/kernel/yama/ptrace_scope
-    tests Delegate=no -n 2 tests/kernels tests/landlock "$@" -k "not abi2 and not abi4"
+    tests Delegate=no -n 2 tests/kernels tests/landlock "$@" -k "not oldest"
     set -- $?
     echo 0 >/proc/sys/kernel/yama/ptrace_scope
     return "$1"

@@ -4,6 +4,7 @@
 #   newest      conda-forge's newest, fetched by micromamba
 #   standalone  a python-build-standalone build, fetched by uv; it is built with old C headers
 #   a path      that interpreter
+# AGAIN_WITHOUT_NAMESPACES runs the tests a second time, as in a default container.
 # TEST_PACKAGES may name the few packages that the chosen tests need, in place of the `dev` extra.
 set -eu
 which=$1
@@ -37,5 +38,13 @@ if [ "$(id -u)" = 0 ]; then
     # Root's own tools stay out of PATH where `nobody` could not run them.
     path=$(echo "$PATH" | tr : '\n' | grep -v "^$HOME/" | paste -sd :)
 fi
-$user env -i CI="${CI:-}" HOME="$folder/home" PATH="$path" "$folder/venv/bin/pytest" \
-    -n "${PYTEST_XDIST_AUTO_NUM_WORKERS:-auto}" --basetemp "$folder/tmp" "$@"
+tests() {
+    $user env -i CI="${CI:-}" HOME="$folder/home" PATH="$path" $wrapper "$folder/venv/bin/pytest" \
+        -n "${PYTEST_XDIST_AUTO_NUM_WORKERS:-auto}" --basetemp "$folder/tmp" "$@"
+}
+wrapper=
+tests "$@"
+if [ -n "${AGAIN_WITHOUT_NAMESPACES:-}" ]; then
+    wrapper="$folder/venv/bin/python -P scripts/without_namespaces.py"
+    tests -m "not bubblewrap" "$@"
+fi

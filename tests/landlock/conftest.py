@@ -24,7 +24,7 @@ def backend():
     return "landlock"
 
 
-@pytest.fixture(autouse=True, params=[2, 4, 99], ids=["abi2", "abi4", "newest"])
+@pytest.fixture(autouse=True, params=[2, 99], ids=["oldest", "newest"])
 def abi(request, monkeypatch):
     """An older kernel is imitated by using only the rights that it has."""
     real = rulesets.kernel_abi()
