@@ -24,6 +24,7 @@ class _Sandbox(Protocol):
     enforcement: Enforcement
     gateway: "Gateway | None"
     home: str
+    own_folders: tuple[str, ...]
     scratch_used: int
 
     def breaches(self) -> dict[Limit, int]: ...
@@ -102,4 +103,5 @@ class CallProcess(PosixProcess):
         path = f"{self._sandbox.home}/{log}"
         jobs = tuple(BackgroundJob(pid, words, path) for pid, words in self.report.jobs)
         open_files, restarted = self.report.open_files, self.report.restarted
-        return replace(super()._conclude(), jobs=jobs, open_files=open_files, restarted=restarted)
+        outcome = replace(super()._conclude(), own_folders=self._sandbox.own_folders)
+        return replace(outcome, jobs=jobs, open_files=open_files, restarted=restarted)

@@ -86,7 +86,9 @@ def find_denials(
         denial = judge.denial(attempt, "inferred")
         if denial and denial.target not in seen:
             found.setdefault(_topic(denial, profile), denial)
-    return list(found.values())[:MAX_DENIALS]
+    return [d for d in found.values() if not within_any(d.target, outcome.own_folders)][
+        :MAX_DENIALS
+    ]
 
 
 def _is_routine(attempt: Attempt) -> bool:

@@ -163,4 +163,6 @@ class Outcome(Value):
     open_files: tuple[int, ...] = ()
     # A resident had to be started again for this job.
     restarted: bool = False
+    # The host's folders that served as scratch space. No failure there is a denial.
+    own_folders: tuple[str, ...] = ()
     traffic: Traffic = field(default_factory=Traffic)

@@ -40,6 +40,8 @@ class PosixSandbox(Sandbox):
 
     # The home, as tools see it.
     home: str
+    # Its scratch folders, if they lie on the host's disk.
+    own_folders: tuple[str, ...] = ()
     # A call's tag is this less its number.
     first_tag = 1 << 60
 

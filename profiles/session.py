@@ -145,7 +145,7 @@ class SessionSandbox(PosixSandbox):
         self._scratch = self.cleanup.enter_context(private_scratch(profile))
         scratch = self._scratch._replace(home=profile.home or self._scratch.home)
         folder = profile.workspace if self._sees_workspace else scratch.empty
-        self.home = scratch.home
+        self.home, self.own_folders = scratch.home, (scratch.home, scratch.tmp)
         self._variables |= {**scratch.variables, "PWD": folder}
         if profile.network:
             certificates = os.path.join(os.path.dirname(scratch.tmp), "certificates.pem")

@@ -174,3 +174,8 @@ def test_start_up_files_of_packages_do_not_run_outside(supervisor, workspace, tm
     assert hood.call("calc", {"expression": "1"}).value == 1
     assert "PermissionError" in python(hood, "pass").stderr
     assert not (tmp_path / "escaped").exists()
+
+
+def test_a_failure_in_its_own_scratch_is_no_denial(hood):
+    result = sh(hood, "touch $TMPDIR/a; chmod 0 $TMPDIR/a; cat $TMPDIR/a")
+    assert ("Permission denied" in result.stderr, result.denials) == (True, [])

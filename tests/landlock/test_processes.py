@@ -144,3 +144,7 @@ def test_held_calls_work_while_children_end(hood):
     storm = "for n in $(seq 300); do (true &); done"
     code = "import os, socket\nfor _ in range(1500): assert socket.socket().fileno() > 2"
     output(sh(hood, f'{storm} & {sys.executable} -c "{code}"'))
+
+
+def test_a_program_that_would_close_its_memory_still_gets_answers(hood, attempt):
+    assert attempt(hood, "libc.prctl(4, 0, 0, 0, 0); socket.create_server(('', 0))") is None

@@ -18,7 +18,7 @@ _IOCTL_GROUPS = (0x5400, 0x8900, 0x2100)
 # FS_IOC_GETFLAGS, FS_IOC_FIEMAP, FICLONE and FICLONERANGE. The last two need a writable file.
 _FILE_IOCTLS = (0x80086601, 0xC020660B, 0x40049409, 0x4020940D)
 _FIOSETOWN, _SIOCSPGRP, _F_SETOWN, _F_SETOWN_EX = 0x8901, 0x8902, 8, 15
-_TCP_MD5SIG, _MSG_FASTOPEN = 14, 0x20000000
+_PR_SET_DUMPABLE, _TCP_MD5SIG, _MSG_FASTOPEN = 4, 14, 0x20000000
 # IP_OPTIONS, IPV6_2292PKTOPTIONS and IPV6_RTHDR.
 _SOURCE_ROUTES = ((socket.IPPROTO_IP, 4), (socket.IPPROTO_IPV6, 6), (socket.IPPROTO_IPV6, 57))
 _SOCK_DIAG: Rule = ("socket", (0, LOW_HALF, socket.AF_NETLINK), (2, LOW_HALF, listeners.SOCK_DIAG))
@@ -73,6 +73,8 @@ def _refused() -> Iterator[Rule]:
     yield _SOCK_DIAG
     # If the first process were killed, a tool could otherwise answer its own calls.
     yield "seccomp", (1, kernel.NEW_LISTENER, kernel.NEW_LISTENER)
+    # ssh-agent would close its memory to the first process, which could then answer no call.
+    yield "prctl", (0, LOW_HALF, _PR_SET_DUMPABLE), (1, LOW_HALF, 0)
     # These name a process to signal, in memory where another thread could change it.
     yield "fcntl", (1, LOW_HALF, _F_SETOWN_EX)
     yield from (("ioctl", (1, LOW_HALF, request)) for request in (_FIOSETOWN, _SIOCSPGRP))

@@ -71,6 +71,7 @@ class LandlockSandbox(LinuxSandbox):
 
         self.home = profile.home or f"{root}/home"
         scratch = [f"{root}/{name}" for name in ("home", "tmp", "shm")]
+        self.own_folders = (self.home, *scratch)
         for folder in scratch:
             os.mkdir(folder, 0o700)
         self._variables |= {"HOME": self.home, "TMPDIR": f"{root}/tmp", "PWD": profile.workspace}

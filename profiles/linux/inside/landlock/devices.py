@@ -35,7 +35,7 @@ def answer(notice: Notice, shared_memory: str) -> None:
     positions = _PATHS.get(notice.name, ())
     try:
         paths = [notice.text(position) for position in positions]
-    except OSError:  # A program such as ssh-agent closes its memory to us.
+    except OSError:  # Its memory is closed to us, as after it has executed an unreadable file.
         paths = []
     if not paths:
         return notice.proceed()
