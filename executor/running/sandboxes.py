@@ -34,7 +34,7 @@ _TRAFFIC_SECONDS = 2
 _REST = 3
 # The same for a sandbox in a copy at its own path, where only a walk can show a change.
 _WALK_SECONDS, _WALK_REST = 1, 20
-_LOST = "Its background jobs, /tmp, home and Python's names are gone."
+_LOST = "Its background jobs, temporary files, home and Python's names are gone."
 _LOST_IN_IMAGE = "Its background jobs and Python's names are gone."
 _PYTHON_LOST = "Python was started again, as {}, so its names are gone. Jobs and files remain."
 
@@ -75,8 +75,6 @@ class Sandboxes:
     def publish(self, ports: tuple[int, ...]) -> None:
         if self._backend.why_no_servers:
             raise ConfigurationError(f"sandbox.publish: {self._backend.why_no_servers}")
-        if not self._backend.has_own_loopback:
-            return  # Its servers listen on the host's loopback, and the profile opens these ports.
         from fumehood.profiles.network.publishing import publish
 
         def connect(port: int) -> socket.socket | None:
