@@ -88,6 +88,9 @@ class Sandboxes:
             self._published = publish(ports, connect)
         except OSError as error:
             raise ConfigurationError(f"sandbox.publish: {error}") from None
+        if not self._backend.has_own_loopback:  # The ports are free, and its servers take them.
+            self._published.close()
+            self._published = None
 
     def run(
         self, call: Call, job: Job, profile: Profile, on_start: Callable[[Process], None]
