@@ -16,6 +16,7 @@ from fumehood.executor.admission.idempotency import IdempotencyKeys
 from fumehood.executor.admission.markers import MarkerCheck
 from fumehood.executor.admission.pauses import Pauses
 from fumehood.executor.admission.shell.rules import TerminalRules
+from fumehood.executor.admission.taint_tracker import TaintTracker
 from fumehood.executor.call import new_id, server_access
 from fumehood.executor.changes.copy_rules import CopyRules
 from fumehood.executor.common.concurrency import Callers
@@ -157,14 +158,20 @@ class Assembly:
             look, seconds = runner.look, planner.limits.seconds or 0
             approvals = Approvals(ask, settings.approval_timeout, redactor)
             markers = MarkerCheck(real, look, redactor)
+            grants = Grants(user, real)
+            marked, is_named = settings.untrusted_paths, bool(session)
+            taint = TaintTracker(
+                rules.registry, marked, grants.returned, recorder, look, real, may_continue=is_named
+            )
             gate = Gate(
                 rules,
                 replace(settings, mode=mode),
                 look,
                 approvals,
-                Grants(user, real),
+                grants,
                 markers,
                 HostApprovals(approvals, recorder.change),
+                taint,
             )
             keys = IdempotencyKeys(recorder, real, user, rules.registry.enabled, seconds)
             return Stages(keys, gate, recorder, runner), Callers(runner.close, recorder.close)
@@ -184,7 +191,8 @@ class Assembly:
             if stages.gate.keeps_counts or callers.is_closed:
                 raise ConfigurationError(
                     "this supervisor comes from before a fork, and it is closed or has grants or "
-                    "rate limits, which processes cannot share; make one in this process"
+                    "rate limits, or follows untrusted text, which processes cannot share; make "
+                    "one in this process"
                 )
             parts = self._assemble(self.mode, self._new_backend())
             self._by_process.setdefault(os.getpid(), parts)

@@ -77,6 +77,8 @@ class Call:
     risk_level: Risk = "medium"
     # Why a person must approve the call, if one must.
     approval_reason: str | None = None
+    # Why untrusted text may have chosen where the call sends, if it may have.
+    doubt: str | None = None
     replaces_file: bool = False
     # The path of the background job's log that the call reads, if it reads one.
     job_log: str | None = None

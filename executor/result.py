@@ -149,6 +149,8 @@ class Result:
     connections: list[Connection] = field(default_factory=list)
     # The host's unix sockets that the call could connect to.
     sockets: list[str] = field(default_factory=list)
+    # The ids of the calls that have brought untrusted text into the session, this one included.
+    tainted_by: list[str] = field(default_factory=list)
     # From `check`: what a person would be asked. It is not among the JSON fields.
     request: ApprovalRequest | None = field(default=None, compare=False)
     # From a wrapped server, in MCP's form: what `value` and `images` cannot hold. Not in the JSON.

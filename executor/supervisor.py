@@ -212,12 +212,28 @@ class Supervisor:
         """Check and run each call in a model's message, in order."""
         return self._intake.handle(proposals_in(message), approver=approver)
 
+    def trust(self, text: str) -> None:
+        """Give the user's own words, such as the task. A destination in them needs no approval."""
+        require("trust: text", text, str, "a string")
+        self._stages.gate.taint.trust(text)
+
+    def distrust(self, source: str) -> None:
+        """Say that the model has read untrusted text that no call here returned, and from where."""
+        require("distrust: source", source, str, "a few words that name the source")
+        with self._callers.entering(threading.Event()):
+            self._stages.gate.taint.distrust(source)
+
+    @property
+    def tainted_by(self) -> list[str]:
+        """The ids of the calls that have brought untrusted text into this session."""
+        return [*self._stages.gate.taint.sources]
+
     def pause(self, key: str, request: ApprovalRequest) -> None:
         """Log that a person is being shown this request, from `check`, while a run is paused."""
         require("pause: key", key, str, "a string")
         require("pause: request", request, ApprovalRequest, "the request of a checked call")
         with self._callers.entering(threading.Event()):
-            self._assembly.pauses.pause(key, request)
+            self._assembly.pauses.pause(key, request, self._stages.gate.taint)
 
     def resume(self, key: str) -> Approver | None:
         """End a pause, in any process. Gives an approver of exactly what was shown, once.
@@ -226,7 +242,7 @@ class Supervisor:
         """
         require("resume: key", key, str, "a string")
         with self._callers.entering(threading.Event()):
-            return self._assembly.pauses.resume(key)
+            return self._assembly.pauses.resume(key, self._stages.gate.taint)
 
     def exec(
         self,

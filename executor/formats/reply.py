@@ -15,7 +15,7 @@ SMALLEST_REPLY = 4000
 # The fields in which no tool can put words. Any other, a new one too, goes inside the envelope.
 _OUR_WORDS = (
     *("call_id", "provider_call_id", "session_id", "tool", "status", "rule"),
-    *("limit", "usage", "enforcement", "images"),
+    *("limit", "usage", "enforcement", "images", "tainted_by"),
 )
 _WARNINGS = {
     "limit_reached": "A file reached the size limit, and may be incomplete.",

@@ -116,6 +116,8 @@ def _definition_changes(
     for name in sorted({*before, *after}):
         yield from _unranked(f"{key}.{name}", before.get(name), after.get(name))
     yield from _ordered([_RISK_ORDER], f"{key}.risk_level", old.risk_level, new.risk_level)
+    yield from _ordered([("untrusted", "trusted")], f"{key}.returns", old.returns, new.returns)
+    yield from _sends(f"{key}.sends", old.sends, new.sends)
 
     access = _ordered(
         [_FILESYSTEM_ORDER], f"{key}.permissions.filesystem", old.filesystem, new.filesystem
@@ -138,6 +140,14 @@ def _definition_changes(
     )
     yield from undirected(paths) if is_mixed else paths
     yield from schema_changes(f"{key}.parameters", old.parameters, new.parameters)
+
+
+def _sends(key: str, old: Any, new: Any) -> Iterable[Difference]:
+    """True always asks after untrusted text, a list asks for its arguments, and False never."""
+    if isinstance(old, tuple) and isinstance(new, tuple):
+        return listed(key, old, new, allows=False)
+    ranks = ({True: 0, False: 2}.get(each, 1) for each in (old, new))
+    return ranked(key, old, new, *ranks)
 
 
 def _unranked(key: str, old: object, new: object) -> list[Difference]:
@@ -249,6 +259,7 @@ _RULES: dict[str, _Rule] = {
     "session.deny": _forbidding,
     "session.deny_commands": _forbidding,
     "session.allow_commands": _allowing,
+    "session.untrusted_paths": _hide,
     "session.overwrite": partial(_ordered, [("ask", "allow")]),
     "session.max_reply": ceiling,
     "session.persistent": partial(_ordered, [(False, True)]),

@@ -3,7 +3,7 @@
 from dataclasses import field
 from typing import Any, ClassVar, Literal
 
-from fumehood.executor.tools.tool import Filesystem, Risk
+from fumehood.executor.tools.tool import Filesystem, Returns, Risk
 from fumehood.profiles.values import Value
 
 Mode = Literal["read-only", "confirm", "review", "auto"]
@@ -37,6 +37,7 @@ class Session(_Table, kw_only=True):
     approval_timeout: float = 300
     scan: bool = False
     scan_patterns: tuple[str, ...] = ()
+    untrusted_paths: tuple[str, ...] = ()
     require_kernel: bool = False
     effects: bool = True
     max_reply: int | str | None = None
@@ -95,6 +96,8 @@ class ToolEntry(_Table, kw_only=True):
     function: str | None = None
     paths: tuple[str, ...] = ()
     risk_level: Risk | None = None
+    returns: Returns | None = None
+    sends: bool | tuple[str, ...] | None = None
     permissions: Permissions = Permissions()
     parameters: dict[str, Any] | None = None
 

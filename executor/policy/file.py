@@ -23,6 +23,7 @@ from fumehood.executor.policy.pasted import as_policy
 from fumehood.executor.policy.presets import PRESETS
 from fumehood.executor.policy.sandbox import anchored, check_sandbox
 from fumehood.executor.policy.sizes import parse_size
+from fumehood.workspace.guards.hiding import HideRules
 
 _LARGEST_POLICY = 8 << 20
 _LONGEST_WAIT = 7 * 24 * 3600
@@ -133,6 +134,12 @@ def _check_session(session: Session) -> None:
             raise ValueError(f"must be at least {SMALLEST_REPLY} bytes, as in '30KB'")
     except ValueError as error:
         raise ValueError(f"session.max_reply: {error}") from None
+    try:
+        HideRules(session.untrusted_paths)
+        if any(os.path.isabs(os.path.expanduser(each)) for each in session.untrusted_paths):
+            raise ValueError("write each pattern relative to the workspace, such as 'inbox/'")
+    except ValueError as error:
+        raise ValueError(f"session.untrusted_paths: {error}") from None
     if not 0 < session.approval_timeout <= _LONGEST_WAIT:
         raise ValueError("session.approval_timeout: must be above zero, and at most a week")
     for tool, limit in session.rate_limits.items():
@@ -164,6 +171,8 @@ def _explain(problem: Mapping[str, Any]) -> str:
     location = problem["loc"]
     if location[2:4] == ("permissions", "network"):
         return f"tools[{location[1]}].permissions.network: must be 'none', or a list of hosts"
+    if location[:1] == ("tools",) and location[2:3] == ("sends",):
+        return f"tools[{location[1]}].sends: must be true, false, or a list of argument names"
     if location and location[-1] in ("int", "str") and len(location) > 2:
         location = location[:-1]  # The last part names a branch of a union, and is no key.
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)

@@ -7,7 +7,10 @@ from typing import Any
 from fumehood.executor.policy.document import Document
 
 # What a parent forbids stays forbidden.
-_ADDED = ("hide", "deny", "deny_commands", "deny_network", "blocked_patterns", "scan_patterns")
+_ADDED = (
+    *("hide", "deny", "deny_commands", "deny_network"),
+    *("blocked_patterns", "scan_patterns", "untrusted_paths"),
+)
 _TABLES = ("rate_limits", "set_env", "hosts")
 
 
