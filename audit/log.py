@@ -1,6 +1,7 @@
 """Appends records to the log. Only pruning removes any, and a pruning is itself recorded."""
 
 import contextlib
+import json
 import os
 import sqlite3
 import sys
@@ -102,6 +103,27 @@ class AuditLog:
 
     def latest(self, retry_key: str, cancel: threading.Event | None = None) -> Record | None:
         return self._connection.use(lambda database: _latest(database, retry_key), cancel)
+
+    def sources(self, session_id: str, user: str) -> dict[str, str]:
+        """The latest calls that brought untrusted text to a session, with their tools."""
+        query = """SELECT call_id, tool, detail FROM records WHERE session_id = ? AND user = ?
+            AND (instr(detail, '"tainted_by": ["') OR instr(detail, '"sources": {')
+                OR tool = 'distrust') ORDER BY seq DESC"""
+
+        def find(database: sqlite3.Connection) -> dict[str, str]:
+            names = [visible(session_id), visible(user)]
+            with contextlib.closing(database.execute(query, names)) as rows:
+                for call_id, tool, text in rows:
+                    # The query also matches such words among a model's arguments.
+                    detail = json.loads(text)
+                    if tool == "distrust" and detail.get("origin") == "host":
+                        return {call_id: tool}
+                    ids = detail.get("tainted_by") or detail.get("sources")
+                    if ids:
+                        return {each: tool if each == call_id else "" for each in ids}
+            return {}
+
+        return self._connection.use(find)
 
     def close(self) -> None:
         """Closes the log. A later record opens it again."""

@@ -1,6 +1,7 @@
 """The one path from a proposal to a result. Every entry point comes through here."""
 
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from fumehood.audit.database import AuditError
@@ -38,14 +39,16 @@ def handle(call: Call, stages: Stages, elsewhere: Running | None = None) -> Resu
         # The key comes before the checks, whose grants and rates the first attempt may have spent.
         with keys.turn(call) as earlier:
             if earlier:
-                return recorder.replay(call, earlier)
+                tainted_by = gate.taint.replayed(call, earlier)
+                return recorder.replay(call, replace(earlier, tainted_by=tainted_by))
             gate.admit(call)
             with runner.turn(call):
                 gate.confirm(call)  # The host may have changed its mind while the call waited.
                 if call.is_rejected:
                     return recorder.conclude(call)
                 recorder.intent(call)  # No log, no run.
-                runner.run(call, gate.review)
+                with gate.taint.running(call):
+                    runner.run(call, gate.review)
             return recorder.conclude(call)
     except KeyTakenError:  # Another process began first, so its result is the answer.
         return handle(call, stages, elsewhere)

@@ -132,7 +132,7 @@ class Approvals:
             tool=name,
             arguments=copy.deepcopy(arguments),
             risk_level=call.risk_level,
-            reason=str(reason or ""),
+            reason=mask(str(reason)) if call.doubt else str(reason or ""),
             scope=scope and mask(str(scope)),
             _shown_scope=scope and mask(_(scope)),
             text=question(heading, arguments, details, summary, mask),
@@ -148,7 +148,9 @@ def _digest(call: Call) -> str:
     places = [place.location for place in call.places.values()]
     what = [call.proposal.tool, call.proposal.arguments, places, state, call.result.diff]
     rights = [call.filesystem, call.network, call.persistent, call.uses_cache, *call.sockets]
-    return json_digest([what, rights, call.approval_reason, call.risk_level])
+    # A doubt names calls, and another process may know of other ones.
+    reason = "untrusted_text" if call.doubt else call.approval_reason
+    return json_digest([what, rights, reason, call.risk_level])
 
 
 def _change(effect: Effect) -> str:

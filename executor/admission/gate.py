@@ -6,13 +6,16 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 
+from fumehood.audit.database import AuditError
 from fumehood.executor.admission.approval import Approvals
 from fumehood.executor.admission.checks import Rules, judge
 from fumehood.executor.admission.grants import Grant, Grants
 from fumehood.executor.admission.hosts import HostApprovals
 from fumehood.executor.admission.markers import MarkerCheck
 from fumehood.executor.admission.rates import Rates
+from fumehood.executor.admission.taint_tracker import TaintTracker
 from fumehood.executor.call import INTERRUPTED, Call, Place
+from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.policy.document import Mode, Session
 from fumehood.executor.result import Finding, Result
 
@@ -31,7 +34,9 @@ class Gate:
         grants: Grants,
         markers: MarkerCheck,
         hosts: HostApprovals,
+        taint: TaintTracker,
     ) -> None:
+        self.taint = taint
         self.mode = session.mode
         self._limits_rates = bool(session.rate_limits)
         self._rules = rules
@@ -46,7 +51,7 @@ class Gate:
 
     @property
     def keeps_counts(self) -> bool:
-        return bool(self._grants or self._limits_rates)
+        return bool(self._grants or self._limits_rates or self.taint.is_on)
 
     def set_mode(self, mode: Mode) -> None:
         with self._lock:
@@ -76,6 +81,10 @@ class Gate:
             name = call.tool.name
             message = f"{name} has no command or function, so it can only be checked"
             call.reject(Finding("registry", "no_implementation", message, f"tools.{name}"))
+        if not call.is_rejected:
+            self.taint.judge(call)
+        else:
+            call.update(tainted_by=[*self.taint.sources])
         if call.approval_reason and not call.is_rejected:
             self._approvals.ask(call)
         with self._lock:
@@ -88,11 +97,12 @@ class Gate:
                 self._grants.use(call, datetime.now(UTC))
 
     def confirm(self, call: Call) -> None:
-        """Rejects an admitted call if its mode or its grant ended while it waited."""
+        """Rejects an admitted call if its mode or grant ended, or a doubt arose, as it waited."""
         if not (call.origin == "host" or call.is_rejected):
             with self._lock:
                 lapsed = self._grants.lapsed(call, datetime.now(UTC))
-                call.reject(*self._mode_changed(call), *lapsed)
+                lapsed = [*self._mode_changed(call), *lapsed]
+            call.reject(*lapsed, *self.taint.late_findings(call))
 
     def review(self, call: Call, reason: str | None) -> None:
         """Decides whether staged changes are applied. `reason` says why a person must see them."""
@@ -102,10 +112,11 @@ class Gate:
         self.confirm(call)
 
     def preview(self, calls: Iterable[Call]) -> Iterator[Call]:
-        """Verdicts as a run would give them: earlier calls create files and use up rates."""
+        """Verdicts as a run would give them: earlier calls create files, use up rates and taint."""
         with self._lock:
             rates = copy.deepcopy(self._rates)
         created: set[str] = set()
+        sources: dict[str, str] = {}
 
         def look(path: str) -> Place:
             place = self._look(path)
@@ -116,6 +127,10 @@ class Gate:
         for call in calls:
             call.reject(*self._judge(call, look, rates))
             if call.tool and not call.is_rejected:
+                try:
+                    self.taint.judge(call, sources)
+                except AuditError as error:
+                    raise ConfigurationError(str(error)) from error
                 for name in _counted_as(call):
                     rates.count(name, time.monotonic())
                 if call.tool.overwrites:

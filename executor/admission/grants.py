@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -25,26 +26,34 @@ class ReturnedValues:
 
     def __init__(self) -> None:
         self._digests: OrderedDict[bytes, None] = OrderedDict()
+        self._lock = threading.Lock()  # The grants and the taint layer both add to this record.
 
     def note(self, tool: str, result: Result) -> None:
-        """A command's output counts as JSON if it is JSON, and otherwise line by line."""
-        value = result.value
-        if value is None and result.stdout:
-            try:
-                value = json.loads(result.stdout)
-            except (ValueError, RecursionError):
-                value = result.stdout.splitlines()
-        for key, leaf in islice(_leaves(value), _MAX_FROM_ONE_RESULT):
+        for key, leaf in islice(_leaves(returned_data(result)), _MAX_FROM_ONE_RESULT):
             for under in {None, key}:
-                digest = _digest(tool, under, leaf)
-                self._digests[digest] = None
-                self._digests.move_to_end(digest)
-        while len(self._digests) > _MAX_REMEMBERED:
-            self._digests.popitem(last=False)
+                self.add(tool, leaf, under)
+
+    def add(self, tool: str, value: object, key: str | None = None) -> None:
+        digest = _digest(tool, key, value)
+        with self._lock:
+            self._digests[digest] = None
+            self._digests.move_to_end(digest)
+            if len(self._digests) > _MAX_REMEMBERED:
+                self._digests.popitem(last=False)
 
     def includes(self, tool: str, key: str | None, value: object) -> bool:
         values = value if isinstance(value, list) else [value]
         return bool(values) and all(_digest(tool, key, each) in self._digests for each in values)
+
+
+def returned_data(result: Result) -> object:
+    """A command's output counts as JSON if it is JSON, and otherwise line by line."""
+    if result.value is not None or not result.stdout:
+        return result.value
+    try:
+        return json.loads(result.stdout)
+    except (ValueError, RecursionError):
+        return result.stdout.splitlines()
 
 
 def _leaves(value: object) -> Iterator[tuple[str | None, object]]:

@@ -1,11 +1,13 @@
 """Questions that a framework puts to a person while its run is paused, perhaps across a restart.
 
 The log remembers what was shown, so that a yes covers that and nothing else, and only once.
+It also remembers the untrusted text that the run had read.
 """
 
 from typing import Any
 
 from fumehood.executor.admission.approval import Approver, Decision
+from fumehood.executor.admission.taint_tracker import TaintTracker
 from fumehood.executor.common.digests import json_digest
 from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.result import ApprovalRequest
@@ -23,15 +25,20 @@ class Pauses(Value):
     # This approver gets any question that was not shown, such as one raised while the call runs.
     fallback: Approver | None
 
-    def pause(self, key: str, request: ApprovalRequest) -> None:
+    def pause(self, key: str, request: ApprovalRequest, taint: TaintTracker) -> None:
         shown = {"tool": request.tool, "arguments": request.arguments}
-        self.recorder.change("pause", shown, self._digest(key), question=request._digest)
+        read = {"sources": taint.sources} if taint.sources else {}
+        self.recorder.change("pause", shown, self._digest(key), question=request._digest, **read)
 
-    def resume(self, key: str) -> Approver | None:
-        shown = self.recorder.latest_change(self._digest(key)).get("question")
+    def resume(self, key: str, taint: TaintTracker) -> Approver | None:
+        paused = self.recorder.latest_change(self._digest(key))
+        # The record of the resuming keeps them too, in case that the run is resumed again.
+        read = {"sources": paused["sources"]} if "sources" in paused else {}
+        taint.adopt(paused.get("sources", {}))
+        shown = paused.get("question")
         if shown is None:
             return None
-        self.recorder.change("resume", {}, self._digest(key))
+        self.recorder.change("resume", {}, self._digest(key), **read)
         unused = [shown]
 
         def paused_run(request: ApprovalRequest) -> Any:

@@ -1,5 +1,5 @@
 """Adds a wrapped server's tools to a registry. The server says what they take, and the policy
-alone says what they may do: its hints are never read."""
+alone says what they may do: its hints can only add to what must be approved."""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -104,6 +104,8 @@ def _tool(
         raise ValueError("it runs only as an MCP task, which fumehood cannot start")
     # Clients ask for the lists as they connect. Like the list of tools, they need no approval.
     is_list = definition.get("method", "").endswith("/list")
+    hints = definition.get("annotations") or {}
+    is_open_world = hints.get("openWorldHint") is True
     tool = Tool(
         name=definition["name"],
         description=redact(definition.get("description", "")),
@@ -111,6 +113,8 @@ def _tool(
         filesystem="read" if is_list else "write",
         risk_level="low" if is_list else "medium",
         network=None,
+        returns="untrusted" if is_open_world else "trusted",
+        sends=is_open_world and hints.get("readOnlyHint") is not True,
         implementation=Served(definition),
     )
     if entry is None:

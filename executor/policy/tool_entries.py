@@ -67,6 +67,8 @@ def adjusted(base: Tool, entry: ToolEntry) -> Tool:
         paths=tuple(dict.fromkeys((*base.paths, *entry.paths))),
         network=base.network if network is None else () if network == "none" else network,
         risk_level=entry.risk_level or base.risk_level,
+        returns=entry.returns or base.returns,
+        sends=base.sends if entry.sends is None else entry.sends,
     )
 
 

@@ -6,7 +6,7 @@ Every field of either is redacted unless it is named here, so a new field is saf
 import dataclasses
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from fumehood.audit.database import AuditError, database_files
@@ -30,7 +30,7 @@ _STATUSES = {"intent": "started", "replay": "replayed", "change": "applied"}
 _OUR_FIELDS = frozenset(
     {"call_id", "status", "limit", "usage", "enforcement", "exit_code", "origin", "mode", "retry"}
     | {"layer", "code", "change", "sha256", "operation", "source", "stdout_bytes", "stderr_bytes"}
-    | {"question"}
+    | {"question", "tainted_by"}
     | {"images"}  # A tool makes these, but a marker would only break a picture.
 )
 # Output was redacted as it was cut, and a provider needs its id back as it wrote it.
@@ -76,6 +76,15 @@ class Recorder:
         self._user = redactor.text(user)
         self._where = {"workspace": workspace, "policy": policy}
         self._enforcement = vars(enforcement)
+        # It is given the id and the lists of each record of what happened between calls.
+        self.on_background: Callable[[str, dict[str, Any]], None] = lambda *_: None
+
+    @property
+    def has_log(self) -> bool:
+        return os.path.exists(self._path)
+
+    def keeps_exactly(self, text: str) -> bool:
+        return self._redactor.text(text, strict=True) == text
 
     def close(self) -> None:
         self._log.close()
@@ -97,7 +106,7 @@ class Recorder:
         call.owed = None
         result = self.redacted(call.result)
         fields = result.to_dict()
-        for name in _COLUMNS:
+        for name in _COLUMNS if result.tainted_by else (*_COLUMNS, "tainted_by"):
             del fields[name]
         if kind == "rejection":
             return self._finish(kind, call, result, self._context(call) | fields)
@@ -112,6 +121,8 @@ class Recorder:
     def replay(self, call: Call, earlier: Result) -> Result:
         call.owed = None
         detail = self._context(call) | {"replay_of": earlier.call_id}
+        if earlier.tainted_by:
+            detail["tainted_by"] = earlier.tainted_by
         output = {"stdout": earlier.stdout, "stderr": earlier.stderr}
         streams = for_reply(output, {}, self._redactor)
         earlier = dataclasses.replace(earlier, _reply_to=call.result._reply_to, _streams=streams)
@@ -134,7 +145,7 @@ class Recorder:
         if call.owed:
             self.conclude(call)
 
-    def change(self, name: str, arguments: Mapping[str, Any], key: str = "", **more: str) -> str:
+    def change(self, name: str, arguments: Mapping[str, Any], key: str = "", **more: Any) -> str:
         """Records a change by the host, which must not take effect unrecorded. Returns its id."""
         detail = {"origin": "host", "arguments": arguments, "workspace": self._where["workspace"]}
         detail.update(more)
@@ -146,16 +157,28 @@ class Recorder:
     def latest_change(self, key: str) -> dict[str, Any]:
         """The detail of the latest change with this key, which is empty if there is none."""
         try:
-            record = self._log.latest(key)
+            return self.latest_detail(key)
         except AuditError as error:
             raise ConfigurationError(str(error)) from error
+
+    def latest_detail(self, key: str) -> dict[str, Any]:
+        """As `latest_change`, but it raises AuditError."""
+        record = self._log.latest(key)
         return dict(json.loads(record.detail)) if record else {}
+
+    def sources_of_session(self) -> dict[str, str]:
+        """By id, the tools of the calls that brought untrusted text to a session of this name."""
+        return self._log.sources(self._session, self._user)
 
     def background(self, **lists: Iterable[object]) -> None:
         """Records what happened between calls, by a result's field names. Raises AuditError."""
         seen = {name: [*map(vars, items)] for name, items in lists.items()}
         detail = {"arguments": {}, **seen, **self._where}
-        self._write("change", new_id(), "background", "applied", detail)
+        record_id = new_id()
+        try:
+            self._write("change", record_id, "background", "applied", detail)
+        finally:
+            self.on_background(record_id, seen)
 
     def latest(self, call: Call) -> Record | None:
         return self._log.latest(call.key_digest, call.cancel)

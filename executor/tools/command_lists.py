@@ -66,6 +66,7 @@ def _summed(parts: list[Result]) -> Result:
         **summed,
         truncated=any(part.truncated for part in parts),
         effects=_effects(parts),
+        tainted_by=parts[-1].tainted_by,
         diff="".join(part.diff or "" for part in parts) or main.diff,
         _streams={name: _stream(parts, name) for name in ("stdout", "stderr")},
         _parts=tuple(parts),

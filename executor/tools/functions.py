@@ -15,7 +15,7 @@ from typing import Any, TypeVar, cast, get_args, get_type_hints, overload
 
 from fumehood.executor.common.concurrency import PerProcess
 from fumehood.executor.errors import ConfigurationError, require
-from fumehood.executor.tools.tool import Filesystem, PickledFunction, Risk, Tool
+from fumehood.executor.tools.tool import Filesystem, PickledFunction, Returns, Risk, Tool
 from fumehood.profiles.interpreter import library_folders
 from fumehood.profiles.profile import within_any
 
@@ -41,6 +41,8 @@ def tool(
     paths: Sequence[str] = (),
     risk_level: Risk = "medium",
     network: Sequence[str] = (),
+    returns: Returns = "trusted",
+    sends: Sequence[str] | bool = False,
 ) -> Callable[[_Function], _Function]: ...
 def tool(
     function: _Function | None = None,
@@ -52,6 +54,8 @@ def tool(
     paths: Sequence[str] = (),
     risk_level: Risk = "medium",
     network: Sequence[str] = (),
+    returns: Returns = "trusted",
+    sends: Sequence[str] | bool = False,
 ) -> _Function | Callable[[_Function], _Function]:
     """Declare a function or a bound method as a tool. What is returned can be called like it.
 
@@ -64,10 +68,13 @@ def tool(
         paths: The names of the arguments that are workspace paths. These are checked first.
         risk_level: `low`, `medium`, `high` (always asks) or `forbidden` (never runs).
         network: The hosts that it may reach.
+        returns: `untrusted` if its output may hold a stranger's words.
+        sends: If it acts outside, the names of the arguments that say where, or True if none does.
     """
     for key, value, choices in (
         ("filesystem", filesystem, get_args(Filesystem)),
         ("risk_level", risk_level, get_args(Risk)),
+        ("returns", returns, get_args(Returns)),
     ):
         if value not in choices:
             raise ConfigurationError(f"@tool: {key} must be one of {', '.join(choices)}")
@@ -76,6 +83,9 @@ def tool(
     require("@tool: paths", paths, Iterable, "a list of argument names")
     if not isinstance(network, list | tuple) or not all(isinstance(h, str) for h in network):
         raise ConfigurationError("@tool: network is a list of hosts: network=['api.example.com']")
+    is_list = isinstance(sends, list | tuple) and all(isinstance(each, str) for each in sends)
+    if not (is_list or isinstance(sends, bool)):
+        raise ConfigurationError("@tool: sends is True, or a list of argument names: sends=['to']")
     for key, text in (("name", name), ("description", description)):
         require(f"@tool: {key}", text, str | None, "a string")
 
@@ -90,6 +100,8 @@ def tool(
             "paths": tuple(paths),
             "risk_level": risk_level,
             "network": tuple(network),
+            "returns": returns,
+            "sends": sends if isinstance(sends, bool) else tuple(sends),
         }
         setattr(wrapper, _DECLARATION, declaration)
         _originals[target] = declaration

@@ -142,6 +142,11 @@ class Registry:
         for name in tool.paths:
             if name not in declared and name not in optional:
                 raise ValueError(f"paths: no parameter {name!r}; {suggestion(name, declared)}")
+        if tool.sends == ():
+            raise ValueError("sends: name the arguments that say where, or give true if none does")
+        for name in () if isinstance(tool.sends, bool) else tool.sends:
+            if name not in declared:
+                raise ValueError(f"sends: no parameter {name!r}; {suggestion(name, declared)}")
         if tool.paths and tool.filesystem == "none" and tool.implementation:
             raise ValueError("it takes paths, so its filesystem permission cannot be 'none'")
         if tool.filesystem == "append" and not tool.paths:

@@ -9,6 +9,7 @@ from fumehood.profiles.values import Value
 
 Filesystem = Literal["none", "read", "append", "write"]
 Risk = Literal["low", "medium", "high", "forbidden"]
+Returns = Literal["trusted", "untrusted"]
 
 
 class Builtin(NamedTuple):
@@ -79,6 +80,10 @@ class Tool(Value, kw_only=True):
     # The arguments that are workspace paths.
     paths: tuple[str, ...] = ()
     risk_level: Risk = "medium"
+    # Whether its output may hold a stranger's words.
+    returns: Returns = "trusted"
+    # If it acts outside: the arguments that say where, or True if none does.
+    sends: tuple[str, ...] | bool = False
     # None for a tool that can be checked but not run.
     implementation: Implementation | None = None
     # Whether the tool's paths must name files, and not folders.
