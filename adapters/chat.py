@@ -36,6 +36,7 @@ def converse(
     preamble = "\n\n".join(filter(None, (system, described)))
     messages = [{"role": "system", "content": preamble}] if preamble else []
     messages.append({"role": "user", "content": prompt})
+    hood.trust(prompt)
     step = 0
     while True:
         step += 1
@@ -47,6 +48,7 @@ def converse(
             further = next_prompt()
             if further is None:
                 return
+            hood.trust(further)
             messages += [reply.message, {"role": "user", "content": further}]
             step = 0
             continue

@@ -1,9 +1,10 @@
 """LangChain and LangGraph: the policy's tools, and a sandbox for Deep Agents."""
 
 import asyncio
+from collections.abc import Iterator
 from typing import Any
 
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.tools import BaseTool, ToolException
 from langgraph.errors import GraphInterrupt
@@ -11,6 +12,7 @@ from langgraph.types import interrupt
 from pydantic import PrivateAttr
 
 from fumehood import ApprovalRequest, Decision, Result, Supervisor
+from fumehood.adapters.conversation import Entry, follow, own_text
 from fumehood.adapters.deep_agents import FumehoodSandbox
 from fumehood.adapters.framework_tools import Definition, definitions, pause_key
 
@@ -25,6 +27,23 @@ def tools(hood: Supervisor) -> list[BaseTool]:
     Resume it with `Command(resume=True)`. Any other answer refuses, and a string gives the reason.
     """
     return [_LangChainTool(hood, each) for each in definitions(hood)]
+
+
+def _history(settings: dict[str, Any]) -> Iterator[Entry]:
+    """The graph's messages. Outside a graph, or in one without `messages`, there are none."""
+    try:
+        messages = settings["__pregel_read"]("messages")
+    except KeyError:
+        return
+    # A model may have written a subgraph's prompt, and middleware marks the messages that it adds.
+    is_nested = "|" in settings.get("checkpoint_ns", "")
+    for each in messages if isinstance(messages, list) else ():
+        if isinstance(each, ToolMessage):
+            yield "result", each.tool_call_id
+        elif isinstance(each, HumanMessage) and not (
+            is_nested or each.name or each.additional_kwargs
+        ):
+            yield "user", own_text(each.content)
 
 
 class _LangChainTool(BaseTool):
@@ -57,6 +76,7 @@ class _LangChainTool(BaseTool):
     def _approver(self, arguments: Any, call_id: str | None, config: RunnableConfig) -> Any:
         """LangGraph runs this again on resuming, and `interrupt` then returns the answer."""
         settings = ensure_config(config).get("configurable", {})
+        follow(self._hood, _history(settings), call_id)
         if not settings.get("__pregel_checkpointer"):
             return None  # Nothing could resume, so the supervisor's own approver is asked.
         key = pause_key([str(settings.get("thread_id")), call_id], self._tool, arguments)

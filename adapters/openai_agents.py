@@ -4,6 +4,7 @@ import asyncio
 import io
 import os
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,6 +23,7 @@ from agents.sandbox.types import ExecResult
 from agents.tool_context import ToolContext
 
 from fumehood import ConfigurationError, Supervisor, parse_proposals
+from fumehood.adapters.conversation import Entry, follow, own_text
 from fumehood.adapters.framework_shell import Shell
 from fumehood.adapters.framework_tools import Definition, definitions, pause_key
 
@@ -34,10 +36,23 @@ def tools(hood: Supervisor) -> list[FunctionTool]:
     return [_tool(hood, each) for each in definitions(hood)]
 
 
+def _history(run: RunContextWrapper[Any]) -> Iterator[Entry]:
+    """The run's input. Of the calls that it has made since, a tool can see only the refused."""
+    items: list[Any] = run.turn_input
+    for item in items:
+        if str(item.get("type")).endswith("_output"):
+            yield "result", str(item.get("call_id"))
+        elif item.get("role") == "user":
+            yield "user", own_text(item.get("content"))
+    for record in run._approvals.values():  # noqa: SLF001 - The SDK has no public list of them.
+        yield from (("result", each) for each in record.rejected)
+
+
 def _tool(hood: Supervisor, definition: Definition) -> FunctionTool:
     tool, name, description, schema = definition
 
-    async def needs_approval(_: RunContextWrapper[Any], arguments: Any, call_id: str) -> bool:
+    async def needs_approval(run: RunContextWrapper[Any], arguments: Any, call_id: str) -> bool:
+        await asyncio.to_thread(follow, hood, _history(run), call_id)
         if request := hood.check(tool, arguments).request:
             await asyncio.to_thread(hood.pause, pause_key(call_id, tool, arguments), request)
         return request is not None
@@ -46,6 +61,7 @@ def _tool(hood: Supervisor, definition: Definition) -> FunctionTool:
         # From the text, so that broken JSON and repeated keys are refused as anywhere else.
         call = {"type": "function_call", "call_id": context.tool_call_id, "name": tool}
         [proposal] = parse_proposals({**call, "arguments": text})
+        await asyncio.to_thread(follow, hood, _history(context), context.tool_call_id)
         approver = None
         if context.is_tool_approved(name, context.tool_call_id):
             key = pause_key(context.tool_call_id, tool, proposal.arguments)

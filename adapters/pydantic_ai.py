@@ -4,10 +4,11 @@ import asyncio
 import base64
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pydantic_ai import ApprovalRequired, BinaryContent, RunContext, Tool, ToolFailed, ToolReturn
+from pydantic_ai.messages import ModelMessage
 from pydantic_ai.toolsets import FunctionToolset
 from pydantic_ai.workspaces import (
     CommandResult,
@@ -19,6 +20,7 @@ from pydantic_ai.workspaces import (
 from pydantic_ai.workspaces.protocol import validate_timeout
 
 from fumehood import ConfigurationError, Supervisor
+from fumehood.adapters.conversation import Entry, follow, own_text
 from fumehood.adapters.framework_shell import Shell
 from fumehood.adapters.framework_tools import Definition, definitions, pause_key
 
@@ -34,10 +36,22 @@ def toolset(hood: Supervisor) -> FunctionToolset[Any]:
     return FunctionToolset([_tool(hood, each) for each in definitions(hood)], id="fumehood")
 
 
+def _history(messages: list[ModelMessage]) -> Iterator[Entry]:
+    for message in messages:
+        parts: Sequence[Any] = message.parts
+        results = [each.tool_call_id for each in parts if each.part_kind.endswith("tool-return")]
+        yield from (("result", each) for each in results)
+        # What a tool adds to its result travels beside that result, as a prompt of the user's.
+        for each in () if results else parts:
+            if each.part_kind == "user-prompt":
+                yield "user", own_text(each.content)
+
+
 def _tool(hood: Supervisor, definition: Definition) -> Tool[Any]:
     async def call(context: RunContext[Any], /, **arguments: Any) -> Any:
         tool, approver = definition.tool, None
         key = pause_key(context.tool_call_id, tool, arguments)
+        await asyncio.to_thread(follow, hood, _history(context.messages), context.tool_call_id)
         if context.tool_call_approved:
             approver = await asyncio.to_thread(hood.resume, key)
         elif request := hood.check(tool, arguments).request:

@@ -107,7 +107,7 @@ class AuditLog:
     def sources(self, session_id: str, user: str) -> dict[str, str]:
         """The latest calls that brought untrusted text to a session, with their tools."""
         query = """SELECT call_id, tool, detail FROM records WHERE session_id = ? AND user = ?
-            AND (instr(detail, '"tainted_by": ["') OR instr(detail, '"sources": {')
+            AND (instr(detail, '"tainted_by": ["') OR instr(detail, '"sources": {"')
                 OR tool = 'distrust') ORDER BY seq DESC"""
 
         def find(database: sqlite3.Connection) -> dict[str, str]:

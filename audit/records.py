@@ -127,6 +127,12 @@ def members(call: Call, name: str) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
+def strings(holder: dict[str, Any], name: str) -> list[str]:
+    """The strings in a list such as `tainted_by`."""
+    listed = holder.get(name)
+    return [each for each in listed if isinstance(each, str)] if isinstance(listed, list) else []
+
+
 def is_directory_only(call: Call) -> bool:
     return members(call, "enforcement").get("level") == "directory-only"
 

@@ -11,7 +11,7 @@ from markupsafe import Markup, escape
 
 from fumehood.audit.export import WRAP_SUMMARY, arguments_text
 from fumehood.audit.reading import LogReader
-from fumehood.audit.records import Call, Checkpoint, entries, members, reason, timestamp
+from fumehood.audit.records import Call, Checkpoint, entries, members, reason, strings, timestamp
 from fumehood.audit.selection import Selection, Totals
 from fumehood.audit.text import json_line, shorten, visible
 
@@ -72,6 +72,7 @@ def page_environment(translate: Callable[..., str] = str.format) -> jinja2.Envir
     environment.filters |= {
         "entries": entries,
         "fields": members,
+        "strings": strings,
         "reason": reason,
         "arguments": arguments_text,
         "json": json_line,

@@ -7,7 +7,7 @@ from fumehood.audit import pruning
 from fumehood.audit.export import FORMATS, arguments_text, tool_name, write_out
 from fumehood.audit.log import default_path
 from fumehood.audit.reading import LogReader, verify_file
-from fumehood.audit.records import Call, entries, reason
+from fumehood.audit.records import Call, entries, members, reason, strings
 from fumehood.audit.selection import Selection, Totals
 from fumehood.audit.text import json_line, shorten, visible
 from fumehood.cli.display import WIDTH, clipped, complain, painted, status_word
@@ -103,6 +103,10 @@ def _selection(options: argparse.Namespace) -> Selection:
     return Selection._make(getattr(options, name) for name in Selection._fields)
 
 
+def _short_id(call_id: str, wide: bool) -> str:
+    return visible(call_id[: 16 if wide else 6])
+
+
 def _call_line(call: Call, *, wide: bool) -> str:
     records = ",".join(map(str, call["records"][:2])).rjust(7)
     time = visible(call["time"])
@@ -111,6 +115,12 @@ def _call_line(call: Call, *, wide: bool) -> str:
     if warnings := entries(call, "warnings"):
         codes = ", ".join(dict.fromkeys(str(each.get("code")) for each in warnings))
         why = f"{why}[warning: {visible(shorten(codes, 200))}] " if wide else f"[warning] {why}"
+    # The same id stands on the call that brought untrusted text and on each send that it affects.
+    if call.get("untrusted"):
+        why = f"[untrusted {_short_id(call['call_id'], wide)}] {why}"
+    if sources := strings(members(call, "doubt"), "from"):
+        shown = sources[:3] if wide else sources[:1]
+        why = f"[after {' '.join(_short_id(each, wide) for each in shown)}] {why}"
     if wide:
         return f"{records} {time} {status_word(call['status'], 9)} {name} {why}{arguments}"
     start = f"{records} {time[5:10]} {time[11:19]} "

@@ -27,14 +27,15 @@ class Pauses(Value):
 
     def pause(self, key: str, request: ApprovalRequest, taint: TaintTracker) -> None:
         shown = {"tool": request.tool, "arguments": request.arguments}
-        read = {"sources": taint.sources} if taint.sources else {}
+        read = {"session": self.recorder.session, "sources": taint.sources} if taint.is_on else {}
         self.recorder.change("pause", shown, self._digest(key), question=request._digest, **read)
 
     def resume(self, key: str, taint: TaintTracker) -> Approver | None:
         paused = self.recorder.latest_change(self._digest(key))
-        # The record of the resuming keeps them too, in case that the run is resumed again.
-        read = {"sources": paused["sources"]} if "sources" in paused else {}
-        taint.adopt(paused.get("sources", {}))
+        # The record of the resuming keeps these too, since the run may be resumed again.
+        read = {name: paused[name] for name in ("session", "sources") if name in paused}
+        if read:
+            taint.take_over(read["session"], read["sources"])
         shown = paused.get("question")
         if shown is None:
             return None

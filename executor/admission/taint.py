@@ -278,11 +278,8 @@ def _network_use(call: Call) -> str | None:
 
 
 def _is_whole(call: Call) -> bool:
-    """An error may quote anything, and output that was cut may start or end inside a value."""
-    result = call.result
-    columns = call.tool.position_arguments[1:] if call.tool else ()
-    starts_inside = any(call.arguments.get(name, 1) != 1 for name in columns)
-    return result.status == "executed" and not (result.truncated or starts_inside)
+    """An error may quote anything, and output that was cut may end inside a value."""
+    return call.result.status == "executed" and not call.result.truncated
 
 
 def _listed(items: list[str]) -> str:

@@ -75,6 +75,13 @@ class TaintTracker:
         with self._lock:
             self._taint.adopt(sources)
 
+    def take_over(self, session: str, sources: Mapping[str, str]) -> None:
+        """Goes on from a paused session, whose other calls may have ended after the pause."""
+        try:
+            self.adopt({**self._recorder.sources_of(session), **sources})
+        except AuditError as error:
+            raise ConfigurationError(str(error)) from error
+
     def judge(self, call: Call, expected: dict[str, str] | None = None) -> None:
         """Makes a doubtful send need approval. A preview's `expected` gathers its own sources."""
         if not (call.tool and self.is_on):
@@ -148,7 +155,7 @@ class TaintTracker:
             return
         is_due = not self._has_loaded or (call.tool and call.tool.sends)
         if self._may_continue and is_due and not self.sources:
-            self.adopt(self._recorder.sources_of_session())
+            self.adopt(self._recorder.sources_of(self._recorder.session))
         self._has_loaded = True
         self._load_files()
 

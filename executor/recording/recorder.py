@@ -72,7 +72,7 @@ class Recorder:
             self.files += filter(None, [spare_folder(self.store)])
         self._log = AuditLog(self._path, copy)
         self._redactor = redactor
-        self._session = redactor.text(session)
+        self.session = redactor.text(session)
         self._user = redactor.text(user)
         self._where = {"workspace": workspace, "policy": policy}
         self._enforcement = vars(enforcement)
@@ -166,9 +166,9 @@ class Recorder:
         record = self._log.latest(key)
         return dict(json.loads(record.detail)) if record else {}
 
-    def sources_of_session(self) -> dict[str, str]:
+    def sources_of(self, session: str) -> dict[str, str]:
         """By id, the tools of the calls that brought untrusted text to a session of this name."""
-        return self._log.sources(self._session, self._user)
+        return self._log.sources(session, self._user)
 
     def background(self, **lists: Iterable[object]) -> None:
         """Records what happened between calls, by a result's field names. Raises AuditError."""
@@ -268,7 +268,7 @@ class Recorder:
             tool=self._redactor.text(tool, strict=True),
             status=status,
             detail=redacted,
-            session_id=self._session,
+            session_id=self.session,
             user=self._user,
             **more,
         )

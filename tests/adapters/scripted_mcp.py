@@ -17,6 +17,9 @@ tools = [{"name": n, "description": n, "inputSchema": TEXT, "annotations": HARML
 TASK = {"name": "task", "inputSchema": TEXT, "execution": {"taskSupport": "required"}}
 tools += [TASK] * ("task" in sys.argv)
 tools += [{"name": "odd name", "inputSchema": TEXT}] * ("odd" in sys.argv)
+OPEN = {"fetch": {"readOnlyHint": True}, "post": {}} if "open" in sys.argv else {}
+for name, hints in OPEN.items():
+    tools += [{"name": name, "inputSchema": TEXT, "annotations": {"openWorldHint": True, **hints}}]
 
 
 def run(name, text):

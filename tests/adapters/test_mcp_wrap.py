@@ -80,6 +80,16 @@ def test_annotations_lower_no_risk_but_the_policy_can(wrapping, reached):
     assert reached() == ["say"]
 
 
+def test_open_world_hints_tighten_and_no_hint_loosens(wrapping, reached):
+    hood = wrapping(words=["open"], tools=[{"name": "write", "sends": ["text"]}])
+    assert hood.call("post").status == "executed"
+    assert hood.call("fetch", {"text": "planted"}).status == "executed"
+    assert codes(hood.call("post")) == ["no_approver"]
+    hood.call("say", {"text": "planted"})
+    assert codes(hood.call("write", {"text": "planted"})) == ["no_approver"]
+    assert reached() == ["post", "fetch", "say"]
+
+
 def test_a_policy_narrows_the_tools_and_their_arguments(wrapping):
     short = {"type": "object", "properties": {"text": {"maxLength": 2}}}
     hood = wrapping({"tools": ["say"]}, tools=[{"name": "say", "parameters": short}])
