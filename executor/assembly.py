@@ -159,9 +159,14 @@ class Assembly:
             approvals = Approvals(ask, settings.approval_timeout, redactor)
             markers = MarkerCheck(real, look, redactor)
             grants = Grants(user, real)
-            marked, is_named = settings.untrusted_paths, bool(session)
             taint = TaintTracker(
-                rules.registry, marked, grants.returned, recorder, look, real, may_continue=is_named
+                rules.registry,
+                settings,
+                grants.returned,
+                recorder,
+                look,
+                real,
+                is_named=bool(session),
             )
             gate = Gate(
                 rules,

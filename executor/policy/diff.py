@@ -259,6 +259,7 @@ _RULES: dict[str, _Rule] = {
     "session.deny": _forbidding,
     "session.deny_commands": _forbidding,
     "session.allow_commands": _allowing,
+    "session.check_links": partial(_ordered, [(True, False)]),
     "session.untrusted_paths": _hide,
     "session.overwrite": partial(_ordered, [("ask", "allow")]),
     "session.max_reply": ceiling,

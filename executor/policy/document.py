@@ -38,6 +38,7 @@ class Session(_Table, kw_only=True):
     scan: bool = False
     scan_patterns: tuple[str, ...] = ()
     untrusted_paths: tuple[str, ...] = ()
+    check_links: bool = False
     require_kernel: bool = False
     effects: bool = True
     max_reply: int | str | None = None
