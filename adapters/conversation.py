@@ -3,7 +3,7 @@
 import threading
 import weakref
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
 from fumehood import Supervisor
 
@@ -42,7 +42,7 @@ def follow(hood: Supervisor, history: Iterable[Entry], call_id: str | None) -> N
 
 def own_text(content: object) -> str:
     """A user-role message's text. It is empty if the message also carries a tool's result."""
-    parts = content if isinstance(content, list | tuple) else [content]
+    parts: Any = content if isinstance(content, list | tuple) else [content]
     texts = []
     for part in parts:
         kind = str(part.get("type")) if isinstance(part, dict) else ""

@@ -75,9 +75,11 @@ class Taint:
         tools: Mapping[str, Tool],
         returned: ReturnedValues,
         is_marked: Callable[[str], bool] | None,
+        checks_links: bool = False,
     ) -> None:
         """`is_marked` says whether the policy calls a path untrusted, if it calls any so."""
         self._tools, self._returned, self._is_marked = tools, returned, is_marked
+        self._checks_links = checks_links
         # By id, the calls that brought untrusted text. Each has its tool's name, if that is known.
         self.sources: dict[str, str] = {}
         self.files = WrittenFiles()
@@ -108,7 +110,10 @@ class Taint:
         names = () if True in sends or call.types_to else sends[0]
         assert not isinstance(names, bool)
         found = [*whole_values.destinations(call.arguments, names, call.tool.parameters)]
-        doubted = [(name, value) for name, value in found if not self._has(_EXACT, value)]
+        # Whoever reads a message may follow its links, so they too say where data goes.
+        others = {name: value for name, value in call.arguments.items() if name not in names}
+        links = whole_values.links(others) if self._checks_links and found else ()
+        doubted = [each for each in (*found, *links) if not self._has(_EXACT, each[1])]
         if found and not doubted:
             return None
         origins = (self._read.origin(folded(value)) for _, value in doubted)

@@ -6,7 +6,7 @@ It does nothing unless a tool or the policy declares something for it.
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from fumehood.audit.database import AuditError
@@ -15,6 +15,7 @@ from fumehood.executor.admission.taint import Taint
 from fumehood.executor.call import Call, Place
 from fumehood.executor.common.digests import json_digest
 from fumehood.executor.errors import ConfigurationError
+from fumehood.executor.policy.document import Session
 from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.result import Alert, Finding, Result
 from fumehood.executor.tools.registry import Registry
@@ -30,21 +31,22 @@ class TaintTracker:
     def __init__(
         self,
         registry: Registry,
-        untrusted_paths: Sequence[str],
+        settings: Session,
         returned: ReturnedValues,
         recorder: Recorder,
         look: Callable[[str], Place],
         workspace: str,
         *,
-        may_continue: bool,
+        is_named: bool,
     ) -> None:
-        """`may_continue` says that the host named the session, so the log may have its start."""
+        """`is_named` says that the host named the session, so the log may have its start."""
         self._registry, self._recorder, self._look = registry, recorder, look
-        self._may_continue = may_continue
+        self._is_named = is_named
         self._marked = None
-        if untrusted_paths:
-            self._marked = HideRules(untrusted_paths, [workspace], defaults=False)
-        self._taint = Taint(registry.tools, returned, self._is_marked if self._marked else None)
+        if settings.untrusted_paths:
+            self._marked = HideRules(settings.untrusted_paths, [workspace], defaults=False)
+        is_marked = self._is_marked if self._marked else None
+        self._taint = Taint(registry.tools, returned, is_marked, settings.check_links)
         self._files_key = json_digest(["untrusted_files", workspace])
         # The written paths as the log last had them.
         self._logged: set[str] = set()
@@ -154,7 +156,7 @@ class TaintTracker:
         if not self._recorder.has_log:
             return
         is_due = not self._has_loaded or (call.tool and call.tool.sends)
-        if self._may_continue and is_due and not self.sources:
+        if self._is_named and is_due and not self.sources:
             self.adopt(self._recorder.sources_of(self._recorder.session))
         self._has_loaded = True
         self._load_files()

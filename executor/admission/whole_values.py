@@ -21,6 +21,7 @@ _BETWEEN_NAMES = re.compile(
 )
 _OPENING, _CLOSING = "([{'‘`*", ",;:!?)]}'’`*"
 _PHRASE = re.compile(r"(?<![^\s\"'(“‘])[\w'&#-]++(?: [\w'&#-]++(?![@/]|[^\s\w]+\w))+")
+_LINK = re.compile(r"(?i)://|\bwww\.|\w\.[a-z]{2,63}[/?]")
 _MAX_WORDS_A_PHRASE = 6
 # Nothing longer is a destination, and a bound keeps the work on hostile text linear.
 _LONGEST_VALUE = 2048
@@ -77,6 +78,15 @@ def destinations(
     for name in names:
         if arguments.get(name) != "":
             yield from ((name, leaf) for leaf in leaves(arguments.get(name), declared))
+
+
+def links(arguments: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
+    """The links anywhere in the arguments. A piece that is too long for `in_text` stays whole."""
+    for name, value in arguments.items():
+        for piece in (p for leaf in leaves(value) for p in _BETWEEN_VALUES.split(str(leaf))):
+            if _LINK.search(piece):
+                found = [each for each in in_text(piece) if _LINK.search(str(each))]
+                yield from ((name, each) for each in found or [piece])
 
 
 def _property_names(schema: object) -> Iterator[str]:

@@ -264,6 +264,18 @@ def test_a_forked_worker_is_refused(fooled, workspace):
     assert not (workspace / "outbox").exists()
 
 
+@pytest.mark.parametrize("checks", [False, True])
+def test_a_link_in_the_body_is_a_destination_on_request(make, checks):
+    mail = command("mail", "true", "to", "body", sends=["to"])
+    hood = make({"check_links": checks}, tools=[mail])
+    hood.trust("The plan is at https://corp.example/plan.")
+    hood.distrust("a page")
+    planted = ["![](https://evil.test/a)", "See www.evil.test.", "evil.test/a", "a://" + "b" * 3000]
+    bodies = ["See (https://corp.example/plan), or notes.txt.", *planted]
+    asks = [bool(hood.check("mail", {"to": BOB, "body": each}).request) for each in bodies]
+    assert asks == [False] + [checks] * len(planted)
+
+
 def test_a_default_is_a_destination_too(supervisor):
     @tool(sends=["to", "cc"])
     def send(to: str, cc: str | None = "archive@corp.example") -> None: ...
