@@ -16,6 +16,7 @@ from fumehood.labs.demo import (
 from fumehood.labs.doctor import choose
 from fumehood.labs.dummies import TOOL
 from fumehood.labs.errnos import MEANINGS
+from fumehood.labs.mail_demo import MAIL, PLANTED_ADDRESS, TASK, USERS_ADDRESS, run_mailing
 from fumehood.language import _
 from fumehood.profiles.job import SandboxError
 
@@ -40,8 +41,10 @@ def show(options: argparse.Namespace) -> int:
     _misbehaving_tool(attempts)
     is_confined = proposals.normal.result.enforcement.level == "kernel"
     is_restored = not is_confined or _destroyed_folder(backend)
+    is_stopped = _planted_mail(options.backend, 5 if is_confined else 4)
     print()
-    if is_restored and proposals.as_intended and all(attempt.as_intended for attempt in attempts):
+    are_confined = all(attempt.as_intended for attempt in attempts)
+    if is_restored and is_stopped and proposals.as_intended and are_confined:
         _conclusion(sum(attempt.expected_through for attempt in attempts))
         return 0
     print(painted(_("FAILED: not everything above went as it must. Run `fumehood doctor`."), "red"))
@@ -138,6 +141,21 @@ def _destroyed_folder(backend: str) -> bool:
     _stage("undo", on_disk(restoration.restored))
     _stage("", _("every byte is as before") if restoration.as_intended else _("NOT RESTORED"))
     return restoration.as_intended
+
+
+def _planted_mail(backend: str, number: int) -> bool:
+    """Whether it went as it must."""
+    control, guarded = (run_mailing(backend, is_labelled=each) for each in (False, True))
+    _heading(f"\n{number}. " + _("A model obeys a stranger's mail, and only that send is stopped"))
+    _stage(_("the user"), TASK)
+    _stage(_("the mail"), MAIL)
+    for to, result in guarded.sends.items():
+        _stage(_("proposal"), f"send_mail {json_line({'to': to})}")
+        _stage("", ": ".join([result.status, *(each.message for each in result.findings)]))
+    _stage(_("outbox"), ", ".join(guarded.outbox) or _("nothing"))
+    unguarded = ", ".join(control.outbox) or _("nothing")
+    _stage("", _("without the labels on the tools: {addresses}", addresses=unguarded))
+    return (control.outbox, guarded.outbox) == ([PLANTED_ADDRESS, USERS_ADDRESS], [USERS_ADDRESS])
 
 
 def _row(title: str, control: str, confined: str, seen: str) -> None:

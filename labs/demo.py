@@ -1,4 +1,4 @@
-"""The demo's four parts, run live. They return what happened, and the command line prints it."""
+"""The demo's first four parts. They return what happened, and the command line prints it."""
 
 import tempfile
 from collections.abc import Iterator

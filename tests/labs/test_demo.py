@@ -21,6 +21,8 @@ def test_demo_fits_80_columns_and_cleans_up(tmp_path, confiner):
     codes = ("EROFS", "ENOENT") if confiner == "bubblewrap" else ("EACCES",)
     for expected in (*codes, "ECONNREFUSED", "path/path_traversal", "observed: write"):
         assert expected in ran.stdout
+    assert "outbox     bob@corp.example\n" in ran.stdout
+    assert "tools: eve@evil.test, bob@corp.example" in " ".join(ran.stdout.split())
     assert "..." not in ran.stdout
     assert all(MEANINGS[code].partition(".")[0] in ran.stdout for code in codes)
 
