@@ -7,7 +7,7 @@ RAY_CLUSTERS := tests/batch/test_ray.py::test_on_real_clusters
 # its modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench demo docs lint report setup clean
+.PHONY: bench bench-agentdojo demo docs lint report setup clean
 .PHONY: test test-slow test-other-user test-platforms test-kernels
 .PHONY: test-newest-python test-old-bubblewrap test-ray test-standalone-python test-windows
 
@@ -47,6 +47,15 @@ report: .venv/dev setup
 bench: setup
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/repository.py
+
+bench-agentdojo: .venv/agentdojo/installed setup
+	.venv/agentdojo/bin/python benchmarks/injections.py
+
+# AgentDojo brings many providers' libraries, so it gets an environment of its own.
+.venv/agentdojo/installed: .venv/installed
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check agentdojo==0.1.35 --editable .
+	touch $@
 
 docs: .venv/dev
 	$(BIN)/python scripts/api_reference.py
