@@ -54,6 +54,10 @@ tools = ["read_file", "read_note", "list_files", "search_docs", "calc"]
 #scan = true
 # Your own regular expressions for that scan. Case does not matter.
 #scan_patterns = ['wire .{0,40} to account']
+# Files that may hold a stranger's words. After reading one, a tool that sends may have to ask.
+#untrusted_paths = ["inbox/"]
+# After untrusted text, count each link in a sending call as one of its destinations.
+#check_links = true
 # Run nothing in directory-only mode, which is the default on Windows.
 #require_kernel = true
 # Do not list the files that each call changes. It saves time in a large workspace.
@@ -142,6 +146,10 @@ tools = ["read_file", "read_note", "list_files", "search_docs", "calc"]
 #paths = ["path"]
 # low | medium (the default) | high (always asks) | forbidden (never runs)
 #risk_level = "low"
+# "untrusted" if its output may hold a stranger's words.
+#returns = "trusted"
+# If it acts outside: the arguments that say where, such as ["to"], or true if none does.
+#sends = false
 # filesystem is none (the default), read, append or write, and becomes the tool's sandbox.
 # network is "none" or a list of hosts. scope has no other value.
 #permissions = { filesystem = "read", network = "none", scope = "sandbox_only" }

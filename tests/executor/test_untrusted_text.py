@@ -142,6 +142,18 @@ def test_the_resident_python_launders_nothing(make):
     assert (arrives(hood, EVIL), arrives(hood, BOB)) == (False, True)
 
 
+def test_a_job_launders_nothing(make, workspace):
+    hood = make({"persistent": True})
+    hood.call("inbox")
+    line(hood, f"(until [ -e go ]; do sleep 0.05; done; echo {EVIL} > late) >/dev/null 2>&1 &")
+    write(workspace / "go", "")
+    while EVIL not in hood.call("read_file", {"path": "late"}).text:
+        assert line(hood, "true").jobs or line(hood, "test -s late").status == "executed"
+    assert not arrives(hood, EVIL)
+    hood.close()
+    assert make().call("read_file", {"path": "late"}).tainted_by
+
+
 @pytest.mark.parametrize("name", ["kept", f"a/{SECRET}"])
 def test_a_file_stays_untrusted_until_it_is_gone(make, workspace, name):
     write(workspace / "own", "text")
