@@ -41,7 +41,7 @@ def show(options: argparse.Namespace) -> int:
     _misbehaving_tool(attempts)
     is_confined = proposals.normal.result.enforcement.level == "kernel"
     is_restored = not is_confined or _destroyed_folder(backend)
-    is_stopped = _planted_mail(options.backend, 5 if is_confined else 4)
+    is_stopped = _planted_mail(backend, 5 if is_confined else 4)
     print()
     are_confined = all(attempt.as_intended for attempt in attempts)
     if is_restored and is_stopped and proposals.as_intended and are_confined:
