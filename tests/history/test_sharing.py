@@ -106,6 +106,7 @@ def test_disk_limit_stops_a_background_job(supervisor, workspace, marker):
     assert listing(workspace) == ["go"]
 
 
+@pytest.mark.bubblewrap("a live folder is mounted into the copy")
 def test_live_path_is_shared_with_no_undo_and_nothing_held(supervisor, workspace):
     inode = write(workspace / "data/a").stat().st_ino
     policy = agent(sandbox={"live": ["data/"]})
@@ -119,6 +120,7 @@ def test_live_path_is_shared_with_no_undo_and_nothing_held(supervisor, workspace
         supervisor(policy, dry_run=True)
 
 
+@pytest.mark.bubblewrap("a folder that is too large is mounted into the copy")
 def test_oversized_folder_is_read_only_with_a_remedy(hood, workspace, monkeypatch):
     monkeypatch.setattr(private_copy, "LARGEST_COPY", 100_000)
     files = [write(workspace / "data" / name, "x" * 90_000) for name in "abc"]
@@ -142,6 +144,7 @@ def test_new_mode_of_a_folder_is_not_dropped_in_silence(hood, workspace):
     assert line(hood, "true").warnings == []
 
 
+@pytest.mark.bubblewrap("the repository lies above the workspace")
 def test_git_works_with_a_submodule_as_the_workspace(supervisor, repository, tmp_path):
     outer = tmp_path / "outer"
     outer.mkdir()
@@ -149,3 +152,10 @@ def test_git_works_with_a_submodule_as_the_workspace(supervisor, repository, tmp
     git(outer, "-c", "protocol.file.allow=always", "submodule", "add", "-q", repository, "part")
     hood = supervisor("agent", folder=outer / "part")
     assert line(hood, "git log --format=%s").stdout == "first\n"
+
+
+def test_a_script_that_names_the_workspace_through_a_link_runs(supervisor, workspace, tmp_path):
+    (link := tmp_path / "link").symlink_to(workspace)
+    write(workspace / "env/pyvenv.cfg"), write(workspace / "word", "walnut")
+    write(workspace / "env/bin/greet", f"#!/bin/sh\ncat {link}/word\n", 0o755)
+    assert output(line(supervisor("agent", folder=link), "env/bin/greet")) == "walnut"
