@@ -1,5 +1,6 @@
 """Snapshots of a whole root, and forks with and without an image."""
 
+import json
 import os
 import signal
 import subprocess
@@ -11,6 +12,7 @@ import pytest
 from roots import families, make_image
 
 from fumehood import ConfigurationError
+from fumehood.audit.reading import LogReader
 from fumehood.executor.images import roots
 from support import agent, cli, eventually, is_running, json_lines, line, output, sh, warned, write
 
@@ -168,3 +170,19 @@ def test_a_fork_has_no_more_authority_than_its_parent(supervisor):
     hood.grant("read_file", equals={"path": "a"})
     with pytest.raises(ConfigurationError, match="grants"):
         hood.fork()
+
+
+def test_a_fork_cannot_shed_the_record_of_untrusted_text(supervisor):
+    hood = supervisor(agent({"untrusted_paths": ["inbox/"]}))
+    with pytest.raises(ConfigurationError, match="untrusted text"):
+        hood.fork()
+
+
+def test_a_forks_records_have_its_own_session_and_name_its_parent(hood, log):
+    parent = sh(hood, "true").session_id
+    with hood.fork() as fork:
+        own = sh(fork, "true").session_id
+    with LogReader(str(log)) as reader:
+        record = reader.record(3)
+    assert record.session_id == own != parent
+    assert json.loads(record.detail)["fork_of"] == parent
