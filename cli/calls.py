@@ -23,12 +23,14 @@ from fumehood.cli.supervisors import (
     terminal_approver,
 )
 from fumehood.executor import ConfigurationError, Result
+from fumehood.executor.changes.views import View
 from fumehood.executor.common.concurrency import MAX_AT_ONCE
 from fumehood.executor.common.thread_map import thread_map
 from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.policy.descriptions import described
 from fumehood.executor.policy.tool_entries import registry_for
 from fumehood.profiles.copies import at_its_own_path
+from fumehood.profiles.job import Job
 
 
 def execute(options: argparse.Namespace) -> int:
@@ -99,6 +101,10 @@ def profile(options: argparse.Namespace) -> int:
         shown = replace(shown, granted_sockets=sockets)
         if runner.copies.needs_copy_for_guards("write"):
             shown = at_its_own_path(shown, os.path.join(runner.recorder.store, "COPY"), ())
+        if runner.plans.root:
+            call = hood._intake.new_call(Proposal("exec"), origin="host", command=Job(("sh",)))
+            with View(call, runner.plans) as view:
+                shown = view.refresh()[1]
         print(runner.backend.describe(shown))
     return 0
 

@@ -263,6 +263,8 @@ def _writes(call: Call) -> bool:
 
 def _files_read(call: Call) -> list[str] | None:
     """The files whose content or name a call can show. None stands for any file."""
+    if call.is_in_image:  # Whatever its access, it reads the root, which tools write.
+        return None
     if call.filesystem == "none":
         return None if call.sandbox.write and not call.is_builtin else []
     # Only our own code is known to read no more than the files that it is given.
