@@ -19,6 +19,7 @@ from fumehood.executor.admission.idempotency import IdempotencyKeys
 from fumehood.executor.admission.markers import MarkerCheck
 from fumehood.executor.admission.pauses import Pauses
 from fumehood.executor.admission.shell.rules import TerminalRules
+from fumehood.executor.admission.taint_tracker import TaintTracker
 from fumehood.executor.call import new_id, server_access
 from fumehood.executor.changes.copy_rules import CopyRules
 from fumehood.executor.common.concurrency import Callers
@@ -151,7 +152,7 @@ class Assembly:
 
         self._rules, self._networks, self._environment = rules, networks, environment
         self._host, self._cache, self._ask, self._user = host, cache, ask, user
-        self._wrap, self._explain = wrap, explain
+        self._wrap, self._explain, self._is_named = wrap, explain, bool(session)
         self._copying = {"keep_undo": keep_undo, "in_place": in_place, "is_private": in_place}
         self._disk = parse_size(document.sandbox.disk or DEFAULT_DISK)
         self.server_info: dict[str, Any] | None = None
@@ -254,14 +255,19 @@ class Assembly:
         runner = Runner(plans, recorder, redactor, settings, copies, self._disk, server)
         look, seconds = runner.look, planner.limits.seconds or 0
         approvals = Approvals(self._ask, settings.approval_timeout, redactor)
+        grants, is_named = Grants(user, workspace), self._is_named
+        taint = TaintTracker(
+            rules.registry, settings, grants.returned, recorder, look, workspace, is_named=is_named
+        )
         gate = Gate(
             rules,
             replace(settings, mode=mode),
             look,
             approvals,
-            Grants(user, workspace),
+            grants,
             MarkerCheck(workspace, look, redactor),
             HostApprovals(approvals, recorder.change),
+            taint,
         )
         keys = IdempotencyKeys(recorder, workspace, user, rules.registry.enabled, seconds)
         callers = Callers(runner.close, recorder.close, self._cleanup.close)
@@ -278,7 +284,8 @@ class Assembly:
             if stages.gate.keeps_counts or callers.is_closed or self.root:
                 raise ConfigurationError(
                     "this supervisor comes from before a fork, and it is closed or has an image, "
-                    "grants or rate limits, which processes cannot share; make one in this process"
+                    "grants or rate limits, or follows untrusted text, which processes cannot "
+                    "share; make one in this process"
                 )
             # The folders stay with the process that made them.
             self._family, self._cleanup = None, contextlib.ExitStack()

@@ -314,7 +314,8 @@ class Synchronizer:
             slot = cleanup.enter_context(
                 slots.free_slot(folder, workspace, settings, is_seen=bool(is_read_only))
             )
-            copy = PrivateCopy(workspace, slot, HeldFiles(store, workspace), mounted, is_read_only)
+            held, alias = HeldFiles(store, workspace), self.planner.host.given_workspace
+            copy = PrivateCopy(workspace, slot, held, mounted, is_read_only, alias)
             cleanup.callback(copy.close)
             if self.rules.root:  # The image's other users must be able to enter it.
                 os.chmod(copy.path, 0o755)

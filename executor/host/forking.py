@@ -37,7 +37,7 @@ class ForkRecorder(Recorder):
 
     def __init__(self, parent: Recorder, session: str, workspace: str, store: str) -> None:
         vars(self).update(vars(parent))
-        self.store, self._session = store, session
+        self.store, self.session = store, session
         self._where = {**parent._where, "workspace": workspace}
 
     def close(self) -> None:
