@@ -195,7 +195,9 @@ class _Store:
         """An empty folder that no other thread or process has."""
         folder = f"{self._folder}/work/{name}"
         while True:
-            os.makedirs(folder, exist_ok=True)
+            # Not `exist_ok`, which fails if the lock's holder removes the folder just then.
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(folder)
             if (lock := _lock(folder, fcntl.LOCK_EX)) is not None:
                 break
         try:
