@@ -215,7 +215,10 @@ class _Store:
 
     def _remove(self, folder: str, lock: int) -> None:
         try:
-            unpacking.remove(folder, self._untrusted)
+            # Removing takes several steps, and another process may take the name between them.
+            aside = f"{self._folder}/work/{os.urandom(8).hex()}"
+            os.rename(folder, aside)
+            unpacking.remove(aside, self._untrusted)
         finally:
             fcntl.flock(lock, fcntl.LOCK_UN)  # A worker that the host has forked shares the lock.
             os.close(lock)
