@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: bench bench-agentdojo demo docs lint report setup clean
 .PHONY: test test-slow test-other-user test-platforms test-kernels
-.PHONY: test-newest-python test-old-bubblewrap test-ray test-standalone-python test-windows
+.PHONY: test-harbor test-newest-python test-old-bubblewrap test-ray test-standalone-python test-windows
 
 demo: setup
 	@$(BIN)/fumehood demo
@@ -23,7 +23,13 @@ test-slow: .venv/dev setup
 test-other-user: .venv/dev setup
 	sh scripts/$@.sh
 
-test-platforms: test-newest-python test-standalone-python test-old-bubblewrap test-windows test-ray
+test-platforms: test-newest-python test-standalone-python test-old-bubblewrap test-windows test-ray \
+	test-harbor
+
+# Harbor needs Python 3.12 or later.
+test-harbor: .venv/dev setup
+	TEST_PACKAGES="harbor hypothesis pytest pytest-xdist" \
+		sh scripts/test-other-python.sh 3.12 tests/adapters/on_harbor.py
 
 test-ray: .venv/dev setup
 	$(BIN)/pytest $(RAY_CLUSTERS)

@@ -143,8 +143,10 @@ def reject(command: ArgumentParser) -> None:
 def space(command: ArgumentParser) -> None:
     command.set_defaults(handler=("history", "space"))
     add = command.add_argument
-    summary = "remove unused copies; with `all`, the history too; with `homes`, wrap's logins"
-    add("--free", nargs="?", const="copies", choices=("copies", "all", "homes"), help=summary)
+    summary = "remove unused copies; with `all`, the history and unused images too; "
+    summary += "with `images`, only those; with `homes`, wrap's logins"
+    kinds = ("copies", "all", "homes", "images")
+    add("--free", nargs="?", const="copies", choices=kinds, help=summary)
     add("--workspace", metavar="DIR", help="only this one's (default: all)")
     add_audit(command)
     add("--json", action="store_true", help="print one JSON object a line")

@@ -90,15 +90,19 @@ def history(options: argparse.Namespace) -> int:
 
 
 def space(options: argparse.Namespace) -> int:
+    from fumehood.executor.images.store import free_images, stored_images
+
     store = audit_paths(options.audit)[1]
     workspace = real_path(options.workspace) if options.workspace else None
     if options.free == "homes":
         program_homes.remove_homes(workspace)
-    elif options.free:
+    elif options.free in ("copies", "all"):
         family.remove_abandoned(store)
         slots.remove_unused(store, workspace, 0)
     if options.free == "all":
         Publisher(store).forget(workspace)
+    if options.free == "images" or (options.free == "all" and not workspace):
+        free_images()
     copies: Counter[str] = Counter()
     roots: Counter[str] = Counter()
     saved: Counter[str] = Counter()
@@ -120,7 +124,12 @@ def space(options: argparse.Namespace) -> int:
         row = {"workspace": name or None, **{f"{key}_bytes": n for key, n in parts.items()}}
         sizes = ", ".join(f"{key} {format_size(size)}" for key, size in parts.items())
         print(json_line(row) if options.json else visible(f"{name or 'elsewhere'}: {sizes}"))
-    if not (names or options.json):
+    images = [] if workspace else stored_images()
+    for image in images:
+        row = {"image": image["source"], "digest": image["digest"], "bytes": image["size"]}
+        line = visible(f"image {image['source']}: {format_size(image['size'])}")
+        print(json_line(row) if options.json else line)
+    if not (names or images or options.json):
         print("No copies, history or held files are kept.")
     return 0
 

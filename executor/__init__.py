@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from fumehood.executor.formats.proposal import Proposal as Proposal
     from fumehood.executor.formats.reading import parse_proposals as parse_proposals
     from fumehood.executor.formats.strict_json import json_values as json_values
+    from fumehood.executor.images.store import resolve_image as resolve_image
     from fumehood.executor.policy.policy import Policy as Policy
     from fumehood.executor.result import ApprovalRequest as ApprovalRequest
     from fumehood.executor.result import Result as Result
@@ -32,6 +33,7 @@ else:
         "parse_proposals": "executor.formats.reading",
         "visible": "audit.text",
         "remove_tree": "profiles.scratch",
+        "resolve_image": "executor.images.store",
         "run_batch": "executor.batch.batch",
         "tool": "executor.tools.functions",
     }

@@ -2,6 +2,7 @@
 # Runs the tests on an installed copy, with another Python. Root runs them as `nobody`, since limits
 # and mounts differ by user. The first argument says which Python, and the rest go to pytest:
 #   newest      conda-forge's newest, fetched by micromamba
+#   3.12        that version from conda-forge
 #   standalone  a python-build-standalone build, fetched by uv; it is built with old C headers
 #   a path      that interpreter
 # AGAIN_WITHOUT_NAMESPACES runs the tests a second time, as in a default container.
@@ -14,9 +15,11 @@ trap 'rm -rf "$folder"' EXIT
 mkdir "$folder/source" "$folder/home"
 git ls-files -z --cached --others --exclude-standard | xargs -0 cp --parents -t "$folder/source"
 case $which in
-newest)
+newest | 3.*)
+    package=python
+    [ "$which" = newest ] || package=python=$which
     # Copies, not links into the caches, because they change their owner below.
-    micromamba create -y -q --always-copy -p "$folder/python" -c conda-forge python >/dev/null
+    micromamba create -y -q --always-copy -p "$folder/python" -c conda-forge "$package" >/dev/null
     python=$folder/python/bin/python ;;
 standalone)
     .venv/bin/uv python install --quiet --system-certs --no-bin -i "$folder/python" 3.12

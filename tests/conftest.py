@@ -9,6 +9,7 @@ from portable import file_applies, function_applies
 
 from fumehood.executor import Policy, Supervisor
 from fumehood.profiles.selection import select_backend
+from support import need
 
 # Seeded, and with no deadline: speed belongs in the benchmarks.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -35,6 +36,7 @@ SLOW = (
     "batch/test_ray.py",
     "conformance/test_compatibility.py",
     "executor/test_shell_properties.py",
+    "images/test_fetching.py",
     "labs/test_*.py",
     "profiles/test_descriptors.py",
     "wrap/test_real_agent.py",
@@ -154,6 +156,16 @@ def supervisor(workspace, log, backend):
     yield make
     for hood in made:
         hood.close()
+
+
+@pytest.fixture
+def buildah(tmp_path, monkeypatch):
+    """The real buildah, with a cache of the test's own."""
+    need("buildah")
+    places = f'graphroot = "{tmp_path}/buildah"\nrunroot = "{tmp_path}/buildah-run"'
+    (tmp_path / "storage.conf").write_text(f'[storage]\ndriver = "vfs"\n{places}')
+    monkeypatch.setenv("CONTAINERS_STORAGE_CONF", str(tmp_path / "storage.conf"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
 
 
 @pytest.fixture
