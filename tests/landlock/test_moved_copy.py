@@ -1,9 +1,11 @@
 """Ordinary work in a private copy that has another path than the workspace."""
 
 import os
+import struct
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -69,6 +71,50 @@ def test_a_tools_venv_works_for_the_owner(hood, workspace):
     output(line(hood, f"{venv} && {script} && chmod +x .venv/bin/run"))
     assert (workspace / ".venv/bin/run").read_text().startswith(f"#!{workspace}/.venv/")
     assert subprocess.check_output([workspace / ".venv/bin/run"]) == b"1\n"
+
+
+LIBRARY = "echo 'int f() { return %d; }' | cc -shared -fPIC -xc - -o build/libf.so"
+PROGRAM = """mkdir -p build/bin && touch build/CMakeCache.txt && %s &&
+echo 'int f(); int main() { return f(); }' |
+cc -xc - -o build/bin/main -Lbuild -lf -Wl,-rpath,"$PWD/build"
+""" % (LIBRARY % 3)
+
+
+def test_a_tools_program_loads_the_owners_library(hood, workspace):
+    need("cc")
+    assert sh(hood, PROGRAM + "build/bin/main").exit_code == 3
+    subprocess.run(LIBRARY % 4, shell=True, cwd=workspace, check=True)
+    assert subprocess.call([workspace / "build/bin/main"]) == 4
+
+
+def test_the_owners_program_loads_the_copys_library(hood, workspace):
+    need("cc")
+    subprocess.run(PROGRAM, shell=True, cwd=workspace, check=True)
+    before = (workspace / "build/bin/main").read_bytes()
+    assert line(hood, f"{LIBRARY % 4}; build/bin/main").exit_code == 4
+    assert (workspace / "build/bin/main").read_bytes() == before
+
+
+@given(st.lists(st.sampled_from([0, 1, 6, 6 << 32, 29, 64, 128, 2**63, 2**64 - 1]), max_size=40))
+def test_a_damaged_program_is_left_alone(numbers):
+    header = b"\x7fELF\x02\x01".ljust(40, b"\0") + struct.pack("<Q12xH2x", 64, 2)
+    with tempfile.TemporaryFile(buffering=0) as file:
+        file.write(header + struct.pack(f"<{len(numbers)}Q", *numbers))
+        assert Relocation("/app", "/copy").of_file(file, "main") is file
+
+
+def test_git_works_in_the_owners_worktree_inside_the_workspace(hood, workspace):
+    need("git")
+    write(workspace / "a", "text")
+    git(workspace, "init", "-q"), git(workspace, "add", "."), git(workspace, "commit", "-qm", "a")
+    git(workspace, "worktree", "add", "-q", "trees/one")
+    link = (workspace / "trees/one/.git").read_text()
+    commit = "git -c user.name=t -c user.email=t@localhost commit -qam second"
+    result = line(hood, f"cd trees/one && echo more >> a && {commit}")
+    assert (output(result), result.held) == ("", [])
+    assert (workspace / "trees/one/.git").read_text() == link
+    subject = subprocess.check_output(["git", "log", "-1", "--format=%s", "one"], cwd=workspace)
+    assert subject == b"second\n"
 
 
 def test_a_tracked_file_that_names_the_workspace_is_no_change(hood, workspace):

@@ -286,7 +286,7 @@ class Outgoing:
             os.fchmod(file.fileno(), node.mode)
             self._copy_stamps[path] = source.stamp(name)
         self._staged[path] = str(len(self._staged))
-        with file, outward.of_file(file) if outward else file as relocated:
+        with file, outward.of_file(file, path) if outward else file as relocated:
             staged.create(self._staged[path], relocated, 0o600)
         with staged.open(self._staged[path]) as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]

@@ -386,7 +386,8 @@ class PrivateCopy:
 
         if not (self._inward and is_generated(path, exists)):
             return node, file
-        return self._inward.of_node(node), file and opened.enter_context(self._inward.of_file(file))
+        file = file and opened.enter_context(self._inward.of_file(file, path))
+        return self._inward.of_node(node), file
 
     def _make_folders(self, tree: Tree, path: str) -> None:
         """A tool may have removed a folder to which the owner has just added."""

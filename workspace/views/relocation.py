@@ -1,17 +1,20 @@
 """Rewrites the absolute paths in files, for a copy that tools see at a path of its own.
 
-On the way out, no text file or link may lead the owner's programs into the copy. On the way in,
-only the files that a virtual environment or CMake has generated change, so that git sees no edit.
+On the way out, no text file, link or list of library folders may lead the owner's programs into the
+copy. On the way in, only what git, CMake or a virtual environment has generated changes, so that
+git sees no edit.
 """
 
 import contextlib
 import os
 import re
+import shutil
 from collections.abc import Callable, Iterable
 from typing import BinaryIO
 
 from fumehood.workspace.paths.nodes import Node
 from fumehood.workspace.paths.patterns import folders_above
+from fumehood.workspace.views import elf
 
 _LARGEST = 4 << 20
 # The copy has the workspace's name, and so have this many of the folders above it.
@@ -23,8 +26,11 @@ _GENERATED = {
     ),
     "CMakeCache.txt": re.compile(
         r"(.*/)?(CMakeCache\.txt|Makefile2?|link\.txt|[^/]+\.(cmake|make|ninja|d|internal))"
+        r"|(.*/)?([^/.]+|[^/]+\.so[.\d]*)"  # Programs and libraries.
     ),
 }
+# A linked worktree and its repository name each other.
+_WORKTREE_LINKS = re.compile(r"(.*/)?\.git(/worktrees/[^/]+/gitdir)?")
 
 
 class Relocation:
@@ -43,25 +49,45 @@ class Relocation:
             return node
         return node._replace(content=os.fsdecode(self._of_bytes(os.fsencode(node.content))))
 
-    def of_file(self, file: BinaryIO) -> BinaryIO:
+    def of_file(self, file: BinaryIO, path: str) -> BinaryIO:
         """This file, or a rewritten one with the same times. The caller closes both."""
-        status = os.fstat(file.fileno())
-        data = os.pread(file.fileno(), status.st_size, 0) if status.st_size <= _LARGEST else b""
-        if not any(old in data for old in self._olds) or b"\0" in data:
+        status, run_paths = os.fstat(file.fileno()), elf.run_paths(file.fileno())
+        edits = {offset: self._of_run_path(old, path) for offset, old in run_paths}
+        if not run_paths and status.st_size <= _LARGEST:
+            data = os.pread(file.fileno(), status.st_size, 0)
+            if any(old in data for old in self._olds) and b"\0" not in data:
+                edits = {0: self._of_bytes(data)}
+        if not any(edits.values()):
             return file
         import tempfile
 
-        rewritten = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        os.pwrite(rewritten.fileno(), self._of_bytes(data), 0)
+        rewritten = tempfile.TemporaryFile()  # noqa: SIM115
+        if run_paths:
+            shutil.copyfileobj(file, rewritten)
+        for offset, text in edits.items():
+            rewritten.seek(offset)
+            rewritten.write(text)
+        rewritten.seek(0)
+        rewritten.flush()
         os.utime(rewritten.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
         return rewritten
+
+    def _of_run_path(self, old: bytes, path: str) -> bytes:
+        """What to write over a program's list of library folders, if anything. It cannot grow."""
+        if not self._pattern.search(old):
+            return b""
+        # The linker may have let a symbol's name share the bytes after the last slash.
+        room = old.rfind(b"/")
+        relative = b"$ORIGIN" + b"/.." * path.count("/")
+        choices = (self._of_bytes(old), self._pattern.sub(relative, old))
+        return next((new.ljust(room + 1, b"\0") for new in choices if len(new) <= room), b"")
 
     def _of_bytes(self, data: bytes) -> bytes:
         return self._pattern.sub(lambda _: self._new, data)
 
 
 def is_generated(path: str, exists: Callable[[str], object]) -> bool:
-    return any(
+    return bool(_WORKTREE_LINKS.fullmatch(path)) or any(
         exists(f"{folder}/{marker}") and names.fullmatch(path, len(folder) + 1)
         for folder in folders_above(path)
         for marker, names in _GENERATED.items()
