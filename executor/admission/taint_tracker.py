@@ -5,8 +5,9 @@ It does nothing unless a tool or the policy declares something for it.
 
 import contextlib
 import os
+import re
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from fumehood.audit.database import AuditError
@@ -21,6 +22,7 @@ from fumehood.executor.result import Alert, Finding, Result
 from fumehood.executor.tools.registry import Registry
 from fumehood.language import N_
 from fumehood.workspace.guards.hiding import HideRules
+from fumehood.workspace.paths.spelling import real_path
 
 _RULE = "built-in: untrusted_text"
 
@@ -44,7 +46,8 @@ class TaintTracker:
         self._is_named = is_named
         self._marked = None
         if settings.untrusted_paths:
-            self._marked = HideRules(settings.untrusted_paths, [workspace], defaults=False)
+            patterns = [*_with_link_targets(settings.untrusted_paths, workspace)]
+            self._marked = HideRules(patterns, [workspace], defaults=False)
         is_marked = self._is_marked if self._marked else None
         self._taint = Taint(registry.tools, returned, is_marked, settings.check_links)
         self._files_key = json_digest(["untrusted_files", workspace])
@@ -194,3 +197,16 @@ class TaintTracker:
         while path and not self._recorder.keeps_exactly(path):
             path = path.rpartition("/")[0]
         return path
+
+
+def _with_link_targets(patterns: Iterable[str], workspace: str) -> Iterator[str]:
+    """If a pattern starts with the name of a link, it covers the same files by their real names."""
+    for pattern in patterns:
+        yield pattern
+        start = re.sub(r"/?[^/]*[*?\[{].*", "", pattern).rstrip("/")
+        named = os.path.join(workspace, *start.split("/"))
+        real = real_path(named)
+        if start and real != named and real.startswith(workspace + os.sep):
+            target = real.removeprefix(workspace).replace(os.sep, "/")
+            # A final slash would match only a folder, and the target may be a file.
+            yield re.sub(r"[^\w/.-]", "?", target) + pattern[len(start) :].rstrip("/")

@@ -179,6 +179,17 @@ def test_a_marked_path_is_untrusted(make, workspace):
         assert not arrives(hood, EVIL)
 
 
+@pytest.mark.parametrize("pattern", ["mail", "mail/", "mail/*.eml"])
+def test_a_marked_link_marks_its_target(make, workspace, pattern):
+    write(workspace / "data/[new] mail/1.eml", EVIL)
+    write(workspace / "data/own", "text")
+    (workspace / "mail").symlink_to("data/[new] mail")
+    hood = make({"untrusted_paths": [pattern]})
+    assert hood.call("read_file", {"path": "data/own"}).tainted_by == []
+    assert EVIL in hood.call("read_file", {"path": "data/[new] mail/1.eml"}).text
+    assert not arrives(hood, EVIL)
+
+
 def test_using_the_network_taints(make):
     with Server(Echo) as server:
         hood = make(sandbox={"network": [f"localhost:{server.port}"]})
