@@ -65,7 +65,9 @@ def suggested_policy(
             left_out.append(f"{about}: {shorten(str(error), _LONGEST_COMMENT)}")
     if len(ordered) > _MAX_DENIALS:
         left_out.append(f"{len(ordered) - _MAX_DENIALS} more denials; narrow them with --since")
-    lines = [_HEADING, _comment(f"Workspace: {workspace}"), "", _extends(base), *draft.lines()]
+    lines = [_HEADING, _comment(f"Workspace: {workspace}")]
+    if base or denials:
+        lines += ["", _extends(base), *draft.lines()]
     if not denials:
         lines += ["", "# There are no recent denials."]
     if left_out:

@@ -155,3 +155,10 @@ def test_a_denials_text_stays_text(target, rest, start):
         assert set(loaded) <= {"extends", "sandbox"}
         assert set(loaded.get("sandbox", ())) <= {"network"}
         Policy.from_dict(loaded)
+
+
+def test_without_denials_it_does_not_blame_the_policy(supervisor, log):
+    output(line(supervisor("agent"), "true"))
+    printed = suggest(log)
+    assert "no recent denials" in printed
+    assert "--policy" not in printed
