@@ -38,7 +38,7 @@ from fumehood.executor.policy.network import check_together, needs_gateway
 from fumehood.executor.policy.policy import Policy
 from fumehood.executor.policy.served_tools import add_served, before_listing
 from fumehood.executor.policy.sizes import parse_size
-from fumehood.executor.policy.tool_entries import registry_for
+from fumehood.executor.policy.tool_entries import check_labels, registry_for
 from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.recording.redaction import Redactor
 from fumehood.executor.running.runner import Runner
@@ -110,6 +110,8 @@ class Assembly:
         self.policy, self.session, self.redactor = policy, session or new_id(), redactor
         functions = [function_tool(each, known) for each in tools]
         self.registry = registry_for(before_listing(policy) if wrap else policy, functions)
+        if not wrap:  # A server's tools are checked when it has listed them.
+            check_labels(policy)
         real = real_path(workspace)
         self.recorder = recorder = Recorder(
             audit,

@@ -44,6 +44,17 @@ def check_names(registry: Registry, policy: Policy) -> None:
             raise ConfigurationError(f"{policy._name}: session.{key}: no tool {name!r}; {hint}")
 
 
+def check_labels(policy: Policy) -> None:
+    """A label under a misspelt name would define an empty tool, and leave the real one bare."""
+    for entry in policy._document.tools:
+        is_defined = entry.command or entry.function or entry.parameters is not None
+        if (entry.sends or entry.returns) and not (is_defined or entry.name in BUILTINS):
+            raise ConfigurationError(
+                f"{policy._name}: there is no built-in {entry.name!r} to label, and the entry has "
+                f"no command, function or parameters; {suggestion(entry.name, BUILTINS)}"
+            )
+
+
 def _from_entry(entry: ToolEntry) -> Tool:
     implementation = _implementation(entry)
     base = BUILTINS.get(entry.name) if implementation is None else None

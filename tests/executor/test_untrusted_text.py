@@ -328,6 +328,13 @@ def test_a_wrong_label_is_refused(make, supervisor, change, message):
         supervisor(tools=[tool(**change)(send)])
 
 
+@pytest.mark.parametrize("label", [{"sends": True}, {"returns": "untrusted"}])
+def test_a_label_for_a_misspelt_built_in_is_refused(make, label):
+    make(tools=[{"name": "run_terminal", **label}])
+    with pytest.raises(ConfigurationError, match="did you mean 'run_terminal'"):
+        make(tools=[{"name": "run_teminal", **label}])
+
+
 def test_policy_diff_shows_a_loosening():
     def policy(paths, **labels):
         entry = command("send", "true", "to", "cc", **labels)
