@@ -179,6 +179,17 @@ def test_a_marked_path_is_untrusted(make, workspace):
         assert not arrives(hood, EVIL)
 
 
+@pytest.mark.parametrize("pattern", ["mail", "mail/", "mail/*.eml"])
+def test_a_marked_link_marks_its_target(make, workspace, pattern):
+    write(workspace / "data/[new] mail/1.eml", EVIL)
+    write(workspace / "data/own", "text")
+    (workspace / "mail").symlink_to("data/[new] mail")
+    hood = make({"untrusted_paths": [pattern]})
+    assert hood.call("read_file", {"path": "data/own"}).tainted_by == []
+    assert EVIL in hood.call("read_file", {"path": "data/[new] mail/1.eml"}).text
+    assert not arrives(hood, EVIL)
+
+
 def test_using_the_network_taints(make):
     with Server(Echo) as server:
         hood = make(sandbox={"network": [f"localhost:{server.port}"]})
@@ -315,6 +326,13 @@ def test_a_wrong_label_is_refused(make, supervisor, change, message):
         make(tools=[TOOLS[2] | change])
     with pytest.raises(ConfigurationError, match=message):
         supervisor(tools=[tool(**change)(send)])
+
+
+@pytest.mark.parametrize("label", [{"sends": True}, {"returns": "untrusted"}])
+def test_a_label_for_a_misspelt_built_in_is_refused(make, label):
+    make(tools=[{"name": "run_terminal", **label}])
+    with pytest.raises(ConfigurationError, match="did you mean 'run_terminal'"):
+        make(tools=[{"name": "run_teminal", **label}])
 
 
 def test_policy_diff_shows_a_loosening():
