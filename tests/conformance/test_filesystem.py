@@ -38,9 +38,12 @@ def test_only_the_workspace_and_scratch_are_writable_mounts(hood, workspace):
     assert writable == {str(workspace), "/tmp", "/dev/shm", "/run/home", "/dev/pts"}
 
 
-def test_child_has_no_capabilities_and_only_its_three_descriptors(hood):
+def test_child_has_no_capabilities_and_only_its_three_descriptors(hood, confiner):
     status = output(sh(hood, "grep -E '^(Cap|NoNewPrivs)' /proc/self/status; ls /proc/$$/fd"))
     *lines, zero, one, two = status.splitlines()
+    # Without a user namespace only root can empty the bounding set. NoNewPrivs makes it harmless.
+    if confiner == "landlock" and os.getuid():
+        lines = [line for line in lines if not line.startswith("CapBnd")]
     assert {line.split()[1] for line in lines if line.startswith("Cap")} == {"0" * 16}
     assert lines[-1].split() == ["NoNewPrivs:", "1"]
     assert (zero, one, two) == ("0", "1", "2")

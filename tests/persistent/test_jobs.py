@@ -132,7 +132,7 @@ def test_a_tool_cannot_end_or_stop_the_first_process(hood):
 
 def test_tools_have_none_of_the_first_processs_rights(hood):
     shown = output(
-        line(hood, "grep -E 'Cap(Eff|Prm|Bnd)|NoNewPrivs' /proc/self/status; ls /proc/self/fd")
+        line(hood, "grep -E 'Cap(Eff|Prm|Amb)|NoNewPrivs' /proc/self/status; ls /proc/self/fd")
     )
     assert shown.split()[1:8:2] == ["0" * 16] * 3 + ["1"]
     assert shown.split()[8:] == ["0", "1", "113", "2", "3"]
