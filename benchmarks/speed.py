@@ -33,6 +33,7 @@ UNCONFINED = {
     "unconfined: bash -c true": ["bash", "-c", "true"],
     "unconfined: Python and its modules": [sys.executable, "-c", f"import {STANDARD}"],
 }
+HELD_CALL = "import os, timeit; print(timeit.timeit(lambda: os.chmod('.', 0o755), number=1000))"
 QUIET = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "check": True}
 
 
@@ -172,6 +173,12 @@ def main(root: Path, calls: int) -> None:
             compare(f"{title}, back to back", work, unit, each=100)
             compare(f"{title}, 100 ms apart", work, unit, each=5, pause=0.1)
         compare("check", lambda: hood.check(*CALC), unit, each=100)
+    with Supervisor(empty, "notes", tools=[add], audit=root / "log.db", backend="landlock") as hood:
+        compare("Landlock: exec /bin/true", lambda: hood.exec(["/bin/true"]), unit, each=100)
+        compare("Landlock: calc", lambda: hood.call(*CALC), unit, each=100)
+        compare("Landlock: @tool function", lambda: hood.call(*ADD), unit, each=20)
+        output = hood.exec([sys.executable, "-c", HELD_CALL]).stdout
+        print(f"{'Landlock: one held chmod':<36}{float(output):>9.2f}")
     repository = filled(root / "repository", 300, str)
     subprocess.run(["git", "init", "-q", repository], **QUIET)
     with Supervisor(repository, "agent", audit=root / "log.db") as hood:
