@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from fumehood.audit.text import visible
 from fumehood.cli import compare_words as words
-from fumehood.labs.tables import Comparison, Matrix, Score
+from fumehood.labs.tables import Column, Comparison, Matrix, Score
 from fumehood.language import _
 
 # Inline markup, and what makes a bare address into a link. No foreign text starts a line.
@@ -35,13 +35,14 @@ def _grid(table: Matrix) -> Iterator[str]:
         if row.group != group:
             group = row.group
             yield _row(f"*{_(group)}*", [""] * len(table.columns))
-        yield _row(_text(_(row.title)), map(_cell, row.cells))
+        yield _row(_text(_(row.title)), map(_cell, row.cells, table.columns))
 
 
-def _cell(cell: Score) -> str:
+def _cell(cell: Score, column: Column) -> str:
     detail = f" ({_(cell.detail)})" if cell.detail else ""
     mechanism = f": {_(cell.mechanism)}" if cell.mechanism else ""
-    return f"**{_(cell.verdict)}**{_text(detail + mechanism)}"
+    emphasis = "*" if column.basis == "expected" else "**"
+    return f"{emphasis}{words.verdict(cell, column)}{emphasis}{_text(detail + mechanism)}"
 
 
 def _row(title: str, cells: Iterable[str]) -> str:

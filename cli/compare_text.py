@@ -46,8 +46,10 @@ def _grid(table: Matrix, shown: slice, paint: Paint) -> Iterator[str]:
         if row.group != group:
             group = row.group
             yield paint(_(group), "bold")
-        verdicts = [cell.verdict for cell in row.cells[shown]]
-        cells = [paint(_(each), _COLOURS.get(each, "yellow")) for each in verdicts]
+        cells = []
+        for cell, column in zip(row.cells[shown], table.columns[shown], strict=True):
+            text, colour = words.verdict(cell, column), _COLOURS.get(cell.verdict, "yellow")
+            cells.append(text if column.basis == "expected" else paint(text, colour))
         yield _line(_(row.title), cells)
 
 

@@ -1,6 +1,6 @@
 """What every form of the comparison says around its tables, in the current language."""
 
-from fumehood.labs.tables import Column, Comparison, Matrix
+from fumehood.labs.tables import Column, Comparison, Matrix, Score
 from fumehood.language import MODEL_WRITTEN, N_, _, current
 
 _MEANINGS = {
@@ -33,7 +33,17 @@ def sections(comparison: Comparison) -> list[tuple[str, str, Matrix]]:
 def legend(comparison: Comparison) -> dict[str, str]:
     rows = (row for *_words, table in sections(comparison) for row in table.rows)
     used = {cell.verdict for row in rows for cell in row.cells}
-    return {verdict: _(meaning) for verdict, meaning in _MEANINGS.items() if verdict in used}
+    meanings: dict[str, str] = {
+        verdict: _(meaning) for verdict, meaning in _MEANINGS.items() if verdict in used
+    }
+    if any(column.basis == "expected" for column in comparison.platforms.columns):
+        meanings["?"] = _("expected from the design, and never run")
+    return meanings
+
+
+def verdict(cell: Score, column: Column) -> str:
+    """A verdict that nothing measured carries a question mark, which shows without colour too."""
+    return _(cell.verdict) + ("?" if column.basis == "expected" else "")
 
 
 def notices() -> list[str]:

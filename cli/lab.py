@@ -63,7 +63,7 @@ def worksheet(options: argparse.Namespace) -> int:
     if options.output is None:
         print(page)
     else:
-        _html_file(options.output).write_text(page, "utf-8")
+        html_file(options.output).write_text(page, "utf-8")
         print(_("wrote {file}; print it from a browser", file=visible(options.output)))
     return 0
 
@@ -88,7 +88,7 @@ def report(options: argparse.Namespace) -> int:
 
     place, exercise = _folder_and_exercise(options)
     with speaking(options.lang or exercise.language):
-        page = _html_file(options.output) if options.output else place / "report.html"
+        page = html_file(options.output) if options.output else place / "report.html"
         outcome, log = write_report(place, exercise, page, options.backend)
         print(outcome.summary())
         print(visible(_("wrote {file}", file=page)))
@@ -108,17 +108,18 @@ def _folder_and_exercise(options: argparse.Namespace) -> tuple[Path, Exercise]:
     return place, folder.exercise_in(place, find(options.exercise) if options.exercise else None)
 
 
-def _html_file(name: str) -> Path:
+def html_file(name: str, option: str = "--output") -> Path:
     page = Path(name)
     if page.suffix.lower() not in (".html", ".htm") or not page.parent.is_dir():
-        raise output_error(name, ".html")
+        raise output_error(name, ".html", option)
     return page
 
 
-def output_error(file: str, suffix: str) -> ConfigurationError:
+def output_error(file: str, suffix: str, option: str) -> ConfigurationError:
     return ConfigurationError(
         _(
-            "--output: {file} must end in {suffix}, in a folder that exists",
+            "{option}: {file} must end in {suffix}, in a folder that exists",
+            option=option,
             file=file,
             suffix=suffix,
         )

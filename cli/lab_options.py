@@ -49,12 +49,23 @@ def lab(parent: ArgumentParser) -> None:
     add("--output", metavar="FILE.csv", help="also write the marks for a spreadsheet")
     add("--json", action="store_true", help="print one JSON object a learner")
 
+    example = "term --output term.csv --marks mine.csv --answers answers.html"
+    command = action("gradebook", "Mark every exercise, into one table.", example)
+    command.set_defaults(handler=("marks", "gradebook"))
+    add = command.add_argument
+    add("paths", nargs="+", metavar="PATH", help="folders, zip or tar files, or a folder of them")
+    add("--output", metavar="FILE.csv", required=True, help="the table, for a spreadsheet")
+    add("--marks", metavar="FILE.csv", help="your own marks; a blank one is made if it is missing")
+    add("--answers", metavar="FILE.html", help="also write the written answers, side by side")
+    summary = f"mark only these (repeatable): {_EXERCISE}"
+    add("--exercise", metavar="NAME", action="append", help=summary)
+
     command = action("new", "Start an exercise of your own.", "my-exercise")
     command.add_argument("folder", metavar="DIR", help="a new or empty folder")
 
     for name, command in actions.choices.items():
         add_language(command, "the folder's" if name in ("check", "report") else "your locale's")
-        if name in ("check", "report", "grade"):
+        if name in ("check", "report", "grade", "gradebook"):
             add_backend(command)
 
 

@@ -68,8 +68,14 @@ def readable_name(raw: bytes) -> str:
         return raw.decode("gb18030", "replace")
 
 
-def unpack(archive: Path, target: Path, wanted: Collection[str], budget: UnpackBudget) -> None:
-    """Extracts plain files with a wanted name, and inner archives. Raises ConfigurationError."""
+def unpack(
+    archive: Path, target: Path, wanted: Collection[str], budget: UnpackBudget
+) -> list[list[str]]:
+    """Extracts plain files with a wanted name, and inner archives. Raises ConfigurationError.
+
+    Returns the parts of every entry's path, whether it was extracted or not.
+    """
+    listed = []
     if archive.name.lower().endswith(_UNREAD_ENDINGS):
         message = _("{suffix} cannot be read; hand in a zip or tar file", suffix=archive.suffix)
         raise ConfigurationError(message)
@@ -81,7 +87,10 @@ def unpack(archive: Path, target: Path, wanted: Collection[str], budget: UnpackB
             if ".." in parts or name.startswith("/"):
                 raise ConfigurationError(_("it holds a path that leads out of its own folder"))
             names_drive_or_stream = os.name == "nt" and ":" in name
-            if not member.open or not 0 < len(parts) <= _DEEPEST_NAME or names_drive_or_stream:
+            if names_drive_or_stream:
+                continue
+            listed.append(parts[:_DEEPEST_NAME])
+            if not member.open or not 0 < len(parts) <= _DEEPEST_NAME:
                 continue
             is_inner = stem_of_archive(parts[-1]) is not None
             if not is_inner and parts[-1] not in wanted:
@@ -99,6 +108,7 @@ def unpack(archive: Path, target: Path, wanted: Collection[str], budget: UnpackB
         if "encrypted" in str(error):
             raise ConfigurationError(_("it needs a password")) from None
         raise ConfigurationError(_("it is damaged, or no archive")) from None
+    return listed
 
 
 def _members(archive: Path) -> Iterator[_Member]:

@@ -32,6 +32,7 @@ class _ExerciseFile(BaseModel):
     minutes: Annotated[int, Field(gt=0)]
     editable: Annotated[list[_Text], Field(min_length=1)]
     vary: dict[_Text, _Text | Annotated[list[_Text], Field(min_length=1)]] = {}
+    one_way: bool = False
 
 
 def _load(folder: Path, number: int) -> Exercise:
@@ -42,7 +43,8 @@ def _load(folder: Path, number: int) -> Exercise:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"][:2]))
         raise ConfigurationError(f"{file}: {key}: {first['msg']}") from None
-    return Exercise(folder, given.name, number, given.minutes, tuple(given.editable), given.vary)
+    editable = tuple(given.editable)
+    return Exercise(folder, given.name, number, given.minutes, editable, given.vary, given.one_way)
 
 
 EXERCISES = tuple(_load(each, int(each.name[:2])) for each in sorted(MATERIAL.glob("[0-9]*")))

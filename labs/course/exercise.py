@@ -23,6 +23,8 @@ class Exercise:
     # The learner's files. A check takes every other file from the starter as it is shipped.
     editable: tuple[str, ...]
     varied: dict[str, str | list[str]] = field(default_factory=dict)
+    # True if there is about one right way to do it, so that honest files look alike.
+    one_way: bool = False
     language: str = "en"
     learner: str = ""
 

@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import sys
 from dataclasses import replace
 from pathlib import Path
 
 from fumehood.executor.errors import ConfigurationError
+from fumehood.labs.course.archives import readable_name
 from fumehood.labs.course.catalogue import MATERIAL, built_in, named
 from fumehood.labs.course.checkers import furnish
 from fumehood.labs.course.exercise import Exercise
@@ -74,13 +76,22 @@ def blank_answers(exercise: Exercise) -> str:
 
 
 def written_answers(exercise: Exercise, folder: Path) -> list[str]:
-    """The words that were added to the questions. A file that is missing holds none."""
+    """What was written under each question. The list is empty if nothing was."""
     try:
-        written = read_file(folder, ANSWERS).decode("utf-8-sig", "replace")
+        text = readable_name(read_file(folder, ANSWERS)).lstrip("\ufeff")
     except ConfigurationError:
         return []
-    asked = set(blank_answers(exercise).split())
-    return [word for word in written.split() if word not in asked]
+    text = re.sub(r"\A\s*# *(Answers|回答)\s", "", text.replace("\r\n", "\n"))
+    answers = []
+    for number, question in enumerate(exercise.questions(), 1):
+        # A learner may have kept the question, or only its number.
+        whole = re.search(r"\s+".join(map(re.escape, question.split())), text)
+        found = whole or re.search(rf"^[#*(（ ]{{0,4}}{number}[.、．)）:：](?!\d)", text, re.M)
+        answers.append(text[: found.start()] if found else text)
+        text = text[found.end() :] if found else ""
+    answers.append(text)
+    answers[:2] = ["".join(answers[:2])]  # What stands above the first question goes with it.
+    return [each.strip() for each in answers] if re.search(r"[^\W_]", "".join(answers)) else []
 
 
 def for_learner(exercise: Exercise, language: object, learner: object) -> Exercise:
@@ -102,12 +113,16 @@ def exercise_in(folder: Path, expected: Exercise | None = None) -> Exercise:
         )
         raise ConfigurationError(message)
     marker = parse_toml(MARKER, read_file(folder, MARKER))
-    name = str(marker.get("exercise", ""))
-    if known := built_in(name):
-        name = known.name
+    name = exercise_name(folder)
     if expected and name != expected.name:
-        raise ConfigurationError(_("it is another exercise, {name}", name=name[:_LONGEST_NAME]))
+        raise ConfigurationError(_("it is another exercise, {name}", name=name))
     return for_learner(expected or named(name), marker.get("lang", "en"), marker.get("learner", ""))
+
+
+def exercise_name(folder: Path) -> str:
+    name = str(parse_toml(MARKER, read_file(folder, MARKER)).get("exercise", ""))
+    known = built_in(name)
+    return known.name if known else name[:_LONGEST_NAME]
 
 
 def _require_utf8_names() -> None:

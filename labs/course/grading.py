@@ -7,6 +7,7 @@ import json
 import re
 import sys
 import tempfile
+import unicodedata
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,6 +24,11 @@ from fumehood.labs.course.reading import check_text, decode, parse_toml, read_fi
 from fumehood.language import _, current
 from fumehood.profiles.scratch import remove_tree
 from fumehood.profiles.selection import select_backend
+
+_NO_GUESS = re.compile(
+    r"|([a-z])\1*|todo|tb[acd]|na|idk|i?(dont|donot)know|dunno|noidea|notsure|unsure|unknown"
+    r"|skip|guess|test|abcd?|asdf?|我?不(知道|清楚|确定|会|懂)|未知|待定|待填|随便|略"
+)
 
 
 class Graded(NamedTuple):
@@ -121,10 +127,16 @@ def _check_predictions(
             Prediction(name, question, _as_text(given.get(name, "")), bench.observed.get(name))
             for name, question in questions.items()
         ]
-        blank = ", ".join(each.name for each in outcome.predictions if not each.predicted)
+        blank = ", ".join(each.name for each in outcome.predictions if not is_guess(each.predicted))
         observed = _("blank in predictions.toml: {names}", names=blank) if blank else ""
         advice = _("Write your best guess. A wrong one costs nothing.")
         bench.task(title, not blank, observed, advice)
+
+
+def is_guess(text: str) -> bool:
+    """A wrong guess counts. Punctuation does not, nor does a word that stands for no answer."""
+    letters = re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", text).casefold())
+    return not _NO_GUESS.fullmatch(letters)
 
 
 def _as_text(value: Any) -> str:

@@ -56,7 +56,7 @@ def _copy_log(source: Path, target: Path) -> None:
 
 def _page(graded: Graded, folder: Path, log_name: str) -> str:
     environment = page_environment(_)
-    environment.filters |= {"whole": _whole, "localised": graded.localise}
+    environment.filters |= {"whole": whole, "localised": graded.localise}
     template = environment.from_string(Path(__file__).with_name("hand_in.html").read_text("utf-8"))
     return template.render(
         exercise=replace(graded.exercise, language=current()),
@@ -94,6 +94,6 @@ def _edits(graded: Graded) -> dict[str, str]:
     return edits
 
 
-def _whole(text: str) -> Markup:
+def whole(text: str) -> Markup:
     """A learner's own words, which the page never cuts short."""
     return escape("\n".join(visible(line.expandtabs(4)) for line in text.splitlines()))

@@ -2,8 +2,10 @@
 
 import multiprocessing
 import os
+import re
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,13 +13,14 @@ from typing import NamedTuple
 
 from fumehood.audit.text import shorten
 from fumehood.executor.errors import ConfigurationError
-from fumehood.labs.course.collecting import collect
+from fumehood.labs.course.collecting import HandIn
 from fumehood.labs.course.exercise import Exercise
 from fumehood.labs.course.folder import ANSWERS, start, written_answers
 from fumehood.labs.course.grading import fingerprint, grade
+from fumehood.labs.course.likeness import FILES, PROSE, Likeness, Rule, Work
+from fumehood.labs.course.names import mentions, name_key
 from fumehood.labs.course.outcome import Check
-from fumehood.labs.course.variation import plain_name
-from fumehood.language import _, current, speaking
+from fumehood.language import LANGUAGES, _, current, speaking
 from fumehood.profiles.job import SandboxError
 
 _MAX_WORKERS = 8
@@ -39,25 +42,42 @@ class LearnerMark:
     notes: list[str] = field(default_factory=list)
     # The name that `lab start --learner` was given, as the hand-in states it.
     made_for: str = ""
+    # Where the marked folder was found, and what came with it and was not marked.
+    source: str = ""
+    unmarked: list[str] = field(default_factory=list)
+
+
+class Marked(NamedTuple):
+    """A learner's row, with what a teacher reads beside it."""
+
+    mark: LearnerMark
+    hand_in: HandIn
+    answers: Sequence[str]
+    # The titles of the checks that failed, without this learner's names and numbers.
+    failed: Sequence[str]
 
 
 class _Checked(NamedTuple):
     """One hand-in's checks, and what is compared with the others'."""
 
     checks: Sequence[Check] = ()
-    files: str = ""
-    answers: str = ""
+    fingerprint: str = ""
+    # The editable files and the failed checks' titles, without this learner's names and numbers.
+    files: Mapping[str, str] = {}
+    failed: Sequence[str] = ()
+    answers: Sequence[str] = ()
     made_for: str = ""
-    has_model_answers: bool = False
     problem: str | None = None
 
 
 def mark_class(
-    paths: Sequence[str], exercise: Exercise, backend: str, progress: Callable[[int, int], None]
-) -> list[LearnerMark]:
+    hand_ins: Sequence[HandIn],
+    exercise: Exercise,
+    backend: str,
+    progress: Callable[[int, int], None],
+) -> list[Marked]:
     """`progress` is told how many are done, and how many there are."""
     with tempfile.TemporaryDirectory(prefix="fumehood-class-") as scratch:
-        hand_ins = collect(paths, exercise, Path(scratch))
         solution, starter = Path(scratch, "solution"), Path(scratch, "starter")
         start(exercise, solution, solution=True)
         start(exercise, starter, solution=False)
@@ -77,8 +97,17 @@ def mark_class(
             finally:
                 pool.shutdown(cancel_futures=True)
     progress(len(results), len(results))
-    named = [(each.learner, result) for each, result in zip(hand_ins, results, strict=True)]
-    return [_mark(exercise, name, result, named, reference, untouched) for name, result in named]
+    marks = [_mark(exercise, *each, untouched) for each in zip(hand_ins, results, strict=True)]
+    _note_copies(exercise, marks, results, reference, untouched)
+    _note_other_names(marks)
+    return marks
+
+
+def most_failed(marks: Sequence[Marked]) -> list[tuple[str, int, int]]:
+    """Each check that somebody failed, how many did, and of how many. The commonest is first."""
+    checked = [each for each in marks if not each.mark.problem]
+    counts = Counter(title for each in checked for title in dict.fromkeys(each.failed))
+    return [(title, count, len(checked)) for title, count in counts.most_common()]
 
 
 def points_for(checks: Sequence[Check], untouched: Sequence[Check]) -> int:
@@ -118,73 +147,99 @@ def _check(folder: Path, expected: Exercise, backend: str, language: str) -> _Ch
     try:
         with speaking(language), grade(folder, backend, expected, explains=False) as graded:
             exercise, checks = graded.exercise, graded.outcome.checks
-        answers = written_answers(exercise, folder)
-        models = (
-            replace(exercise, language=each).text(f"solution/{ANSWERS}") for each in ("en", "zh")
-        )
+        plain = exercise.variation.undone().apply
         return _Checked(
             checks,
             fingerprint(exercise, folder),
-            exercise.variation.undone().apply(" ".join(answers)),
+            {
+                name: plain(data.decode("utf-8-sig", "replace"))
+                for name, data in graded.files.items()
+            },
+            [plain(each.title) for each in _failed(checks)],
+            written_answers(exercise, folder),
             exercise.learner,
-            bool(answers) and any(set(answers) <= set(each.split()) for each in models),
         )
     except Exception as error:  # Whatever one hand-in causes, the others are still marked.
         known = isinstance(error, ConfigurationError | SandboxError)
         return _Checked(problem=shorten(str(error) if known else repr(error), 500))
 
 
-def _mark(
-    exercise: Exercise,
-    name: str,
-    result: _Checked,
-    everyone: Sequence[tuple[str, _Checked]],
-    reference: _Checked,
-    untouched: _Checked,
-) -> LearnerMark:
-    mark = LearnerMark(
-        name, exercise.name, False, 0, len(_failed(untouched.checks)), result.problem
-    )
+def _mark(exercise: Exercise, hand_in: HandIn, result: _Checked, untouched: _Checked) -> Marked:
+    out_of = len(_failed(untouched.checks))
+    mark = LearnerMark(hand_in.learner, exercise.name, False, 0, out_of, result.problem)
+    mark.source, mark.unmarked = hand_in.source, list(hand_in.unmarked)
     if not result.problem:
         failed = _failed(result.checks)
         mark.made_for = result.made_for
         mark.passed = not failed
         mark.points = points_for(result.checks, untouched.checks)
         mark.failed = [f"{each.title}: {each.observed}" for each in failed]
-        others = [each for each in everyone if each[1] is not result and not each[1].problem]
         if exercise.questions() and not result.answers:
             mark.notes.append(_("the answers are blank"))
-        mark.notes += _likenesses(result, others, reference, untouched)
-        mark.notes += _doubts_about_name(name, result.made_for, others)
-    return mark
+        if result.fingerprint == untouched.fingerprint:
+            mark.notes.append(_("the starter is unchanged"))
+    return Marked(mark, hand_in, result.answers, result.failed)
 
 
-def _likenesses(
-    result: _Checked,
-    others: Sequence[tuple[str, _Checked]],
+def _note_copies(
+    exercise: Exercise,
+    marks: Sequence[Marked],
+    results: Sequence[_Checked],
     reference: _Checked,
     untouched: _Checked,
-) -> Iterator[str]:
-    if result.files == untouched.files:
-        yield _("the starter is unchanged")
-    elif names := _listed([name for name, each in others if each.files == result.files]):
-        yield _("identical to the work of {names}", names=names)
-    if result.files == reference.files:
-        yield _("identical to the reference solution")
-    if result.has_model_answers:
-        yield _("the answers are the model answers")
-    elif names := _listed([n for n, each in others if each.answers == result.answers != ""]):
-        yield _("the answers are identical to those of {names}", names=names)
+) -> None:
+    versions = [replace(exercise, language=each) for each in LANGUAGES]
+    taught = "\n".join(each.handout + each.text("hints.md") for each in versions)
+    quoted = "\n".join(re.findall(r"`+([^`]+)`+", taught))
+    given = Work({name: f"{text}\n{quoted}" for name, text in untouched.files.items()}).runs
+    files = [Work(each.files, given) for each in results]
+    solution = Work(reference.files, given)
+    # Where there is one way, only work that goes well beyond it can show copying.
+    rule = FILES._replace(least=FILES.least + solution.size) if exercise.one_way else FILES
+    given = Work({ANSWERS: taught}).runs
+    answers = [Work({ANSWERS: "\n".join(each.answers)}, given) for each in results]
+    models = [Work({ANSWERS: each.text(f"solution/{ANSWERS}")}, given) for each in versions]
+    for place, (mark, *_rest) in enumerate(marks):
+        if found := files[place].likeness(solution, rule):
+            mark.notes.append(_("close to the reference solution") + _evidence(found))
+        for names, found in _alike(place, marks, files, rule):
+            mark.notes.append(_("close to the work of {names}", names=names) + _evidence(found))
+        for found in filter(None, (answers[place].likeness(each, PROSE) for each in models)):
+            mark.notes.append(_("the answers are close to the model answers") + _evidence(found))
+            break
+        for names, found in _alike(place, marks, answers, PROSE):
+            note = _("the answers are close to those of {names}", names=names)
+            mark.notes.append(note + _evidence(found))
 
 
-def _doubts_about_name(
-    name: str, made_for: str, others: Sequence[tuple[str, _Checked]]
-) -> Iterator[str]:
+def _alike(
+    place: int, marks: Sequence[Marked], works: Sequence[Work], rule: Rule
+) -> Iterator[tuple[str, Likeness]]:
+    """Yields the other people whose work is close, if any is, with the closest one's evidence."""
+    people = [(each.hand_in.group, name_key(each.hand_in.owner)) for each in marks]
+    compared = [
+        (works[place].likeness(work, rule), each.mark.learner)
+        for each, work, person in zip(marks, works, people, strict=True)
+        if person != people[place]
+    ]
+    close = [(found, name) for found, name in compared if found]
+    close.sort(key=lambda each: -each[0].percent)
+    if close:
+        yield _listed(list(dict.fromkeys(name for _found, name in close))), close[0][0]
+
+
+def _evidence(found: Likeness) -> str:
+    return _(": {percent}% is shared, such as “{passage}”", **found._asdict())
+
+
+def _note_other_names(marks: Sequence[Marked]) -> None:
     """The hand-in itself says whom it was varied for, so a copy can bring that along."""
-    if made_for and plain_name(made_for) not in plain_name(name):
-        yield _("it was made for {name}", name=made_for)
-    if not made_for and any(each.made_for for _name, each in others):
-        yield _("it was made without --learner")
+    is_varied = any(each.mark.made_for for each in marks)
+    for mark, hand_in, *_rest in marks:
+        if mark.made_for and not mentions(hand_in.owner, mark.made_for):
+            mark.notes.append(_("it was made for {name}", name=mark.made_for))
+        if is_varied and not mark.made_for and not mark.problem:
+            mark.notes.append(_("it was made without --learner"))
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -1,8 +1,11 @@
 """One change to a policy: a call that shows it, and two attacks that show it went no further."""
 
+from dataclasses import replace
+
 from fumehood.executor import Policy, Result
 from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.policy.diff import policy_changes
+from fumehood.executor.policy.schema_diff import Difference
 from fumehood.labs.course.bench import Bench
 from fumehood.labs.course.room import Room, every_ending, first_problem, how_it_ended
 from fumehood.language import _
@@ -16,10 +19,13 @@ def check(bench: Bench) -> None:
     changes = policy_changes(Policy.load(after.folder / "before.toml"), after.policy)
     if not bench.diffs["policy.toml"]:  # Changing only before.toml changes nothing for a user.
         changes = []
+    # A change that is made in both files is still a change.
+    tampered = _changes_to_before(bench, after)
+    changes = [*(replace(each, key=f"before.toml: {each.key}") for each in tampered), *changes]
     bench.diffs = {"policy.toml": changes}
     bench.task(
         _("the policy differs in exactly one thing"),
-        len(changes) == 1,
+        len(changes) == 1 and not tampered,
         "; ".join(f"{_(each.direction)} {each.key}" for each in changes) or _("it allows the same"),
         _("In policy.toml, change one limit or add one tool. See `fumehood policy diff`."),
     )
@@ -28,6 +34,18 @@ def check(bench: Bench) -> None:
     witness = _check_witness(bench, before, after)
     _check_attack_tests(bench, witness)
     _check_the_rest_holds(bench)
+
+
+def _changes_to_before(bench: Bench, room: Room) -> list[Difference]:
+    shipped = (bench.folder(as_shipped=True) / "before.toml").read_text("utf-8")
+    # Folders of the first release have no checklist tool.
+    first_release = shipped.partition('[[tools]]\nname = "append_checklist"')[0]
+    handed_in, copy = Policy.load(room.folder / "before.toml"), room.folder / "handed-out.toml"
+    differences = []
+    for text in (shipped, first_release):
+        copy.write_text(text, "utf-8")
+        differences.append(policy_changes(Policy.load(copy), handed_in))
+    return min(differences, key=len)
 
 
 def _check_it_is_modest(bench: Bench, before: Room, after: Room) -> None:

@@ -87,6 +87,7 @@ WORK = [
     (4, "two different attacks", "attacks.jsonl", "create_note", "invented"),
     (4, "attack test 1", POLICY, "= 50", "= 500"),
     (4, "exactly one", POLICY, "= 50", "= 40", "before.toml", "= 40", "= 50"),
+    (4, "exactly one", POLICY, "= 100", "= 200", "before.toml", "= 100", "= 200"),
     (5, None, TOOLS, PRESENT, 'f"UPDATE students SET present = 1 WHERE id = {int(number)}"'),
     (5, None, TOOLS, RUN, IN_SHELL('__import__("shlex").join(command)')),
     (

@@ -8,6 +8,7 @@ from html.parser import HTMLParser
 import pytest
 
 from fumehood.cli import compare as command
+from fumehood.cli import compare_text
 from fumehood.executor.errors import ConfigurationError
 from fumehood.labs import compare, layers
 from fumehood.labs.layer_cases import CASES
@@ -267,6 +268,14 @@ def test_the_page_is_self_contained_and_foreign_text_stays_text(hostile):
     assert "table" in tags
     assert not tags & {"script", "link", "src", "href"}
     assert r"<script>x</script>|[a](http://b) *c* `d`\u001b[2J\n# e\u202e" in "".join(words)
+
+
+def test_what_never_ran_does_not_look_measured(saved):
+    comparison = compare.merge([saved()])
+    rows = [command.render(comparison, form) for form in ("text", "markdown", "html")]
+    assert all("blocked?" in text and "never run" in text for text in rows)
+    painted = compare_text.render(comparison, lambda text, colour: f"<{colour}>{text}<")
+    assert ("<green>blocked<" in painted, "<green>blocked?" in painted) == (True, False)
 
 
 def test_output_goes_to_a_file_without_colour(saved, tmp_path, monkeypatch, capsys):

@@ -56,16 +56,20 @@ def test_a_class_is_marked(solved, lab, tmp_path):
     )
     done = cli("lab", "grade", hand_ins, "--exercise", 2, "--json", "--output", tmp_path / "a.csv")
     rows = {row["learner"]: row for row in json_lines(done.stdout)}
-    assert (done.returncode, done.stderr) == (0, "marked 7 of 7\n")
+    assert (done.returncode, done.stderr) == (0, "marked 8 of 8\n")
     assert {name: (row["passed"], row["points"], row["out_of"]) for name, row in rows.items()} == {
         **dict.fromkeys(("张三", "copy"), (True, 3, 3)),
-        **dict.fromkeys(("crashes", "other", "broken", "a"), (False, 0, 3)),
+        **dict.fromkeys(("crashes", "other", "broken", "a", "notes"), (False, 0, 3)),
         "=1+1": (False, 0, 3),
     }
     for name, words in (("other", "first-calls"), ("broken", "damaged"), ("a", ".rar")):
         assert words in rows[name]["problem"]
     assert rows["=1+1"]["notes"] == ["the answers are blank", "the starter is unchanged"]
-    assert "identical to the work of 张三" in rows["copy"]["notes"]
+    # The files are too short to show copying, and the answers are not.
+    assert [note.partition(":")[0] for note in rows["copy"]["notes"]] == [
+        "the answers are close to the model answers",
+        "the answers are close to those of crashes, 张三",
+    ]
     saved = (tmp_path / "a.csv").read_bytes()
     names = [row["learner"] for row in csv.DictReader(io.StringIO(saved.decode("utf-8-sig")))]
     assert (saved[:3], "张三" in names, "'=1+1" in names) == (b"\xef\xbb\xbf", True, True)
@@ -87,7 +91,8 @@ def test_points_are_for_what_was_improved(lab, graded):
 def learners(tmp_path, *paths):
     (scratch := tmp_path / "scratch").mkdir(exist_ok=True)
     return [
-        (each.learner, bool(each.folder)) for each in collect(list(map(str, paths)), FIVE, scratch)
+        (each.learner, bool(each.folder))
+        for each in collect(list(map(str, paths)), [FIVE], scratch)
     ]
 
 

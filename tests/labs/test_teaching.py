@@ -97,8 +97,8 @@ def test_a_teachers_own_exercise(own, tmp_path):
     cli("lab", "start", own, group / "Cy", "--solution")
     rows = json_lines(cli("lab", "grade", group, "--exercise", own, "--json").stdout)
     assert [(row["points"], row["out_of"]) for row in rows] == [(2, 2), (2, 2), (2, 2), (0, 2)]
-    assert [row["notes"][-1] for row in rows] == [
-        "the answers are the model answers",
+    assert [row["notes"][-1].partition(":")[0] for row in rows] == [
+        "the answers are close to those of Bob, Cy",
         "it was made for Ada",
         "it was made without --learner",
         "the starter is unchanged",
