@@ -123,7 +123,7 @@ def _call_line(call: Call, *, wide: bool) -> str:
         why = f"[after {' '.join(_short_id(each, wide) for each in shown)}] {why}"
     if wide:
         return f"{records} {time} {status_word(call['status'], 9)} {name} {why}{arguments}"
-    start = f"{records} {time[5:10]} {time[11:19]} "
+    start = f"{records} {time[5:10]} {time[11:19]}Z "
     # The name is clipped, since a model could use a long one to push the reason out of sight.
     rest = f"{clipped(name, 20)} {why}{arguments}"
     room = WIDTH - len(start) - max(len(call["status"]), 8) - 1
