@@ -124,7 +124,9 @@ class SessionSandbox(PosixSandbox):
         return self.count_scratch(enough=max(before, limit)) > max(before, limit)
 
     def count_scratch(self, enough: float = math.inf) -> int:
-        self.scratch_size = size = self._scratch.used(enough)
+        size = self._scratch.used(enough)
+        # A count that stopped early must not replace a whole one.
+        self.scratch_size = size if size <= enough else max(size, self.scratch_size)
         return size
 
     def tell(self, kind: str, body: object, descriptors: list[int] | None = None) -> None:

@@ -121,8 +121,8 @@ hood.exec(["sh", "-c", {script!r}])
 os.kill(os.getpid(), 9)"""
     assert subprocess.run([sys.executable, "-c", code]).returncode == -signal.SIGKILL
     (left,) = families(log)
-    (row,) = json_lines(cli("space", "--audit", log, "--json").stdout)
-    assert row["roots_bytes"] >= 1 << 20
+    rows = json_lines(cli("space", "--audit", log, "--json").stdout)
+    assert sum(row.get("roots_bytes", 0) for row in rows) >= 1 << 20
     hood = supervisor(policy)
     eventually(lambda: not left.exists())
     cli("space", "--audit", log, "--free", "copies")

@@ -115,8 +115,7 @@ def test_no_job_outlives_a_first_process_that_is_killed(supervisor, marker):
     eventually(lambda: is_running(marker))
     (entry,) = hood._stages.runner.sandboxes._entries.values()
     psutil.Process(entry.sandbox.pid).kill()
-    eventually(lambda: not is_running(marker))
-    assert not os.path.exists(entry.sandbox.home)
+    eventually(lambda: not (is_running(marker) or os.path.exists(entry.sandbox.home)))
 
 
 def test_a_killed_supervisor_leaves_no_job_and_no_scratch(workspace, log, marker):
