@@ -134,6 +134,7 @@ def test_oversized_folder_is_read_only_with_a_remedy(hood, workspace, monkeypatc
 def test_tool_that_locks_every_folder_stops_no_later_call(hood, workspace):
     file = write(workspace / "a/b/file", "text\n")
     line(hood, "chmod 000 a/b/file a/b a .")
+    assert file.stat().st_mode & 0o777 == 0o400  # Root would not notice a file that is unreadable.
     assert hood.undo().status == "executed"
     assert line(hood, "cat a/b/file").stdout == file.read_text() == "text\n"
 

@@ -290,7 +290,8 @@ class Outgoing:
             staged.create(self._staged[path], relocated, 0o600)
         with staged.open(self._staged[path]) as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
-        return node._replace(content=digest)
+        # Undo must read the file to see that nobody has changed it since.
+        return node._replace(content=digest, mode=node.mode | stat.S_IRUSR)
 
     def _sort(self, change: Change, *, is_move: bool) -> None:
         path, old, new = change
