@@ -64,6 +64,8 @@ def pytest_xdist_auto_num_workers():
 def pytest_ignore_collect(collection_path, config):
     if collection_path.name == "kernels" and not config.getoption("--setup"):
         return True
+    if collection_path.name == "landlock" and sys.platform != "linux":
+        return True  # Its conftest imports Linux modules.
     if collection_path.match("test_*.py"):
         part = "slow" if any(map(collection_path.match, SLOW)) else "quick"
         is_chosen = config.getoption("--only") in (None, part)
