@@ -9,6 +9,7 @@ import socket
 import threading
 import time
 from abc import abstractmethod
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from fumehood.profiles import forks
@@ -16,7 +17,7 @@ from fumehood.profiles.call_process import ENDING_SECONDS, CallProcess
 from fumehood.profiles.environment import encoded
 from fumehood.profiles.inside import channel
 from fumehood.profiles.inside.messages import CallRequest, HomeMessage
-from fumehood.profiles.job import Enforcement, Job, Limit, Traffic
+from fumehood.profiles.job import Enforcement, Job, Limit, SandboxError, Traffic
 from fumehood.profiles.posix import LOGS, START_SECONDS, hangs_up, has_event
 from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Profile
@@ -34,8 +35,8 @@ _LARGEST_LOG = 1 << 20
 class PosixSandbox(Sandbox):
     """Talks to the sandbox's first process on a control socket.
 
-    Its maker takes `far_end` to that process and closes it here, adds to `cleanup` whatever must
-    end after the sandbox's processes, and calls `await_ready`.
+    Within `starting`, its maker takes `far_end` to that process and closes it here, and adds to
+    `cleanup` whatever must end after the sandbox's processes.
     """
 
     # The home, as tools see it.
@@ -62,6 +63,29 @@ class PosixSandbox(Sandbox):
         self.control.settimeout(START_SECONDS)
         self.cleanup = contextlib.ExitStack()
         self.cleanup.callback(forks.close, self.control, self.far_end)
+
+    @contextlib.contextmanager
+    def starting(
+        self, cancel: threading.Event, if_silent: Callable[[], SandboxError] | None = None
+    ) -> Iterator[None]:
+        """Waits after the block until it is ready. Raises SandboxError, and is then closed.
+
+        `if_silent` gives the error for a first process that has ended without a word.
+        """
+        try:
+            yield
+        except BaseException as error:
+            self.close()
+            if isinstance(error, OSError):
+                raise SandboxError(f"the sandbox could not be started: {error}") from error
+            raise
+        if self.await_ready(START_SECONDS, cancel):
+            return
+        if cancel.is_set():
+            raise SandboxError("the host gave up before the call could start")
+        if if_silent and not self._has_spoken:
+            raise if_silent()
+        raise SandboxError(f"the sandbox could not be set up: {self._why_ended}")
 
     def await_ready(self, seconds: float, cancel: threading.Event) -> bool:
         """False if it did not start, and it is then closed. Raises SandboxError."""

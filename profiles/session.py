@@ -77,20 +77,8 @@ class SessionSandbox(PosixSandbox):
 
         Raises SandboxError, and is then closed.
         """
-        try:
+        with self.starting(job.cancel, lambda: NoHandshakeError(first.returncode, self._said)):
             first = self._spawn(wrapper, must_not_open)
-        except BaseException as error:
-            self.close()
-            if isinstance(error, OSError):
-                raise SandboxError(f"the call could not be started: {error}") from error
-            raise
-        if self.await_ready(START_SECONDS, job.cancel):
-            return
-        if job.cancel.is_set():
-            raise SandboxError("the host gave up before the call could start")
-        if self._has_spoken:
-            raise SandboxError(f"the call could not be set up: {self._why_ended}")
-        raise NoHandshakeError(first.returncode, self._said)
 
     def start(self, profile: Profile, job: Job) -> Process:
         return super().start(profile, job if self._sees_workspace else replace(job, folder=""))

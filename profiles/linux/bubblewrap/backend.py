@@ -30,7 +30,6 @@ from fumehood.profiles.linux.inside import rulesets
 from fumehood.profiles.linux.mounted import Mounted
 from fumehood.profiles.linux.pool import Pool, ReusedSandboxes, Source
 from fumehood.profiles.linux.sandbox import LinuxSandbox
-from fumehood.profiles.posix import START_SECONDS
 from fumehood.profiles.profile import Profile, within_any
 from fumehood.profiles.sandbox import Sandbox
 
@@ -85,7 +84,7 @@ class _Factory(NamedTuple):
             # Installing any package replaces files in /etc, and old ones do no harm there.
             paths = mounted_host_paths(profile)
             sandbox.mounted = Mounted(path for path in paths if not path.startswith("/etc/"))
-        try:
+        with sandbox.starting(job.cancel, if_silent=lambda: SandboxError(bwrap.diagnosis())):
             command = _command("init", job if preloads else None)
             admit = cgroup.admit if cgroup else None
             bwrap = Bwrap(profile, command, sandbox.far_end.fileno(), admit)
@@ -95,18 +94,7 @@ class _Factory(NamedTuple):
             setup = build_setup(profile, job, preloads, bool(cgroup), self.landlock_abi)
             with contextlib.suppress(OSError):  # bubblewrap has failed, and will say why.
                 channel.send(sandbox.control, setup, cgroup.descriptors if cgroup else ())
-        except BaseException as error:
-            sandbox.close()
-            if isinstance(error, OSError):
-                raise SandboxError(f"the sandbox could not be started: {error}") from error
-            raise
-        if sandbox.await_ready(START_SECONDS, job.cancel):
-            return sandbox
-        if job.cancel.is_set():
-            raise SandboxError("the host gave up before the call could start")
-        if sandbox.pid:
-            raise SandboxError(f"the sandbox could not be set up: {sandbox.why_ended()}")
-        raise SandboxError(bwrap.diagnosis())
+        return sandbox
 
     def new_in_image(self, profile: Profile, job: Job) -> LinuxSandbox:
         """Raises SandboxError."""

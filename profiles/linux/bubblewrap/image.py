@@ -27,7 +27,6 @@ from fumehood.profiles.linux.bubblewrap.setup import build_home, build_setup
 from fumehood.profiles.linux.cgroup import Cgroup
 from fumehood.profiles.linux.inside.messages import ImageSetup
 from fumehood.profiles.linux.mounted import Mounted
-from fumehood.profiles.posix import START_SECONDS
 from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Profile, within_any
 
@@ -54,8 +53,7 @@ class ImageSandbox(BubblewrapSandbox):
         profile, cgroups = self._profile, self.cgroup.descriptors if self.cgroup else []
         if profile.persistent:
             self.mounted = Mounted(mounted_host_paths(profile))
-        with contextlib.ExitStack() as on_failure, contextlib.ExitStack() as opened:
-            on_failure.callback(self.close)
+        with self.starting(job.cancel), contextlib.ExitStack() as opened:
             line = self._overlay.new_sandbox()
             opened.callback(forks.close, line, self.far_end)
             setup = self._setup(job, landlock_abi)
@@ -63,9 +61,6 @@ class ImageSandbox(BubblewrapSandbox):
                 channel.send(line, setup, [self.far_end.fileno(), *cgroups])
             except OSError:
                 raise SandboxError(_REFUSED) from None
-            on_failure.pop_all()
-        if not self.await_ready(START_SECONDS, job.cancel):
-            raise SandboxError(f"the sandbox could not be set up: {self.why_ended()}")
 
     def start(self, profile: Profile, job: Job) -> Process:
         process = super().start(profile, job)

@@ -15,7 +15,6 @@ from fumehood.profiles.linux.landlock import rules
 from fumehood.profiles.linux.landlock.sandbox import LandlockSandbox
 from fumehood.profiles.linux.mounted import Mounted
 from fumehood.profiles.linux.pool import Pool, ReusedSandboxes
-from fumehood.profiles.posix import START_SECONDS
 from fumehood.profiles.profile import Profile, outermost
 from fumehood.profiles.sandbox import Sandbox
 
@@ -70,18 +69,9 @@ class _Factory(NamedTuple):
         if profile.persistent:
             # Installing any package replaces files in /etc, which must not end the jobs.
             sandbox.mounted = Mounted(p for p in _host_paths(profile) if not p.startswith("/etc/"))
-        try:
+        with sandbox.starting(job.cancel):
             sandbox.launch(allowed, job, self.abi, os.urandom(16) if _can_sign() else None)
-        except BaseException as error:
-            sandbox.close()
-            if isinstance(error, OSError):
-                raise SandboxError(f"the sandbox could not be started: {error}") from error
-            raise
-        if sandbox.await_ready(START_SECONDS, job.cancel):
-            return sandbox
-        if job.cancel.is_set():
-            raise SandboxError("the host gave up before the call could start")
-        raise SandboxError(f"the sandbox could not be set up: {sandbox.why_ended()}")
+        return sandbox
 
     def _enforcement(self, cgroup: Cgroup | None) -> Enforcement:
         limiting, lacking = limiting_layers(cgroup)
