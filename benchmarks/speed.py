@@ -6,6 +6,7 @@ Each job alternates with its yardstick, so that a slow minute slows both.
 """
 
 import argparse
+import functools
 import gc
 import importlib.util
 import itertools
@@ -26,14 +27,16 @@ from fumehood import Supervisor, tool
 Work = Callable[[], object]
 CALC, ADD = ("calc", {"expression": "2+3*4"}), ("add", {"a": 1, "b": 2})
 LINE, PYTHON = ("run_terminal", {"cmd": "true"}), ("run_python", {"code": "1 + 1"})
-# What a call cannot do without, to set beside it.
-STANDARD = "argparse, ctypes, dataclasses, hashlib, json, socket, sqlite3, subprocess, tomllib"
 UNCONFINED = {
     "unconfined: /bin/true": ["/bin/true"],
     "unconfined: bash -c true": ["bash", "-c", "true"],
-    "unconfined: Python and its modules": [sys.executable, "-c", f"import {STANDARD}"],
 }
 HELD_CALL = "import os, timeit; print(timeit.timeit(lambda: os.chmod('.', 0o755), number=1000))"
+FORKER = """import ctypes, json, os
+while os.read(0, 1):
+    os.wait() if os.fork() else os.{ending}
+    os.write(1, b".")
+"""
 QUIET = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "check": True}
 
 
@@ -43,7 +46,7 @@ def add(a: int, b: int) -> int:
     return a + b
 
 
-def bare(*command: str, workspace: Path | None = None) -> Work:
+def bubblewrap(workspace: Path | None = None) -> list[str]:
     words = ["bwrap", "--unshare-all", "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
     for path in filter(os.path.exists, ("/usr", "/bin", "/lib", "/lib64")):
         words += ["--symlink", os.readlink(path)] if os.path.islink(path) else ["--ro-bind", path]
@@ -51,7 +54,12 @@ def bare(*command: str, workspace: Path | None = None) -> Work:
     if workspace:
         words += ["--ro-bind", "/etc", "/etc", "--bind", str(workspace), str(workspace)]
         words += ["--chdir", str(workspace)]
-    return lambda: subprocess.run([*words, *command], **QUIET)
+    return words
+
+
+def bare(*command: str, workspace: Path | None = None) -> Work:
+    words = [*bubblewrap(workspace), *command]
+    return lambda: subprocess.run(words, **QUIET)
 
 
 def timed(work: Work, pause: float = 0) -> float:
@@ -130,6 +138,11 @@ def tiny_image(folder: Path, padding: int) -> Path:
     return folder
 
 
+def one_fork(forker: subprocess.Popen) -> None:
+    os.write(forker.stdin.fileno(), b".")
+    os.read(forker.stdout.fileno(), 1)
+
+
 def forks(title: str, hood: Supervisor, unit: Work) -> None:
     """From `fork()` to its first result. Closing the fork is not timed."""
     hood.exec(["/bin/true"])
@@ -173,6 +186,13 @@ def main(root: Path, calls: int) -> None:
             compare(f"{title}, back to back", work, unit, each=100)
             compare(f"{title}, 100 ms apart", work, unit, each=5, pause=0.1)
         compare("check", lambda: hood.check(*CALC), unit, each=100)
+        compare("floor: a refused call", lambda: hood.call("calc").findings, unit, each=100)
+    # A call costs at least that check and record, a second record, and its process.
+    for title, ending in (("exit", "_exit(0)"), ("/bin/true", "execv('/bin/true', ['x'])")):
+        words = [sys.executable, "-I", "-S", "-c", FORKER.format(ending=ending)]
+        with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as forker:
+            work = functools.partial(one_fork, forker)
+            compare(f"floor: fork, then {title}", work, unit, each=100)
     with Supervisor(empty, "notes", tools=[add], audit=root / "log.db", backend="landlock") as hood:
         compare("Landlock: exec /bin/true", lambda: hood.exec(["/bin/true"]), unit, each=100)
         compare("Landlock: calc", lambda: hood.call(*CALC), unit, each=100)
@@ -197,6 +217,8 @@ def main(root: Path, calls: int) -> None:
     program = Path(sys.executable).with_name("fumehood")
     command = [program, "exec", "--workspace", empty, "--audit", root / "log.db", "--", "/bin/true"]
     compare("fumehood exec, whole process", lambda: subprocess.run(command, **QUIET), unit, each=2)
+    floor = [sys.executable, Path(__file__).with_name("floor.py"), root / "floor.db", *bubblewrap()]
+    compare("its floor", lambda: subprocess.run(floor, **QUIET), unit, each=2)
     for name, words in UNCONFINED.items():
         compare(name, lambda words=words: subprocess.run(words, **QUIET), unit, each=5)
     for name, work in peers(empty):

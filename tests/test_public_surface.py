@@ -114,3 +114,12 @@ def test_top_level_has_every_public_name_and_loads_none_early():
 
 def python_says(*words):
     return subprocess.check_output([sys.executable, "-P", *words], text=True).split()
+
+
+def test_a_plain_command_does_not_load_the_private_copys_code(workspace, log):
+    """Imports take most of the time of `fumehood exec`."""
+    code = "import sys, fumehood.cli.main as m; print(m.main(), *sys.modules)"
+    words = ["exec", "--workspace", workspace, "--audit", log, "--", sys.executable, "-c", ""]
+    status, *loaded = python_says("-c", code, *words)
+    assert (status, "fumehood.executor.supervisor" in loaded) == ("0", True)
+    assert not {"fumehood.workspace.views.private_copy", "pydantic", "asyncio"} & {*loaded}

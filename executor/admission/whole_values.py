@@ -11,17 +11,16 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+# These compile on first use, since their wide classes take milliseconds and few sessions need them.
 # No address, account or URL has these characters. The last is the middle of a Markdown link.
-_BETWEEN_VALUES = re.compile(r'[ \t\r\n<>"“”\u3000-\u3002\u300a-\u3011！（），：；？]|\]\(')
+_BETWEEN_VALUES = r'[ \t\r\n<>"“”\u3000-\u3002\u300a-\u3011！（），：；？]|\]\('
 # A path or a URL may hold these, so they divide only text without a slash. Chinese and Japanese
 # put no space around an address, so their letters divide too, unless they touch its dot or its @.
 _CJK = r"\u3040-\u30ff\u4e00-\u9fff"
-_BETWEEN_NAMES = re.compile(
-    rf"[;|()\[\]{{}}]|(?<!\d),|,(?!\d)|(?<![.@{_CJK}])([{_CJK}]++)(?!@|\.\w)"
-)
+_BETWEEN_NAMES = rf"[;|()\[\]{{}}]|(?<!\d),|,(?!\d)|(?<![.@{_CJK}])([{_CJK}]++)(?!@|\.\w)"
 _OPENING, _CLOSING = "([{'‘`*", ",;:!?)]}'’`*"
-_PHRASE = re.compile(r"(?<![^\s\"'(“‘])[\w'&#-]++(?: [\w'&#-]++(?![@/]|[^\s\w]+\w))+")
-_LINK = re.compile(r"(?i)://|\bwww\.|\w\.[a-z]{2,63}[/?]")
+_PHRASE = r"(?<![^\s\"'(“‘])[\w'&#-]++(?: [\w'&#-]++(?![@/]|[^\s\w]+\w))+"
+_LINK = r"(?i)://|\bwww\.|\w\.[a-z]{2,63}[/?]"
 _MAX_WORDS_A_PHRASE = 6
 # Nothing longer is a destination, and a bound keeps the work on hostile text linear.
 _LONGEST_VALUE = 2048
@@ -29,9 +28,9 @@ _LONGEST_VALUE = 2048
 
 def in_text(text: str) -> Iterator[object]:
     """The addresses, names and numbers of a text, without the punctuation around them."""
-    for piece in _BETWEEN_VALUES.split(text):
+    for piece in re.split(_BETWEEN_VALUES, text):
         if len(piece) <= _LONGEST_VALUE:
-            for part in [piece] if "/" in piece else filter(None, _BETWEEN_NAMES.split(piece)):
+            for part in [piece] if "/" in piece else filter(None, re.split(_BETWEEN_NAMES, piece)):
                 # One full stop ends a sentence. Several mark a value that was cut short.
                 value = part.lstrip(_OPENING).rstrip(_CLOSING).removesuffix(".").rstrip(_CLOSING)
                 if value:
@@ -43,7 +42,7 @@ def in_text(text: str) -> Iterator[object]:
 def in_users_text(text: str) -> Iterator[object]:
     """Also each run of a few plain words, since a name such as a hotel's has spaces."""
     yield from in_text(text)
-    for run in _PHRASE.findall(text):
+    for run in re.findall(_PHRASE, text):
         words = run.split(" ")
         for start, length in itertools.product(range(len(words)), range(1, _MAX_WORDS_A_PHRASE)):
             if start + length < len(words):
@@ -83,9 +82,9 @@ def destinations(
 def links(arguments: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
     """The links anywhere in the arguments. A piece that is too long for `in_text` stays whole."""
     for name, value in arguments.items():
-        for piece in (p for leaf in leaves(value) for p in _BETWEEN_VALUES.split(str(leaf))):
-            if _LINK.search(piece):
-                found = [each for each in in_text(piece) if _LINK.search(str(each))]
+        for piece in (p for leaf in leaves(value) for p in re.split(_BETWEEN_VALUES, str(leaf))):
+            if re.search(_LINK, piece):
+                found = [each for each in in_text(piece) if re.search(_LINK, str(each))]
                 yield from ((name, each) for each in found or [piece])
 
 

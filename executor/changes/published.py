@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fumehood.executor.call import Call
 from fumehood.executor.changes.effects import effects_of
 from fumehood.executor.result import Alert, Effect, Result
 from fumehood.workspace.paths.nodes import Change, are_alike, in_tree_order
-from fumehood.workspace.views.outgoing import Outgoing
+
+if TYPE_CHECKING:  # A call that uses no private copy does not load its code.
+    from fumehood.workspace.views.outgoing import Outgoing
 
 # The tool's name in the call that runs a wrapped program.
 WRAP = "wrap"
@@ -25,7 +27,7 @@ class Published:
     # The files that did not fit in the disk limit.
     dropped: list[str] = field(default_factory=list)
 
-    def add(self, outgoing: Outgoing) -> None:
+    def add(self, outgoing: "Outgoing") -> None:
         for change in outgoing.changes:
             first = self.changes.get(change.path, change)
             self.changes[change.path] = change._replace(old=first.old)
