@@ -194,8 +194,7 @@ def _changes(result: Result) -> Iterator[str]:
 
 
 def _show_waiting(held: HeldChanges, as_json: bool) -> None:
-    held.drop_settled()
-    waiting = held.at(None)
+    waiting = held.to_show()
     for each in waiting:
         path, shown = each.change.path, held.diff([each])
         if as_json:

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, BinaryIO
 
 from fumehood.executor.changes.effects import effects_of
@@ -13,7 +13,7 @@ from fumehood.workspace.guards import git_files
 from fumehood.workspace.guards.holding import LARGEST_JUDGED, HoldRules
 from fumehood.workspace.paths import nodes
 from fumehood.workspace.paths.nodes import Change, are_alike
-from fumehood.workspace.paths.patterns import is_at_or_in
+from fumehood.workspace.paths.patterns import is_at_or_in, with_folders
 from fumehood.workspace.paths.tree import Tree
 from fumehood.workspace.publishing.diffs import unified_diff
 from fumehood.workspace.publishing.held import HeldFiles, Waiting
@@ -30,7 +30,7 @@ class HeldChanges:
         self._store, self._guards, self._workspace = store, guards, guards.tracker.root
         self.files = HeldFiles(store, self._workspace)
 
-    def at(self, paths: Sequence[str] | None) -> list[Waiting]:
+    def at(self, paths: Collection[str] | None) -> list[Waiting]:
         """The latest change for each path. A folder names what is held in it, and a conflict must
         be named by its own path. None names everything.
 
@@ -42,7 +42,7 @@ class HeldChanges:
         if paths:
             held = {each.change.path for each in everything if each.reason == "held"}
             states = [path for path in paths if path in held and git_files.is_state(path)]
-            paths = [*paths, *(parts[0] for parts in map(git_files.split, states) if parts)]
+            paths = {*paths, *(parts[0] for parts in map(git_files.split, states) if parts)}
         for each in everything:
             path = each.change.path
             if each.reason != "held" and _is_gits_bookkeeping(path):
@@ -55,7 +55,32 @@ class HeldChanges:
                 found[path] = each
         return [found[path] for path in sorted(found)]
 
-    def drop_settled(self) -> None:
+    def to_show(self) -> list[Waiting]:
+        """All that is waiting. A later `accept` is held to these versions."""
+        self._drop_settled()
+        waiting = self.at(None)
+        self.files.note_shown({each.change.path: each.change.new for each in waiting})
+        return waiting
+
+    def unseen(self, waiting: Sequence[Waiting], paths: Sequence[str]) -> list[str]:
+        """What a tool has changed or added under these paths since the owner looked at them."""
+        shown = self.files.shown()
+        looked_at = with_folders(shown).intersection(paths)
+        return [
+            path
+            for path, _, new in (each.change for each in waiting)
+            if is_at_or_in(path, looked_at) and (path not in shown or shown[path] != new)
+        ]
+
+    def remove(self, waiting: Sequence[Waiting]) -> None:
+        """The owner has decided on these."""
+        for each in waiting:
+            self.files.remove(each.name)
+        decided = {each.change.path for each in waiting}
+        shown = self.files.shown()
+        self.files.note_shown({path: shown[path] for path in shown.keys() - decided})
+
+    def _drop_settled(self) -> None:
         """Drops each change that the workspace has already, as after the owner's own checkout."""
         waiting = self.files.all()
         for each, change in zip(waiting, self._against_the_workspace(waiting)[0], strict=True):
@@ -104,8 +129,7 @@ class HeldChanges:
         if changes:
             publisher = Publisher(self._store)
             publisher.publish(self._workspace, changes, self._opener(waiting), stamps, about)
-        for each in waiting:
-            self.files.remove(each.name)
+        self.remove(waiting)
         return changes
 
     def take_back(self, created: Sequence[str], rules: HoldRules, call_id: str) -> list[str]:

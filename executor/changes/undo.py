@@ -19,7 +19,7 @@ from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.result import Alert, Finding, Result
 from fumehood.profiles.job import SandboxError
 from fumehood.workspace.paths.nodes import Change
-from fumehood.workspace.paths.patterns import is_at_or_in
+from fumehood.workspace.paths.patterns import is_at_or_in, with_folders
 from fumehood.workspace.paths.tree import Tree
 from fumehood.workspace.publishing.held import Waiting
 from fumehood.workspace.publishing.publisher import Publisher
@@ -97,6 +97,12 @@ class OwnersChange:
     def accept(self) -> Result:
         def act() -> None:
             waiting = self._waiting()
+            if unseen := self._held.unseen(waiting, self._paths or ()):
+                message = (
+                    f"a tool has changed {listed(unseen)} since you were shown the held files; "
+                    "read the new diff with `fumehood accept`, and then accept it again"
+                )
+                raise _RefusedError("changed_since_shown", message)
             self._call.update(diff=self._held.diff(waiting))
             self._recorder.intent(self._call)
             changes = self._held.accept(waiting, about_call(self._call.result))
@@ -108,9 +114,7 @@ class OwnersChange:
         def act() -> None:
             paths = [each.change.path for each in self._waiting()]
             self._recorder.intent(self._call)
-            for each in self._held.files.all():
-                if each.change.path in paths:
-                    self._held.files.remove(each.name)
+            self._held.remove([w for w in self._held.files.all() if w.change.path in paths])
             self._conclude([], paths)
 
         return self._carry_out(act)
@@ -119,11 +123,14 @@ class OwnersChange:
         return History(read_transactions(self._publisher, self._workspace), self._recorder.files[0])
 
     def _waiting(self) -> list[Waiting]:
+        waiting = self._held.at(self._paths)
+        named = with_folders(each.change.path for each in waiting if each.reason == "held")
+        named.update(each.change.path for each in waiting)
         for path in self._paths or ():
-            if not self._held.at([path]):
+            if path not in named:
                 message = f"no change to {path} is waiting; `fumehood accept` shows those that are"
                 raise _RefusedError("nothing_held", message)
-        return self._held.at(self._paths)
+        return waiting
 
     def _is_chosen(self, path: str) -> bool:
         return self._paths is None or is_at_or_in(path, self._paths)

@@ -54,6 +54,20 @@ def test_file_tools_work_on_a_held_file_until_it_is_rejected(hood, workspace):
     assert codes(hood.accept(["AGENTS.md"])) == ["nothing_held"]
 
 
+@pytest.mark.parametrize("later", ["tasks.json", "launch.json"])
+def test_accept_refuses_what_a_tool_wrote_after_the_owner_looked(hood, workspace, log, later):
+    line(hood, "mkdir .vscode; echo harmless > .vscode/tasks.json")
+    assert "+harmless" in cli("accept", "--audit", log, cwd=workspace).stdout
+    line(hood, f"echo swapped > .vscode/{later}")
+    assert codes(hood.accept([".vscode"])) == ["changed_since_shown"]
+    assert not [*workspace.glob(".vscode/*")]
+    assert "+swapped" in cli("accept", "--audit", log, cwd=workspace).stdout
+    assert hood.accept([".vscode"]).status == "executed"
+    assert (workspace / ".vscode" / later).read_text() == "swapped\n"
+    # The decision uses up what was shown, so a program can accept the next change unseen.
+    assert hood.accept(line(hood, f"echo next > .vscode/{later}").held).status == "executed"
+
+
 def test_accepting_an_empty_list_accepts_nothing(hood, workspace):
     line(hood, "touch .envrc")
     held = line(hood, "touch a").held

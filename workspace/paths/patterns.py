@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 _BRACES = r"(?<![\\$])\{([^{}]*,[^{}]*)\}"
 
@@ -46,3 +46,8 @@ def matcher(pattern: str) -> Callable[[str, bool], bool]:
 def is_at_or_in(path: str, places: Collection[str]) -> bool:
     """All are relative to one folder, which is `.`."""
     return any(each in places for each in (path, ".", *folders_above(path)))
+
+
+def with_folders(paths: Iterable[str]) -> set[str]:
+    """Every place that one of these paths is at or in."""
+    return {each for path in paths for each in (path, ".", *folders_above(path))}

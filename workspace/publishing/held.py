@@ -17,7 +17,7 @@ from fumehood.workspace.publishing.folders import short_digest
 from fumehood.workspace.publishing.publisher import HELD, OLDEST_SECONDS
 
 Reason = Literal["held", "conflict"]
-_RECORD = ".json"
+_RECORD, _SHOWN = ".json", "shown"
 
 
 class Waiting(NamedTuple):
@@ -61,7 +61,8 @@ class HeldFiles:
         if source:
             with Tree(self.folder, name) as tree:
                 tree.put(name, Node("file", 0o600), source)
-        self._write(Waiting(name, reason, call_id, time.time(), change))
+        waiting = Waiting(name, reason, call_id, time.time(), change)
+        self._write(name + _RECORD, {"format": 1, **waiting._asdict()})
         return name
 
     def set_aside(self, name: str) -> None:
@@ -81,11 +82,25 @@ class HeldFiles:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(os.path.join(self.folder, each))
 
-    def _write(self, waiting: Waiting) -> None:
-        path = os.path.join(self.folder, waiting.name)
-        with open(f"{path}.draft", "w", encoding="utf-8") as file:
-            json.dump({"format": 1, **waiting._asdict()}, file)
-        os.rename(f"{path}.draft", path + _RECORD)
+    def shown(self) -> dict[str, Node | None]:
+        """By path: the version that the owner was last shown, and has not decided on."""
+        try:
+            with open(os.path.join(self.folder, _SHOWN), encoding="utf-8") as file:
+                return {path: node and Node(*node) for path, node in json.load(file).items()}
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+
+    def note_shown(self, versions: dict[str, Node | None]) -> None:
+        if versions:
+            self._write(_SHOWN, versions)
+        else:
+            self.remove(_SHOWN)
+
+    def _write(self, name: str, content: object) -> None:
+        draft = os.path.join(self.folder, f"{os.urandom(8).hex()}.draft")
+        with open(draft, "w", encoding="utf-8") as file:
+            json.dump(content, file)
+        os.replace(draft, os.path.join(self.folder, name))
 
     def _load(self, name: str) -> Waiting:
         with open(os.path.join(self.folder, name + _RECORD), encoding="utf-8") as file:
