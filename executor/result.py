@@ -110,7 +110,7 @@ class ApprovalRequest:
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """How one call ended. The manual's page on results describes each field."""
+    """How one call ended. The manual's page on results lists its fields."""
 
     call_id: str
     provider_call_id: str | None = None
