@@ -7,7 +7,7 @@ RAY_CLUSTERS := tests/batch/test_ray.py::test_on_real_clusters
 # its modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench bench-agentdojo demo docs lint report setup clean
+.PHONY: bench bench-agentdojo demo docs lint picture report setup clean
 .PHONY: test test-slow test-other-user test-platforms test-kernels
 .PHONY: test-harbor test-newest-python test-old-bubblewrap test-ray test-standalone-python test-windows
 
@@ -65,6 +65,9 @@ bench-agentdojo: .venv/agentdojo/installed setup
 
 docs: .venv/dev
 	$(BIN)/python scripts/api_reference.py
+
+picture: .venv/dev setup
+	$(BIN)/python scripts/summary_picture.py
 
 lint: .venv/dev
 	$(BIN)/ruff check .
