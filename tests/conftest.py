@@ -40,7 +40,7 @@ SLOW = (
     "labs/test_*.py",
     "profiles/test_descriptors.py",
     "wrap/test_real_agent.py",
-    "tests/test_docs.py",
+    "manual/test_*.py",
     "tests/test_examples.py",
 )
 

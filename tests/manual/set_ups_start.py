@@ -1,0 +1,24 @@
+"""What the README and the first pages need, and what they must leave behind."""
+
+import socket
+
+from manual_reader import ROOT
+from support import need
+
+# The checks for every change run the real targets. Here make only confirms that each exists.
+MAKE = f"""import shutil, subprocess, sys
+make = shutil.which("make", path="/usr/bin:/bin")
+sys.exit(subprocess.call([make, "-nC", {str(ROOT)!r}, *sys.argv[1:]], stdout=subprocess.DEVNULL))
+"""
+
+
+def start_tutorial(reader):
+    need("git", "curl", "make")
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        reader.replace("8765", str(spare.getsockname()[1]))
+    reader.stand_in("make", MAKE)
+    reader.replace(". .venv/bin/activate", "")
+    reader.replace('cd "$(mktemp -d)"', "")
+    yield
+    assert (reader.folder / "report.html").exists()
+    assert not (reader.folder / "notes.txt").exists()
