@@ -128,7 +128,10 @@ class OwnersChange:
         named.update(each.change.path for each in waiting)
         for path in self._paths or ():
             if path not in named:
-                message = f"no change to {path} is waiting; `fumehood accept` shows those that are"
+                message = (
+                    f"no change to {path} is held; `fumehood accept` shows what is waiting, and a "
+                    "file that was set aside must be named by its own path"
+                )
                 raise _RefusedError("nothing_held", message)
         return waiting
 
