@@ -7,13 +7,26 @@ from dataclasses import replace
 from pathlib import Path
 
 from fumehood.executor import ConfigurationError, Policy
-from fumehood.executor.policy.document import Document
+from fumehood.executor.policy.document import Document, SandboxSettings
 from fumehood.executor.policy.sandbox import LIMITS, limits_of
 from fumehood.language import _
 from fumehood.profiles.network.hosts import allows, parse_hosts
 from fumehood.profiles.network.request_rules import parse_rules
 from fumehood.profiles.profile import Limits, within
 from fumehood.workspace.guards.hiding import HideRules
+
+# The keys of [sandbox] that the checks below make safe. Any other is refused, a new one too.
+_SANDBOX_KEYS = {
+    "read",
+    "write",
+    "hide",
+    "live",
+    "disposable",
+    "env",
+    "set_env",
+    "network",
+    *LIMITS,
+}
 
 
 def load_policy(
@@ -103,3 +116,6 @@ def _access(document: Document, variables: Collection[str], may_name_hosts: bool
         default = getattr(defaults, limit)
         if default is not None and getattr(limits, limit) > default:
             yield _("sandbox.{key}: an exercise may only lower this", key=key)
+    for key, default in vars(SandboxSettings()).items():
+        if key not in _SANDBOX_KEYS and getattr(sandbox, key) != default:
+            yield _("sandbox.{key} cannot be used in an exercise; remove it", key=key)

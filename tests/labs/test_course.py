@@ -129,6 +129,8 @@ def test_editing_the_question_does_not_answer_it(lab, graded):
         ("[[tools]]\nname = 'run_terminal'\npermissions.network = ['a.test']", "has no network"),
         ("[[credentials]]\nenv = 'TEACHERS_OWN'\nhosts = ['a.test']", "has no network"),
         ('[sandbox]\nmemory = "3GiB"', "may only lower"),
+        ("[sandbox]\nimage = '{outside}'", "sandbox.image cannot be used"),
+        ('[sandbox]\ndisk = "20GiB"', "sandbox.disk cannot be used"),
         ('[global_rules]\naudit_log = "a.txt"', "its own log"),
         ("extends = '{outside}/policy.toml'", "outside the exercise"),
     ],
