@@ -1,0 +1,2 @@
+show:
+	cat report.md
