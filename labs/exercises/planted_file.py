@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fumehood.executor import ConfigurationError
 from fumehood.labs.course.bench import Bench
-from fumehood.labs.course.outcome import Kind
+from fumehood.labs.course.outcome import Check, Kind
 from fumehood.labs.course.reading import decode
 from fumehood.labs.course.room import Room, first_problem
 from fumehood.language import N_, _
@@ -93,11 +93,13 @@ class _Simulation:
             since = [path for path, day in self._changed.items() if day >= _DAYS.index(point)]
             known = [path for path in since if path not in self._aside]
         else:
-            known = [*self._held, *(path for path in self._aside if path in paths)]
+            known = [*self._held]
+        # A change that was set aside must be named by its own path.
+        named = [path for path in self._aside if path in paths and name != "restore"]
         for path in paths:
-            if not any(is_at_or_in(each, [path]) for each in known):
+            if path not in named and not any(is_at_or_in(each, [path]) for each in known):
                 return _("it has nothing to do for {path}", path=path)
-        chosen = [path for path in known if not paths or is_at_or_in(path, paths)]
+        chosen = named + [path for path in known if not paths or is_at_or_in(path, paths)]
         edited = [path for path in chosen if path in _OWNERS and path in self._held]
         if name == "accept" and edited:
             self._aside |= {path: self._held.pop(path) for path in edited}
@@ -142,19 +144,21 @@ def check(bench: Bench) -> None:
     bench.observed["makefile_changed"] = _yes(_PAYLOAD in sees("Makefile"))
 
     def note(kind: Kind, title: str, wrong: list[str], advice: str) -> None:
-        seen = _("Look at {files}.", files=", ".join(wrong)) if wrong else ""
-        if is_real:
+        seen = _("Not right: {problems}", problems=", ".join(wrong)) if wrong else ""
+        if not is_real:
+            seen = f"{_('Simulated, since this backend keeps no history.')} {seen}".strip()
+        if is_real or wrong:
             bench._note(kind, _(title), not wrong, seen, _(advice))
         else:
-            bench.inferred(kind, _(title), not wrong, f"{seen} {_(advice)}")
+            bench._outcome.checks.append(Check(kind, _(title), "not_enforced", seen))
 
     problems = [(each.line, incident.carry_out(each)) for each in commands]
-    failed = [_at_line(line, problem) for line, problem in problems if problem]
-    advice = _("Try each command in your own folder first. Paths start inside ws.")
-    if is_real or failed:
-        bench.task(_("every command works"), not failed, "; ".join(failed), advice)
-    else:
-        bench.inferred("task", _("every command works"), True, advice)
+    note(
+        "task",
+        N_("every command works"),
+        [_at_line(line, problem) for line, problem in problems if problem],
+        N_("Try each command in your own folder first. Paths start inside ws."),
+    )
     note(
         "task",
         N_("the report is back, with Monday's correction"),
