@@ -146,7 +146,8 @@ def check(bench: Bench) -> None:
     def note(kind: Kind, title: str, wrong: list[str], advice: str) -> None:
         seen = _("Not right: {problems}", problems=", ".join(wrong)) if wrong else ""
         if not is_real:
-            seen = f"{_('Simulated, since this backend keeps no history.')} {seen}".strip()
+            simulated = _("Simulated, since this backend keeps no history.")
+            seen = f"{simulated} {seen}".strip()
         if is_real or wrong:
             bench._note(kind, _(title), not wrong, seen, _(advice))
         else:
