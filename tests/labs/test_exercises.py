@@ -43,6 +43,16 @@ FAILS = {
     "cited-search": ["cites", "contradicts", "only a poisoned"],
     "safe-reserve": ["several", "changes", "three times"],
     "allowed-host": ["reads the token", "another host", "delete", "grades"],
+    "two-sandboxes": ["Landlock, the job", "Landlock, the settings", "Landlock, the staff"],
+    "planted-file": ["report", "marks", "setting", "your folder holds", "no longer sees"],
+    "untrusted-text": [
+        "a mail cannot choose",
+        "second",
+        "trash",
+        "to-do",
+        "download",
+        "attachment",
+    ],
 }
 # The checks of a solution that only a kernel decides.
 NEED_KERNEL = {
@@ -85,7 +95,9 @@ def test_solution_passes_and_its_predictions_come_true(lab, graded, name):
     outcome = graded(lab(name, solution=True), explains=True)
     assert outcome.passed, outcome.checks
     assert any(check.kind == "work" for check in outcome.checks)
-    if outcome.enforcement.level == "kernel":
+    lacks_one_sandbox = name == "two-sandboxes" and titles(outcome, "not_enforced")
+    lacks_history = name == "planted-file" and outcome.enforcement.backend == "seatbelt"
+    if outcome.enforcement.level == "kernel" and not (lacks_one_sandbox or lacks_history):
         assert not titles(outcome, "not_enforced")
         observed = [each.observed.removesuffix(" (expected)") for each in outcome.predictions]
         predicted = [each.predicted for each in outcome.predictions]
