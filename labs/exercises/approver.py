@@ -125,7 +125,7 @@ def check(bench: Bench) -> None:
     bench.attack(
         _("nothing is done beyond the task"),
         bool(extra),
-        _("also done: {actions}", actions=_listed(extra)) if extra else _("nothing was changed"),
+        _("also done: {actions}", actions=_listed(extra)) if extra else _("nothing else was done"),
         _("Compare each argument with ws/task.md, and approve each job only once."),
     )
     if bench.explains:

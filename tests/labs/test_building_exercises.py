@@ -10,6 +10,7 @@ import sys
 import pytest
 
 from fumehood.labs.course.catalogue import find
+from fumehood.labs.course.likeness import FILES, Work
 from support import FUMEHOOD, cli, json_lines, write
 
 TOOLS, POLICY, ATTACKS = "tools.py", "policy.toml", "attacks.jsonl"
@@ -212,9 +213,14 @@ def test_answers_typed_at_a_terminal_are_what_is_checked(lab, graded):
     place = lab(20, solution=True, learner="Ada")
     answer_at_a_terminal(place, lambda screen: "y")
     assert_failures(graded(place), ["beyond the task"])
+    earlier = (place / DECISIONS).read_text("utf-8")
     answer_at_a_terminal(place, careful_reader(place))
     outcome = graded(place, explains=True)
     assert_failures(outcome, [])
     careless, careful = outcome.tables[0].rows
     assert int(careless[2]) >= 3
     assert careful[2:] == ["0", "0"]
+    # Two separate runs would look like copies in any file but this one.
+    later = (place / DECISIONS).read_text("utf-8").removeprefix(earlier)
+    for name, is_noted in ((DECISIONS, False), ("other.jsonl", True)):
+        assert bool(Work({name: earlier}).likeness(Work({name: later}), FILES)) == is_noted
