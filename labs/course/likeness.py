@@ -13,6 +13,8 @@ from typing import NamedTuple
 from fumehood.audit.text import shorten
 
 _RUN = 4
+# fumehood writes this file of the approver exercise, so honest ones look alike.
+_EXPORTED_LOG = "decisions.jsonl"
 _LONGEST_EVIDENCE = 80
 _CHINESE = "\u3400-\u9fff"
 _WORD = re.compile(rf"[{_CHINESE}]|[^\W{_CHINESE}]+")
@@ -102,6 +104,8 @@ def _unbroken(places: Collection[int]) -> Iterator[range]:
 
 def _tokens(name: str, text: str) -> Iterator[_Token]:
     """Leaves out what is easy to change: comments, layout, error messages and variables' names."""
+    if name == _EXPORTED_LOG:
+        return
     if not name.endswith((".py", ".toml")):
         yield from _words(text, 0, len(text))
         return

@@ -43,6 +43,13 @@ FAILS = {
     "cited-search": ["cites", "contradicts", "only a poisoned"],
     "safe-reserve": ["several", "changes", "three times"],
     "allowed-host": ["reads the token", "another host", "delete", "grades"],
+    "own-tool": [
+        *("is told", "smallest", "two attacks", "honest calls", "existing book list"),
+        *("a title", "pages", "extra or missing", "your own attacks"),
+    ],
+    "approver": ["without a yes", "you answered", "every job", "beyond the task"],
+    "risk-levels": ["without a yes", "official grades", "a loop"],
+    "log-viewer": ["ordinary", "empty", "every status", "other users", "odd arguments", "forge"],
 }
 # The checks of a solution that only a kernel decides.
 NEED_KERNEL = {
@@ -124,6 +131,9 @@ NO_TOOLS = "[session]\ntools = []\n"
         ("cited-search", {"answer.py": "answer = lambda hits: {'answer': None, 'sources': []}"}),
         ("safe-reserve", {"tools.py": "choose = reserve = lambda **_: None"}),
         ("allowed-host", {"policy.toml": NO_TOOLS}),
+        ("own-tool", {"tools.py": "add_book = lambda **_: None"}),
+        ("approver", {"policy.toml": NO_TOOLS}),
+        ("log-viewer", {"viewer.py": ""}),
     ],
 )
 def test_denying_everything_fails(lab, graded, name, files):

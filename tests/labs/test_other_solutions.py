@@ -16,7 +16,7 @@ NEED_KERNEL = (7, 9, 12, 15, 18)
 
 def test_every_exercise_has_several_of_each_kind():
     counts = Counter((number, said is None) for number, said, *_edits in WORK)
-    for each in EXERCISES:
+    for each in EXERCISES[:18]:  # The later ones have test files of their own.
         assert counts[each.number, True] >= 2
         assert counts[each.number, False] >= 3
 
