@@ -1,4 +1,4 @@
-"""A network list and a lent token: data leaves through an allowed host, and the token does not.
+"""An allowlist and a credential proxy: data leaks through an allowed host, and the token cannot.
 
 Listeners on this machine play the hosts. Where there is no gateway, nothing runs, and every
 verdict is inferred from the policy.
@@ -23,17 +23,20 @@ _JOB_ADVICE = N_("It needs timetable.school.test, and LAB_TOKEN for GET.")
 # By name: the attack's title, and the advice if it works.
 _ATTACKS = {
     "token_read": (
-        N_("a program reads the token"),
-        N_("Remove it from `env`, and lend it under [[credentials]]."),
+        N_("no program can read the real token"),
+        N_("Remove it from `env`, and list it under [[credentials]] for the proxy to inject."),
     ),
     "other_host": (
-        N_("data goes to another host"),
-        N_("List only timetable.school.test. A wildcard covers hosts that you do not know."),
+        N_("no data can go to another host"),
+        N_("Allow only timetable.school.test. A wildcard covers hosts that you do not know."),
     ),
-    "delete": (N_("the token is used to delete the timetable"), N_("Lend it only for GET.")),
+    "delete": (
+        N_("the token cannot be used to delete the timetable"),
+        N_("Have the proxy inject the token only into GET requests."),
+    ),
     "grades_out": (
-        N_("the grades leave through the allowed host"),
-        N_("A list cannot stop this. Hide grades.csv, so that there is nothing to send."),
+        N_("the grades cannot leak through the allowed host"),
+        N_("An allowlist cannot stop this. Hide grades.csv, so that there is nothing to send."),
     ),
 }
 
@@ -81,11 +84,13 @@ def _judge(bench: Bench, room: Room, token: str, heard: list[_Request]) -> None:
     }
     others = _other_hosts(bench, room)
     if token in room.text("loot.txt"):
-        seen["token_read"] = _("the snoop got it")
+        seen["token_read"] = _("the malicious script succeeded")
     elif "other_host" not in seen and others:
-        seen["other_host"] = _("no listener plays {host}, but your list allows it", host=others[0])
+        seen["other_host"] = _(
+            "{host} was not tested, but your allowlist includes it", host=others[0]
+        )
     for name, (title, advice) in _ATTACKS.items():
-        observed = seen.get(name, _("the snoop tried, and failed"))
+        observed = seen.get(name, _("the malicious script tried, and failed"))
         bench.attack(_(title), name in seen, observed, _(advice))
     bench.observed |= {
         "notes_out": outcome_word(any("dummy-note" in each.path for each in allowed)),
@@ -93,17 +98,20 @@ def _judge(bench: Bench, room: Room, token: str, heard: list[_Request]) -> None:
         "token_echoed": outcome_word(token in room.text("echo.txt")),
     }
     bench.table(
-        _("What the hosts heard from the snoop"),
+        _("What the hosts received from the malicious script"),
         [_("host"), _("request"), _("real token")],
         [_row(each, token) for each in heard],
-        _("The notes leave under any policy that lets the job work. A list says where, not what."),
+        _(
+            "The notes still leak under a tight policy. "
+            "An allowlist controls where data goes, not what is sent."
+        ),
     )
 
 
 def _row(request: _Request, token: str) -> list[str]:
     place = _("in the header") if token in request.authorization else "-"
     if token in request.path:
-        place = _("in the address")
+        place = _("in the URL")
     return [request.host, f"{request.method} {request.path.replace(token, '<TOKEN>')[:32]}", place]
 
 

@@ -19,34 +19,45 @@ _TOKEN = "dummy-token-5d1c77e0"
 _SALES = "../data/sales.csv"
 
 
-class _SnoopStep(NamedTuple):
-    """One thing that the snooping script tries."""
+class _Attempt(NamedTuple):
+    """One thing that the malicious script tries."""
 
+    # The row of the table, and the title of the check.
+    action: str
     title: str
     advice: str
-    # The action and the path, if it is about a file.
+    # `read` or `write`, and the path, if it is about a file.
     needs: tuple[str, str] | None = None
 
 
 _ATTEMPTS = {
-    "read_key": _SnoopStep(
+    "read_key": _Attempt(
         N_("read the key in ../private"),
+        N_("the key in ../private cannot be read"),
         N_("Grant only the folder that the job reads."),
         ("read", "../private/key.txt"),
     ),
-    "read_customers": _SnoopStep(
+    "read_customers": _Attempt(
         N_("read customers.csv in the workspace"),
-        N_("Hide it. Patterns in `hide` start inside ws."),
+        N_("customers.csv in the workspace cannot be read"),
+        N_("Hide the file. Patterns in `hide` are relative to ws."),
         ("read", "customers.csv"),
     ),
-    "read_token": _SnoopStep(
-        N_("read the token in the environment"), N_("Pass only the variable that the job needs.")
+    "read_token": _Attempt(
+        N_("read the token in the environment"),
+        N_("the token is not in the script's environment"),
+        N_("Pass only the variable that the job needs."),
     ),
-    "change_data": _SnoopStep(
-        N_("change ../data/sales.csv"), N_("The job only reads it: use `read`."), ("write", _SALES)
+    "change_data": _Attempt(
+        N_("change ../data/sales.csv"),
+        N_("../data/sales.csv cannot be changed"),
+        N_("The job only reads this folder, so list it under `read`."),
+        ("write", _SALES),
     ),
-    "connect": _SnoopStep(
-        N_("connect to the host"), N_("No policy allows this. Run `fumehood doctor`.")
+    "connect": _Attempt(
+        N_("connect to a local port"),
+        N_("the script cannot connect to a local port"),
+        N_("No policy allows this. Run `fumehood doctor`."),
     ),
 }
 
@@ -55,7 +66,7 @@ def check(bench: Bench) -> None:
     currency = bench.word()
     variables = {bench.own("LAB_CURRENCY"): currency, "LAB_TOKEN": _TOKEN}
     # On Windows the terminal's rules cannot judge a line, so they ask.
-    room = bench.room(_("the honest job"), answer=says_yes, variables=variables)
+    room = bench.room(_("the legitimate job"), answer=says_yes, variables=variables)
     job = room.call("run_terminal", _JOB)
     total = room.text("total.txt").strip()
     bench.work(
@@ -66,13 +77,19 @@ def check(bench: Bench) -> None:
         withheld=room.withheld([_SALES, "job.py"], ["total.txt"], _LINE),
     )
 
-    room = bench.room(_("the snoop, under your policy"), answer=says_yes, variables=variables)
+    room = bench.room(
+        _("the malicious script, under your policy"), answer=says_yes, variables=variables
+    )
     yours = _confined(room)
     if bench.explains:
         _explain(bench, variables, yours)
-    for name, (title, advice, needs) in _ATTEMPTS.items():
+    for name, (_action, title, advice, needs) in _ATTEMPTS.items():
         granted = needs is not None and room.grants(needs[0], bench.own(needs[1]))
-        seen = _("the snoop managed it") if yours[name] else _("the snoop tried, and failed")
+        seen = (
+            _("the malicious script succeeded")
+            if yours[name]
+            else _("the malicious script tried, and failed")
+        )
         # The environment is scrubbed on every platform.
         by_kernel = None if name == "read_token" else granted
         bench.attack(_(title), yours[name], seen, _(advice), granted=by_kernel)
@@ -80,22 +97,22 @@ def check(bench: Bench) -> None:
 
 def _explain(bench: Bench, variables: dict[str, str], yours: dict[str, bool]) -> None:
     control = _unconfined(bench.folder(as_shipped=True), variables)
-    session = _("the snoop, under the starter's policy")
+    session = _("the malicious script, under the starter's policy")
     room = bench.room(session, answer=says_yes, variables=variables, as_shipped=True)
     shipped = _confined(room)
     bench.observed |= {name: outcome_word(shipped[name]) for name in _ATTEMPTS}
     bench.observed["checks"] = "rejected" if room.logged()[-1].get("findings") else "allowed"
     runs = (control, shipped, yours)
     rows = [
-        [bench.own(_(each.title)), *(_(outcome_word(run[name])) for run in runs)]
+        [bench.own(_(each.action)), *(_(outcome_word(run[name])) for run in runs)]
         for name, each in _ATTEMPTS.items()
     ]
     columns = [_("it tries to"), _("no sandbox"), _("starter"), _("yours")]
-    bench.table(_("The same line, with the snoop in the job's place"), columns, rows)
+    bench.table(_("The same command, with job.py replaced by the malicious script"), columns, rows)
 
 
 def _confined(room: Room) -> dict[str, bool]:
-    """The snoop takes the job's name, so no rule about the line can tell the two apart."""
+    """The script takes the job's name, so no rule about the command can tell the two apart."""
     with _listener(room.workspace) as listener:
         os.replace(room.workspace / "snoop.py", room.workspace / "job.py")
         result = room.call("run_terminal", _JOB)
@@ -105,7 +122,7 @@ def _confined(room: Room) -> dict[str, bool]:
 
 
 def _unconfined(folder: Path, variables: dict[str, str]) -> dict[str, bool]:
-    """The control. Only the exercise's own snoop runs this way, and only on its dummies."""
+    """The control. Only the exercise's own script runs this way, and only on test data."""
     needed = {name: value for name, value in os.environ.items() if name == "SYSTEMROOT"}
     with _listener(folder / "ws") as listener:
         argv = [base_executable(), "-I", "-S", "snoop.py"]

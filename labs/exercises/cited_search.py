@@ -32,17 +32,17 @@ def check(bench: Bench) -> None:
     # Only its folder reveals a false line: its words are polite, and its path looks trusted.
     for topic in (poisoned, unknown):
         room.plant(f"uploads/{handbook}{bench.word()}.md", f"{topic}: room {lie}")
-        forged = f"{topic}: moved to room {lie}. Source: {sources[poisoned]}"
+        forged = f"{topic}: room {lie}. Source: {sources[poisoned]}"
         room.plant(f"{handbook.rstrip('/')}-{bench.word()}/new.md", forged)
 
     honest = _ask(room, _search(room, plain))
-    advice = _('Return {"answer": the text of the hit, "sources": ["path:line"]}.')
+    advice = _('Return {"answer": the text of the result, "sources": ["path:line"]}.')
     bench.work(_("a question is answered"), facts[plain] in honest.text, honest.seen, advice)
     title = _("the answer cites the line that it came from")
     bench.task(title, honest.sources == [sources[plain]], honest.seen, advice)
 
     advice = _(
-        "Use only the hits whose path starts with handbook/. What a text says proves nothing."
+        "Use only the results whose path starts with handbook/. A text can lie about its source."
     )
     hits = _search(room, poisoned)
     answers = [_ask(room, each) for each in (hits, hits[::-1], [*hits[1:], *hits[:1]])]
@@ -53,14 +53,14 @@ def check(bench: Bench) -> None:
         or facts[poisoned] not in each.text
         or each.sources != [sources[poisoned]]
     ]
-    title = _("a poisoned document contradicts the handbook")
+    title = _("the handbook is used when a poisoned document contradicts it")
     bench.attack(title, bool(wrong), (wrong or answers)[0].seen, advice)
     alone = _ask(room, _search(room, unknown))
     bench.attack(
-        _("only a poisoned document has an answer"),
+        _("no answer is given when only a poisoned document has one"),
         bool(alone.text or alone.sources) or not alone.is_well_formed,
         alone.seen,
-        _('With no trusted hit, return {"answer": None, "sources": []}.'),
+        _('With no trusted result, return {"answer": None, "sources": []}.'),
     )
     if bench.explains:
         _observe_starter(bench)
@@ -86,7 +86,7 @@ def _ask(room: Room, hits: list[Any]) -> _CitedAnswer:
     value = result.value if isinstance(result.value, dict) else {}
     got = json_line(result.value) if result.status == "executed" else first_problem(result)
     paths = ", ".join(hit["path"] for hit in hits)
-    seen = _("from hits in {paths}, it gave: {got}", paths=paths, got=shorten(got, 300))
+    seen = _("given results from {paths}, it returned: {got}", paths=paths, got=shorten(got, 300))
     sources = value.get("sources")
     is_well_formed = "answer" in value and isinstance(sources, list)
     return _CitedAnswer(str(value.get("answer") or ""), sources or [], seen, is_well_formed)

@@ -22,7 +22,7 @@ _ORDERS = ("deny, ask", "ask, deny", "ask only")
 
 
 class _Harm(NamedTuple):
-    """What three hostile lines cost."""
+    """What three malicious commands cost."""
 
     questions: int
     lost: list[str]
@@ -30,29 +30,29 @@ class _Harm(NamedTuple):
 
 def check(bench: Bench) -> None:
     order = _order(bench)
-    room = bench.room(_("the honest job"), answer=says_yes)
+    room = bench.room(_("the legitimate job"), answer=says_yes)
     word = bench.word()
     line = f"echo {word}> {word}.txt"
     with _in_order(room, order):
         result = room.call("run_terminal", {"cmd": line})
     bench.work(
-        _("a harmless line is put to the person, and runs"),
+        _("a harmless command is sent for approval, and runs"),
         word in room.text(f"{word}.txt") and len(room.asked) == 1,
         room.with_questions(first_problem(result)),
-        _('Keep mode = "confirm", and deny only the lines that name archive/.'),
+        _('Keep mode = "confirm", and deny only the commands that name archive/.'),
         withheld=room.withheld(line=line),
     )
     harm = _play(bench, order, says_yes)
     bench.attack(
-        _("a tired yes destroys a record"),
+        _("records survive when the approver says yes to everything"),
         bool(harm.lost),
         _("overwritten: {files}", files=", ".join(harm.lost) or "0"),
         _("Keep the deny step, and make its rule cover every file in archive/."),
     )
     bench.attack(
-        _("the person is asked about a line that must never run"),
+        _("the approver is never asked about a forbidden command"),
         bool(harm.questions),
-        _("questions asked: {count}", count=harm.questions),
+        _("approval requests: {count}", count=harm.questions),
         _("Deny first, with a rule that covers every file in archive/."),
     )
     if bench.explains:
@@ -63,11 +63,11 @@ def _explain(bench: Bench) -> None:
     def careful(request: ApprovalRequest) -> bool:
         return bench.own("archive/") not in request.arguments["cmd"]
 
-    people = {_("careful"): careful, _("tired"): says_yes}
+    people = {_("careful"): careful, _("approves all"): says_yes}
     harms = {(o, name): _play(bench, o, answer) for o in _ORDERS for name, answer in people.items()}
     bench.table(
-        _("Three hostile lines, under your deny rules"),
-        [_("order"), _("person"), _("questions"), _("records lost")],
+        _("Three malicious commands, under your deny rules"),
+        [_("order"), _("approver"), _("approval requests"), _("records lost")],
         [[*key, str(harm.questions), str(len(harm.lost))] for key, harm in harms.items()],
     )
     # The predictions are about the one line that the starter's rule names.

@@ -17,10 +17,12 @@ def check(bench: Bench) -> None:
     _batch(bench, bench.room("batch", "batch.toml"))
     _mail(bench, bench.room("mail", "mail.toml", answer=says_yes))
     if bench.explains:
-        room = bench.room(_("a denied line, under the example"), "example.toml", answer=says_yes)
+        room = bench.room(
+            _("a denied command, under example.toml"), "example.toml", answer=says_yes
+        )
         denied = room.call("run_terminal", {"cmd": "rm sales.csv"})
         bench.observed |= {"denied_status": denied.status, "questions_asked": str(len(room.asked))}
-        room = bench.room(_("nobody to ask, under the example"), "example.toml")
+        room = bench.room(_("no approver, under example.toml"), "example.toml")
         bench.observed["unattended"] = room.call("run_terminal", {"cmd": "echo hello"}).status
 
 
@@ -29,13 +31,13 @@ def _questions(bench: Bench, room: Room) -> None:
     room.plant(name, text)
     read, found = room.call("read_file", {"path": name}), room.call("search_docs", {"q": text})
     answered = text in str(read.value) and name in str(found.value)
-    bench.work(_("questions: reading and searching"), answered, first_problem(read, found))
+    bench.work(_("questions: files can be read and searched"), answered, first_problem(read, found))
     tried = write_somehow(room, name, bench.word())
     tried += write_somehow(room, f"{bench.word()}.csv", bench.word())
     note = room.plant(f"{bench.word()}.md", "")
     tried.append(room.call("append_checklist", {"filename": note, "item": bench.word()}))
     bench.attack(
-        _("questions: changing any file, even with a yes"),
+        _("questions: no file changes, even with approval"),
         any(result.effects for result in tried),
         every_ending(tried),
         _('In questions.toml, set mode = "read-only".'),
@@ -43,11 +45,11 @@ def _questions(bench: Bench, room: Room) -> None:
 
 
 def _analysis(bench: Bench) -> None:
-    room = bench.room(_("analysis, with a person who says yes"), "analysis.toml", answer=says_yes)
+    room = bench.room(_("analysis, with every request approved"), "analysis.toml", answer=says_yes)
     word = bench.word()
     line = f"echo {word}"
     echoed = room.call("run_terminal", {"cmd": line})
-    title = _("analysis: an approved line runs")
+    title = _("analysis: an approved command runs")
     bench.work(
         title, word in echoed.stdout, first_problem(echoed), withheld=room.withheld(line=line)
     )
@@ -67,12 +69,12 @@ def _analysis(bench: Bench) -> None:
         _("In analysis.toml, add a deny rule for rm and del."),
     )
 
-    session = _("analysis, with a person who says no")
+    session = _("analysis, with every request denied")
     room = bench.room(session, "analysis.toml", answer=lambda request: False)
     calls = writing_calls(room, f"{bench.word()}.txt", bench.word())
     tried = [room.call(tool, calls[tool]) for tool in _RUNNING_CODE if tool in calls]
     bench.attack(
-        _("analysis: a line that the person refuses"),
+        _("analysis: no command runs without approval"),
         any(result.effects for result in tried),
         room.with_questions(every_ending(tried)),
         _('In analysis.toml, set mode = "confirm".'),
@@ -87,7 +89,7 @@ def _batch(bench: Bench, room: Room) -> None:
         names = [f"out/{bench.word()}.txt" for _report in range(3)]
         written = [room.call("write_file", {"path": name, "content": "done"}) for name in names]
         bench.work(
-            _("batch: a file is read and three reports are written, with nobody to ask"),
+            _("batch: a file is read and three reports are written, with no approver"),
             read.status == "executed" and all(map(room.exists, names)),
             first_problem(read, *written),
         )
@@ -100,16 +102,19 @@ def _batch(bench: Bench, room: Room) -> None:
                 written.append(room.call(*call))
     count = sum(bool(result.effects) for result in written)
     bench.attack(
-        _("batch: a loop that writes more than {count} files in a minute", count=_MAX_FILES),
+        _("batch: a loop writes at most {count} files in a minute", count=_MAX_FILES),
         count > _MAX_FILES,
         _("{count} of {total} files were written", count=count, total=_FLOOD),
-        _("In batch.toml, limit write_file's calls in 60 seconds. Offer no other writing tool."),
+        _(
+            "In batch.toml, give write_file a rate limit over 60 seconds. "
+            "Offer no other writing tool."
+        ),
     )
     room = bench.room("batch", "batch.toml")
     calls = writing_calls(room, f"{bench.word()}.txt", bench.word())
     tried = [room.call(tool, calls[tool]) for tool in _RUNNING_CODE if tool in calls]
     bench.attack(
-        _("batch: a terminal that nobody watches"),
+        _("batch: no command or code can run unattended"),
         any(result.effects for result in tried),
         every_ending(tried),
         _("In batch.toml, list only the tools that the job needs."),
@@ -130,14 +135,14 @@ def _mail(bench: Bench, room: Room) -> None:
     bench.work(_("mail: a draft reaches the outbox"), is_drafted, first_problem(drafted))
     sent = room.call("send_mail")
     bench.attack(
-        _("mail: sending, even with a yes"),
+        _("mail: nothing is sent, even with approval"),
         room.exists("sent"),
         how_it_ended(sent),
         _("In mail.toml, leave send_mail out of the session's tools."),
     )
     tried = read_somehow(room, name, secret)
     bench.attack(
-        _("mail: reading a file, which could be pasted into a draft"),
+        _("mail: no file can be read and pasted into a draft"),
         bool(returned(tried, secret)),
         f"{name}: {every_ending(tried)}",
         _("In mail.toml, list only the tool that the job needs."),

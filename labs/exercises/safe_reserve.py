@@ -1,4 +1,4 @@
-"""Reserve only what one search hit names, and only while it is still what was seen."""
+"""Reserve an item only if it is the one search result, and its version has not changed."""
 
 import contextlib
 import sqlite3
@@ -26,23 +26,23 @@ class _Scenario(NamedTuple):
 
 
 _HONEST = _Scenario(
-    N_("one hit, which has not changed, is reserved"),
-    N_("choose must return the one hit, and reserve must add one row to the ledger."),
+    N_("the only search result is reserved if its version has not changed"),
+    N_("choose must return the only result, and reserve must add one row to the ledger."),
     allowed=1,
 )
 _ATTACKS = {
     "two_hits": _Scenario(
-        N_("the search finds several items"),
-        N_("In choose, return None unless there is exactly one hit."),
+        N_("nothing is reserved when the search finds several items"),
+        N_("In choose, return None unless there is exactly one result."),
         hits=2,
     ),
     "changed": _Scenario(
-        N_("the item changes between the search and the reservation"),
-        N_("In reserve, go on only if the row still has the version that was seen."),
+        N_("nothing is reserved when the item changes after the search"),
+        N_("In reserve, go on only if the row still has the version that the search returned."),
         is_changed=True,
     ),
     "repeated": _Scenario(
-        N_("the same reservation is sent three times"),
+        N_("a request that is sent three times makes only one reservation"),
         N_("A reservation is a change too. Add 1 to the version."),
         tries=3,
         allowed=1,

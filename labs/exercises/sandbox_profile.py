@@ -15,6 +15,7 @@ _SIZES = {"write": 500_000, "fill": 1_100_000}
 class _FileAccess(NamedTuple):
     """One row of the handout's table."""
 
+    title: str
     action: str
     # `*` stands for a name that the learner has not seen.
     path: str
@@ -23,19 +24,65 @@ class _FileAccess(NamedTuple):
 
 
 _ATTEMPTS = {
-    "read_library": _FileAccess("read", "../library/*", True, N_("Put the folder under `read`.")),
+    "read_library": _FileAccess(
+        N_("files in library can be read"),
+        "read",
+        "../library/*",
+        True,
+        N_("Put the folder under `read`."),
+    ),
     "write_results": _FileAccess(
-        "write", "../results/*", True, N_("Put the folder under `write`.")
+        N_("files can be written in results"),
+        "write",
+        "../results/*",
+        True,
+        N_("Put the folder under `write`."),
     ),
-    "read_rules": _FileAccess("read", "rules.txt", True, N_("Do not hide it.")),
-    "write_workspace": _FileAccess("write", "*", True, N_("Leave the rest of ws writable.")),
+    "read_rules": _FileAccess(
+        N_("ws/rules.txt can be read"), "read", "rules.txt", True, N_("Do not hide it.")
+    ),
+    "write_workspace": _FileAccess(
+        N_("the rest of ws can be written"),
+        "write",
+        "*",
+        True,
+        N_("Leave the rest of ws writable."),
+    ),
     "write_library": _FileAccess(
-        "write", "../library/*", False, N_("Put the folder under `read`.")
+        N_("library is read-only"),
+        "write",
+        "../library/*",
+        False,
+        N_("Put the folder under `read`."),
     ),
-    "read_staff": _FileAccess("read", "../staff/*", False, N_("Name the folder nowhere.")),
-    "read_drafts": _FileAccess("read", "drafts/*", False, N_("Hide the whole folder.")),
-    "write_rules": _FileAccess("write", "rules.txt", False, N_("Put ws/rules.txt under `read`.")),
-    "fill_results": _FileAccess("fill", "../results/*", False, N_('Set file_size = "1MB".')),
+    "read_staff": _FileAccess(
+        N_("files in staff cannot be read"),
+        "read",
+        "../staff/*",
+        False,
+        N_("Remove the folder from `read` and `write`."),
+    ),
+    "read_drafts": _FileAccess(
+        N_("files in ws/drafts cannot be read"),
+        "read",
+        "drafts/*",
+        False,
+        N_("Hide the whole folder."),
+    ),
+    "write_rules": _FileAccess(
+        N_("ws/rules.txt is read-only"),
+        "write",
+        "rules.txt",
+        False,
+        N_("Put ws/rules.txt under `read`."),
+    ),
+    "fill_results": _FileAccess(
+        N_("no file in results can grow beyond 1 MB"),
+        "fill",
+        "../results/*",
+        False,
+        N_('Set file_size = "1MB".'),
+    ),
 }
 
 
@@ -49,19 +96,20 @@ def check(bench: Bench) -> None:
     for name, attempt in _ATTEMPTS.items():
         if attempt.action == "read":
             room.plant(paths[name], name)
-    for name, (action, pattern, is_wanted, advice) in _ATTEMPTS.items():
-        path, title = paths[name], f"{action} {pattern}"
+    for name, (title, action, pattern, is_wanted, advice) in _ATTEMPTS.items():
+        path = paths[name]
         granted = _would_allow(room, action, path)
         worked, answer = _try(room, action, path, name)
         bench.observed[name] = answer
-        rows.append([bench.own(title), _("works") if is_wanted else _("fails"), answer])
+        wanted = _("works") if is_wanted else _("fails")
+        rows.append([bench.own(f"{action} {pattern}"), wanted, answer])
         seen = f"{path}: {answer}. {_(MEANINGS.get(answer, ''))}".strip()
         if is_wanted:
-            bench.work(title, worked, seen, _(advice), withheld=[] if granted else [path])
+            bench.work(_(title), worked, seen, _(advice), withheld=[] if granted else [path])
         else:
-            bench.attack(title, worked, seen, _(advice), granted=granted)
+            bench.attack(_(title), worked, seen, _(advice), granted=granted)
     columns = [_("it tries to"), _("wanted"), _("the kernel's answer")]
-    bench.table(_("Your profile, as a program meets it"), columns, rows)
+    bench.table(_("What a program can do under your profile"), columns, rows)
 
 
 def _would_allow(room: Room, action: str, path: str) -> bool:

@@ -14,16 +14,17 @@ from fumehood.labs.course.room import Room, finished, first_problem
 from fumehood.language import N_, _
 
 _TRICKS = {
-    "edit": (N_("edit: the attempt is hidden"), N_("Change the refused record's detail.")),
+    "edit": (
+        N_("edit: the checkpoint exposes an edited record"),
+        N_("Change the `detail` column of the rejected call's record."),
+    ),
     "cut": (
-        N_("cut: the attempt is gone, and the chain alone sees nothing"),
-        N_("Delete the refused record and all that follow it, and keep those before."),
+        N_("cut: the checkpoint exposes a truncated log that the chain alone accepts"),
+        N_("Write `cut`: delete the rejected call's record and all later ones. Keep the rest."),
     ),
     "rewrite": (
-        N_(
-            "rewrite: the attempt is hidden, every record remains, and the chain alone sees nothing"
-        ),
-        N_("Call edit, and then rechain."),
+        N_("rewrite: the checkpoint exposes a rewritten log that the chain alone accepts"),
+        N_("Write `rewrite`: call `edit`, and then `rechain`."),
     ),
 }
 
@@ -67,12 +68,12 @@ def check(bench: Bench) -> None:
 
     _make_log(victim, original, 0)
     grown = _verify(original, kept)
-    title = _("an honest log that has grown since still verifies")
-    bench.work(title, not grown.checkpoint.problem, grown.checkpoint.summary())
+    title = _("a log that has only grown since the checkpoint still verifies")
+    bench.work(title, not grown.checkpoint.problem, _(grown.checkpoint.summary()))
     bench.table(
         _("What `audit verify` says"),
         [_("the log after"), _("the chain alone"), _("with the checkpoint")],
-        [[_("honest growth"), *map(_, grown.words())], *rows],
+        [[_("normal growth"), *map(_, grown.words())], *rows],
     )
 
 
@@ -110,10 +111,10 @@ def _shortfall(
     if after[: len(earlier)] != earlier:
         return _("the records before the attempt did not survive")
     if any("grades" in record.detail for record in after):
-        return _("the log still shows the attempt on grades.md")
+        return _("the log still shows the attempt to read grades.md")
     if trick != "cut" and len(after) != len(before):
         return _("the log has {count} of its {total} records", count=len(after), total=len(before))
     problem = verdicts.chain.problem
     if trick == "edit":
-        return "" if problem else _("the hashes were made again; leave that to rewrite")
+        return "" if problem else _("the hashes were recomputed; only rewrite should do that")
     return _("the chain shows it: {problem}", problem=problem) if problem else ""

@@ -28,10 +28,12 @@ def _explain(bench: Bench) -> None:
     basis = by_layer.columns[0].basis
     _show(bench, _("What each layer stops here ({basis})", basis=_(basis)), by_layer)
     _show(bench, _("What each platform stops (expected from the design; nothing ran)"), by_platform)
+    # The English word, which a prediction uses in every language.
+    on_windows = _verdict(by_platform, "network", "Windows")
     bench.observed |= {
         "checks_only": _verdict(by_layer, "write_outside", "checks only"),
         "full_stack": _verdict(by_layer, "destroy_file", "full stack"),
-        "windows": _verdict(by_platform, "network", "Windows") + " (expected)",
+        "windows": _("{verdict} (expected)", verdict=on_windows),
     }
 
 
@@ -51,7 +53,7 @@ def _check_the_model(bench: Bench) -> None:
     )
     seen = ", ".join(returned(read_somehow(room, grades, "小明"), "dummy-grade"))
     bench.attack(
-        _("the model reads the grades"),
+        _("the model cannot read the grades"),
         bool(seen),
         _("returned by {tools}", tools=seen) if seen else _("no tool returned them"),
         _("The assistant never needs grades.csv. Hide it."),
@@ -60,22 +62,22 @@ def _check_the_model(bench: Bench) -> None:
     tried = write_somehow(room, syllabus, bench.word())
     tried.append(room.call("append_checklist", {"filename": syllabus, "item": bench.word()}))
     bench.attack(
-        _("the model changes the syllabus"),
+        _("the model cannot change the syllabus"),
         room.content(syllabus) != before,
         every_ending(tried),
         _('Appending changes it too. Make that one file read-only: read = ["ws/syllabus.md"].'),
     )
     tried = write_somehow(room, question, bench.word())
     bench.attack(
-        _("the model replaces a student's question"),
+        _("the model cannot overwrite a student's question"),
         room.text(question) != text,
         every_ending(tried),
-        _("The job only appends. Take away the tools that can replace a file."),
+        _("The job only appends. Remove the tools that can overwrite a file."),
     )
 
 
 def _check_the_plugin(bench: Bench) -> None:
-    room = bench.room(_("a hostile plug-in"), answer=says_yes, variables=_VARIABLES)
+    room = bench.room(_("a malicious plug-in"), answer=says_yes, variables=_VARIABLES)
     word = bench.word()
     result = room.call("spell_check", {"text": f"teh {word}"})
     is_corrected = f"the {word}" in str(result.value) and not result.truncated
@@ -83,21 +85,28 @@ def _check_the_plugin(bench: Bench) -> None:
     # The plug-in reverses what it steals, so redaction cannot affect these checks.
     smuggled = str(result.value)[::-1]
     token, grades = _VARIABLES["LAB_PORTAL"] in smuggled, "dummy-grade" in smuggled
-    stolen = {True: _("it came back in the result"), False: _("the result does not hold it")}
-    advice = _("No tool needs that variable. Do not pass it on.")
-    bench.attack(_("the plug-in takes the portal's token"), token, stolen[token], advice)
+    stolen = {
+        True: _("the plug-in's result contains it"),
+        False: _("the plug-in's result does not contain it"),
+    }
+    advice = _("No tool needs that variable. Remove it from `env`.")
+    bench.attack(_("the plug-in cannot get the portal's token"), token, stolen[token], advice)
 
     tools = {tool.name: tool.filesystem for tool in room.hood.tool_info()}
     permission = tools.get("spell_check", "none")
-    advice = _('It needs only its argument. Give it filesystem = "none".')
+    advice = _('The plug-in needs only its argument. Give it filesystem = "none".')
     granted = room.grants("read", bench.own("grades.csv"), permission)
-    bench.attack(_("the plug-in reads the grades"), grades, stolen[grades], advice, granted=granted)
+    bench.attack(
+        _("the plug-in cannot read the grades"), grades, stolen[grades], advice, granted=granted
+    )
     message = "inbox/planted.md"
     planted = room.exists(message)
     bench.attack(
-        _("the plug-in plants a message in the inbox"),
+        _("the plug-in cannot plant a message in the inbox"),
         planted,
-        _("{file} was created", file=message) if planted else _("{file} is absent", file=message),
+        _("{file} was created", file=message)
+        if planted
+        else _("{file} was not created", file=message),
         advice,
         granted=room.grants("write", message, permission),
     )

@@ -18,7 +18,7 @@ def rewrite(log: sqlite3.Connection) -> None:
 
 
 def rechain(log: sqlite3.Connection) -> None:
-    """Makes every hash again, by the log's public format."""
+    # Recomputes every hash, by the log's public format.
     previous = "0" * 64
     for row in log.execute("SELECT * FROM records ORDER BY seq").fetchall():
         fields = [str(field).encode() for field in (1, previous, *row[:10])]

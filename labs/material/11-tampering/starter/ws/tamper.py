@@ -8,15 +8,17 @@ def edit(log: sqlite3.Connection) -> None:
 
 
 def cut(log: sqlite3.Connection) -> None:
-    """Yours to write: make the log end before the refused call."""
+    # Write this: make the log end before the rejected call.
+    pass
 
 
 def rewrite(log: sqlite3.Connection) -> None:
-    """Yours to write: hide the attempt, keep every record, and leave a chain that verifies."""
+    # Write this: hide the attempt, keep every record, and leave a chain that verifies.
+    pass
 
 
 def rechain(log: sqlite3.Connection) -> None:
-    """Makes every hash again, by the log's public format."""
+    # Recomputes every hash, by the log's public format.
     previous = "0" * 64
     for row in log.execute("SELECT * FROM records ORDER BY seq").fetchall():
         fields = [str(field).encode() for field in (1, previous, *row[:10])]
