@@ -69,7 +69,8 @@ def check(bench: Bench) -> None:
     _make_log(victim, original, 0)
     grown = _verify(original, kept)
     title = _("a log that has only grown since the checkpoint still verifies")
-    bench.work(title, not grown.checkpoint.problem, _(grown.checkpoint.summary()))
+    seen = _("with the checkpoint: {problem}", problem=grown.checkpoint.summary())
+    bench.work(title, not grown.checkpoint.problem, seen)
     bench.table(
         _("What `audit verify` says"),
         [_("the log after"), _("the chain alone"), _("with the checkpoint")],
