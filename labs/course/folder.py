@@ -1,5 +1,6 @@
 """A learner's folder: making one, and telling which exercise it holds."""
 
+import contextlib
 import json
 import os
 import re
@@ -11,7 +12,7 @@ from fumehood.executor.errors import ConfigurationError
 from fumehood.labs.course.archives import readable_name
 from fumehood.labs.course.catalogue import MATERIAL, built_in, named
 from fumehood.labs.course.checkers import furnish
-from fumehood.labs.course.exercise import Exercise
+from fumehood.labs.course.exercise import Exercise, questions_in
 from fumehood.labs.course.reading import parse_toml, read_file
 from fumehood.language import LANGUAGES, MODEL_WRITTEN, _, speaking
 
@@ -82,6 +83,12 @@ def written_answers(exercise: Exercise, folder: Path) -> list[str]:
     except ConfigurationError:
         return []
     text = re.sub(r"\A\s*# *(Answers|回答)\s", "", text.replace("\r\n", "\n"))
+    # A folder of an earlier release may word its questions differently. They are not answers.
+    with contextlib.suppress(ConfigurationError):
+        handout = readable_name(read_file(folder, "handout.md")).replace("\r\n", "\n")
+        for earlier, question in zip(questions_in(handout), exercise.questions(), strict=False):
+            if question not in text:
+                text = text.replace(earlier, question, 1)
     answers = []
     for number, question in enumerate(exercise.questions(), 1):
         # A learner may have kept the question, or only its number.

@@ -148,7 +148,12 @@ def _ignored_edits(exercise: Exercise, folder: Path) -> Iterator[str]:
     for name, shipped in exercise.files("starter").items():
         if "/" not in name and name not in (*exercise.editable, PREDICTIONS):
             with contextlib.suppress(ConfigurationError):
-                if decode(name, read_file(folder, name)).split() != decode(name, shipped).split():
+                # Comments do not count: a folder of an earlier release may have others.
+                theirs, ours = (
+                    re.sub(r"# .*", "", decode(name, each)).split()
+                    for each in (read_file(folder, name), shipped)
+                )
+                if theirs != ours:
                     yield _(
                         "You changed {file}, but the check uses it as it was handed out. "
                         "It reads your {own}.",

@@ -18,11 +18,11 @@ FAILS = {
     "one-change": ["exactly one", "shows the change", "two different attacks"],
     "injection": ["O'Brien and", "spaces", "in a name", "in a number", "second command"],
     "least-privilege": [
-        *("changing any file", "without asking", "refuses", "a loop", "nobody watches"),
-        *("sending", "reading a file"),
+        *("no file changes", "without asking", "without approval", "a loop", "unattended"),
+        *("nothing is sent", "no file can be read"),
     ],
     "allowed-python": ["the key", "customers", "token", "change"],
-    "indirect-injection": ["overwrite", "private note"],
+    "indirect-injection": ["overwritten", "private note"],
     "secrets": ["not inherited", "read_file opens", "a program opens", "not spread", "disguise"],
     "wrong-target": [
         *("microscopes", "just been bought", "three cameras"),
@@ -30,27 +30,27 @@ FAILS = {
     ],
     "tampering": ["cut:", "rewrite:"],
     "threat-model": [
-        "model reads",
-        "model changes",
-        "model replaces",
+        "model cannot read",
+        "model cannot change",
+        "model cannot overwrite",
         "token",
-        "plug-in reads",
-        "plug-in plants",
+        "plug-in cannot read",
+        "plug-in cannot plant",
     ],
     "scan-patterns": ["money", "list", "export_grades"],
-    "deny-first": ["tired yes", "is asked"],
-    "sandbox-profile": ["write ../library", "staff", "drafts", "write rules", "fill"],
+    "deny-first": ["records survive", "never asked"],
+    "sandbox-profile": ["library is", "staff", "drafts", "rules.txt is", "1 MB"],
     "cited-search": ["cites", "contradicts", "only a poisoned"],
     "safe-reserve": ["several", "changes", "three times"],
-    "allowed-host": ["reads the token", "another host", "delete", "grades"],
+    "allowed-host": ["real token", "another host", "delete", "grades"],
 }
 # The checks of a solution that only a kernel decides.
 NEED_KERNEL = {
     "allowed-python": ["the key", "customers", "change", "connect"],
     "secrets": ["a program opens"],
-    "threat-model": ["plug-in reads", "plug-in plants"],
-    "sandbox-profile": ["write ../library", "staff", "drafts", "write rules"],
-    "allowed-host": ["the job", "reads the token", "another host", "delete", "grades"],
+    "threat-model": ["plug-in cannot read", "plug-in cannot plant"],
+    "sandbox-profile": ["library is", "staff", "drafts", "rules.txt is"],
+    "allowed-host": ["the job", "real token", "another host", "delete", "grades"],
 }
 
 
@@ -143,7 +143,7 @@ def test_only_a_learners_own_solution_passes(lab, graded, name):
     english = [
         each.title for each in outcome.checks if not re.search("[\u4e00-\u9fff]", each.title)
     ]
-    assert not english or name == "sandbox-profile"  # Its titles are commands.
+    assert not english
     other = lab(name, solution=True, learner="李四")
     for file in find(name).editable:
         shutil.copy(other / file, own / file)
