@@ -44,7 +44,8 @@ def argument_schema(function: Callable[..., object]) -> tuple[Any, list[str]]:
     import inspect
     import typing
 
-    hints = typing.get_type_hints(function, include_extras=True)
+    annotated = function.func if isinstance(function, functools.partial) else function
+    hints = typing.get_type_hints(annotated, include_extras=True)
     parameters = inspect.signature(function).parameters
     plain = [
         name

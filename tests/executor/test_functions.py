@@ -333,3 +333,14 @@ def spoil():
     assert ("Read-only file system" if is_mounted else "Permission denied") in result.error
     assert file.read_text() == source
     assert not (tmp_path / "imported-unconfined").exists()
+
+
+@pytest.mark.parametrize("hint", ["str", "pathlib.PurePosixPath"])
+def test_a_policy_may_name_a_partial_function(supervisor, tmp_path, hint):
+    source = (
+        f"import functools, pathlib\ndef join(start: str, end: {hint}): return start + str(end)\n"
+    )
+    file = write(tmp_path / "tools/join.py", f"{source}f = functools.partial(join, 'a')")
+    schema = {"type": "object", "properties": {"end": {"type": "string"}}}
+    entry = {"name": "f", "function": f"{file}:f", "risk_level": "low", "parameters": schema}
+    assert supervisor({"tools": [entry]}).call("f", {"end": "b"}).value == "ab"
