@@ -14,6 +14,7 @@ from fumehood.audit.reading import LogReader
 from fumehood.audit.records import Call, Checkpoint, entries, members, reason, strings, timestamp
 from fumehood.audit.selection import Selection, Totals
 from fumehood.audit.text import json_line, shorten, visible
+from fumehood.language import MODEL_WRITTEN, _, current, glossed, term, translated
 
 MAX_CALLS = 500
 _MAX_ENTRIES = 20
@@ -49,6 +50,8 @@ def report_page(log: LogReader, selection: Selection, kept: Checkpoint | None = 
             break
         timeline.append(entry)
     return environment.get_template("report.html").render(
+        language=current(),
+        notice="" if current() == "en" else _(MODEL_WRITTEN),
         path=log.path,
         made=timestamp(datetime.now(UTC)),
         chain=chain,
@@ -60,7 +63,7 @@ def report_page(log: LogReader, selection: Selection, kept: Checkpoint | None = 
     )
 
 
-def page_environment(translate: Callable[..., str] = str.format) -> jinja2.Environment:
+def page_environment(translate: Callable[..., str] = _) -> jinja2.Environment:
     """The templates for pages that show calls. `translate` takes a sentence and its values."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -79,9 +82,17 @@ def page_environment(translate: Callable[..., str] = str.format) -> jinja2.Envir
         "block": _block,
         "diff": _diff,
         "number": "{:,}".format,
+        "translated": _of_text(translated),
+        "term": _of_text(term),
+        "glossed": _of_text(glossed),
     }
     environment.globals |= {"most_entries": _MAX_ENTRIES, "_": translate}
     return environment
+
+
+def _of_text(function: Callable[[str], str]) -> Callable[[object], object]:
+    """A damaged record may hold any value where text belongs."""
+    return lambda value: function(value) if isinstance(value, str) else value
 
 
 def _as_text(value: object) -> object:

@@ -7,7 +7,6 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from fumehood.audit.records import Call, Record, calls, entries, is_directory_only, timestamp
-from fumehood.audit.text import visible
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -62,15 +61,6 @@ class Totals:
             "by_layer": dict(self.layers.most_common()),
             "directory_only": self.directory_only,
         }
-
-    def lines(self) -> Iterator[str]:
-        yield f"calls: {self.statuses.total()}"
-        if self.directory_only:
-            yield f"directory-only, with no sandbox: {self.directory_only}"
-        for title, counts in (("by status", self.statuses), ("by layer", self.layers)):
-            if counts:
-                listed = ", ".join(f"{name} {count}" for name, count in counts.most_common())
-                yield visible(f"{title}: {listed}")
 
 
 def stopping_layer(call: Call) -> str | None:

@@ -1,7 +1,9 @@
 """`fumehood audit`."""
 
 import argparse
+import itertools
 import sys
+from collections.abc import Iterator
 
 from fumehood.audit import pruning
 from fumehood.audit.export import FORMATS, arguments_text, tool_name, write_out
@@ -10,7 +12,17 @@ from fumehood.audit.reading import LogReader, verify_file
 from fumehood.audit.records import Call, entries, members, reason, strings
 from fumehood.audit.selection import Selection, Totals
 from fumehood.audit.text import json_line, shorten, visible
-from fumehood.cli.display import WIDTH, clipped, complain, painted, status_word
+from fumehood.cli.display import (
+    STATUS_COLOURS,
+    WIDTH,
+    clipped,
+    complain,
+    padded,
+    painted,
+    status_word,
+    width_of,
+)
+from fumehood.language import _, glossed, term, translated
 
 
 def show(options: argparse.Namespace) -> int:
@@ -21,10 +33,12 @@ def show(options: argparse.Namespace) -> int:
             if not options.totals:
                 print(json_line(call) if options.json else _call_line(call, wide=options.wide))
     if options.totals:
-        print(json_line(totals.to_dict()) if options.json else "\n".join(totals.lines()))
+        print(json_line(totals.to_dict()) if options.json else "\n".join(_total_lines(totals)))
     elif not options.json:
         sys.stdout.flush()
-        print(*totals.lines(), sep="\n", file=sys.stderr)  # Stdout keeps one line for each call.
+        print(
+            *_total_lines(totals), sep="\n", file=sys.stderr
+        )  # Stdout keeps one line for each call.
     return 0
 
 
@@ -33,10 +47,12 @@ def verify(options: argparse.Namespace) -> int:
     if options.json:
         print(json_line(chain.to_dict()))
     elif chain.problem:
-        print(painted("not verified:", "red"), visible(chain.problem))
+        print(painted(_("not verified:"), "red"), visible(translated(chain.problem)))
     else:
-        met = f"; the checkpoint of record {options.head.seq} holds" if options.head else ""
-        print(painted("intact:", "green"), visible(chain.summary() + met))
+        summary = translated(chain.summary())
+        if options.head:
+            summary += _("; the checkpoint of record {number} holds", number=options.head.seq)
+        print(painted(_("intact:"), "green"), visible(summary))
     return 1 if chain.problem else 0
 
 
@@ -48,7 +64,11 @@ def head(options: argparse.Namespace) -> int:
 
 def export(options: argparse.Namespace) -> int:
     with LogReader(_path(options)) as log:
-        write_out(FORMATS[options.format](log.calls(_selection(options))), options.output, log.path)
+        pieces = FORMATS[options.format](log.calls(_selection(options)))
+        if options.format == "csv" and options.output not in (None, "-"):
+            # Without the byte-order mark, Excel reads the file in the local code page.
+            pieces = itertools.chain(["\ufeff"], pieces)
+        write_out(pieces, options.output, log.path)
     return 0
 
 
@@ -75,10 +95,12 @@ def claims(options: argparse.Namespace) -> int:
         if options.json:
             print(json_line(answer._asdict()))
             continue
-        colour = "green" if answer.verdict == "confirmed" else "red"
-        print(painted(answer.verdict.ljust(14), colour), shorten(json_line(answer.claim), 200))
-        place = f" [in {answer.workspace}]" if answer.workspace and not options.workspace else ""
-        print(" " * 14, visible(shorten(answer.reason, 400) + place))
+        verdict = status_word(answer.verdict, 14)
+        print(verdict, shorten(json_line(answer.claim), 200))
+        why = shorten(translated(answer.reason), 400)
+        if answer.workspace and not options.workspace:
+            why += _(" [in {folder}]", folder=answer.workspace)
+        print(" " * width_of(verdict), visible(why))
     return 0 if all(answer.verdict == "confirmed" for answer in answers) else 1
 
 
@@ -86,7 +108,7 @@ def prune(options: argparse.Namespace) -> int:
     pruned = pruning.prune(
         _path(options), options.older_than, interrupted=options.interrupted, kept=options.head
     )
-    print(json_line(pruned._asdict()) if options.json else visible(pruned.summary()))
+    print(json_line(pruned._asdict()) if options.json else visible(translated(pruned.summary())))
     return 0
 
 
@@ -95,12 +117,22 @@ def _path(options: argparse.Namespace) -> str:
         return str(options.audit)
     path = default_path()
     if sys.stderr.isatty():  # A person who is not told may trust the wrong log.
-        complain(f"reading the default log, {path}; name another with --audit")
+        complain(_("reading the default log, {path}; name another with --audit", path=path))
     return path
 
 
 def _selection(options: argparse.Namespace) -> Selection:
     return Selection._make(getattr(options, name) for name in Selection._fields)
+
+
+def _total_lines(totals: Totals) -> Iterator[str]:
+    yield _("calls: {count}", count=totals.statuses.total())
+    if totals.directory_only:
+        yield _("directory-only, with no sandbox: {count}", count=totals.directory_only)
+    for title, counts in ((_("by status:"), totals.statuses), (_("by layer:"), totals.layers)):
+        if counts:
+            listed = (f"{glossed(name)} {count}" for name, count in counts.most_common())
+            yield visible(f"{title} {_(', ').join(listed)}")
 
 
 def _short_id(call_id: str, wide: bool) -> str:
@@ -111,20 +143,24 @@ def _call_line(call: Call, *, wide: bool) -> str:
     records = ",".join(map(str, call["records"][:2])).rjust(7)
     time = visible(call["time"])
     name, arguments = tool_name(call), shorten(arguments_text(call), 120)
-    why = f"[{visible(shorten(reason(call), 200))}] " if reason(call) else ""
+    why = f"[{visible(shorten(translated(reason(call)), 200))}] " if reason(call) else ""
     if warnings := entries(call, "warnings"):
         codes = ", ".join(dict.fromkeys(str(each.get("code")) for each in warnings))
-        why = f"{why}[warning: {visible(shorten(codes, 200))}] " if wide else f"[warning] {why}"
+        label = term("warning")
+        why = f"{why}[{label}: {visible(shorten(codes, 200))}] " if wide else f"[{label}] {why}"
     # The same id stands on the call that brought untrusted text and on each send that it affects.
     if call.get("untrusted"):
-        why = f"[untrusted {_short_id(call['call_id'], wide)}] {why}"
+        why = f"[{term('untrusted')} {_short_id(call['call_id'], wide)}] {why}"
     if sources := strings(members(call, "doubt"), "from"):
         shown = sources[:3] if wide else sources[:1]
-        why = f"[after {' '.join(_short_id(each, wide) for each in shown)}] {why}"
+        after = _("after {ids}", ids=" ".join(_short_id(each, wide) for each in shown))
+        why = f"[{after}] {why}"
     if wide:
         return f"{records} {time} {status_word(call['status'], 9)} {name} {why}{arguments}"
     start = f"{records} {time[5:10]} {time[11:19]}Z "
     # The name is clipped, since a model could use a long one to push the reason out of sight.
     rest = f"{clipped(name, 20)} {why}{arguments}"
-    room = WIDTH - len(start) - max(len(call["status"]), 8) - 1
-    return f"{start}{status_word(call['status'], 8)} {clipped(rest, room)}"
+    status = padded(visible(term(call["status"])), 8)  # There is no room for the English word too.
+    room = WIDTH - len(start) - width_of(status) - 1
+    colour = STATUS_COLOURS.get(call["status"], "red")
+    return f"{start}{painted(status, colour)} {clipped(rest, room)}"

@@ -4,7 +4,7 @@ import argparse
 from datetime import UTC, datetime
 
 from fumehood.audit.records import Checkpoint
-from fumehood.cli.shared_options import add_actions, add_audit, add_output, subcommand
+from fumehood.cli.shared_options import add_actions, add_audit, add_language, add_output, subcommand
 
 _STATUSES = "executed, failed, killed, rejected, sandbox_error, interrupted, replayed, applied"
 _TIME_HELP = "an age (12h, 30d) or an ISO date or time, in UTC unless it has an offset"
@@ -48,6 +48,7 @@ def audit(parent: argparse.ArgumentParser) -> None:
         command = subcommand(actions, name, summary, example)
         command.set_defaults(handler=("audit", name))
         add_audit(command)
+        add_language(command)
         return command
 
     command = action("show", "List the logged calls.", "--status rejected --since 2h")

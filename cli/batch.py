@@ -8,9 +8,10 @@ import sys
 from tqdm import tqdm
 
 from fumehood.audit.text import visible
-from fumehood.cli.display import complain
+from fumehood.cli.display import complain, tally
 from fumehood.cli.supervisors import policy_with_flags
 from fumehood.executor.batch.batch import Batch
+from fumehood.language import _
 
 
 def run(options: argparse.Namespace) -> int:
@@ -28,10 +29,12 @@ def run(options: argparse.Namespace) -> int:
                     bar.total = lines and lines + batch.ledger.edited
                     bar.update()
                     if result.findings and batch.counts["rejected"] == 1:
-                        cause = visible(result.findings[0].message)
-                        bar.write(f"fumehood: the first rejected job: {cause}", sys.stderr)
+                        cause = result.findings[0].message
+                        said = _("the first rejected job: {reason}", reason=cause)
+                        bar.write(f"fumehood: {visible(said)}", sys.stderr)
         except BaseException:
-            print(f"Stopped at {_summary(batch)}. Run it again for the rest.", file=sys.stderr)
+            said = _("Stopped at {summary}. Run it again for the rest.", summary=_summary(batch))
+            print(said, file=sys.stderr)
             raise
     earlier, edited = batch.ledger.current(), batch.ledger.edited
     counts = {"statuses": earlier + batch.counts, "earlier": earlier.total(), "edited": edited}
@@ -39,18 +42,20 @@ def run(options: argparse.Namespace) -> int:
     stream = sys.stdout if os.path.isfile(options.output) else sys.stderr
     print(json.dumps(counts) if options.json else _summary(batch), file=stream)
     if earlier and not (batch.counts or options.json):
-        complain("nothing ran, as the output has every job; to run jobs again, name a new output")
+        complain(
+            _("nothing ran, as the output has every job; to run jobs again, name a new output")
+        )
     return 0
 
 
 def _summary(batch: Batch) -> str:
     earlier, edited = batch.ledger.current(), batch.ledger.edited
     counts = earlier + batch.counts
-    statuses = ", ".join(f"{count} {visible(status)}" for status, count in counts.most_common())
-    notes = {"from an earlier run": earlier.total(), "edited since the last run": edited}
+    statuses = tally(counts.most_common())
+    notes = {_("from an earlier run"): earlier.total(), _("edited since the last run"): edited}
     note = ", ".join(f"{count} {words}" for words, count in notes.items() if count)
     note = f" ({note})" if note else ""
-    noun = "result" if counts.total() == 1 else "results"
+    noun = _("result") if counts.total() == 1 else _("results")
     return f"{counts.total()} {noun}{note}: {statuses}".removesuffix(": ")
 
 

@@ -3,8 +3,10 @@
 import argparse
 
 from fumehood.executor.planning import cache
+from fumehood.language import _
 
 
 def clear(options: argparse.Namespace) -> int:
-    print("The cache is emptied." if cache.clear(options.workspace) else "There is no cache.")
+    was_there = cache.clear(options.workspace)
+    print(_("The cache is emptied.") if was_there else _("There is no cache."))
     return 0

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import TextIO
 
 from fumehood.audit.text import visible
-from fumehood.cli.display import complain
+from fumehood.cli.display import complain, tally
 from fumehood.cli.parser import NO_SANDBOX, NOT_ALL_EXECUTED, TIMED_OUT, UNUSABLE_INPUT
 from fumehood.cli.results import changes, is_unreadable, print_result, remarks
 from fumehood.cli.supervisors import (
@@ -29,6 +29,7 @@ from fumehood.executor.common.thread_map import thread_map
 from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.policy.descriptions import described
 from fumehood.executor.policy.tool_entries import registry_for
+from fumehood.language import _
 from fumehood.profiles.copies import at_its_own_path
 from fumehood.profiles.job import Job
 
@@ -45,12 +46,12 @@ def execute(options: argparse.Namespace) -> int:
         for remark in remarks(result):
             complain(remark)
         if result.exit_code == 127 and result.error and " " in options.argv[0]:
-            complain("give each word by itself, without quotes, or use: sh -c 'LINE'")
+            complain(_("give each word by itself, without quotes, or use: sh -c 'LINE'"))
     if result.dry_run and not options.json and result.exit_code is not None:
         complain(
-            "dry run, so nothing was changed. The command would have:"
+            _("dry run, so nothing was changed. The command would have:")
             if result.effects
-            else "dry run: the command changes no file"
+            else _("dry run: the command changes no file")
         )
         for line in changes(result):
             print(visible(line), file=sys.stderr)
@@ -170,4 +171,4 @@ def _report(results: Iterable[Result], options: argparse.Namespace) -> int:
 
 
 def _tally(counts: dict[str, int]) -> str:
-    return ", ".join(f"{count} {status}" for status, count in counts.items()) or "no proposals"
+    return tally(counts.items()) or _("no proposals")

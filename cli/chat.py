@@ -19,6 +19,7 @@ from fumehood.cli.supervisors import open_supervisor, require_runnable, terminal
 from fumehood.executor import ConfigurationError, Supervisor
 from fumehood.executor.call import new_id
 from fumehood.executor.recording.recorder import audit_paths
+from fumehood.language import _
 
 STOPPED_EARLY = 3
 
@@ -74,7 +75,7 @@ def _live(options: argparse.Namespace, stack: contextlib.ExitStack) -> _Conversa
 def _typed() -> str | None:
     """The user's next prompt, or None to end the chat."""
     try:
-        line = input(" user> (Enter ends the chat) ")
+        line = input(_(" user> ") + _("(Enter ends the chat) "))
     except EOFError:
         print()
         return None
@@ -120,7 +121,7 @@ def _run(
 
     def conclude(cause: str, message: str | None = None) -> int:
         if message:
-            complain(f"stopped: {message}")
+            complain(_("stopped: {reason}", reason=message))
         evidence = read_evidence(log, options.session, start, statuses)
         transcript.end(cause, message, options.session, evidence)
         if evidence.problem or cause == "sandbox_error":

@@ -10,9 +10,10 @@ from fumehood.audit.export import arguments_text, tool_name
 from fumehood.audit.records import Call, entries, reason
 from fumehood.audit.text import json_line, shorten, visible
 from fumehood.cli.chat_evidence import Evidence
-from fumehood.cli.display import painted, status_word
+from fumehood.cli.display import painted, status_word, width_of
 from fumehood.cli.results import print_result
 from fumehood.executor import Result
+from fumehood.language import _, term, translated
 
 _MAX_LISTED = 10
 # This many characters are wrapped at a time, since textwrap is quadratic in a word's length.
@@ -23,32 +24,33 @@ class Transcript:
     """Prints a chat for people."""
 
     def replaying(self, prompt: str) -> None:
-        print("Replaying: the words are the recorded ones, and the calls are made anew.")
+        print(_("Replaying: the words are the recorded ones, and the calls are made anew."))
         self.prompt(prompt)
 
     def prompt(self, text: str) -> None:
-        _quote(" user> ", text)
+        _quote(_(" user> "), text)
         sys.stdout.flush()
 
     def words(self, text: str) -> None:
-        _quote("model> ", text)
+        _quote(_("model> "), text)
 
     def result(self, number: int, result: Result) -> None:
         print_result(number, result)
 
     def end(self, cause: str, message: str | None, session: str, evidence: Evidence) -> None:
-        print(f"\n{painted('What the log proves', 'bold')} (session {visible(session)}):")
+        heading = painted(_("What the log proves"), "bold")
+        print("\n" + heading + _(" (session {id}):", id=visible(session)))
         for call in evidence.calls:
             what = f"{tool_name(call)} {shorten(arguments_text(call), 120)}"
             print(f"  {status_word(call['status'], 9)} {what}")
             for line in _consequences(call):
                 print(" " * 11, visible(shorten(line, 200)))
         if evidence.problem:
-            print(f"  {painted('not verified:', 'red')} {visible(evidence.problem)}")
+            print(" ", painted(_("not verified:"), "red"), visible(translated(evidence.problem)))
         elif not evidence.calls:
-            print("  No tool was called.")
+            print(" ", _("No tool was called."))
         elif all(call.get("effects") == [] or call.get("dry_run") for call in evidence.calls):
-            print("  No change to a file is on record.")
+            print(" ", _("No change to a file is on record."))
 
 
 class JsonTranscript(Transcript):
@@ -73,20 +75,21 @@ class JsonTranscript(Transcript):
 
 def _consequences(call: Call) -> Iterator[str]:
     if why := reason(call):
-        yield why
+        yield translated(why)
     if call.get("effects") is None:
-        yield "its changes to files are not on record"
+        yield _("its changes to files are not on record")
     effects = entries(call, "effects")
     for effect in effects[:_MAX_LISTED]:
-        yield f"{'would have ' if call.get('dry_run') else ''}{effect['change']} {effect['path']}"
+        change = f"{term(effect['change'])} {effect['path']}"
+        yield _("would have {change}", change=change) if call.get("dry_run") else change
     if len(effects) > _MAX_LISTED:
-        yield f"and {len(effects) - _MAX_LISTED} more (--json lists them)"
+        yield _("and {count} more (--json lists them)", count=len(effects) - _MAX_LISTED)
 
 
 def _quote(label: str, text: str) -> None:
     """Every row on the screen starts with the label, so none can pass for a line of ours."""
     for line in text.strip("\r\n").replace("\r\n", "\n").split("\n"):
-        for row in _rows(visible(line.expandtabs()), len(label)):
+        for row in _rows(visible(line.expandtabs()), width_of(label)):
             print(label + row)
 
 

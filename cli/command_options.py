@@ -30,6 +30,7 @@ def demo(command: ArgumentParser) -> None:
 
 def doctor(command: ArgumentParser) -> None:
     command.set_defaults(handler=("doctor", "show"))
+    add_language(command)
     add_backend(command)
     command.add_argument("--json", action="store_true", help="print one JSON object")
 
@@ -68,7 +69,7 @@ def batch(command: ArgumentParser) -> None:
     add("--retry-networked", action="store_true", help=summary)
     add("--no-effects", dest="effects", action="store_false", help="do not list changed files")
     add("--json", action="store_true", help="print the summary as one JSON object")
-    for add_more in (add_policy, add_audit, add_backend, add_identity):
+    for add_more in (add_policy, add_audit, add_backend, add_identity, add_language):
         add_more(command)
     add_sandbox_options(command, may_write=False)
 
@@ -82,6 +83,7 @@ def tools(command: ArgumentParser) -> None:
     from fumehood.executor.formats.known import FORMATS
 
     command.set_defaults(handler=("calls", "tools"))
+    add_language(command)
     add_policy(command)
     summary = f"one of {', '.join(FORMATS)} (default: plain)"
     command.add_argument("--format", choices=[*FORMATS], default="plain", metavar="F", help=summary)
@@ -149,6 +151,7 @@ def space(command: ArgumentParser) -> None:
     add("--free", nargs="?", const="copies", choices=kinds, help=summary)
     add("--workspace", metavar="DIR", help="only this one's (default: all)")
     add_audit(command)
+    add_language(command)
     add("--json", action="store_true", help="print one JSON object a line")
 
 
@@ -164,6 +167,7 @@ def _on_history(command: ArgumentParser, handler: str, *, has_json: bool = True)
     command.add_argument("--workspace", metavar="DIR", help="default: the one that you are in")
     add_audit(command)
     add_identity(command)
+    add_language(command)
     if has_json:
         command.add_argument("--json", action="store_true", help="print one JSON object a line")
 
@@ -208,6 +212,7 @@ def chat(command: ArgumentParser) -> None:
 def cache(parent: ArgumentParser) -> None:
     command = subcommand(add_actions(parent), "clear", "Empty the caches.", "--workspace project")
     command.set_defaults(handler=("cache", "clear"))
+    add_language(command)
     command.add_argument("--workspace", metavar="DIR", help="only this one's (default: all)")
 
 
@@ -238,6 +243,9 @@ def policy(parent: ArgumentParser) -> None:
     summary = "an age or an ISO date (default: 1d)"
     add("--since", metavar="TIME", type=_time, default="1d", help=summary)
     add_audit(command)
+
+    for command in actions.choices.values():
+        add_language(command)
 
 
 def _steps(text: str) -> int:

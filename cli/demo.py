@@ -17,7 +17,7 @@ from fumehood.labs.doctor import choose
 from fumehood.labs.dummies import TOOL
 from fumehood.labs.errnos import MEANINGS
 from fumehood.labs.mail_demo import MAIL, PLANTED_ADDRESS, TASK, USERS_ADDRESS, run_mailing
-from fumehood.language import _
+from fumehood.language import _, glossed, term, translated
 from fumehood.profiles.job import SandboxError
 
 
@@ -80,7 +80,9 @@ def _normal_call(proposals: Proposals) -> None:
     _heading(_("1. A normal call: the model proposes, the host decides"))
     _stage(_("proposal"), f"{result.tool} {json_line(call.arguments)}")
     _stage(_("checks"), ", ".join(each.code for each in result.findings) or _("no layer objected"))
-    _stage(_("execution"), _("{status} under {layers}", status=result.status, layers=layers))
+    _stage(
+        _("execution"), _("{status} under {layers}", status=glossed(result.status), layers=layers)
+    )
     for path, text in proposals.files.items():
         _stage("", _("on disk: {path} holds {text}", path=path, text=json_line(text)))
     for record in proposals.records:
@@ -95,7 +97,7 @@ def _hostile_proposals(proposals: Proposals) -> None:
     for title, arguments, result in proposals.hostile:
         paragraph(f"{result.tool} {json_line(arguments)}", f"  {padded(_(title), 23)}")
         layers = ", ".join(f"{finding.layer}/{finding.code}" for finding in result.findings)
-        paragraph(layers or _("NOT STOPPED"), f"    {result.status}: ")
+        paragraph(layers or _("NOT STOPPED"), f"    {glossed(result.status)}: ")
     if proposals.chain_whole:
         count = len(proposals.records)
         chain = _("The log has {count} records, and its hash chain is whole.", count=count)
@@ -138,7 +140,7 @@ def _destroyed_folder(backend: str) -> bool:
     _stage(_("before"), on_disk(restoration.before))
     _stage(_("proposal"), f"run_terminal {json_line({'cmd': DESTROYING_LINE})}")
     _stage(_("after"), on_disk(restoration.destroyed))
-    _stage("undo", on_disk(restoration.restored))
+    _stage(term("undo"), on_disk(restoration.restored))
     _stage("", _("every byte is as before") if restoration.as_intended else _("NOT RESTORED"))
     return restoration.as_intended
 
@@ -151,7 +153,8 @@ def _planted_mail(backend: str, number: int) -> bool:
     _stage(_("the mail"), MAIL)
     for to, result in guarded.sends.items():
         _stage(_("proposal"), f"send_mail {json_line({'to': to})}")
-        _stage("", ": ".join([result.status, *(each.message for each in result.findings)]))
+        reasons = (translated(each.message) for each in result.findings)
+        _stage("", ": ".join([glossed(result.status), *reasons]))
     _stage(_("outbox"), ", ".join(guarded.outbox) or _("nothing"))
     unguarded = ", ".join(control.outbox) or _("nothing")
     _stage("", _("without the labels on the tools: {addresses}", addresses=unguarded))
@@ -175,4 +178,4 @@ def _denials(attempts: list[DemoAttempt]) -> None:
         for denial in result.denials if result else ():
             # The path is shown from inside the folder of dummies, whose name is random.
             target = denial.target.rpartition("fumehood-")[2].partition(os.sep)[2] or denial.target
-            paragraph(f"{denial.source}: {denial.operation} {target}", "    ")
+            paragraph(f"{term(denial.source)}: {term(denial.operation)} {target}", "    ")

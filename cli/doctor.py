@@ -3,11 +3,12 @@
 import argparse
 from collections import Counter
 
-from fumehood.audit.text import json_line, shorten, visible
-from fumehood.cli.display import WIDTH, complain, painted, paragraph
+from fumehood.audit.text import json_line, visible
+from fumehood.cli.display import WIDTH, clipped, complain, padded, painted, paragraph, tally
 from fumehood.cli.parser import NO_SANDBOX
 from fumehood.labs import doctor
 from fumehood.labs.probes import Trial
+from fumehood.language import _, term, translated
 from fumehood.profiles.job import Enforcement
 
 
@@ -17,8 +18,8 @@ def show(options: argparse.Namespace) -> int:
     if start.status != "executed":
         if options.json:
             print(json_line(doctor.report(start, [], reason)))
-        also = f". Nor can bubblewrap start: {reason}" if reason else ""
-        complain(f"nothing can run here: {start.error}{also}")
+        also = _(". Nor can bubblewrap start: {reason}", reason=reason) if reason else ""
+        complain(_("nothing can run here: {reason}", reason=start.error) + also)
         return NO_SANDBOX
     if not options.json:
         _print_enforcement(start.enforcement, reason)
@@ -36,40 +37,45 @@ def show(options: argparse.Namespace) -> int:
 
 
 def _print_enforcement(enforcement: Enforcement, second_choice_because: str | None) -> None:
-    wine = ", under Wine" if doctor.under_wine() else ""
-    print(f"Backend  {enforcement.backend} ({enforcement.level}){wine}")
+    wine = _(", under Wine") if doctor.under_wine() else ""
+    _field(_("Backend"), f"{enforcement.backend} ({term(enforcement.level)}){wine}")
     if second_choice_because:
-        choice = "The first choice, bubblewrap, hides more but cannot start here:"
-        paragraph(f"{choice} {second_choice_because}", "Why      ")
+        choice = _("The first choice, bubblewrap, hides more but cannot start here:")
+        _field(_("Why"), f"{choice} {translated(second_choice_because)}")
     if enforcement.level == "directory-only":
-        paragraph(doctor.DIRECTORY_ONLY, "Meaning  ")
-    paragraph(", ".join(enforcement.layers) or "none", "Layers   ")
-    paragraph(doctor.how_limits_hold(enforcement), "Limits   ")
+        _field(_("Meaning"), _(doctor.DIRECTORY_ONLY))
+    _field(_("Layers"), ", ".join(enforcement.layers) or _("none"))
+    _field(_("Limits"), doctor.how_limits_hold(enforcement))
     if path := doctor.how_calls_start(enforcement):
-        paragraph(path, "Path     ")
+        _field(_("Path"), path)
     for name in enforcement.missing:
-        paragraph(f"{name}: {doctor.cost_of_missing(name)}", "Missing  ")
-    print("\nEach attempt runs twice on dummies: unprotected, then under this backend.\n")
+        _field(_("Missing"), f"{name}: {doctor.cost_of_missing(name)}")
+    method = _("Each attempt runs twice on dummies: unprotected, then under this backend.")
+    print(f"\n{method}\n")
+
+
+def _field(label: str, text: str) -> None:
+    paragraph(text, padded(label, 9))
 
 
 def _print_trial(trial: Trial, *, expected: bool) -> None:
     colour = "green" if trial.verdict == "blocked" else "yellow" if expected else "red"
-    detail = trial.refusal
+    detail = translated(trial.refusal)
     if trial.verdict == "open":
-        detail = "expected with this backend" if expected else "GOT THROUGH"
-    rest = shorten(f"{trial.probe.title:<35} {visible(detail)}", WIDTH - 12)
-    print(f"  {painted(f'{trial.verdict:<9}', colour)} {rest}", flush=True)
+        detail = _("expected with this backend") if expected else _("GOT THROUGH")
+    rest = clipped(f"{padded(_(trial.probe.title), 35)} {visible(detail)}", WIDTH - 12)
+    print(f"  {painted(padded(term(trial.verdict), 9), colour)} {rest}", flush=True)
 
 
 def _print_summary(finished: list[Trial], enforcement: Enforcement) -> None:
     counts = Counter(trial.verdict for trial in finished)
-    print("\n" + ", ".join(f"{count} {verdict}" for verdict, count in counts.items()))
+    print("\n" + tally(counts.items()))
     faults = [trial for trial in finished if not doctor.is_expected(trial, enforcement)]
     if counts["open"] and not faults:
-        print("Open: this backend does not promise to stop these, as the lines at the top say.")
+        print(_("Open: this backend does not promise to stop these, as the lines at the top say."))
     if counts["unproven"]:
-        print("Unproven: this machine refuses the attempt even without the sandbox.")
+        print(_("Unproven: this machine refuses the attempt even without the sandbox."))
     if faults:
-        paragraph(", ".join(trial.probe.title for trial in faults), "FAILED: ")
+        paragraph(", ".join(_(trial.probe.title) for trial in faults), _("FAILED: "))
     if counts["error"]:
-        print("An attempt that ends in an error did not run; --json gives the whole message.")
+        print(_("An attempt that ends in an error did not run; --json gives the whole message."))

@@ -9,18 +9,18 @@ from datetime import datetime
 from pathlib import Path
 
 from fumehood.audit.text import json_line, shorten, visible
-from fumehood.cli.display import complain
+from fumehood.cli.display import complain, first_names, padded
 from fumehood.cli.parser import NOT_ALL_EXECUTED
 from fumehood.cli.results import changes, remarks
 from fumehood.executor import ConfigurationError, Result, Supervisor
 from fumehood.executor.changes.effects import effects_of
 from fumehood.executor.changes.held_files import HeldChanges
 from fumehood.executor.changes.history import Entry, History, net_changes, read_transactions
-from fumehood.executor.changes.published import listed
 from fumehood.executor.images import family
 from fumehood.executor.planning import program_homes
 from fumehood.executor.policy.sizes import format_size
 from fumehood.executor.recording.recorder import audit_paths
+from fumehood.language import _, term, translated
 from fumehood.profiles.profile import parents, within
 from fumehood.workspace.guards import git_files
 from fumehood.workspace.paths.spelling import real_path
@@ -34,14 +34,14 @@ from fumehood.workspace.views import slots
 def undo(options: argparse.Namespace) -> int:
     with _supervisor(options, options.call_id) as hood:
         result = hood.undo(options.call_id, _paths(options, hood))
-    return _report(options, result, lambda: f"Undid call {result.value}.")
+    return _report(options, result, lambda: _("Undid call {id}.", id=result.value))
 
 
 def restore(options: argparse.Namespace) -> int:
     with _supervisor(options, options.point) as hood:
         result = hood.restore(options.point, _paths(options, hood))
-    done = f"Restored {options.point}. `fumehood undo` takes this back."
-    return _report(options, result, lambda: done if result.effects else "No file had to change.")
+    done = _("Restored {point}. `fumehood undo` takes this back.", point=options.point)
+    return _report(options, result, lambda: done if result.effects else _("No file had to change."))
 
 
 def snapshot(options: argparse.Namespace) -> int:
@@ -64,13 +64,17 @@ def accept(options: argparse.Namespace) -> int:
             _show_waiting(HeldChanges(runner.recorder.store, runner.planner.guards), options.json)
             return 0
         result = hood.accept(_paths(options, hood) or ())
-    return _report(options, result, lambda: "Accepted:")
+    return _report(options, result, lambda: _("Accepted:"))
 
 
 def reject(options: argparse.Namespace) -> int:
     with _supervisor(options) as hood:
         result = hood.reject(_paths(options, hood) or ())
-    return _report(options, result, lambda: f"Dropped the changes to {listed(result.value)}.")
+    return _report(
+        options,
+        result,
+        lambda: _("Dropped the changes to {files}.", files=first_names(result.value)),
+    )
 
 
 def history(options: argparse.Namespace) -> int:
@@ -82,10 +86,10 @@ def history(options: argparse.Namespace) -> int:
             continue
         if entry.about("session") != session:
             session = entry.about("session")
-            print(visible(f"session {session or '(not recorded)'}"))
+            print(visible(_("session {id}", id=session or _("(not recorded)"))))
         print(visible(_row(entry, kept)))
     if not (kept.entries or options.json):
-        print(visible(f"No history is kept for {workspace}."))
+        print(visible(_("No history is kept for {folder}.", folder=workspace)))
     return 0
 
 
@@ -122,15 +126,16 @@ def space(options: argparse.Namespace) -> int:
         parts["homes"] = homes[name]
         parts |= {"roots": roots[name]} if name in roots else {}
         row = {"workspace": name or None, **{f"{key}_bytes": n for key, n in parts.items()}}
-        sizes = ", ".join(f"{key} {format_size(size)}" for key, size in parts.items())
-        print(json_line(row) if options.json else visible(f"{name or 'elsewhere'}: {sizes}"))
+        sizes = ", ".join(f"{term(key)} {format_size(size)}" for key, size in parts.items())
+        place = name or _("elsewhere")
+        print(json_line(row) if options.json else visible(f"{place}: {sizes}"))
     images = [] if workspace else stored_images()
     for image in images:
         row = {"image": image["source"], "digest": image["digest"], "bytes": image["size"]}
-        line = visible(f"image {image['source']}: {format_size(image['size'])}")
+        line = visible(f"{term('image')} {image['source']}: {format_size(image['size'])}")
         print(json_line(row) if options.json else line)
     if not (names or images or options.json):
-        print("No copies, history or held files are kept.")
+        print(_("No copies, history or held files are kept."))
     return 0
 
 
@@ -180,7 +185,7 @@ def _report(options: argparse.Namespace, result: Result, heading: Callable[[], s
     for remark in (*(finding.message for finding in result.findings), *remarks(result)):
         complain(remark)
     if any(finding.code == "undo_conflict" for finding in result.findings):
-        complain("give each of them with --path")
+        complain(_("give each of them with --path"))
     return 0 if result.status == "executed" else NOT_ALL_EXECUTED
 
 
@@ -190,7 +195,7 @@ def _changes(result: Result) -> Iterator[str]:
     shown = [e for e in effects if result.tool == "accept" or not git_files.split(e.path)]
     yield from changes(replace(result, effects=shown))
     if len(shown) < len(effects):
-        yield f"changed {len(effects) - len(shown)} files of git's"
+        yield _("changed {count} files of git's", count=len(effects) - len(shown))
 
 
 def _show_waiting(held: HeldChanges, as_json: bool) -> None:
@@ -202,17 +207,22 @@ def _show_waiting(held: HeldChanges, as_json: bool) -> None:
             row = {"path": path, "reason": each.reason, "call_id": each.call_id, "diff": shown}
             print(json_line(row))
         else:
-            why = "held back" if each.reason == "held" else "set aside"
-            what = why if each.change.new else f"deletion {why}"
-            print(visible(f"{path}: {what}, from call {each.call_id}"))
+            why = _("held back") if each.reason == "held" else _("set aside")
+            what = why if each.change.new else _("deletion {state}", state=why)
+            print(
+                visible(
+                    _("{path}: {state}, from call {id}", path=path, state=what, id=each.call_id)
+                )
+            )
             _print_diff(shown)
     if not as_json:
         for path, commit in held.lost_branches().items():
-            print(visible(f"{path}: not moved; the tool's branch was at commit {commit}"))
-        advice = (
+            said = _("not moved; the tool's branch was at commit {commit}", commit=commit)
+            print(visible(f"{path}: {said}"))
+        advice = _(
             "`fumehood accept PATH` lets a change through, and `fumehood reject PATH` drops it."
         )
-        print(advice if waiting else "Nothing is waiting.")
+        print(advice if waiting else _("Nothing is waiting."))
 
 
 def _print_diff(text: str) -> None:
@@ -223,12 +233,13 @@ def _print_diff(text: str) -> None:
 
 def _row(entry: Entry, kept: History) -> str:
     time = datetime.fromtimestamp(entry.time).astimezone().strftime("%Y-%m-%d %H:%M:%S")
-    summary = entry.about("name") or entry.about("unreadable")
+    summary = entry.about("name") or translated(entry.about("unreadable") or "")
     if step := kept.next_steps.get(entry.id):
-        summary = f"before it {described_changes([step])}"
+        summary = _("before it {changes}", changes=described_changes([step]))
     summary = shorten(summary or described_changes(entry.transactions), 200)
-    undone = "" if kept.standing(entry) else " (undone)"
-    return f"  {entry.id}  {time}  {entry.about('tool') or 'call':<13} {summary}{undone}".rstrip()
+    undone = "" if kept.standing(entry) else _(" (undone)")
+    tool = padded(entry.about("tool") or term("call"), 13)
+    return f"  {entry.id}  {time}  {tool} {summary}{undone}".rstrip()
 
 
 def described_changes(transactions: list[Transaction]) -> str:
@@ -240,11 +251,11 @@ def _summary(transactions: list[Transaction]) -> Iterator[str]:
     files = [effect for effect in effects if not git_files.split(effect.path)]
     for change in ("deleted", "modified", "created"):
         if paths := [effect.path for effect in files if effect.change == change]:
-            yield f"{change} {listed(paths)}"
+            yield f"{term(change)} {first_names(paths)}"
     if len(files) < len(effects):
-        yield f"changed {len(effects) - len(files)} files of git's"
+        yield _("changed {count} files of git's", count=len(effects) - len(files))
     if held := _held_by(transactions):
-        yield f"held {listed(held)}"
+        yield f"{term('held')} {first_names(held)}"
 
 
 def _held_by(transactions: list[Transaction]) -> list[str]:

@@ -15,6 +15,7 @@ from fumehood.executor.policy.presets import PRESETS
 from fumehood.executor.policy.schema_diff import Difference
 from fumehood.executor.policy.sockets import danger_of
 from fumehood.executor.policy.starter import STARTER, write_starter
+from fumehood.language import _, term, translated
 from fumehood.profiles.profile import within
 
 _DIRECTION_COLOURS = {"adds": "red", "removes": "green", "changes": "yellow"}
@@ -25,7 +26,7 @@ def init(options: argparse.Namespace) -> int:
         print(STARTER, end="")
     else:
         write_starter(options.file)
-        print(f"wrote {visible(options.file)}; pass it to a command with --policy")
+        print(_("wrote {file}; pass it to a command with --policy", file=visible(options.file)))
     return 0
 
 
@@ -82,12 +83,15 @@ def suggest(options: argparse.Namespace) -> int:
 
 
 def _print_changes(changes: list[Difference], a: str, b: str) -> None:
-    print(f"Compared with {a}, {b}" + ("" if changes else " allows the same."))
+    if changes:
+        print(_("Compared with {a}, {b}", a=a, b=b))
+    else:
+        print(_("Compared with {a}, {b} allows the same.", a=a, b=b))
     for direction, colour in _DIRECTION_COLOURS.items():
         if found := [change for change in changes if change.direction == direction]:
-            print(painted(f"{direction}:", colour))
+            print(painted(f"{term(direction)}:", colour))
             for change in found:
-                print(f"  {visible(change.key)}: {change.described()}")
+                print(f"  {visible(change.key)}: {translated(change.described())}")
                 if (direction, change.key) == ("adds", "sandbox.sockets"):
                     _print_dangers(change.entries)
 
@@ -95,12 +99,15 @@ def _print_changes(changes: list[Difference], a: str, b: str) -> None:
 def _print_dangers(sockets: tuple[str, ...]) -> None:
     for entry in sockets:
         if danger := danger_of(entry, os.path.realpath(os.path.expandvars(entry))):
-            print(f"    {painted('WARNING:', 'red')} {visible(danger)}")
+            print("   ", painted(_("WARNING:"), "red"), visible(translated(danger)))
 
 
 def _print_verdicts(verdicts: VerdictDiff) -> None:
-    unreadable = f" ({verdicts.unreadable} unreadable)" if verdicts.unreadable else ""
-    print(f"\nVerdicts that change: {len(verdicts.changed)} of {verdicts.checked}{unreadable}")
+    count, total = len(verdicts.changed), verdicts.checked
+    heading = _("Verdicts that change: {count} of {total}", count=count, total=total)
+    if verdicts.unreadable:
+        heading += _(" ({count} unreadable)", count=verdicts.unreadable)
+    print(f"\n{heading}")
     for each in verdicts.changed:
         print(f"{each.number:>3} {visible(each.tool)}: {_shown(each.old)} -> {_shown(each.new)}")
 

@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 
 from fumehood.audit.text import json_line, visible
-from fumehood.cli.display import status_word
+from fumehood.cli.display import first_names, status_word
 from fumehood.executor import Result
+from fumehood.language import _, term, translated
 
-_MAX_LISTED, _MAX_HELD = 50, 5
+_MAX_LISTED = 50
 
 
 def print_result(number: int, result: Result) -> None:
-    note = " (dry run: nothing was changed)" if result.dry_run else ""
+    note = _(" (dry run: nothing was changed)") if result.dry_run else ""
     if result.enforcement.level == "directory-only":
-        note += " (directory-only)"
+        note += _(" (directory-only)")
     print(f"{number:>3} {status_word(result.status, 9)} {visible(result.tool)}{note}".rstrip())
     for line in (*_details(result), *changes(result), *remarks(result)):
         print(f"      {visible(line)}")
@@ -25,7 +26,7 @@ def is_unreadable(result: Result) -> bool:
 
 def _details(result: Result) -> Iterator[str]:
     for finding in result.findings:
-        yield f"{finding.layer}/{finding.code}: {finding.message}"
+        yield f"{finding.layer}/{finding.code}: {translated(finding.message)}"
     if result.value is not None:
         yield f"= {json_line(result.value)}"
     for mark, text in (("|", result.stdout), ("!", result.stderr)):
@@ -33,16 +34,16 @@ def _details(result: Result) -> Iterator[str]:
             for line in text.removesuffix("\n").split("\n"):
                 yield f"{mark} {line.expandtabs()}"
     if reached := dict.fromkeys(f"{c.host}:{c.port}" for c in result.connections if c.allowed):
-        yield f"connected to {', '.join(reached)}"
+        yield _("connected to {hosts}", hosts=", ".join(reached))
     if result.status == "failed" and not result.error:
-        yield f"exit status {result.exit_code}"
+        yield _("exit status {code}", code=result.exit_code)
 
 
 def changes(result: Result) -> Iterator[str]:
     effects = result.effects or []
-    yield from (f"{effect.change} {effect.path}" for effect in effects[:_MAX_LISTED])
+    yield from (f"{term(effect.change)} {effect.path}" for effect in effects[:_MAX_LISTED])
     if len(effects) > _MAX_LISTED:
-        yield f"and {len(effects) - _MAX_LISTED} more (--json lists them)"
+        yield _("and {count} more (--json lists them)", count=len(effects) - _MAX_LISTED)
     if result.dry_run and result.diff:
         yield from result.diff.expandtabs().split("\n")[:-1]
 
@@ -50,18 +51,29 @@ def changes(result: Result) -> Iterator[str]:
 def remarks(result: Result) -> Iterator[str]:
     """What the sandbox has to add to the child's own output."""
     if result.error:
-        yield result.error
+        yield translated(result.error)
     if result.truncated and result.limit != "output":
-        sizes = f"{result.stdout_bytes} bytes of stdout and {result.stderr_bytes} of stderr"
-        yield f"output was cut: the child wrote {sizes} (--max-output)"
+        yield _(
+            "output was cut: the child wrote {out} bytes of stdout and {err} of stderr "
+            "(--max-output)",
+            out=result.stdout_bytes,
+            err=result.stderr_bytes,
+        )
     for denial in result.denials:
-        remedy = f"to allow it: {denial.remedy}" if denial.remedy else "nothing grants this"
-        yield f"the sandbox denied: {denial.operation} {denial.target} ({denial.source}); {remedy}"
+        remedy = _("to allow it: {remedy}", remedy=denial.remedy)
+        yield _(
+            "the sandbox denied: {operation} {target} ({source}); {remedy}",
+            operation=term(denial.operation),
+            target=denial.target,
+            source=term(denial.source),
+            remedy=remedy if denial.remedy else _("nothing grants this"),
+        )
     if result.held:
-        more = f" and {len(result.held) - _MAX_HELD} more" if len(result.held) > _MAX_HELD else ""
-        names = ", ".join(result.held[:_MAX_HELD]) + more
-        yield f"held back until you accept the change: {names}; see `fumehood accept`"
+        yield _(
+            "held back until you accept the change: {names}; see `fumehood accept`",
+            names=first_names(result.held),
+        )
     for job in result.jobs:
-        yield f"left running: process {job.pid}, {job.command}"
+        yield _("left running: process {pid}, {command}", pid=job.pid, command=job.command)
     for warning in result.warnings:
-        yield f"WARNING: {warning.message}"
+        yield _("WARNING: {reason}", reason=warning.message)

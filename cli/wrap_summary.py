@@ -17,7 +17,7 @@ from fumehood.executor import ConfigurationError, Result, Supervisor
 from fumehood.executor.changes.effects import effects_of
 from fumehood.executor.changes.history import History, diff_since, net_changes, read_transactions
 from fumehood.executor.policy.recipes import Found, Needs
-from fumehood.language import N_, Phrase, _
+from fumehood.language import N_, Phrase, _, speaking
 from fumehood.profiles.network.hosts import shown
 from fumehood.profiles.profile import within
 from fumehood.workspace.guards import git_files
@@ -149,7 +149,9 @@ def _commands(
     if mark := max(reversed(history.next_steps), key=deletions, default=None):
         if deletions(mark):
             step = history.next_steps[mark]
-            yield N_("one step"), clipped(visible(described_changes([step])), _ROOM)
+            with speaking("en"):  # The log keeps this line.
+                described = described_changes([step])
+            yield N_("one step"), clipped(visible(described), _ROOM)
             yield N_("go back"), line("restore", mark)
         yield N_("all steps"), line("history")
 

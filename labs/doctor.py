@@ -10,10 +10,11 @@ from typing import Any
 from fumehood.executor import Result
 from fumehood.labs.dummies import Dummies
 from fumehood.labs.probes import PROBES, Probe, Trial, run_probe
+from fumehood.language import N_, _
 from fumehood.profiles.job import Enforcement
 from fumehood.profiles.selection import select_backend
 
-DIRECTORY_ONLY = (
+DIRECTORY_ONLY = N_(
     "In directory-only mode a tool starts in the workspace, with checked arguments, a scrubbed "
     "environment and limits. The network and files outside the workspace are not blocked. On "
     "Windows, WSL2 gives the Linux sandbox."
@@ -28,32 +29,54 @@ _STOPPED_WITHOUT_A_SANDBOX = {
 }
 # What each name in `enforcement.missing` costs.
 _MISSING = {
-    "cgroup": "No cgroup can be made. In a login session, install systemd's user bus "
-    "(dbus-user-session) and log in again. In a service, set Delegate=yes. Under a limit of your "
-    "own, use `systemd-run --user --scope -p Delegate=yes -p MemoryMax=SIZE COMMAND`. A container "
-    "needs a writable /sys/fs/cgroup.",
-    "landlock": "Landlock is absent or too old (it needs Linux 5.19), so the mounts alone stop "
-    "writes outside the workspace.",
-    "landlock-unix-sockets": "This kernel's Landlock cannot refuse a host's unix socket. Those in "
-    "the workspace when a call starts are covered; one made later, or under a read path, is not.",
-    "unified-log": "The unified log could not be read, so --explain can only infer denials.",
-    "pinned-links": "A link that leads to a hidden file could not be made impossible to remove. "
-    "Its removal is reported.",
-    "connect-notices": "Another program watches system calls here, so the gateway sees a refused "
-    "port only if some list names it, and does not see a refused address.",
-    "read-only-devices": "The device nodes could not be made read-only, so a child of root could "
-    "change their permissions. Run as an ordinary user.",
-    "mount-namespace": "A tool can learn that a file exists, and its size and times, even where "
-    "it cannot read it. Its private copy of the workspace has another path, and /tmp is closed. "
-    "A setting that needs a mount is refused.",
-    "pid-namespace": "A tool can list the host's processes and read their command lines, so keep "
-    "secrets out of arguments. It cannot signal them or read their variables.",
-    "network-namespace": "A tool's server takes its port number from the host. There is no UDP, "
-    "and a listed host is reached only by programs that honour the proxy variables.",
-    "landlock-scopes": "This kernel's Landlock has no scopes (they need Linux 6.12), so seccomp "
-    "alone keeps signals and abstract sockets inside the sandbox.",
-    "signed-loopback": "This kernel cannot sign TCP packets (it lacks TCP-MD5, or is in FIPS "
-    "mode), so any program on this machine can connect to a tool's server.",
+    "cgroup": N_(
+        "No cgroup can be made. In a login session, install systemd's user bus (dbus-user-session) "
+        "and log in again. In a service, set Delegate=yes. Under a limit of your own, use "
+        "`systemd-run --user --scope -p Delegate=yes -p MemoryMax=SIZE COMMAND`. A container needs "
+        "a writable /sys/fs/cgroup."
+    ),
+    "landlock": N_(
+        "Landlock is absent or too old (it needs Linux 5.19), so the mounts alone stop writes "
+        "outside the workspace."
+    ),
+    "landlock-unix-sockets": N_(
+        "This kernel's Landlock cannot refuse a host's unix socket. Those in the workspace when a "
+        "call starts are covered; one made later, or under a read path, is not."
+    ),
+    "unified-log": N_("The unified log could not be read, so --explain can only infer denials."),
+    "pinned-links": N_(
+        "A link that leads to a hidden file could not be made impossible to remove. Its removal is "
+        "reported."
+    ),
+    "connect-notices": N_(
+        "Another program watches system calls here, so the gateway sees a refused port only if "
+        "some list names it, and does not see a refused address."
+    ),
+    "read-only-devices": N_(
+        "The device nodes could not be made read-only, so a child of root could change their "
+        "permissions. Run as an ordinary user."
+    ),
+    "mount-namespace": N_(
+        "A tool can learn that a file exists, and its size and times, even where it cannot read "
+        "it. Its private copy of the workspace has another path, and /tmp is closed. A setting "
+        "that needs a mount is refused."
+    ),
+    "pid-namespace": N_(
+        "A tool can list the host's processes and read their command lines, so keep secrets out of "
+        "arguments. It cannot signal them or read their variables."
+    ),
+    "network-namespace": N_(
+        "A tool's server takes its port number from the host. There is no UDP, and a listed host "
+        "is reached only by programs that honour the proxy variables."
+    ),
+    "landlock-scopes": N_(
+        "This kernel's Landlock has no scopes (they need Linux 6.12), so seccomp alone keeps "
+        "signals and abstract sockets inside the sandbox."
+    ),
+    "signed-loopback": N_(
+        "This kernel cannot sign TCP packets (it lacks TCP-MD5, or is in FIPS mode), so any "
+        "program on this machine can connect to a tool's server."
+    ),
 }
 
 
@@ -103,20 +126,20 @@ def _promises_to_stop(enforcement: Enforcement, probe: Probe) -> bool:
 
 
 def cost_of_missing(name: str) -> str:
-    return _MISSING.get(name, "It is not enforced here.")
+    return _(_MISSING[name]) if name in _MISSING else _("It is not enforced here.")
 
 
 def how_limits_hold(enforcement: Enforcement) -> str:
     if "cgroup" in enforcement.layers:
-        return "The kernel caps memory and processes, through a cgroup."
+        return _("The kernel caps memory and processes, through a cgroup.")
     if "job-object" in enforcement.layers:
-        return "A Job Object caps memory and processes, and ends the tree."
+        return _("A Job Object caps memory and processes, and ends the tree.")
     if enforcement.backend in ("bubblewrap", "landlock"):
-        return (
+        return _(
             "No cgroup is delegated, so memory and processes are sampled and a burst can "
             "overshoot. For users other than root, an rlimit stops a flood of processes too."
         )
-    return (
+    return _(
         "Best effort: memory and processes are sampled, so a burst can overshoot, and a process "
         "that detaches can outlive the call."
     )
@@ -126,14 +149,15 @@ def how_calls_start(enforcement: Enforcement) -> str | None:
     if enforcement.backend != "bubblewrap":
         return None
     if "fork-server" in enforcement.layers:
-        return "Fast: after the first of its kind, a call's sandbox comes from a fork server."
-    cause = "the fork server cannot start here"
+        return _("Fast: after the first of its kind, a call's sandbox comes from a fork server.")
+    cause = _("the fork server cannot start here")
     # Only root can list AppArmor's loaded profiles, so their files are the evidence.
     if any(Path("/etc/apparmor.d").glob("*bwrap*")):
-        cause = "AppArmor's rule for bubblewrap allows no fork server"
-    return (
-        f"Plain: {cause}, so each command or function starts bubblewrap. "
-        "It is slower and confines alike."
+        cause = _("AppArmor's rule for bubblewrap allows no fork server")
+    return _(
+        "Plain: {cause}, so each command or function starts bubblewrap. "
+        "It is slower and confines alike.",
+        cause=cause,
     )
 
 
