@@ -19,7 +19,7 @@ LANGUAGES = ("en", "zh")
 # The locale variables, in the order in which gettext reads them.
 _VARIABLES = ("LANGUAGE", "LC_ALL", "LC_MESSAGES", "LANG")
 # A value with one of these names is a message itself. Any other value stays as it is.
-NESTED = frozenset({"reason", "other", "doubt", "hint"})
+NESTED = frozenset({"reason", "problem", "other", "doubt", "hint"})
 _chosen: str | None = None
 
 
