@@ -247,7 +247,7 @@ def test_machines_that_enforce_the_same_share_a_column(saved):
         with speaking("zh"):
             text = command.render(merged, format)
         assert all(
-            part in text for part in ("29 台机器", "1 项已挡住" * (format != "text"), "语言模型")
+            part in text for part in ("29 台机器", "1 项已拦截" * (format != "text"), "语言模型")
         )
 
 
