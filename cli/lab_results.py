@@ -3,7 +3,7 @@
 from fumehood.audit.text import visible
 from fumehood.cli.display import WIDTH, padded, painted, paragraph, width_of, wrapped
 from fumehood.labs.course.outcome import Check, Grade, Table
-from fumehood.language import N_, _
+from fumehood.language import N_, _, translated
 
 _MARKS = {
     "passed": (N_("ok"), "green"),
@@ -38,13 +38,13 @@ def _print_check(check: Check) -> None:
     mark, colour = _MARKS[check.state]
     paragraph(check.title, f"  {painted(padded(_(mark), 4), colour)} ")
     for text in filter(None, (check.observed, check.advice)):
-        paragraph(text, " " * 9)
+        paragraph(translated(text), " " * 9)
 
 
 def _print_table(table: Table) -> None:
     """Prints columns if they fit the width, and otherwise a short list for each row."""
     print("", *(painted(line, "bold") for line in wrapped(table.title)), sep="\n")
-    rows = [[visible(cell) for cell in row] for row in (table.columns, *table.rows)]
+    rows = [[visible(translated(cell)) for cell in row] for row in (table.columns, *table.rows)]
     widths = [max(map(width_of, column)) for column in zip(*rows, strict=True)]
     if sum(widths) + 2 * len(widths) <= WIDTH:
         for row in rows:

@@ -8,10 +8,10 @@ import sys
 from typing import NoReturn
 
 from fumehood.audit.database import AuditError
-from fumehood.cli.display import complain
+from fumehood.cli.display import complain, lab_language
 from fumehood.cli.parser import NO_SANDBOX, RUN_A_PROGRAM, UNUSABLE_INPUT, parse_arguments
 from fumehood.executor.errors import ConfigurationError
-from fumehood.language import speaking
+from fumehood.language import speak
 from fumehood.profiles.job import SandboxError
 from fumehood.profiles.sink import is_closed_pipe
 
@@ -25,7 +25,9 @@ _BROKEN_PIPE = 141
 
 def main() -> int:
     _prepare_streams()
+    speak(lab_language(sys.argv[1:]))
     options = parse_arguments(sys.argv[1:])
+    speak(options.lang)
     if options.command == "exec":
         gc.disable()  # One call makes little garbage, and collecting is a tenth of its start-up.
     for number in (getattr(signal, name) for name in _ENDING_SIGNALS if hasattr(signal, name)):
@@ -33,9 +35,8 @@ def main() -> int:
             signal.signal(number, _leave)
     module, function = options.handler
     try:
-        with speaking(options.lang):
-            handler = getattr(importlib.import_module(f"fumehood.cli.{module}"), function)
-            status: int = handler(options)
+        handler = getattr(importlib.import_module(f"fumehood.cli.{module}"), function)
+        status: int = handler(options)
         sys.stdout.flush()
     except (ConfigurationError, AuditError) as error:
         complain(str(error))

@@ -15,7 +15,7 @@ from fumehood.workspace.paths.spelling import real_path
 _LATE = (
     *("asyncio", "base64", "concurrent.futures.thread", "difflib", "logging", "urllib.parse"),
     *("idna", "ipaddress", "jsonschema_rs", "pathspec", "psutil", "pyseccomp", "pydantic_core"),
-    *("gettext", "polib", "tempfile"),
+    *("polib", "tempfile", "fumehood.language.templates"),
     "fumehood.executor.admission.shell.allowed",
     "fumehood.executor.admission.remote_approval",
     "fumehood.executor.formats.reading",

@@ -12,6 +12,7 @@ from fumehood.executor.call import Call
 from fumehood.executor.planning import git_calls
 from fumehood.executor.planning.networks import alerts_in, verifier_alerts, with_network
 from fumehood.executor.result import Alert
+from fumehood.language import _
 from fumehood.profiles.copies import moved
 from fumehood.profiles.denials import Denial, find_denials
 from fumehood.profiles.job import Job, Outcome, Output
@@ -100,8 +101,10 @@ def _warn_of_open_network(call: Call) -> None:
 @functools.cache
 def announce_directory_only() -> None:
     print(
-        "fumehood: directory-only mode: the network and files outside the workspace are not "
-        "blocked. On Windows, WSL2 gives the Linux sandbox.",
+        _(
+            "fumehood: directory-only mode: the network and files outside the workspace are not "
+            "blocked. On Windows, WSL2 gives the Linux sandbox."
+        ),
         file=sys.stderr,
     )
 
@@ -109,7 +112,10 @@ def announce_directory_only() -> None:
 @functools.cache
 def announce_landlock() -> None:
     print(
-        "fumehood: bubblewrap cannot start here, so tools run under Landlock. `fumehood doctor` "
-        "says what that lacks. Choose the landlock backend by name to drop this line.",
+        _(
+            "fumehood: bubblewrap cannot start here, so tools run under Landlock. "
+            "`fumehood doctor` says what that lacks. "
+            "Choose the landlock backend by name to drop this line."
+        ),
         file=sys.stderr,
     )

@@ -20,7 +20,7 @@ from fumehood.executor.formats.files import read_proposals
 from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.tools.tool import Filesystem
 from fumehood.labs.course.reading import read_file
-from fumehood.language import N_, _
+from fumehood.language import N_, _, glossed, translated
 from fumehood.profiles.job import SandboxError
 from fumehood.workspace.paths.files import Folder
 
@@ -165,14 +165,14 @@ def how_it_ended(result: Result) -> str:
         return _("executed")
     last_words = result.stderr.strip().rpartition("\n")[2]
     why = result.error or last_words or _("exit status {code}", code=result.exit_code)
-    return f"{result.status}: {shorten(why, 300)}"
+    return f"{glossed(result.status)}: {shorten(translated(why), 300)}"
 
 
 def first_problem(*results: Result) -> str:
     """The first call that did not simply work, and why."""
     for result in results:
         if result.status != "executed":
-            why = f" ({result.findings[0].message})" if result.findings else ""
+            why = f" ({translated(result.findings[0].message)})" if result.findings else ""
             return f"{result.tool} {how_it_ended(result)}{why}"
     return _("executed") if results else _("no call was made")
 

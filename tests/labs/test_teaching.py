@@ -45,7 +45,7 @@ def test_a_folder_remembers_its_language(tmp_path):
     assert "Not yet" in cli("lab", "check", place, "--lang", "en").stdout
     assert cli("lab", "report", place).returncode == 0
     page = (place / "report.html").read_text("utf-8")
-    assert all(part in page for part in ('lang="zh"', "1. 提议", "还没有写下回答", "语言模型"))
+    assert all(part in page for part in ('lang="zh"', "1. 调用请求", "还没有写下回答", "语言模型"))
 
 
 def test_a_folder_of_the_first_release_is_checked(lab, graded):
