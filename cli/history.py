@@ -231,7 +231,7 @@ def _print_diff(text: str) -> None:
 
 
 def _row(entry: Entry, kept: History) -> str:
-    time = datetime.fromtimestamp(entry.time).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+    time = datetime.fromtimestamp(entry.time).astimezone().isoformat(" ", "seconds")
     summary = entry.about("name") or translated(entry.about("unreadable") or "")
     if step := kept.next_steps.get(entry.id):
         summary = _("before it {changes}", changes=described_changes([step]))
