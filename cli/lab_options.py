@@ -49,13 +49,12 @@ def lab(parent: ArgumentParser) -> None:
     add("--output", metavar="FILE.csv", help="also write the marks for a spreadsheet")
     add("--json", action="store_true", help="print one JSON object a learner")
 
-    example = "term --output term.csv --marks mine.csv --answers answers.html"
+    example = "term --output term.csv --answers answers.html"
     command = action("gradebook", "Mark every exercise, into one table.", example)
     command.set_defaults(handler=("marks", "gradebook"))
     add = command.add_argument
     add("paths", nargs="+", metavar="PATH", help="folders, zip or tar files, or a folder of them")
-    add("--output", metavar="FILE.csv", required=True, help="the table, for a spreadsheet")
-    add("--marks", metavar="FILE.csv", help="your own marks; a blank one is made if it is missing")
+    add("--output", metavar="FILE.csv", required=True, help="the table; your own marks in it stay")
     add("--answers", metavar="FILE.html", help="also write the written answers, side by side")
     summary = f"mark only these (repeatable): {_EXERCISE}"
     add("--exercise", metavar="NAME", action="append", help=summary)

@@ -1,7 +1,9 @@
 """`lab grade` and `lab gradebook`: a class's marks on the terminal, as JSON or in a table."""
 
 import argparse
+import itertools
 import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -18,14 +20,7 @@ from fumehood.labs.course import gradebook as book
 from fumehood.labs.course.catalogue import EXERCISES, find
 from fumehood.labs.course.collecting import collect
 from fumehood.labs.course.marking import LearnerMark, Marked, mark_class, most_failed
-from fumehood.labs.course.own_marks import (
-    COMPUTED,
-    LEARNER,
-    OwnMarks,
-    is_added,
-    read_own_marks,
-    table_in,
-)
+from fumehood.labs.course.own_marks import NOTES, OwnMarks, is_added, read_own_marks
 from fumehood.language import _
 
 # Without a terminal, progress is printed once for this many hand-ins.
@@ -37,7 +32,7 @@ def grade(options: argparse.Namespace) -> int:
     exercise = find(options.exercise)
     _check_options(options)
     with tempfile.TemporaryDirectory(prefix="fumehood-class-") as scratch:
-        hand_ins = collect(options.paths, [exercise], Path(scratch))
+        hand_ins = collect(options.paths, [exercise], Path(scratch), [options.output])
         marked = mark_class(hand_ins, exercise, options.backend, _show_progress)
     marks = [each.mark for each in marked]
     if options.json:
@@ -47,7 +42,9 @@ def grade(options: argparse.Namespace) -> int:
         _print_most_failed(marked)
     if options.output:  # The file comes last: a spreadsheet that has it open can fail the write.
         rows = (vars(mark).values() for mark in marks)
-        _write_csv([LearnerMark.__dataclass_fields__, *rows], options.output)
+        content = _csv([LearnerMark.__dataclass_fields__, *rows])
+        _keep_earlier(Path(options.output), content)
+        _replace(options.output, content)
     return 0
 
 
@@ -56,11 +53,21 @@ def gradebook(options: argparse.Namespace) -> int:
     exercises = list(chosen.values() or EXERCISES)
     _check_options(options)
     page = html_file(options.answers, "--answers") if options.answers else None
-    own = _own_marks(options, [*chosen, *(each.name for each in EXERCISES)])
+    known = [*chosen, *(each.name for each in EXERCISES)]
+    own = _own_marks(options.output, known)
     marks: list[Marked] = []
     with tempfile.TemporaryDirectory(prefix="fumehood-class-") as scratch:
-        hand_ins = collect(options.paths, exercises, Path(scratch))
+        outputs = [options.output, options.answers]
+        hand_ins = collect(options.paths, exercises, Path(scratch), outputs)
         found = {each.exercise for each in hand_ins}
+        if lost := sorted(set(own.marked) - found):
+            message = _(
+                "{file} has marks for {names}, which this run would not mark; "
+                "give all of the term's hand-ins, or name another --output",
+                file=options.output,
+                names=", ".join(lost),
+            )
+            raise ConfigurationError(message)
         exercises = [each for each in exercises if each.name in {*found, *chosen, *own.columns}]
         for exercise in (each for each in exercises if each.name in found):
             theirs = [each for each in hand_ins if each.exercise == exercise.name]
@@ -73,29 +80,25 @@ def gradebook(options: argparse.Namespace) -> int:
         summary = _("{count} of {total} passed.", count=passed, total=len(counted))
         print(f"{painted(visible(name), 'bold')}  {summary}")
         _print_most_failed(counted)
+    own = _own_marks(options.output, known)  # The teacher may have saved more in the meantime.
     rows = book.table(learners, names, own)
-    noted = sum(bool(row[-1]) for row in rows[1:])
+    noted = sum(bool(row[rows[0].index(NOTES)]) for row in rows[1:])
     print("\n" + _("{count} of {total} rows have notes to read.", count=noted, total=len(rows) - 1))
-    if ignored := [each for each in own.columns if not is_added(each) and each not in names]:
-        paragraph(_("Copied, and not added to the total: {names}", names=", ".join(ignored)))
-    _write_csv(rows, options.output)
-    print(visible(_("wrote {file}", file=options.output)))
+    filled = [each for each in own.columns if any(each in row for row in own.rows.values())]
+    if ignored := [each for each in filled if not is_added(each) and each not in names]:
+        paragraph(_("Kept, and not added to the total: {names}", names=", ".join(ignored)))
+    _replace(options.output, _csv([*own.above, *rows], own.delimiter))
+    paragraph(_("wrote {file}; marks that you type there are kept", file=options.output))
     if page:
         page.write_text(book.answers_page(learners, exercises), "utf-8")
         print(visible(_("wrote {file}", file=page)))
-    if options.marks and not os.path.lexists(options.marks):
-        headings = [LEARNER, *(_("mark {name}", name=name) for name in names), _("comment")]
-        _write_csv([headings, *([each.name] for each in learners)], options.marks)
-        paragraph(_("wrote {file}; enter your marks there, and run this again", file=options.marks))
     return 0
 
 
 def _check_options(options: argparse.Namespace) -> None:
-    for option in ("output", "marks"):
-        if file := getattr(options, option, None):
-            folder = os.path.dirname(file) or "."
-            if not file.lower().endswith(".csv") or not os.path.isdir(folder):
-                raise output_error(file, ".csv", f"--{option}")
+    file = options.output
+    if file and not (file.lower().endswith(".csv") and Path(file).parent.is_dir()):
+        raise output_error(file, ".csv", "--output")
     if options.backend == "auto" and sys.platform == "win32":
         raise ConfigurationError(
             _(
@@ -105,25 +108,17 @@ def _check_options(options: argparse.Namespace) -> None:
         )
 
 
-def _own_marks(options: argparse.Namespace, exercises: Sequence[str]) -> OwnMarks:
-    """Reads the teacher's marks, and refuses an output that would overwrite any of them."""
-    own, output = OwnMarks([], {}), Path(options.output)
-    if options.marks and Path(options.marks).resolve() == output.resolve():
-        raise ConfigurationError(_("--marks and --output must be different files"))
-    if options.marks and os.path.exists(options.marks):
-        own = read_own_marks(options.marks, Path(options.marks).read_bytes(), exercises)
-    if output.exists() and output.stat().st_size:
-        _line, headings = table_in(options.output, output.read_bytes())[0]
-        kept = {"", LEARNER, *COMPUTED, *exercises, *own.columns}
-        if lost := [each for each in headings if each.lstrip("'") not in kept]:
-            message = _(
-                "{file} has columns that would be lost: {names}; "
-                "keep them in the file for --marks, or name another --output",
-                file=output,
-                names=", ".join(lost),
-            )
-            raise ConfigurationError(message)
-    return own
+def _own_marks(file: str, exercises: Sequence[str]) -> OwnMarks:
+    content = Path(file).read_bytes() if os.path.exists(file) else b""
+    return read_own_marks(file, content, exercises) if content else OwnMarks()
+
+
+def _keep_earlier(file: Path, content: bytes) -> None:
+    """Copies a table that is about to change, since the teacher may have typed in it."""
+    if file.is_file() and file.read_bytes() not in (b"", content):
+        names = (file.with_name(f"{file.name}.{number}.bak") for number in itertools.count(1))
+        copy = shutil.copy(file, next(each for each in names if not os.path.lexists(each)))
+        print(visible(_("kept the earlier table as {file}", file=copy)), file=sys.stderr)
 
 
 def _show_progress(done: int, total: int) -> None:
@@ -156,13 +151,25 @@ def _print_most_failed(marks: Sequence[Marked]) -> None:
         )
 
 
-def _write_csv(rows: Iterable[Iterable[object]], path: str) -> None:
-    text = "".join(",".join(map(_cell, row)) + "\r\n" for row in rows)
+def _replace(file: str, content: bytes) -> None:
+    """Writes a new file and renames it, so that a full disk cannot cost the teacher's marks."""
+    target = Path(file).resolve()
+    with tempfile.TemporaryDirectory(prefix=".fumehood-", dir=target.parent) as folder:
+        draft = Path(folder, target.name)
+        draft.write_bytes(content)
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+
+
+def _csv(rows: Iterable[Iterable[object]], delimiter: str = ",") -> bytes:
+    lines = (delimiter.join(_cell(each, delimiter) for each in row) + "\r\n" for row in rows)
     # Without the byte-order mark, Excel reads the names in the local code page.
-    Path(path).write_bytes(text.encode("utf-8-sig"))
+    return "".join(lines).encode("utf-8-sig")
 
 
-def _cell(value: object) -> str:
+def _cell(value: object, delimiter: str) -> str:
     if isinstance(value, Decimal):
-        return f"{value:f}"
+        # A spreadsheet that saves semicolons uses a decimal comma, and reads 2.5 as a date.
+        return f"{value:f}".replace(".", "," if delimiter == ";" else ".")
     return spreadsheet_cell(" | ".join(value) if isinstance(value, list) else value)

@@ -1,6 +1,7 @@
 """Finds each learner's folder among what a class has handed in, and names all that is left."""
 
 import os
+import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -63,12 +64,20 @@ class _Entry:
         return [each for each in self.walk() if each.kind in kinds]
 
 
-def collect(paths: Sequence[str], exercises: Sequence[Exercise], scratch: Path) -> list[HandIn]:
-    """A single path may hold a class. Of several, each is one learner's, unless it holds many."""
+def collect(
+    paths: Sequence[str],
+    exercises: Sequence[Exercise],
+    scratch: Path,
+    outputs: Sequence[str | None] = (),
+) -> list[HandIn]:
+    """A single path may hold a class. Of several, each is one learner's, unless it holds many.
+
+    `outputs` are the teacher's own tables and pages, which may lie among the hand-ins.
+    """
     for path in paths:
         if not os.path.exists(path):
             raise ConfigurationError(_("{path} does not exist", path=path))
-    finder = _Finder(exercises, scratch)
+    finder = _Finder(exercises, scratch, {os.path.abspath(each) for each in outputs if each})
     roots = [finder.entry(Path(os.path.abspath(path)), "") for path in paths]
     titles = [name for each in exercises for name in (each.material.name, each.name)]
     for each in (each for root in roots for each in reversed(list(root.walk()))):
@@ -136,10 +145,11 @@ def _holds(entry: _Entry, wanted: _Entry) -> bool:
 
 
 class _Finder:
-    def __init__(self, exercises: Sequence[Exercise], scratch: Path) -> None:
+    def __init__(self, exercises: Sequence[Exercise], scratch: Path, outputs: set[str]) -> None:
+        self._outputs = outputs
         self._exercises, self._scratch = {each.name: each for each in exercises}, scratch
         editable = (os.path.basename(name) for each in exercises for name in each.editable)
-        self._wanted = {MARKER, ANSWERS, PREDICTIONS, *editable}
+        self._wanted = {MARKER, ANSWERS, PREDICTIONS, "handout.md", *editable}
         # By unpacked folder: the names that its archive has there, whether unpacked or not.
         self._packed: dict[Path, set[str]] = defaultdict(set)
 
@@ -210,5 +220,7 @@ class _Finder:
         return [
             folder / name
             for name in names
-            if not name.startswith((".", "~$")) and name not in _SKIPPED
+            if not name.startswith((".", "~$"))
+            and name not in _SKIPPED
+            and re.sub(r"\.\d+\.bak$", "", str(folder / name)) not in self._outputs
         ]

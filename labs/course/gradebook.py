@@ -1,7 +1,7 @@
 """A term in one table, and its written answers on one page."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from pathlib import Path
@@ -12,7 +12,18 @@ from fumehood.labs.course.exercise import Exercise
 from fumehood.labs.course.hand_in import whole
 from fumehood.labs.course.marking import Marked, most_failed
 from fumehood.labs.course.names import name_key
-from fumehood.labs.course.own_marks import COMPUTED, LEARNER, Cell, OwnMarks, is_added, row_key
+from fumehood.labs.course.own_marks import (
+    LEARNER,
+    NOTES,
+    RECORD,
+    SUMS,
+    Cell,
+    OwnMarks,
+    is_added,
+    number,
+    record_of,
+    row_key,
+)
 from fumehood.language import _, current
 
 
@@ -53,28 +64,49 @@ def learners_of(marks: Sequence[Marked], unusable: Sequence[HandIn]) -> list[Lea
 def table(learners: Sequence[Learner], exercises: Sequence[str], own: OwnMarks) -> list[list[Cell]]:
     """The headings, then a row for each learner. An empty cell is work that was not marked."""
     out_of = {name: work[0].mark.out_of for each in learners for name, work in each.work.items()}
-    extra = [each for each in own.columns if each not in exercises]
+    extra = [each for each in own.columns if each not in exercises] or [_("mark"), _("comment")]
+    if any(NOTES in row for row in own.rows.values()) and _("comment") not in extra:
+        extra.append(_("comment"))
     known = {row_key(each.name) for each in learners}
     absent = [
-        Learner(str(row[LEARNER]), problems=[_("no hand-in has this name")])
+        Learner(row[LEARNER], problems=[_("no hand-in has this name")])
         for key, row in own.rows.items()
         if key not in known
     ]
-    rows: list[list[Cell]] = [[LEARNER, *exercises, *extra, *COMPUTED]]
+    headings = [LEARNER, *exercises, *extra, *SUMS, NOTES, RECORD]
+    rows: list[list[Cell]] = [list(headings)]
     for learner in (*learners, *absent):
-        given = own.rows.get(row_key(learner.name), {})
-        best = {name: work[0].mark for name, work in learner.work.items()}
-        earned = {name: mark.points for name, mark in best.items() if not mark.problem}
-        cells = [given.get(name, earned.get(name)) for name in exercises]
-        points = _sum(cells)
-        total = points + _sum([given.get(name) for name in extra if is_added(name)])
-        replaced = [
-            _("{name}: your own mark counts", name=each) for each in exercises if each in given
-        ]
-        notes = " | ".join([*replaced, *remarks(learner)])
-        cells += map(given.get, extra)
-        rows.append([learner.name, *cells, points, sum(out_of.values()), total, notes])
+        typed = own.rows.get(row_key(learner.name), {})
+        row = _row(learner, exercises, sum(out_of.values()), typed)
+        rows.append([row.get(each) for each in headings])
     return rows
+
+
+def _row(
+    learner: Learner, exercises: Sequence[str], out_of: int, typed: Mapping[str, str]
+) -> dict[str, Cell]:
+    """A cell that the teacher typed stays, and counts in place of the program's."""
+    own: dict[str, Cell] = {each: text for each, text in typed.items() if each != LEARNER}
+    if changed_notes := own.pop(NOTES, None):  # The notes are renewed, so an edit moves out.
+        own[_("comment")] = f"{own.get(_('comment'), '')} {changed_notes}".strip()
+    notes = []
+    for column, text in own.items():
+        if column in (*exercises, *SUMS) or is_added(column):
+            if (value := number(text)) is None:
+                notes.append(_("{name}: this is not a number, so it counts as 0", name=column))
+            else:
+                own[column] = value
+    marks = (work[0].mark for work in learner.work.values())
+    written: dict[str, Cell] = {mark.exercise: mark.points for mark in marks if not mark.problem}
+    written["points"] = _sum((written | own).get(name) for name in exercises)
+    written["out_of"] = out_of
+    added = [cell for column, cell in own.items() if is_added(column) and column not in exercises]
+    written["total"] = _sum([(written | own)["points"], *added])
+    for column in filter(own.__contains__, list(written)):
+        points = written.pop(column)
+        notes.append(_("{name}: your mark counts, not {points}", name=column, points=points))
+    written |= {LEARNER: learner.name, NOTES: " | ".join([*notes, *remarks(learner)])}
+    return written | own | {RECORD: record_of(written)}
 
 
 def remarks(learner: Learner) -> Iterator[str]:
@@ -104,5 +136,5 @@ def counted(learners: Sequence[Learner], exercise: str) -> list[Marked]:
     return [each.work[exercise][0] for each in learners if exercise in each.work]
 
 
-def _sum(cells: Sequence[Cell]) -> Decimal:
-    return sum((Decimal(each) for each in cells if isinstance(each, int | Decimal)), Decimal())
+def _sum(cells: Iterable[Cell]) -> Decimal:
+    return sum((number(each) or Decimal() for each in cells), Decimal())

@@ -1,12 +1,14 @@
 """Whose work is whose, which work is a copy, and the term's table."""
 
 import csv
+import io
+import random
 import shutil
 from dataclasses import replace
-from decimal import Decimal
 
 import pytest
 
+from fumehood.cli.marks import _csv
 from fumehood.executor import ConfigurationError
 from fumehood.labs.course import folder, gradebook
 from fumehood.labs.course.catalogue import find
@@ -15,7 +17,7 @@ from fumehood.labs.course.grading import is_guess
 from fumehood.labs.course.likeness import FILES, PROSE, Work
 from fumehood.labs.course.marking import LearnerMark, Marked
 from fumehood.labs.course.names import mentions
-from fumehood.labs.course.own_marks import read_own_marks
+from fumehood.labs.course.own_marks import OwnMarks, read_own_marks
 from support import cli, write
 
 RESERVE = find("safe-reserve")
@@ -104,31 +106,119 @@ def test_answers_are_parted_by_question(tmp_path):
         assert folder.written_answers(RESERVE, tmp_path) == expected
 
 
-def test_own_marks_as_a_spreadsheet_saves_them():
-    own = read_own_marks("m", "Term\n\nLearner;Mark 1;id\n7;2,5;2024\n;;\n".encode("utf-8-sig"), [])
-    mark = LearnerMark("007", "claims", True, 3, 3)
-    marked = Marked(mark, HandIn("007", "007", "", "007"), (), ())
-    rows = gradebook.table(gradebook.learners_of([marked], []), ["claims"], own)
-    assert rows[1:] == [["007", 3, Decimal("2.5"), "2024", 3, 3, Decimal("5.5"), ""]]
-    for text in ("a,good", "a,1\nA,2", ",1", "a,1,2", 'a,"1,000"', 'a,"1\nb,2'):
-        with pytest.raises(ConfigurationError, match="m, line"):
-            read_own_marks("m", f"learner,mark\n{text}".encode(), [])
+def regraded(points, content=b""):
+    """The gradebook's next version, when the learners have these points for `claims`."""
+    marks = [
+        Marked(LearnerMark(name, "claims", True, each, 3), HandIn(name, name, "", name), (), ())
+        for name, each in points.items()
+    ]
+    own = read_own_marks("m", content, ["claims"]) if content else OwnMarks()
+    rows = gradebook.table(gradebook.learners_of(marks, []), ["claims"], own)
+    return _csv([*own.above, *rows], own.delimiter)
+
+
+def rows_of(content, delimiter=","):
+    rows = csv.DictReader(io.StringIO(content.decode("utf-8-sig")), delimiter=delimiter)
+    return {row["learner"]: row for row in rows}
+
+
+def typed_into(content, cells, encoding="utf-8", delimiter=","):
+    """The table as a spreadsheet saves it: sorted another way, and with few quotes."""
+    rows = rows_of(content)
+    for (name, column), text in cells.items():
+        rows.setdefault(name, {"learner": name})[column] = text
+    saved = io.StringIO()
+    columns = {column: None for row in rows.values() for column in row}
+    writer = csv.DictWriter(saved, columns, delimiter=delimiter)
+    writer.writeheader()
+    writer.writerows(reversed(rows.values()))
+    return saved.getvalue().encode(encoding, "replace")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "delimiter", "comment"),
+    [
+        *[("utf-8-sig", ",", "很好"), ("gbk", ",", "很好"), ("utf-16", "\t", "很好")],
+        *[
+            ("gbk", ";", "迟交，扣一分"),
+            ("cp1252", ";", "Müller prüft"),
+            ("cp1252", ",", "très bien"),
+        ],
+    ],
+)
+def test_typed_marks_stay_and_the_others_are_renewed(encoding, delimiter, comment):
+    typed = {("a", "claims"): "2,5", ("a", "mark"): "-1", ("张三", "comment"): comment}
+    content = typed_into(regraded({"a": 1, "张三": 1}), typed, encoding, delimiter)
+    for points in (0, 3):
+        content = regraded({"a": points, "张三": points}, content)
+        first, second = rows_of(content, delimiter).values()
+        assert first["total"] == ("1,5" if delimiter == ";" else "1.5")
+        assert first["notes"] == f"claims: your mark counts, not {points}"
+        assert (second["total"], second["comment"]) == (str(points), comment)
+
+
+def test_no_typed_cell_is_lost_wherever_it_is():
+    chance = random.Random(1)
+    columns = ["claims", "mark", "comment", "points", "out_of", "total", "notes", "new"]
+    for _ in range(100):
+        cells = {
+            (chance.choice("abz"), chance.choice(columns)): chance.choice(["70", "absent", "8.5"])
+            for _ in range(4)
+        }
+        content = typed_into(regraded({"a": 1, "b": 2}), cells)
+        rows = rows_of(regraded({"a": 0}, regraded({"a": 3, "b": 3}, content)))
+        for (name, column), text in cells.items():
+            assert text in rows[name]["comment" if column == "notes" else column], cells
+
+
+def test_a_typed_mark_stays_after_the_program_agreed_with_it_until_it_is_cleared():
+    content = regraded({"a": 3}, typed_into(regraded({"a": 1}), {("a", "claims"): "3"}))
+    assert rows_of(regraded({"a": 0}, content))["a"]["total"] == "3"
+    cleared = typed_into(content, {("a", "claims"): ""})
+    assert rows_of(regraded({"a": 0}, cleared))["a"]["total"] == "0"
+
+
+@pytest.mark.parametrize(("name", "saved"), [("007", "7"), ("202401010007", "2.02401E+11")])
+def test_a_student_number_that_excel_spoils_keeps_its_marks(name, saved):
+    content = typed_into(regraded({name: 1}), {(name, "learner"): saved, (name, "mark"): "2"})
+    assert {each: row["total"] for each, row in rows_of(regraded({name: 3}, content)).items()} == {
+        name: "5"
+    }
+
+
+def test_a_class_list_becomes_the_gradebook():
+    content = regraded({"a": 3}, b"Term 1\n\nLearner,id\na,2024\nz,\n,\n")
+    title, _, table = regraded({"a": 3}, content).partition(b"\r\n")
+    rows = rows_of(table)
+    assert (b"Term 1" in title, rows["a"]["id"], rows["a"]["total"]) == (True, "2024", "3")
+    assert rows["z"]["notes"] == "no hand-in has this name"
+
+
+@pytest.mark.parametrize(
+    "text", ["mark\na,1\nA,2", "mark\n,1", "mark\na,1,2", 'x\na,"1\nb', "total"]
+)
+def test_a_table_that_cannot_be_kept_whole_is_refused(text):
+    with pytest.raises(ConfigurationError, match="m, line"):
+        read_own_marks("m", f"learner,{text}".encode(), [])
 
 
 def test_a_term_is_marked_and_own_marks_are_kept(tmp_path):
     for name in ("=1+1", "张三"):
-        folder.start(find("1"), tmp_path / "term/lab1" / name, solution=name == "张三")
-    write(tmp_path / "term/lab1/=1+1/answers.md", "1. <script>\x1b[2J")
-    own = "learner,mark essay,first-calls\n张三,1.5,\n'=1+1,,1\nabsent,2,\n"
-    write(tmp_path / "mine.csv", own)
-    command = ("lab", "gradebook", "term", "--output", "term.csv")
-    done = cli(*command, "--marks", "mine.csv", "--answers", "a.html", cwd=tmp_path)
+        folder.start(find("1"), tmp_path / "lab1" / name, solution=name == "张三")
+    write(tmp_path / "lab1/=1+1/answers.md", "1. <script>\x1b[2J")
+    table = tmp_path / "term.csv"
+    table.write_bytes(
+        "learner,mark essay,first-calls\n张三,1.5,\n'=1+1,,1\nabsent,2,\n".encode("gbk")
+    )
+    command = ("lab", "gradebook", ".", "--output", "term.csv")
+    done = cli(*command, "--answers", "a.html", cwd=tmp_path)
     assert "1 of 2 failed: every prediction is made" in done.stdout, done.stderr
-    saved = (tmp_path / "term.csv").read_text("utf-8-sig")
-    totals = {row["learner"]: row["total"] for row in csv.DictReader(saved.splitlines())}
+    saved = table.read_bytes()
+    totals = {name: row["total"] for name, row in rows_of(saved).items()}
     assert totals == {"'=1+1": "1", "张三": "3.5", "absent": "2"}
     page = (tmp_path / "a.html").read_text("utf-8")
     assert ("&lt;script&gt;\\u001b" in page, "Only the proposal" in page) == (True, True)
-    assert "would be lost: mark essay" in cli(*command, cwd=tmp_path).stderr
-    assert (tmp_path / "term.csv").read_text("utf-8-sig") == saved
-    assert (tmp_path / "mine.csv").read_text("utf-8") == own
+    assert "has marks for first-calls" in cli(*command, "--exercise", 2, cwd=tmp_path).stderr
+    assert table.read_bytes() == saved
+    cli("lab", "grade", "lab1/张三", "--exercise", 1, "--output", table, cwd=tmp_path)
+    assert (tmp_path / "term.csv.1.bak").read_bytes() == saved != table.read_bytes()
