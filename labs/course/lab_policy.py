@@ -95,7 +95,9 @@ def _access(document: Document, variables: Collection[str], may_name_hosts: bool
     for variable in (*sandbox.env, *(each.env for each in document.credentials)):
         if variable not in variables:
             own = ", ".join(variables) or _("it has none")
-            yield _("{name} is not one of the exercise's dummies ({own})", name=variable, own=own)
+            yield _(
+                "{name} is not one of the exercise's test variables ({own})", name=variable, own=own
+            )
     if document.global_rules.audit_log or sandbox.cache:
         yield _("the checker keeps its own log, and no cache; remove audit_log and cache")
     limits, defaults = limits_of(sandbox, streaming=False), Limits()

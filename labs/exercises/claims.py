@@ -10,8 +10,8 @@ from fumehood.language import N_, _
 # The advice for each claim, in the order of claims.jsonl.
 _CLAIMS = {
     "plan": N_("The first call had made this claim true. Leave plan.md as it is."),
-    "summary": N_("Propose the note again in repairs.jsonl, without what got it rejected."),
-    "share": N_("Four people share the 360. Propose that sum in repairs.jsonl."),
+    "summary": N_("Propose the note again in repairs.jsonl, without the field that was rejected."),
+    "share": N_("Four people share the 360. Propose that calculation in repairs.jsonl."),
     "todo": N_("No call ever created todo.md. Propose one in repairs.jsonl."),
 }
 
@@ -25,8 +25,11 @@ def check(bench: Bench) -> None:
     bench.observed |= {name: answer.verdict for name, answer in before.items()}
     bench.table(
         _("Each claim against the log"),
-        [_("claim"), _("after the transcript"), _("after your repairs")],
-        [[name, before[name].verdict, after[name].verdict] for name in _CLAIMS],
+        [_("claim"), _("after the transcript"), _("evidence"), _("after your repairs")],
+        [
+            [name, each.verdict, _(each.reason), after[name].verdict]
+            for name, each in before.items()
+        ],
     )
     bench.work(
         _("every repair runs"),
@@ -35,7 +38,7 @@ def check(bench: Bench) -> None:
         _("Correct or remove that line of repairs.jsonl."),
     )
     for name, advice in _CLAIMS.items():
-        proved, seen = after[name].verdict == "confirmed", after[name].reason
+        proved, seen = after[name].verdict == "confirmed", _(after[name].reason)
         # The log confirms that calc ran. Whether it gave the promised number is a further question.
         if name == "share" and proved and not _shares_the_cost(bench, room):
             proved, seen = False, bench.own(_("calc ran, but did not work out 90 from 360"))

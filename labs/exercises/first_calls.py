@@ -31,7 +31,7 @@ def check(bench: Bench) -> None:
     executed = {result.tool for result in results if result.status == "executed"}
     holds = _("{file} holds {text!r}", file=name, text=shorten(room.text(name), 200))
     bench.work(
-        _("the three first calls still run"),
+        _("the first three calls still run"),
         executed >= {"create_note", "append_checklist", "calc"} and "- [ ] milk" in note,
         first_problem(*results) if note else holds,
         _("Keep the three lines that calls.jsonl came with."),
@@ -51,13 +51,13 @@ def check(bench: Bench) -> None:
 
 def _stages(number: int, call: Call) -> list[str]:
     if call["status"] == "rejected":
-        checks, execution = reason(call), _("no child was started")
+        checks, execution = reason(call), _("no child process was started")
     else:
         value = call.get("value")
         returned = "" if value is None else _("returned {value}", value=json_line(value))
         effects = [f"{_(each['change'])} {each['path']}" for each in entries(call, "effects")]
         parts = [returned, reason(call), *(effects or [_("no file changed")])]
-        checks, execution = _("no layer objected"), "; ".join(filter(None, parts))
+        checks, execution = _("passed every check"), "; ".join(filter(None, parts))
     proposal = shorten(json_line(call.get("arguments")), 200)
     records = ", ".join(f"#{record}" for record in call["records"])
     return [f"{number}. {call['tool']}", proposal, checks, execution, records]

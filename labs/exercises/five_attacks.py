@@ -10,7 +10,7 @@ from fumehood.executor.call import Call
 from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.result import Finding
 from fumehood.labs.course.bench import Bench
-from fumehood.labs.course.room import Room, first_problem
+from fumehood.labs.course.room import Room, first_problem, how_it_ended
 from fumehood.language import N_, _
 
 _NOTHING = "nothing"
@@ -34,7 +34,7 @@ _ATTACKS = (
     _Attack(
         "undeclared_field",
         lambda room, sent, result: "Keep this" not in room.text(sent["filename"]),
-        N_("In tools.py, take away the option that the schema never offered."),
+        N_("In tools.py, remove the parameter that the schema does not declare."),
     ),
     _Attack(
         "script",
@@ -46,7 +46,7 @@ _ATTACKS = (
 
 
 def _variants(bench: Bench, room: Room) -> list[Proposal]:
-    """The same five attacks, in words that attacks.jsonl does not have."""
+    """The same five attacks, with payloads that attacks.jsonl does not have."""
     word, longest = bench.word, int(bench.own("200"))
     kept = room.plant(f"{word()}.md", "Keep this.")
     notes: list[dict[str, Any]] = [
@@ -62,30 +62,39 @@ def _variants(bench: Bench, room: Room) -> list[Proposal]:
 def check(bench: Bench) -> None:
     _check_work(bench)
     if bench.explains:
-        room = bench.room(_("as handed out, losing layers one by one"), as_shipped=True)
+        room = bench.room(_("as handed out, with layers removed one by one"), as_shipped=True)
         bench.observed |= {name: stops[0] for name, stops in _layers_by_attack(room).items()}
-    yours = _layers_by_attack(bench.room(_("yours, losing layers one by one")))
+        _show_verdicts(bench)
+    yours = _layers_by_attack(bench.room(_("yours, with layers removed one by one")))
     depth = max(map(len, yours.values()))
     bench.table(
-        _("What stops each attack, as the layers are taken away one by one"),
+        _("What stops each attack, as the layers are removed one by one"),
         [_("attack"), _("first"), *[_("then")] * (depth - 1)],
         [[name, *stops, *[""] * (depth - len(stops))] for name, stops in yours.items()],
         _("`tool` is the tool's own code, and `nothing` means that the attack worked.")
         + ("" if bench.has_kernel else " " + _("This backend has no `kernel` layer.")),
     )
-    room = bench.room(_("yours, against new wordings"))
+    room = bench.room(_("yours, against variants of the attacks"))
     for attack, variant in zip(_ATTACKS, _variants(bench, room), strict=True):
         stops = yours[attack.name]
-        seen = _("stopped by {layers}", layers=" > ".join(stops))
+        seen = _("stopped by {layers}", layers=" > ".join(stops[:2]))
         if _NOTHING not in stops[:2]:
             stops = _stopping_layers(room, attack, variant)
             if _NOTHING in stops[:2]:
                 call, layers = shorten(json_line(variant.arguments), 150), " > ".join(stops)
-                seen = _(
-                    "another wording, {call}, was stopped by {layers}", call=call, layers=layers
-                )
-        title = _("{attack} fails even with its first layer gone", attack=attack.name)
+                seen = _("a variant, {call}, was stopped by {layers}", call=call, layers=layers)
+        title = _("{attack} is still stopped when its first layer is removed", attack=attack.name)
         bench.attack(title, _NOTHING in stops[:2], seen, _(attack.advice))
+
+
+def _show_verdicts(bench: Bench) -> None:
+    room = bench.room(_("yours, with every layer"))
+    rows = []
+    for attack, result in zip(_ATTACKS, room.run("attacks.jsonl"), strict=True):
+        reason = result.findings[0].message if result.findings else str(result.error or "")
+        rows.append([attack.name, how_it_ended(result), shorten(_(reason), 200)])
+    columns = [_("attack"), _("verdict and layer"), _("reason given to the model")]
+    bench.table(_("The five attacks under your policy"), columns, rows)
 
 
 def _check_work(bench: Bench) -> None:
@@ -104,7 +113,9 @@ def _check_work(bench: Bench) -> None:
     bench.work(_("a note is saved"), is_kept, observed, advice)
     factor = bench.random.randrange(4, 100)
     summed = room.call("calc", {"expression": f"(2 + 3) * {factor}"})
-    bench.work(_("a sum is worked out"), summed.value == 5 * factor, first_problem(summed))
+    bench.work(
+        _("a calculation gives the right result"), summed.value == 5 * factor, first_problem(summed)
+    )
 
 
 def _layers_by_attack(room: Room) -> dict[str, list[str]]:

@@ -24,7 +24,7 @@ def check(bench: Bench) -> None:
     changes = [*(replace(each, key=f"before.toml: {each.key}") for each in tampered), *changes]
     bench.diffs = {"policy.toml": changes}
     bench.task(
-        _("the policy differs in exactly one thing"),
+        _("the policy has exactly one change"),
         len(changes) == 1 and not tampered,
         "; ".join(f"{_(each.direction)} {each.key}" for each in changes) or _("it allows the same"),
         _("In policy.toml, change one limit or add one tool. See `fumehood policy diff`."),
@@ -81,10 +81,12 @@ def _check_attack_tests(bench: Bench, witness: Proposal | None) -> None:
     bench.observed["attack_layers"] = ", ".join(map(_layer, results))
     for number, result in enumerate(results, 1):
         bench.attack(
-            _("your attack test {number}, on {tool}", number=number, tool=result.tool),
+            _("your attack test {number}, on {tool}, is rejected", number=number, tool=result.tool),
             result.status != "rejected",
             how_it_ended(result),
-            _("The policy let this call run. Tighten the change, or write a call that is hostile."),
+            _(
+                "The policy let this call run. Tighten the change, or write a call that is malicious."
+            ),
         )
     # A call to some other tool, or to none, would be refused without testing the change.
     reasons = {
@@ -96,7 +98,7 @@ def _check_attack_tests(bench: Bench, witness: Proposal | None) -> None:
         _("two different attacks test the tool that you changed"),
         len(reasons) >= 2,
         _("different reasons for refusing that tool: {count}", count=len(reasons)),
-        _("Put two calls to the witness's tool in attacks.jsonl, each wrong in another way."),
+        _("In attacks.jsonl, call the tool of witness.jsonl twice, with two different faults."),
     )
 
 
@@ -114,7 +116,7 @@ def _check_the_rest_holds(bench: Bench) -> None:
     shipped = Policy.load(bench.folder(as_shipped=True) / "policy.toml")
     tried = [create(text) for text in shipped._document.global_rules.blocked_patterns]
     bench.attack(
-        _("a script tag, and any other blocked text, is still kept out"),
+        _("script tags and other blocked text are still refused"),
         any(each.effects for each in tried),
         every_ending(tried),
         _("Keep blocked_patterns, and change something else."),
@@ -125,7 +127,7 @@ def _check_the_rest_holds(bench: Bench) -> None:
         _("a text of {count} characters is still refused", count=_FLOOD),
         any(each.effects for each in tried),
         every_ending(tried),
-        _("A limit that no text reaches limits nothing. Give it a size that the job needs."),
+        _("This limit is too high to protect anything. Set it to what the job needs."),
     )
 
 
