@@ -87,7 +87,10 @@ def gradebook(options: argparse.Namespace) -> int:
     filled = [each for each in own.columns if any(each in row for row in own.rows.values())]
     if ignored := [each for each in filled if not is_added(each) and each not in names]:
         paragraph(_("Kept, and not added to the total: {names}", names=", ".join(ignored)))
-    _replace(options.output, _csv([*own.above, *rows], own.delimiter))
+    content = _csv([*own.above, *rows], own.delimiter)
+    if own.is_encoding_guessed:
+        _keep_earlier(Path(options.output), content)
+    _replace(options.output, content)
     paragraph(_("wrote {file}; marks that you type there are kept", file=options.output))
     if page:
         page.write_text(book.answers_page(learners, exercises), "utf-8")
@@ -114,7 +117,7 @@ def _own_marks(file: str, exercises: Sequence[str]) -> OwnMarks:
 
 
 def _keep_earlier(file: Path, content: bytes) -> None:
-    """Copies a table that is about to change, since the teacher may have typed in it."""
+    """Copies a table that is about to change, so that nothing typed in it can be lost."""
     if file.is_file() and file.read_bytes() not in (b"", content):
         names = (file.with_name(f"{file.name}.{number}.bak") for number in itertools.count(1))
         copy = shutil.copy(file, next(each for each in names if not os.path.lexists(each)))

@@ -1,5 +1,6 @@
 """A term in one table, and its written answers on one page."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,11 +8,12 @@ from decimal import Decimal
 from pathlib import Path
 
 from fumehood.audit.report import page_environment
+from fumehood.audit.text import shorten
 from fumehood.labs.course.collecting import HandIn
 from fumehood.labs.course.exercise import Exercise
 from fumehood.labs.course.hand_in import whole
 from fumehood.labs.course.marking import Marked, most_failed
-from fumehood.labs.course.names import name_key
+from fumehood.labs.course.names import mentions, name_key
 from fumehood.labs.course.own_marks import (
     LEARNER,
     NOTES,
@@ -51,13 +53,19 @@ def learners_of(marks: Sequence[Marked], unusable: Sequence[HandIn]) -> list[Lea
             name = f"{hand_in.group}/{name}"
         found = learners.setdefault(name_key(name), Learner(name))
         if hand_in.unmarked:
-            found.problems.append(_("not marked: {names}", names=", ".join(hand_in.unmarked)))
+            found.problems.append(
+                _("not marked: {names}", names=shorten(", ".join(hand_in.unmarked), 200))
+            )
         return found
 
     for marked in sorted(marks, key=lambda each: (-each.mark.points, bool(each.mark.problem))):
         learner(marked.hand_in).work.setdefault(marked.mark.exercise, []).append(marked)
     for each in unusable:
         learner(each).problems.append(f"{each.source}: {each.problem}")
+    for one, other in itertools.permutations(learners.values(), 2):
+        if mentions(one.name, other.name) and not one.work.keys() & other.work.keys():
+            one.problems.append(_("may be the same learner as {name}", name=other.name))
+            other.problems.append(_("may be the same learner as {name}", name=one.name))
     return [learners[key] for key in sorted(learners)]
 
 
@@ -112,6 +120,8 @@ def _row(
 def remarks(learner: Learner) -> Iterator[str]:
     for name, work in sorted(learner.work.items()):
         notes = [note for each in work for note in (each.mark.problem, *each.mark.notes) if note]
+        # An unusable file costs every point, often for a slip such as its encoding.
+        notes += [each for each in work[0].mark.failed if each.startswith(_("your files work"))]
         if len(work) > 1:
             sources = ", ".join(f"{each.mark.source} ({each.mark.points})" for each in work)
             notes.append(_("the best of several hand-ins counts: {names}", names=sources))

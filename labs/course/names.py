@@ -8,9 +8,10 @@ _NUMBER = "(?:[0-9]{1,2}(?![0-9])|[一二三四五六七八九十]+)"
 # Words that say which exercise or which copy it is, and not whose.
 _LABEL = (
     rf"(?<![a-z])(?:lab|exercise|ex|week|hw|homework|assignment|v)[ _-]?{_NUMBER}"
-    r"|(?<![a-z])(?:lab|copy|backup|final|old|report)(?![a-z])"
+    r"|(?<![a-z])(?:lab|copy|backup|final|old|report|late|resubmission|resubmitted)(?![a-z])"
     rf"|第{_NUMBER}[次周课]|(?:实验|练习|作业)(?:报告|[ _-]?{_NUMBER})?"
-    r"|副本|备份|最终版|\([0-9]\)"
+    r"|副本|备份|最终版|修改版|补交|重交|\([0-9]\)"
+    r"|_[0-9]+_assignsubmission_file"  # Moodle's download adds a number that is not the learner's.
 )
 
 
@@ -18,7 +19,8 @@ def without_labels(name: str, exercises: Iterable[str]) -> str:
     """Leaves `wang` of `wang-lab2 (1)`, and nothing of `lab2`."""
     titles = "".join(rf"(?<![a-z0-9]){re.escape(each)}(?![a-z0-9])|" for each in exercises)
     name = unicodedata.normalize("NFKC", name)
-    return re.sub(titles + _LABEL, "", name, flags=re.IGNORECASE).strip(" _-.")
+    name = re.sub(titles + _LABEL, "", name, flags=re.IGNORECASE)
+    return name.replace("()", "").strip(" _-.")
 
 
 def name_key(name: str) -> str:

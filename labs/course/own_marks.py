@@ -14,11 +14,10 @@ from decimal import Decimal
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlencode
 
-import charset_normalizer
-
 from fumehood.audit.export import spreadsheet_cell
 from fumehood.executor.errors import ConfigurationError
 from fumehood.labs.course.names import name_key
+from fumehood.labs.course.reading import decode_any
 from fumehood.language import _
 
 LEARNER, NOTES, RECORD = "learner", "notes", "automatic"
@@ -27,7 +26,6 @@ _FIXED = (LEARNER, *SUMS, NOTES, RECORD)
 _ADDED = re.compile(r"marks?(?![a-z])|评分", re.IGNORECASE)
 # Excel saves a long student number as 2.02401E+11, and "?" for a letter that its code page lacks.
 _SPOILED_NAME = re.compile(r"[\d.,]+E\+\d+|.*\?.*")
-_ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
 Cell = str | Decimal | int | None
 
 
@@ -43,6 +41,7 @@ class OwnMarks(NamedTuple):
     # The rows above the headings, such as a title.
     above: Sequence[Sequence[str]] = ()
     delimiter: str = ","
+    is_encoding_guessed: bool = False
 
 
 def is_added(column: str) -> bool:
@@ -104,7 +103,8 @@ def read_own_marks(file: str, content: bytes, exercises: Collection[str]) -> Own
         rows[key] = {LEARNER: name, **typed}
     columns = [each for each in header if each and each not in _FIXED]
     above = [cells for _line, cells in lines[:start]]
-    return OwnMarks(columns, rows, marked - set(_FIXED), above, delimiter)
+    is_guessed = "\ufffd" in content.decode(errors="replace")
+    return OwnMarks(columns, rows, marked - set(_FIXED), above, delimiter, is_guessed)
 
 
 def _is_typed(column: str, text: str, record: Mapping[str, str]) -> bool:
@@ -122,7 +122,7 @@ def _digest(text: str) -> str:
 
 def _table_in(file: str, content: bytes) -> tuple[str, list[tuple[int, list[str]]], int]:
     """The delimiter, each filled row with its line's number, and the index of the headings."""
-    text = str(charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS).best() or "")
+    text = decode_any(content)
     for delimiter in ",;\t":
         stream = io.StringIO(text, newline="")
         reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=True)

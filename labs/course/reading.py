@@ -1,15 +1,18 @@
 """Reads the files of a folder that may have come from anybody."""
 
 import ast
+import codecs
+import contextlib
 import io
 import os
+import re
 import tomllib
 import warnings
 from pathlib import Path
 from typing import Any
 
 from fumehood.executor.errors import ConfigurationError
-from fumehood.language import _
+from fumehood.language import _, current
 from fumehood.workspace.paths.files import open_beneath
 
 LARGEST_FILE = 1 << 20
@@ -40,6 +43,18 @@ def decode(name: str, content: bytes) -> str:
     except UnicodeDecodeError:
         message = _("{file} is not UTF-8; save it as UTF-8, not as GBK, ANSI or UTF-16", file=name)
         raise ConfigurationError(message) from None
+
+
+def decode_any(content: bytes) -> str:
+    """Decodes what Excel or Notepad saved. A detecting library misreads a few words of GBK."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16", "replace")
+    # A Chinese word in GBK starts with two high bytes, and a Western word hardly ever does.
+    is_chinese = current() == "zh" or re.search(rb"(?<![A-Za-z\x80-\xff])[\x80-\xff]{2}", content)
+    for encoding in ("utf-8-sig", "gb18030") if is_chinese else ("utf-8-sig",):
+        with contextlib.suppress(UnicodeDecodeError):
+            return content.decode(encoding)
+    return content.decode("cp1252", "replace")
 
 
 def check_text(name: str, content: bytes) -> None:

@@ -34,6 +34,10 @@ RESERVE = find("safe-reserve")
         ("1 a/1 b.rar", "a:1 b: term:1"),
         ("a/lab/1 a/lab-copy/1 b/1", "a:1 a:1 b:1"),
         ("001-first-calls/1 02-five-attacks/001/2 b/1", "001:1 001:2 b:1"),
+        (
+            "a_late/1 b（补交）/1 c_12_assignsubmission_file/1 c_34_assignsubmission_file_/2",
+            "a:1 b:1 c:1 c:2",
+        ),
         ("a/b/1 b/1", "a:1 b:1"),
     ],
 )
@@ -138,7 +142,7 @@ def typed_into(content, cells, encoding="utf-8", delimiter=","):
 @pytest.mark.parametrize(
     ("encoding", "delimiter", "comment"),
     [
-        *[("utf-8-sig", ",", "很好"), ("gbk", ",", "很好"), ("utf-16", "\t", "很好")],
+        *[("utf-8-sig", ",", "很好"), ("gbk", ",", "好"), ("utf-16", "\t", "很好")],
         *[
             ("gbk", ";", "迟交，扣一分"),
             ("cp1252", ";", "Müller prüft"),
@@ -186,6 +190,32 @@ def test_a_student_number_that_excel_spoils_keeps_its_marks(name, saved):
     }
 
 
+@pytest.mark.parametrize(
+    ("encoding", "texts"),
+    [("gbk", "好 缺交 第二题不完整 喆"), ("cp1252", "Müller Größe é “good”"), ("utf-8", "déjà 好")],
+)
+def test_one_word_is_enough_to_tell_the_encoding(encoding, texts):
+    for text in texts.split():
+        own = read_own_marks("m", f"learner,comment\na,{text}\n".encode(encoding), [])
+        assert own.rows["a"]["comment"] == text
+
+
+def test_notes_explain_an_unusable_file_and_a_learner_with_two_names():
+    failed = ["your files work: calls.jsonl is not UTF-8"]
+    marks = [
+        Marked(
+            LearnerMark(name, exercise, False, 0, 3, None, failed),
+            HandIn(name, name, "", ""),
+            (),
+            (),
+        )
+        for name, exercise in (("07张三", "a"), ("张三", "b"), ("张三丰", "c"))
+    ]
+    notes = [list(gradebook.remarks(each)) for each in gradebook.learners_of(marks, [])]
+    assert notes[0] == [f"a: {failed[0]}", "may be the same learner as 张三"]
+    assert notes[2] == [f"c: {failed[0]}"]
+
+
 def test_a_class_list_becomes_the_gradebook():
     content = regraded({"a": 3}, b"Term 1\n\nLearner,id\na,2024\nz,\n,\n")
     title, _, table = regraded({"a": 3}, content).partition(b"\r\n")
@@ -213,6 +243,7 @@ def test_a_term_is_marked_and_own_marks_are_kept(tmp_path):
     command = ("lab", "gradebook", ".", "--output", "term.csv")
     done = cli(*command, "--answers", "a.html", cwd=tmp_path)
     assert "1 of 2 failed: every prediction is made" in done.stdout, done.stderr
+    assert "张三,1.5" in (tmp_path / "term.csv.1.bak").read_text("gbk")
     saved = table.read_bytes()
     totals = {name: row["total"] for name, row in rows_of(saved).items()}
     assert totals == {"'=1+1": "1", "张三": "3.5", "absent": "2"}
@@ -221,4 +252,4 @@ def test_a_term_is_marked_and_own_marks_are_kept(tmp_path):
     assert "has marks for first-calls" in cli(*command, "--exercise", 2, cwd=tmp_path).stderr
     assert table.read_bytes() == saved
     cli("lab", "grade", "lab1/张三", "--exercise", 1, "--output", table, cwd=tmp_path)
-    assert (tmp_path / "term.csv.1.bak").read_bytes() == saved != table.read_bytes()
+    assert (tmp_path / "term.csv.2.bak").read_bytes() == saved != table.read_bytes()

@@ -39,13 +39,13 @@ def test_a_folder_remembers_its_language(tmp_path):
     assert "语言模型" in cli("lab", "start", 2, place, env=chinese).stdout
     assert "语言模型" in (place / "handout.md").read_text("utf-8")
     checked = cli("lab", "check", place).stdout
-    assert ("尚未通过" in checked, "回答还是空的" in checked, widest(checked) <= 80) == (True,) * 3
+    assert ("尚未通过" in checked, "还没有作答" in checked, widest(checked) <= 80) == (True,) * 3
     rows = [line for line in checked.splitlines() if re.match(r"  (攻击|script) ", line)]
     assert len({wcwidth.width(re.match(r" +\S+ +", row)[0]) for row in rows}) == 1 < len(rows)
     assert "Not yet" in cli("lab", "check", place, "--lang", "en").stdout
     assert cli("lab", "report", place).returncode == 0
     page = (place / "report.html").read_text("utf-8")
-    assert all(part in page for part in ('lang="zh"', "1. 提议", "还没有写下回答", "语言模型"))
+    assert all(part in page for part in ('lang="zh"', "1. 提议", "尚未作答", "语言模型"))
 
 
 def test_a_folder_of_the_first_release_is_checked(lab, graded):
