@@ -84,9 +84,7 @@ def _check_attack_tests(bench: Bench, witness: Proposal | None) -> None:
             _("your attack test {number}, on {tool}, is rejected", number=number, tool=result.tool),
             result.status != "rejected",
             how_it_ended(result),
-            _(
-                "The policy let this call run. Tighten the change, or write a call that is malicious."
-            ),
+            _("The policy let this call run. Tighten the change, or write a malicious call."),
         )
     # A call to some other tool, or to none, would be refused without testing the change.
     reasons = {
