@@ -121,7 +121,8 @@ def remarks(learner: Learner) -> Iterator[str]:
     for name, work in sorted(learner.work.items()):
         notes = [note for each in work for note in (each.mark.problem, *each.mark.notes) if note]
         # An unusable file costs every point, often for a slip such as its encoding.
-        notes += [each for each in work[0].mark.failed if each.startswith(_("your files work"))]
+        title, failed = _("your files work") + ": ", work[0].mark.failed
+        notes += [each.removeprefix(title) for each in failed if each.startswith(title)]
         if len(work) > 1:
             sources = ", ".join(f"{each.mark.source} ({each.mark.points})" for each in work)
             notes.append(_("the best of several hand-ins counts: {names}", names=sources))

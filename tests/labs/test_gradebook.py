@@ -212,8 +212,8 @@ def test_notes_explain_an_unusable_file_and_a_learner_with_two_names():
         for name, exercise in (("07张三", "a"), ("张三", "b"), ("张三丰", "c"))
     ]
     notes = [list(gradebook.remarks(each)) for each in gradebook.learners_of(marks, [])]
-    assert notes[0] == [f"a: {failed[0]}", "may be the same learner as 张三"]
-    assert notes[2] == [f"c: {failed[0]}"]
+    assert notes[0] == ["a: calls.jsonl is not UTF-8", "may be the same learner as 张三"]
+    assert notes[2] == ["c: calls.jsonl is not UTF-8"]
 
 
 def test_a_class_list_becomes_the_gradebook():
