@@ -11,6 +11,10 @@ from fumehood.language import _
 PREDICTIONS = "predictions.toml"
 
 
+def questions_in(handout: str) -> list[str]:
+    return re.findall(r"^\d+\. .*(?:\n   .*)*", handout.rpartition("\n## ")[2], re.M)
+
+
 @dataclass(frozen=True)
 class Exercise:
     """A folder of material. A file in its `zh` folder stands for the English one of that path."""
@@ -74,7 +78,7 @@ class Exercise:
 
     def questions(self) -> list[str]:
         """The numbered questions in the handout's last section."""
-        return re.findall(r"^\d+\. .*(?:\n   .*)*", self.handout.rpartition("\n## ")[2], re.M)
+        return questions_in(self.handout)
 
     @property
     def _layers(self) -> list[Path]:

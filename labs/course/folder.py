@@ -1,5 +1,6 @@
 """A learner's folder: making one, and telling which exercise it holds."""
 
+import contextlib
 import json
 import os
 import re
@@ -8,11 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from fumehood.executor.errors import ConfigurationError
-from fumehood.labs.course.archives import readable_name
 from fumehood.labs.course.catalogue import MATERIAL, built_in, named
 from fumehood.labs.course.checkers import furnish
-from fumehood.labs.course.exercise import Exercise
-from fumehood.labs.course.reading import parse_toml, read_file
+from fumehood.labs.course.exercise import Exercise, questions_in
+from fumehood.labs.course.reading import decode, decode_any, parse_toml, read_file
 from fumehood.language import LANGUAGES, MODEL_WRITTEN, _, speaking
 
 MARKER = "lab.toml"
@@ -78,12 +78,16 @@ def blank_answers(exercise: Exercise) -> str:
 def written_answers(exercise: Exercise, folder: Path) -> list[str]:
     """What was written under each question. The list is empty if nothing was."""
     try:
-        text = readable_name(read_file(folder, ANSWERS)).lstrip("\ufeff")
+        text = decode_any(read_file(folder, ANSWERS))
     except ConfigurationError:
         return []
     text = re.sub(r"\A\s*# *(Answers|回答)\s", "", text.replace("\r\n", "\n"))
+    asked = exercise.questions()
+    with contextlib.suppress(ConfigurationError):  # An older release worded them differently.
+        handed_out = questions_in(decode("handout.md", read_file(folder, "handout.md")))
+        asked = [*handed_out, *asked[len(handed_out) :]][: len(asked)]
     answers = []
-    for number, question in enumerate(exercise.questions(), 1):
+    for number, question in enumerate(asked, 1):
         # A learner may have kept the question, or only its number.
         whole = re.search(r"\s+".join(map(re.escape, question.split())), text)
         found = whole or re.search(rf"^[#*(（ ]{{0,4}}{number}[.、．)）:：](?!\d)", text, re.M)

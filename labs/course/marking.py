@@ -174,7 +174,9 @@ def _mark(exercise: Exercise, hand_in: HandIn, result: _Checked, untouched: _Che
         mark.passed = not failed
         mark.points = points_for(result.checks, untouched.checks)
         mark.failed = [f"{each.title}: {each.observed}" for each in failed]
-        if exercise.questions() and not result.answers:
+        if hand_in.folder and not os.path.lexists(hand_in.folder / ANSWERS):
+            mark.notes.append(_("answers.md is missing; it may have been renamed"))
+        elif exercise.questions() and not result.answers:
             mark.notes.append(_("the answers are blank"))
         if result.fingerprint == untouched.fingerprint:
             mark.notes.append(_("the starter is unchanged"))
