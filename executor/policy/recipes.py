@@ -5,6 +5,7 @@ import os
 import re
 import string
 import tomllib
+import unicodedata
 import urllib.parse
 from collections.abc import Mapping
 from dataclasses import field
@@ -26,7 +27,7 @@ _LARGEST_RECIPE = 1 << 20
 
 
 class _Table(pydantic.BaseModel, extra="forbid", strict=True):
-    """A table of a recipe's file. docs/guides/wrap.md describes the keys."""
+    """A table of a recipe's file. docs/reference/integrations.md describes the keys."""
 
 
 class Provider(_Table):
@@ -44,7 +45,7 @@ class Recipe(_Table):
     """One program's needs. With no key set, it is the plain recipe."""
 
     # If this is set, no command of another name gets the arguments.
-    program: str | None = pydantic.Field(default=None, min_length=1)
+    program: str | None = None
     args: list[str] = []
     read: list[str] = []
     hosts: list[str] = []
@@ -110,7 +111,7 @@ def load_recipe(path: str) -> Recipe:
     except UnicodeDecodeError:
         problem = "the recipe is not UTF-8; save it as UTF-8"
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        problem = f"not valid TOML: {error}; fix that line"
+        problem = f"not valid TOML: {error}; {_advice(text, str(error))}"
     except pydantic.ValidationError as error:
         problem = _explain(error)
     except ValueError as error:
@@ -148,9 +149,20 @@ def needs_of(recipe: Recipe, environment: Mapping[str, str], command: str, home:
             needs.set_env[variable] = url
     values = _filled([*recipe.set_env.values()], home=home)
     needs.set_env.update(zip(recipe.set_env, values, strict=True))
-    if recipe.program not in (None, os.path.basename(command)):
+    name = os.path.basename(command)
+    if recipe.program is not None and recipe.program != name:
+        if _simplified(recipe.program) == _simplified(name):
+            raise ConfigurationError(
+                f"the recipe's program is {recipe.program!r}, but the command is {name!r}; "
+                "spell them alike, or the command would not get the recipe's arguments"
+            )
         needs.args.clear()
     return needs
+
+
+def _simplified(name: str) -> str:
+    """The name without the differences that a typing mistake makes: case, width and punctuation."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def _filled(texts: list[str], **values: str) -> list[str]:
@@ -180,8 +192,12 @@ def _check(recipe: Recipe) -> None:
     """Raises ValueError, which names the key."""
     settings = SandboxSettings(read=(*recipe.read,), env=(*recipe.env,), set_env=recipe.set_env)
     check_sandbox(settings, str)
-    key = ""
     try:
+        key = "program"
+        if recipe.program == "" or "/" in (recipe.program or ""):
+            raise ValueError("give the command's name with no folder, or leave the key out")
+        key = "env or set_env"
+        _check_variables(*recipe.env, *recipe.set_env)
         key = "hosts or login_hosts"
         check_list([*recipe.hosts, *recipe.login_hosts])
         key = "args or set_env"
@@ -197,6 +213,9 @@ def _check(recipe: Recipe) -> None:
             raise ValueError("give names at the top of the workspace, with no /")
         credentials = []
         for index, provider in enumerate(recipe.providers):
+            key = f"providers[{index}].url_env"
+            if provider.url_env is not None:
+                _check_variables(provider.url_env)
             key = f"providers[{index}]"
             _filled(provider.args, home="", url="", key="")
             hosts = (_host(provider.url),)
@@ -206,6 +225,21 @@ def _check(recipe: Recipe) -> None:
     except ValueError as error:
         problem = re.sub(r"^credentials\[\d+\]", "keys", str(error))
         raise ValueError(f"{key}: {problem}") from None
+
+
+def _check_variables(*names: str) -> None:
+    """A name such as `$URL` would never be found, and the key would go to the default host."""
+    if not all(re.fullmatch(r"[\w.-]+", name, re.ASCII) for name in names):
+        raise ValueError("give a variable's name alone, with no $, space or value")
+
+
+def _advice(text: str, error: str) -> str:
+    """Text that is copied from a web page may have spaces that look right and are not TOML's."""
+    place = re.search(r"line (\d+)", error)
+    line = text.split("\n")[int(place[1]) - 1] if place else ""
+    if space := re.search(r"[^\S \t]", line):
+        return f"replace the special space U+{ord(space[0]):04X} there with a plain one"
+    return "fix that line"
 
 
 def _explain(error: pydantic.ValidationError) -> str:

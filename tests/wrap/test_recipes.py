@@ -6,7 +6,13 @@ from hypothesis import strategies as st
 
 from fumehood.executor import ConfigurationError
 from fumehood.executor.planning.installation import installation
-from fumehood.executor.policy.recipes import find_recipe, load_recipe, needs_of, users_folder
+from fumehood.executor.policy.recipes import (
+    Recipe,
+    find_recipe,
+    load_recipe,
+    needs_of,
+    users_folder,
+)
 from fumehood.profiles.network.hosts import parse_hosts
 from fumehood.profiles.profile import within_any
 from fumehood.workspace.guards.startup_files import is_startup_file
@@ -42,6 +48,14 @@ def test_only_the_recipes_own_program_gets_its_arguments():
     assert needs("codex", "sh", OPENAI_API_KEY="dummy").args == []
 
 
+@pytest.mark.parametrize("program", ["Helper", "helper.", "helper ", "\uff48elper"])
+def test_a_misspelt_program_does_not_silently_lose_its_arguments(program):
+    recipe = Recipe(program=program, args=["-v"])
+    assert needs_of(recipe, {}, f"/opt/bin/{program}", "/home").args == ["-v"]
+    with pytest.raises(ConfigurationError, match="but the command is 'helper'"):
+        needs_of(recipe, {}, "/opt/bin/helper", "/home")
+
+
 @given(st.text('ab:/@[]1.* "\\', max_size=14))
 def test_any_url_gives_one_host_or_a_message(text):
     try:
@@ -70,6 +84,12 @@ def test_any_url_gives_one_host_or_a_message(text):
         ("[[providers]]\nurl = 'https://me:pw@a.test'", "providers[0]: the program would see"),
         ("[[providers]]\nurl = 'https://a.test'\nkeys = {A = 'Host'}", "keys: header"),
         ("args = [", "not valid TOML"),
+        ("args = []\nenv =\xa0[]", "special space U+00A0"),
+        ("args = ['\xa0']\nenv = ?", "fix that line"),
+        ("program = ''", "program: give the command's name"),
+        ("program = '/opt/bin/helper'", "program: give the command's name"),
+        ("env = ['$MODEL']", "env or set_env: give a variable's name"),
+        ("[[providers]]\nurl = 'https://a.test'\nurl_env = '$URL'", "providers[0].url_env: give"),
     ],
 )
 def test_a_bad_recipe_is_refused_with_its_key(tmp_path, text, message):
