@@ -1,4 +1,4 @@
-"""Keeps a model's replies, and plays them back. docs/guides/chat.md specifies the format.
+"""Keeps a model's replies, and plays them back. docs/reference/integrations.md has the format.
 
 A recording holds proposals and no authority: the policy, the workspace and the results are always
 those of the present run.
