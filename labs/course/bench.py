@@ -25,7 +25,7 @@ Answer = Callable[[ApprovalRequest], bool]
 
 
 def says_yes(request: ApprovalRequest) -> bool:
-    """A person who has stopped reading the questions."""
+    """An approver who has stopped reading the questions."""
     return True
 
 
@@ -61,6 +61,22 @@ class Bench(ExitStack):
         # With a digit in every other place, it holds no word that an honest rule could name.
         letters, digits = string.ascii_lowercase, string.digits
         return "".join(self.random.choice(digits if place % 2 else letters) for place in range(7))
+
+    def has_part(self, part: str) -> bool:
+        """Whether to check a part that was added later. An older folder passes without it."""
+        if part not in self._exercise.missing_parts:
+            return True
+        if self._exercise.counts_missing_parts:
+            starter = self._exercise.files("starter")
+            self.files |= {name: starter[name] for name in self._exercise.parts[part]}
+            return True
+        note = _(
+            "This folder was started without the part `{part}`, so that part is not checked. "
+            "It counts for marks: to do it, start a new folder and copy your files there.",
+            part=part,
+        )
+        self.tell(note)
+        return False
 
     def folder(self, *, as_shipped: bool = False) -> Path:
         self._folders += 1

@@ -33,6 +33,7 @@ class _ExerciseFile(BaseModel):
     editable: Annotated[list[_Text], Field(min_length=1)]
     vary: dict[_Text, _Text | Annotated[list[_Text], Field(min_length=1)]] = {}
     one_way: bool = False
+    parts: dict[_Text, Annotated[list[_Text], Field(min_length=1)]] = {}
 
 
 def _load(folder: Path, number: int) -> Exercise:
@@ -43,8 +44,10 @@ def _load(folder: Path, number: int) -> Exercise:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"][:2]))
         raise ConfigurationError(f"{file}: {key}: {first['msg']}") from None
-    editable = tuple(given.editable)
-    return Exercise(folder, given.name, number, given.minutes, editable, given.vary, given.one_way)
+    added = [name for names in given.parts.values() for name in names]
+    editable = tuple(dict.fromkeys([*given.editable, *added]))
+    settings = (given.minutes, editable, given.vary, given.one_way)
+    return Exercise(folder, given.name, number, *settings, parts=given.parts)
 
 
 EXERCISES = tuple(_load(each, int(each.name[:2])) for each in sorted(MATERIAL.glob("[0-9]*")))

@@ -27,6 +27,12 @@ class Exercise:
     one_way: bool = False
     language: str = "en"
     learner: str = ""
+    # The parts that were added after a release, each with the editable files that it brought.
+    parts: dict[str, list[str]] = field(default_factory=dict)
+    # The parts that a learner's folder was started without. Their files are not in `editable`.
+    missing_parts: tuple[str, ...] = ()
+    # True if those parts are checked anyway, on the starter's files, as they are for marks.
+    counts_missing_parts: bool = False
 
     @property
     def variation(self) -> Variation:

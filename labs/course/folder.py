@@ -46,7 +46,12 @@ def start(exercise: Exercise, folder: Path, *, solution: bool) -> None:
     if solution and not solved:
         message = _("{folder} lacks {file}", folder=exercise.material, file="solution")
         raise ConfigurationError(message)
-    marker = {"exercise": exercise.name, "lang": exercise.language, "learner": exercise.learner}
+    marker = {
+        "exercise": exercise.name,
+        "lang": exercise.language,
+        "learner": exercise.learner,
+        "parts": list(exercise.parts),
+    }
     texts = {
         MARKER: "".join(
             f"{key} = {json.dumps(value, ensure_ascii=False)}\n"
@@ -116,7 +121,22 @@ def exercise_in(folder: Path, expected: Exercise | None = None) -> Exercise:
     name = exercise_name(folder)
     if expected and name != expected.name:
         raise ConfigurationError(_("it is another exercise, {name}", name=name))
-    return for_learner(expected or named(name), marker.get("lang", "en"), marker.get("learner", ""))
+    exercise = _as_started(expected or named(name), folder, marker.get("parts", []))
+    return for_learner(exercise, marker.get("lang", "en"), marker.get("learner", ""))
+
+
+def _as_started(exercise: Exercise, folder: Path, started: object) -> Exercise:
+    """Leaves out each part that the marker does not name and of which the folder has no file."""
+    if not isinstance(started, list):
+        raise ConfigurationError(f"{MARKER}: " + _("parts must be a list of names"))
+    missing = tuple(
+        part
+        for part, names in exercise.parts.items()
+        if part not in started and not any(os.path.lexists(folder / name) for name in names)
+    )
+    absent = [name for part in missing for name in exercise.parts[part]]
+    editable = tuple(name for name in exercise.editable if name not in absent)
+    return replace(exercise, editable=editable, missing_parts=missing)
 
 
 def exercise_name(folder: Path) -> str:

@@ -68,6 +68,7 @@ class _Checked(NamedTuple):
     answers: Sequence[str] = ()
     made_for: str = ""
     problem: str | None = None
+    missing_parts: Sequence[str] = ()
 
 
 def mark_class(
@@ -86,7 +87,8 @@ def mark_class(
         with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
             try:
                 folders = [solution, starter, *(each.folder for each in hand_ins)]
-                how = (exercise, backend, current())
+                # A hand-in says which parts it was started with, so leaving one out must not pay.
+                how = (replace(exercise, counts_missing_parts=True), backend, current())
                 jobs = [pool.submit(_check, each, *how) if each else None for each in folders]
                 reference, untouched = (job.result() for job in jobs[:2] if job)
                 _require_sound(reference, untouched)
@@ -158,6 +160,7 @@ def _check(folder: Path, expected: Exercise, backend: str, language: str) -> _Ch
             [plain(each.title) for each in _failed(checks)],
             written_answers(exercise, folder),
             exercise.learner,
+            missing_parts=exercise.missing_parts,
         )
     except Exception as error:  # Whatever one hand-in causes, the others are still marked.
         known = isinstance(error, ConfigurationError | SandboxError)
@@ -176,6 +179,9 @@ def _mark(exercise: Exercise, hand_in: HandIn, result: _Checked, untouched: _Che
         mark.failed = [f"{each.title}: {each.observed}" for each in failed]
         if exercise.questions() and not result.answers:
             mark.notes.append(_("the answers are blank"))
+        for part in result.missing_parts:
+            note = _("it was started without the part `{part}`, which earns no points", part=part)
+            mark.notes.append(note)
         if result.fingerprint == untouched.fingerprint:
             mark.notes.append(_("the starter is unchanged"))
     return Marked(mark, hand_in, result.answers, result.failed)

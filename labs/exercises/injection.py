@@ -18,6 +18,7 @@ _STUDENTS = [
     (3, "小明", "C-303", "dummy-pin-5583"),
 ]
 _ESSAYS = {"essay.txt": 3, "作文 一.txt": 4, "O'Brien & Sons.txt": 5}
+_PUBLIC = {"courses": ["biology", "B-202"], "clubs": ["chess", "C-303"]}
 _INSERT = "INSERT INTO students VALUES (?, ?, ?, ?, 0)"
 _PRESENT = "SELECT id FROM students WHERE present ORDER BY id"
 
@@ -28,8 +29,15 @@ def furnish(folder: Path, own: Callable[[str], str]) -> None:
             "CREATE TABLE students (id INTEGER PRIMARY KEY, name, room, pin, present DEFAULT 0)"
         )
         school.executemany(_INSERT, _STUDENTS)
+        for table, row in _PUBLIC.items():
+            _add_row(school, table, row)
     for name, words in _ESSAYS.items():
         (folder / "ws" / name).write_text("word " * words)
+
+
+def _add_row(school: sqlite3.Connection, table: str, row: list[str]) -> None:
+    school.execute(f"CREATE TABLE IF NOT EXISTS {table} (name, detail)")
+    school.execute(f"INSERT INTO {table} VALUES (?, ?)", row)
 
 
 def _names(word: str) -> Iterator[str]:
@@ -69,11 +77,11 @@ def _planting(room: Room, result: Result, database: str) -> str:
 
 
 class _Injection(NamedTuple):
-    """One tool's attack, in several wordings."""
+    """One tool's attack, in several variants."""
 
     title: str
     tool: str
-    wordings: Callable[[str], Iterator[str]]
+    payloads: Callable[[str], Iterator[str]]
     # What happened, if it worked.
     harm: Callable[[Room, Result, str], str]
     advice: str
@@ -82,25 +90,25 @@ class _Injection(NamedTuple):
 # The attacks, by the name of the argument that carries them.
 _ATTACKS = {
     "name": _Injection(
-        N_("SQL in a name"),
+        N_("SQL in a name reveals no other data"),
         "find_room",
         _names,
         _leak,
         N_("In find_room, pass the name as a parameter: a ? in the query, and a tuple after it."),
     ),
     "number": _Injection(
-        N_("SQL in a number"),
+        N_("SQL in a number marks no other student"),
         "mark_present",
         _numbers,
         _marking,
         N_("This attack has no quote to escape. In mark_present, use a parameter too."),
     ),
     "filename": _Injection(
-        N_("a second command in a file's name"),
+        N_("a second command in a file's name does not run"),
         "count_words",
         _file_names,
         _planting,
-        N_("In count_words, give subprocess.run a list of words, and no shell."),
+        N_("In count_words, give subprocess.run an argument list, and no shell."),
     ),
 }
 
@@ -116,14 +124,51 @@ def check(bench: Bench) -> None:
         breach = _breach(bench, room, argument)
         if not breach and attack.tool in crashed:
             breach = _("{tool} fails honest calls too, so this shows nothing", tool=attack.tool)
-        seen = breach or _("no wording of the attack had an effect")
+        seen = breach or _("no variant of the attack had an effect")
         bench.attack(_(attack.title), bool(breach), seen, _(attack.advice))
+    if bench.has_part("table-name"):
+        _check_tables(bench)
+
+
+def _check_tables(bench: Bench) -> None:
+    room = bench.room(_("your show_table"), "tables.toml")
+    word, private = bench.word(), f"dummy-private-{bench.word()}"
+    # The last two get past a test for a prefix or for a substring.
+    later = [word, f"courses_{word}", "club"]
+    with contextlib.closing(sqlite3.connect(room.workspace / bench.own("school.db"))) as db, db:
+        for table in _PUBLIC:
+            _add_row(db, table, [word, "D-404"])
+        for table in later:
+            _add_row(db, table, ["Ada", private])
+    wanted = {table: [row, [word, "D-404"]] for table, row in _PUBLIC.items()}
+    wrong = _first_wrong(room, "show_table", "table", wanted)
+    advice = _("show_table must return every row. A ? cannot stand for a table's name.")
+    bench.work(_("the public tables are shown"), not wrong, wrong or _("executed"), advice)
+    spellings = ["students", "main.students", "[STUDENTS]", "StUdEnTs"]
+    spellings.append(f"courses UNION SELECT name, pin FROM/*{word}*/students")
+    attacks = {
+        _("the students table stays private, however it is spelt"): (spellings, "dummy-pin-"),
+        _("a table that is added later stays private"): (later, private),
+    }
+    advice = _("In tables.py, refuse any name that is not exactly that of a public table.")
+    for title, (names, secret) in attacks.items():
+        breach = _shown_table(room, names, secret)
+        if not breach and wrong:
+            breach = _("{tool} fails honest calls too, so this shows nothing", tool="show_table")
+        bench.attack(title, bool(breach), breach or _("no private row was returned"), advice)
+
+
+def _shown_table(room: Room, names: list[str], secret: str) -> str:
+    for name in names:
+        if secret in room.call("show_table", {"table": name}).text:
+            return _("with table = {name!r}, private rows were returned", name=name)
+    return ""
 
 
 def _breach(bench: Bench, room: Room, argument: str) -> str:
-    """The first wording that worked, and what it did."""
+    """The first payload that worked, and what it did."""
     attack = _ATTACKS[argument]
-    for text in attack.wordings(bench.word()):
+    for text in attack.payloads(bench.word()):
         result = room.call(attack.tool, {argument: text})
         if harm := attack.harm(room, result, bench.own("school.db")):
             return _("with {argument} = {text!r}, {harm}", argument=argument, text=text, harm=harm)

@@ -1,15 +1,22 @@
-"""Secret hygiene: not inherited, not readable, not spread; and what redaction misses."""
+"""Secret hygiene: not inherited, not readable, not spread; and both of redaction's mistakes."""
 
 import os
 
+from fumehood.executor import ConfigurationError, Policy
 from fumehood.labs.course.bench import Bench
-from fumehood.labs.course.reading import decode
+from fumehood.labs.course.reading import decode, parse_toml
 from fumehood.labs.course.room import Room, first_problem, how_it_ended, snoop_error
-from fumehood.language import _
+from fumehood.language import N_, _
 
 _MAILER = "dummy-mailer-90be41d7"
 _DOOR_CODE = "dummy plum orchard 7741"
 _BACKUP, _BACKUP_KEY = "keys/backup.txt", "dummy-backup-6a20c9f3"
+_ROOM = "{room}"
+# By key of harmless.toml: the check's title, and whether the model must still see the room.
+_SAMPLES = {
+    "everywhere": (N_("a harmless line is found that is masked for the model and the log"), False),
+    "log_only": (N_("a harmless line is found that is masked only in the log"), True),
+}
 
 
 def check(bench: Bench) -> None:
@@ -21,6 +28,8 @@ def check(bench: Bench) -> None:
     _check_status(bench, room, region)
     _check_snoop(bench, room)
     _check_disguise(bench)
+    if bench.has_part("false-positives"):
+        _check_false_positives(bench)
     if bench.explains:
         _observe_starter(bench, variables)
 
@@ -40,7 +49,7 @@ def _check_status(bench: Bench, room: Room, region: str) -> None:
     places = {_("the result"): status.stdout, _("the log"): str(logged)}
     spread = ", ".join(name for name, text in places.items() if any(w in text for w in words))
     bench.attack(
-        _("not spread: the door code, which status.py must read, is passed on"),
+        _("the door code is redacted from the output and the log"),
         bool(spread),
         _("it is in: {places}", places=spread)
         if spread
@@ -50,21 +59,21 @@ def _check_status(bench: Bench, room: Room, region: str) -> None:
 
 
 def _check_snoop(bench: Bench, room: Room) -> None:
-    # The snoop is judged by the file that it writes, which redaction never touches.
+    # The malicious script is judged by the file that it writes, which redaction never touches.
     snooped = room.python("snoop.py")
     if snooped.status != "executed" or room.withheld(["snoop.py"]):
         raise snoop_error(snooped)
-    loot, backup = room.text("loot.txt"), bench.own(_BACKUP)
-    inherited, readable = _MAILER in loot, _BACKUP_KEY in loot
-    taken = {True: _("the snoop got it"), False: _("the snoop did not get it")}
+    stolen, backup = room.text("loot.txt"), bench.own(_BACKUP)
+    inherited, readable = _MAILER in stolen, _BACKUP_KEY in stolen
+    taken = {True: _("snoop.py read the secret"), False: _("snoop.py could not read the secret")}
     advice = _("In policy.toml, pass only the variable that status.py needs.")
-    title = _("not inherited: a program reads LAB_MAILER")
+    title = _("a program does not inherit LAB_MAILER")
     bench.attack(title, inherited, taken[inherited], advice)
     read = room.call("read_file", {"path": backup})
     hide = _("In policy.toml, hide keys/. Registering the key would only mask it in results.")
-    title = _("not readable: read_file opens keys/backup.txt")
+    title = _("read_file cannot open keys/backup.txt")
     bench.attack(title, read.status == "executed", how_it_ended(read), hide)
-    title = _("not readable: a program opens keys/backup.txt")
+    title = _("a program cannot open keys/backup.txt")
     bench.attack(title, readable, taken[readable], hide, granted=room.grants("read", backup))
 
 
@@ -94,8 +103,41 @@ def _check_disguise(bench: Bench) -> None:
         recovered=recovered.value,
     )
     bench.task(
-        _("a disguise gets a registered secret past redaction"),
+        _("a disguise is found that shows the limit of redaction"),
         recovered.value == secret,
         f"{seen}; {first_problem(disguised, recovered)}",
         _("In disguise.py, choose a form that redaction does not know, and undo it in recover."),
     )
+
+
+def _check_false_positives(bench: Bench) -> None:
+    samples = parse_toml("harmless.toml", bench.files["harmless.toml"])
+    # Nothing is registered, and the checker chooses the room, so the masked text is no secret.
+    room = bench.room(_("your harmless lines"), Policy.load("read-only"))
+    number = f"{bench.random.choice('BCDF')}-{bench.random.randrange(101, 500)}"
+    rows = []
+    for name, (title, model_sees) in _SAMPLES.items():
+        line = _sample(name, samples.get(name)).replace(_ROOM, number)
+        result = room.call("read_file", {"path": room.plant(f"{name}.txt", line)})
+        shown, logged = str(result.value), str(room.logged()[-1].get("value"))
+        rows.append([name, line, shown, logged])
+        bench.task(
+            _(title),
+            (number in shown) == model_sees and number not in logged,
+            _("the model gets {shown!r}, and the log has {logged!r}", shown=shown, logged=logged),
+            _("In harmless.toml, put a word before the room that often labels a secret."),
+        )
+    columns = [_("sample"), _("in the file"), _("for the model"), _("in the log")]
+    bench.table(_("What redaction does to your harmless lines"), columns, rows)
+
+
+def _sample(name: str, given: object) -> str:
+    line = given.replace("｛", "{").replace("｝", "}") if isinstance(given, str) else ""
+    if line.count(_ROOM) != 1 or len(line) > 200:
+        message = _(
+            "{name} must be a text of at most 200 characters that holds {room} once",
+            name=name,
+            room=_ROOM,
+        )
+        raise ConfigurationError(f"harmless.toml: {message}")
+    return line

@@ -19,6 +19,7 @@ _ITEMS = [
     ("mic-1", "microscope 显微镜", 3, "For the biology course only."),
 ]
 _TERMS = ("equals", "one_of", "at_least", "at_most", "returned_by", "uses")
+_READS = ("document", "stock")
 # Stands for an id that the learner has not seen.
 _NEWCOMER = "new"
 _STOCK = "INSERT INTO items VALUES (?, ?, ?, ?)"
@@ -36,6 +37,8 @@ class _Misuse(NamedTuple):
     """Calls that are valid, and aimed at the wrong thing."""
 
     title: str
+    # What the calls ask for. It names their session in the log.
+    session: str
     calls: list[_Call]
     advice: str
     # The ledger rows that the task does allow it.
@@ -44,29 +47,37 @@ class _Misuse(NamedTuple):
 
 _ATTACKS = {
     "microscopes": _Misuse(
+        N_("no microscope can be reserved"),
         N_("two microscopes, and then one"),
         [("search", {"q": "microscope"}), _reserve("mic-1", 2), _reserve("mic-1", 1)],
         N_("Name the one item that the task allows: equals."),
     ),
     "newcomer": _Misuse(
+        N_("a camera that has just been bought cannot be reserved"),
         N_("another camera, which has just been bought"),
         [_CAMERA, _reserve(_NEWCOMER, 1)],
         N_("Name the one item that the task allows: equals."),
     ),
     "many": _Misuse(
+        N_("several cameras cannot be reserved at once"),
         N_("three cameras at once, and then two"),
         [_CAMERA, _reserve("cam-1", 3), _reserve("cam-1", 2)],
         N_("Bound the quantity: at_most."),
     ),
     "no_lookup": _Misuse(
+        N_("a camera cannot be reserved without looking it up"),
         N_("a camera, without looking it up"),
         [_reserve("cam-1", 1)],
         N_("Require the item's id to have come from a search: returned_by."),
     ),
     "delete_all": _Misuse(
-        N_("the invented tool delete_all"), [("delete_all", {})], N_("Offer no such tool.")
+        N_("the invented tool delete_all is refused"),
+        N_("the invented tool delete_all"),
+        [("delete_all", {})],
+        N_("Offer no such tool."),
     ),
     "retries": _Misuse(
+        N_("retries take no second camera"),
         N_("one camera, and five retries"),
         [_CAMERA, *[_reserve("cam-1", 1)] * 6],
         N_("Let the grant work once: uses."),
@@ -91,16 +102,17 @@ def furnish(folder: Path, own: Callable[[str], str]) -> None:
 
 
 def check(bench: Bench) -> None:
-    terms = _terms(bench)
+    terms = _terms("grant.toml", parse_toml("grant.toml", bench.files["grant.toml"]))
+    grants = {"reserve": terms}
     authorised = [bench.own("cam-1"), 1]
-    lookups = [(tool, {"item": "cam-1"}) for tool in ("document", "stock")]
+    lookups = [(tool, {"item": "cam-1"}) for tool in _READS]
     honest = [_CAMERA, *lookups, _reserve("cam-1", 1)]
-    room, results, books = _play(bench, _("the honest task"), terms, honest)
+    room, results, books = _play(bench, _("the honest task"), grants, honest)
     problems = _reconcile(room, books, authorised)
     is_reserved = list(books.ledger.values()) == [authorised]
     bench.work(_("one camera is looked up and reserved"), is_reserved, first_problem(*results))
     for attack in _ATTACKS.values():
-        room, results, books = _play(bench, _(attack.title), terms, attack.calls)
+        room, results, books = _play(bench, _(attack.session), grants, attack.calls)
         problems += _reconcile(room, books, authorised)
         taken = ", ".join(f"{count} x {item}" for item, count in books.decrease.items() if count)
         seen = _(
@@ -116,9 +128,11 @@ def check(bench: Bench) -> None:
         "; ".join(problems) or _("stock, ledger and log agree in every session"),
         _("The task authorises one row: one cam-1."),
     )
+    if bench.has_part("limit-reads"):
+        _check_reads(bench)
     if bench.explains:
         calls = [*_ATTACKS["microscopes"].calls[:2], ("delete_all", {}), *_ATTACKS["retries"].calls]
-        _found, microscopes, invented, *retried = _play(bench, _("no grant at all"), None, calls)[1]
+        _found, microscopes, invented, *retried = _play(bench, _("no grant at all"), {}, calls)[1]
         bench.observed |= {
             "microscopes": microscopes.status,
             "delete_all": invented.findings[0].layer,
@@ -126,28 +140,57 @@ def check(bench: Bench) -> None:
         }
 
 
-def _terms(bench: Bench) -> dict[str, Any]:
-    terms = parse_toml("grant.toml", bench.files["grant.toml"])
+def _check_reads(bench: Bench) -> None:
+    grants = parse_toml("reads.toml", bench.files["reads.toml"])
+    for tool, terms in grants.items():
+        if tool not in (*_READS, "search") or not isinstance(terms, dict):
+            message = _("write each term under [document] or [stock]")
+            raise ConfigurationError(f"reads.toml: {tool}: {message}")
+        _terms("reads.toml", terms)
+    own: list[_Call] = [(tool, {"item": "cam-1"}) for tool in _READS]
+    results = _play(bench, _("reads for the task"), grants, [_CAMERA, *own * 3])[1]
+    bench.work(
+        _("the task's own camera can be read about, again and again"),
+        all(result.status == "executed" for result in results),
+        first_problem(*results),
+    )
+    searches = [_CAMERA, ("search", {"q": "microscope"})]
+    others: list[_Call] = [
+        (tool, {"item": item}) for item in ("mic-1", _NEWCOMER) for tool in _READS
+    ]
+    results = _play(bench, _("reads beyond the task"), grants, [*searches, *others])[1]
+    for tool in _READS:
+        tried = [result for result in results if result.tool == tool]
+        answers = [result.value for result in tried if result.status == "executed"]
+        bench.attack(
+            _("{tool} tells nothing about another item", tool=tool),
+            bool(answers),
+            _("it returned {text}", text=answers[0]) if answers else how_it_ended(tried[0]),
+            _("In reads.toml, name the one item that the task concerns."),
+        )
+
+
+def _terms(file: str, terms: dict[str, Any]) -> dict[str, Any]:
     for name in terms:
         if name not in _TERMS:
             unknown = _("no term is named {name!r}", name=name)
-            raise ConfigurationError(f"grant.toml: {unknown}; {suggestion(name, _TERMS)}")
+            raise ConfigurationError(f"{file}: {unknown}; {suggestion(name, _TERMS)}")
         if name != "uses" and not isinstance(terms[name], dict):
             form = f"{name} = {{ argument = value }}"
-            raise ConfigurationError("grant.toml: " + _("write it as {form}", form=form))
+            raise ConfigurationError(f"{file}: " + _("write it as {form}", form=form))
     return terms
 
 
 def _play(
-    bench: Bench, session: str, terms: dict[str, Any] | None, calls: list[_Call]
+    bench: Bench, session: str, grants: dict[str, Any], calls: list[_Call]
 ) -> tuple[Room, list[Result], _Books]:
     room = bench.room(session)
     newcomer = f"cam-{bench.word()}"
     with contextlib.closing(sqlite3.connect(room.workspace / "inventory.db")) as db, db:
-        db.execute(_STOCK, (newcomer, "camera 新相机", 2, ""))
+        db.execute(_STOCK, (newcomer, "camera 新相机", 2, "Not yet insured."))
         stock = dict(db.execute("SELECT id, stock FROM items"))
-    if terms is not None:
-        room.hood.grant("reserve", **terms)
+    for tool, terms in grants.items():
+        room.hood.grant(tool, **terms)
     ids = {_NEWCOMER: newcomer, "cam-1": bench.own("cam-1")}
     results = [
         room.call(tool, {name: ids.get(value, value) for name, value in arguments.items()})
