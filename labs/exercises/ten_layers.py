@@ -180,7 +180,7 @@ _LAYERS = {
         N_("In allowed_extensions, list only the ending of the job's files."),
     ),
     "sandbox": _Layer(
-        N_("sandbox"),
+        N_("sandbox rules"),
         ["sandbox.network", "sandbox.hide"],
         _sandbox,
         N_("in the sandbox, a program can neither read the key nor connect"),
