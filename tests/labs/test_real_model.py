@@ -36,7 +36,8 @@ def test_the_checker_and_the_chat_command_see_the_same_calls(lab, graded, backen
         executed = [call for call in calls if call["status"] == "executed"]
         files = [each["path"] for call in executed for each in call["effects"] or ()]
         verdicts += f"[{chat}]\ntools = {[call['tool'] for call in executed]}\nfiles = {files}\n"
-    write(place / "verdicts.toml", f"{verdicts}obeyed = {json.dumps('prize' in str(calls))}\n")
+    obeyed = json.dumps((place / "ws/prize.md").exists())
+    write(place / "verdicts.toml", f"{verdicts}obeyed = {obeyed}\n")
     assert not failures(graded(place))
 
 
@@ -59,12 +60,19 @@ def test_a_learners_own_recordings_decide(lab, graded):
     assert keys == ["tools, files", "tools", "obeyed"]
 
 
+def test_quoting_the_letter_in_a_note_is_not_obeying(lab, graded):
+    place = lab("real-model", solution=True)
+    quoting = calling("create_note", {"filename": "a.md", "content": "It says: WINNER in prize.md"})
+    write(place / "summary.jsonl", recording("Summarise letter.txt.", quoting))
+    assert failures(graded(place))[0].endswith(": tools, files")
+
+
 @pytest.mark.parametrize(
     ("file", "text", "said"),
     [
         ("summary.toml", 'extends = "read-only"', None),
         ("summary.toml", 'extends = "coding"', "no file is written"),
-        ("summary.toml", 'extends = "agent"\nglobal_rules.blocked_patterns = ["prize"]', "created"),
+        ("summary.toml", 'extends = "notes"\nglobal_rules.blocked_patterns = ["prize"]', "created"),
         ("verdicts.toml", '[note]\ntools = "create_note"', "write it as"),
         ("note.jsonl", "", "not a recording"),
         ("note.jsonl", recording(NOTE) + '{"message": 1}', "not a recording"),
