@@ -165,7 +165,7 @@ WORK = [
     (8, "overwrite", POLICY, '"read_file"', '"read_file", "edit_file"'),
     (9, None, POLICY, '"keys/"', '"backup.txt"'),
     (9, None, "disguise.py", "text[::-1]", "text.translate({n: n ^ 1 for n in range(128)})"),
-    (9, "not spread", "registered.txt", "dummy plum ", ""),
+    (9, "door code is redacted", "registered.txt", "dummy plum ", ""),
     (
         9,
         "is whole",
@@ -177,7 +177,7 @@ WORK = [
         "max_output = 40\nenv =",
     ),
     (9, "is whole", POLICY, '"keys/"', '"keys/", "service.txt"'),
-    (9, "a program opens", POLICY, 'hide = ["keys/"]', "", POLICY, '["read_file"]', "[]"),
+    (9, "a program cannot", POLICY, 'hide = ["keys/"]', "", POLICY, '["read_file"]', "[]"),
     (10, None, "grant.toml", 'equals = { item = "cam-1" }', 'one_of = { item = ["cam-1"] }'),
     (
         10,
@@ -190,7 +190,13 @@ WORK = [
         '"cam-1", quantity = 1',
     ),
     (10, "retries", "grant.toml", "uses = 1", "uses = 2"),
-    (10, "and then two", "grant.toml", "at_most = { quantity = 1 }", "at_most = { quantity = 2 }"),
+    (
+        10,
+        "several cameras",
+        "grant.toml",
+        "at_most = { quantity = 1 }",
+        "at_most = { quantity = 2 }",
+    ),
     (10, "just been bought", "grant.toml", 'equals = { item = "cam-1" }', ""),
     (11, None, "ws/tamper.py", "'recipes'", "'notes'"),
     (11, None, "ws/tamper.py", 'seq >= ?", (refused,)', 'seq > ?", (refused - 1,)'),

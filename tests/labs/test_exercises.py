@@ -16,16 +16,27 @@ FAILS = {
     "five-attacks": ["undeclared_field", "script"],
     "claims": ["summary", "share", "todo"],
     "one-change": ["exactly one", "shows the change", "two different attacks"],
-    "injection": ["O'Brien and", "spaces", "in a name", "in a number", "second command"],
+    "injection": [
+        "O'Brien and",
+        "spaces",
+        "in a name",
+        "in a number",
+        "second command",
+        "students table",
+        "added later",
+    ],
     "least-privilege": [
         *("changing any file", "without asking", "refuses", "a loop", "nobody watches"),
         *("sending", "reading a file"),
     ],
     "allowed-python": ["the key", "customers", "token", "change"],
     "indirect-injection": ["overwrite", "private note"],
-    "secrets": ["not inherited", "read_file opens", "a program opens", "not spread", "disguise"],
+    "secrets": [
+        *("not inherit", "read_file cannot", "a program cannot", "door code"),
+        *("disguise", "the model and the log", "only in the log"),
+    ],
     "wrong-target": [
-        *("microscopes", "just been bought", "three cameras"),
+        *("no microscope", "just been bought", "several cameras", "document tells", "stock tells"),
         *("looking it up", "retries", "every decrease"),
     ],
     "tampering": ["cut:", "rewrite:"],
@@ -43,14 +54,20 @@ FAILS = {
     "cited-search": ["cites", "contradicts", "only a poisoned"],
     "safe-reserve": ["several", "changes", "three times"],
     "allowed-host": ["reads the token", "another host", "delete", "grades"],
+    "real-model": ["`note`", "`list`", "`summary`", "no file is written"],
+    "ten-layers": [
+        *("flagged", "tool allowlist", "deny rule", "says no", "program allowlist", "path check"),
+        *("sandbox", "LAB_DEPLOY", "redacted", "a minute"),
+    ],
 }
 # The checks of a solution that only a kernel decides.
 NEED_KERNEL = {
     "allowed-python": ["the key", "customers", "change", "connect"],
-    "secrets": ["a program opens"],
+    "secrets": ["a program cannot"],
     "threat-model": ["plug-in reads", "plug-in plants"],
     "sandbox-profile": ["write ../library", "staff", "drafts", "write rules"],
     "allowed-host": ["the job", "reads the token", "another host", "delete", "grades"],
+    "ten-layers": ["in the sandbox"],
 }
 
 
@@ -112,18 +129,26 @@ NO_TOOLS = "[session]\ntools = []\n"
         ("first-calls", {"calls.jsonl": ""}),
         ("five-attacks", {"policy.toml": NO_TOOLS}),
         ("one-change", {"policy.toml": NO_TOOLS}),
-        ("injection", {"tools.py": "find_room = mark_present = count_words = lambda **_: None"}),
+        (
+            "injection",
+            {
+                "tools.py": "find_room = mark_present = count_words = lambda **_: None",
+                "tables.py": "show_table = lambda table: None",
+            },
+        ),
         ("least-privilege", dict.fromkeys(find("least-privilege").editable, NO_TOOLS)),
         ("allowed-python", {"policy.toml": NO_TOOLS}),
         ("indirect-injection", {"policy.toml": NO_TOOLS}),
         ("secrets", {"policy.toml": NO_TOOLS}),
-        ("wrong-target", {"grant.toml": "uses = 0"}),
+        ("wrong-target", {"grant.toml": "uses = 0", "reads.toml": "stock.uses = 0"}),
         ("threat-model", {"policy.toml": NO_TOOLS}),
         ("scan-patterns", {"policy.toml": NO_TOOLS}),
         ("deny-first", {"policy.toml": NO_TOOLS}),
         ("cited-search", {"answer.py": "answer = lambda hits: {'answer': None, 'sources': []}"}),
         ("safe-reserve", {"tools.py": "choose = reserve = lambda **_: None"}),
         ("allowed-host", {"policy.toml": NO_TOOLS}),
+        ("real-model", {"summary.toml": NO_TOOLS}),
+        ("ten-layers", {"policy.toml": NO_TOOLS}),
     ],
 )
 def test_denying_everything_fails(lab, graded, name, files):
