@@ -148,9 +148,9 @@ def _ignored_edits(exercise: Exercise, folder: Path) -> Iterator[str]:
     for name, shipped in exercise.files("starter").items():
         if "/" not in name and name not in (*exercise.editable, PREDICTIONS):
             with contextlib.suppress(ConfigurationError):
-                # Comments do not count: a folder of an earlier release may have others.
+                # Comments and docstrings do not count: an earlier release may have had others.
                 theirs, ours = (
-                    re.sub(r"# .*", "", decode(name, each)).split()
+                    re.sub(r'# .*|(?s:""".*?""")', "", decode(name, each)).split()
                     for each in (read_file(folder, name), shipped)
                 )
                 if theirs != ours:

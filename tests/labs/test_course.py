@@ -25,7 +25,7 @@ def contents(place):
 
 def test_list_start_check(tmp_path):
     names = [line["name"] for line in json_lines(cli("lab", "list", "--json").stdout)]
-    assert len(set(names)) == 22
+    assert len(set(names)) == 27
     assert set(names) <= set(cli("lab", "list").stdout.split())
     for flags, status in (([], 1), (["--solution"], 0)):
         place = tmp_path / f"实验 {status}"
