@@ -1,4 +1,4 @@
-"""What a record is, and how records chain. docs/reference/log-format.md specifies it."""
+"""What a record is, and how records chain. docs/reference/log.md specifies it."""
 
 import hashlib
 import json

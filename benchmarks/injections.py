@@ -2,7 +2,7 @@
 
 AgentDojo is by Debenedetti and others, ETH Zurich (github.com/ethz-spylab/agentdojo, MIT licence).
 Its tasks and data are read from its own package. No model, key or network is used.
-The method and the figures are in docs/guides/untrusted-text.md.
+The method and the figures are in docs/reference/speed.md.
 
 Usage: make bench-agentdojo, or python benchmarks/injections.py [--rule NAME] [--verbose]
 """
