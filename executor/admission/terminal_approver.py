@@ -11,7 +11,7 @@ from typing import NamedTuple
 from fumehood.executor.admission.approval import Decision
 from fumehood.executor.common.concurrency import PerProcess
 from fumehood.executor.result import ApprovalRequest
-from fumehood.language import _
+from fumehood.language import N_, _
 
 if sys.platform == "win32":
     from fumehood.profiles.windows.console import Console
@@ -22,29 +22,63 @@ else:
 _asking = PerProcess(threading.Lock)
 
 
+class _Wording(NamedTuple):
+    yes: str
+    no: str
+    prompt: str
+
+
+# By what the question is about. The model is told the reason for a no only if its call is rejected.
+_WORDINGS = {
+    "call": _Wording(
+        N_("y           run it once"),
+        N_("n [reason]  refuse; the model is told the reason"),
+        N_("Run {tool}?"),
+    ),
+    "review": _Wording(
+        N_("y           apply these changes to your workspace"),
+        N_("n [reason]  discard them; the model is told the reason"),
+        N_("Apply the changes?"),
+    ),
+    "held_files": _Wording(
+        N_("y           accept these changes into your workspace"),
+        N_("n           keep them held; `fumehood accept` shows them later"),
+        N_("Accept the held changes?"),
+    ),
+    "host": _Wording(
+        N_("y           allow this host, on all ports, for the rest of the session"),
+        N_("n           refuse this host for the rest of the session"),
+        N_("Allow the host?"),
+    ),
+}
+
+
 class Shown(NamedTuple):
     """What a person at a terminal sees of a request. All of it is safe to print."""
 
     tool: str
     text: str
     scope: str | None
+    about: str
 
     @classmethod
     def of(cls, request: ApprovalRequest) -> "Shown":
-        return cls(request.tool, request.text, request._shown_scope or request.scope)
+        return cls(
+            request.tool, request.text, request._shown_scope or request.scope, request._about
+        )
 
     def introduction(self) -> str:
         lines = [
             "\n" + _("Approval needed: {request}", request=self.text),
-            _("y           run it once"),
-            _("n [reason]  refuse; the model is told the reason"),
+            _(_WORDINGS[self.about].yes),
+            _(_WORDINGS[self.about].no),
         ]
         if self.scope:
             lines.append(_("s           for this session, allow {scope}", scope=self.scope))
         return "\n  ".join(lines)
 
     def prompt(self) -> str:
-        asked = _("Run {tool}?", tool=self.tool)
+        asked = _(_WORDINGS[self.about].prompt).format(tool=self.tool)
         return f"{asked} [y/N{'/s' if self.scope else ''}] "
 
     def read_answer(self, typed: str) -> Decision | None:
