@@ -86,6 +86,8 @@ class Call:
     risk_level: Risk = "medium"
     # Why a person must approve the call, if one must.
     approval_reason: str | None = None
+    # Set on a copy of the call, for a question that is not about the call itself.
+    asks_about: Literal["host", "held_files"] | None = None
     # Why untrusted text may have chosen where the call sends, if it may have.
     doubt: str | None = None
     replaces_file: bool = False

@@ -102,6 +102,8 @@ class ApprovalRequest:
     diff: str | None = None
     # `scope` in the person's language.
     _shown_scope: str | None = field(default=None, repr=False)
+    # What a yes allows: a `call`, a `review`'s changes, `held_files` or a `host`.
+    _about: str = field(default="call", repr=False)
     # A digest of the question's content, which is the same in every language.
     _digest: str = field(default="", repr=False)
     # Set once nobody is waiting for the answer any more.

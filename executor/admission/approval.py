@@ -139,6 +139,7 @@ class Approvals:
             timeout=self._timeout,
             effects=effects if is_review else None,
             diff=call.result.diff,
+            _about=call.asks_about or ("review" if is_review else "call"),
             _digest=_digest(call),
         )
 

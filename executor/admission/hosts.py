@@ -63,6 +63,7 @@ class HostApprovals:
         question = replace(
             call, cancel=withdrawn, notes={}, risk_level="high", approval_reason=reason
         )
+        question.asks_about = "host"
         self._approvals.ask(question)
         noted = question.notes["approval"]
         arguments = {"host": name, "port": port, "call": call.result.call_id, **noted}

@@ -234,6 +234,7 @@ class OnCopy(ReadingCopy):
         store = held_files.HeldChanges(sync.recorder.store, sync.planner.guards)
         question = shallow.copy(call)
         question.notes = {}
+        question.asks_about = "held_files"
         question.update(effects=store.effects(waiting), diff=store.diff(waiting))
         files = listed(call.result.held)
         reason = N_("your programs would run or obey {files}", files=files)
