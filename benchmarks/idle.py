@@ -18,6 +18,7 @@ import psutil
 from speed import filled, timed
 
 from fumehood import Supervisor
+from fumehood.profiles.linux.inside.processes import cpu_seconds
 
 SETTLING_SECONDS, MEASURED_SECONDS = 3, 10
 JOB = ("run_terminal", {"cmd": "sleep 3600 &"})
@@ -28,13 +29,11 @@ def helpers() -> list[psutil.Process]:
 
 
 def activity(processes: list[psutil.Process]) -> tuple[float, int]:
-    """Their seconds of CPU time, and how often they have been given a core."""
-    seconds = wakeups = 0
-    for process in processes:
-        for file in Path(f"/proc/{process.pid}/task").glob("*/schedstat"):
-            nanoseconds, _, slices = map(int, file.read_text().split())
-            seconds, wakeups = seconds + nanoseconds / 1e9, wakeups + slices
-    return seconds, wakeups
+    """Their seconds of CPU time, and how often they have gone to sleep."""
+    seconds = sum(cpu_seconds(each.pid) for each in processes)
+    if processes == [psutil.Process()]:  # /proc counts the first thread alone.
+        return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
+    return seconds, sum(each.num_ctx_switches().voluntary for each in processes)
 
 
 def memory(processes: list[psutil.Process]) -> int:

@@ -92,6 +92,13 @@ def moved(path: str, old: str, new: str) -> str:
     return new + path.removeprefix(old) if within(path, old) else path
 
 
+def shows_only_the_copy(profile: Profile) -> bool:
+    """Whether the child gets the copy in place of the workspace, mounts inside it aside."""
+    if origin := profile.origin:
+        return not any(within(path, origin) for path in profile.read)
+    return profile.workspace in profile.stand_ins
+
+
 def is_in_copy(profile: Profile, path: str) -> bool:
     """Whether a child finds its copy at this path, and not the host's file."""
     if profile.workspace not in profile.stand_ins or not within(path, profile.workspace):

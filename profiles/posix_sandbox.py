@@ -58,6 +58,8 @@ class PosixSandbox(Sandbox):
         self._is_ready, self._has_spoken, self._unread = False, False, b""
         self._latest_call = self._idle_after = self._taken = 0
         self._next_sample = 0.0
+        # Whether the latest sample was taken, and not put off to save time.
+        self._is_sampled = False
         self.control, self.far_end = forks.private_sockets()
         self.control.settimeout(START_SECONDS)
         self.cleanup = contextlib.ExitStack()
@@ -121,7 +123,8 @@ class PosixSandbox(Sandbox):
         return {}
 
     def keep_limits(self) -> None:
-        if time.monotonic() < self._next_sample or not self.has_processes():
+        self._is_sampled = time.monotonic() >= self._next_sample
+        if not (self._is_sampled and self.has_processes()):
             return
         began, limits = time.thread_time(), self._profile.limits
         sample = self.measure(0)._replace(cpu_seconds=0)

@@ -45,6 +45,10 @@ class Sandbox(ABC):
     def keep_limits(self) -> None:  # noqa: B027
         """Call it often between jobs. It ends the sandbox at a limit that only sampling shows."""
 
+    def is_asleep(self) -> bool:
+        """Whether `keep_limits` has nothing to do for now. It is quick, and never waits."""
+        return False
+
     def environment(self, profile: Profile) -> dict[str, str]:
         """All the variables that a job with this profile starts with."""
         return dict(profile.env)

@@ -22,6 +22,7 @@ from fumehood.executor.changes.copy_rules import CopyRules
 from fumehood.executor.changes.effects import MAX_EFFECTS, relative_names
 from fumehood.executor.changes.published import Published, about_call, is_wrapped, listed
 from fumehood.executor.changes.recovery import recover
+from fumehood.executor.common.idling import Idler
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.planning.jobs import persistent_code
 from fumehood.executor.planning.planner import Planner
@@ -41,7 +42,9 @@ from fumehood.workspace.views.pacing import Pacing
 from fumehood.workspace.views.private_copy import PrivateCopy
 from fumehood.workspace.views.relocation import link_neighbours
 
-_TICK_SECONDS = 0.05
+# While no notice comes, the thread still looks this often. None comes if the workspace is swapped
+# from above, or if the owner drops a held file.
+_IDLE_SECONDS, _HOLDING_SECONDS = 10, 1
 # After each look, the thread rests this many times as long.
 _REST = 3
 # The same where no notices come, as on macOS, and each look walks both trees.
@@ -100,6 +103,7 @@ class Synchronizer:
         self._discarded: set[str] = set()
         self._thread: threading.Thread | None = None
         self._ending: threading.Thread | None = None
+        self._idler = Idler()
         self._is_closed = False
 
     @property
@@ -240,6 +244,7 @@ class Synchronizer:
         """All processes must have ended."""
         with self.lock, self._cleanup:
             self._is_closed = True
+            self._idler.wake()
             if self.copy and self._latest:
                 self.copy.copy.tracker.doubt()
                 self.flush()
@@ -363,9 +368,10 @@ class Synchronizer:
         return relative_names(workspace, guarded.hidden)
 
     def _follow(self) -> None:
-        rest = 0.0
+        rest, longest = 0.0, _HOLDING_SECONDS
         while True:
-            time.sleep(_TICK_SECONDS + rest)
+            time.sleep(rest)
+            self._idler.wait(self._has_work, longest)
             began = time.thread_time()
             with self.lock:
                 if self.copy is None or not (self._writers or self.has_processes()):
@@ -375,9 +381,14 @@ class Synchronizer:
                 # The next call meets the same error, and reports it.
                 with contextlib.suppress(OSError, SandboxError):
                     self._tick(self.copy)
+                longest = _HOLDING_SECONDS if self.copy.held_names else _IDLE_SECONDS
                 has_walked = self.copy.copy.tracker.version() is None
             cost = time.thread_time() - began
             rest = max(_WALK_SECONDS, _WALK_REST * cost) if has_walked else _REST * cost
+
+    def _has_work(self) -> bool:
+        copy = self.copy
+        return not (copy and copy.owner.is_settled() and copy.copy.is_settled())
 
     def _tick(self, copy: PrivateCopy) -> None:
         changed = copy.catch_up()

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from fumehood.audit.database import AuditError
 from fumehood.executor.call import Call
 from fumehood.executor.common.concurrency import turn
+from fumehood.executor.common.idling import TICK_SECONDS, Idler
 from fumehood.executor.common.shell_state import LARGEST_STATE, SavedShellStates, ShellState
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.planning.call_plans import CallPlans
@@ -19,7 +20,7 @@ from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.result import Alert
 from fumehood.executor.running import interactive, shell_capture
 from fumehood.executor.tools.tool import Filesystem
-from fumehood.profiles.copies import is_in_copy
+from fumehood.profiles.copies import is_in_copy, shows_only_the_copy
 from fumehood.profiles.job import Job, Outcome, SandboxError
 from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Profile
@@ -28,7 +29,6 @@ from fumehood.profiles.sandbox import Sandbox, SandboxEndedError, can_share, mis
 if TYPE_CHECKING:
     from fumehood.profiles.network.listening import Listening
 
-_TICK_SECONDS = 0.05
 _TRAFFIC_SECONDS = 2
 # After it has searched the workspace, the monitor rests this many times as long.
 _REST = 3
@@ -67,7 +67,7 @@ class Sandboxes:
         self._untold: dict[object, str] = {}
         self._lock = threading.RLock()
         self._monitor: threading.Thread | None = None
-        self.closing = threading.Event()
+        self.closing, self._idler = threading.Event(), Idler()
 
     def has_processes(self) -> bool:
         return any(entry.sandbox.has_processes() for entry in list(self._entries.values()))
@@ -162,6 +162,7 @@ class Sandboxes:
 
     def close(self) -> None:
         self.closing.set()
+        self._idler.wake()
         if self._published:
             self._published.close()
         self.end_all("the supervisor was closed")
@@ -267,13 +268,21 @@ class Sandboxes:
                     for entry in list(self._entries.values()):
                         self._log_traffic(entry.sandbox)
                 self.closing.wait(_REST * (time.thread_time() - began))
-                if not (watched and self._tracker.wait(_TICK_SECONDS)):
-                    self.closing.wait(_TICK_SECONDS)
+                if not watched:
+                    self._idler.wait(self._has_work, _TRAFFIC_SECONDS)
+                elif not self._tracker.wait(TICK_SECONDS):
+                    self.closing.wait(TICK_SECONDS)
             self.end_all("the supervisor was closed")
         except Exception as error:  # A sandbox must not run on without guards or a log.
             with self._lock:
                 self._monitor = None
                 self.end_all(f"it could no longer be watched: {error}")
+
+    def _has_work(self) -> bool:
+        for entry in list(self._entries.values()):
+            if entry.running or not entry.sandbox.is_asleep():
+                return True
+        return self.closing.is_set()
 
     def _guard(self, entry: _Persistent) -> bool:
         """Ends a sandbox in which a job could read a new secret. False if none needs watching."""
@@ -285,7 +294,7 @@ class Sandboxes:
             return False  # A call that runs alone may use the files that it makes.
         profile, host = entry.profile, self._plans.planner.host
         sees_hosts_files = profile.protected or host.read or host.write
-        if profile.workspace in profile.stand_ins and not sees_hosts_files:
+        if shows_only_the_copy(profile) and not sees_hosts_files:
             return False  # It sees nothing but the copy, which no secret enters.
         if time.monotonic() < entry.next_walk:
             return True

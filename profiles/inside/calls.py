@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from fumehood.profiles.inside.messages import CallRequest, HomeMessage, Setup
 
 _CHECK_SECONDS = 0.05
+# While all jobs sleep. The supervisor wakes us when one runs, unless Ctrl-Z has stopped it.
+_RESTING_SECONDS = 1
 # A resident is interrupted this often, and killed if it has not answered after the last time.
 _INTERRUPTS, _INTERRUPT_SECONDS = 4, 0.5
 _LARGEST_LOG = 1 << 20
@@ -126,10 +128,11 @@ class _CallLoop:
 
     def serve(self) -> "NoReturn":
         """Raises EOFError once the supervisor has hung up."""
-        checked = time.monotonic()
+        checked, pause = time.monotonic(), _CHECK_SECONDS
         while True:
             was_idle = self._is_idle
-            ready = self._poller.poll(-1 if was_idle else _CHECK_SECONDS * 1000)
+            ready = self._poller.poll(-1 if was_idle else pause * 1000)
+            pause = _CHECK_SECONDS
             # A handler may close a descriptor, and another descriptor may get its number.
             for descriptor, handler in [(each, self._handlers[each]) for each, _ in ready]:
                 if self._handlers.get(descriptor) is handler:
@@ -138,6 +141,9 @@ class _CallLoop:
                 checked = time.monotonic()
             elif time.monotonic() - checked > _CHECK_SECONDS:
                 checked = time.monotonic()
+                if not self._calls and self._confinement.may_rest():
+                    pause = _RESTING_SECONDS
+                    continue
                 self._check_guards()
                 self._check_limits()
                 self._reap()  # No signal tells of an orphan's end.
@@ -159,7 +165,7 @@ class _CallLoop:
             self._fill_home(body)
         elif kind == "log":
             self._log(body, descriptors)
-        else:
+        elif kind != "wake":
             self._confinement.obey(kind, body, descriptors)
             self._is_idle = self._is_idle and not self._processes.has_orphans()
 

@@ -83,6 +83,10 @@ class Confinement:
         """0 if the supervisor measures that."""
         return 0
 
+    def may_rest(self) -> bool:
+        """Asked before each check. True if that would find what the last one found."""
+        return False
+
     def note_guards(self) -> None:
         """The home's files have been written."""
 

@@ -2,14 +2,17 @@
 
 import os
 import resource
+import select
 import socket
 import struct
 
-from fumehood.profiles.job import Enforcement, Limit
+from fumehood.profiles.job import Enforcement, Job, Limit
 from fumehood.profiles.linux.cgroup import Cgroup
 from fumehood.profiles.linux.inside import processes
 from fumehood.profiles.linux.mounted import Mounted
+from fumehood.profiles.posix import has_event
 from fumehood.profiles.posix_sandbox import PosixSandbox
+from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Profile
 from fumehood.profiles.usage import Measurement, measure_descendants
 
@@ -33,6 +36,14 @@ class LinuxSandbox(PosixSandbox):
         self.cleanup.callback(self._close_received)
         # With this option the kernel gives each sender's PID, as the host sees it.
         self.control.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+        self._clocks = processes.CpuClocks()
+
+    def start(self, profile: Profile, job: Job) -> Process:
+        try:
+            return super().start(profile, job)
+        finally:
+            with self._lock:
+                self._clocks.forget()
 
     def why_ended(self) -> str | None:
         if not super().why_ended() and self.mounted and not self.mounted.is_current():
@@ -43,8 +54,20 @@ class LinuxSandbox(PosixSandbox):
         return self.cgroup.breaches() if self.cgroup else {}
 
     def keep_limits(self) -> None:
+        with self._lock:
+            if self.is_asleep():
+                return
+            self._clocks.update(self.pid)
+            self.tell("wake", None)  # The first process keeps the limit on scratch space.
         if not self.cgroup:
             super().keep_limits()
+
+    def is_asleep(self) -> bool:
+        if self._why_ended or self.is_idle:
+            return True
+        if self._clocks.have_moved() or not (self.cgroup or self._is_sampled):
+            return False
+        return not has_event(self.control, select.POLLIN, 0)
 
     def measure(self, number: int) -> Measurement:
         tag = self.first_tag - number

@@ -12,7 +12,7 @@ import subprocess
 import pytest
 from copies import FOLDER, Agent, do_without_notices, state
 
-from fumehood.workspace.tracking.inotify import Inotify
+from fumehood.workspace.tracking.inotify_pool import OVERFLOW, Subscription
 from fumehood.workspace.tracking.snapshot import snapshot
 from support import git, write
 
@@ -146,13 +146,13 @@ def play_round(agent, editor, *, owner_edits=True, meanwhile=lambda: None):
 
 def lose_notices(monkeypatch, chance):
     """As the kernel does when its queue is full: the notices go, and one says so."""
-    read = Inotify._read
+    take = Subscription.take
 
     def overflowing(self):
-        data = read(self)
-        return b"\xff" * 4 + bytes(12) if data and chance.random() < 0.5 else data
+        events = take(self)
+        return [(OVERFLOW, 0, 0, b"")] if events and chance.random() < 0.5 else events
 
-    monkeypatch.setattr(Inotify, "_read", overflowing)
+    monkeypatch.setattr(Subscription, "take", overflowing)
 
 
 @pytest.mark.parametrize("notices", ["all", "some", "none"])

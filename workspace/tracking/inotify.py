@@ -2,20 +2,18 @@
 
 import ctypes
 import os
-import select
-import struct
 import weakref
 from collections.abc import Callable
 from typing import NamedTuple
+
+from fumehood.workspace.tracking.inotify_pool import OVERFLOW, WATCH_DROPPED, Subscription
 
 # Written, attributes set, closed after writing (which covers mmap), moved, created and deleted.
 _MOVED_FROM, _MOVED_TO, _CREATED, _DELETED = 0x40, 0x80, 0x100, 0x200
 _CHANGES = 0x2 | 0x4 | 0x8 | _MOVED_FROM | _MOVED_TO | _CREATED | _DELETED
 _FOLDER_ITSELF_GONE = 0x400 | 0x800
 _ONLY_REAL_FOLDERS = 0x01000000 | 0x02000000
-_IS_FOLDER, _WATCH_DROPPED = 0x40000000, 0x8000
-_OVERFLOW = -1  # In place of a watch's number.
-_EVENT = struct.Struct("iIII")
+_IS_FOLDER = 0x40000000
 # ext4, XFS, Btrfs, tmpfs, overlayfs, F2FS and ZFS. A network's changes raise no notice here.
 _LOCAL_FILE_SYSTEMS = {
     *(0xEF53, 0x58465342, 0x9123683E, 0x01021994),
@@ -66,12 +64,9 @@ class Inotify:
         self.reliable = True
         self._libc = ctypes.CDLL(None, use_errno=True)
         self._folders: dict[int, str] = {}
-        self._descriptor = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-        if self._descriptor < 0:
-            raise OSError(ctypes.get_errno(), "inotify_init1")
-        self._poller = select.poll()
-        self._poller.register(self._descriptor, select.POLLIN)
-        self.close = weakref.finalize(self, os.close, self._descriptor)
+        self._subscription = Subscription()
+        self.wait = self._subscription.wait
+        self.close = weakref.finalize(self, self._subscription.close)
 
     def watch(self, folder: str) -> int | None:
         """Call it before listing the folder, so that no change falls between the two.
@@ -79,8 +74,7 @@ class Inotify:
         Gives the watch's number, which stays the same for as long as it is the same folder.
         """
         name = os.fsencode(folder)
-        mask = _CHANGES | _FOLDER_ITSELF_GONE | _ONLY_REAL_FOLDERS
-        number: int = self._libc.inotify_add_watch(self._descriptor, name, mask)
+        number = self._subscription.add(name, _CHANGES | _FOLDER_ITSELF_GONE | _ONLY_REAL_FOLDERS)
         if number < 0:
             # The parent's watch covers a folder that is gone or locked. Other errors leave a gap.
             self.reliable = self.reliable and not os.access(folder, os.R_OK)
@@ -97,43 +91,31 @@ class Inotify:
 
     def is_quiet(self) -> bool:
         """Whether `drain` would report nothing."""
-        return self.reliable and not self._poller.poll(0)
+        return self.reliable and not self._subscription.has_events()
 
-    def wait(self, seconds: float) -> None:
-        poller = select.poll()
-        poller.register(self._descriptor, select.POLLIN)
-        poller.poll(seconds * 1000)
+    def seems_quiet(self) -> bool:
+        """As `is_quiet`, but trackers that are polled together share one system call."""
+        return self.reliable and not self._subscription.had_events()
 
     def drain(self) -> Notices:
         """The kernel queues a notice during the change itself, so none is still on its way."""
         files: set[str] = set()
         folders: set[str] = set()
         new_names, watches = _NewNames(), set()
-        while data := self._read():
-            offset = 0
-            while offset < len(data):
-                number, mask, cookie, size = _EVENT.unpack_from(data, offset)
-                offset += _EVENT.size + size
-                name = os.fsdecode(data[offset - size : offset].rstrip(b"\0"))
-                watches.add(number)
-                folder = self._folders.get(number)
-                if mask & _WATCH_DROPPED:
-                    self._folders.pop(number, None)
-                if folder is None:
-                    continue
-                path = os.path.join(folder, name) if name else folder
-                if name and not mask & _IS_FOLDER:
-                    files.add(path)
-                    if self._may_be_link(path):
-                        new_names.note(path, mask, cookie)
-                else:
-                    folders.add(path)
-        is_whole = self.reliable and _OVERFLOW not in watches
+        for number, mask, cookie, name in self._subscription.take():
+            watches.add(number)
+            folder = self._folders.get(number)
+            if mask & WATCH_DROPPED:
+                self._folders.pop(number, None)
+            if folder is None:
+                continue
+            path = os.path.join(folder, os.fsdecode(name)) if name else folder
+            if name and not mask & _IS_FOLDER:
+                files.add(path)
+                if self._may_be_link(path):
+                    new_names.note(path, mask, cookie)
+            else:
+                folders.add(path)
+        is_whole = self.reliable and OVERFLOW not in watches
         known = watches if is_whole else None
         return Notices(files, folders, not is_whole, new_names.any_gone(), known)
-
-    def _read(self) -> bytes:
-        try:
-            return os.read(self._descriptor, 1 << 16)
-        except BlockingIOError:
-            return b""

@@ -113,6 +113,12 @@ class Tracker:
             inotify.wait(seconds)
         return inotify is not None
 
+    def seems_quiet_since(self, mark: Mark) -> bool:
+        """Whether `since` would find nothing. For polling: it is quick, but may lag a moment."""
+        if mark.before or self._is_outdated or self._changed_folders or self._inotify is None:
+            return False
+        return self._inotify.seems_quiet() and not (self._silent and self._has_silent_change())
+
     def survey(self) -> Survey:
         """The caller must not change it, since it may be shared."""
         with self._lock:
@@ -196,12 +202,14 @@ class Tracker:
         self._catch_up()
         if self._changed_folders and not self._is_outdated:
             self._walk_changed_folders()
-        if not self._is_outdated:
-            now = snapshot_files(self.root, self._silent).stamps
-            if any(now.get(path) != self._snapshot.stamps.get(path) for path in self._silent):
-                self._forget()
+        if not self._is_outdated and self._has_silent_change():
+            self._forget()
         if self._is_outdated:
             self._take_snapshot()
+
+    def _has_silent_change(self) -> bool:
+        now = snapshot_files(self.root, self._silent).stamps
+        return any(now.get(path) != self._snapshot.stamps.get(path) for path in self._silent)
 
     def _catch_up(self) -> None:
         if os.getpid() != self._owner:  # A fork of the host would take its parent's notices.

@@ -58,6 +58,12 @@ class Side:
         self.dirty |= changed
         return changed
 
+    def is_settled(self) -> bool:
+        """Whether no path is dirty, and `catch_up` would add none. Any thread may ask."""
+        return (
+            not self.dirty and self._mark is not None and self.tracker.seems_quiet_since(self._mark)
+        )
+
     def stamp(self, path: str) -> Stamp | None:
         """None too for what never crosses: sockets, FIFOs, git's locks and our temporary files."""
         stamp = self.tracker.snapshot.stamps.get(path)

@@ -99,6 +99,10 @@ class ImageSandbox(BubblewrapSandbox):
         if self.breaches()["disk"] > before:
             self.close("what ran in it passed the limit on what tools may add (sandbox.disk)")
 
+    def is_asleep(self) -> bool:
+        """The count of a writable root may lag behind its jobs, so it goes on while they exist."""
+        return super().is_asleep() and (self.is_idle or not self._root.is_writable)
+
     def _inside(self, path: str) -> str:
         return moved(path, self._profile.workspace, self._root.workdir)
 

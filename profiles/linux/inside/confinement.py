@@ -1,5 +1,7 @@
 """What the two Linux backends give the loop in `calls` alike."""
 
+import os
+
 from fumehood.profiles.inside import channel
 from fumehood.profiles.inside.confinement import Confinement
 from fumehood.profiles.linux.inside import kernel, processes
@@ -12,6 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from fumehood.profiles.inside.confinement import Report
+    from fumehood.profiles.inside.messages import CallRequest
     from fumehood.profiles.linux.inside.notices import Notice
 
 
@@ -19,6 +22,18 @@ class LinuxConfinement(Confinement):
     """Each `setup` here is a `LinuxSetup` that has a notifier."""
 
     processes = processes
+
+    def __init__(self) -> None:
+        self._clocks = processes.CpuClocks()
+
+    def before_call(self, request: "CallRequest", streams: list[int]) -> None:
+        self._clocks.forget()
+
+    def may_rest(self) -> bool:
+        if not self._clocks.have_moved():
+            return True
+        self._clocks.update(os.getpid())
+        return False
 
     def answer(self, notice: "Notice", report: "Report") -> None:
         """Answers a system call that the notifying filter has held."""

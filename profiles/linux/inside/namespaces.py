@@ -22,6 +22,7 @@ _BYTES_PER_INODE = 1024
 
 class Namespaces(LinuxConfinement):
     def __init__(self, setup: "BubblewrapSetup", control: _socket.socket, guards: Guards) -> None:
+        super().__init__()
         self._setup, self._guards = setup, guards
         self._sockets = None if setup["ports"] is None else Sockets(control, setup["ports"])
         # The kernel wakes us as a mount goes. A mount that only moves is seen at the next check.
@@ -32,6 +33,7 @@ class Namespaces(LinuxConfinement):
             self._enter_landlock(None)
 
     def before_call(self, request: "CallRequest", streams: list[int]) -> None:
+        super().before_call(request, streams)
         self._guards.check_before_call()
 
     def enter(self, request: "CallRequest", streams: list[int]) -> None:
@@ -50,6 +52,11 @@ class Namespaces(LinuxConfinement):
             + (disk.f_files - disk.f_ffree) * _BYTES_PER_INODE
             for disk in map(os.statvfs, self._setup["scratch"])
         )
+
+    def may_rest(self) -> bool:
+        """The host can move a guard while the jobs sleep, so guards are checked all the time."""
+        has_guards = self._setup["mounted"] or self._setup["pinned_links"]
+        return not has_guards and super().may_rest()
 
     def note_guards(self) -> None:
         self._guards.note_identities()

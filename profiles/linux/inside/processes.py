@@ -21,6 +21,37 @@ _LARGEST_MAPS = 1 << 20
 _MAX_JOBS_NAMED = _SETTLING_MS = 20
 
 
+class CpuClocks:
+    """Shows cheaply that a process's descendants are all asleep.
+
+    A process cannot fork, write or take memory without running, and its clock counts nanoseconds.
+    """
+
+    def __init__(self) -> None:
+        # By process. 0 stands for a clock that has not been read, or cannot be.
+        self._seconds: dict[int, float] = {}
+
+    def have_moved(self) -> bool:
+        """Whether any may have run since `update`."""
+        known = self._seconds
+        for pid, seconds in known.items():
+            if not seconds or seconds != cpu_seconds(pid):
+                return True
+        return not known
+
+    def update(self, ancestor: int) -> None:
+        # The clocks are read first, so that a child which the list misses moves its parent's.
+        now = {pid: cpu_seconds(pid) for pid in self._seconds}
+        try:
+            self._seconds = {pid: now.get(pid, 0) for pid in descendants(ancestor)}
+        except OSError:
+            self.forget()
+
+    def forget(self) -> None:
+        """Call it when the ancestor itself forks."""
+        self._seconds = {}
+
+
 def take_tag(tag: int) -> None:
     inherited = resource.getrlimit(TAG_LIMIT)[1]
     tag = tag if inherited == resource.RLIM_INFINITY else min(tag, inherited)
@@ -41,9 +72,10 @@ def has_orphans() -> bool:
 
 
 def cpu_seconds(pid: int) -> float:
-    with contextlib.suppress(OSError):
+    try:
         return time.clock_gettime(~pid << 3 | 2)  # What clock_getcpuclockid gives.
-    return 0
+    except OSError:
+        return 0
 
 
 def memory(pid: int) -> int:
@@ -62,7 +94,12 @@ def others() -> list[int]:
     """Every process of the sandbox but the first."""
     if os.getpid() == 1:
         return [int(name) for name in os.listdir("/proc") if name.isdigit() and name != "1"]
-    found = _children(os.getpid())
+    return descendants(os.getpid())
+
+
+def descendants(ancestor: int) -> list[int]:
+    """Empty on a kernel without CONFIG_PROC_CHILDREN."""
+    found = _children(ancestor)
     for pid in found:
         found += _children(pid)
     return found

@@ -65,11 +65,13 @@ def _enter_scope(abi: int) -> None:
 
 class _Landlocked(LinuxConfinement):
     def __init__(self, setup: "LandlockSetup") -> None:
+        super().__init__()
         self._setup = setup
         self._files, self._scratch = FileRules(setup), Scratch(setup)
         self._loopback = loopback.Loopback(setup, self._files.is_writable)
 
     def before_call(self, request: "CallRequest", streams: list[int]) -> None:
+        super().before_call(request, streams)
         self._files.update(streams[0] if request["on_terminal"] else None)
 
     def enter(self, request: "CallRequest", streams: list[int]) -> None:
@@ -96,6 +98,9 @@ class _Landlocked(LinuxConfinement):
 
     def scratch_used(self) -> int:
         return self._scratch.used()
+
+    def may_rest(self) -> bool:
+        return super().may_rest() and self._scratch.is_current
 
     def reset(self) -> bool:
         self._loopback.forget()

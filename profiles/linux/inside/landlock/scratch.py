@@ -22,10 +22,13 @@ class Scratch:
         self._root, self._folders = setup["scratch_root"], setup["scratch"]
         self._limit, self._home, self._cache = setup["scratch_limit"], setup["home"], setup["cache"]
         self._used, self._next_walk = 0, 0.0
+        # False if `used` last gave an earlier walk's answer.
+        self.is_current = False
         self._link_cache()
 
     def used(self) -> int:
-        if time.monotonic() >= self._next_walk:
+        self.is_current = time.monotonic() >= self._next_walk
+        if self.is_current:
             began = time.thread_time()
             self._used = self._walk() + self._unnamed()
             cost = time.thread_time() - began
