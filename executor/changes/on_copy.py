@@ -24,7 +24,8 @@ from fumehood.profiles.process import KILLED, Process
 from fumehood.profiles.profile import Profile
 from fumehood.workspace.paths.patterns import is_at_or_in
 from fumehood.workspace.publishing.transaction import PublishError, UnfinishedError
-from fumehood.workspace.views.outgoing import Outgoing, changed_paths
+from fumehood.workspace.views.edits import changed_paths
+from fumehood.workspace.views.outgoing import Outgoing
 from fumehood.workspace.views.private_copy import PrivateCopy
 
 # A copied file has another inode and change time than git's index has noted. Without these

@@ -1,7 +1,7 @@
 """Keeps one supervisor's private copy and its workspace in step.
 
 The owner's edits come in before each call, and the tools' changes go out after it. While processes
-run, a thread does both: it brings edits in at once, and publishes when the copy falls quiet.
+run, the `Follower` does both from a thread.
 """
 
 import contextlib
@@ -10,8 +10,6 @@ import json
 import os
 import sys
 import threading
-import time
-from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NoReturn
@@ -20,9 +18,9 @@ from fumehood.audit.database import AuditError
 from fumehood.executor.call import Call, new_id
 from fumehood.executor.changes.copy_rules import CopyRules
 from fumehood.executor.changes.effects import MAX_EFFECTS, relative_names
+from fumehood.executor.changes.follower import Follower
 from fumehood.executor.changes.published import Published, about_call, is_wrapped, listed
 from fumehood.executor.changes.recovery import recover
-from fumehood.executor.common.idling import Idler
 from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.planning.jobs import persistent_code
 from fumehood.executor.planning.planner import Planner
@@ -37,18 +35,11 @@ from fumehood.workspace.publishing.publisher import Publisher
 from fumehood.workspace.publishing.transaction import PublishError
 from fumehood.workspace.views import slots
 from fumehood.workspace.views.budget import excess
-from fumehood.workspace.views.outgoing import Outgoing, changed_paths, growth
-from fumehood.workspace.views.pacing import Pacing
+from fumehood.workspace.views.edits import changed_paths, growth
+from fumehood.workspace.views.outgoing import Outgoing
 from fumehood.workspace.views.private_copy import PrivateCopy
 from fumehood.workspace.views.relocation import link_neighbours
 
-# While no notice comes, the thread still looks this often. None comes if the workspace is swapped
-# from above, or if the owner drops a held file.
-_IDLE_SECONDS, _HOLDING_SECONDS = 10, 1
-# After each look, the thread rests this many times as long.
-_REST = 3
-# The same where no notices come, as on macOS, and each look walks both trees.
-_WALK_SECONDS, _WALK_REST = 0.5, 20
 _ATTEMPTS = 3
 _MAX_UNTOLD = 100
 _FILES_WITHOUT_PROGRESS = 5000
@@ -71,7 +62,7 @@ class Writer:
 
 @dataclass(eq=False, repr=False)
 class Synchronizer:
-    """`lock` must be held to use `copy`, and to call `staged`, `commit` or `discard`."""
+    """`lock` must be held to use `copy`, and for the methods that do not take it."""
 
     planner: Planner
     recorder: Recorder
@@ -95,20 +86,22 @@ class Synchronizer:
         self.hold_rules = HoldRules(self.planner.guards.guard, ())
         self._run_by_git: set[str] = set()
         self._untold: dict[Alert, None] = {}
-        # Paths that are in one publication after another, such as a log, are paced apart from the
-        # rest. Otherwise they would hold up every edit.
-        self._pacing, self._busy_pacing = Pacing(), Pacing()
-        self._lately_published: deque[set[str]] = deque([set(), set()], maxlen=2)
-        self._busy: set[str] = set()
         self._discarded: set[str] = set()
-        self._thread: threading.Thread | None = None
+        self._follower = Follower(self)
         self._ending: threading.Thread | None = None
-        self._idler = Idler()
         self._is_closed = False
 
     @property
     def is_withholding(self) -> bool:
         return any(writer.withholds for writer in self._writers)
+
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self._writers) or self.has_processes()
+
+    @property
+    def serves_wrapped_program(self) -> bool:
+        return self._latest is not None and is_wrapped(self._latest)
 
     def prepare(self, writer: Writer | None) -> PrivateCopy:
         """Before each call: settles what jobs have changed, and brings in the owner's edits."""
@@ -119,7 +112,7 @@ class Synchronizer:
             if not self._calls():
                 self.flush()
             if not self.is_withholding:
-                self._refresh(copy)
+                self.refresh(copy)
             if writer:
                 self._writers.append(writer)
                 self._latest = writer.call
@@ -128,9 +121,7 @@ class Synchronizer:
     def watch(self) -> None:
         """Once a process has started: keeps both sides in step for as long as any runs."""
         with self.lock:
-            if self._thread is None:
-                self._thread = threading.Thread(target=self._follow, name="fumehood", daemon=True)
-                self._thread.start()
+            self._follower.start()
 
     def leave(self, writer: Writer) -> None:
         with self.lock:
@@ -215,8 +206,7 @@ class Synchronizer:
         self._added = max(0, self._added + added)
         if self.rules.root:
             self.rules.root.added_to_workspace = self._added
-        self._lately_published.append({change.path for change in outgoing.everything})
-        self._busy = set.intersection(*self._lately_published)
+        self._follower.note_published({change.path for change in outgoing.everything})
         for writer in self._writers:
             writer.published.add(outgoing)
         if not self._calls():
@@ -230,8 +220,22 @@ class Synchronizer:
     def discard(self, paths: list[str]) -> None:
         if self.copy and paths:
             self.copy.reset(paths)
-            self._refresh(self.copy)
+            self.refresh(self.copy)
             self.copy.show_held()
+
+    def refresh(self, copy: PrivateCopy) -> None:
+        before = set(copy.oversized)
+        copy.refresh(self._find_hidden, _show_progress if copy.is_new else None)
+        for path in sorted(copy.oversized - before):
+            message = (
+                f"{path} is too large to copy, so it is read-only. To let tools change it, with no "
+                f"undo, add it to `live` under [sandbox], or pass --live"
+            )
+            self._tell_later(Alert("too_large_to_copy", path, message))
+
+    def keep_disk_limit(self, copy: PrivateCopy) -> None:
+        if excess(growth(copy, copy.copy.dirty), self._room()):
+            self._stop_for_the_disk([])
 
     def tell(self, call: Call) -> None:
         """Adds the warnings that no result has carried yet."""
@@ -244,7 +248,6 @@ class Synchronizer:
         """All processes must have ended."""
         with self.lock, self._cleanup:
             self._is_closed = True
-            self._idler.wake()
             if self.copy and self._latest:
                 self.copy.copy.tracker.doubt()
                 self.flush()
@@ -328,7 +331,7 @@ class Synchronizer:
                 host = self.planner.host
                 link_neighbours(workspace, copy.path, [*host.read, *host.write])
             self._set_leftovers_aside(copy)
-            self._refresh(copy)
+            self.refresh(copy)
             copy.show_held()
             self._cleanup, self.copy = cleanup.pop_all(), copy
         return copy
@@ -348,16 +351,6 @@ class Synchronizer:
                 self._tell_later(Alert("recovered", None, message))
         copy.reset([path for path, base in copy.bases.items() if base.state == "held"])
 
-    def _refresh(self, copy: PrivateCopy) -> None:
-        before = set(copy.oversized)
-        copy.refresh(self._find_hidden, _show_progress if copy.is_new else None)
-        for path in sorted(copy.oversized - before):
-            message = (
-                f"{path} is too large to copy, so it is read-only. To let tools change it, with no "
-                f"undo, add it to `live` under [sandbox], or pass --live"
-            )
-            self._tell_later(Alert("too_large_to_copy", path, message))
-
     def _find_hidden(self) -> set[str]:
         guards, workspace = self.planner.guards, self.planner.host.workspace
         # With the latest call's code, the next call of its kind finds its plan made.
@@ -366,46 +359,6 @@ class Synchronizer:
         self.hold_rules = HoldRules(guards.guard, relative_names(workspace, guarded.trusted))
         self._run_by_git = relative_names(workspace, guarded.protected)
         return relative_names(workspace, guarded.hidden)
-
-    def _follow(self) -> None:
-        rest, longest = 0.0, _HOLDING_SECONDS
-        while True:
-            time.sleep(rest)
-            self._idler.wait(self._has_work, longest)
-            began = time.thread_time()
-            with self.lock:
-                if self.copy is None or not (self._writers or self.has_processes()):
-                    self._thread = None
-                    self.flush()
-                    return
-                # The next call meets the same error, and reports it.
-                with contextlib.suppress(OSError, SandboxError):
-                    self._tick(self.copy)
-                longest = _HOLDING_SECONDS if self.copy.held_names else _IDLE_SECONDS
-                has_walked = self.copy.copy.tracker.version() is None
-            cost = time.thread_time() - began
-            rest = max(_WALK_SECONDS, _WALK_REST * cost) if has_walked else _REST * cost
-
-    def _has_work(self) -> bool:
-        copy = self.copy
-        return not (copy and copy.owner.is_settled() and copy.copy.is_settled())
-
-    def _tick(self, copy: PrivateCopy) -> None:
-        changed = copy.catch_up()
-        if changed and excess(growth(copy, copy.copy.dirty), self._room()):
-            self._stop_for_the_disk([])
-        if self.is_withholding:
-            return
-        now, busy, dirty = time.monotonic(), self._busy, copy.copy.dirty
-        is_due = self._pacing.is_due(now, not changed <= busy, is_waiting=not dirty <= busy)
-        if is_due and self._latest and is_wrapped(self._latest):
-            self._pacing = Pacing()  # A run of edits to different files is not slowed down.
-        if self._busy_pacing.is_due(now, bool(changed & busy), is_waiting=bool(dirty & busy)):
-            is_due = True
-        if is_due:
-            self.flush()
-        if copy.owner.dirty or copy.held_names:
-            self._refresh(copy)
 
     def _stop_for_the_disk(self, dropped: list[str]) -> None:
         for writer in self._writers:

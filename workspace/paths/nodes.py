@@ -36,7 +36,7 @@ class Stamp(NamedTuple):
     @property
     def is_special(self) -> bool:
         """Whether it is a socket, a FIFO or a device."""
-        return not (self.is_folder or stat.S_ISREG(self.mode) or stat.S_ISLNK(self.mode))
+        return not (stat.S_ISREG(self.mode) or self.is_folder or stat.S_ISLNK(self.mode))
 
 
 def is_same(one: Stamp | None, other: Stamp | None) -> bool:

@@ -32,6 +32,14 @@ class ChangedError(OSError):
         super().__init__(f"{path} is being changed")
 
 
+class FileInMemory(io.BytesIO):
+    """A source for `Tree.put`, with the times that the new file is to have."""
+
+    def __init__(self, data: bytes, times: tuple[int, int]) -> None:
+        super().__init__(data)
+        self.times = times
+
+
 class Tree:
     """Use it in `with`, for one batch of work: it keeps its latest folder open."""
 
@@ -189,12 +197,12 @@ class Tree:
         created = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
         with open(created, "wb", io.DEFAULT_BUFFER_SIZE) as file:
             if source:
-                status = os.fstat(source.fileno())
-                if not self._clone(source.fileno(), created):
+                times = _times_of(source)
+                if isinstance(source, FileInMemory) or not self._clone(source.fileno(), created):
                     shutil.copyfileobj(source, file)
                     file.flush()
                 # The time stays too, or make would see a build's files in the wrong order.
-                os.utime(created, ns=(status.st_atime_ns, status.st_mtime_ns))
+                os.utime(created, ns=times)
             os.fchmod(created, mode)
             if sync:
                 files.sync(created)
@@ -270,6 +278,13 @@ class Tree:
             raise
         self._open = above, folder
         return folder, name
+
+
+def _times_of(source: BinaryIO) -> tuple[int, int]:
+    if isinstance(source, FileInMemory):
+        return source.times
+    status = os.fstat(source.fileno())
+    return status.st_atime_ns, status.st_mtime_ns
 
 
 def _beside(path: str, name: str) -> str:

@@ -61,15 +61,19 @@ class Publisher:
         about: dict[str, Any],
         *,
         keep: bool = True,
+        syncs_new: bool = True,
     ) -> dict[str, Stamp]:
-        """Raises PublishError or OSError. Without `keep`, the old files go once all is done."""
+        """Raises PublishError or OSError. Without `keep`, the old files go once all is done.
+
+        Without `syncs_new`, files that replace nothing reach the disk when the system sees fit.
+        """
         with self._locked():
             folder = os.path.join(self.store, os.urandom(8).hex())
             transaction = Transaction(folder, workspace, time.time(), changes, about)
             # This mark stays if we are cut short, so that no call must search for pending plans.
             was_marked = self.is_unfinished()
             Path(self._unfinished).touch()
-            stamps = transaction.apply(content, expected)
+            stamps = transaction.apply(content, expected, syncs_new=syncs_new)
             if not was_marked:
                 os.unlink(self._unfinished)
             if not keep:

@@ -78,13 +78,14 @@ class Transaction:
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise PublishError(f"{path} is damaged: {error}") from None
 
-    def apply(self, content: Content, expected: Stamps) -> dict[str, Stamp]:
+    def apply(self, content: Content, expected: Stamps, *, syncs_new: bool) -> dict[str, Stamp]:
         """Makes all of the changes or none, and gives the stamps of what it has put there."""
+        is_bulk = sum(syncs_new or bool(change.old) for change in self.changes) > _SYNCED_SINGLY
         try:
             with self._tree() as tree:
-                self._save(tree, content, expected)
+                self._save(tree, content, expected, is_bulk=is_bulk)
                 with self._git_locks(tree):
-                    stamps = _perform(tree, self.changes, content, expected)
+                    stamps = _perform(tree, self.changes, content, expected, is_bulk=is_bulk)
             self._mark(PENDING, APPLIED)
         except OSError as error:
             try:
@@ -120,7 +121,8 @@ class Transaction:
                         folders.add(path)
                 else:
                     foreign.append(path)
-            _perform(tree, backwards, lambda change: self.open_saved(change.new), expected)
+            is_bulk = len(backwards) > _SYNCED_SINGLY
+            _perform(tree, backwards, lambda c: self.open_saved(c.new), expected, is_bulk=is_bulk)
         if foreign:
             self._mark(PENDING, CONFLICTED)
         else:
@@ -148,7 +150,7 @@ class Transaction:
     def _tree(self) -> Tree:
         return Tree(self.workspace, self.name, is_owners=True)
 
-    def _save(self, tree: Tree, content: Content, expected: Stamps) -> None:
+    def _save(self, tree: Tree, content: Content, expected: Stamps, *, is_bulk: bool) -> None:
         os.mkdir(self.folder, 0o700)
         with Tree(self.folder) as saved:
             uses = Counter(old.content for _, old, _ in self.changes if old)
@@ -156,12 +158,14 @@ class Transaction:
                 path, old, new = change
                 if old and old.kind == "file" and not saved.stamp(old.content):
                     is_alone = uses[old.content] == 1
-                    self._save_file(tree, saved, change, expected[path], is_alone=is_alone)
+                    self._save_file(
+                        tree, saved, change, expected[path], is_alone=is_alone, sync=not is_bulk
+                    )
                 # Undo needs it to tell the owner's `git status` from the owner's `git add`.
                 if new and git_files.is_index(path) and new.kind == "file":
                     with content(change) as index:
                         saved.put(new.content, new, index, saved.stamp(new.content))
-            if len(self.changes) > _SYNCED_SINGLY:
+            if is_bulk:
                 saved.sync()
         plan = {"format": FORMAT_VERSION, "workspace": self.workspace, "time": self.time}
         with open(os.path.join(self.folder, "draft"), "w", encoding="utf-8") as file:
@@ -173,7 +177,14 @@ class Transaction:
         _sync_folder(os.path.dirname(self.folder))
 
     def _save_file(
-        self, tree: Tree, saved: Tree, change: Change, stamp: Stamp | None, *, is_alone: bool
+        self,
+        tree: Tree,
+        saved: Tree,
+        change: Change,
+        stamp: Stamp | None,
+        *,
+        is_alone: bool,
+        sync: bool,
     ) -> None:
         """`is_alone`: no other replaced file has the same bytes."""
         assert change.old is not None
@@ -185,7 +196,7 @@ class Transaction:
                 tree.link_to(change.path, os.path.join(self.folder, name))
         if not saved.stamp(name):
             with tree.open(change.path) as original:
-                saved.put(name, change.old, original, sync=len(self.changes) <= _SYNCED_SINGLY)
+                saved.put(name, change.old, original, sync=sync)
         if not nodes.is_same(tree.stamp(change.path), stamp):
             raise ChangedError(change.path)
 
@@ -244,7 +255,7 @@ def looker(
 
 
 def _perform(
-    tree: Tree, changes: Sequence[Change], content: Content, expected: Stamps
+    tree: Tree, changes: Sequence[Change], content: Content, expected: Stamps, *, is_bulk: bool
 ) -> dict[str, Stamp]:
     """Removals go from the inside out, and then the rest from the outside in.
 
@@ -263,7 +274,7 @@ def _perform(
     for change in removals:
         if change.path not in is_late:
             _remove(tree, change, expected[change.path])
-    stamps, sync = {}, len(changes) <= _SYNCED_SINGLY
+    stamps, sync = {}, not is_bulk
     additions = [change for change in ordered if change.new]
     for change in sorted(additions, key=_is_git_state_file):
         path, old, new = change
@@ -274,7 +285,7 @@ def _perform(
     for change in removals:
         if change.path in is_late:
             _remove(tree, change, expected[change.path])
-    if not sync:
+    if is_bulk:
         tree.sync()
     return stamps
 

@@ -6,10 +6,13 @@ Nothing is opened but folders, and no link is followed, so nothing that a child 
 import contextlib
 import os
 import stat
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from fumehood.workspace.paths.nodes import Stamp
+
+# Up to this many, to compare a path with each is quicker than to look up its ancestors.
+_FEW_FOLDERS = 64
 
 
 @dataclass
@@ -69,6 +72,13 @@ def ancestors(path: str) -> Iterator[str]:
     while path:
         path = path.rpartition("/")[0]
         yield path
+
+
+def paths_beneath(folders: set[str], paths: Iterable[str]) -> list[str]:
+    if len(folders) > _FEW_FOLDERS:
+        return [path for path in paths if not folders.isdisjoint(ancestors(path))]
+    prefixes = tuple(f"{folder}/" for folder in folders)
+    return [path for path in paths if path.startswith(prefixes)] if folders else []
 
 
 def _entries(path: str, inode: int) -> list[tuple[str, os.stat_result]]:

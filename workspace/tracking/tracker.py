@@ -21,6 +21,7 @@ from fumehood.workspace.tracking.snapshot import (
     Snapshot,
     ancestors,
     differences,
+    paths_beneath,
     snapshot,
     snapshot_files,
 )
@@ -252,8 +253,7 @@ class Tracker:
         changed, self._changed_folders = self._changed_folders, set()
         stamps, before = self._snapshot.stamps, {}
         tops = [path for path in changed if changed.isdisjoint(ancestors(path))]
-        prefixes = tuple(f"{path}/" for path in tops if path in stamps)
-        for path in [*tops, *(each for each in stamps if prefixes and each.startswith(prefixes))]:
+        for path in [*tops, *paths_beneath({top for top in tops if top in stamps}, stamps)]:
             before[path] = stamps.pop(path, None)
         unreadable = {
             p for p in self._snapshot.unreadable if changed.isdisjoint([p, *ancestors(p)])

@@ -4,7 +4,6 @@ New files are first copied to a stage, so that what is judged is exactly what is
 """
 
 import contextlib
-import hashlib
 import os
 import stat
 from collections.abc import Collection, Iterable, Iterator
@@ -14,7 +13,7 @@ from fumehood.workspace.guards import git_files
 from fumehood.workspace.guards.guard import Guard
 from fumehood.workspace.guards.holding import LARGEST_JUDGED, HoldRules
 from fumehood.workspace.paths import nodes
-from fumehood.workspace.paths.nodes import Change, Node, Stamp, are_alike, in_tree_order, is_same
+from fumehood.workspace.paths.nodes import Change, Node, Stamp, are_alike, is_same
 from fumehood.workspace.paths.patterns import folders_above, is_at_or_in
 from fumehood.workspace.paths.tree import ChangedError, Tree
 from fumehood.workspace.publishing.diffs import Opener
@@ -25,75 +24,7 @@ from fumehood.workspace.publishing.transaction import looker
 from fumehood.workspace.views.copying import wait_for_the_clock
 from fumehood.workspace.views.private_copy import PrivateCopy
 from fumehood.workspace.views.sides import NO_BASE, Base, State, is_relinked, is_untouched
-
-# An entry takes room on the disk even if it is empty.
-_BYTES_AN_ENTRY = 1024
-# The work for a path grows with its depth, so deeper ones are not published.
-_DEEPEST = 200
-_STAYS = "stays in the sandbox, since"
-
-
-def changed_paths(copy: PrivateCopy) -> list[str]:
-    """The paths that tools have really changed, in tree order."""
-    _unlock_folders(copy)
-    for path in copy.copy.dirty:
-        now, base = copy.copy.stamp(path), copy.bases.get(path, NO_BASE)
-        if path.count("/") == _DEEPEST:
-            copy.unpublished[path] = f"{_STAYS} it lies more than {_DEEPEST} folders deep"
-        elif now and base.copy and base.owner and base.state != "stand-in":
-            is_same_folder = now.is_folder and base.copy.is_folder
-            if is_same_folder and now.mode != base.copy.mode:
-                reason = "a new mode for a folder that exists is not published"
-                copy.unpublished[path] = f"{_STAYS} {reason}"
-                copy.bases[path] = base._replace(copy=now)
-    copy.copy.dirty = {
-        path
-        for path in copy.copy.dirty
-        if path.count("/") < _DEEPEST
-        if not is_untouched(copy.copy.stamp(path), copy.bases.get(path, NO_BASE).copy)
-        if not (path in copy.mounted or copy.is_mounted(path) or copy.copy.is_unknown(path))
-    }
-    if dropped := [*filter(copy.is_read_only, copy.copy.dirty)] if copy.is_read_only else []:
-        copy.reset(dropped)
-        copy.copy.dirty.difference_update(dropped)
-        # Python writes its cache wherever it can.
-        told = (path for path in dropped if "__pycache__" not in path.split("/"))
-        copy.unpublished |= dict.fromkeys(told, "was dropped, since it is read-only for tools")
-    return in_tree_order(copy.copy.dirty)
-
-
-def _unlock_folders(copy: PrivateCopy) -> None:
-    """A folder that cannot be entered would hide its changes, and stop every later call."""
-    needed = stat.S_IRUSR | stat.S_IXUSR
-    if os.stat(copy.path).st_mode & stat.S_IRWXU != stat.S_IRWXU:
-        os.chmod(copy.path, stat.S_IRWXU)
-    tried: set[str] = set()
-    while True:
-        copy.catch_up()
-        locked = {
-            path: stamp
-            for path in (copy.copy.dirty | copy.copy.tracker.snapshot.unreadable) - tried
-            if (stamp := copy.copy.stamp(path))
-            and stamp.is_folder
-            and stamp.mode & needed != needed
-            if copy.bases.get(path, NO_BASE).state != "stand-in"
-        }
-        if not locked:
-            return
-        tried.update(locked)
-        with Tree(copy.path) as tree:
-            for path in in_tree_order(locked):
-                with contextlib.suppress(OSError):
-                    tree.chmod(path, locked[path].mode & 0o777 | stat.S_IRWXU)
-
-
-def growth(copy: PrivateCopy, paths: Iterable[str]) -> dict[str, int]:
-    """By how many bytes each has grown in the copy since both sides were last in step."""
-
-    def size(stamp: Stamp | None) -> int:
-        return stamp.size + _BYTES_AN_ENTRY if stamp else 0
-
-    return {p: size(copy.copy.stamp(p)) - size(copy.bases.get(p, NO_BASE).copy) for p in paths}
+from fumehood.workspace.views.stage import Stage
 
 
 def _has_content(change: Change) -> bool:
@@ -108,7 +39,7 @@ class Outgoing:
     ) -> None:
         """`has_writers`: a process may still be writing in the copy."""
         Publisher(os.path.dirname(stage)).require_finished(copy.owner.root)
-        self._copy, self._stage, self._guard = copy, stage, guard
+        self._copy, self._stage, self._guard = copy, Stage(stage), guard
         self._has_writers = has_writers
         self.changes: list[Change] = []
         self.held: list[Change] = []
@@ -117,11 +48,10 @@ class Outgoing:
         self.secrets: set[str] = set()
         self._owner_stamps: dict[str, Stamp | None] = {}
         self._copy_stamps: dict[str, Stamp | None] = {}
-        self._staged: dict[str, str] = {}
         # Where both sides have the same already, and where the copy's version is worth nothing.
         self._same: list[str] = []
         self._dropped: list[str] = []
-        with Tree(copy.owner.root) as owner, Tree(copy.path) as tree, Tree(stage) as staged:
+        with Tree(copy.owner.root) as owner, Tree(copy.path) as tree:
             look = looker(owner, {path: None for path in paths if not copy.copy.stamp(path)})
             moves = self._moved_secrets(paths, owner)
             moved = {*moves, *moves.values()}
@@ -130,7 +60,7 @@ class Outgoing:
                 source, name = (owner, moves[path]) if path in moves else (tree, path)
                 self._copy_stamps[path] = copy.copy.stamp(path)
                 with contextlib.suppress(FileNotFoundError, NotADirectoryError, ChangedError):
-                    new = self._stage_file(source, name, path, staged)
+                    new = self._stage_file(source, name, path)
                     self._sort(Change(path, old, new), is_move=path in moved)
 
     @property
@@ -189,7 +119,7 @@ class Outgoing:
         self.conflicts, self.held = self.conflicts + blocked, []
 
     def open_new(self, change: Change) -> BinaryIO:
-        return nodes.open_file(self._stage, self._staged[change.path])
+        return self._stage.open(change.path)
 
     def open_old(self, change: Change) -> BinaryIO:
         return nodes.open_file(self._copy.owner.root, change.path)
@@ -207,7 +137,7 @@ class Outgoing:
                 about = {**about, "made_by_tools": self._made_by_tools()}
                 about["held"] = [change.path for change in self.held]
                 parts = self.changes, self.open_new, self._owner_stamps, about
-                stamps = publisher.publish(copy.owner.root, *parts, keep=keep)
+                stamps = publisher.publish(copy.owner.root, *parts, keep=keep, syncs_new=False)
             on_failure.pop_all()
         for change in self.changes:
             copy.retried.pop(change.path)
@@ -269,7 +199,7 @@ class Outgoing:
                     moves[path] = old
         return moves
 
-    def _stage_file(self, source: Tree, name: str, path: str, staged: Tree) -> Node | None:
+    def _stage_file(self, source: Tree, name: str, path: str) -> Node | None:
         """The new node of `path`, whose bytes are those of `name` in `source`."""
         stamp = self._copy_stamps[path] if name == path else source.stamp(name)
         node = source.node_without_content(name, stamp)
@@ -285,11 +215,8 @@ class Outgoing:
             file = source.open(name)
             os.fchmod(file.fileno(), node.mode)
             self._copy_stamps[path] = source.stamp(name)
-        self._staged[path] = str(len(self._staged))
         with file, outward.of_file(file, path) if outward else file as relocated:
-            staged.create(self._staged[path], relocated, 0o600)
-        with staged.open(self._staged[path]) as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+            digest = self._stage.add(path, relocated)
         # Undo must read the file to see that nobody has changed it since.
         return node._replace(content=digest, mode=node.mode | stat.S_IRUSR)
 
@@ -328,7 +255,7 @@ class Outgoing:
 
     def _is_only_refreshed(self, change: Change, side: Opener) -> bool:
         """`git status` rewrites the index on either side, and changes nothing in it that counts."""
-        if not (git_files.is_index(change.path) and change.old and change.path in self._staged):
+        if not (git_files.is_index(change.path) and change.old and change.path in self._stage):
             return False
         with (
             contextlib.suppress(OSError),

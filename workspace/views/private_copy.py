@@ -18,6 +18,7 @@ from fumehood.workspace.paths.patterns import folders_above
 from fumehood.workspace.paths.tree import ChangedError, Tree
 from fumehood.workspace.publishing.folders import remove_tree, short_digest
 from fumehood.workspace.publishing.held import HeldFiles
+from fumehood.workspace.tracking.snapshot import paths_beneath
 from fumehood.workspace.views import slots
 from fumehood.workspace.views.budget import too_large
 from fumehood.workspace.views.copying import (
@@ -135,9 +136,8 @@ class PrivateCopy:
         # Asked after the look above, so that it knows of every file that is copied below.
         hidden = find_hidden()
         if changed := hidden ^ self.hidden:
-            prefixes = tuple(f"{path}/" for path in changed)
             stamps = self.owner.tracker.snapshot.stamps
-            self.owner.dirty |= changed | {path for path in stamps if path.startswith(prefixes)}
+            self.owner.dirty |= changed.union(paths_beneath(changed, stamps))
         self.hidden = hidden
         if self.held_names:
             self._follow_held_records()
