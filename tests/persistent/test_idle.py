@@ -1,0 +1,105 @@
+"""Nothing is polled for a sandbox whose jobs sleep, and its guards act once one of them wakes."""
+
+import resource
+import sys
+import time
+
+import psutil
+import pytest
+
+from support import agent, eventually, is_running, line, output, warned, write
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="other systems poll")
+
+HOLD = f"{sys.executable} -c 'import time; held = b\"x\" * (100 << 20); time.sleep(60)'"
+FORK = "for n in $(seq 30); do sleep 60 & done"
+
+
+@pytest.fixture(autouse=True)
+def _no_periodic_looks(monkeypatch):
+    """Then only a notice, or a job's CPU clock, can wake the supervisor."""
+    monkeypatch.setattr("fumehood.executor.running.sandboxes._TRAFFIC_SECONDS", 3600)
+    monkeypatch.setattr("fumehood.executor.changes.follower._IDLE_SECONDS", 3600)
+
+
+@pytest.fixture
+def _sampled(monkeypatch):
+    monkeypatch.setattr("fumehood.profiles.linux.delegation.delegated_parents", lambda: None)
+
+
+def first_process(hood):
+    (entry,) = hood._stages.runner.sandboxes._entries.values()
+    return psutil.Process(entry.sandbox.pid)
+
+
+def is_at_rest(hood):
+    """Polling wakes the first process 20 times a second, and each of two threads twice as often."""
+    first = first_process(hood)
+
+    def wakeups():
+        return first.num_ctx_switches().voluntary, resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
+
+    before = wakeups()
+    time.sleep(0.5)
+    inside, here = (new - old for old, new in zip(before, wakeups(), strict=True))
+    return inside <= 1 and here <= 15
+
+
+def sleep_and_then(hood, marker, script):
+    """Gives what wakes the job. Its shell then forks, and itself sleeps again at once."""
+    output(line(hood, f"(sleep 3600; {script}; sleep {marker}) &"))
+
+    def sleepers():
+        return [p for p in first_process(hood).children(True) if p.cmdline() == ["sleep", "3600"]]
+
+    eventually(sleepers)
+    eventually(lambda: is_at_rest(hood))
+    return sleepers()[0].kill
+
+
+@pytest.mark.usefixtures("_sampled")
+@pytest.mark.parametrize(
+    ("limit", "script", "reason"),
+    [
+        ({"memory": "60MiB"}, HOLD, "memory"),
+        ({"processes": 20}, FORK, "processes"),
+        ({"scratch": "2MiB"}, "head -c 8M /dev/zero > $TMPDIR/large", "scratch"),
+        ({"disk": "1MiB"}, "head -c 3M /dev/zero > large", "sandbox.disk"),
+    ],
+)
+def test_a_limit_stops_a_job_that_wakes(supervisor, marker, limit, script, reason):
+    hood = supervisor(agent(sandbox=limit))
+    wake = sleep_and_then(hood, marker, script)
+    first = first_process(hood)
+    wake()
+    eventually(lambda: not first.is_running() or first.status() == psutil.STATUS_ZOMBIE)
+    assert any(reason in each.message for each in line(hood, "true").warnings)
+
+
+@pytest.mark.usefixtures("_sampled")
+def test_within_the_limits_the_same_job_runs_on(hood, workspace, marker):
+    files = "head -c 8M /dev/zero > $TMPDIR/large; head -c 3M /dev/zero > large"
+    sleep_and_then(hood, marker, f"{HOLD} & {FORK}; {files}; touch done")()
+    eventually((workspace / "done").exists)
+    eventually(lambda: is_running(marker) and is_at_rest(hood))
+    assert warned(line(hood, "true")) == ["background_changes"]
+
+
+def test_the_owners_edit_reaches_a_sleeping_job(hood, workspace, marker):
+    sleep_and_then(hood, marker, "true")
+    write(workspace / "a", "new")
+    copy = type(workspace)(hood._stages.runner._synchronizer.copy.path)
+    eventually((copy / "a").exists)
+
+
+def test_a_write_that_raises_no_notice_is_published(hood, workspace, marker):
+    write(workspace / "a", "old")
+    code = (
+        "import mmap, os, signal; file = open('a', 'r+b'); view = mmap.mmap(file.fileno(), 0); "
+        "open('ready', 'w').close(); os.system('sleep 3600'); view[:] = b'new'; signal.pause()"
+    )
+    output(line(hood, f'{sys.executable} -c "{code}" & until [ -e ready ]; do sleep 0.01; done'))
+    eventually(lambda: is_at_rest(hood))
+    (sleeper,) = [each for each in first_process(hood).children(True) if each.name() == "sleep"]
+    sleeper.kill()
+    eventually(lambda: (workspace / "a").read_text() == "new")
