@@ -1,6 +1,7 @@
 """The supervisor's end of a sandbox on Linux or macOS, whichever backend has made it."""
 
 import contextlib
+import errno
 import math
 import os
 import select
@@ -16,7 +17,7 @@ from fumehood.profiles.call_process import ENDING_SECONDS, CallProcess
 from fumehood.profiles.environment import encoded
 from fumehood.profiles.inside import channel
 from fumehood.profiles.inside.messages import CallRequest, HomeMessage
-from fumehood.profiles.job import Enforcement, Job, Limit, Traffic
+from fumehood.profiles.job import Enforcement, Job, Limit, SandboxError, Traffic
 from fumehood.profiles.posix import LOGS, START_SECONDS, hangs_up, has_event
 from fumehood.profiles.process import Process
 from fumehood.profiles.profile import Profile
@@ -101,8 +102,13 @@ class PosixSandbox(Sandbox):
                 self.tell("start", request, descriptors)
                 return self._latest_call
 
-        process = self._new_process(profile)
-        process.run(job, send)
+        try:
+            process = self._new_process(profile)
+            process.run(job, send)
+        except OSError as error:
+            if error.errno not in (errno.EMFILE, errno.ENFILE):  # These come before it is sent.
+                raise
+            raise SandboxError(f"the call could not be started: {error}") from error
         return process
 
     def why_ended(self) -> str | None:

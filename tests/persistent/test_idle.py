@@ -1,5 +1,8 @@
 """Nothing is polled for a sandbox whose jobs sleep, and its guards act once one of them wakes."""
 
+import contextlib
+import gc
+import os
 import resource
 import sys
 import time
@@ -103,3 +106,23 @@ def test_a_write_that_raises_no_notice_is_published(hood, workspace, marker):
     (sleeper,) = [each for each in first_process(hood).children(True) if each.name() == "sleep"]
     sleeper.kill()
     eventually(lambda: (workspace / "a").read_text() == "new")
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")  # The collector closes half-made pipes.
+def test_with_no_descriptors_left_a_call_fails_and_the_jobs_stay(hood, marker):
+    output(line(hood, f"sleep {marker} &"))
+    eventually(lambda: is_at_rest(hood))
+    limits, results = resource.getrlimit(resource.RLIMIT_NOFILE), []
+    for spare in range(1, 6):
+        with contextlib.ExitStack() as taken:
+            taken.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+            files = [taken.enter_context(open(os.devnull)) for _ in range(spare)]
+            resource.setrlimit(resource.RLIMIT_NOFILE, (files[-1].fileno() + 1, limits[1]))
+            for file in files:
+                file.close()
+            results.append(line(hood, "true"))
+    gc.collect()
+    assert {result.status for result in results} == {"sandbox_error"}
+    assert "Too many open files" in results[-1].error
+    assert line(hood, "true").status == "executed"
+    assert is_running(marker)
