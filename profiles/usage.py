@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from fumehood.profiles.job import Limit
@@ -31,13 +31,18 @@ def exceeded(sample: Measurement, limits: Limits) -> Limit | None:
 
 
 def measure_descendants(
-    pid: int, memory_limit: int, is_timed: Callable[[int], bool] = lambda _: True
+    pid: int, descendants: Iterable[int], memory_limit: int, is_timed: Callable[[int], bool]
 ) -> Measurement:
+    """If `descendants` has none, they are sought among all of the machine's processes."""
     import psutil
 
+    tools = []
+    for each in dict.fromkeys(descendants):  # One that changes parent may be listed twice.
+        with contextlib.suppress(psutil.Error):
+            tools.append(psutil.Process(each))
     try:
         first = psutil.Process(pid)
-        return measure([first], first.children(recursive=True), memory_limit, is_timed)
+        return measure([first], tools or first.children(recursive=True), memory_limit, is_timed)
     except psutil.Error:
         return Measurement()
 

@@ -75,7 +75,11 @@ class LinuxSandbox(PosixSandbox):
         def is_timed(pid: int) -> bool:
             return not self._profile.persistent or processes.has_tag(pid, range(tag, tag + 1))
 
-        return measure_descendants(self.pid, self._profile.limits.memory, is_timed)
+        try:
+            tools = processes.descendants(self.pid)
+        except OSError:  # /proc may be mounted with `hidepid`.
+            tools = []
+        return measure_descendants(self.pid, tools, self._profile.limits.memory, is_timed)
 
     def _close_received(self) -> None:
         for descriptor in self._received:
