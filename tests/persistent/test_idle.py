@@ -69,6 +69,7 @@ def sleep_and_then(hood, marker, script):
         ({"scratch": "2MiB"}, "head -c 8M /dev/zero > $TMPDIR/large", "scratch"),
         ({"disk": "1MiB"}, "head -c 3M /dev/zero > large", "sandbox.disk"),
     ],
+    ids=["memory", "processes", "scratch", "disk"],
 )
 def test_a_limit_stops_a_job_that_wakes(supervisor, marker, limit, script, reason):
     hood = supervisor(agent(sandbox=limit))
