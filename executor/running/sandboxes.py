@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from fumehood.profiles.network.listening import Listening
 
 _TRAFFIC_SECONDS = 2
+# While all jobs sleep and nothing can need logging, the monitor still looks this often.
+_IDLE_SECONDS = 30
 # After it has searched the workspace, the monitor rests this many times as long.
 _REST = 3
 # The same for a sandbox in a copy at its own path, where only a walk can show a change.
@@ -269,7 +271,8 @@ class Sandboxes:
                         self._log_traffic(entry.sandbox)
                 self.closing.wait(_REST * (time.thread_time() - began))
                 if not watched:
-                    self._idler.wait(self._has_work, _TRAFFIC_SECONDS)
+                    longest = _TRAFFIC_SECONDS if self._may_need_logging() else _IDLE_SECONDS
+                    self._idler.wait(self._has_work, longest)
                 elif not self._tracker.wait(TICK_SECONDS):
                     self.closing.wait(TICK_SECONDS)
             self.end_all("the supervisor was closed")
@@ -277,6 +280,12 @@ class Sandboxes:
             with self._lock:
                 self._monitor = None
                 self.end_all(f"it could no longer be watched: {error}")
+
+    def _may_need_logging(self) -> bool:
+        """Connections, and changes outside the copy, are logged some time after a job has run."""
+        profiles = [entry.profile for entry in list(self._entries.values())]
+        reaches_out = any(each.network or not shows_only_the_copy(each) for each in profiles)
+        return reaches_out or bool(self._plans.planner.host.write)
 
     def _has_work(self) -> bool:
         for entry in list(self._entries.values()):

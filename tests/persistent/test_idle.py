@@ -21,7 +21,7 @@ FORK = "for n in $(seq 30); do sleep 60 & done"
 @pytest.fixture(autouse=True)
 def _no_periodic_looks(monkeypatch):
     """Then only a notice, or a job's CPU clock, can wake the supervisor."""
-    monkeypatch.setattr("fumehood.executor.running.sandboxes._TRAFFIC_SECONDS", 3600)
+    monkeypatch.setattr("fumehood.executor.running.sandboxes._IDLE_SECONDS", 3600)
     monkeypatch.setattr("fumehood.executor.changes.follower._IDLE_SECONDS", 3600)
 
 
