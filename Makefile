@@ -53,6 +53,9 @@ report: .venv/dev setup
 bench: setup
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/repository.py
+	$(BIN)/python benchmarks/builds.py
+	$(BIN)/python benchmarks/idle.py
+	$(BIN)/python benchmarks/growth.py
 
 bench-agentdojo: .venv/agentdojo/installed setup
 	.venv/agentdojo/bin/python benchmarks/injections.py
