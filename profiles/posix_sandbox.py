@@ -1,6 +1,7 @@
 """The supervisor's end of a sandbox on Linux or macOS, whichever backend has made it."""
 
 import contextlib
+import errno
 import math
 import os
 import select
@@ -59,6 +60,8 @@ class PosixSandbox(Sandbox):
         self._is_ready, self._has_spoken, self._unread = False, False, b""
         self._latest_call = self._idle_after = self._taken = 0
         self._next_sample = 0.0
+        # Whether the latest sample was taken, and not put off to save time.
+        self._is_sampled = False
         self.control, self.far_end = forks.private_sockets()
         self.control.settimeout(START_SECONDS)
         self.cleanup = contextlib.ExitStack()
@@ -123,8 +126,13 @@ class PosixSandbox(Sandbox):
                 self.tell("start", request, descriptors)
                 return self._latest_call
 
-        process = self._new_process(profile)
-        process.run(job, send)
+        try:
+            process = self._new_process(profile)
+            process.run(job, send)
+        except OSError as error:
+            if error.errno not in (errno.EMFILE, errno.ENFILE):  # These come before it is sent.
+                raise
+            raise SandboxError(f"the call could not be started: {error}") from error
         return process
 
     def why_ended(self) -> str | None:
@@ -145,7 +153,8 @@ class PosixSandbox(Sandbox):
         return {}
 
     def keep_limits(self) -> None:
-        if time.monotonic() < self._next_sample or not self.has_processes():
+        self._is_sampled = time.monotonic() >= self._next_sample
+        if not (self._is_sampled and self.has_processes()):
             return
         began, limits = time.thread_time(), self._profile.limits
         sample = self.measure(0)._replace(cpu_seconds=0)
