@@ -6,8 +6,9 @@ import os
 import sqlite3
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from typing import Any, NamedTuple
 
 from fumehood.audit.connection import LogConnection, checkpoint, transaction
 from fumehood.audit.database import open_private
@@ -28,6 +29,21 @@ class KeyTakenError(Exception):
     """Another call has begun under this idempotency key."""
 
 
+class Entry(NamedTuple):
+    """A record that has no place in the chain yet."""
+
+    kind: Kind
+    call_id: str
+    session_id: str
+    user: str
+    tool: str
+    status: str
+    detail: Mapping[str, object]
+    retry_key: str = ""
+    # Without `sync`, it reaches the disk a moment after it is committed.
+    sync: bool = True
+
+
 def default_path() -> str:
     import platformdirs
 
@@ -42,50 +58,41 @@ class AuditLog:
         self._connection = LogConnection(path)
         self._last_written = START
 
-    def append(
-        self,
-        kind: Kind,
-        *,
-        call_id: str,
-        session_id: str,
-        user: str,
-        tool: str,
-        status: str,
-        detail: Mapping[str, object],
-        retry_key: str = "",
-        cancel: threading.Event | None = None,
-        sync: bool = True,
-    ) -> Record:
-        """The record is committed on return. Without `sync`, it reaches the disk a moment later."""
-        columns = [*map(visible, (call_id, session_id, user, tool, status))]
+    def append(self, kind: Kind, *, cancel: threading.Event | None = None, **fields: Any) -> Record:
+        """`fields` are those of `Entry`. The record is committed on return."""
+        return self.append_all([Entry(kind, **fields)], cancel)[0]
 
-        def write(database: sqlite3.Connection) -> Record:
+    def append_all(
+        self, entries: Sequence[Entry], cancel: threading.Event | None = None
+    ) -> list[Record]:
+        """Commits all or none, with one sync at most."""
+
+        def write(database: sqlite3.Connection) -> list[Record]:
             with contextlib.ExitStack() as text_copy, transaction(database):
-                # The key is checked in the transaction, so only one of two callers can start.
-                if retry_key and kind == "intent" and not frees_key(_latest(database, retry_key)):
-                    raise KeyTakenError
-                record = self._insert(database, kind, columns, detail, retry_key)
+                records = self._insert(database, entries)
                 if self._text_copy:
-                    text_copy.enter_context(_text_copy_line(self._text_copy, text_line(record)))
-            self._last_written = Checkpoint(record.seq, record.hash)
-            return record
+                    lines = os.linesep.join(map(text_line, records))
+                    text_copy.enter_context(_text_copy_lines(self._text_copy, lines))
+            self._last_written = Checkpoint(records[-1].seq, records[-1].hash)
+            return records
 
-        record = self._connection.use(write, cancel)
-        self._connection.sync(at_once=sync)
-        _forward(record)
-        return record
+        records = self._connection.use(write, cancel)
+        self._connection.sync(at_once=any(entry.sync for entry in entries))
+        for record in records:
+            _forward(record)
+        return records
 
     def remove_through(self, last: Checkpoint, *, user: str, older_than: str) -> int:
         """Replaces the records up to `last` with a pruning record. Returns how many it removed."""
         detail = {"origin": "host", "arguments": {"older_than": older_than}, "through": str(last)}
-        columns = [os.urandom(8).hex(), "", visible(user), "prune", "applied"]
+        entry = Entry("prune", os.urandom(8).hex(), "", user, "prune", "applied", detail)
 
         def swap(database: sqlite3.Connection) -> tuple[Record, int] | None:
             with transaction(database):
                 find = "SELECT 1 FROM records WHERE seq = ? AND hash = ?"
                 if not database.execute(find, last).fetchone():
                     return None  # Another pruning came first.
-                record = self._insert(database, "prune", columns, detail, "")
+                [record] = self._insert(database, [entry])
                 gone = database.execute("DELETE FROM records WHERE seq <= ?", [last.seq])
                 return record, gone.rowcount
 
@@ -129,23 +136,31 @@ class AuditLog:
         """Closes the log. A later record opens it again."""
         self._connection.close()
 
-    def _insert(
-        self,
-        database: sqlite3.Connection,
-        kind: Kind,
-        columns: list[str],
-        detail: Mapping[str, object],
-        retry_key: str,
-    ) -> Record:
+    def _insert(self, database: sqlite3.Connection, entries: Sequence[Entry]) -> list[Record]:
         last = "SELECT CAST(seq AS INTEGER), hash FROM records ORDER BY seq DESC LIMIT 1"
         end = Checkpoint._make(database.execute(last).fetchone() or START)
         if end.seq < self._last_written.seq:  # The file was deleted, renamed or cut short.
-            detail = {**detail, "previous_log": str(self._last_written)}
-        fields = (end.seq + 1, timestamp(datetime.now(UTC)), kind, *columns, json_line(detail))
-        record = Record._make((*fields, retry_key, ""))
-        record = record._replace(hash=chain_hash(end.hash, record))
-        database.execute("INSERT INTO records VALUES (?,?,?,?,?,?,?,?,?,?,?)", record)
-        return record
+            detail = {**entries[0].detail, "previous_log": str(self._last_written)}
+            entries = [entries[0]._replace(detail=detail), *entries[1:]]
+        now, records = timestamp(datetime.now(UTC)), []
+        for entry in entries:
+            key = entry.retry_key
+            # The key is checked in the transaction, so only one of two callers can start.
+            if key and entry.kind == "intent" and not frees_key(_latest(database, key)):
+                raise KeyTakenError
+            names = entry.call_id, entry.session_id, entry.user, entry.tool, entry.status
+            fields = (
+                end.seq + 1,
+                now,
+                entry.kind,
+                *map(visible, names),
+                json_line(entry.detail),
+                key,
+            )
+            end = Checkpoint(end.seq + 1, chain_hash(end.hash, (*fields, "")))
+            records.append(Record._make((*fields, end.hash)))
+            database.execute("INSERT INTO records VALUES (?,?,?,?,?,?,?,?,?,?,?)", records[-1])
+        return records
 
 
 def _latest(database: sqlite3.Connection, retry_key: str) -> Record | None:
@@ -170,11 +185,11 @@ def _forward(record: Record) -> None:
 
 
 @contextlib.contextmanager
-def _text_copy_line(path: str, line: str) -> Iterator[None]:
-    """Appends a line to the text copy, and takes it back if its record is not committed."""
+def _text_copy_lines(path: str, lines: str) -> Iterator[None]:
+    """Appends lines to the text copy, and takes them back if their records are not committed."""
     with open(path, "ab", 0, opener=open_private) as file:
         start = file.tell()
-        data = (line + os.linesep).encode()
+        data = (lines + os.linesep).encode()
         try:
             if file.write(data) != len(data):
                 raise OSError(f"{path} has no room for another line")

@@ -3,14 +3,16 @@
 Every field of either is redacted unless it is named here, so a new field is safe from the start.
 """
 
+import contextlib
 import dataclasses
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from fumehood.audit.database import AuditError, database_files
-from fumehood.audit.log import AuditLog, KeyTakenError, default_path
+from fumehood.audit.log import AuditLog, Entry, KeyTakenError, default_path
 from fumehood.audit.records import Kind, Record
 from fumehood.audit.text import json_line, shorten
 from fumehood.executor.call import INTERRUPTED, Call, new_id
@@ -43,6 +45,11 @@ def audit_paths(audit: str | None) -> tuple[str, str]:
     return log, os.path.realpath(f"{log}.undo")
 
 
+class _Group(threading.local):
+    # The records of this thread's calls, while it is inside `Recorder.together`.
+    entries: list[Entry] | None = None
+
+
 class Recorder:
     """Writes one session's records. The log is opened on first use, so `check` never touches it."""
 
@@ -71,7 +78,7 @@ class Recorder:
 
             self.files += filter(None, [spare_folder(self.store)])
         self._log = AuditLog(self._path, copy)
-        self._redactor = redactor
+        self._redactor, self._group = redactor, _Group()
         self.session = redactor.text(session)
         self._user = redactor.text(user)
         self._where = {"workspace": workspace, "policy": policy}
@@ -88,6 +95,20 @@ class Recorder:
 
     def close(self) -> None:
         self._log.close()
+
+    @contextlib.contextmanager
+    def together(self, cancel: threading.Event) -> Iterator[None]:
+        """Writes the records of this thread's calls at the block's end, or raises AuditError.
+
+        Until then no intent is in the log, so no call may run inside the block.
+        """
+        self._group.entries = entries = list[Entry]()
+        try:
+            yield
+        finally:
+            self._group.entries = None
+            if entries:
+                self._log.append_all(entries, cancel)
 
     def intent(self, call: Call) -> None:
         """Raises AuditError, or KeyTakenError if another call has begun under this key."""
@@ -149,8 +170,9 @@ class Recorder:
         """Records a change by the host, which must not take effect unrecorded. Returns its id."""
         detail = {"origin": "host", "arguments": arguments, "workspace": self._where["workspace"]}
         detail.update(more)
+        entry = self._entry("change", new_id(), name, "applied", detail, retry_key=key)
         try:
-            return self._write("change", new_id(), name, "applied", detail, retry_key=key).call_id
+            return self._log.append_all([entry])[0].call_id
         except AuditError as error:
             raise ConfigurationError(f"{name} could not be logged: {error}") from error
 
@@ -176,7 +198,9 @@ class Recorder:
         detail = {"arguments": {}, **seen, **self._where}
         record_id = new_id()
         try:
-            self._write("change", record_id, "background", "applied", detail)
+            self._log.append_all(
+                [self._entry("change", record_id, "background", "applied", detail)]
+            )
         finally:
             self.on_background(record_id, seen)
 
@@ -188,6 +212,10 @@ class Recorder:
         if clean.error:  # Shortened after redaction, since a cut could leave half of a secret.
             return dataclasses.replace(clean, error=shorten(clean.error, _LONGEST_ERROR))
         return clean
+
+    def not_logged(self, result: Result, error: AuditError) -> Result:
+        alert = Alert("not_logged", self._path, f"this result is not in the log: {error}")
+        return dataclasses.replace(result, warnings=[*result.warnings, self._redacted(alert)])
 
     def _redacted(self, item: Any) -> Any:
         if isinstance(item, list):
@@ -239,8 +267,7 @@ class Recorder:
         try:
             self._append(kind, call, detail)
         except AuditError as error:
-            alert = Alert("not_logged", self._path, f"this result is not in the log: {error}")
-            return dataclasses.replace(result, warnings=[*result.warnings, self._redacted(alert)])
+            return self.not_logged(result, error)
         return result
 
     def _append(self, kind: Kind, call: Call, detail: dict[str, Any]) -> None:
@@ -249,26 +276,22 @@ class Recorder:
         # A power failure must not leave a change, or a used key, with no intent on record.
         sync = kind == "change" or (kind == "intent" and (bool(key) or self._can_act(call)))
         status = _STATUSES.get(kind, result.status)
-        options: dict[str, Any] = {"retry_key": key, "cancel": call.cancel, "sync": sync}
-        self._write(kind, result.call_id, result.tool, status, detail, **options)
+        options: dict[str, Any] = {"retry_key": key, "sync": sync}
+        entry = self._entry(kind, result.call_id, result.tool, status, detail, **options)
+        if self._group.entries is None:
+            self._log.append_all([entry], call.cancel)
+        else:
+            self._group.entries.append(entry)
 
     def _can_act(self, call: Call) -> bool:
         is_confined = self._enforcement["level"] == "kernel"
         return not is_confined or call.filesystem in ("append", "write") or call.acts_outside
 
-    def _write(
+    def _entry(
         self, kind: Kind, call_id: str, tool: str, status: str, detail: dict[str, Any], **more: Any
-    ) -> Record:
+    ) -> Entry:
         redacted = {"enforcement": self._enforcement, **detail}
         for name in filter(detail.get, detail.keys() - _OUR_FIELDS):
             redacted[name] = self._redactor.json(detail[name], strict=True)
-        return self._log.append(
-            kind,
-            call_id=call_id,
-            tool=self._redactor.text(tool, strict=True),
-            status=status,
-            detail=redacted,
-            session_id=self.session,
-            user=self._user,
-            **more,
-        )
+        tool = self._redactor.text(tool, strict=True)
+        return Entry(kind, call_id, self.session, self._user, tool, status, redacted, **more)
