@@ -1,4 +1,4 @@
-"""Runs a batch's jobs as Ray tasks. Ray chooses the node, queues the task and notices a loss.
+"""Runs a batch's groups of jobs as Ray tasks. Ray places and queues each, and notices a loss.
 
 Ray's own retries are off: it would start an attempt without telling the driver, which must log
 each attempt's intent first.
@@ -8,12 +8,13 @@ import os
 import pickle
 import sys
 import threading
-from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, TypeVar
 
 from fumehood import ConfigurationError
 
+# After a stop, the driver waits at most this long for a node that does not answer.
+_STOP_SECONDS = 2
 _T = TypeVar("_T")
 
 
@@ -44,23 +45,31 @@ class RayCluster:
         self._task = ray.remote(num_cpus=1, max_retries=0)(_new_task())
         self._usable = self._task
         self._excluded: set[str] = set()
-        self._stopped: Future[None] = Future()
+        self._running: set[Any] = set()
+        self._is_stopped = False
         self._lock = threading.Lock()
         self.cores = int(self._ray.cluster_resources().get("CPU", 0))
 
-    def run(self, work: Callable[[], _T]) -> tuple[str, _T | Exception]:
-        if self._stopped.done():
-            raise InterruptedError
-        reference = self._usable.remote(pickle.dumps(work))
-        answer = reference.future()
-        if answer not in wait([answer, self._stopped], return_when=FIRST_COMPLETED).done:
-            self._ray.cancel(reference)
-            raise InterruptedError
+    def run(
+        self, work: Callable[[], Iterator[_T]]
+    ) -> Generator[tuple[str, _T | Exception], None, None]:
+        self._raise_if_stopped()
+        task = self._usable.remote(pickle.dumps(work))
+        with self._lock:
+            self._running.add(task)
         try:
-            node, value, problem = answer.result()
+            while not self._is_stopped:
+                if self._ray.wait([task], timeout=_STOP_SECONDS, fetch_local=False)[0]:
+                    node, value, problem = self._ray.get(next(task))
+                    yield node, value if problem is None else RuntimeError(problem)
+            self._ray.cancel(task)  # The stop may have come before the task was listed.
+            raise InterruptedError
         except self._ray.exceptions.RayError as error:
+            self._raise_if_stopped()
             raise ConnectionError(str(error).strip().partition("\n")[0]) from None
-        return node, value if problem is None else RuntimeError(problem)
+        finally:
+            with self._lock:
+                self._running.remove(task)
 
     def exclude(self, node: str) -> bool:
         with self._lock:
@@ -75,24 +84,30 @@ class RayCluster:
 
     def stop(self) -> None:
         with self._lock:
-            if not self._stopped.done():
-                self._stopped.set_result(None)
+            self._is_stopped = True
+            for task in self._running:
+                self._ray.cancel(task)
 
     def close(self) -> None:
         if self._is_ours:
             self._ray.shutdown()
 
+    def _raise_if_stopped(self) -> None:
+        if self._is_stopped:
+            raise InterruptedError
 
-def _new_task() -> Callable[[bytes], tuple[str, Any, str | None]]:
+
+def _new_task() -> Callable[[bytes], Iterator[tuple[str, Any, str | None]]]:
     """An inner function is sent whole, so that a node without fumehood can still say so."""
 
-    def fumehood_job(work: bytes) -> tuple[str, Any, str | None]:
+    def fumehood_jobs(work: bytes) -> Iterator[tuple[str, Any, str | None]]:
         import ray
 
         node = ray.get_runtime_context().get_node_id()
         try:
-            return node, pickle.loads(work)(), None
+            for value in pickle.loads(work)():
+                yield node, value, None
         except Exception as error:
-            return node, None, str(error)
+            yield node, None, str(error)
 
-    return fumehood_job
+    return fumehood_jobs

@@ -17,7 +17,6 @@ from fumehood.executor.batch.ledger import Ledger
 from fumehood.executor.batch.node import BatchNode
 from fumehood.executor.batch.results import JobResult, ResultFile, results_in
 from fumehood.executor.batch.slot import BatchSettings, in_image
-from fumehood.executor.common.thread_map import thread_map
 from fumehood.executor.errors import ConfigurationError, require
 from fumehood.executor.host.commands import AnyPath, path_text
 from fumehood.executor.policy.document import Document, GlobalRules, Session
@@ -131,16 +130,15 @@ class Batch(contextlib.ExitStack):
                 from fumehood.adapters.ray import RayCluster
 
                 cluster = cleanup.enter_context(contextlib.closing(RayCluster(ray)))
-                # One job is queued behind each running job, so that no core is idle while we log.
+                # A task is queued behind each running one, so that no core is idle while we log.
                 self._workers = workers or min(2 * max(1, cluster.cores), _MOST_WORKERS)
-            self._driver = Driver(assembly, node, cluster, bool(retry_networked))
+            self._driver = Driver(assembly, node, cluster, self._workers, bool(retry_networked))
             cleanup.callback(self._driver.stop)
             self.push(cleanup.pop_all())
 
     def results(self) -> Iterator[JobResult]:
         """Runs the jobs. Each result is written to the output before it is yielded."""
-        driver = self._driver
-        answers = thread_map(driver.run, self._to_do(), self._workers, driver.stop, in_order=False)
+        answers = self._driver.results(self._to_do())
         for result in self.enter_context(contextlib.closing(answers)):
             if self._output:
                 self._output.write(result)

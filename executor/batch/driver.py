@@ -1,36 +1,54 @@
-"""Takes each job of a batch down the pipeline, with a node as its running stage."""
+"""Takes each job of a batch down the pipeline, with a node as its running stage.
+
+A cluster's task costs the driver more than a job does, so short jobs travel in groups. A group has
+one task, and one sync of the log before it leaves. On this machine each group is a single job.
+"""
 
 import contextlib
 import functools
-import itertools
+import math
+import pickle
 import socket
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Protocol, TypeVar
 
 from fumehood.executor.assembly import Assembly
+from fumehood.executor.batch.attempt import Attempt, proposal_for
+from fumehood.executor.batch.backlog import FULL, Backlog
 from fumehood.executor.batch.jobs import BatchJob
-from fumehood.executor.batch.node import BatchNode
+from fumehood.executor.batch.node import GROUP_SECONDS, BatchNode
 from fumehood.executor.batch.results import JobResult
 from fumehood.executor.batch.slot import Finished
 from fumehood.executor.call import Call
-from fumehood.executor.formats.proposal import Proposal
 from fumehood.executor.intake import Intake
-from fumehood.executor.pipeline import handle
-from fumehood.executor.result import Finding, Result
-from fumehood.profiles.job import Enforcement, Job, SandboxError
+from fumehood.executor.pipeline import advance, advance_together, flow
+from fumehood.executor.result import Result
+from fumehood.profiles.job import Job, SandboxError
 
 # Retries are limited, so that a job which crashes its node cannot crash every node.
 _MOST_LOSSES = 4
+_GROUP_BYTES = 1 << 20
+# A group is planned to be shorter than a node allows, so that jobs are seldom given back.
+_PLANNED_SECONDS = 0.8 * GROUP_SECONDS
+# How much the latest job counts in the estimate of a job's time.
+_LATEST_SHARE = 0.2
 _T = TypeVar("_T")
+# A node's name, and its answers by each job's place in the group.
+_Answers = tuple[str | None, Mapping[int, Finished | Exception | None]]
 
 
 class Cluster(Protocol):
     """Other machines that run jobs. `adapters.ray` has the only implementation."""
 
-    def run(self, work: Callable[[], _T]) -> tuple[str, _T | Exception]:
-        """The node's name, and what `work` gave or raised. Raises ConnectionError if it is lost."""
+    def run(
+        self, work: Callable[[], Iterator[_T]]
+    ) -> Generator[tuple[str, _T | Exception], None, None]:
+        """The node's name with each thing that `work` yields or raises. Do not read past the last.
+
+        Raises ConnectionError if the node is lost, and InterruptedError after `stop`.
+        """
 
     def exclude(self, node: str) -> bool:
         """Sends no more work to this node. Returns False if no other node is left."""
@@ -40,110 +58,155 @@ class Cluster(Protocol):
 
 
 class Driver:
-    """Logs each job of a batch, and sends it to a node. Threads may share one driver."""
+    """Logs each job of a batch, and sends it to a node. Each attempt is a call of its own."""
 
     def __init__(
-        self, assembly: Assembly, node: BatchNode, cluster: Cluster | None, retry_networked: bool
+        self,
+        assembly: Assembly,
+        node: BatchNode,
+        cluster: Cluster | None,
+        workers: int,
+        retry_networked: bool,
     ) -> None:
         self._assembly, self._intake = assembly, Intake(assembly)
+        self._stages, self._callers = assembly.parts()
         self._node, self._cluster, self._retry_networked = node, cluster, retry_networked
+        self._backlog = Backlog(self._run, workers)
+        # What recent jobs have taken on the cluster. The first ones go alone.
+        self._seconds_each = GROUP_SECONDS
 
-    def run(self, job: BatchJob) -> JobResult:
-        """Raises SandboxError if no job can run. Each attempt is a call of its own in the log."""
-        stages, callers = self._assembly.parts()
-        cancel = threading.Event()
-        losses = 0
-        with callers.entering(cancel):
-            for number in itertools.count(1):
-                call = self._new_call(job, number, cancel)
-                attempt = _JobAttempt(job, self._node, self._cluster)
-                result = handle(call, stages, attempt)
-                if result.status == "sandbox_error" and not attempt.finished:
-                    if not (self._cluster and attempt.node and self._cluster.exclude(attempt.node)):
-                        raise SandboxError(result.error)
-                    continue
-                # A lost job may have acted on another host, and would then act twice.
-                may_repeat = self._retry_networked or not call.acts_outside
-                losses += attempt.is_lost
-                if not (attempt.is_lost and may_repeat and losses < _MOST_LOSSES):
-                    break
-        finished = attempt.finished
-        where: dict[str, Any] = {"line": job.line, "node": attempt.node}
-        ran = finished.cases if finished else ()
-        cases = [
-            JobResult(**_case_fields(result, each), id=case.id, **where)
-            for case, each in itertools.zip_longest(job.cases, ran)
-        ]
-        fields = vars(result) | (finished.fields if finished else {})
-        return JobResult(**fields, id=job.id, job_sha256=job.sha256(), cases=cases, **where)
+    def results(self, jobs: Iterable[BatchJob]) -> Generator[JobResult, None, None]:
+        """In the order in which they arrive. Raises SandboxError if no job can run."""
+        try:
+            for attempt in self._backlog.run(map(self._new_attempt, jobs)):
+                assert attempt.result
+                yield attempt.result
+        finally:
+            self.stop()
 
     def stop(self) -> None:
         """Ends the jobs that are running, and waits until their outcomes are logged."""
+        waiting = self._backlog.close()
         if self._cluster:
             self._cluster.stop()
+        _interrupt(waiting, InterruptedError())
         self._assembly.close()
 
-    def _new_call(self, job: BatchJob, attempt: int, cancel: threading.Event) -> Call:
-        noted: dict[str, Any] = {"id": job.id, "line": job.line, "attempt": attempt}
-        noted["argv"] = [*job.argv]
-        noted["files"] = [each.path for each in job.files]
-        cases = [{"id": each.id, "argv": [*each.argv]} for each in job.cases]
-        # The values of variables are left out, as they may be secrets.
-        more = {"env": [*dict(job.env)], "image": job.image, "template": job.template}
-        noted |= {name: value for name, value in (more | {"cases": cases}).items() if value}
-        proposal = Proposal("batch", noted)
-        call = self._intake.new_call(proposal, origin="host", command=Job(job.argv), cancel=cancel)
+    def _new_attempt(self, job: BatchJob, number: int = 1, losses: int = 0) -> Attempt:
+        call = self._intake.new_call(
+            proposal_for(job, number), origin="host", command=Job(job.argv)
+        )
         call.reject(*job.findings)
-        return call
+        # A lost node takes a whole group with it. So a job goes alone if it cannot be repeated,
+        # or if it may be the one that has crashed a node.
+        goes_alone = not self._cluster or losses or not self._may_repeat(call)
+        return Attempt(job, call, number, losses, FULL if goes_alone else self._weight(job))
 
+    def _weight(self, job: BatchJob) -> int:
+        share = max(self._seconds_each / _PLANNED_SECONDS, len(pickle.dumps(job)) / _GROUP_BYTES)
+        return min(FULL, math.ceil(share * FULL))
 
-def _case_fields(job: Result, case: Finished | None) -> dict[str, Any]:
-    """A case that did not run has a result too, since an empty list would pass for success."""
-    ours: dict[str, Any] = {"call_id": job.call_id, "session_id": job.session_id}
-    if case:
-        return vars(case.result) | ours | (case.exact_output or {}) | case.fields
-    finding = Finding("proposal", "job_failed", "it did not run, as the job's own command failed")
-    unstarted = Enforcement(job.enforcement.backend, job.enforcement.level)
-    refusal = {"status": "rejected", "findings": [finding], "rule": finding.rule}
-    return {**ours, "tool": job.tool, "enforcement": unstarted, **refusal}
+    def _may_repeat(self, call: Call) -> bool:
+        """A lost job may have acted on another host, and would then act twice."""
+        return self._retry_networked or not call.acts_outside
 
+    def _run(self, group: list[Attempt]) -> None:
+        cancel = threading.Event()
+        # Those that this thread has yet to finish or pass on, by their place in the group.
+        ours = dict(enumerate(group))
+        with contextlib.ExitStack() as cleanup:
+            try:
+                cleanup.enter_context(self._callers.entering(cancel))
+                ours = dict(enumerate(self._begin(group, cancel)))
+                jobs = [attempt.job for attempt in ours.values()]
+                answers = cleanup.enter_context(contextlib.closing(self._send(jobs, cancel)))
+                while ours:
+                    self._take(next(answers), ours, cancel)
+            except BaseException as error:
+                _interrupt(ours.values(), error)
+                raise
 
-@dataclass
-class _JobAttempt:
-    """The running stage of one job's call."""
+    def _begin(self, group: list[Attempt], cancel: threading.Event) -> list[Attempt]:
+        """Gives the attempts whose intents are in the log. One that was given back has its own."""
+        new = [attempt for attempt in group if attempt.flow is None]
+        for attempt in group:
+            attempt.call.cancel = cancel
+            attempt.flow = attempt.flow or flow(attempt.call, self._stages, attempt)
+        self._advance(new, cancel)
+        return [attempt for attempt in group if not attempt.result]
 
-    job: BatchJob
-    here: BatchNode
-    cluster: Cluster | None
-    node: str | None = None
-    finished: Finished | None = field(default=None, repr=False)
-    is_lost: bool = False
-
-    def turn(self, call: Call) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext()
-
-    def run(self, call: Call, review: object) -> None:
+    def _send(
+        self, jobs: list[BatchJob], cancel: threading.Event
+    ) -> Generator[_Answers, None, None]:
+        """An answer may be repeated, if it is the same for all the jobs."""
+        if not self._cluster:
+            try:
+                yield socket.gethostname(), {0: self._node.run(jobs[0], cancel)}
+            except SandboxError as error:
+                yield socket.gethostname(), {0: error}
+            return
+        places = range(len(jobs))
         try:
-            self.node, answer = self._send(call.cancel)
+            for node, report in self._cluster.run(functools.partial(self._node.run_group, jobs)):
+                yield (
+                    node,
+                    dict.fromkeys(places, report) if isinstance(report, Exception) else report,
+                )
         except ConnectionError as error:
-            self.is_lost = True
-            call.update(status="killed", error=f"its node was lost: {error}", effects=None)
-            return
-        call.notes["node"] = self.node
-        if isinstance(answer, Exception):
-            where = f"node {self.node} can run no job: " if self.cluster else ""
-            call.update(status="sandbox_error", error=f"{where}{answer}")
-            return
-        if answer.cases:
-            call.notes["cases"] = [each.result.status for each in answer.cases]
-        self.finished, call.exact_output = answer, answer.exact_output
-        ours = {name: getattr(call.result, name) for name in ("call_id", "session_id")}
-        call.result = replace(answer.result, **ours)
+            yield None, dict.fromkeys(places, error)
 
-    def _send(self, cancel: threading.Event) -> tuple[str, Finished | Exception]:
-        if self.cluster:
-            return self.cluster.run(functools.partial(self.here.run, self.job))
+    def _take(self, answers: _Answers, ours: dict[int, Attempt], cancel: threading.Event) -> None:
+        """Logs the outcomes, and removes from `ours` the attempts that the node has answered."""
+        node, by_place = answers
+        places = [place for place in by_place if place in ours]
+        for place in places:
+            attempt, answer = ours[place], by_place[place]
+            if isinstance(answer, Finished):
+                seconds = min(answer.seconds, GROUP_SECONDS)
+                self._seconds_each += _LATEST_SHARE * (seconds - self._seconds_each)
+            elif answer and node and self._cluster:
+                answer = SandboxError(f"node {node} can run no job: {answer}")
+            if answer:
+                attempt.node, attempt.answer = node, answer
+        self._advance([ours[place] for place in places if ours[place].answer], cancel)
+        for place in reversed(places):
+            attempt = ours[place]
+            if not attempt.answer:  # The jobs are slower than was thought, so groups must shrink.
+                self._backlog.replace(
+                    attempt, replace(attempt, weight=min(FULL, 2 * attempt.weight))
+                )
+            del ours[place]
+
+    def _advance(self, attempts: list[Attempt], cancel: threading.Event) -> None:
+        """Takes the calls one step on, and passes on those that end."""
+        flows = [attempt.flow for attempt in attempts if attempt.flow]
+        results = advance_together(flows, self._stages.recorder, cancel)
+        finished = []
         try:
-            return socket.gethostname(), self.here.run(self.job, cancel)
-        except SandboxError as error:
-            return socket.gethostname(), error
+            for attempt, result in zip(attempts, results, strict=True):
+                if result and self._must_repeat(attempt, result):
+                    losses = attempt.losses + attempt.is_lost
+                    again = self._new_attempt(attempt.job, attempt.number + 1, losses)
+                    self._backlog.replace(attempt, again)
+                elif result:
+                    attempt.conclude(result)
+                    finished.append(attempt)
+        finally:
+            self._backlog.finish(finished)
+
+    def _must_repeat(self, attempt: Attempt, result: Result) -> bool:
+        """Raises SandboxError if no job can run."""
+        if result.status == "sandbox_error" and not isinstance(attempt.answer, Finished):
+            if not (self._cluster and attempt.node and self._cluster.exclude(attempt.node)):
+                raise SandboxError(result.error)
+            return True
+        has_tries_left = attempt.losses + 1 < _MOST_LOSSES
+        return attempt.is_lost and has_tries_left and self._may_repeat(attempt.call)
+
+
+def _interrupt(attempts: Iterable[Attempt], error: BaseException) -> None:
+    """Logs an outcome for each attempt that has an intent and no outcome."""
+    for attempt in attempts:
+        if attempt.flow:
+            with contextlib.suppress(type(error)):
+                advance(attempt.flow, error)

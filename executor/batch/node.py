@@ -3,7 +3,9 @@
 import atexit
 import contextlib
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from fumehood.executor.batch.folder import remove_abandoned
 from fumehood.executor.batch.jobs import BatchJob
@@ -12,6 +14,13 @@ from fumehood.executor.errors import ConfigurationError
 from fumehood.executor.images.store import Image, resolve_image
 from fumehood.executor.result import Finding
 from fumehood.profiles.job import SandboxError
+
+# A node reports on a group after this long, and gives back the jobs that it has not started.
+GROUP_SECONDS = 0.5
+# Ray interrupts a task only when its thread wakes.
+_WAKE_SECONDS = 0.1
+# By a job's place in its group: how it ended, why the node can run no job, or None if given back.
+Report = dict[int, Finished | SandboxError | None]
 
 
 class BatchNode:
@@ -36,18 +45,39 @@ class BatchNode:
         if refusal:
             raise ConfigurationError(refusal.message)
 
-    def run(self, job: BatchJob, cancel: threading.Event | None = None) -> Finished:
+    def run(self, job: BatchJob, cancel: threading.Event) -> Finished:
         """Raises SandboxError or ConfigurationError if this machine can run no job."""
         try:
             slot, refusal = self._slot_for(job.image)
             with contextlib.ExitStack() as on_failure:
                 on_failure.push(slot)
-                finished = slot.run(job, cancel or threading.Event(), refusal)
+                finished = slot.run(job, cancel, refusal)
                 on_failure.pop_all()
         except OSError as error:
             raise SandboxError(f"a job's workspace could not be made: {error}") from error
         self._idle.append(slot)
         return finished
+
+    def run_group(self, jobs: Sequence[BatchJob]) -> Iterator[Report]:
+        """Runs jobs one after another, in such a way that a slow one does not delay the others."""
+        cancel = threading.Event()
+        with contextlib.ExitStack() as cleanup:
+            thread = ThreadPoolExecutor(1, "fumehood-job")
+            cleanup.callback(thread.shutdown, cancel_futures=True)
+            cleanup.callback(cancel.set)
+            runs = [thread.submit(self._timed, job, cancel) for job in jobs]
+            wait(runs, GROUP_SECONDS)
+            for run in reversed(runs[1:]):
+                run.cancel()
+            left = dict(enumerate(runs))
+            while left:
+                if ended := [place for place, run in left.items() if run.done()]:
+                    yield {place: _answer(left.pop(place)) for place in ended}
+                wait(left.values(), _WAKE_SECONDS)
+
+    def _timed(self, job: BatchJob, cancel: threading.Event) -> Finished:
+        began = time.monotonic()
+        return self.run(job, cancel)._replace(seconds=time.monotonic() - began)
 
     def close(self) -> None:
         """Call this only when no job is running."""
@@ -80,6 +110,12 @@ class BatchNode:
         if slot:
             slot.close()
         return Slot(self._settings, image)
+
+
+def _answer(run: Future[Finished]) -> Finished | SandboxError | None:
+    if run.cancelled():
+        return None
+    return SandboxError(str(run.exception())) if run.exception() else run.result()
 
 
 _kept: list[BatchNode] = []

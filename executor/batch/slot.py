@@ -55,6 +55,8 @@ class Finished(NamedTuple):
     fields: dict[str, Any]
     # Those of its cases that ran.
     cases: tuple["Finished", ...] = ()
+    # How long a cluster's node took over it, from making its folder to emptying it.
+    seconds: float = 0
 
 
 def in_image(policy: Policy, image: str | None, **changes: Any) -> Policy:
