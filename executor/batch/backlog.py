@@ -17,16 +17,15 @@ _WAKE_SECONDS = 0.2
 
 
 class Weighed(Protocol):
-    @property
-    def weight(self) -> int:
-        """From 1 to `FULL`. It never changes."""
+    # From 1 to `FULL`.
+    weight: int
 
 
 _Item = TypeVar("_Item", bound=Weighed)
 
 
 class Backlog(Generic[_Item]):
-    """`work` gets each group, and must pass each of its items to `finish` or `replace`."""
+    """`work` gets each group, and passes each of its items to `finish`, `replace` or `put_back`."""
 
     def __init__(self, work: Callable[[list[_Item]], None], threads: int) -> None:
         self._work, self._pool = work, ThreadPoolExecutor(threads, "fumehood-job")
@@ -67,6 +66,13 @@ class Backlog(Generic[_Item]):
         with self._lock:
             self._add(new, self._waiting.appendleft)
             self._load -= old.weight
+
+    def put_back(self, item: _Item) -> None:
+        """For an item whose group took too long: its next is smaller. Raises as `replace` does."""
+        with self._lock:
+            old, item.weight = item.weight, min(FULL, 2 * item.weight)
+            self._add(item, self._waiting.appendleft)
+            self._load -= old
 
     def close(self) -> list[_Item]:
         """Starts no more groups, and gives the items that were waiting."""

@@ -11,7 +11,6 @@ import pickle
 import socket
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from dataclasses import replace
 from typing import Protocol, TypeVar
 
 from fumehood.executor.assembly import Assembly
@@ -118,8 +117,7 @@ class Driver:
             try:
                 cleanup.enter_context(self._callers.entering(cancel))
                 ours = dict(enumerate(self._begin(group, cancel)))
-                jobs = [attempt.job for attempt in ours.values()]
-                answers = cleanup.enter_context(contextlib.closing(self._send(jobs, cancel)))
+                answers = cleanup.enter_context(contextlib.closing(self._send(ours, cancel)))
                 while ours:
                     self._take(next(answers), ours, cancel)
             except BaseException as error:
@@ -136,45 +134,39 @@ class Driver:
         return [attempt for attempt in group if not attempt.result]
 
     def _send(
-        self, jobs: list[BatchJob], cancel: threading.Event
+        self, ours: Mapping[int, Attempt], cancel: threading.Event
     ) -> Generator[_Answers, None, None]:
-        """An answer may be repeated, if it is the same for all the jobs."""
+        """An error of the whole task is the answer for each attempt that is still in `ours`."""
+        jobs = [attempt.job for attempt in ours.values()]
         if not self._cluster:
             try:
                 yield socket.gethostname(), {0: self._node.run(jobs[0], cancel)}
             except SandboxError as error:
                 yield socket.gethostname(), {0: error}
             return
-        places = range(len(jobs))
         try:
             for node, report in self._cluster.run(functools.partial(self._node.run_group, jobs)):
-                yield (
-                    node,
-                    dict.fromkeys(places, report) if isinstance(report, Exception) else report,
-                )
+                yield node, dict.fromkeys(ours, report) if isinstance(report, Exception) else report
         except ConnectionError as error:
-            yield None, dict.fromkeys(places, error)
+            yield None, dict.fromkeys(ours, error)
 
     def _take(self, answers: _Answers, ours: dict[int, Attempt], cancel: threading.Event) -> None:
         """Logs the outcomes, and removes from `ours` the attempts that the node has answered."""
         node, by_place = answers
-        places = [place for place in by_place if place in ours]
-        for place in places:
-            attempt, answer = ours[place], by_place[place]
+        answered = []
+        for place, answer in by_place.items():
             if isinstance(answer, Finished):
                 seconds = min(answer.seconds, GROUP_SECONDS)
                 self._seconds_each += _LATEST_SHARE * (seconds - self._seconds_each)
             elif answer and node and self._cluster:
                 answer = SandboxError(f"node {node} can run no job: {answer}")
             if answer:
-                attempt.node, attempt.answer = node, answer
-        self._advance([ours[place] for place in places if ours[place].answer], cancel)
-        for place in reversed(places):
-            attempt = ours[place]
-            if not attempt.answer:  # The jobs are slower than was thought, so groups must shrink.
-                self._backlog.replace(
-                    attempt, replace(attempt, weight=min(FULL, 2 * attempt.weight))
-                )
+                ours[place].node, ours[place].answer = node, answer
+                answered.append(ours[place])
+        self._advance(answered, cancel)
+        for place in sorted(by_place, reverse=True):
+            if not by_place[place]:
+                self._backlog.put_back(ours[place])
             del ours[place]
 
     def _advance(self, attempts: list[Attempt], cancel: threading.Event) -> None:
