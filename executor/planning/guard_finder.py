@@ -52,6 +52,8 @@ class _Freshness(NamedTuple):
     paths: list[str]
     fingerprints: dict[str, tuple[int, ...]]
     expires: float
+    # Whether only a new finding of the survey could call for a guard in the workspace.
+    is_bare: bool
 
 
 class Guarded(NamedTuple):
@@ -81,6 +83,7 @@ class GuardFinder:
         spellings = (workspace, host.given_workspace)
         self.guard = Guard(sandbox.hide, spellings, disposable=bool(sandbox.disposable))
         self.hiding_settings = sandbox.hide, bool(sandbox.disposable)
+        self._is_disposable = bool(sandbox.disposable)
         self._absolute_patterns = self.guard.rules.absolute
         self._git_configs = git.user_configs(environment)
         self._exemptions = SecretExemptions(workspace, self.guard)
@@ -144,7 +147,10 @@ class GuardFinder:
             outside += _visible(host.audit_files, read)
             paths = [*dict.fromkeys([*outside, *found.hidden, *watched])]
             seen = fingerprints(path for path in paths if path not in watched) | watched
-            freshness = _Freshness(version, paths, seen, time.monotonic() + _FRESH_SECONDS)
+            named = [*trusted, *host.read, *host.audit_files]
+            is_bare = self._is_disposable and _is_blank(found) and not (hidden or protected)
+            is_bare = is_bare and not any(within(path, workspace) for path in named)
+            freshness = _Freshness(version, paths, seen, time.monotonic() + _FRESH_SECONDS, is_bare)
         databases = sorted(found.databases)
         # A `read` grant is not run, and a `write` grant inside it must work as usual.
         obeyed += [path for path in protected if path not in host.read]
@@ -158,7 +164,10 @@ class GuardFinder:
         return (
             freshness is not None
             and time.monotonic() < freshness.expires
-            and self.is_quiet_since(guarded)
+            and (
+                self.is_quiet_since(guarded)
+                or (freshness.is_bare and _is_blank(self.tracker.survey()))
+            )
             and fingerprints(freshness.paths) == freshness.fingerprints
         )
 
@@ -286,6 +295,10 @@ class GuardFinder:
             )
         hidden = outermost([*hidden, *locked_folders_above([*hidden, *protected], roots)])
         return hidden, [path for path in protected if not within_any(path, hidden)]
+
+
+def _is_blank(found: Survey) -> bool:
+    return found == Survey(entries=found.entries)
 
 
 def _visible(paths: tuple[str, ...], read: tuple[str, ...]) -> list[str]:

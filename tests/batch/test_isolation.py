@@ -250,3 +250,12 @@ def test_without_a_sandbox_nothing_runs_and_no_job_is_marked_done(
         assert cli("batch", jobs, "--output", results, "--backend", "bubblewrap").returncode == 125
     assert (results.read_text(), (tmp_path / "ran").exists()) == ("", False)
     assert len(batch(jobs, output=results)) == 1
+
+
+def test_a_late_job_still_has_its_files_hidden(batch):
+    """By then, the slot keeps its plan from one job to the next."""
+    jobs = [shell(n, "cat *.txt", files={"open.txt": "a"}) for n in range(24)]
+    jobs.append(shell(24, "cat *.txt", files={"closed.txt": SECRET}))
+    jobs.append(shell(25, "cat *.txt", files={"open.txt": "a"}))
+    results = batch(jobs, policy={"sandbox": {"hide": ["closed.txt"]}}, workers=1)
+    assert [each.stdout for each in results] == ["a"] * 24 + ["", "a"]
