@@ -16,7 +16,7 @@ from fumehood.executor.result import Finding
 from fumehood.profiles.job import SandboxError
 
 # A node reports on a group after this long, and gives back the jobs that it has not started.
-GROUP_SECONDS = 0.5
+GROUP_SECONDS = 1.0
 # Ray interrupts a task only when its thread wakes.
 _WAKE_SECONDS = 0.1
 # By a job's place in its group: how it ended, why the node can run no job, or None if given back.

@@ -8,7 +8,7 @@ import pytest
 
 from fumehood.audit.chain import check_chain
 from fumehood.audit.database import AuditError
-from fumehood.audit.log import AuditLog
+from fumehood.audit.log import AuditLog, Entry, KeyTakenError
 from fumehood.audit.reading import read_records
 from fumehood.audit.records import Record
 from fumehood.audit.text import visible
@@ -98,3 +98,18 @@ def test_nothing_runs_if_its_intent_cannot_reach_the_disk(hood, workspace, monke
     monkeypatch.setattr("fumehood.audit.syncing._sync", fail)
     assert hood.call("create_note", {"filename": "a.md", "content": ""}).status == "sandbox_error"
     assert not (workspace / "a.md").exists()
+
+
+def test_a_group_of_records_has_one_sync_and_is_written_whole_or_not_at_all(log, monkeypatch):
+    syncs = []
+    monkeypatch.setattr("fumehood.audit.syncing._sync", syncs.append)
+    entries = [Entry("intent", str(n), "s", "u", "t", "started", {}, f"key {n}") for n in range(4)]
+    with closing(AuditLog(str(log), f"{log}.txt")) as writer:
+        writer.append_all(entries[:3])
+        assert len(syncs) == 1
+        with pytest.raises(KeyTakenError):
+            writer.append_all([entries[3], entries[0]])
+    records = [*read_records(str(log))]
+    assert [each.call_id for each in records] == ["0", "1", "2"]
+    assert check_chain(records).problem is None
+    assert len(log.with_name(f"{log.name}.txt").read_text().splitlines()) == 3
