@@ -14,7 +14,8 @@ import psutil
 import pytest
 from archives import system, tar
 
-from fumehood import SandboxError
+from fumehood import SandboxError, run_batch
+from fumehood.adapters.ray import RayCluster
 from support import (
     FUMEHOOD,
     SCORE,
@@ -189,3 +190,87 @@ def test_templates_cases_and_an_image_that_each_node_unpacks_once(
     assert {case.stdout for result in results for case in result.cases} == {"start b\n"}
     assert len({result.node for result in results}) == 2
     assert [len([*tmp_path.glob(f"{name}/fumehood/images/sha*")]) for name in "ab"] == [1, 1]
+
+
+@pytest.fixture
+def groups(monkeypatch):
+    """The ids in each task that is sent. Jobs are grouped however busy this machine is."""
+    sent, run = [], RayCluster.run
+
+    def noting(self, work):
+        sent.append([job.id for job in work.args[0]])
+        return run(self, work)
+
+    monkeypatch.setattr(RayCluster, "run", noting)
+    monkeypatch.setattr("fumehood.executor.batch.driver._PLANNED_SECONDS", 16)
+    monkeypatch.setattr("fumehood.executor.batch.backlog._FILLING_SECONDS", 5)
+    return sent
+
+
+def one_slow_job(count, slow, flags, marker):
+    """The job with the id `slow` runs until there is a file `go` in `flags`."""
+    flags.mkdir()
+    wait = f"while [ ! -e {flags}/go ]; do sleep 0.1; done"
+    jobs = [{"id": n, "argv": ["echo", str(n)]} for n in range(count)]
+    jobs[slow]["argv"] = ["sh", "-c", f"{wait}; echo {slow}", marker]
+    return jobs
+
+
+def test_a_slow_job_delays_no_other_of_its_group(cluster, groups, log, tmp_path, marker):
+    cluster.add_node(num_cpus=2, **SMALL)
+    jobs = one_slow_job(40, 20, tmp_path / "flags", marker)
+    policy = {"sandbox": {"read": [str(tmp_path / "flags")], "timeout": 600}}
+    results = run_batch(jobs, ray=cluster.address, policy=policy, audit=log)
+    others = [next(results) for _ in range(39)]
+    write(tmp_path / "flags/go")
+    [last] = results
+    assert (last.id, last.stdout) == (20, "20\n")
+    assert all(each.stdout == f"{each.id}\n" for each in others)
+    assert any({19, 20, 21} <= {*group} for group in groups)
+    logged = sorted((call["arguments"]["id"], call["status"]) for call in logged_calls(log))
+    assert logged == [(n, "executed") for n in range(40)]
+
+
+def test_a_stop_ends_a_group_and_logs_each_of_its_jobs(cluster, groups, log, tmp_path, marker):
+    add_node(cluster)
+    jobs = one_slow_job(12, 1, tmp_path / "flags", marker)
+    jobs[2:] = [{**jobs[1], "id": n} for n in range(2, 12)]
+    results = run_batch(jobs, ray=cluster.address, audit=log)
+    assert next(results).id == 0
+    eventually(lambda: is_running(marker) and len(groups) > 2, 120)
+    results.close()
+    eventually(lambda: not is_running(marker))
+    assert [call["status"] for call in logged_calls(log)] == ["executed"] + ["killed"] * 11
+
+
+PATIENT_NODE = "from fumehood.executor.batch import node; node.GROUP_SECONDS = 600"
+
+
+def test_a_lost_groups_jobs_run_again_alone(
+    cluster, groups, batch, log, tmp_path, marker, monkeypatch
+):
+    # The node gives no job back before it is lost.
+    write(tmp_path / "site/sitecustomize.py", PATIENT_NODE)
+    with monkeypatch.context() as changed:
+        changed.setenv("PYTHONPATH", str(tmp_path / "site"))
+        doomed = add_node(cluster)
+    jobs = one_slow_job(4, 1, tmp_path / "flags", marker)
+    policy = {"sandbox": {"read": [str(tmp_path / "flags")]}}
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(batch, jobs, ray=cluster.address, policy=policy)
+        eventually(lambda: is_running(marker) or run.done(), 120)
+        add_node(cluster)
+        cluster.remove_node(doomed, allow_graceful=False)
+        eventually(lambda: len(groups) > 1, 120)  # Its worker outlives it for a moment.
+        write(tmp_path / "flags/go")
+        assert [each.stdout for each in run.result()] == [f"{n}\n" for n in range(4)]
+    assert (groups[0], sorted(groups[1:])) == ([0, 1, 2, 3], [[0], [1], [2], [3]])
+    logged = [(call["arguments"]["attempt"], call["status"]) for call in logged_calls(log)]
+    assert logged == [(1, "killed")] * 4 + [(2, "executed")] * 4
+
+
+def test_jobs_with_network_access_go_alone(cluster, groups, batch):
+    add_node(cluster)
+    jobs = [{"id": n, "argv": ["true"]} for n in range(4)]
+    batch(jobs, ray=cluster.address, policy={"sandbox": {"network": ["localhost:1"]}})
+    assert sorted(groups) == [[0], [1], [2], [3]]
