@@ -106,11 +106,12 @@ def test_a_node_without_a_sandbox_runs_nothing(
     cluster, add_node_without_a_sandbox, batch, log, tmp_path
 ):
     unfit = add_node_without_a_sandbox()
+    options = {"ray": cluster.address, "backend": "bubblewrap"}  # `auto` would take Landlock.
     with pytest.raises(SandboxError, match=unfit.node_id):
-        batch([{"id": 1, "argv": ["touch", f"{tmp_path}/ran"]}], ray=cluster.address)
+        batch([{"id": 1, "argv": ["touch", f"{tmp_path}/ran"]}], **options)
     assert not (tmp_path / "ran").exists()
     fit = add_node(cluster)
-    results = batch(sleepers(20), ray=cluster.address)
+    results = batch(sleepers(20), **options)
     assert [(each.stdout, each.node) for each in results] == [
         (f"{n}\n", fit.node_id) for n in range(20)
     ]
