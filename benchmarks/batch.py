@@ -125,22 +125,14 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def steady(jobs: Iterable[dict], **options: str) -> tuple[float, float]:
-    """Jobs a second after the first hundred, and jobs for each second of this process's CPU.
+    """Jobs a second, and jobs for each second of this process's CPU.
 
-    The jobs that the driver has read ahead by then are left out of the count.
+    The first fifth is left out for the start, and the last because the driver reads ahead.
     """
-    read = 0
-
-    def counted() -> Iterator[dict]:
-        nonlocal read
-        for job in jobs:
-            read += 1
-            yield job
-
-    results = confined(counted(), **options)
-    marks = [(time.perf_counter(), time.process_time(), read) for _ in results][100:]
-    wall, cpu, count = (last - first for first, last in zip(marks[0], marks[-1], strict=True))
-    return len(marks) / wall, count / cpu
+    marks = [(time.perf_counter(), time.process_time()) for _ in confined(jobs, **options)]
+    fifth = len(marks) // 5
+    wall, cpu = (last - first for first, last in zip(marks[fifth], marks[4 * fifth], strict=True))
+    return 3 * fifth / wall, 3 * fifth / cpu
 
 
 def speed(jobs: list[dict], rounds: int) -> None:
