@@ -53,6 +53,7 @@ report: .venv/dev setup
 bench: setup
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/repository.py
+	$(BIN)/python benchmarks/batch.py
 
 bench-agentdojo: .venv/agentdojo/installed setup
 	.venv/agentdojo/bin/python benchmarks/injections.py
