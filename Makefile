@@ -56,6 +56,7 @@ bench: setup
 	$(BIN)/python benchmarks/builds.py
 	$(BIN)/python benchmarks/idle.py
 	$(BIN)/python benchmarks/growth.py
+	$(BIN)/python benchmarks/batch.py
 
 bench-agentdojo: .venv/agentdojo/installed setup
 	.venv/agentdojo/bin/python benchmarks/injections.py
