@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 from archives import docker_save, file, system, tar
 
+from manual_reader import ROOT, blocks
 from support import write
 
+PAGE = ROOT / "docs/guides/evaluations.md"
 TEST = """#!/bin/bash
 mkdir /logs/verifier/more; ln -s /app/own /logs/verifier/more/link || exit
 [ "$(cat answer)" = "own given task" ]
@@ -23,22 +25,25 @@ def task(tmp_path):
     layer = tar(*system(), file("app/own", "own"))
     (tmp_path / "image.tar").write_bytes(tar(*docker_save(layer, WorkingDir="/app")))
     settings = f'docker_image = "{tmp_path}/image.tar"\nnetwork_mode = "no-network"'
-    write(tmp_path / "task/task.toml", f'[environment]\n{settings}\nenv = {{ A = "task" }}')
-    write(tmp_path / "task/instruction.md", "Write the answer.")
-    write(tmp_path / "task/environment/given", "given")
+    write(tmp_path / "my-task/task.toml", f'[environment]\n{settings}\nenv = {{ A = "task" }}')
+    write(tmp_path / "my-task/instruction.md", "Write the answer.")
+    write(tmp_path / "my-task/environment/given", "given")
     solution = '#!/bin/bash\necho "$(cat own) $(cat given) $A" >answer'
-    write(tmp_path / "task/solution/solve.sh", solution)
-    write(tmp_path / "task/tests/test.sh", TEST)
-    return tmp_path / "task"
+    write(tmp_path / "my-task/solution/solve.sh", solution)
+    write(tmp_path / "my-task/tests/test.sh", TEST)
+    return tmp_path / "my-task"
 
 
 def run(task, agent):
-    jobs = task.with_name(agent)
-    command = [Path(sys.executable).with_name("harbor"), "run", "--path", task, "--agent", agent]
-    command += ["--env", "fumehood.adapters.harbor:FumehoodEnvironment", "--jobs-dir", jobs]
+    """Types the manual's command, with this agent."""
+    [line] = [text for _, text in blocks(PAGE) if "harbor run" in text]
+    line = line.strip().replace("oracle", agent)
+    jobs, command = task.with_name(agent), ["sh", "-c", f"{line} --jobs-dir {agent}"]
     quiet = {"HARBOR_TELEMETRY": "0", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
     env = {**os.environ, **quiet, "HOME": str(task.parent)}
-    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=180)
+    env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
+    options = {"cwd": task.parent, "env": env, "capture_output": True, "text": True}
+    done = subprocess.run(command, **options, timeout=180)
     results = [json.loads(path.read_text()) for path in jobs.glob("*/*/result.json")]
     return results, done.stdout + done.stderr
 

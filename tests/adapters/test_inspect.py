@@ -32,7 +32,7 @@ from support import SECRET, cli, eventually, listing, logged_calls, write
 # Each makes an account as root, which a sandbox with one user cannot do.
 NEED_ANOTHER_USER = ["test_exec_as_user", "test_read_file_as_user", "test_write_file_as_user"]
 CASES = [name for name in self_check.__all__ if name not in NEED_ANOTHER_USER]
-PAGE = Path(__file__).parents[2] / "docs/guides/inspect.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/evaluations.md"
 
 
 @contextlib.asynccontextmanager

@@ -8,7 +8,20 @@ over addresses or over other processes. So seccomp holds those calls, and this p
     targets    calls that name another process
     devices    pseudo-terminals and /dev/shm
 
-If this process ends, each of those calls fails with ENOSYS.
+If this process ends, each of those calls fails with ENOSYS. Where a call takes a path or an
+address, this process makes the call itself, so that no other thread can change the argument after
+the check. Since it is unconfined, it runs no package's start-up files.
+
+The answers are the same on every kernel, so a newer Landlock only adds a second barrier:
+
+    ABI  Linux  Landlock gains               What covers that before
+    2    5.19   renames between folders      nothing: the backend does not start
+    3    6.2    truncation                   `metadata`, and seccomp
+    4    6.7    TCP ports                    `loopback` makes every socket and connection
+    5    6.10   requests to devices          only harmless devices open; seccomp allows few ioctls
+    6    6.12   signals, abstract sockets    `targets` and `loopback`
+    9    7.1    named unix sockets           `loopback`
+    10   7.2    UDP                          no datagram socket can be made
 """
 
 import contextlib
