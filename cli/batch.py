@@ -11,6 +11,7 @@ from fumehood.audit.text import visible
 from fumehood.cli.display import complain
 from fumehood.cli.supervisors import policy_with_flags
 from fumehood.executor.batch.batch import Batch
+from fumehood.executor.errors import ConfigurationError
 
 
 def run(options: argparse.Namespace) -> int:
@@ -30,8 +31,10 @@ def run(options: argparse.Namespace) -> int:
                     if result.findings and batch.counts["rejected"] == 1:
                         cause = visible(result.findings[0].message)
                         bar.write(f"fumehood: the first rejected job: {cause}", sys.stderr)
-        except BaseException:
-            print(f"Stopped at {_summary(batch)}. Run it again for the rest.", file=sys.stderr)
+        except BaseException as error:
+            # An unusable input fails in the same way again, and its error says what to do.
+            if batch.counts or not isinstance(error, ConfigurationError):
+                print(f"Stopped at {_summary(batch)}. Run it again for the rest.", file=sys.stderr)
             raise
     earlier, edited = batch.ledger.current(), batch.ledger.edited
     counts = {"statuses": earlier + batch.counts, "earlier": earlier.total(), "edited": edited}

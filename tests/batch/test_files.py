@@ -113,6 +113,15 @@ def test_files_as_windows_and_tables_save_them(batch, tmp_path):
         batch(jobs)
 
 
+def test_an_unreadable_file_gets_no_advice_to_run_it_again(command, jobs_file):
+    jobs = jobs_file(echo(1))
+    jobs.write_bytes(jobs.read_text().encode("utf-16"))
+    done = cli(*command(jobs)[1:])
+    assert done.returncode == 2
+    assert "save it as UTF-8" in done.stderr
+    assert "again" not in done.stderr.replace(str(jobs), "")
+
+
 @pytest.mark.parametrize("text", ["id,argv", "[", '"{""id"": 1}"'])
 def test_a_table_or_an_array_is_named_as_the_cause(command, jobs_file, text):
     done = cli(*command(jobs_file(text, text))[1:])
