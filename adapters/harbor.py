@@ -69,6 +69,8 @@ class FumehoodEnvironment(BaseEnvironment):  # type: ignore[misc]
         self._service(force_build=False)
 
     async def start(self, force_build: bool) -> None:
+        if self._effective_cpus:
+            self.logger.warning("fumehood does not share out processors, so cpus is not applied")
         parts = self._policy(), self.session_id, self._service(force_build)
         container = await asyncio.to_thread(Container, *parts)
         await container.start()
@@ -176,12 +178,13 @@ class FumehoodEnvironment(BaseEnvironment):  # type: ignore[misc]
             [name] = document["services"]
             if name != "main":
                 raise ConfigurationError(f"{path}: it must have one service, but has: main, {name}")
-        memory = self._effective_memory_mb
+        sizes = {"memory": self._effective_memory_mb, "disk": self._effective_storage_mb}
+        limits = {key: f"{size}MiB" for key, size in sizes.items() if size}
         return replace(
             service,
             env={**service.env, **self._startup_env()},
             workdir=task.workdir or service.workdir,
-            limits={**service.limits, **({"memory": f"{memory}MiB"} if memory else {})},
+            limits={**service.limits, **limits},
             is_offline=service.is_offline or self._network_disabled,
         )
 

@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 from archives import docker_save, file, system, tar
 
+from fumehood.audit.log import default_path
 from manual_reader import ROOT, blocks
-from support import write
+from support import logged_calls, write
 
 PAGE = ROOT / "docs/guides/evaluations.md"
 TEST = """#!/bin/bash
@@ -61,3 +62,15 @@ def test_several_services_are_refused_by_name(task):
     write(task / "environment/docker-compose.yaml", "services: {main: {}, db: {}}")
     results, said = run(task, "nop")
     assert "has: main, db" in " ".join(f"{results} {said}".split())
+
+
+@pytest.mark.parametrize(("storage_mb", "is_over"), [(100, False), (1, True)])
+def test_storage_is_limited_and_cpus_gives_a_warning(task, storage_mb, is_over):
+    settings = task / "task.toml"
+    write(settings, f"{settings.read_text()}\ncpus = 1\nstorage_mb = {storage_mb}")
+    wait = "sleep 60" if is_over else ""  # The limit ends it.
+    write(task / "solution/solve.sh", f"#!/bin/bash\nhead -c 8000000 /dev/zero >big\n{wait}")
+    _, said = run(task, "oracle")
+    limits = {call.get("limit") for call in logged_calls(default_path())}
+    assert ("disk" in limits) == is_over, said
+    assert "cpus is not applied" in " ".join(said.split())
