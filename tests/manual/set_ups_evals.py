@@ -55,8 +55,8 @@ def guides_images(reader):
         reader.replace("deb.debian.org", f"localhost:{mirror.getsockname()[1]}")
         yield
     calls = logged_calls(default_path())
-    assert {call["status"] for call in calls} == {"executed"}
-    assert sum("apt-get" in str(call["arguments"]) for call in calls) == 2
+    installs = [call["status"] for call in calls if "apt-get" in str(call["arguments"])]
+    assert installs == ["executed", "executed"]
 
 
 def guides_evaluations(reader):

@@ -10,7 +10,7 @@ over addresses or over other processes. So seccomp holds those calls, and this p
 
 If this process ends, each of those calls fails with ENOSYS. Where a call takes a path or an
 address, this process makes the call itself, so that no other thread can change the argument after
-the check. Since it is unconfined, it runs no package's start-up files.
+the check.
 
 The answers are the same on every kernel, so a newer Landlock only adds a second barrier:
 
