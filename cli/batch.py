@@ -11,6 +11,7 @@ from fumehood.audit.text import visible
 from fumehood.cli.display import complain, tally
 from fumehood.cli.supervisors import policy_with_flags
 from fumehood.executor.batch.batch import Batch
+from fumehood.executor.errors import ConfigurationError
 from fumehood.language import _
 
 
@@ -32,9 +33,13 @@ def run(options: argparse.Namespace) -> int:
                         cause = result.findings[0].message
                         said = _("the first rejected job: {reason}", reason=cause)
                         bar.write(f"fumehood: {visible(said)}", sys.stderr)
-        except BaseException:
-            said = _("Stopped at {summary}. Run it again for the rest.", summary=_summary(batch))
-            print(said, file=sys.stderr)
+        except BaseException as error:
+            # An unusable input fails in the same way again, and its error says what to do.
+            if batch.counts or not isinstance(error, ConfigurationError):
+                said = _(
+                    "Stopped at {summary}. Run it again for the rest.", summary=_summary(batch)
+                )
+                print(said, file=sys.stderr)
             raise
     earlier, edited = batch.ledger.current(), batch.ledger.edited
     counts = {"statuses": earlier + batch.counts, "earlier": earlier.total(), "edited": edited}
