@@ -40,7 +40,10 @@ def undo(options: argparse.Namespace) -> int:
 def restore(options: argparse.Namespace) -> int:
     with _supervisor(options, options.point) as hood:
         result = hood.restore(options.point, _paths(options, hood))
-    done = _("Restored {point}. `fumehood undo` takes this back.", point=options.point)
+    done = _(
+        "Undid the changes from {point} onwards. `fumehood undo` reverses what is listed below.",
+        point=options.point,
+    )
     return _report(options, result, lambda: done if result.effects else _("No file had to change."))
 
 
@@ -186,6 +189,8 @@ def _report(options: argparse.Namespace, result: Result, heading: Callable[[], s
         complain(remark)
     if any(finding.code == "undo_conflict" for finding in result.findings):
         complain(_("give each of them with --path"))
+    if any(warning.code == "held_withdrawn" for warning in result.warnings):
+        complain(_("`undo` does not bring back held changes; `fumehood accept` shows those kept"))
     return 0 if result.status == "executed" else NOT_ALL_EXECUTED
 
 

@@ -81,12 +81,19 @@ class HeldChanges:
         self.files.note_shown({path: shown[path] for path in shown.keys() - decided})
 
     def _drop_settled(self) -> None:
-        """Drops each change that the workspace has already, as after the owner's own checkout."""
+        """Drops each change that the workspace has already, as after the owner's own checkout.
+
+        A held file that the owner has edited is set aside, as the next call would do. Git's state
+        files stay held, because they must be accepted together.
+        """
         waiting = self.files.all()
         for each, change in zip(waiting, self._against_the_workspace(waiting)[0], strict=True):
+            is_edited = each.reason == "held" and not are_alike(each.change.old, change.old)
             # If a right guess at a secret were dropped, the tool could tell it from a wrong one.
             if are_alike(change.old, change.new) and not self._guards.look(change.path).hidden:
                 self.files.remove(each.name)
+            elif is_edited and not git_files.is_state(change.path):
+                self.files.set_aside(each.name)
 
     def lost_branches(self) -> dict[str, str]:
         """{a branch's file: the commit that a tool left it at}, for those that were set aside."""

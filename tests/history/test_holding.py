@@ -106,6 +106,31 @@ def test_change_that_the_workspace_has_is_not_listed(hood, workspace, log):
     assert [row["path"] for row in rows] == [".mcp.json"]
 
 
+def test_held_file_that_the_owner_edits_is_listed_as_set_aside(hood, workspace, log):
+    line(hood, "echo x | tee .envrc .mcp.json")
+    hood.close()
+    file = write(workspace / ".envrc", "mine\n")
+    rows = json_lines(cli("accept", "--json", "--audit", log, cwd=workspace).stdout)
+    assert {row["path"]: row["reason"] for row in rows} == {
+        ".envrc": "conflict",
+        ".mcp.json": "held",
+    }
+    assert file.read_text() == "mine\n"
+    cli("accept", ".envrc", "--audit", log, cwd=workspace)
+    assert file.read_text() == "x\n"
+
+
+def test_restore_says_that_undo_leaves_a_held_file_set_aside(hood, workspace, log):
+    call = line(hood, "touch .envrc a").call_id
+    hood.close()
+    restored = cli("restore", call, "--audit", log, cwd=workspace)
+    assert f"from {call} onwards" in restored.stdout
+    assert "does not bring back held changes" in restored.stderr
+    assert cli("undo", "--audit", log, cwd=workspace).stderr == ""
+    assert listing(workspace) == ["a"]
+    assert ".envrc: set aside" in cli("accept", "--audit", log, cwd=workspace).stdout
+
+
 PLANTS = {
     "commondir": "mkdir e; cp -r .git/objects .git/refs .git/config e; echo ../e > .git/commondir; "
     "printf '[core]\\nfsmonitor = touch ran\\n' >> e/config",
