@@ -23,6 +23,7 @@ from fumehood.executor.tools.tool import Builtin, Command, Tool
 from fumehood.language import N_
 from fumehood.profiles.values import Value
 from fumehood.workspace.paths.location import Location, is_device_name, malformed, windows_hazard
+from fumehood.workspace.paths.spelling import retyped
 
 _MAX_PATHS = 1000
 _MAX_FINDINGS_A_LAYER = 20
@@ -304,7 +305,7 @@ def _content(tool: Tool, arguments: Mapping[str, Any], rules: GlobalRules) -> It
                 message = f"{shown} has {len(text)} characters; the limit is {longest}"
                 yield Finding("content", "content_too_long", message)
             folded = text.casefold()
-            if blocked := [pattern for pattern in patterns if pattern.casefold() in folded]:
+            if blocked := [pattern for pattern in patterns if _occurs(pattern, folded)]:
                 message = f"{shown} contains blocked text: {', '.join(map(repr, blocked))}"
                 yield Finding("content", "blocked_pattern", message)
     finding = tool.check(arguments) if tool.check else None
@@ -313,6 +314,10 @@ def _content(tool: Tool, arguments: Mapping[str, Any], rules: GlobalRules) -> It
     if isinstance(tool.implementation, Command) and not tool.shell_argument:
         values = templates.with_defaults(tool.parameters, arguments)
         yield from templates.check_values(tool.implementation.template, values)
+
+
+def _occurs(pattern: str, folded: str) -> bool:
+    return pattern.casefold() in folded or retyped(pattern).casefold() in folded
 
 
 def _strings(value: object) -> Iterator[str]:

@@ -6,6 +6,7 @@ import os
 import re
 import tomllib
 import typing
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -59,7 +60,7 @@ def load_data(
     if source in PRESETS:
         return merged(PRESETS[source], document, data), ()
     path = os.path.join(folder, os.path.expanduser(source))
-    if not os.path.exists(path):
+    if not source or not os.path.exists(path):
         hint = suggestion(source, PRESETS)
         raise ConfigurationError(f"{name}: extends: {source!r} is no preset or file; {hint}")
     parent, files = load_file(path, children)
@@ -88,7 +89,15 @@ def _read(path: str) -> object:
     except JsonError as error:
         raise ConfigurationError(f"{path}: {error}") from None
     except (ValueError, RecursionError) as error:
-        raise ConfigurationError(f"{path}: not valid TOML: {error}; fix that line") from None
+        reason = f"{error}{_odd_character(text, str(error))}"
+        raise ConfigurationError(f"{path}: not valid TOML: {reason}; fix that line") from None
+
+
+def _odd_character(text: str, error: str) -> str:
+    """Names a no-break space or a curly quote at the error's place, since the line looks right."""
+    place = re.search(r"at line (\d+), column (\d+)\)$", error)
+    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    return "" if found.isascii() else f", U+{ord(found):04X} {unicodedata.name(found, '')}".rstrip()
 
 
 def _validated(data: object, name: str, folder: str) -> Document:

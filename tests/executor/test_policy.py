@@ -2,7 +2,7 @@ import pytest
 
 from fumehood.executor import ConfigurationError, Policy
 from fumehood.executor.policy.sizes import parse_size
-from support import output, sh, write
+from support import codes, output, sh, write
 
 
 @pytest.mark.parametrize(
@@ -18,6 +18,11 @@ from support import output, sh, write
         ("p.toml", "[session]\nmode = 'yolo'", "session.mode: 'yolo' is not one of"),
         ("p.toml", "[session]\ntools = ['clac']", "no tool 'clac'; did you mean 'calc'?"),
         ("p.toml", "[session\n", "not valid TOML"),
+        ("p.toml", "[session]\nmode =\xa0'auto'", "column 7), U+00A0 NO-BREAK SPACE; fix"),
+        ("p.toml", "extends = \u201cagent\u201d", "LEFT DOUBLE QUOTATION MARK"),
+        ("p.toml", "extends = ''", "extends: '' is"),
+        ("p.toml", "[session]\ndeny_commands = ['git\xa0push']", "an invisible character"),
+        ("p.toml", "[session]\ndeny_commands = ['git push\u200b']", "an invisible character"),
         ("p.toml", "[[tools]]\ndescription = ''", "tools[0].name: required"),
         ("p.toml", "[[tools]]\nname = 'a'\n[[tools]]\nname = 'a'", "another tool has this name"),
         ("p.toml", "[[tools]]\nname = 'a'\npermissions.network = 'all'", "permissions.network"),
@@ -52,6 +57,17 @@ def test_toml_and_json_as_windows_saves_them_are_one_structure(tmp_path):
     (tmp_path / "p.json").write_bytes(b'\xef\xbb\xbf{"session":\r\n{"mode": "auto"}}')
     expected = Policy.from_dict({"session": {"mode": "auto"}})._document
     assert [Policy.load(file)._document for file in tmp_path.glob("p.*")] == [expected] * 2
+
+
+@pytest.mark.parametrize("pasted", ["caf\xe9\xa0menu", "caf\xe9\u3000menu", "cafe\u0301 menu"])
+def test_a_pasted_pattern_matches_the_text_that_it_looks_like(supervisor, workspace, pasted):
+    names = [write(workspace / name, "").name for name in ("caf\xe9 menu", "caf\xe9_menu")]
+    for rule, code in (
+        ({"sandbox": {"hide": [pasted]}}, "hidden_path"),
+        ({"global_rules": {"blocked_patterns": [pasted]}}, "blocked_pattern"),
+    ):
+        hood = supervisor({"extends": "read-only", **rule})
+        assert [codes(hood.check("read_file", {"path": name})) for name in names] == [[code], []]
 
 
 def test_utf_16_is_named(tmp_path):

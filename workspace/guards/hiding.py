@@ -9,7 +9,13 @@ from typing import Literal
 
 from fumehood.workspace.guards.secret_files import has_secret_name
 from fumehood.workspace.paths.patterns import folders_above, matcher, without_braces
-from fumehood.workspace.paths.spelling import composed, fold, has_other_spellings, real_path
+from fumehood.workspace.paths.spelling import (
+    composed,
+    fold,
+    has_other_spellings,
+    real_path,
+    retyped,
+)
 
 # There `.ENV` opens `.env`.
 _NAMES_IGNORE_CASE = sys.platform in ("darwin", "win32")
@@ -92,4 +98,5 @@ def spellings(pattern: str) -> list[str]:
         raise ValueError
     found = [pattern, *expanded, *(os.path.expanduser(os.path.expandvars(p)) for p in expanded)]
     found += [re.sub(r"\\(?=\w|\*|\.\w)", "/", each) for each in found if not each.startswith("\\")]
+    found += [retyped(each) for each in found]
     return list(dict.fromkeys(re.sub("//+", "/", each) for each in found))

@@ -4,11 +4,17 @@ Rules compare paths as text. So a path is first given the spelling that its fold
 """
 
 import os
+import re
 import unicodedata
 
 
 def composed(text: str) -> str:
     return text if text.isascii() else unicodedata.normalize("NFC", text)
+
+
+def retyped(text: str) -> str:
+    """Pasted text as a keyboard gives it: composed accents, and plain spaces between words."""
+    return text if text.isascii() else re.sub(r"(?<=\S)\s(?=\S)", " ", composed(text))
 
 
 def fold(text: str) -> str:

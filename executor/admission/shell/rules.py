@@ -1,5 +1,6 @@
 """The policy's rules for a terminal line. They catch mistakes, and only the sandbox confines."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -172,6 +173,9 @@ def _denied_command(text: str) -> "DeniedCommand":
     from fumehood.executor.admission.shell.denied import DeniedCommand
 
     try:
+        # A no-break space would join two words, and the rule would then deny nothing.
+        if not re.sub(r"[\t\r\n]", "", text).isprintable():
+            raise ValueError("it has an invisible character; type it again with plain spaces")
         return DeniedCommand.parse(text)
     except ValueError as error:
         raise ValueError(f"deny_commands: {text!r} is unusable: {error}") from None
