@@ -6,9 +6,11 @@ import dataclasses
 import html
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+from textwrap import indent
 
 import pytest
 
@@ -49,6 +51,32 @@ def test_examples(tmp_path, confiner, page):
 def test_a_wrong_example_fails(tmp_path, confiner, text):
     with pytest.raises(AssertionError):
         Reader(tmp_path, confiner).follow(write(tmp_path / "page.md", text))
+
+
+def test_architecture_pages_built_in_needs_nothing_but_its_two_halves(
+    tmp_path, workspace, confiner
+):
+    """Both are added to a copy of the source, since the method must be found in the sandbox."""
+    (_, declaration), (_, method) = blocks(ROOT / "docs/design/architecture.md")[-3:-1]
+    copy = tmp_path / "source/fumehood"
+    for folder in ("audit", "executor", "language", "profiles", "workspace"):
+        shutil.copytree(ROOT / folder, copy / folder)
+    shutil.copy(ROOT / "__init__.py", copy)
+    for name, place, added in (
+        ("tools", "_DECLARED = (\n", f"*{declaration.strip()},\n"),
+        ("child", "        self.images: list[dict[str, str]] = []\n", indent(method, "    ")),
+    ):
+        file = copy / f"executor/{name}/builtins.py"
+        write(file, file.read_text("utf-8").replace(place, place + added))
+    write(workspace / "a.txt", "12345")
+    use = f"""
+from fumehood import Supervisor
+with Supervisor("ws", {{"session": {{"tools": ["file_size"]}}}}, backend={confiner!r}) as hood:
+    result = hood.call("file_size", {{"path": "a.txt"}})
+    assert result.value == 5, result
+    assert hood.call("file_size", {{"path": "../a.txt"}}).status == "rejected"
+"""
+    subprocess.run([sys.executable, write(copy.parent / "use.py", use)], cwd=tmp_path, check=True)
 
 
 def test_architecture_pages_format_needs_nothing_but_its_module():

@@ -2,6 +2,9 @@
 
 The parser refuses any syntax that it does not know. It builds no tree, because every command is
 judged whether or not it would be reached.
+
+tree-sitter-bash 0.25.1 serves only the tests. It crashes its process on `{` followed by U+10FFFF,
+silently misses some commands in backquotes, and takes quadratic time on some broken lines.
 """
 
 import re
