@@ -109,6 +109,6 @@ def test_idle_worker_keeps_no_lock_on_the_undo_store(host):
     assert host("""
         from fumehood.workspace.publishing.transaction import Transaction
         hood, apply = Supervisor(ws, audit=log, keep_undo=True), Transaction.apply
-        Transaction.apply = lambda *arguments: (idle_worker(), apply(*arguments))[1]
+        Transaction.apply = lambda *words, **more: (idle_worker(), apply(*words, **more))[1]
         print(*(hood.exec(["touch", name]).status for name in "ab"))
     """) == ["executed executed"]
