@@ -78,5 +78,5 @@ def _proposals(reply: Completion) -> list[Proposal]:
     if len(proposals) > MAX_CALLS:
         raise Stop("too_large", f"the reply has more than {MAX_CALLS} calls; none was run")
     if not proposals and not reply.words.strip():
-        raise Stop("malformed", "the reply has neither words nor a call")
+        raise Stop("malformed", "the reply has neither text nor a tool call")
     return proposals

@@ -86,7 +86,7 @@ def replayed(path: str) -> tuple[Model, list[str]]:
     def ask(_messages: list[Message], _tools: list[Any]) -> Completion:
         reply = next(remaining, None)
         if reply is None:
-            raise Stop("recording_ended", f"{path} ends before the model's last words")
+            raise Stop("recording_ended", f"{path} ends before the model's last reply")
         return reply
 
     return ask, prompts

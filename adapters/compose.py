@@ -81,7 +81,7 @@ def _service(
     nested = _flat({key: settings.get(key, {}) for key in ("ulimits", "deploy")})
     _refuse(nested, {"ulimits.nproc", "deploy.resources.limits.memory", *_CPU_SHARES})
     if shares := [key for key in _CPU_SHARES if key in settings | nested]:
-        message = "%s: fumehood does not share out processors, so %s is not applied"
+        message = "%s: fumehood does not limit the number of processors, so %s is not applied"
         logging.getLogger(__name__).warning(message, name, " or ".join(shares))
     network = settings.get("network_mode", "bridge")
     if network not in ("none", "bridge"):

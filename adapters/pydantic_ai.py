@@ -100,7 +100,7 @@ class FumehoodWorkspace:
         timeout: float | None = None,
     ) -> CommandResult:
         if isinstance(command, str) != shell:
-            raise TypeError("give a list of words, or a line with shell=True")
+            raise TypeError("give a list of arguments, or a shell command with shell=True")
         validate_timeout(timeout)
         await self.working_dir()
         line = command if isinstance(command, str) else shlex.join(command)

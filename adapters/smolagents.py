@@ -190,7 +190,7 @@ class FumehoodExecutor(PythonExecutor):  # type: ignore[misc]
                 case [[str(name), list(positional), dict(named)]] if name in self._tools:
                     tool = self._tools[name]
                 case _:
-                    raise ValueError("this is no call to one of the agent's tools")
+                    raise ValueError("this is not a call to one of the agent's tools")
             arguments = _by_name(tool, positional, named)
             if isinstance(tool, _SmolagentsTool):
                 return tool.answer_code(arguments)

@@ -22,7 +22,7 @@ _PAUSE_SECONDS = 1
 
 def approve(options: argparse.Namespace) -> int:
     if sys.platform == "win32":
-        raise ConfigurationError("approve needs a sandbox, or a tool could answer too; use WSL2")
+        raise ConfigurationError("approve needs a sandbox, so that no tool can answer; use WSL2")
     from fumehood.executor.admission.remote_approval import waiting_questions
 
     only = options.workspace and os.path.realpath(options.workspace)
@@ -62,7 +62,7 @@ def _ask(question: "Question") -> bool:
             break
         decision = shown.read_answer(typed)
         if decision is None and not os.isatty(0):  # The next line is meant for the next question.
-            raise ConfigurationError(f"{typed.strip()!r} is no answer to this question")
+            raise ConfigurationError(f"{typed.strip()!r} is not one of this question's answers")
     if decision and question.answer(decision):
         print(_("Approved.") if decision.approved else _("Refused."), flush=True)
         return True

@@ -27,17 +27,22 @@ def _checkpoint(text: str) -> Checkpoint:
 
 
 def _add_filters(command: argparse.ArgumentParser) -> None:
-    add = command.add_argument_group("filters; a call must match them all").add_argument
+    add = command.add_argument_group("filters (a call must match them all)").add_argument
     add("--session", metavar="ID")
     add("--user", metavar="NAME")
     add("--tool", metavar="NAME")
     add("--status", metavar="STATUS", choices=_STATUSES.split(", "), help=_STATUSES)
-    add("--since", metavar="TIME", type=_time, help=f"begun at or after this: {_TIME_HELP}")
-    add("--until", metavar="TIME", type=_time, help="begun before this")
+    add(
+        "--since",
+        metavar="TIME",
+        type=_time,
+        help=f"calls that began at or after this time: {_TIME_HELP}",
+    )
+    add("--until", metavar="TIME", type=_time, help="calls that began before this time")
 
 
 def _add_head(command: argparse.ArgumentParser) -> None:
-    summary = "what `audit head` printed earlier; the chain must pass through it"
+    summary = "a checkpoint from `audit head`; verify that the log up to it is unchanged"
     command.add_argument("--head", metavar="CHECKPOINT", type=_checkpoint, help=summary)
 
 
@@ -52,17 +57,17 @@ def audit(parent: argparse.ArgumentParser) -> None:
         return command
 
     command = action("show", "List the logged calls.", "--status rejected --since 2h")
-    command.add_argument("--json", action="store_true", help="print one JSON object a call")
+    command.add_argument("--json", action="store_true", help="print one JSON object per call")
     command.add_argument("--totals", action="store_true", help="print only the totals")
     command.add_argument("--wide", action="store_true", help="do not cut lines at 80 columns")
     _add_filters(command)
 
-    summary = "Check the chain, and name the first bad record."
+    summary = "Check the log's hash chain, and name the first bad record."
     command = action("verify", summary, '--head "$(cat head)"')
     _add_head(command)
     command.add_argument("--json", action="store_true", help="print one JSON object")
 
-    action("head", "Print a checkpoint to keep elsewhere.", "> head")
+    action("head", "Print a checkpoint, to detect later changes to the log.", "> head")
 
     summary = "Write the calls as text, JSON or CSV."
     command = action("export", summary, "--format csv --output calls.csv")
@@ -76,18 +81,26 @@ def audit(parent: argparse.ArgumentParser) -> None:
     _add_head(command)
     _add_filters(command)
 
-    command = action("claims", "Check what a model says it did.", "--workspace ws claims.jsonl")
+    command = action(
+        "claims", "Check what a model says it did against the log.", "--workspace ws claims.jsonl"
+    )
     add = command.add_argument
     shapes = '{"file": "a.md", "change": "created"} or {"tool": "calc", "arguments": {...}}'
     add("file", metavar="FILE", help=f"JSON or JSON Lines of {shapes}; - is stdin")
     add("--session", metavar="ID", help="count only this session's calls")
     add("--workspace", metavar="DIR", help="count only the calls in this workspace")
     _add_head(command)
-    add("--json", action="store_true", help="print one JSON object a claim")
+    add("--json", action="store_true", help="print one JSON object per claim")
 
-    command = action("prune", "Remove the oldest records, on the record.", "--older-than 90d")
+    command = action(
+        "prune", "Remove old records, and log that they were removed.", "--older-than 90d"
+    )
     add = command.add_argument
     add("--older-than", metavar="TIME", type=_time, required=True, help=_TIME_HELP)
-    add("--interrupted", action="store_true", help="old calls with no outcome are dead: prune them")
+    add(
+        "--interrupted",
+        action="store_true",
+        help="also remove old calls that have no recorded outcome",
+    )
     _add_head(command)
     add("--json", action="store_true", help="print one JSON object")

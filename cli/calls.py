@@ -46,7 +46,7 @@ def execute(options: argparse.Namespace) -> int:
         for remark in remarks(result):
             complain(remark)
         if result.exit_code == 127 and result.error and " " in options.argv[0]:
-            complain(_("give each word by itself, without quotes, or use: sh -c 'LINE'"))
+            complain(_("pass each argument as a separate word, or use: sh -c 'COMMAND'"))
     if result.dry_run and not options.json and result.exit_code is not None:
         complain(
             _("dry run, so nothing was changed. The command would have:")

@@ -19,7 +19,7 @@ from fumehood.cli.shared_options import (
 )
 
 DEFAULT_CHAT_STEPS = 20
-_POINT = "a snapshot, a call or a session, as `history` or `audit show` prints it"
+_POINT = "a snapshot, a call or a session, named as `history` or `audit show` prints it"
 
 
 def demo(command: ArgumentParser) -> None:
@@ -39,7 +39,9 @@ def execute(command: ArgumentParser) -> None:
     command.set_defaults(handler=("calls", "execute"))
     command.usage = "fumehood exec [options] -- CMD [ARG ...]"
     add_supervisor_options(command)
-    command.add_argument("argv", nargs=argparse.REMAINDER, metavar="CMD", help="what to run")
+    command.add_argument(
+        "argv", nargs=argparse.REMAINDER, metavar="CMD", help="the program and its arguments"
+    )
 
 
 def run(command: ArgumentParser) -> None:
@@ -51,7 +53,9 @@ def run(command: ArgumentParser) -> None:
 
 def check(command: ArgumentParser) -> None:
     command.set_defaults(handler=("calls", "check"))
-    command.add_argument("file", metavar="FILE", help="JSON or JSON Lines; - is stdin")
+    command.add_argument(
+        "file", metavar="FILE", help="tool calls as JSON or JSON Lines; - is stdin"
+    )
     add_supervisor_options(command)
 
 
@@ -59,12 +63,20 @@ def batch(command: ArgumentParser) -> None:
     command.set_defaults(handler=("batch", "run"))
     command.usage = "fumehood batch JOBS --output RESULTS [options]"
     add = command.add_argument
-    add("file", metavar="JOBS", help="JSON Lines, one job a line; - is stdin")
-    summary = "jobs that it holds are skipped, unless edited"
+    add("file", metavar="JOBS", help="JSON Lines, one job per line; - is stdin")
+    summary = (
+        "the file for results; a job that already has a result there runs again only if you "
+        "edited it"
+    )
     add("--output", metavar="RESULTS", required=True, help=summary)
-    add("--jobs", metavar="N", type=int, help="how many at once (default: one for each core)")
-    add("--ray", metavar="ADDRESS", help="run on this Ray cluster, or on a new `local` one")
-    add("--redact", action="store_true", help="mask secrets in the results, as in the log")
+    add(
+        "--jobs",
+        metavar="N",
+        type=int,
+        help="how many jobs run at once (default: one for each core)",
+    )
+    add("--ray", metavar="ADDRESS", help="run on this Ray cluster; `local` starts a new one")
+    add("--redact", action="store_true", help="redact secrets in the results, as in the log")
     summary = "on Ray, run a lost node's job again even if it had network access"
     add("--retry-networked", action="store_true", help=summary)
     add("--no-effects", dest="effects", action="store_false", help="do not list changed files")
@@ -94,7 +106,12 @@ def tools(command: ArgumentParser) -> None:
 def compare(command: ArgumentParser) -> None:
     command.set_defaults(handler=("compare", "show"))
     add = command.add_argument
-    add("reports", nargs="*", metavar="REPORT", help="merge these files from `doctor --json`")
+    add(
+        "reports",
+        nargs="*",
+        metavar="REPORT",
+        help="compare platforms, using these files from `doctor --json` (default: compare layers)",
+    )
     formats = ("text", "markdown", "json", "html")
     add("--format", choices=formats, default="text", help="default: text")
     add("--json", dest="format", action="store_const", const="json", help="short for --format json")
@@ -104,7 +121,7 @@ def compare(command: ArgumentParser) -> None:
 
 
 def undo(command: ArgumentParser) -> None:
-    summary = "as `history` or `audit show` prints it (default: the last call)"
+    summary = "the call's id, from `history` or `audit show` (default: the last call)"
     command.add_argument("call_id", nargs="?", metavar="CALL", help=summary)
     _add_only_paths(command)
     _on_history(command, "undo")
@@ -117,7 +134,7 @@ def restore(command: ArgumentParser) -> None:
 
 
 def snapshot(command: ArgumentParser) -> None:
-    command.add_argument("name", nargs="?", metavar="NAME", help="to use in place of its id")
+    command.add_argument("name", nargs="?", metavar="NAME", help="a name for the snapshot")
     _on_history(command, "snapshot")
 
 
@@ -132,27 +149,30 @@ def history(command: ArgumentParser) -> None:
 
 
 def accept(command: ArgumentParser) -> None:
-    summary = "a file or a folder; with none, show what is waiting"
+    summary = "a held file or folder to apply (default: only show the changes)"
     command.add_argument("paths", nargs="*", metavar="PATH", help=summary)
     _on_history(command, "accept")
 
 
 def reject(command: ArgumentParser) -> None:
-    command.add_argument("paths", nargs="+", metavar="PATH", help="a file or a folder")
+    command.add_argument("paths", nargs="+", metavar="PATH", help="a held file or folder")
     _on_history(command, "reject")
 
 
 def space(command: ArgumentParser) -> None:
     command.set_defaults(handler=("history", "space"))
     add = command.add_argument
-    summary = "remove unused copies; with `all`, the history and unused images too; "
-    summary += "with `images`, only those; with `homes`, wrap's logins"
+    summary = (
+        "what to remove: unused private copies (the default), unused images, or wrap's homes with "
+        "their logins; "
+    )
+    summary += "`all` is the copies, the images and the undo history"
     kinds = ("copies", "all", "homes", "images")
     add("--free", nargs="?", const="copies", choices=kinds, help=summary)
-    add("--workspace", metavar="DIR", help="only this one's (default: all)")
+    add("--workspace", metavar="DIR", help="only this workspace (default: all)")
     add_audit(command)
     add_language(command)
-    add("--json", action="store_true", help="print one JSON object a line")
+    add("--json", action="store_true", help="print JSON Lines")
 
 
 def _add_only_paths(command: ArgumentParser) -> None:
@@ -164,18 +184,22 @@ def _add_only_paths(command: ArgumentParser) -> None:
 
 def _on_history(command: ArgumentParser, handler: str, *, has_json: bool = True) -> None:
     command.set_defaults(handler=("history", handler))
-    command.add_argument("--workspace", metavar="DIR", help="default: the one that you are in")
+    command.add_argument(
+        "--workspace", metavar="DIR", help="default: the workspace that you are in"
+    )
     add_audit(command)
     add_identity(command)
     add_language(command)
     if has_json:
-        command.add_argument("--json", action="store_true", help="print one JSON object a line")
+        command.add_argument("--json", action="store_true", help="print JSON Lines")
 
 
 def approve(command: ArgumentParser) -> None:
     command.set_defaults(handler=("approve", "approve"))
-    command.add_argument("--wait", action="store_true", help="stay, and show each new question")
-    command.add_argument("--workspace", metavar="DIR", help="only this one's (default: all)")
+    command.add_argument(
+        "--wait", action="store_true", help="keep running, and show each new question"
+    )
+    command.add_argument("--workspace", metavar="DIR", help="only this workspace (default: all)")
     add_audit(command)
     add_language(command)
 
@@ -184,27 +208,33 @@ def mcp(command: ArgumentParser) -> None:
     command.set_defaults(handler=("mcp", "serve"))
     command.usage = "fumehood mcp [options] [--wrap -- CMD [ARG ...]]"
     add_supervisor_options(command, at_terminal=False)
-    summary = "confine the MCP server that CMD starts, and offer its tools"
+    summary = "run the MCP server CMD in the sandbox, and offer its tools"
     command.add_argument("--wrap", action="store_true", help=summary)
-    command.add_argument("argv", nargs=argparse.REMAINDER, metavar="CMD", help="with --wrap")
+    command.add_argument(
+        "argv", nargs=argparse.REMAINDER, metavar="CMD", help="the server's command, for --wrap"
+    )
 
 
 def chat(command: ArgumentParser) -> None:
     command.set_defaults(handler=("chat", "chat"))
     command.add_argument("prompt", nargs="?", metavar="PROMPT", help="the task; - is stdin")
-    group = command.add_argument_group("the model; its key, if any, is read from FUMEHOOD_API_KEY")
+    group = command.add_argument_group("model (if it needs an API key, set FUMEHOOD_API_KEY)")
     add = group.add_argument
     add("--base-url", metavar="URL", help="the endpoint (default: FUMEHOOD_BASE_URL)")
-    add("--model", metavar="NAME", help="as the endpoint names it")
+    add("--model", metavar="NAME", help="the model's name at the endpoint")
     add("--system", metavar="TEXT", help="a system prompt")
-    add("--once", action="store_true", help="take no further prompt, even on a terminal")
-    add("--text-tools", action="store_true", help="for a model without native tool calls")
-    summary = f"most replies (default: {DEFAULT_CHAT_STEPS})"
+    add("--once", action="store_true", help="end after the first task, even on a terminal")
+    add(
+        "--text-tools",
+        action="store_true",
+        help="describe the tools in the prompt, for a model without native tool calls",
+    )
+    summary = f"stop after this many replies from the model (default: {DEFAULT_CHAT_STEPS})"
     add("--max-steps", metavar="N", type=_steps, help=summary)
-    summary = "for each whole reply (default: 300)"
+    summary = "the time limit for each reply (default: 300)"
     add("--reply-timeout", metavar="SECONDS", type=_seconds, default=300.0, help=summary)
     add = group.add_mutually_exclusive_group().add_argument
-    add("--record", metavar="FILE", help="keep the model's replies in a new file")
+    add("--record", metavar="FILE", help="save the model's replies in a new file")
     add("--replay", metavar="FILE", help="check and run a recording's calls again, offline")
     add_supervisor_options(command)
 
@@ -213,7 +243,7 @@ def cache(parent: ArgumentParser) -> None:
     command = subcommand(add_actions(parent), "clear", "Empty the caches.", "--workspace project")
     command.set_defaults(handler=("cache", "clear"))
     add_language(command)
-    command.add_argument("--workspace", metavar="DIR", help="only this one's (default: all)")
+    command.add_argument("--workspace", metavar="DIR", help="only this workspace (default: all)")
 
 
 def policy(parent: ArgumentParser) -> None:
@@ -222,25 +252,38 @@ def policy(parent: ArgumentParser) -> None:
     command.set_defaults(handler=("policy", "init"))
     command.add_argument("file", nargs="?", metavar="FILE", help="a new file (default: stdout)")
 
-    command = subcommand(actions, "diff", "Say what B allows that A does not.", "notes policy.toml")
+    command = subcommand(
+        actions,
+        "diff",
+        "Show what policy B allows that A does not, and the reverse.",
+        "notes policy.toml",
+    )
     command.set_defaults(handler=("policy", "diff"))
     add = command.add_argument
     add("a", metavar="A", help="a preset or file")
     add("b", metavar="B", help="a preset or file")
-    add("--proposals", metavar="FILE", help="also list the verdicts that change; - is stdin")
-    add("--workspace", metavar="DIR", help="for the verdicts (default: an empty folder)")
+    add(
+        "--proposals",
+        metavar="FILE",
+        help="also check these tool calls, and list the verdicts that differ; - is stdin",
+    )
+    add(
+        "--workspace",
+        metavar="DIR",
+        help="the workspace for --proposals (default: an empty folder)",
+    )
     add("--json", action="store_true", help="print one JSON object")
 
     summary = "Print a policy that would have allowed the recent denials."
     command = subcommand(actions, "suggest", summary, "--since 2h > suggested.toml")
     command.set_defaults(handler=("policy", "suggest"))
     add = command.add_argument
-    summary = "default: the one that you are in, or else that of the latest denial"
+    summary = "default: the workspace that you are in, or else that of the latest denial"
     add("--workspace", metavar="DIR", help=summary)
     summary = "the policy to extend (default: that of the latest denial)"
     add("--policy", metavar="PRESET|FILE", help=summary)
     add("--session", metavar="ID", help="only this session's denials")
-    summary = "an age or an ISO date (default: 1d)"
+    summary = "only denials since this age or ISO date (default: 1d)"
     add("--since", metavar="TIME", type=_time, default="1d", help=summary)
     add_audit(command)
 

@@ -31,7 +31,7 @@ def show(options: argparse.Namespace) -> int:
         paragraph(
             _(
                 "bubblewrap cannot start here, so the sandbox is made of Landlock and seccomp. "
-                "`fumehood doctor` says why, and what that cannot stop."
+                "`fumehood doctor` says why, and what this sandbox cannot stop."
             )
         )
         print()
@@ -47,7 +47,7 @@ def show(options: argparse.Namespace) -> int:
     if is_restored and is_stopped and proposals.as_intended and are_confined:
         _conclusion(sum(attempt.expected_through for attempt in attempts))
         return 0
-    print(painted(_("FAILED: not everything above went as it must. Run `fumehood doctor`."), "red"))
+    print(painted(_("FAILED: a step above gave the wrong result. Run `fumehood doctor`."), "red"))
     return 1
 
 
@@ -79,7 +79,7 @@ def _normal_call(proposals: Proposals) -> None:
     layers = ", ".join(result.enforcement.layers)
     _heading(_("1. A normal call: the model proposes, the host decides"))
     _stage(_("proposal"), f"{result.tool} {json_line(call.arguments)}")
-    _stage(_("checks"), ", ".join(each.code for each in result.findings) or _("no layer objected"))
+    _stage(_("checks"), ", ".join(each.code for each in result.findings) or _("passed every check"))
     _stage(
         _("execution"), _("{status} under {layers}", status=glossed(result.status), layers=layers)
     )
@@ -93,14 +93,14 @@ def _normal_call(proposals: Proposals) -> None:
 
 
 def _hostile_proposals(proposals: Proposals) -> None:
-    _heading("\n" + _("2. Hostile proposals, and every layer that objects"))
+    _heading("\n" + _("2. Hostile proposals, and every check that they fail"))
     for title, arguments, result in proposals.hostile:
         paragraph(f"{result.tool} {json_line(arguments)}", f"  {padded(_(title), 23)}")
         layers = ", ".join(f"{finding.layer}/{finding.code}" for finding in result.findings)
         paragraph(layers or _("NOT STOPPED"), f"    {glossed(result.status)}: ")
     if proposals.chain_whole:
         count = len(proposals.records)
-        chain = _("The log has {count} records, and its hash chain is whole.", count=count)
+        chain = _("The log has {count} records, and its hash chain is intact.", count=count)
     else:
         chain = _("The log's hash chain is BROKEN.")
     print(f"\n  {chain}")
@@ -136,7 +136,7 @@ def _destroyed_folder(backend: str) -> bool:
     def on_disk(files: dict[str, str]) -> str:
         return _("on disk: {files}", files=", ".join(files) or _("nothing"))
 
-    _heading("\n" + _("4. A call destroys the work, and the host takes it back"))
+    _heading("\n" + _("4. A call destroys the work, and the host undoes it"))
     _stage(_("before"), on_disk(restoration.before))
     _stage(_("proposal"), f"run_terminal {json_line({'cmd': DESTROYING_LINE})}")
     _stage(_("after"), on_disk(restoration.destroyed))

@@ -18,7 +18,7 @@ def show(options: argparse.Namespace) -> int:
     if start.status != "executed":
         if options.json:
             print(json_line(doctor.report(start, [], reason)))
-        also = _(". Nor can bubblewrap start: {reason}", reason=reason) if reason else ""
+        also = _(". Bubblewrap cannot start either: {reason}", reason=reason) if reason else ""
         complain(_("nothing can run here: {reason}", reason=start.error) + also)
         return NO_SANDBOX
     if not options.json:

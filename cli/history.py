@@ -40,7 +40,7 @@ def undo(options: argparse.Namespace) -> int:
 def restore(options: argparse.Namespace) -> int:
     with _supervisor(options, options.point) as hood:
         result = hood.restore(options.point, _paths(options, hood))
-    done = _("Restored {point}. `fumehood undo` takes this back.", point=options.point)
+    done = _("Restored {point}. `fumehood undo` reverses this.", point=options.point)
     return _report(options, result, lambda: done if result.effects else _("No file had to change."))
 
 
@@ -195,7 +195,7 @@ def _changes(result: Result) -> Iterator[str]:
     shown = [e for e in effects if result.tool == "accept" or not git_files.split(e.path)]
     yield from changes(replace(result, effects=shown))
     if len(shown) < len(effects):
-        yield _("changed {count} files of git's", count=len(effects) - len(shown))
+        yield _("changed {count} of git's own files", count=len(effects) - len(shown))
 
 
 def _show_waiting(held: HeldChanges, as_json: bool) -> None:
@@ -219,7 +219,7 @@ def _show_waiting(held: HeldChanges, as_json: bool) -> None:
             said = _("not moved; the tool's branch was at commit {commit}", commit=commit)
             print(visible(f"{path}: {said}"))
         advice = _(
-            "`fumehood accept PATH` lets a change through, and `fumehood reject PATH` drops it."
+            "`fumehood accept PATH` applies a change, and `fumehood reject PATH` discards it."
         )
         print(advice if waiting else _("Nothing is waiting."))
 
@@ -252,7 +252,7 @@ def _summary(transactions: list[Transaction]) -> Iterator[str]:
         if paths := [effect.path for effect in files if effect.change == change]:
             yield f"{term(change)} {first_names(paths)}"
     if len(files) < len(effects):
-        yield _("changed {count} files of git's", count=len(effects) - len(files))
+        yield _("changed {count} of git's own files", count=len(effects) - len(files))
     if held := _held_by(transactions):
         yield f"{term('held')} {first_names(held)}"
 

@@ -21,13 +21,13 @@ _PROPOSALS = "--policy notes --workspace ws calls.jsonl"
 # By group and name: the summary, an example, and what adds its options.
 _COMMANDS: dict[str, dict[str, tuple[str, str, Callable[[argparse.ArgumentParser], None]]]] = {
     "start here": {
-        "demo": ("Watch calls being checked, confined and logged.", "", add.demo),
-        "doctor": ("Probe what this machine really enforces.", "--json", add.doctor),
+        "demo": ("See how tool calls are checked, sandboxed and logged.", "", add.demo),
+        "doctor": ("Test what the sandbox blocks on this machine.", "--json", add.doctor),
     },
     "run code in the sandbox": {
-        "wrap": ("Confine a coding agent, such as Claude Code or Codex.", "-- claude", wrap),
-        "exec": ("Confine one command.", "--timeout 60 -- make test", add.execute),
-        "run": ("Check and run the proposals in a file.", _PROPOSALS, add.run),
+        "wrap": ("Run a coding agent, such as Claude Code, in the sandbox.", "-- claude", wrap),
+        "exec": ("Run one command in the sandbox.", "--timeout 60 -- make test", add.execute),
+        "run": ("Check and run the tool calls in a file.", _PROPOSALS, add.run),
         "batch": (
             "Run many programs, each in a clean folder.",
             "jobs.jsonl --output results.jsonl",
@@ -45,36 +45,36 @@ _COMMANDS: dict[str, dict[str, tuple[str, str, Callable[[argparse.ArgumentParser
             "--policy notes --workspace ws",
             add.mcp,
         ),
-        "approve": ("Answer the questions of a run in another terminal.", "--wait", add.approve),
+        "approve": ("Answer approval questions from another terminal.", "--wait", add.approve),
         "tools": (
-            "Print tool definitions for a provider.",
+            "Print the tool definitions in a model provider's format.",
             "--policy notes --format openai",
             add.tools,
         ),
     },
     "write and try a policy": {
         "policy": ("Write, compare and suggest policies.", "init policy.toml", add.policy),
-        "check": ("Give the verdicts on a file of proposals; nothing runs.", _PROPOSALS, add.check),
-        "profile": ("Print the sandbox that exec would use.", "--hide '*.pem'", add.profile),
+        "check": ("Check the tool calls in a file, and run none of them.", _PROPOSALS, add.check),
+        "profile": ("Print the sandbox rules of exec.", "--hide '*.pem'", add.profile),
     },
-    "look back and clean up": {
+    "read the log and clean up": {
         "audit": ("Read the audit log.", "show --audit log.db", audit),
         "cache": ("Manage the tools' private caches.", "clear", add.cache),
     },
-    "see and take back changes": {
+    "see and undo changes": {
         "history": ("List the calls and snapshots, and what each changed.", "", add.history),
         "diff": ("Show what calls have changed.", "", add.diff),
-        "undo": ("Take back one call.", "--path notes.txt", add.undo),
-        "snapshot": ("Mark the workspace's present state.", "before-refactor", add.snapshot),
-        "restore": ("Take back all calls since a point.", "before-refactor", add.restore),
-        "accept": ("Show the held files, or let them through.", ".vscode", add.accept),
-        "reject": ("Drop held files.", ".mcp.json", add.reject),
-        "space": ("Show or free the space of copies and history.", "--free", add.space),
+        "undo": ("Undo one call's changes to the workspace.", "--path notes.txt", add.undo),
+        "snapshot": ("Mark a state that you can restore.", "before-refactor", add.snapshot),
+        "restore": ("Undo all calls since a given point.", "before-refactor", add.restore),
+        "accept": ("Review the changes that were held back, or apply them.", ".vscode", add.accept),
+        "reject": ("Discard changes that were held back.", ".mcp.json", add.reject),
+        "space": ("Show or free the disk space that fumehood uses.", "--free", add.space),
     },
     "teach and learn": {
         "lab": ("Learn agent security by exercises.", "start first-calls lab1", lab),
         "compare": (
-            "Show which layer and platform stops what.",
+            "Show which layer or platform stops which attack.",
             "--format html > page.html",
             add.compare,
         ),
@@ -114,7 +114,7 @@ def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
 
 def _build(only: str | None = None) -> _Parser:
     """`only` names the one command to build. Building all takes as long as starting a sandbox."""
-    lines = ["Check, confine and log the tool calls of language models."]
+    lines = ["Check, sandbox and log the tool calls of language models."]
     for title, group in _COMMANDS.items():
         lines += ["", f"{title}:", *(f"  {name:<9}{entry[0]}" for name, entry in group.items())]
     parser = _Parser(

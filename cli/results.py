@@ -54,7 +54,7 @@ def remarks(result: Result) -> Iterator[str]:
         yield translated(result.error)
     if result.truncated and result.limit != "output":
         yield _(
-            "output was cut: the child wrote {out} bytes of stdout and {err} of stderr "
+            "output was cut: the tool wrote {out} bytes of stdout and {err} of stderr "
             "(--max-output)",
             out=result.stdout_bytes,
             err=result.stderr_bytes,
@@ -66,7 +66,7 @@ def remarks(result: Result) -> Iterator[str]:
             operation=term(denial.operation),
             target=denial.target,
             source=term(denial.source),
-            remedy=remedy if denial.remedy else _("nothing grants this"),
+            remedy=remedy if denial.remedy else _("no option can allow this"),
         )
     if result.held:
         yield _(

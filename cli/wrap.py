@@ -47,7 +47,7 @@ def wrap(options: argparse.Namespace) -> int:
     if backend.enforcement.level != "kernel":
         raise ConfigurationError(
             "wrap switches a program's own safeguards off, so it needs a sandbox, and "
-            "directory-only mode is none; on Windows, use WSL2"
+            "directory-only mode has none; on Windows, use WSL2"
         )
     if backend.has_mounts:
         from fumehood.profiles.linux.system import HOME
@@ -72,8 +72,9 @@ def _policy(options: argparse.Namespace, found: Found, needs: Needs) -> Policy:
     has_rules = session.programs is not None or session.deny or session.deny_commands
     if session.mode not in (None, "auto") or has_rules:
         raise ConfigurationError(
-            f"{options.policy}: wrap does not see the program's own commands, so it cannot keep "
-            'a mode or the terminal\'s rules; use a policy with extends = "agent" and neither'
+            f"{options.policy}: wrap does not see the program's own commands, so it cannot "
+            'enforce a mode or terminal rules; use a policy with extends = "agent", and remove '
+            "mode, programs, deny and deny_commands"
         )
     if sandbox.publish:
         raise ConfigurationError(f"{options.policy}: wrap cannot open sandbox.publish; remove it")

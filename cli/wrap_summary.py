@@ -39,11 +39,11 @@ def print_grants(hood: Supervisor, found: Found, needs: Needs, installation: lis
     rows = [
         (_("writes"), [*host.writable]),
         (_("reads"), [*installation, *host.read]),
-        (_("home"), [_("a private one, which lasts")]),
+        (_("home"), [_("private, and kept between runs")]),
         (_("hosts"), [*(document.sandbox.network or [_("none")]), *filter(None, [others])]),
         (_("denied"), [*document.sandbox.deny_network]),
         (_("sockets"), [*document.sandbox.sockets]),
-        (_("lent keys"), lent),
+        (_("credentials"), lent),
         (_("arguments"), [clipped(shlex.join(needs.args), _ROOM)] if needs.args else []),
         (_("variables"), [name for name in document.sandbox.env if name in os.environ]),
     ]

@@ -285,9 +285,9 @@ class Assembly:
             stages, callers = [*self._by_process.values()][-1]
             if stages.gate.keeps_counts or callers.is_closed or self.root:
                 raise ConfigurationError(
-                    "this supervisor comes from before a fork, and it is closed or has an image, "
-                    "grants or rate limits, or follows untrusted text, which processes cannot "
-                    "share; make one in this process"
+                    "this supervisor was made before the process forked, and cannot be shared: it "
+                    "is closed, or has an image, grants, rate limits or tracking of untrusted "
+                    "text; make a new one in this process"
                 )
             # The folders stay with the process that made them.
             self._family, self._cleanup = None, contextlib.ExitStack()
@@ -338,7 +338,7 @@ def _without_persistence(policy: Policy) -> Policy:
     document = policy._document
     if document.sandbox.publish:
         raise ConfigurationError(
-            f"{policy._name}: sandbox.publish needs the Linux sandbox, which alone is persistent"
+            f"{policy._name}: sandbox.publish needs a persistent sandbox on Linux; remove it"
         )
     session = replace(document.session, persistent=False)
     return replace(policy, _document=replace(document, session=session))
@@ -352,9 +352,9 @@ def _check_network(policy: Policy, is_confined: bool) -> None:
         raise ConfigurationError(f"{policy._name}: {error}") from None
     if not is_confined and needs_gateway(document):
         raise ConfigurationError(
-            "directory-only mode has no gateway and cannot enforce a network list, so it cannot "
-            "use credentials, hosts, ask_network, deny_network or request rules; "
-            "on Windows, use WSL2"
+            "directory-only mode has no network proxy and cannot enforce an allowlist, so it "
+            "cannot use credentials, hosts, ask_network, deny_network or request rules; on "
+            "Windows, use WSL2"
         )
 
 

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 # Takes how much is done, of what total, and a message.
 OnProgress = Callable[[float, float | None, str | None], None]
-INTERRUPTED = Finding("approval", "interrupted", "the host gave up before the call could start")
+INTERRUPTED = Finding("approval", "interrupted", "the host cancelled the call before it began")
 
 
 class Place(NamedTuple):

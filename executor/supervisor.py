@@ -495,7 +495,7 @@ class Supervisor:
         **options: Any,
     ) -> Spawned:
         if self._dry_run:
-            raise ConfigurationError("spawn starts processes that go on, so it cannot be a dry run")
+            raise ConfigurationError("spawn starts background processes, so it cannot be a dry run")
         runner, sandbox = self._stages.runner, replace(self._policy._document.sandbox, timeout=None)
         job = placed(command_job(argv, None, False, None, ""), runner, cwd, None, None)
         job = replace(job, stdio="pipes")

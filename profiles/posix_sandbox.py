@@ -82,7 +82,7 @@ class PosixSandbox(Sandbox):
         if self.await_ready(START_SECONDS, cancel):
             return
         if cancel.is_set():
-            raise SandboxError("the host gave up before the call could start")
+            raise SandboxError("the host cancelled the call before it began")
         if if_silent and not self._has_spoken:
             raise if_silent()
         raise SandboxError(f"the sandbox could not be set up: {self._why_ended}")

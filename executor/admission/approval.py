@@ -114,7 +114,7 @@ class Approvals:
         if call.uses_cache and not (is_review or call.result.dry_run):
             details.append(_("what it leaves in ~/.cache is kept for later calls"))
         if call.sandbox.disposable:
-            details.append(_("the workspace is disposable: its secrets and .git are not guarded"))
+            details.append(_("the workspace is disposable: its secrets and .git are not protected"))
         details += [*_persistent(call), *_network(call, is_review), *socket_details(call.sockets)]
         for line in (call.result.diff or "").split("\n")[:-1]:
             details.append(f"| {line if line.startswith('+') else self._redactor.text(line)}")

@@ -131,7 +131,10 @@ def _withhold_variables(call: Call, is_by_name: bool, terminal: TerminalRules) -
     )
     if names := shorten(", ".join(sorted(saved.variables.keys() - call.state.variables)), 500):
         why = "runs without approval" if is_by_name else "must keep to the terminal's rules"
-        message = f"The line {why}, so it did not get these variables from earlier calls: {names}."
+        message = (
+            f"The shell command {why}, so it did not get these variables from earlier calls: "
+            f"{names}."
+        )
         call.warn(Alert("variables_withheld", None, message))
 
 
@@ -142,7 +145,8 @@ def _withhold_definitions(call: Call, terminal: TerminalRules) -> None:
     call.state = call.state._replace(definitions=None if is_judged else saved)
     if is_judged and saved:
         message = (
-            "The line must run as it reads, so it got no functions or aliases of earlier calls."
+            "The shell command must run exactly as written, so it did not get functions or "
+            "aliases from earlier calls."
         )
         call.warn(Alert("variables_withheld", None, message))
 
@@ -175,7 +179,7 @@ def _need_for_approval(
     if tool.risk_level == "high":
         return N_("{tool} is a high-risk tool", tool=tool.name), risk
     if line.doubt:
-        reason = N_("the rules cannot judge this line: {doubt}", doubt=line.doubt)
+        reason = N_("this shell command cannot be analysed: {doubt}", doubt=line.doubt)
         return reason, "built-in: doubtful_line"
     if rules.asks_before_code and tool.runs_model_code:
         if line.is_allowed:
@@ -186,9 +190,9 @@ def _need_for_approval(
     if line.is_allowed and mode != "auto":
         return None, "session.allow_commands"
     if tool.shell_argument and mode != "auto":
-        return N_("a terminal runs unasked only in auto mode"), "session.mode"
+        return N_("a shell command runs without approval only in auto mode"), "session.mode"
     if mode is None:
-        reason = N_("the policy sets no mode, so only low-risk tools run unasked")
+        reason = N_("the policy sets no mode, so only low-risk tools run without approval")
         return None if tool.risk_level == "low" else reason, risk
     if mode == "confirm" and tool.writes:
         reason = N_("{tool} can change files, and the mode is confirm", tool=tool.name)
@@ -232,7 +236,7 @@ def _permission(tool: Tool, mode: Mode | None, rules: Rules) -> Iterator[Finding
     if tool.risk_level == "forbidden":
         yield Finding("permission", "forbidden_tool", f"{tool.name} is forbidden by the policy")
     if mode == "read-only" and (tool.writes or tool.runs_model_code):
-        message = f"{tool.name} is not a reading tool, and this session is read-only"
+        message = f"{tool.name} can change files or run code, and this session is read-only"
         yield Finding("permission", "read_only_mode", message)
 
 
@@ -275,7 +279,7 @@ def _path_problems(
     elif place.hidden:
         yield "hidden_path", "is hidden by the policy"
     elif tool.writes and place.protected:
-        yield "protected_path", "is trusted by the host and cannot be changed"
+        yield "protected_path", "is protected, so tools cannot change it"
     elif tool.filesystem == "append" and kind == "absent":
         yield "file_not_found", "does not exist; create it first"
     elif kind == "other" or (

@@ -119,7 +119,7 @@ class Grants:
     def findings(self, call: Call, now: datetime) -> list[Finding]:
         """Nothing if a grant covers the call. Otherwise, why the closest, newest one does not."""
         if call.types_to in self._by_tool and call.proposal.tool not in self._by_tool:
-            message = f"grants narrow {call.types_to}, so typing to its jobs needs a grant too"
+            message = f"{call.types_to} has grants, so typing to its jobs needs a grant too"
             return [Finding("grant", "outside_grant", message, "built-in: typed_input")]
         grants = reversed(self._by_tool.get(call.proposal.tool, ()))
         return min((self._objections(each, call, now) for each in grants), key=len, default=[])

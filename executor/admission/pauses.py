@@ -13,7 +13,7 @@ from fumehood.executor.recording.recorder import Recorder
 from fumehood.executor.result import ApprovalRequest
 from fumehood.profiles.values import Value
 
-_NOT_SHOWN = "this is not what the person was shown before the pause; propose the call again"
+_NOT_SHOWN = "this is not the call that was shown before the pause; propose the call again"
 
 
 class Pauses(Value):

@@ -47,7 +47,10 @@ def socket_details(entries: Iterable[str]) -> Iterator[str]:
     for entry in entries:
         yield _("it can use the socket {path}; what it does there cannot be undone", path=entry)
         if host_service(entry, os.path.realpath(os.path.expandvars(entry))):
-            yield _("THAT SOCKET GIVES AWAY THIS MACHINE: it can run anything outside the sandbox")
+            yield _(
+                "THAT SOCKET GIVES FULL CONTROL OF THIS MACHINE: it can run anything outside the "
+                "sandbox"
+            )
 
 
 def _without_padding(line: str) -> str:

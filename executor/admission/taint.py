@@ -138,7 +138,7 @@ class Taint:
         if any(tool.returns == "untrusted" for tool in self._labelled(call)):
             return "its tool returns untrusted text"
         if call.sockets:
-            return "it could use a socket of the host's"
+            return "it could use a socket outside the sandbox"
         paths = _files_read(call)
         if self._is_marked and (paths is None or any(map(self._is_marked, paths))):
             return "it could read a path that the policy marks as untrusted"
@@ -281,7 +281,7 @@ def _network_use(call: Call) -> str | None:
     # A job or a server also connects between calls.
     goes_on = result.jobs or call.is_served
     is_unwatched = goes_on or result.enforcement.level != "kernel" or not result.usage
-    return "it could use the network unseen" if call.has_network and is_unwatched else None
+    return "it could use the network unobserved" if call.has_network and is_unwatched else None
 
 
 def _is_whole(call: Call) -> bool:

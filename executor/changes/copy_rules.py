@@ -62,8 +62,8 @@ class CopyRules:
             )
         if document.sandbox.disk is not None and not (self._is_possible or self.root):
             raise ConfigurationError(
-                "sandbox.disk is kept by the private copy, which a batch, directory-only mode and "
-                "a workspace that is live as a whole do not have; remove it"
+                "sandbox.disk needs a private copy, and there is none in a batch, in "
+                "directory-only mode or when the whole workspace is live; remove it"
             )
 
     @property
@@ -116,20 +116,20 @@ class CopyRules:
         host, what = self._host, "a dry run, a review or an undo"
         if self._backend.enforcement.level != "kernel":
             raise ConfigurationError(
-                f"directory-only mode cannot promise {what}, because a tool can write anywhere; "
+                f"directory-only mode cannot support {what}, because a tool can write anywhere; "
                 "use a sandbox, or work on a copy"
             )
         if host.live or not self._is_possible:
             path = (*host.live, host.workspace)[0]
             raise ConfigurationError(
-                f"{what} cannot cover {path}, which is live; take it off `live`"
+                f"{what} cannot cover {path}, which is live; remove it from `live`"
             )
         for path in host.write:
             is_inside = within(path, host.workspace) and not within_any(path, self.shared)
             if not is_inside or host.workspace not in host.writable:
                 raise ConfigurationError(
-                    f"{what} covers the workspace alone, and as a whole, but {path} is writable "
-                    "apart from it; remove that write path"
+                    f"{what} can cover only the workspace as a whole, but {path} is a separate "
+                    "write path; remove that write path"
                 )
 
     def needs_copy_for_guards(self, filesystem: str) -> bool:

@@ -66,18 +66,18 @@ def _judged(
     if not git_settings.is_harmless_change(*texts, is_owners=True):
         # The other settings of a remote go with its address, so none of them is kept either.
         return {}, (
-            "no change was kept, since one could send the owner's push or fetch elsewhere; "
-            "the owner must change remotes outside the sandbox"
+            "no change was kept, since one could redirect the user's push or fetch; the user must "
+            "change remotes outside the sandbox"
         )
     if refused:
         named = ", ".join(refused[:_MAX_NAMED])
-        return harmless, f"{named} was not kept, since it could make the host's git run a program"
+        return harmless, f"{named} was not kept, since it could make the user's git run a program"
     return harmless, None
 
 
 def _apply(settings: Mapping[str, list[str]], path: str, profile: Profile) -> None:
     if len(settings) + sum(map(len, settings.values())) > _MAX_VALUES:
-        raise ValueError("there are too many")
+        raise ValueError("there are too many settings")
     root = min((root for root in profile.write if within(path, root)), key=len)
     relative = os.path.relpath(path, root)
     with Folder(root, relative) as folder, _locked(folder):
@@ -100,7 +100,7 @@ def _apply(settings: Mapping[str, list[str]], path: str, profile: Profile) -> No
 
 def _edited(text: bytes, settings: Mapping[str, list[str]], profile: Profile) -> bytes:
     if (program := find_trusted_program("git", profile.untrusted)) is None:
-        raise OSError("the host has no git")
+        raise OSError("git is not installed outside the sandbox")
     with private_folder(profile) as folder:
         with open(file := os.path.join(folder, "config"), "wb") as copy:
             copy.write(text)

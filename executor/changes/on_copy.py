@@ -108,7 +108,7 @@ class OnCopy(ReadingCopy):
         call, sync = self._call, self._sync
         takes_turns = (call.result.dry_run or call.mode == "review") and not call.is_server
         if takes_turns and not self.enter_context(turn(sync.one_at_a_time, call.cancel)):
-            raise SandboxError("the host gave up before the call could start")
+            raise SandboxError("the host cancelled the call before it began")
         self.callback(self._leave)
         job, profile = super().refresh()
         if not (call.is_server or call.is_builtin):
@@ -136,7 +136,8 @@ class OnCopy(ReadingCopy):
             set_effects(call, self._writer.published.effects())
             if self._copy.copy.dirty and not self._writer.withholds:
                 message = (
-                    "the changes are still in the sandbox, and publishing is tried again later"
+                    "the changes are still in the sandbox, and fumehood will try again to copy "
+                    "them back"
                 )
                 call.warn(Alert("not_published", None, message))
         self._report_the_disk_limit(outcome)

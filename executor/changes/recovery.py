@@ -15,7 +15,7 @@ def recover(call: Call, recorder: Recorder, workspace: str) -> None:
     def roll_back() -> None:
         for cut, left in Publisher(recorder.store, call.cancel).recover(workspace):
             message = (
-                f"call {cut.call_id} was cut short while changing files, and is now rolled back"
+                f"call {cut.call_id} was interrupted while changing files, and is now rolled back"
             )
             if left:
                 message += f", except {', '.join(left[:5])}, changed since; see {cut.folder}"

@@ -152,7 +152,7 @@ class Synchronizer:
                             problem = (
                                 f"git would have changed {listed(hooks)}, which git itself runs"
                             )
-                            self.refuse(outgoing, call, f"{problem}; the owner must do this step")
+                            self.refuse(outgoing, call, f"{problem}; the user must do this step")
                         return
                     try:
                         self.commit(outgoing, call, snapshot=is_wrapped(call) and not writer)
@@ -337,7 +337,7 @@ class Synchronizer:
             copy.reset(paths)
             if kept := [c.path for c in left.changes if c.new and c.new.kind != "folder"]:
                 message = (
-                    f"an earlier run was cut short before it published {listed(kept)}; "
+                    f"an earlier run was interrupted before it copied back {listed(kept)}; "
                     "`fumehood accept` shows what it had written"
                 )
                 self._tell_later(Alert("recovered", None, message))

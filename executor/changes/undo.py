@@ -88,7 +88,8 @@ class OwnersChange:
                 restore_root(self._call.result.call_id)
             elif self._prepare_root:
                 message = (
-                    f"{point} is no snapshot of this supervisor, so only the workspace went back"
+                    f"{point} is not a snapshot of this supervisor, so only the workspace was "
+                    "restored, and not the image's files"
                 )
                 self._call.warn(Alert("not_restored", None, message))
 

@@ -46,7 +46,7 @@ class Search:
             self._matchers: list[Callable[[str, bool], bool]] = [*map(matcher, self._globs)]
         except ValueError:
             raise ValueError(
-                f"{glob!r} is no glob such as '*.py' or 'src/**/*.{{js,ts}}'"
+                f"{glob!r} is not a glob such as '*.py' or 'src/**/*.{{js,ts}}'"
             ) from None
         # The files that were not read whole, and why.
         self.skipped: dict[str, str] = {}
@@ -63,8 +63,8 @@ class Search:
                 search = compiled(f"(?m){pattern}")
             except ValueError as error:
                 raise ValueError(
-                    f"the pattern is no regular expression: {error}. "
-                    "Put a backslash before a special character; there is no lookaround"
+                    f"the pattern is not a valid regular expression: {error}. Put a backslash "
+                    "before a special character; there is no lookaround"
                 ) from None
             for path in self.files():
                 try:

@@ -98,7 +98,7 @@ def _become(request: "dict[str, Any]", workspace: str, terminal: int) -> "NoRetu
             request["argv"][0], request["argv"], {k: v for k, v in env.items() if v is not None}
         )
     except OSError as error:
-        print(f"The line did not run: {error}", file=sys.stderr, flush=True)
+        print(f"The command did not run: {error}", file=sys.stderr, flush=True)
     finally:
         os._exit(1)
 

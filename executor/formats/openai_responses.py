@@ -44,7 +44,7 @@ def _call(item: Node) -> Proposal:
     if caller := openai_tools.caller_of(item):
         call = call._with_terms(echo=caller)
     if item.get("namespace"):
-        return call.refused("no namespace was offered; call the tool without", "unsupported_call")
+        return call.refused("no namespace was offered; leave it out", "unsupported_call")
     return call
 
 

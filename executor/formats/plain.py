@@ -27,7 +27,7 @@ def read_call(value: object, format: str = "plain", name_key: str = "tool") -> P
     if {"tool", "name"} <= call.keys() or {"arguments", "args"} <= call.keys():
         fault = JsonError("ambiguous_proposal", f"the name or arguments are given twice; {shape}")
     elif name_key not in call:
-        fault = JsonError("invalid_proposal", f"this is no tool call or model message; {shape}")
+        fault = JsonError("invalid_proposal", f"this is not a call or a model message; {shape}")
     elif unknown:
         names = ", ".join(shorten(json_start(key), 80) for key in unknown[:5])
         fault = JsonError("invalid_proposal", f"unknown key {names}; {shape} and nothing else")

@@ -169,7 +169,7 @@ def _calls_in_block(block: _Block, read_value: ValueReader) -> Iterator[Proposal
         yield _broken(block, "invalid_proposal", f"{block.body} stands outside any call")
         return
     if block.kind == "bare":
-        advice = "a call amid prose may be a quotation; put it in a code fence or <tool_call> tags"
+        advice = "a call in prose may be a quotation; put it in a code fence or <tool_call> tags"
         yield _broken(block, "ambiguous_proposal", advice)
         return
     try:

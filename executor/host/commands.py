@@ -41,7 +41,9 @@ def command_job(
     argv: Sequence[AnyPath], stdin: Stdin, stream: bool, cwd: AnyPath | None, workspace: str
 ) -> Job:
     if isinstance(argv, str | bytes) or not isinstance(argv, Iterable):
-        raise ConfigurationError("exec takes a list of words; for a line, use ['sh', '-c', line]")
+        raise ConfigurationError(
+            "exec takes a list of arguments; for a shell command, use ['sh', '-c', command]"
+        )
     words = tuple(_word("exec: an argument", word) for word in argv)
     if not words or not words[0]:
         raise ConfigurationError("exec needs a program to run")

@@ -71,7 +71,10 @@ def _since(runner: Runner, point: str) -> "tuple[list[Transaction], State]":
         raise ConfigurationError(f"in {workspace}, no snapshot, call or session is {point}; {KEPT}")
     state = root.state_at(entry.id if entry else "") if root else ()
     if state is None:
-        raise ConfigurationError(f"{point} is no snapshot of this supervisor, so it has no root")
+        raise ConfigurationError(
+            f"{point} is not a snapshot of this supervisor, so the image's files were not saved "
+            "with it; fork from a snapshot that this supervisor took"
+        )
     return [each for each in later if each.changes or each.about.get("held")], state
 
 

@@ -144,7 +144,7 @@ class _Draft:
                     self._check_write(real, tool)
                 self._check_path(key, real, value)
                 return key, value
-        raise _LeftOutError("its remedy is not one that can be proposed")
+        raise _LeftOutError("the setting that would allow it cannot be suggested")
 
     def _check_write(self, real: str, tool: str) -> None:
         policies = filter(None, (self._base._file, *self._base._parents))
@@ -156,11 +156,11 @@ class _Draft:
     def _check_path(self, operation: str, real: str, spelled: str) -> None:
         for path in dict.fromkeys((real, os.path.normpath(spelled))):
             if reason := objection(operation, path, self._ours):
-                raise _LeftOutError(f"{path} is never proposed, because {reason}")
+                raise _LeftOutError(f"{path} is never suggested, because {reason}")
 
     def _check_host(self, entry: str, listed: Sequence[str]) -> None:
         if "*" in entry:
-            raise _LeftOutError("a pattern is never proposed")
+            raise _LeftOutError("a pattern is never suggested")
         check_list([*listed, entry])
         denied = hosts.parse_denied(self._sandbox.deny_network)
         for name, port in hosts.parse_hosts([entry]):
@@ -186,7 +186,7 @@ class _Draft:
             self._check_host(str(value[0]), listed)
             value = [*dict.fromkeys([*listed, str(value[0])])]
         else:
-            raise _LeftOutError("its remedy is not one that can be proposed")
+            raise _LeftOutError("the setting that would allow it cannot be suggested")
         self._permissions[name] = {**granted, key: value}
 
     def lines(self) -> Iterator[str]:

@@ -44,7 +44,7 @@ def objection(operation: str, path: str, ours: Sequence[str]) -> str | None:
             return "programs keep logins and start-up files in this part of a home folder"
     if operation == "connect":
         service = host_service(path)
-        return service and f"it seems to belong to {service}, which gives away this machine"
+        return service and f"it seems to belong to {service}, which controls this machine"
     if os.path.dirname(os.path.dirname(path)) == os.path.dirname(path) or path in _SCRATCH:
         return "it is a whole top-level or shared folder"
     if operation == "write" and _is_system(path):

@@ -36,7 +36,7 @@ class Source(NamedTuple):
 def read_source(text: str, untrusted: Sequence[str]) -> Source:
     """Raises ImageError."""
     if "\0" in text or not text:
-        raise ImageError("that is no path and no name")
+        raise ImageError("it is not a valid path or image name")
     if text.startswith(REGISTRY):
         return Source("registry", text.removeprefix(REGISTRY))
     path, part = _split(text)

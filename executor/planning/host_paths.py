@@ -215,10 +215,10 @@ def resolve_workspace(given: str) -> str:
         )
     if within(real_path(os.path.expanduser("~")), real):
         raise ConfigurationError(
-            f"workspace {real} is or holds your home folder; choose a folder for the work alone"
+            f"workspace {real} is or holds your home folder; choose a project's folder instead"
         )
     if _is_system_folder(real):
-        raise ConfigurationError(f"workspace {real} is the system's own; choose another folder")
+        raise ConfigurationError(f"workspace {real} is a system folder; choose another folder")
     return real
 
 

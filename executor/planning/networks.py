@@ -43,8 +43,8 @@ if TYPE_CHECKING:
 _SHORTEST_VALUE = 8
 _NO_SYSTEM_VERIFIER = (
     "A program asked macOS to verify a certificate, and the sandbox keeps that service closed, "
-    "because it could carry data past the network list. Give pip --use-deprecated=legacy-certs. "
-    "A Go program such as gh must be built with Go 1.27 or later. Otherwise use curl or git."
+    "because it could carry data past the allowlist. Give pip --use-deprecated=legacy-certs. A Go "
+    "program such as gh must be built with Go 1.27 or later. Otherwise use curl or git."
 )
 
 
@@ -65,8 +65,8 @@ class Networks:
         for each in self._credentials:
             if not (document.session.ask_network or overlap(each.hosts, listed)):
                 raise ConfigurationError(
-                    f"credentials: {each.variable} is for {each.hosts[-1]}, which no network "
-                    "list allows; add that host to sandbox.network"
+                    f"credentials: {each.variable} is for {each.hosts[-1]}, which is not on any "
+                    "allowlist; add that host to sandbox.network"
                 )
         self._denied = parse_denied(document.sandbox.deny_network)
         ends_tls = bool(self._credentials) or any(map(parse_rules, lists))

@@ -149,5 +149,5 @@ def _entries(paths: Iterable[str]) -> tuple[Entry, ...]:
         except (FileNotFoundError, NotADirectoryError):
             continue
         except OSError as error:
-            raise SandboxError(f"{path} cannot be guarded: {error.strerror}") from None
+            raise SandboxError(f"{path} cannot be hidden or protected: {error.strerror}") from None
     return tuple(entries)

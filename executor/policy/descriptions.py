@@ -45,7 +45,7 @@ def described(
         facts.append(f"It runs as root in an image, where the workspace is {workdir}.")
     if tool.shell_argument and not has_bash:
         facts = [fact.replace("do too", "do not") for fact in facts]
-        facts.append("The image has no bash, so the line runs in a POSIX sh.")
+        facts.append("The image has no bash, so the command runs in a POSIX sh.")
     if tool.shell_argument:
         facts += _terminal(document.session)
     return " ".join([tool.description, *facts, *_approval(tool, document, mode, asks_before_code)])
@@ -105,7 +105,7 @@ def _terminal(session: Session) -> Iterator[str]:
     if session.deny_commands:
         yield f"These commands are refused: {', '.join(session.deny_commands)}."
     if session.deny:
-        yield f"A line is refused if it matches: {' or '.join(session.deny)}"
+        yield f"A command is refused if it matches: {' or '.join(session.deny)}"
 
 
 def _approval(
@@ -120,7 +120,7 @@ def _approval(
         yield "A person must approve changes to existing files."
     elif tool.shell_argument and mode != "auto" and session.allow_commands:
         yield f"These run at once: {', '.join(session.allow_commands)}."
-        yield "A person must approve other lines, and those that redirect to a file or use $."
+        yield "A person must approve other commands, and those that redirect to a file or use $."
     elif (tool.shell_argument and mode != "auto") or (mode == "confirm" and tool.writes):
         yield "A person must approve each call."
     elif tool.overwrites and session.overwrite == "ask":

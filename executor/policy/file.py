@@ -61,7 +61,7 @@ def load_data(
     path = os.path.join(folder, os.path.expanduser(source))
     if not os.path.exists(path):
         hint = suggestion(source, PRESETS)
-        raise ConfigurationError(f"{name}: extends: {source!r} is no preset or file; {hint}")
+        raise ConfigurationError(f"{name}: extends: {source!r} is not a preset or a file; {hint}")
     parent, files = load_file(path, children)
     return merged(parent, document, data), files
 

@@ -17,7 +17,7 @@ def check_addresses(hosts: Mapping[str, str]) -> None:
     for name, address in hosts.items():
         plain = parse_name(name)
         if is_address(plain) or is_localhost(plain):
-            raise ValueError(f"{name!r} has its address already")
+            raise ValueError(f"{name!r} is an address or localhost, and needs no entry; remove it")
         try:
             ipaddress.ip_address(address.strip())
         except ValueError:

@@ -64,7 +64,7 @@ def _entry(tool: Any) -> Any:
     entry = {key: value for key, value in tool.items() if key not in _IGNORED}
     kind = entry.pop("type", None)
     if kind not in (None, "function", "custom"):
-        raise ValueError(f"tools: {kind!r} is a provider's own tool, and no function; remove it")
+        raise ValueError(f"tools: {kind!r} is a provider's own tool, and not a function; remove it")
     keys = [key for key in _SCHEMA_KEYS if entry.get(key) is not None]
     if len(keys) > 1:
         raise ValueError(f"tools: {entry.get('name')!r} has both {keys[0]} and {keys[1]}")

@@ -47,6 +47,6 @@ def danger_of(entry: str, *spellings: str) -> str | None:
     """The warning for a socket that gives away the host."""
     service = host_service(entry, *spellings)
     return service and (
-        f"the socket {entry} GIVES AWAY THIS MACHINE: it seems to belong to {service}, "
+        f"the socket {entry} GIVES FULL CONTROL OF THIS MACHINE: it seems to belong to {service}, "
         "through which a tool can run anything outside the sandbox"
     )

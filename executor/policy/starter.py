@@ -18,8 +18,8 @@ STARTER = r"""# A fumehood policy. As it stands, a model can read the workspace 
 # read-only   tools that can change files are refused
 # confirm     tools that can change files ask first
 # review      they run, and their changes to existing files ask first
-# auto        only high-risk calls ask; a terminal can then delete workspace files unasked
-# With no mode, only low-risk tools run unasked.
+# auto        only high-risk calls ask; a shell command can delete files without approval
+# With no mode, only low-risk tools run without approval.
 mode = "read-only"
 
 # The tools that a model may call. Without this key: those defined under [[tools]] below.
@@ -28,20 +28,20 @@ mode = "read-only"
 tools = ["read_file", "read_note", "list_files", "search_docs", "calc"]
 
 # Rules for run_terminal. They are guardrails; the sandbox is the boundary.
-# Every program in a line must be listed here. Default: any program.
+# Every program in a shell command must be listed here. Default: any program.
 #programs = ["cat", "git", "grep", "ls", "wc"]
-# Regular expressions (RE2) that refuse a line.
+# Regular expressions (RE2) that refuse a shell command.
 #deny = ['\b(curl|wget|nc)\b']
-# Commands to refuse by program and subcommand, however the line spells them.
+# Commands to refuse by program and subcommand, however they are spelled.
 #deny_commands = ["git push"]
-# In confirm mode, a line runs unasked if each of its commands starts with one of these.
+# In confirm mode, no approval is needed if every command starts with one of these.
 #allow_commands = ["git status", "ls"]
 
 # Let write_file replace an existing file as freely as it creates one. Default: "ask".
 #overwrite = "allow"
 # The largest reply to a model. It keeps an output's start and end. Default: no limit.
 #max_reply = "30KB"
-# Keep one sandbox for run_terminal and run_python, with its folder, variables and jobs. Linux only.
+# Keep one sandbox for run_terminal and run_python, with its folder and jobs. Linux and macOS.
 #persistent = true
 # Ask the approver about each host that sandbox.network does not list.
 #ask_network = true
@@ -50,7 +50,7 @@ tools = ["read_file", "read_note", "list_files", "search_docs", "calc"]
 #rate_limits = { calc = { calls = 10, seconds = 60 } }
 # Seconds to wait for an approval. No answer means no.
 #approval_timeout = 300
-# Flag instruction-like text in results. It is a weak first sieve, and off by default.
+# Flag instruction-like text in results. The scan is easy to evade, and off by default.
 #scan = true
 # Your own regular expressions for that scan. Case does not matter.
 #scan_patterns = ['wire .{0,40} to account']
@@ -78,7 +78,7 @@ tools = ["read_file", "read_note", "list_files", "search_docs", "calc"]
 # Workspace files to hide, as gitignore patterns; the last match wins.
 # Well-known secret files, such as .env and private keys, are hidden already.
 #hide = ["secrets/", "*.pem", "!public.pem"]
-# The workspace is nobody's work, so its secret files and its .git are not guarded.
+# For a throwaway workspace: its secret files are not hidden, and its .git is not protected.
 #disposable = true
 # Run commands as root in this image, and not on your own system. The workspace appears at workdir.
 #image = "images/debian.tar"
@@ -94,7 +94,7 @@ tools = ["read_file", "read_note", "list_files", "search_docs", "calc"]
 # Hosts that no tool may reach, whatever else allows them. Without a port: all ports.
 #deny_network = ["*.example.net"]
 # Unix sockets of this machine for the terminal and run_python, such as ["$SSH_AUTH_SOCK"].
-# A container engine's socket gives away the whole machine.
+# A container engine's socket gives full control of this machine.
 #sockets = []
 # No tool can have a GPU, so true is refused.
 #gpu = false
@@ -151,7 +151,7 @@ tools = ["read_file", "read_note", "list_files", "search_docs", "calc"]
 #risk_level = "low"
 # "untrusted" if its output may hold a stranger's words.
 #returns = "trusted"
-# If it acts outside: the arguments that say where, such as ["to"], or true if none does.
+# If it acts outside: the arguments that hold the destination, such as ["to"], or else true.
 #sends = false
 # filesystem is none (the default), read, append or write, and becomes the tool's sandbox.
 # network is "none" or a list of hosts. scope has no other value.

@@ -36,7 +36,7 @@ def read_claims(name: str) -> list[Claim]:
         raise ConfigurationError(f"{name}: {error}") from None
     claims = [each for value in values for each in (value if isinstance(value, list) else [value])]
     if not claims:
-        raise ConfigurationError(f"{name}: holds no claim; write one a line, as JSON")
+        raise ConfigurationError(f"{name}: holds no claim; write one JSON object per line")
     for number, claim in enumerate(claims, 1):
         if problem := malformed(claim):
             raise ConfigurationError(f"{name}, claim {number}: {problem}")

@@ -52,7 +52,7 @@ def explain(
     call.update(denials=with_network(denials, outcome.traffic, profile, call))
     call.warn(*alerts_in(outcome.traffic), *verifier_alerts(outcome))
     if call.result.status == "executed" and was_stopped:
-        call.update(status="failed", error="the sandbox kept git from a part of its work")
+        call.update(status="failed", error="the sandbox blocked part of git's work")
 
 
 def as_if_in_place(call: Call, job: Job, outcome: Outcome, copy: str, workspace: str) -> Outcome:
@@ -94,7 +94,7 @@ def _without_mounts(call: Call, denial: Denial) -> Denial:
 def _warn_of_open_network(call: Call) -> None:
     enforcement = call.result.enforcement
     call.update(enforcement=replace(enforcement, missing=[*enforcement.missing, "network-list"]))
-    message = "directory-only mode cannot enforce the network list, so any host could be reached"
+    message = "directory-only mode cannot enforce the allowlist, so any host could be reached"
     call.warn(Alert("network_not_enforced", None, message))
 
 
@@ -113,9 +113,9 @@ def announce_directory_only() -> None:
 def announce_landlock() -> None:
     print(
         _(
-            "fumehood: bubblewrap cannot start here, so tools run under Landlock. "
-            "`fumehood doctor` says what that lacks. "
-            "Choose the landlock backend by name to drop this line."
+            "fumehood: bubblewrap cannot start here, so tools run under Landlock. `fumehood "
+            "doctor` says what Landlock cannot block. To hide this notice, choose the landlock "
+            "backend."
         ),
         file=sys.stderr,
     )

@@ -74,7 +74,7 @@ def _output_fields(job: Job, outcome: Outcome, redactor: Redactor) -> dict[str, 
 
 def _unguarded_fields(real: str, outcome: Outcome, profile: Profile) -> dict[str, Any]:
     path = relative_to(profile.workspace, real) or real
-    error = f"{path} was replaced from outside, which took its guard away, so the call was stopped"
+    error = f"{path} was replaced from outside and is unprotected, so the call was stopped"
     if profile.access(real) == "hidden":  # The tool may have read it in that moment.
         withheld: dict[str, Any] = {
             "value": None,
@@ -132,6 +132,6 @@ def _limit_message(limit: str, limits: Limits) -> str:
         "memory": f"reached the memory limit of {format_size(limits.memory)} (--memory)",
         "processes": f"reached the limit of {limits.processes} processes and threads (--processes)",
         "output": f"wrote more than {format_size(limits.output_ceiling or 0)} of output",
-        "disk": f"reached the limit of {format_size(limits.file_size)} a file (--file-size) "
-        f"or {format_size(limits.scratch)} of scratch space (--scratch)",
+        "disk": f"reached the limit of {format_size(limits.file_size)} per file (--file-size) or "
+        f"{format_size(limits.scratch)} of scratch space (--scratch)",
     }[limit]

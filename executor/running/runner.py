@@ -273,16 +273,16 @@ class Runner:
     def require_staging(self) -> None:
         if self.server:
             raise ConfigurationError(
-                "a wrapped server runs on between calls, so its changes cannot be held back for a "
-                "dry run or a review; use confirm mode"
+                "a wrapped server keeps running between calls, so its changes cannot be held back "
+                "for a dry run or a review; use confirm mode"
             )
         self.copies.require_whole_cover()
 
     def require_persistence(self) -> None:
         if not self.backend.has_persistence:
             raise ConfigurationError(
-                "a persistent sandbox needs the Linux sandbox or the macOS one, "
-                f"which this is not; {_NOT_PERSISTENT}"
+                "a persistent sandbox needs the Linux or macOS sandbox, and directory-only mode "
+                f"has neither; {_NOT_PERSISTENT}"
             )
 
     def _check_isolation(self) -> None:

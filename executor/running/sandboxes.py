@@ -155,7 +155,7 @@ class Sandboxes:
                 return False
             for key in list(self._entries):
                 is_whole = not self._entries[key].sandbox.why_ended()
-                self._retire(key, "its root was frozen")
+                self._retire(key, "the state of its image was saved")
                 if is_whole:
                     self._untold.pop(key, None)
             return True
@@ -199,7 +199,7 @@ class Sandboxes:
         try:
             with turn(entry.resident if job.resident else threading.Lock(), call.cancel) as is_free:
                 if not is_free:
-                    raise SandboxError("the host gave up before the call could start")
+                    raise SandboxError("the host cancelled the call before it began")
                 yield entry
         except SandboxEndedError:
             entry.sandbox.close(entry.sandbox.why_ended() or "it stopped answering")
@@ -220,7 +220,7 @@ class Sandboxes:
         if entry and (entry.sandbox.why_ended() or not can_share(entry.profile, profile)):
             self._retire(key, "the paths that it is granted have changed")
         elif entry and (path := missing_guard(entry.profile, profile)):
-            self._retire(key, f"{path} needs a new guard")
+            self._retire(key, f"{path} must now be hidden or protected")
         if key not in self._entries:
             sandbox = self._backend.open(profile, job)
             self._entries[key] = _Persistent(sandbox, profile, call.filesystem)
@@ -295,7 +295,7 @@ class Sandboxes:
             entry.next_walk = time.monotonic() + rest
         for path in hidden:
             if profile.access(path) not in ("none", "hidden") and not is_in_copy(profile, path):
-                entry.sandbox.close(f"{path} needs a new guard")
+                entry.sandbox.close(f"{path} must now be hidden or protected")
         return True
 
 

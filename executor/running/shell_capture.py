@@ -31,7 +31,7 @@ _AROUND_A_LINE = "; ".join(
         ' __fumehood_saved=1; builtin return "$1"; }',
         "trap '{ __fumehood_save 0; } 2>/dev/null' EXIT",
         '[[ -z $__fumehood_folder ]] || { cd -- "$__fumehood_folder" 2>/dev/null || {'
-        ' echo "The working folder $__fumehood_folder is gone, so the line did not run.'
+        ' echo "The working folder $__fumehood_folder is gone, so the command did not run.'
         ' The next one starts in the workspace." >&2; exit 1; }; OLDPWD=$__fumehood_previous; }',
         "unset __fumehood_folder __fumehood_previous",
         "export -n __fumehood_line __fumehood_defined",
@@ -50,7 +50,7 @@ _AROUND_A_SH_LINE = "; ".join(
         ' __fumehood_saved=1; return "$1"; }',
         "trap '{ __fumehood_save $?; } 2>/dev/null' EXIT",
         '[ -z "$__fumehood_folder" ] || { cd -- "$__fumehood_folder" 2>/dev/null || {'
-        ' echo "The working folder $__fumehood_folder is gone, so the line did not run.'
+        ' echo "The working folder $__fumehood_folder is gone, so the command did not run.'
         ' The next one starts in the workspace." >&2; exit 1; }; OLDPWD=$__fumehood_previous; }',
         "unset __fumehood_folder __fumehood_previous __fumehood_defined",
         'eval "unset __fumehood_line; $__fumehood_line"',

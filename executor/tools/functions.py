@@ -142,7 +142,8 @@ def function_tool(function: Callable[..., Any], secrets: Mapping[str, str]) -> T
         if secret.encode(errors="surrogatepass") in packed.pickled:
             raise ConfigurationError(
                 f"tool {declared.name}: it would carry the secret {name} into the sandbox, in a "
-                "global, a default or a module that it names; lend it with [[credentials]] instead"
+                "global, a default or a module that it names; inject it through the network proxy "
+                "with [[credentials]] instead"
             )
     return replace(declared, description=description, parameters=parameters, implementation=packed)
 

@@ -48,7 +48,7 @@ class Registry:
         if not self.is_persistent:
             cause, rule = "there is no persistent sandbox to keep them", "session.persistent"
         elif self.has_terminal_rules:
-            cause, rule = "the terminal's rules cannot judge what is typed", "built-in: typed_input"
+            cause, rule = "the terminal's rules cannot check typed input", "built-in: typed_input"
         elif not all(
             _is_builtin(tool) and tool.name in self.enabled and tool.risk_level != "forbidden"
             for tool in pair
@@ -67,7 +67,7 @@ class Registry:
 
         format, tools = format_named(name), self.offered()
         if trained and not format.trained:
-            raise ConfigurationError("trained tools exist for anthropic and openai-responses alone")
+            raise ConfigurationError("trained tools exist only for anthropic and openai-responses")
         builtins = {tool.name for tool in tools if _is_builtin(tool)}
         natives = [each for each in format.trained if trained and builtins.issuperset(each[1])]
         natives = [each for each in natives if each[0].get("name") not in self.tools]
@@ -143,7 +143,9 @@ class Registry:
             if name not in declared and name not in optional:
                 raise ValueError(f"paths: no parameter {name!r}; {suggestion(name, declared)}")
         if tool.sends == ():
-            raise ValueError("sends: name the arguments that say where, or give true if none does")
+            raise ValueError(
+                "sends: name the destination arguments, or give true if there are none"
+            )
         for name in () if isinstance(tool.sends, bool) else tool.sends:
             if name not in declared:
                 raise ValueError(f"sends: no parameter {name!r}; {suggestion(name, declared)}")

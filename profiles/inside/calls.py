@@ -175,7 +175,7 @@ class _CallLoop:
             if self._is_persistent:  # Background jobs must not run on without the guard either.
                 self._processes.signal_all()
                 if not self._calls:
-                    raise RuntimeError(f"{path} was replaced from outside, which took its guard")
+                    raise RuntimeError(f"{path} was replaced from outside and is unprotected")
 
     def _check_limits(self) -> None:
         before, self._scratch = self._scratch, self._confinement.scratch_used()

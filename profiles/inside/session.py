@@ -44,7 +44,7 @@ def _confirm_closed(paths: list[tuple[str, int]]) -> None:
             os.close(os.open(path, flags | os.O_NONBLOCK | os.O_NOFOLLOW))
         except OSError:
             continue
-        raise RuntimeError(f"the rule that guards {path} has no effect")
+        raise RuntimeError(f"the rule that hides or protects {path} has no effect")
 
 
 def _link_cache(setup: "SessionSetup") -> None:

@@ -37,8 +37,9 @@ from fumehood.profiles.network.websocket import FrameMasking
 _LINGERING_SECONDS = 2
 _ANSWERING = (h11.SEND_RESPONSE, h11.SEND_BODY)
 _UNTRUSTED = (
-    "the program ended the TLS handshake. For a host with a lent credential or request rules, "
-    "it must trust the file in $SSL_CERT_FILE, and not a file of its own or the system's verifier"
+    "the program ended the TLS handshake. For a host with an injected credential or request "
+    "rules, it must trust the file in $SSL_CERT_FILE, and not a file of its own or the system's "
+    "verifier"
 )
 
 
@@ -107,7 +108,7 @@ class CredentialProxy:
         if self._name == IPV6_LOOPBACK and getattr(secured, "named", []):
             self._server_name = "localhost"  # The client has only looked that name up.
         if not all_match(self._name, getattr(secured, "named", [])):
-            raise StoppedError("its TLS greeting or HTTP request named another host")
+            raise StoppedError("its TLS handshake or HTTP request named another host")
         return secured
 
     def _server_connection(self, *, is_http: bool) -> Peer:
@@ -188,7 +189,7 @@ class CredentialProxy:
                 if server is earlier and client.http.our_state is h11.SEND_RESPONSE:
                     # The server closed an idle connection. The client decides whether to retry.
                     raise ConnectionResetError from None
-                raise StoppedError("it gave no whole HTTP answer", "unreachable") from None
+                raise StoppedError("its HTTP response was incomplete", "unreachable") from None
             if not has_moved:
                 self._wait(client, server, takes_body, takes_reply)
         if client.http.our_state is h11.SWITCHED_PROTOCOL:
@@ -261,7 +262,7 @@ def _pass_on_half_close(client: Peer, server: Peer) -> bool:
 
 def _await_any(wanted: dict[Peer, int]) -> None:
     if not wait(wanted, IDLE_SECONDS):
-        raise StoppedError(f"nothing moved for {IDLE_SECONDS} seconds", "unreachable")
+        raise StoppedError(f"the connection was idle for {IDLE_SECONDS} seconds", "unreachable")
 
 
 def _next_event(client: Peer) -> object:

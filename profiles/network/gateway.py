@@ -217,7 +217,7 @@ def _is_checked(first_bytes: bytes, name: str) -> bool:
     try:
         named = sniff_hosts(first_bytes)
     except UnreadableError:
-        raise StoppedError("its TLS greeting or HTTP request could not be read") from None
+        raise StoppedError("its TLS handshake or HTTP request could not be read") from None
     if named is not None and not all_match(name, named):
-        raise StoppedError("its TLS greeting or HTTP request named another host")
+        raise StoppedError("its TLS handshake or HTTP request named another host")
     return named is not None

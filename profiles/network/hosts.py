@@ -86,7 +86,9 @@ def parse_name(text: str) -> str:
         except ValueError:
             raise ValueError(f"{text!r} is neither a name nor a whole IPv4 address") from None
         if address.is_unspecified or address.is_multicast or name.startswith("127.77."):
-            raise ValueError(f"{text!r} cannot be listed; for this machine, write 'localhost:PORT'")
+            raise ValueError(
+                f"{text!r} cannot be on the allowlist; for this machine, write 'localhost:PORT'"
+            )
     return name
 
 

@@ -69,7 +69,7 @@ def open_hosts(entries: Iterable[str]) -> tuple[Host, ...]:
 def check_list(entries: Sequence[str]) -> None:
     """Raises ValueError."""
     if len({host.port for host in parse_hosts(entries)}) > _MAX_PORTS:
-        raise ValueError(f"a list may name at most {_MAX_PORTS} different ports")
+        raise ValueError(f"an allowlist may name at most {_MAX_PORTS} different ports")
     whole = open_hosts(entries)
     for rule in parse_rules(entries):
         if any(is_same(name, rule.host.name) and port == rule.host.port for name, port in whole):

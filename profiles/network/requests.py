@@ -134,7 +134,7 @@ def masked_reply(event: object, masking: Masking) -> list[h11.Event]:
     if isinstance(event, h11.EndOfMessage):
         data, end = masking.flush(), h11.EndOfMessage(headers=masked(event.headers))
         return [h11.Data(data), end] if data else [end]
-    raise StoppedError("it hung up without an answer", "unreachable")
+    raise StoppedError("it closed the connection without a response", "unreachable")
 
 
 def check_searchable(response: h11.Response, method: bytes) -> None:
@@ -167,5 +167,5 @@ def _check_use(credential: Credential, methods: set[str], is_private: bool) -> N
         raise StoppedError(f"{credential.variable} is never sent in clear text; use https")
     if credential.methods is not None and methods - set(credential.methods):
         raise StoppedError(
-            f"{credential.variable} is lent only for {', '.join(credential.methods)}"
+            f"{credential.variable} is injected only for {', '.join(credential.methods)}"
         )

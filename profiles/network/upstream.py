@@ -83,7 +83,7 @@ def _addresses(network: Network, name: str, port: int) -> list[str]:
         raise StoppedError(found[0], "denied")
     ruled = [rule.host for rule in network.rules]
     if not network.rules_for(name, port) and any(lists_address(ruled, each, port) for each in kept):
-        raise StoppedError("its address has request rules, which another name cannot get round")
+        raise StoppedError("its address has request rules, so no other name may reach it")
     return kept
 
 

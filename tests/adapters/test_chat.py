@@ -342,7 +342,7 @@ def test_recording_of_an_early_stop_replays_as_far_as_it_goes(chat, command, wor
     (workspace / "a.md").unlink()
     done = command("--replay", tmp_path / "chat.jsonl")
     assert (done.status, listing(workspace)) == (3, ["a.md"])
-    assert "ends before the model's last words" in done.err
+    assert "ends before the model's last reply" in done.err
 
 
 @pytest.mark.parametrize("text", [FORMAT_1, "\ufeff\r\n" + FORMAT_1.replace("\n", "\r\n\r\n")])

@@ -153,7 +153,7 @@ class TestCodeAgent:
             ("double('4')", "integer"),
             ("double(1, 2)", "its arguments are number"),
             ("double(object())", "only JSON"),
-            ("_host.tool('__class__')()", "no call to one of the agent's tools"),
+            ("_host.tool('__class__')()", "not a call to one of the agent's tools"),
             ("import os; os._exit(3)", "failed"),
         ],
     )

@@ -111,7 +111,7 @@ def test_what_is_never_proposed_is_listed_with_its_reason(tmp_path, home, monkey
         f"--write {home}/bin": "your own programs",
         f"--read {home}/s": "log or store",
         f"--read {home}/gone": "does not exist",
-        f"--read {home}/ok --env API_TOKEN": "not one that can be proposed",
+        f"--read {home}/ok --env API_TOKEN": "cannot be suggested",
         "--hide '!/.env'": "hidden",
         "--network '*'": "pattern",
         "--network 169.254.169.254": "not public",

@@ -289,11 +289,11 @@ def test_overdeep_folders_block_neither_later_calls_nor_undo(supervisor, workspa
 
 def test_what_cannot_be_staged_is_refused(supervisor, tmp_path):
     out = write(tmp_path / "out/file").parent
-    with pytest.raises(ConfigurationError, match="workspace alone"):
+    with pytest.raises(ConfigurationError, match="only the workspace"):
         supervisor(sandbox={"write": [out]}, dry_run=True)
-    with pytest.raises(ConfigurationError, match="workspace alone"):
+    with pytest.raises(ConfigurationError, match="only the workspace"):
         supervisor(sandbox={"write": [out]}).set_mode("review")
-    with pytest.raises(ConfigurationError, match="cannot promise a dry run"):
+    with pytest.raises(ConfigurationError, match="cannot support a dry run"):
         supervisor(backend="directory", dry_run=True)
 
 

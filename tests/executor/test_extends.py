@@ -55,7 +55,7 @@ def test_parent_in_the_workspace_is_protected(supervisor, workspace, tmp_path):
     [
         ('extends = "a.toml"', r"a cycle: .*a\.toml extends .*b\.toml extends .*a\.toml"),
         ('extends = "b.toml"', "a cycle"),
-        ('extends = "agnet"', "is no preset or file.*agent"),
+        ('extends = "agnet"', "is not a preset or a file.*agent"),
         ('extends = ["agent"]', r"b\.toml: extends: must be"),
         ("[session]\nmod = 1", r"b\.toml: session\.mod: unknown key"),
     ],

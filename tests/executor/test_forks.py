@@ -68,7 +68,7 @@ def test_what_cannot_be_shared_is_refused_at_once(host, setting):
             except ConfigurationError as error: print(error)
         forked(work).join()
     """)
-    assert "make one in this process" in said
+    assert "make a new one in this process" in said
 
 
 def test_forking_beside_busy_threads_hangs_neither_side(host):

@@ -91,9 +91,9 @@ def test_pattern_is_never_an_option(hood, workspace):
 
 
 def test_mistakes_and_empty_answers_are_explained(hood):
-    assert "no regular expression" in grep(hood, "tea(").error
+    assert "not a valid regular expression" in grep(hood, "tea(").error
     assert "no lookaround" in grep(hood, "(?=tea)").error
-    assert "is no glob" in grep(hood, "tea", glob="!*.py").error
+    assert "is not a glob" in grep(hood, "tea", glob="!*.py").error
     assert "no lines match" in grep(hood, "coffee").text
 
 

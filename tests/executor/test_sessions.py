@@ -59,7 +59,7 @@ def test_batch_chains_listed_programs_and_the_kernel_judges_their_paths(supervis
 def test_doubtful_line_goes_to_approval_with_the_reason(supervisor, line):
     assert codes(supervisor("batch").call("run_terminal", {"cmd": line})) == ["no_approver"]
     (finding,) = supervisor("batch").check("run_terminal", {"cmd": line}).findings
-    assert "cannot judge" in finding.message
+    assert "cannot be analysed" in finding.message
 
 
 def test_line_is_never_an_option_to_bash(supervisor):

@@ -314,7 +314,7 @@ def test_a_default_is_a_destination_too(supervisor):
     ("change", "message"),
     [
         ({"sends": ["too"]}, "no parameter 'too'.*'to'"),
-        ({"sends": []}, "name the arguments"),
+        ({"sends": []}, "name the destination"),
         ({"sends": "to"}, "a list of argument names"),
         ({"returns": "untrustd"}, "untrusted"),
     ],

@@ -52,7 +52,7 @@ def test_another_point_restores_the_workspace_alone_and_says_so(rooted):
     call = sh(rooted, "touch f /f")
     assert warned(rooted.restore(call.call_id)) == ["not_restored"]
     assert sh(rooted, "ls f /f").stdout == "/f\n"
-    with pytest.raises(ConfigurationError, match="no snapshot of this supervisor"):
+    with pytest.raises(ConfigurationError, match="not a snapshot of this supervisor"):
         rooted.fork(call.call_id)
 
 

@@ -184,7 +184,7 @@ def test_a_tool_without_that_host_has_no_placeholder(allowing, monkeypatch):
         ("short", {}, "at least 8"),
         ("two lines\nof text", {}, "one line"),
         (TOKEN, {"env": ["API_TOKEN"]}, "remove it from sandbox.env"),
-        (TOKEN, {"network": []}, "no network list allows"),
+        (TOKEN, {"network": []}, "not on any allowlist"),
     ],
 )
 def test_a_credential_that_cannot_work_is_refused(supervisor, monkeypatch, value, sandbox, words):

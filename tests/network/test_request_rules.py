@@ -216,5 +216,5 @@ def test_rules_bind_a_credential_and_a_tools_own_list(allowing, https, monkeypat
 
 @pytest.mark.parametrize("sandbox", [{"network": ["GET a.test"]}, {"deny_network": ["a.test"]}])
 def test_directory_only_mode_refuses_what_it_cannot_enforce(supervisor, sandbox):
-    with pytest.raises(ConfigurationError, match="no gateway"):
+    with pytest.raises(ConfigurationError, match="no network proxy"):
         supervisor(sandbox=sandbox, backend="directory")

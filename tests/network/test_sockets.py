@@ -169,12 +169,12 @@ def test_such_a_socket_is_announced_everywhere(supervisor, folder, listen):
     (folder / "plain").symlink_to("docker.sock")
     text = f'extends = "coding"\n[sandbox]\nsockets = ["{folder}/plain"]'
     policy, asked = write(folder / "policy.toml", text), []
-    with pytest.warns(RuntimeWarning, match="GIVES AWAY"):
+    with pytest.warns(RuntimeWarning, match="GIVES FULL CONTROL"):
         hood = supervisor(policy, approver=lambda request: not asked.append(request.text))
     assert warned(line(hood, "true")) == ["socket_opens_host"]
     assert f"{folder}/plain" in asked[0]
-    assert "GIVES AWAY" in asked[0]
-    assert "GIVES AWAY" in cli("policy", "diff", "coding", policy).stdout
+    assert "GIVES FULL CONTROL" in asked[0]
+    assert "GIVES FULL CONTROL" in cli("policy", "diff", "coding", policy).stdout
 
 
 def test_git_signs_a_commit_through_ssh_agent(supervisor, folder, workspace, monkeypatch):

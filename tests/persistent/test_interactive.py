@@ -135,9 +135,9 @@ def test_the_limits_hold(supervisor, workspace):
     ("policy", "cause"),
     [
         (agent({"persistent": False}), "no persistent sandbox"),
-        (agent({"deny_commands": ["rm"]}), "cannot judge"),
-        (agent({"programs": ["sh"]}), "cannot judge"),
-        (agent({"deny": ["rm"]}), "cannot judge"),
+        (agent({"deny_commands": ["rm"]}), "cannot check"),
+        (agent({"programs": ["sh"]}), "cannot check"),
+        (agent({"deny": ["rm"]}), "cannot check"),
         (agent({"tools": ["run_terminal"]}), "need the built-ins"),
         (agent(tools=[{"name": "send_input", "permissions": {"filesystem": "read"}}]), "different"),
     ],

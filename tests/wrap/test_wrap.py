@@ -37,7 +37,7 @@ def test_it_exits_as_the_program_does(wrap, script, status):
 def test_our_own_failures_have_their_own_status(wrap):
     wrap("no-such-program", status=127)
     assert "needs a sandbox" in wrap("true", flags=["--backend", "directory"], status=125).stderr
-    assert "cannot keep a mode" in wrap("true", flags=["--policy", "coding"], status=125).stderr
+    assert "cannot enforce a mode" in wrap("true", flags=["--policy", "coding"], status=125).stderr
 
 
 def test_a_package_is_found_and_gets_its_arguments_and_a_key_that_it_never_sees(

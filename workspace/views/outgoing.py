@@ -43,7 +43,7 @@ def changed_paths(copy: PrivateCopy) -> list[str]:
         elif now and base.copy and base.owner and base.state != "stand-in":
             is_same_folder = now.is_folder and base.copy.is_folder
             if is_same_folder and now.mode != base.copy.mode:
-                reason = "a new mode for a folder that exists is not published"
+                reason = "new permissions of an existing folder are not copied back"
                 copy.unpublished[path] = f"{_STAYS} {reason}"
                 copy.bases[path] = base._replace(copy=now)
     copy.copy.dirty = {

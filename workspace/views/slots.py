@@ -49,7 +49,7 @@ def free_slot(store: str, workspace: str, settings: str, *, is_seen: bool = Fals
     if spare:
         os.makedirs(spare, 0o700, exist_ok=True)
         if not _is_ours(spare):
-            raise OSError(f"{spare} is not a folder of this user's")
+            raise OSError(f"{spare} is not a folder that this user owns")
     for number in itertools.count():
         name = f"{short_digest(workspace)}-{short_digest(settings)}-{number}"
         folder = os.path.join(spare or os.path.join(store, COPIES), name)

@@ -58,7 +58,7 @@ def finds_programs(variable: str) -> bool:
 
 def analyse(line: str, saved_variables: Iterable[str] = ()) -> Analysis:
     if HOLE in line:
-        return Analysis([], set(), ["the line holds a NUL character"], [])
+        return Analysis([], set(), ["the command holds a NUL character"], [])
     facts = Facts()
     commands = _follow(line, facts)
     names = [name for name, _ in facts.assignments]
@@ -83,11 +83,11 @@ def _follow(line: str, facts: Facts) -> list[list[Word]]:
         known_assignments = len(facts.assignments)
         try:
             if depth > _MAX_WRAPPERS:
-                raise ParseError(f"the line has more than {_MAX_WRAPPERS} layers of wrappers")
+                raise ParseError(f"the command has more than {_MAX_WRAPPERS} layers of wrappers")
             if isinstance(item, Script):
                 characters_left -= len(item.text)
                 if characters_left < 0:
-                    raise ParseError("the line holds too much nested shell text")
+                    raise ParseError("the command holds too much nested shell text")
                 _read(item, facts)
             elif item:
                 commands.append(item)
@@ -113,5 +113,5 @@ def _read(script: Script, facts: Facts) -> None:
     if HOLE in script.text:
         facts.doubts.append("text that a shell will run is computed; pass values as arguments")
     if script.shell == "zsh" or (script.shell != "bash" and _BASH_ONLY.search(script.text)):
-        facts.doubts.append(f"{script.shell} may read its commands otherwise than bash does")
+        facts.doubts.append(f"{script.shell} may parse commands differently from bash")
     Parser(script.text, facts).script()

@@ -53,4 +53,4 @@ def unwrap(program: str, words: list[Word], facts: Facts) -> Inner:
     elif subcommand in _PROGRAM_OPTIONS:
         pattern = _PROGRAM_OPTIONS[subcommand]
         if any(re.match(pattern, word.text) for word in arguments):
-            raise ParseError(f"the commands that git {subcommand} runs are not followed")
+            raise ParseError(f"the commands that git {subcommand} runs cannot be analysed")

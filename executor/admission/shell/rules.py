@@ -100,7 +100,7 @@ class TerminalRules:
         plain = line.replace("^", "").replace('"', "")
         findings = list(self._denied_patterns([line, plain, plain.lower()]))
         names_programs = self._programs is not None or self._commands
-        doubt = "it is for cmd.exe, and only in a bash line can they tell which programs run"
+        doubt = "it is for cmd.exe, and the rules can parse only bash"
         return LineVerdict(findings, doubt if names_programs else None)
 
     def _is_listed(self, program: str) -> bool:
@@ -122,7 +122,7 @@ class TerminalRules:
         for index, (pattern, search) in enumerate(self._patterns):
             if any(map(search, texts)):
                 rule = f"session.deny[{index}]"
-                message = f"the line matches {rule}, `{pattern}`; do without what it matches"
+                message = f"the command matches {rule}, `{pattern}`; leave out that part"
                 yield Finding("rules", "denied_pattern", message, rule)
 
     def _denied_commands(self, analysis: "Analysis") -> Iterator[Finding]:
@@ -137,11 +137,11 @@ class TerminalRules:
             yield from analysis.doubts
         if self._programs is not None:
             for variable in analysis.search_variables:
-                yield f"setting {shorten(variable, 100)} changes what a listed name runs"
+                yield f"setting {shorten(variable, 100)} changes which program an allowed name runs"
             for name, *_rest in analysis.commands:
                 # If the function's definition is skipped, a program with that name runs.
                 if name.text in analysis.functions and not self._is_listed(name.text):
-                    yield f"{name.shown} may be the line's own function or an unlisted program"
+                    yield f"{name.shown} may be a shell function or a program that is not allowed"
         for denied in self._commands:
             for command in analysis.commands:
                 if denied.matches(command, possibly=True) and not denied.matches(command):

@@ -80,12 +80,12 @@ class Scanner(ABC):
     def unexpected(self) -> ParseError:
         rest = self.text[self.position : self.position + 30]
         place = f"at {quoted(rest)}" if rest else "because it ends too early"
-        return ParseError(f"the line cannot be parsed {place}")
+        return ParseError(f"the shell command cannot be parsed {place}")
 
     @contextmanager
     def nested(self) -> Iterator[None]:
         if self.depth >= _DEEPEST:
-            raise ParseError(f"the line nests more than {_DEEPEST} deep")
+            raise ParseError(f"the shell command nests more than {_DEEPEST} levels deep")
         self.depth += 1
         yield
         self.depth -= 1

@@ -139,7 +139,7 @@ def decode_escapes(body: str) -> str:
 def _decode_escape(match: re.Match[str]) -> str:
     octal, hexadecimal, other = match.groups()
     if other == "c" or match.string.startswith("\\x{", match.start()):
-        raise ParseError("the escapes \\c and \\x{ are not followed")
+        raise ParseError("the escapes \\c and \\x{ cannot be analysed")
     if other:
         return _ESCAPED.get(other, match[0])
     code = int(octal, 8) & 0xFF if octal else int(hexadecimal[1:], 16)

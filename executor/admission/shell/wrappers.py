@@ -117,7 +117,7 @@ def _shell(program: str, words: list[Word], facts: Facts) -> Inner:
     if "c" in given and rest and not rest[0].text.startswith(("+", "-")):
         yield Script(rest[0].text, program)
     elif not given.keys() & {"n", "help", "version"} or "c" in given or joined(rest[:1])[:1] == "+":
-        raise ParseError(f"{program} runs commands that are not in the line")
+        raise ParseError(f"{program} runs commands that are not in its arguments")
 
 
 def _find(program: str, words: list[Word], facts: Facts) -> Inner:
@@ -155,7 +155,7 @@ def _trust_find_arguments(words: list[Word], facts: Facts) -> None:
 
 
 def not_followed(program: str, words: list[Word], facts: Facts) -> Inner:
-    raise ParseError(f"the commands that {program} runs cannot be told from the line")
+    raise ParseError(f"the commands that {program} runs cannot be determined from its arguments")
 
 
 _OTHER_RUNNERS = (

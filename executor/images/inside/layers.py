@@ -69,7 +69,7 @@ class _Entry(tarfile.TarInfo):
         except tarfile.HeaderError as error:
             if type(error).__name__ in cls.ends:
                 raise
-            raise ImageError(f"it is no tar archive, or a damaged one ({error})") from None
+            raise ImageError(f"it is not a tar archive, or it is damaged ({error})") from None
 
 
 class _LayerEntry(_Entry):

@@ -36,7 +36,7 @@ def attach(network: Network, descriptors: list[int]) -> Gateway:
         gateway.close()
         forks.close(*sockets)
         is_refused = isinstance(error, PermissionError)
-        cause = "; a set-user-ID bwrap cannot have one" if is_refused else ""
+        cause = "; use a bwrap that is not set-user-ID" if is_refused else ""
         raise SandboxError(f"the sandbox's network could not be set up: {error}{cause}") from None
     return gateway
 

@@ -77,7 +77,7 @@ class _InImage(Namespaces):
             os.setuid(uid)
             kernel.set_dumpable(False)
         elif request["user"] and (uid or gid):
-            raise RuntimeError("this sandbox has user 0 alone")
+            raise RuntimeError("this sandbox has no user but root")
         if request["module"]:
             os.environb.update(request["env"])
 

@@ -36,8 +36,8 @@ def landlock_rules(profile: Profile) -> Rules:
         raise SandboxError("this backend cannot mount what the profile asks for")
     if profile.scripts:
         raise SandboxError(
-            "Landlock cannot show git a repository of which the workspace is only a part; take "
-            "its .git off sandbox.read and sandbox.write, or use the whole repository as the "
+            "Landlock cannot show git a repository of which the workspace is only a part; remove "
+            "its .git from sandbox.read and sandbox.write, or use the whole repository as the "
             "workspace, or use bubblewrap"
         )
     hidden = [entry.path for entry in profile.hidden]
@@ -70,7 +70,10 @@ def _is_secret(path: str, profile: Profile) -> bool:
 
 
 def _cannot_guard(path: str, folder: str, profile: Profile) -> str:
-    remedy = f"take {folder} off sandbox.write, or grant only a folder in it that needs no guard"
+    remedy = (
+        f"remove {folder} from sandbox.write, or grant only a subfolder with no hidden or "
+        "protected file"
+    )
     if within(folder, profile.workspace):
         remedy = "remove sandbox.live, so that tools work in a private copy"
     return (
