@@ -161,7 +161,7 @@ def test_a_way_for_tools_to_reach_the_questions_is_refused(supervisor, log):
     for grant in ({"write": log.parent}, {"write": folder_of(log)}, {"read": folder_of(log)}):
         with pytest.raises(ConfigurationError, match="audit log"):
             supervisor(sandbox={kind: [str(path)] for kind, path in grant.items()})
-    with pytest.raises(ConfigurationError, match="no tool can answer"):
+    with pytest.raises(ConfigurationError, match="a tool could answer"):
         supervisor(approver="remote", backend="directory")
 
 
