@@ -200,7 +200,7 @@ def _changes(result: Result) -> Iterator[str]:
     shown = [e for e in effects if result.tool == "accept" or not git_files.split(e.path)]
     yield from changes(replace(result, effects=shown))
     if len(shown) < len(effects):
-        yield _("changed {count} files of git's", count=len(effects) - len(shown))
+        yield _("changed {count} of git's own files", count=len(effects) - len(shown))
 
 
 def _show_waiting(held: HeldChanges, as_json: bool) -> None:
@@ -224,7 +224,7 @@ def _show_waiting(held: HeldChanges, as_json: bool) -> None:
             said = _("not moved; the tool's branch was at commit {commit}", commit=commit)
             print(visible(f"{path}: {said}"))
         advice = _(
-            "`fumehood accept PATH` lets a change through, and `fumehood reject PATH` drops it."
+            "`fumehood accept PATH` applies a change, and `fumehood reject PATH` discards it."
         )
         print(advice if waiting else _("Nothing is waiting."))
 
@@ -257,7 +257,7 @@ def _summary(transactions: list[Transaction]) -> Iterator[str]:
         if paths := [effect.path for effect in files if effect.change == change]:
             yield f"{term(change)} {first_names(paths)}"
     if len(files) < len(effects):
-        yield _("changed {count} files of git's", count=len(effects) - len(files))
+        yield _("changed {count} of git's own files", count=len(effects) - len(files))
     if held := _held_by(transactions):
         yield f"{term('held')} {first_names(held)}"
 
