@@ -188,7 +188,13 @@ def _on_history(command: ArgumentParser, handler: str, *, has_json: bool = True)
         "--workspace", metavar="DIR", help="default: the workspace that you are in"
     )
     add_audit(command)
-    add_identity(command)
+    if handler in (
+        "history",
+        "diff",
+    ):  # These log nothing, and the options would look like filters.
+        command.set_defaults(session=None, user=None)
+    else:
+        add_identity(command)
     add_language(command)
     if has_json:
         command.add_argument("--json", action="store_true", help="print JSON Lines")

@@ -17,7 +17,7 @@ def lab(parent: ArgumentParser) -> None:
 
     command = action("list", "List the exercises.", "--json")
     command.set_defaults(handler=("lab", "list_exercises"))
-    command.add_argument("--json", action="store_true", help="print one JSON object a line")
+    command.add_argument("--json", action="store_true", help="print JSON Lines")
 
     command = action("start", "Put an exercise in a new folder.", "first-calls lab1")
     _add_exercise(command)
@@ -47,7 +47,7 @@ def lab(parent: ArgumentParser) -> None:
     add("paths", nargs="+", metavar="PATH", help="folders, zip or tar files, or a folder of them")
     add("--exercise", metavar="NAME", required=True, help=_EXERCISE)
     add("--output", metavar="FILE.csv", help="also write the marks for a spreadsheet")
-    add("--json", action="store_true", help="print one JSON object a learner")
+    add("--json", action="store_true", help="print one JSON object per learner")
 
     example = "term --output term.csv --answers answers.html"
     command = action("gradebook", "Mark every exercise, into one table.", example)

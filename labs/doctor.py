@@ -49,7 +49,7 @@ _MISSING = {
         "reported."
     ),
     "connect-notices": N_(
-        "Another program watches system calls here, so the gateway sees a refused port only if "
+        "Another program watches system calls here, so the proxy sees a refused port only if "
         "some list names it, and does not see a refused address."
     ),
     "read-only-devices": N_(
@@ -98,7 +98,7 @@ def start_sandbox(backend: str) -> Result:
         from fumehood.profiles.linux.landlock.backend import Landlock
 
         if reason := Landlock().why_unusable():
-            return replace(result, error=f"{result.error}. Nor can Landlock stand in: {reason}")
+            return replace(result, error=f"{result.error}. Landlock cannot start either: {reason}")
     return result
 
 

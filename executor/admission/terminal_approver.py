@@ -122,7 +122,7 @@ def terminal(request: ApprovalRequest) -> Decision:
             while typed is None:
                 typed = console.read_line(min(deadline, time.monotonic() + 0.1))
                 if typed is None and is_over():
-                    print(_("no longer waiting, so no"), file=screen)
+                    print(_("the question has ended, which counts as no"), file=screen)
                     raise TimeoutError
             if decision := shown.read_answer(typed):
                 return decision

@@ -165,7 +165,7 @@ def _source(jobs: Jobs) -> tuple[Iterator[BatchJob], str | None]:
     path = path_text("jobs", jobs)
     if path != "-" and (os.path.isdir(path) or not os.access(path, os.R_OK)):
         problem = "is not a file that you can read" if os.path.exists(path) else "does not exist"
-        raise ConfigurationError(f"{path} {problem}; name a file with one job a line")
+        raise ConfigurationError(f"{path} {problem}; name a file with one job per line")
     whole = None if path == "-" else os.path.abspath(path)
 
     def read() -> Iterator[BatchJob]:
@@ -184,11 +184,12 @@ def _for_jobs(policy: Policy, *, require_kernel: bool) -> Policy:
     if named := [name for name, is_set in shared.items() if is_set]:
         raise ConfigurationError(
             f"{policy._name}: jobs share nothing that they can write, so a batch cannot have "
-            f"{' or '.join(named)}; use a policy without"
+            f"{' or '.join(named)}; use a policy without that, such as the preset read-only"
         )
     if session.ask_network:
         raise ConfigurationError(
-            f"{policy._name}: a batch asks nobody, so it cannot have ask_network; list the hosts"
+            f"{policy._name}: a batch asks nobody, so it cannot have ask_network; "
+            "add the hosts to sandbox.network"
         )
     session = Session(
         effects=session.effects,

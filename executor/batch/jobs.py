@@ -184,7 +184,7 @@ def _from_text(number: int, line: str) -> BatchJob:
         if error.code == "too_large":
             return _unusable(number, Finding("proposal", error.code, str(error)), id=_id_in(line))
         is_whole = line.lstrip().startswith("{") and not error.unfinished
-        advice = "" if is_whole else "; write one JSON object a line, and no CSV or JSON array"
+        advice = "" if is_whole else "; write one JSON object per line, and no CSV or JSON array"
         finding = Finding("proposal", error.code, f"{error}{advice}")
     return _unusable(number, finding)
 

@@ -171,15 +171,15 @@ class OwnersChange:
 
     def _note_problems(self, conflicts: list[str], lost: list[str], *, is_strict: bool) -> None:
         problems = (
-            (conflicts, "has changed since"),
-            (lost, "has a saved copy that is damaged or was dropped to free space"),
+            (conflicts, "has changed since", "your version stays"),
+            (lost, "has a saved copy that is damaged or was dropped to free space", "it is left"),
         )
-        for paths, problem in problems:
+        for paths, problem, outcome in problems:
             if paths and is_strict:
                 advice = "nothing was touched; to undo the other files, name their paths"
                 raise _RefusedError("undo_conflict", f"{listed(paths)} {problem}, so {advice}")
             if paths:
-                message = f"{listed(paths)} {problem}, so it stays as it is"
+                message = f"{listed(paths)} {problem}, so {outcome}"
                 self._call.warn(Alert("not_restored", paths[0], message))
 
     def _conclude(self, changes: list[Change], value: object) -> None:

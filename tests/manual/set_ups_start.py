@@ -10,6 +10,19 @@ MAKE = f"""import shutil, subprocess, sys
 make = shutil.which("make", path="/usr/bin:/bin")
 sys.exit(subprocess.call([make, "-nC", {str(ROOT)!r}, *sys.argv[1:]], stdout=subprocess.DEVNULL))
 """
+AGENT = "open('written-by-the-agent', 'w').close()"
+
+
+def readme(reader):
+    need("make")
+    reader.stand_in("make", MAKE)
+    reader.stand_in("claude", AGENT)
+    yield
+    made = {"written-by-the-agent", "ws/inside", "outside", "marks.csv"}
+    assert {name for name in made if not (reader.folder / name).exists()} == {"outside"}
+
+
+readme_zh = readme
 
 
 def start_tutorial(reader):
