@@ -1,6 +1,6 @@
 """Check, confine and log the tool calls of language models. Names load on first use."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
