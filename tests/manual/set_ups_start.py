@@ -26,11 +26,9 @@ readme_zh = readme
 
 
 def start_tutorial(reader):
-    need("git", "curl", "make")
+    need("git", "curl")
     with socket.create_server(("127.0.0.1", 0)) as spare:
         reader.replace("8765", str(spare.getsockname()[1]))
-    reader.stand_in("make", MAKE)
-    reader.replace(". .venv/bin/activate", "")
     reader.replace('cd "$(mktemp -d)"', "")
     yield
     assert (reader.folder / "report.html").exists()
