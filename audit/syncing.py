@@ -16,7 +16,7 @@ else:
 
 # This delay is half of the 100 ms that the manual promises.
 _DELAY_SECONDS = 0.05
-_IDLE_ROUNDS = 100
+_IDLE_ROUNDS = 20
 # On Windows a lock also blocks writes, so the locked byte is far past the end of the file.
 _UNUSED_OFFSET = (1 << 31) - 2
 
