@@ -124,7 +124,7 @@ def test_editing_the_question_does_not_answer_it(lab, graded):
         ('[sandbox]\nread = [".."]', "outside the exercise"),
         ("[sandbox]\nwrite = ['{outside}']", "outside the exercise"),
         ("[[tools]]\nname = 'a'\nfunction = '{outside}/a.py:a'", "outside the exercise"),
-        ('[sandbox]\nenv = ["TEACHERS_OWN"]', "not one of the exercise's dummies"),
+        ('[sandbox]\nenv = ["TEACHERS_OWN"]', "not one of the exercise's test variables"),
         ('[sandbox]\nnetwork = ["a.test"]', "has no network"),
         ("[[tools]]\nname = 'run_terminal'\npermissions.network = ['a.test']", "has no network"),
         ("[[credentials]]\nenv = 'TEACHERS_OWN'\nhosts = ['a.test']", "has no network"),

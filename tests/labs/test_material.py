@@ -12,7 +12,8 @@ from support import write
 CODE = sorted(
     path.relative_to(MATERIAL).as_posix()
     for path in MATERIAL.glob("*/zh/**/*")
-    if path.suffix in (".py", ".toml")
+    # The learner's sample sentences in harmless.toml are translated on purpose.
+    if path.suffix in (".py", ".toml") and path.name != "harmless.toml"
 )
 
 
