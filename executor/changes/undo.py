@@ -170,17 +170,18 @@ class OwnersChange:
         self._conclude(changes, name)
 
     def _note_problems(self, conflicts: list[str], lost: list[str], *, is_strict: bool) -> None:
+        changed = f"{listed(conflicts)} has changed since"
+        damaged = f"{listed(lost)} has a saved copy that is damaged or was dropped to free space"
         problems = (
-            (conflicts, "has changed since", "your version stays"),
-            (lost, "has a saved copy that is damaged or was dropped to free space", "it is left"),
+            (conflicts, changed, f"{changed}, so your version stays"),
+            (lost, damaged, f"{damaged}, so it stays as it is"),
         )
-        for paths, problem, outcome in problems:
+        for paths, problem, warning in problems:
             if paths and is_strict:
                 advice = "nothing was touched; to undo the other files, name their paths"
-                raise _RefusedError("undo_conflict", f"{listed(paths)} {problem}, so {advice}")
+                raise _RefusedError("undo_conflict", f"{problem}, so {advice}")
             if paths:
-                message = f"{listed(paths)} {problem}, so {outcome}"
-                self._call.warn(Alert("not_restored", paths[0], message))
+                self._call.warn(Alert("not_restored", paths[0], warning))
 
     def _conclude(self, changes: list[Change], value: object) -> None:
         secrets = {path for path, _, _ in changes if self._guards.guard.judge(path) == "hide"}
