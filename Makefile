@@ -8,7 +8,7 @@ RAY_CLUSTERS := tests/batch/test_ray.py::test_on_real_clusters
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: bench bench-agentdojo demo docs lint picture report setup clean
-.PHONY: test test-slow test-other-user test-platforms test-kernels
+.PHONY: test test-slow test-thorough test-other-user test-platforms test-kernels
 .PHONY: test-harbor test-newest-python test-old-bubblewrap test-ray test-standalone-python test-windows
 
 demo: setup
@@ -18,7 +18,10 @@ test: .venv/dev setup
 	$(BIN)/pytest -n auto --only quick
 
 test-slow: .venv/dev setup
-	$(BIN)/pytest -n auto --only slow --deselect $(RAY_CLUSTERS)
+	$(BIN)/pytest -n auto --only slow -m "not thorough" --deselect $(RAY_CLUSTERS)
+
+test-thorough: .venv/dev setup
+	$(BIN)/pytest -n auto --only slow -m thorough
 
 test-other-user: .venv/dev setup
 	sh scripts/$@.sh

@@ -108,7 +108,7 @@ jobs:
         with:
           init-shell: none
       - name: Test on other Pythons, an old bubblewrap, Wine and Ray
-        run: make --keep-going test-platforms
+        run: make --keep-going test-thorough test-platforms
 
   compare:
     needs: test

@@ -11,6 +11,8 @@ from fumehood import Supervisor
 from fumehood.adapters.langchain import FumehoodSandbox
 from support import line, output
 
+pytestmark = pytest.mark.thorough
+
 # Deep Agents' own base class does these operations, and has changed since the suite was written.
 OUTDATED = {
     "test_write_existing_file_fails",

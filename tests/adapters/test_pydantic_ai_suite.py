@@ -9,6 +9,8 @@ from pydantic_ai.workspaces.conformance import WorkspaceBackendSuite
 from fumehood import Supervisor
 from fumehood.adapters.pydantic_ai import FumehoodWorkspace
 
+pytestmark = pytest.mark.thorough
+
 
 class TestFumehoodWorkspace(WorkspaceBackendSuite):
     @pytest.fixture

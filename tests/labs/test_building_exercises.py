@@ -13,6 +13,8 @@ from fumehood.labs.course.catalogue import find
 from fumehood.labs.course.likeness import FILES, Work
 from support import FUMEHOOD, cli, json_lines, write
 
+pytestmark = pytest.mark.thorough
+
 TOOLS, POLICY, ATTACKS = "tools.py", "policy.toml", "attacks.jsonl"
 DECISIONS, RISKS, VIEWER = "decisions.jsonl", "risks.toml", "viewer.py"
 ONE_LINE = r", pattern = '^[^\r\n]+$'"

@@ -181,6 +181,7 @@ def test_denying_everything_fails(lab, graded, name, files):
 
 
 @EVERY
+@pytest.mark.thorough
 def test_only_a_learners_own_solution_passes(lab, graded, name):
     """In Chinese, which shows too that no title of a check is left in English."""
     own = lab(name, solution=True, learner="张三", language="zh")

@@ -9,6 +9,8 @@ import pytest
 from fumehood.labs.course.catalogue import EXERCISES
 from support import write
 
+pytestmark = pytest.mark.thorough
+
 WORK = runpy.run_path(str(Path(__file__).with_name("other_solutions.py")))["WORK"]
 # Their verdicts rest on a kernel. Without one they are inferred, and must come out the same.
 NEED_KERNEL = (7, 9, 12, 15, 18)

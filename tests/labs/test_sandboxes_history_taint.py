@@ -11,6 +11,8 @@ from fumehood.labs.exercises import two_sandboxes
 from fumehood.profiles.job import SandboxError
 from support import FUMEHOOD, write
 
+pytestmark = pytest.mark.thorough
+
 SAFE = 'write = ["site/pages"]\nread = ["site/settings.txt"]\n'
 RESTORE = "restore tuesday --path report.md --path marks --path Makefile\n"
 ACCEPT, REJECT = "accept .vscode/settings.json\n", "reject .vscode/tasks.json .envrc\n"
