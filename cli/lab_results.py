@@ -29,7 +29,7 @@ def print_outcome(outcome: Grade) -> None:
         paragraph(note)
     print(f"\n{painted(outcome.summary(), 'green' if outcome.passed else 'red')}")
     if outcome.passed:
-        print(_("Next, write answers.md and run `fumehood lab report`."))
+        print(_("Once your answers are in answers.md, run `fumehood lab report`."))
     else:
         print(_("hints.md has help, and glossary.md explains the terms."))
 

@@ -114,8 +114,8 @@ def announce_landlock() -> None:
     print(
         _(
             "fumehood: bubblewrap cannot start here, so tools run under Landlock. `fumehood "
-            "doctor` says what Landlock cannot block. To hide this notice, choose the landlock "
-            "backend."
+            "doctor` says what Landlock cannot block. To hide this notice, pass --backend "
+            "landlock, or backend='landlock' in Python."
         ),
         file=sys.stderr,
     )

@@ -34,6 +34,13 @@ def test_the_chinese_material_matches_the_english(exercise):
     assert all(question in page for question in chinese.predictions().values())
 
 
+def test_a_learner_who_has_answered_is_not_told_to_write_the_answers(tmp_path):
+    assert cli("lab", "start", 1, tmp_path / "lab", "--solution").returncode == 0
+    checked = cli("lab", "check", tmp_path / "lab").stdout
+    assert checked.endswith("Once your answers are in answers.md, run `fumehood lab report`.\n")
+    assert "blank" not in checked
+
+
 def test_a_folder_remembers_its_language(tmp_path):
     place, chinese = tmp_path / "lab", {**os.environ, "LANGUAGE": "zh_CN"}
     assert "语言模型" in cli("lab", "start", 2, place, env=chinese).stdout

@@ -30,6 +30,7 @@ def test_auto_takes_it_where_namespaces_are_refused_and_says_so(workspace):
     ran = in_a_container(workspace)
     assert [(workspace / name).exists() for name in ("in", "../out")] == [True, False]
     assert "tools run under Landlock" in ran.stderr
+    assert "pass --backend landlock" in ran.stderr
     assert "Landlock" not in in_a_container(workspace, "--backend", "landlock").stderr
 
 
