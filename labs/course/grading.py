@@ -18,7 +18,7 @@ from fumehood.executor.policy.schema_diff import Difference
 from fumehood.labs.course import checkers
 from fumehood.labs.course.bench import Bench
 from fumehood.labs.course.exercise import PREDICTIONS, Exercise
-from fumehood.labs.course.folder import exercise_in, written_answers
+from fumehood.labs.course.folder import exercise_in, translation_notice, written_answers
 from fumehood.labs.course.outcome import Check, Grade, Prediction
 from fumehood.labs.course.reading import check_text, decode, parse_toml, read_file
 from fumehood.language import _, current
@@ -145,15 +145,18 @@ def _as_text(value: Any) -> str:
 
 def _ignored_edits(exercise: Exercise, folder: Path) -> Iterator[str]:
     """Files in the workspace are left out, since the handouts' own commands change them."""
+
+    def words(name: str) -> list[str] | None:
+        with contextlib.suppress(ConfigurationError):
+            return decode(name, read_file(folder, name)).split()
+        return None
+
+    if words("handout.md") != (exercise.handout + translation_notice(exercise)).split():
+        return  # The folder is from another release, whose other files may differ too.
     for name, shipped in exercise.files("starter").items():
         if "/" not in name and name not in (*exercise.editable, PREDICTIONS):
             with contextlib.suppress(ConfigurationError):
-                # Comments and docstrings do not count: an earlier release may have had others.
-                theirs, ours = (
-                    re.sub(r'# .*|(?s:""".*?""")', "", decode(name, each)).split()
-                    for each in (read_file(folder, name), shipped)
-                )
-                if theirs != ours:
+                if words(name) not in (None, decode(name, shipped).split()):
                     yield _(
                         "You changed {file}, but the check uses it as it was handed out. "
                         "It reads your {own}.",
