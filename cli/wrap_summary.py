@@ -47,7 +47,7 @@ def print_grants(hood: Supervisor, found: Found, needs: Needs, installation: lis
         (_("arguments"), [clipped(shlex.join(needs.args), _ROOM)] if needs.args else []),
         (_("variables"), [name for name in document.sandbox.env if name in os.environ]),
     ]
-    heading = _("recipe {name}", name=found.name) if found.file else _("the plain recipe")
+    heading = _("recipe {name}", name=found.name) if found.file else _("running with no recipe")
     _print(heading, [(label, ", ".join(names)) for label, names in rows if names])
 
 
@@ -135,7 +135,7 @@ def _commands(
         return sum(each.change == "deleted" and not git_files.split(each.path) for each in effects)
 
     if result.held:
-        yield N_("read held"), line("accept")
+        yield N_("see held"), line("accept")
         start = here if within(here, workspace) else workspace
         paths = [os.path.relpath(os.path.join(workspace, path), start) for path in result.held]
         accept = line("accept", *(f"./{path}" if path[0] == "-" else path for path in paths))

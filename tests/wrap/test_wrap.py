@@ -169,7 +169,7 @@ def test_the_summary_is_one_screen_of_text_whose_commands_work_from_elsewhere(
     assert "\x1b" not in summary
     assert r"a\u001b]0;x" in summary
     assert len(summary.splitlines()) < 24
-    assert "+words" in as_printed(summary, "read held", tmp_path)
+    assert "+words" in as_printed(summary, "see held", tmp_path)
     as_printed(summary, "accept", tmp_path)
     assert (workspace / ".vscode/my tasks").exists()
     as_printed(summary, "undo all", tmp_path)
