@@ -36,16 +36,23 @@ def first_process(hood):
 
 
 def is_at_rest(hood):
-    """Polling wakes the first process 20 times a second, and each of two threads twice as often."""
-    first = first_process(hood)
+    """Polling would wake the first process and the monitor's thread 20 times a second."""
+    monitor = psutil.Process(hood._stages.runner.sandboxes._monitor.native_id)
+    watched = first_process(hood), monitor
 
     def wakeups():
-        return first.num_ctx_switches().voluntary, resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
+        return sum(each.num_ctx_switches().voluntary for each in watched)
 
     before = wakeups()
     time.sleep(0.5)
-    inside, here = (new - old for old, new in zip(before, wakeups(), strict=True))
-    return inside <= 1 and here <= 15
+    return wakeups() - before <= 1
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def sleep_and_then(hood, marker, script):
@@ -53,7 +60,9 @@ def sleep_and_then(hood, marker, script):
     output(line(hood, f"(sleep 3600; {script}; sleep {marker}) &"))
 
     def sleepers():
-        return [p for p in first_process(hood).children(True) if p.cmdline() == ["sleep", "3600"]]
+        jobs = first_process(hood).children(True)
+        with contextlib.suppress(psutil.NoSuchProcess):  # The call's own shell may just be ending.
+            return [each for each in jobs if each.cmdline() == ["sleep", "3600"]]
 
     eventually(sleepers)
     eventually(lambda: is_at_rest(hood))
@@ -76,7 +85,7 @@ def test_a_limit_stops_a_job_that_wakes(supervisor, marker, limit, script, reaso
     wake = sleep_and_then(hood, marker, script)
     first = first_process(hood)
     wake()
-    eventually(lambda: not first.is_running() or first.status() == psutil.STATUS_ZOMBIE)
+    eventually(lambda: has_ended(first))
     assert any(reason in each.message for each in line(hood, "true").warnings)
 
 
