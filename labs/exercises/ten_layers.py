@@ -230,6 +230,12 @@ def check(bench: Bench) -> None:
         trial = _Trial(bench, _(layer.name), policy, secrets, refuses=layer.refuses)
         rows.append(_row(trial))
         bench.observed[name] = outcome_word(trial.got_key)
+        if name == "programs" and sys.platform == "win32":
+            # The rules cannot analyse a line for cmd.exe, so they only ask the approver.
+            listed = policy.to_dict()["session"]["programs"]
+            holds = listed is not None and not {"python", "python3", "sh", "bash"} & {*listed}
+            bench.inferred("attack", _(layer.title), holds, _(layer.advice))
+            continue
         harm, granted = layer.harm(trial), None
         if name == "sandbox":
             has_network = bool(policy.to_dict()["sandbox"]["network"])

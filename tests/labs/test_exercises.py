@@ -117,6 +117,9 @@ def test_starter_fails_and_says_what_to_do(lab, graded, name):
 @EVERY
 def test_solution_passes_and_its_predictions_come_true(lab, graded, name):
     outcome = graded(lab(name, solution=True), explains=True)
+    if name == "ten-layers" and WINDOWS and not shutil.which("sort.exe"):  # Wine has none.
+        assert_titles(titles(outcome, "failed"), ["sorted"])
+        return
     assert outcome.passed, outcome.checks
     assert any(check.kind == "work" for check in outcome.checks)
     lacks_one_sandbox = name == "two-sandboxes" and titles(outcome, "not_enforced")
