@@ -59,7 +59,9 @@ def test_toml_and_json_as_windows_saves_them_are_one_structure(tmp_path):
     assert [Policy.load(file)._document for file in tmp_path.glob("p.*")] == [expected] * 2
 
 
-@pytest.mark.parametrize("pasted", ["caf\xe9\xa0menu", "caf\xe9\u3000menu", "cafe\u0301 menu"])
+@pytest.mark.parametrize(
+    "pasted", ["caf\xe9\xa0menu", "caf\xe9\u3000menu", "cafe\u0301 menu", "caf\xe9 menu\u200b"]
+)
 def test_a_pasted_pattern_matches_the_text_that_it_looks_like(supervisor, workspace, pasted):
     names = [write(workspace / name, "").name for name in ("caf\xe9 menu", "caf\xe9_menu")]
     for rule, code in (

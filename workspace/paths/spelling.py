@@ -13,8 +13,12 @@ def composed(text: str) -> str:
 
 
 def retyped(text: str) -> str:
-    """Pasted text as a keyboard gives it: composed accents, and plain spaces between words."""
-    return text if text.isascii() else re.sub(r"(?<=\S)\s(?=\S)", " ", composed(text))
+    """Pasted text as a keyboard gives it: composed accents, plain spaces, no invisible marks."""
+    if text.isascii():
+        return text
+    # Marks alone stay, since an empty pattern would match everything.
+    seen = "".join(each for each in text if unicodedata.category(each) != "Cf") or text
+    return re.sub(r"(?<=\S)\s(?=\S)", " ", composed(seen))
 
 
 def fold(text: str) -> str:
