@@ -63,8 +63,8 @@ def report_page(log: LogReader, selection: Selection, kept: Checkpoint | None = 
     )
 
 
-def page_environment(translate: Callable[..., str] = _) -> jinja2.Environment:
-    """The templates for pages that show calls. `translate` takes a sentence and its values."""
+def page_environment() -> jinja2.Environment:
+    """The templates for pages that show calls, in the current language."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -86,7 +86,7 @@ def page_environment(translate: Callable[..., str] = _) -> jinja2.Environment:
         "term": _of_text(term),
         "glossed": _of_text(glossed),
     }
-    environment.globals |= {"most_entries": _MAX_ENTRIES, "_": translate}
+    environment.globals |= {"most_entries": _MAX_ENTRIES, "_": _}
     return environment
 
 

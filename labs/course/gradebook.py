@@ -136,7 +136,7 @@ def answers_page(learners: Sequence[Learner], exercises: Sequence[Exercise]) -> 
         rows = [(each.name, work) for each in learners for work in each.work.get(exercise.name, ())]
         failed = most_failed(counted(learners, exercise.name))
         sections.append((replace(exercise, language=current()), failed, rows))
-    environment = page_environment(_)
+    environment = page_environment()
     environment.filters["whole"] = whole
     template = Path(__file__).with_name("gradebook.html").read_text("utf-8")
     return environment.from_string(template).render(sections=sections, language=current())

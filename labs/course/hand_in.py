@@ -55,7 +55,7 @@ def _copy_log(source: Path, target: Path) -> None:
 
 
 def _page(graded: Graded, folder: Path, log_name: str) -> str:
-    environment = page_environment(_)
+    environment = page_environment()
     environment.filters |= {"whole": whole, "localised": graded.localise}
     template = environment.from_string(Path(__file__).with_name("hand_in.html").read_text("utf-8"))
     return template.render(
