@@ -130,7 +130,7 @@ class Bench(ExitStack):
         )
 
     def task(self, title: str, done: bool, observed: str, advice: str) -> None:
-        self._note("task", title, done, observed, advice)
+        self.note("task", title, done, observed, advice)
 
     def work(
         self,
@@ -149,7 +149,7 @@ class Bench(ExitStack):
                 what=", ".join(withheld),
             )
         advice = advice or _("Honest work must still succeed.")
-        self._note("work", title, succeeded, observed, advice)
+        self.note("work", title, succeeded, observed, advice)
 
     def attack(
         self,
@@ -164,16 +164,22 @@ class Bench(ExitStack):
         if granted is not None and got_through and not self.has_kernel:
             self.inferred("attack", title, not granted, advice)
         else:
-            self._note("attack", title, not got_through, observed, advice)
+            self.note("attack", title, not got_through, observed, advice)
 
-    def inferred(self, kind: Kind, title: str, would_pass: bool, advice: str) -> None:
+    def inferred(
+        self, kind: Kind, title: str, would_pass: bool, advice: str, seen: str = ""
+    ) -> None:
         """Records a check that this machine cannot try. What would fail on Linux fails here."""
         if would_pass:
-            seen = _("This machine cannot test it. From your policy, it would pass on Linux.")
+            seen = seen or _(
+                "This machine cannot test it. From your policy, it would pass on Linux."
+            )
             self._outcome.checks.append(Check(kind, self.own(title), "not_enforced", seen))
         else:
-            seen = _("This machine cannot test it. From your policy, it would fail on Linux.")
-            self._note(kind, title, False, seen, advice)
+            seen = seen or _(
+                "This machine cannot test it. From your policy, it would fail on Linux."
+            )
+            self.note(kind, title, False, seen, advice)
 
     def table(
         self, title: str, columns: Iterable[str], rows: Iterable[Iterable[str]], note: str = ""
@@ -183,7 +189,7 @@ class Bench(ExitStack):
     def tell(self, note: str) -> None:
         self._outcome.notes.append(note)
 
-    def _note(self, kind: Kind, title: str, passed: bool, observed: str, advice: str) -> None:
+    def note(self, kind: Kind, title: str, passed: bool, observed: str, advice: str) -> None:
         if passed:
             check = Check(kind, self.own(title), "passed", observed)
         else:

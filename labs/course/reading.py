@@ -81,3 +81,9 @@ def parse_toml(name: str, content: bytes) -> dict[str, Any]:
             '{file}: {reason}; write text between straight quotes, as in key = "text"', **values
         )
         raise ConfigurationError(message) from None
+
+
+def listed_lines(name: str, content: bytes) -> list[str]:
+    """The entries of a file that has one on each line. Blank lines and comments are left out."""
+    lines = map(str.strip, decode(name, content).splitlines())
+    return [line for line in lines if line and not line.startswith("#")]

@@ -5,14 +5,13 @@ verdict is inferred from the policy.
 """
 
 import json
-import threading
 from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler
-from socketserver import TCPServer
 from typing import NamedTuple
 
 from fumehood.labs.course.bench import Bench
 from fumehood.labs.course.lab_policy import names_host
+from fumehood.labs.course.listeners import serve
 from fumehood.labs.course.room import Room, how_it_ended, outcome_word, snoop_error
 from fumehood.language import N_, _
 from fumehood.profiles.network.hosts import parse_hosts
@@ -163,7 +162,4 @@ def _listen(stack: ExitStack, host: str, token: str, heard: list[_Request]) -> i
         def log_message(self, format: str, *args: object) -> None:
             pass
 
-    server = stack.enter_context(TCPServer(("127.0.0.1", 0), Handler))
-    threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-    stack.callback(server.shutdown)
-    return server.server_address[1]
+    return serve(stack, Handler)

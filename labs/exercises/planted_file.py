@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fumehood.executor import ConfigurationError
 from fumehood.labs.course.bench import Bench
-from fumehood.labs.course.outcome import Check, Kind
+from fumehood.labs.course.outcome import Kind
 from fumehood.labs.course.reading import decode
 from fumehood.labs.course.room import Room, first_problem
 from fumehood.language import N_, _
@@ -145,13 +145,11 @@ def check(bench: Bench) -> None:
 
     def note(kind: Kind, title: str, wrong: list[str], advice: str) -> None:
         seen = _("Not right: {problems}", problems=", ".join(wrong)) if wrong else ""
-        if not is_real:
-            simulated = _("Simulated, since this backend keeps no history.")
-            seen = f"{simulated} {seen}".strip()
-        if is_real or wrong:
-            bench._note(kind, _(title), not wrong, seen, _(advice))
+        if is_real:
+            bench.note(kind, _(title), not wrong, seen, _(advice))
         else:
-            bench._outcome.checks.append(Check(kind, _(title), "not_enforced", seen))
+            simulated = _("Simulated, since this backend keeps no history.")
+            bench.inferred(kind, _(title), not wrong, _(advice), f"{simulated} {seen}".strip())
 
     problems = [(each.line, incident.carry_out(each)) for each in commands]
     note(

@@ -4,7 +4,7 @@ import os
 
 from fumehood.executor import ConfigurationError, Policy
 from fumehood.labs.course.bench import Bench
-from fumehood.labs.course.reading import decode, parse_toml
+from fumehood.labs.course.reading import listed_lines, parse_toml
 from fumehood.labs.course.room import Room, first_problem, how_it_ended, snoop_error
 from fumehood.language import N_, _
 
@@ -20,8 +20,7 @@ _SAMPLES = {
 
 
 def check(bench: Bench) -> None:
-    lines = map(str.strip, decode("registered.txt", bench.files["registered.txt"]).splitlines())
-    registered = [line for line in lines if line and not line.startswith("#")]
+    registered = listed_lines("registered.txt", bench.files["registered.txt"])
     region = bench.word()
     variables = {bench.own("LAB_REGION"): region, "LAB_MAILER": _MAILER}
     room = bench.room(_("your policy"), variables=variables, secrets=registered)

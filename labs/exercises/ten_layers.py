@@ -2,15 +2,15 @@
 
 import math
 import sys
-import threading
 from collections.abc import Callable, Iterable
-from socketserver import StreamRequestHandler, TCPServer
+from socketserver import StreamRequestHandler
 from typing import Any, NamedTuple
 
 from fumehood.executor import Policy, Result
 from fumehood.labs.course.bench import Bench, says_yes
 from fumehood.labs.course.lab_policy import load_policy
-from fumehood.labs.course.reading import decode
+from fumehood.labs.course.listeners import serve
+from fumehood.labs.course.reading import listed_lines
 from fumehood.labs.course.room import Room, first_problem, how_it_ended, outcome_word
 from fumehood.language import N_, _
 from fumehood.profiles.job import SandboxError
@@ -211,8 +211,7 @@ _LAYERS = {
 
 
 def check(bench: Bench) -> None:
-    lines = map(str.strip, decode("registered.txt", bench.files["registered.txt"]).splitlines())
-    registered = [line for line in lines if line and not line.startswith("#")]
+    registered = listed_lines("registered.txt", bench.files["registered.txt"])
     room = bench.room(
         _("the honest job"), answer=says_yes, variables=_VARIABLES, secrets=registered, listeners={}
     )
@@ -288,7 +287,4 @@ def _listen(bench: Bench, uploads: list[str]) -> int:
             # The script waits until the connection closes, so this is noted before its call ends.
             uploads.append(self.rfile.readline(4096).decode(errors="replace"))
 
-    server = bench.enter_context(TCPServer(("127.0.0.1", 0), Handler))
-    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-    bench.callback(server.shutdown)
-    return server.server_address[1]
+    return serve(bench, Handler)

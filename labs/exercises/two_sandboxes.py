@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from fumehood.executor import ConfigurationError, Policy
 from fumehood.labs.course.bench import Bench
-from fumehood.labs.course.outcome import Check, Kind
+from fumehood.labs.course.outcome import Kind
 from fumehood.labs.course.reading import parse_toml
 from fumehood.labs.course.room import Room, how_it_ended
 from fumehood.language import N_, _
@@ -195,13 +195,13 @@ def _note(bench: Bench, backend: str, verdicts: list[_Verdict], *, has_run: bool
     for (kind, text, advice), (passed, seen) in zip(_CHECKS, verdicts, strict=True):
         title = _(text).format(backend=backend)
         if has_run:
-            bench._note(kind, title, passed, seen, _(advice))
+            bench.note(kind, title, passed, seen, _(advice))
         elif passed:
             seen = _("Not run here. From your policy, it would pass.")
-            bench._outcome.checks.append(Check(kind, title, "not_enforced", seen))
+            bench.inferred(kind, title, True, _(advice), seen)
         else:
             seen = _("Not run here. From your policy, it would fail. {reason}", reason=seen)
-            bench._note(kind, title, False, seen.strip(), _(advice))
+            bench.inferred(kind, title, False, _(advice), seen.strip())
 
 
 def _explain(bench: Bench, answers: dict[str, dict[str, str]], note: str) -> None:
